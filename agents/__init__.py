@@ -24,6 +24,7 @@ from envhub.agents.memory import (
     TokenBudget,
     Window,
 )
+from envhub.agents.messages import Message
 from envhub.agents.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.players import ExpertPlayer, ModelPlayer, Move, Player, RandomPlayer
 from envhub.agents.pool import EnvPool
@@ -36,7 +37,7 @@ from envhub.agents.rewards import (
     StepReward,
     SuccessBonus,
 )
-from envhub.agents.sampler import Message, PromptTooLong, Reply, Request, Sampler
+from envhub.agents.sampler import PromptTooLong, Reply, Request, Sampler
 from envhub.agents.search.strategies import (
     MCTS,
     BeamSearch,

@@ -9,8 +9,9 @@ from typing import Any
 from envhub.actions import ActionSchema, rewrite_patterns
 from envhub.agents.formats import BareAction, Menu, PlainAnswer, ReplyFormat, ToolCalls
 from envhub.agents.memory import FullHistory, Memory, Recall, Window
+from envhub.agents.messages import Message
 from envhub.agents.records import Constraint, Turn
-from envhub.agents.sampler import Message, Request
+from envhub.agents.sampler import Request
 from envhub.agents.session import Session
 from envhub.agents.tool_calls import inline_tools
 from envhub.errors import ConfigError, check_count, check_range

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from envhub.actions import ActionSchema
+from envhub.agents.messages import Message
 from envhub.agents.records import Turn
-from envhub.agents.sampler import Message, after_reasoning
+from envhub.agents.sampler import after_reasoning
 from envhub.agents.tool_calls import parse_calls, write_call
 from envhub.errors import ConfigError
 from envhub.tools.calls import Call, load_json

@@ -4,7 +4,7 @@ Samplers and the trainer both call it, so they renormalise over the same tokens.
 """
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -30,10 +30,11 @@ class Vocabulary(Protocol):
 
 
 class Allowed(NamedTuple):
-    """The tokens in `ids` may come next and, if `free`, so may any token of free text."""
+    """The tokens in `ids` may come next and, if `free`, so may any token with nothing `banned`."""
 
     ids: tuple[int, ...]
     free: bool
+    banned: str = NOT_IN_FREE_TEXT
 
     @property
     def forced(self) -> bool:
@@ -48,6 +49,7 @@ class Grammar:
         self._vocabulary = vocabulary
         self._spell = lru_cache(1 << 14)(self._spell_choice)
         self._remainders = lru_cache(1 << 14)(self._find_remainders)
+        self._is_free = lru_cache(8)(self._find_free)
 
     def allowed(self, constraint: Constraint, ids: Sequence[int]) -> Allowed:
         """The tokens that may follow `ids`, the reply so far."""
@@ -58,23 +60,25 @@ class Grammar:
                 fixed.add(first)
             elif first == _SLOT or _shortest(rest) < room:
                 free = True
-        return Allowed(tuple(sorted(fixed)), free)
+        return Allowed(tuple(sorted(fixed)), free, constraint.banned)
 
     def permits(self, allowed: Allowed, token: int) -> bool:
-        is_free = allowed.free and token < len(self._is_free) and bool(self._is_free[token])
-        return is_free or token in allowed.ids
+        is_free = self._is_free(allowed.banned)
+        return (
+            bool(allowed.free and token < len(is_free) and is_free[token]) or token in allowed.ids
+        )
 
     def mask(self, allowed: Allowed, size: int) -> NDArray[np.bool_]:
         """`allowed` over a model's `size` logits, which may outnumber the tokenizer's tokens."""
         mask = np.zeros(size, bool)
         if allowed.free:
-            mask[: len(self._is_free)] = self._is_free[:size]
+            is_free = self._is_free(allowed.banned)
+            mask[: len(is_free)] = is_free[:size]
         mask[list(allowed.ids)] = True
         return mask
 
-    @cached_property
-    def _is_free(self) -> NDArray[np.bool_]:
-        banned = frozenset(NOT_IN_FREE_TEXT)
+    def _find_free(self, characters: str) -> NDArray[np.bool_]:
+        banned = frozenset(characters)
         return np.array([bool(t) and banned.isdisjoint(t) for t in self._vocabulary.token_texts()])
 
     def _spell_choice(self, choice: str) -> tuple[int, ...]:
@@ -97,7 +101,7 @@ class Grammar:
             first, rest = remainder[0], remainder[1:]
             if first == token and rest:
                 found.add(rest)
-            elif first < 0 and self._is_free[token]:
+            elif first < 0 and self._is_free(constraint.banned)[token]:
                 if first == _SLOT:
                     found |= {rest, rest[1:]}
                 elif _shortest(rest) < room:

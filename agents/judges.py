@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from envhub.agents.sampler import Message, PromptTooLong, Request, Sampler
+from envhub.agents.messages import Message
+from envhub.agents.sampler import PromptTooLong, Request, Sampler
 from envhub.errors import EnvHubError, Fault, check_count, describe
 from envhub.images import Image
 from envhub.rows import Row

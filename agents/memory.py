@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from envhub.agents.messages import Message
 from envhub.agents.records import Episode, Turn, moves_among
-from envhub.agents.sampler import Message, PromptTooLong, Request, Sampler, after_reasoning
+from envhub.agents.sampler import PromptTooLong, Request, Sampler, after_reasoning, chat_of
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session
 from envhub.errors import check_count
@@ -54,9 +55,10 @@ class Moment:
         ending = [last, Message("user", question)]
         if last.role == "user":
             ending = [replace(last, content=f"{last.content}\n\n{question}")]
-        reply = await self.sampler.sample(
-            replace(request, messages=(*before, *ending), constraint=None, max_tokens=max_tokens)
+        request = replace(
+            request, messages=(*before, *ending), constraint=None, max_tokens=max_tokens
         )
+        reply = await self.sampler.sample(request)
         return Turn(
             observation=question,
             anchor=f"aside at {self.session.info['anchor']}",
@@ -65,6 +67,7 @@ class Moment:
             reward=0.0,
             finish_reason=reply.finish_reason,
             tokens=reply.tokens,
+            chat=chat_of(request, reply, self.turns),
             aside=True,
         )
 

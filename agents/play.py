@@ -111,5 +111,6 @@ class Play:
             well_formed=move.well_formed,
             valid=valid,
             tokens=reply.tokens,
+            chat=move.chat,
             results=tuple(results),
         )

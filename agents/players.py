@@ -9,8 +9,8 @@ from typing import Protocol
 from envhub.actions import fill_slots
 from envhub.agents.agent import Agent
 from envhub.agents.memory import Moment
-from envhub.agents.records import Episode, Turn
-from envhub.agents.sampler import Reply, Sampler
+from envhub.agents.records import ChatRecord, Episode, Turn
+from envhub.agents.sampler import Reply, Sampler, chat_of
 from envhub.agents.session import Session
 
 _RANDOM_WORDS = 3
@@ -30,6 +30,7 @@ class Move:
     well_formed: bool = True
     then: tuple[str, ...] = ()
     asides: tuple[Turn, ...] = ()
+    chat: ChatRecord | None = None
 
 
 class Player(Protocol):
@@ -49,9 +50,10 @@ class ModelPlayer:
         recall = await self.agent.recollection.recall(
             Moment(session, turns, seed, self.sampler, write)
         )
-        reply = await self.sampler.sample(write(seed, recall))
+        reply = await self.sampler.sample(request := write(seed, recall))
         actions, well_formed = self.agent.parse(reply.text, session.tools)
-        return Move(actions[0], reply, well_formed, actions[1:], recall.asides)
+        chat = chat_of(request, reply, (*turns[-1:], *recall.asides))
+        return Move(actions[0], reply, well_formed, actions[1:], recall.asides, chat)
 
     def remember(self, session: Session, episode: Episode) -> None:
         self.agent.recollection.remember(session, episode)

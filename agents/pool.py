@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from envhub import registry
-from envhub.actions import ActionSchema
 from envhub.agents import deadline
 from envhub.agents.hosts import Env, Host, InlineHost, ProcessHost, ThreadHost
 from envhub.agents.records import Task
@@ -107,6 +106,21 @@ class EnvPool:
             self.close()
             raise
 
+    @property
+    def traits(self) -> Traits:
+        """What the environment says of itself."""
+        return self._traits
+
+    @property
+    def task_ids(self) -> Sequence[str] | None:
+        """None where the environment lists none, and seeds stand for tasks."""
+        return None if isinstance(self._ids, range) else self._ids
+
+    @property
+    def has_vacancy(self) -> bool:
+        """Whether a session would start without waiting for a worker."""
+        return self._loop is not asyncio.get_running_loop() or not self._vacancies.locked()
+
     def __len__(self) -> int:
         """The number of tasks."""
         return len(self._ids)
@@ -138,7 +152,10 @@ class EnvPool:
 
     @asynccontextmanager
     async def session(self, task: Task) -> AsyncIterator[Session]:
-        """An instance, reset to `task`. After an error, the instance is not used again."""
+        """An instance, reset to `task`, or if its id is empty to the task that its seed picks.
+
+        After an error, the instance is not used again.
+        """
         async with self._vacancy():
             is_new = not self._idle
             host = self._new_host() if is_new else self._idle.pop()
@@ -147,7 +164,8 @@ class EnvPool:
                     with deadline.paused():  # or a slow start would time out every replacement
                         await host.call("constructor", bool)
                 session = Session(host, task, self._traits)
-                await session.reset(None if isinstance(self._ids, range) else {"task": task.id})
+                by_seed = isinstance(self._ids, range) or not task.id
+                await session.reset(None if by_seed else {"task": task.id})
                 yield session
             except BaseException:
                 host.close(wait=False)
@@ -234,15 +252,7 @@ class EnvPool:
 
 
 def _describe(env: Env) -> _Description:
-    inner, simulated = env.unwrapped, registry.is_simulated(env)
-    tasks, tools = getattr(inner, "tasks", None), getattr(inner, "tools", ())
-    traits = Traits(
-        str(getattr(inner, "guide", "")),
-        tuple(t for t in tools if isinstance(t, ActionSchema))
-        if isinstance(tools, Sequence)
-        else (),
-        bool(getattr(inner, "returns_results", False)),
-        simulated or bool(getattr(inner, "forkable", False)),
-    )
+    inner, simulated, traits = env.unwrapped, registry.is_simulated(env), Traits.of(env)
+    tasks = getattr(inner, "tasks", None)
     why_no_tasks = inner._why_no_tasks() if isinstance(inner, TextEnv) and not tasks else ""
     return _Description(traits, tasks, simulated, getattr(inner, "split", None), why_no_tasks)

@@ -1,14 +1,21 @@
 """The records that every layer shares. All are immutable."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, Self, get_args
+
+from envhub.actions import NOT_IN_FREE_TEXT
+from envhub.agents.messages import Message, Tools
 
 FinishReason = Literal["stop", "length"]
 
 Termination = Literal["done", "turn_limit", "prompt_limit", "budget", "timeout", "fault"]
 """Why an episode ended. The last two are failures of infrastructure, not of the agent."""
+
+Shortfall = Literal["turn_limit", "prompt_limit", "length"]
+CUT_SHORT: tuple[Shortfall, ...] = get_args(Shortfall)
+"""The endings for which compact filtering drops an episode."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,10 +29,15 @@ class Task:
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """A reply must be one of `choices`. A `<slot>` in one is free text, cut to fit `max_tokens`."""
+    """A reply must be one of `choices`. A `<slot>` in one is free text, cut to fit `max_tokens`.
+
+    Attributes:
+        banned: The characters that free text can't have.
+    """
 
     choices: tuple[str, ...]
     max_tokens: int
+    banned: str = NOT_IN_FREE_TEXT
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,21 +64,74 @@ class TokenRecord:
 
     @property
     def prompt_ids(self) -> tuple[int, ...]:
-        pieces, missing, record = [self.suffix], self.kept, self.earlier
-        while missing and record:
-            if missing > record.kept:
-                pieces.append((record.suffix + record.response_ids)[: missing - record.kept])
-                missing = record.kept
-            record = record.earlier
-        ids: list[int] = []
-        for piece in reversed(pieces):
-            ids += piece
-        return tuple(ids)
+        return _whole_prompt(self, lambda record: record.suffix + record.response_ids)
 
     @property
     def ids(self) -> tuple[int, ...]:
         """The prompt, then the response."""
         return self.prompt_ids + self.response_ids
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The tokens of one call, as the model's provider counted them."""
+
+    input_tokens: int
+    output_tokens: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChatRecord:
+    """The messages and tools that a model was given in one turn, and its reply.
+
+    As with tokens, the prompt is the first `kept` messages of an earlier turn, then `suffix`.
+    """
+
+    earlier: "ChatRecord | None" = field(default=None, compare=False, repr=False)
+    kept: int = 0
+    suffix: tuple[Message, ...]
+    tools: Tools = ()
+    reply: Message
+    usage: Usage | None = None
+
+    @classmethod
+    def of(
+        cls,
+        earlier: "ChatRecord | None",
+        prompt: tuple[Message, ...],
+        tools: Tools,
+        reply: Message,
+        usage: Usage | None = None,
+    ) -> Self:
+        """The record that shares all it can with `earlier`."""
+        kept = shared_length(earlier.messages, prompt) if earlier else 0
+        tools = earlier.tools if earlier and earlier.tools == tuple(tools) else tuple(tools)
+        return cls(
+            earlier=earlier, kept=kept, suffix=prompt[kept:], tools=tools, reply=reply, usage=usage
+        )
+
+    @property
+    def prompt(self) -> tuple[Message, ...]:
+        return _whole_prompt(self, lambda record: (*record.suffix, record.reply))
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The prompt, then the reply."""
+        return (*self.prompt, self.reply)
+
+
+def _whole_prompt(last: Any, own: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
+    """`own` gives what a record adds to those before it."""
+    pieces, missing, record = [last.suffix], last.kept, last.earlier
+    while missing and record:
+        if missing > record.kept:
+            pieces.append(own(record)[: missing - record.kept])
+            missing = record.kept
+        record = record.earlier
+    whole: list[Any] = []
+    for piece in reversed(pieces):
+        whole += piece
+    return tuple(whole)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -80,6 +145,7 @@ class Turn:
         well_formed: Whether the reply had the format that the agent was asked for.
         valid: Whether the environment admitted the action.
         tokens: None where the player has no tokens: a script, a person or an endpoint.
+        chat: None where no model played.
         results: What each of several calls returned, in an environment of tools.
         aside: Whether the reply was no move, but a note to itself, such as a summary.
         node: In a tree of episodes, a number that the copies of one sampled turn share.
@@ -95,6 +161,7 @@ class Turn:
     well_formed: bool = True
     valid: bool = True
     tokens: TokenRecord | None = None
+    chat: ChatRecord | None = None
     results: tuple[str, ...] = ()
     aside: bool = False
     node: int | None = None
@@ -120,7 +187,7 @@ class Episode:
 
     Attributes:
         seed: The root of the players' randomness. It also tells a group's episodes apart.
-        score: The environment's verdict, from 0 to 1. None if the episode faulted.
+        score: The environment's verdict, from 0 to 1. None if it faulted or nobody scored it.
         source: Which data the task came from.
         task_type: The kind of task, where the environment has several.
         error: What went wrong, after a fault, a timeout or the prompt limit.
@@ -149,6 +216,11 @@ class Episode:
     def faulted(self) -> bool:
         """Whether infrastructure ended it. Such an episode is never scored or trained on."""
         return self.termination in ("timeout", "fault")
+
+    @property
+    def endings(self) -> set[str]:
+        """Why it ended, and why each of its replies did."""
+        return {self.termination, *(turn.finish_reason for turn in self.turns)}
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -194,7 +266,7 @@ def moves_among(turns: Iterable[Turn]) -> list[Turn]:
     return [turn for turn in turns if not turn.aside]
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
     """The length of the longest common prefix."""
     low, high = 0, min(len(first), len(second))
     while low < high:  # bisection leaves the comparing to slices, which do it in C

@@ -1,21 +1,12 @@
 """The one protocol through which agents reach a model."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
-from envhub.agents.records import Constraint, FinishReason, Task, TokenRecord
+from envhub.agents.messages import Message
+from envhub.agents.records import ChatRecord, Constraint, FinishReason, Task, TokenRecord, Turn
 from envhub.errors import EnvHubError
-from envhub.images import Image
-
-
-@dataclass(frozen=True, slots=True)
-class Message:
-    """An assistant's calls are in its text, as it wrote them. A `tool` message answers each."""
-
-    role: Literal["system", "user", "assistant", "tool"]
-    content: str
-    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,6 +19,8 @@ class Request:
         seed: Fixes the reply, whatever else is being sampled at the time.
         earlier: The previous turn's tokens. Where `messages` extend that turn, they are reused.
         task: Requests of one task share a prefix, so a sampler keeps them near one cache.
+        stop: A reply ends with the token that completes one of these texts.
+        on_text: Told the reply so far as it grows, by a sampler that can.
     """
 
     messages: tuple[Message, ...]
@@ -39,6 +32,8 @@ class Request:
     seed: int = 0
     earlier: TokenRecord | None = None
     task: Task | None = None
+    stop: tuple[str, ...] = ()
+    on_text: Callable[[str], None] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +43,12 @@ class Reply:
     text: str
     finish_reason: FinishReason = "stop"
     tokens: TokenRecord | None = None
+
+
+def chat_of(request: Request, reply: Reply, turns: Sequence[Turn]) -> ChatRecord:
+    """The record of a call that follows `turns`."""
+    earlier, said = turns[-1].chat if turns else None, Message("assistant", reply.text)
+    return ChatRecord.of(earlier, request.messages, request.tools, said)
 
 
 def after_reasoning(reply: str) -> str:

@@ -14,6 +14,8 @@ from envhub.agents.records import Task
 from envhub.contract import Info
 from envhub.errors import ConfigError, Fault, require_finite
 from envhub.images import Image
+from envhub.registry import is_simulated
+from envhub.tools.calls import Call
 
 _T = TypeVar("_T")
 _KEYS = (*Info.__annotations__, "is_success", "task_type")
@@ -29,6 +31,19 @@ class Traits(NamedTuple):
     returns_results: bool = False
     forkable: bool = False
     split: str = "train"
+
+    @classmethod
+    def of(cls, env: Env) -> Self:
+        inner = env.unwrapped
+        tools = getattr(inner, "tools", ())
+        return cls(
+            str(getattr(inner, "guide", "")),
+            tuple(t for t in tools if isinstance(t, ActionSchema))
+            if isinstance(tools, Sequence)
+            else (),
+            bool(getattr(inner, "returns_results", False)),
+            is_simulated(env) or bool(getattr(inner, "forkable", False)),
+        )
 
 
 @dataclass
@@ -89,6 +104,10 @@ class Session:
         """The next action of the environment's scripted solution."""
         return await self._call("expert_action", partial(_ask_expert, self.task.env))
 
+    async def note_calls(self, calls: Sequence[tuple[Call, str]]) -> None:
+        """Show a task's reward function the calls of tools that the agent brought along."""
+        await self._call("note_calls", partial(_note_calls, calls))
+
     async def picture(self) -> Image | None:
         """The current state, if the environment was made with `render_mode="rgb_array"`."""
         return await self._call("render", _draw)
@@ -128,7 +147,7 @@ class Session:
                 raise ConfigError(f"{self.task.env} must give a score from 0 to 1, not {score}")
         self.observation, self.task_type = observation, str(info.get("task_type", self.task_type))
         self.info = Info(
-            task=self.task.id,
+            task=self.task.id or str(info.get("task", "")),
             source=str(info.get("source", earlier.get("source", self.task.env))),
             instruction=str(info.get("instruction", earlier.get("instruction", observation))),
             actions=tuple(info.get("actions", ())),
@@ -161,6 +180,11 @@ def _copy(source: int | None, target: int, env: Env) -> None:
 
 def _on_fork(number: int, function: Callable[[Env], _T], env: Env) -> _T:
     return function(_forks[env][number])
+
+
+def _note_calls(calls: Sequence[tuple[Call, str]], env: Env) -> None:
+    if note := getattr(env.unwrapped, "note_calls", None):
+        note(calls)
 
 
 def _draw(env: Env) -> Image | None:

@@ -3,10 +3,12 @@
 import json
 import os
 import sqlite3
+import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from envhub.agents.codec import from_json, to_json
 from envhub.agents.databases import DatabaseFormat
@@ -36,8 +38,17 @@ CREATE INDEX IF NOT EXISTS by_task ON episodes (task);
 _FORMAT = DatabaseFormat("an episode store", b"EnvH", FORMAT_VERSION, _TABLES)
 
 
+class Entry(NamedTuple):
+    """An episode, and where it stands in a store."""
+
+    id: int
+    phase: str
+    iteration: int
+    episode: Episode
+
+
 class EpisodeStore:
-    """A growing list of episodes. Other processes can read it while one writes.
+    """A growing list of episodes. Threads can share it, and other processes read it meanwhile.
 
     Args:
         path: The file.
@@ -45,7 +56,7 @@ class EpisodeStore:
     """
 
     def __init__(self, path: str | os.PathLike[str], *, create: bool = False) -> None:
-        self.path = Path(path).expanduser()
+        self.path, self._lock = Path(path).expanduser(), threading.Lock()
         if not create and not self.path.exists():
             raise DataError(f"there is no episode store at {self.path}")
         with self._explained():
@@ -53,44 +64,66 @@ class EpisodeStore:
 
     def add(
         self, episodes: Iterable[Episode], *, phase: str = "rollout", iteration: int = 0
-    ) -> None:
-        """Append all of `episodes`, or on an error none of them."""
-        rows = [
-            (
-                *(phase, iteration, *map(_utf8, (e.task.env, e.task.id, e.source))),
-                *(e.termination, e.score, e.success, len(e.turns)),
-                json.dumps(to_json(e), separators=(",", ":")),
-            )
-            for e in episodes
-        ]
+    ) -> list[int]:
+        """Append all of `episodes`, or on an error none of them. Returns their ids."""
+        rows = [(phase, iteration, *_columns(episode)) for episode in episodes]
+        insert = "INSERT INTO episodes VALUES (NULL,?,?,?,?,?,?,?,?,?,?)"
         with self._explained(), self._db:
-            self._db.executemany("INSERT INTO episodes VALUES (NULL,?,?,?,?,?,?,?,?,?,?)", rows)
+            return [self._db.execute(insert, row).lastrowid or 0 for row in rows]
+
+    def get(self, number: int) -> Entry | None:
+        """The entry with this id, if there is one."""
+        entry = next(self.entries(after=number - 1, limit=1), None) if 0 < number < 2**63 else None
+        return entry if entry and entry.id == number else None
+
+    def replace(self, number: int, episode: Episode) -> None:
+        """Put `episode` in the place of the one with this id."""
+        columns = "(env, task, source, termination, score, success, turns, episode)"
+        update = f"UPDATE episodes SET {columns} = (?,?,?,?,?,?,?,?) WHERE id = ?"
+        with self._explained(), self._db:
+            self._db.execute(update, (*_columns(episode), number))
 
     def episodes(
         self, *, phase: str | None = None, iteration: int | None = None, task: str | None = None
     ) -> Iterator[Episode]:
         """The episodes that match every filter given, in the order in which they were added."""
+        return (
+            entry.episode for entry in self.entries(phase=phase, iteration=iteration, task=task)
+        )
+
+    def entries(
+        self,
+        *,
+        phase: str | None = None,
+        iteration: int | None = None,
+        task: str | None = None,
+        after: int = 0,
+        limit: int = sys.maxsize,
+    ) -> Iterator[Entry]:
+        """The same with their places in the store: at most `limit`, with ids above `after`."""
         given = {"phase": phase, "iteration": iteration, "task": task and _utf8(task)}
         filters = {column: value for column, value in given.items() if value is not None}
         conditions = "".join(f" AND {column} = :{column}" for column in filters)
         query = (
-            f"SELECT id, episode FROM episodes WHERE id > :last{conditions} ORDER BY id LIMIT :n"
+            "SELECT id, phase, iteration, episode FROM episodes "
+            f"WHERE id > :last{conditions} ORDER BY id LIMIT :n"
         )
-        last = 0
+        last = after
         while True:  # in short reads, so that a slow reader never holds a lock against the writer
             with self._explained():
                 rows = self._db.execute(
-                    query, filters | {"last": last, "n": _ROWS_PER_READ}
+                    query, filters | {"last": last, "n": min(limit, _ROWS_PER_READ)}
                 ).fetchall()
             if not rows:
                 return
-            for last, text in rows:
+            limit -= len(rows)
+            for last, its_phase, its_iteration, text in rows:
                 try:
                     episode = from_json(json.loads(text))
                 except (ValueError, LookupError, TypeError) as error:
                     cause = describe(error)
                     raise DataError(f"{self.path}: episode {last} is damaged ({cause})") from error
-                yield episode
+                yield Entry(last, its_phase, its_iteration, episode)
 
     def __len__(self) -> int:
         with self._explained():
@@ -108,9 +141,18 @@ class EpisodeStore:
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            yield
+            with self._lock:
+                yield
         except (sqlite3.Error, OSError) as error:
             raise DataError(f"can't use {self.path} as an episode store: {error}") from error
+
+
+def _columns(e: Episode) -> tuple[object, ...]:
+    return (
+        *map(_utf8, (e.task.env, e.task.id, e.source)),
+        *(e.termination, e.score, e.success, len(e.turns)),
+        json.dumps(to_json(e), separators=(",", ":")),
+    )
 
 
 def _utf8(text: str) -> str:

@@ -1,6 +1,5 @@
 """Workflows that are async functions, in which several named agents can take part."""
 
-import hashlib
 import inspect
 import re
 from collections import Counter
@@ -12,11 +11,12 @@ from envhub.actions import as_pattern
 from envhub.agents.agent import Agent
 from envhub.agents.engine import together
 from envhub.agents.judges import Case, Judge
+from envhub.agents.messages import Message, digest
 from envhub.agents.play import Play
 from envhub.agents.players import ModelPlayer, Player
 from envhub.agents.pool import EnvPool
 from envhub.agents.records import Constraint, Episode, Task, Trajectory, Turn, moves_among
-from envhub.agents.sampler import Message, PromptTooLong, Request, Sampler, after_reasoning
+from envhub.agents.sampler import PromptTooLong, Request, Sampler, after_reasoning, chat_of
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session
 from envhub.agents.workflows import EnvWorkflow
@@ -81,7 +81,7 @@ class Run:
         text = after_reasoning(reply.text)
         turn = Turn(
             observation=messages[-1].content,
-            anchor=hashlib.blake2b(ascii(messages).encode(), digest_size=8).hexdigest(),
+            anchor=digest(messages),
             actions=tuple(choices),
             reply=reply.text,
             action=text,
@@ -89,6 +89,7 @@ class Run:
             finish_reason=reply.finish_reason,
             well_formed=not choices or text in choices,
             tokens=None if sampler else reply.tokens,
+            chat=chat_of(request, reply, turns),
         )
         turns.append(turn)
         return text

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from envhub.agents.sampler import Message, after_reasoning
+from envhub.agents.messages import Message
+from envhub.agents.sampler import after_reasoning
 from envhub.tools.calls import Call, call_from_json, load_json
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
@@ -17,6 +18,7 @@ _JSON_CALL = re.compile(
     r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"]{1,200}",\s*"(?:arguments|parameters)"'
 )
 _DECODER = json.JSONDecoder(strict=False)
+_TAGGED_JSON = re.compile(r'<tool_call>\s*+\{(?:[^"<]++|"(?:[^"\\]++|\\.)*+")*+(?=</tool_call>)')
 _XML_NAME = re.compile(r"<function=([^<>\n]+)>")
 _XML_ARGUMENT = re.compile(r"([^<>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 _TOOLS_PROMPT = """You have these tools:
@@ -42,7 +44,7 @@ def parse_calls(reply: str) -> Written:
     text = after_reasoning(reply)
     if text.startswith("<think>"):  # it was cut off while it reasoned
         return Written(text, [], False)
-    prose, *blocks = text.split(OPEN)
+    prose, *blocks = _TAGGED_JSON.sub(_without_tags, text).split(OPEN)
     if not blocks:
         return _bare(text)
     parts = [block.partition(CLOSE) for block in blocks]
@@ -76,6 +78,11 @@ def inline_tools(
         parts = (first, listed) if plain[0].role == "system" else (listed, first)
         plain[0] = replace(plain[0], content="\n\n".join(parts))
     return tuple(plain)
+
+
+def _without_tags(call: re.Match[str]) -> str:
+    """A tag inside a string of a call's JSON is only text."""
+    return OPEN + call[0][len(OPEN) :].replace("<", "\\u003c")
 
 
 def _tagged(body: str) -> Call | None:

@@ -2,9 +2,14 @@
 
 from typing import NamedTuple
 
+from envhub.agents.messages import Message
 from envhub.agents.records import Episode, Trajectory, moves_among
-from envhub.agents.sampler import Message
 from envhub.errors import ConfigError
+
+NO_TOKENS = (
+    "RL needs the token ids and log-probs that the policy sampled, and a script or another "
+    "provider's model gives none. Such episodes serve SFT and DPO"
+)
 
 
 class Step(NamedTuple):
@@ -63,7 +68,7 @@ def as_tokens(episode: Episode, trajectory: int = 0) -> list[TokenRow]:
     rows: list[TokenRow] = []
     for turn in _pick(episode, trajectory).turns:
         if not (record := turn.tokens):
-            raise ConfigError("this episode has no tokens: a script or an endpoint played it")
+            raise ConfigError(f"this episode has no tokens. {NO_TOKENS}")
         prompt = [*record.prompt_ids]
         if not rows or prompt[: len(rows[-1].ids)] != rows[-1].ids:
             rows.append(TokenRow([], [], []))

@@ -49,6 +49,8 @@ _EXTRAS = {
     "math": ("math_verify",),
     "mcp": ("mcp",),
     "parquet": ("pyarrow",),
+    "serve": ("fastapi", "uvicorn", "websockets"),
+    "strands": ("strands",),
     "spacy": ("spacy",),
     "alfworld": ("alfworld", "textworld", "fast_downward"),
 }

@@ -1,8 +1,10 @@
 """Pictures, as the bytes of a file."""
 
 import base64
+import hashlib
 import io
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -38,6 +40,19 @@ class Image:
         except (OSError, TypeError, AttributeError, PIL.Image.DecompressionBombError) as error:
             raise DataError(f"can't read the image: {describe(error)}") from error
         return cls(buffer.getvalue())
+
+    @classmethod
+    def from_data_url(cls, url: str) -> Self:
+        if not (found := re.match(r"data:(image/[\w.+-]+);base64,", url)):
+            raise DataError("a picture must be given as a base64 data URL: nothing is fetched")
+        try:
+            return cls(base64.b64decode(url[found.end() :], validate=True), found[1])
+        except ValueError as error:
+            raise DataError(f"can't read the image: {error}") from error
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
 
     @property
     def data_url(self) -> str:

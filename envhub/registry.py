@@ -80,6 +80,9 @@ HUB = (
     ),
 )
 
+REMOTE = "envhub/Remote-v0"
+"""The client of a server's environment. It needs a `url`, so it is not one of the hub's."""
+
 _MAKE_ARGUMENTS = ("max_episode_steps", "disable_env_checker")
 _HARMLESS_WRAPPERS = (
     gym.wrappers.OrderEnforcing,
@@ -98,6 +101,8 @@ def register_hub() -> None:
                 max_episode_steps=env.max_episode_steps,
                 vector_entry_point=env.vector_entry_point,
             )
+    if REMOTE not in gym.registry:
+        gym.register(REMOTE, "envhub.envs.remote:RemoteEnv")
     plugins.register_plugins()
 
 

@@ -7,6 +7,7 @@ import itertools
 import json
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -70,13 +71,25 @@ def read_rows(path: Path, columns: Collection[str] = ()) -> Iterator[Row]:
     name = path.name.lower()
     if not name.endswith(SUFFIXES):
         raise DataError(f"can't read {path}: save it as one of {', '.join(SUFFIXES)}")
-    try:
+    with _explained(path):
         if name.endswith(".parquet"):
             yield from _parquet_rows(path)
         elif name.removesuffix(".gz").endswith((".csv", ".tsv")):
             yield from _csv_rows(path, {*map(_key, columns)})
         else:
-            yield from _json_rows(path)
+            yield from _json_rows(path, MAX_ROW_CHARS)
+
+
+def read_json_rows(path: Path, max_chars: int) -> Iterator[Row]:
+    """The same for a JSONL file of any name, with its own limit on a line."""
+    with _explained(path):
+        yield from _json_rows(path, max_chars)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise DataError(f"can't read {path}: {cause}") from error
@@ -86,27 +99,29 @@ def _key(name: str) -> str:
     return str(name).strip().casefold()
 
 
-def _lines(path: Path) -> Iterator[str]:
+def _lines(path: Path, max_chars: int = MAX_ROW_CHARS) -> Iterator[str]:
     with gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb") as file:
         encoding = json.detect_encoding(file.read(4))
         file.seek(0)
         text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
         for number in itertools.count(1):
             try:
-                line = text.readline(MAX_ROW_CHARS + 1)
+                line = text.readline(max_chars + 1)
                 line.encode()
             except UnicodeError:
                 raise DataError(f"{path}, line {number}: save the file as UTF-8") from None
-            if len(line) > MAX_ROW_CHARS:
-                raise DataError(f"{path}, line {number} has over {MAX_ROW_CHARS:,} characters")
+            if len(line) > max_chars:
+                raise DataError(f"{path}, line {number} has over {max_chars:,} characters")
             if not line:
                 return
             yield line.removeprefix("\ufeff")  # files that were joined have one on each first line
 
 
-def _json_rows(path: Path) -> Iterator[Row]:
+def _json_rows(path: Path, max_chars: int) -> Iterator[Row]:
     """An array, an object on each line, or one object over many, whatever the name says."""
-    lines = ((number, line) for number, line in enumerate(_lines(path), 1) if line.strip())
+    lines = (
+        (number, line) for number, line in enumerate(_lines(path, max_chars), 1) if line.strip()
+    )
     with path.open("rb") as file:
         start = file.read(256).strip(b"\xef\xbb\xbf\xfe\xff\x00 \t\r\n")
     if start.startswith(b"["):

@@ -2,48 +2,82 @@
 
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from envhub.agents.sampler import Message
-from envhub.agents.tool_calls import parse_calls, write_call
-from envhub.tools.calls import load_json
+from envhub.agents.messages import Message, Parts, ToolCall, Tools
+from envhub.agents.parts import put_together, take_apart
+from envhub.errors import ConfigError
+from envhub.images import Image
 
 
-def write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
+def call_ids() -> Iterator[str]:
     """A call's id is its number in the talk, in nine characters, as Mistral demands."""
+    return (f"call{number:05}" for number in itertools.count())
+
+
+def write_messages(messages: Sequence[Message], calls_at_end: bool = False) -> list[dict[str, Any]]:
+    """A reply's calls stand apart if results follow it, and the last one's with `calls_at_end`."""
     written: list[dict[str, Any]] = []
-    ids = (f"call{number:05}" for number in itertools.count())
-    unanswered: list[str] = []
+    ids, unanswered = call_ids(), list[str]()
     for message, following in itertools.zip_longest(messages, messages[1:]):
         entry = {"role": message.role, "content": _content(message)}
-        if message.role == "assistant" and following and following.role == "tool":
-            prose, calls, _ = parse_calls(message.content)
-            unanswered = [next(ids) for _ in calls]
-            entry["content"] = prose or None
-            entry["tool_calls"] = [
-                {
-                    "id": call_id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
-                }
-                for call_id, call in zip(unanswered, calls, strict=True)
-            ]
-        elif message.role == "tool" and unanswered:
-            entry["tool_call_id"] = unanswered.pop(0)
+        has_calls = following.role == "tool" if following else calls_at_end
+        if message.role == "assistant" and (message.parts or has_calls):
+            parts = message.parts or take_apart(message.content, ids)
+            entry, unanswered = write_parts(parts), [call.id for call in parts.calls]
+        elif message.role == "tool" and (message.call_id or unanswered):
+            entry["tool_call_id"] = message.call_id or unanswered.pop(0)
         written.append(entry)
     return written
 
 
-def read_message(message: Mapping[str, Any]) -> str:
-    """A reply as text, with its calls in tags. Arguments that are no JSON stay malformed."""
-    text = message.get("content") or ""
-    parts = [text if isinstance(text, str) else "".join(part.get("text", "") for part in text)]
-    for function in (call["function"] for call in message.get("tool_calls") or ()):
-        given = function.get("arguments") or {}
-        parsed = load_json(given) if isinstance(given, str) else given
-        parts.append(write_call(function["name"], given if parsed is None else parsed))
-    return "\n".join(filter(None, parts))
+def write_parts(parts: Parts) -> dict[str, Any]:
+    entry: dict[str, Any] = {"role": "assistant", "content": parts.text}
+    if parts.reasoning:
+        entry["reasoning_content"] = parts.reasoning
+    if parts.calls:
+        entry["content"] = parts.text or None
+        entry["tool_calls"] = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in parts.calls
+        ]
+    return entry
+
+
+def write_tools(tools: Tools) -> list[dict[str, Any]]:
+    return [{"type": "function", "function": tool} for tool in tools]
+
+
+def read_message(message: Mapping[str, Any]) -> Message:
+    """A picture must be in the message, as a data URL: nothing is fetched."""
+    role: Any = message.get("role", "assistant")
+    content = message.get("content") or ""
+    pieces: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    texts, images = [], []
+    for piece in pieces:
+        if (kind := piece.get("type", "text")) == "image_url":
+            images.append(Image.from_data_url(piece["image_url"]["url"]))
+        elif kind in ("text", "refusal"):
+            texts.append(piece[kind])
+        elif role != "assistant":
+            raise ConfigError(f"a message may hold text and image_url parts, not {kind!r:.40}")
+    if role != "assistant":
+        role = "system" if role == "developer" else role
+        return Message(
+            role, "\n".join(texts), tuple(images), call_id=message.get("tool_call_id") or ""
+        )
+    calls = tuple(map(_read_call, message.get("tool_calls") or ()))
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    return put_together(
+        Parts("".join(texts), reasoning if isinstance(reasoning, str) else "", calls)
+    )
+
+
+def _read_call(call: Mapping[str, Any]) -> ToolCall:
+    given = call["function"].get("arguments") or {}
+    arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+    return ToolCall(call.get("id") or "", call["function"]["name"], arguments)
 
 
 def _content(message: Message) -> Any:

@@ -9,8 +9,8 @@ import httpx
 
 from envhub.agents.sampler import PromptTooLong, Reply, Request
 from envhub.errors import ConfigError, Fault, ModelError, check_count, check_range, describe
-from envhub.integrations.chat_format import read_message, write_messages
-from envhub.integrations.urls import parse_url, without_secrets
+from envhub.integrations.chat_format import read_message, write_messages, write_tools
+from envhub.urls import parse_url, without_secrets
 
 __all__ = ["OpenAISampler"]
 
@@ -82,13 +82,15 @@ class OpenAISampler:
         limit_field = self._limit_field
         body: dict[str, Any] = {
             "model": self._model,
-            "messages": write_messages(request.messages),
+            "messages": [_without_reasoning(m) for m in write_messages(request.messages)],
             "temperature": request.temperature,
             "seed": request.seed % 2**31,
             limit_field: request.max_tokens,
         }
+        if request.stop:
+            body["stop"] = request.stop
         if request.tools:
-            body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+            body["tools"] = write_tools(request.tools)
         # A client per request ties the sampler to no event loop, and leaves nothing to close.
         async with httpx.AsyncClient(verify=self._tls, timeout=self._timeout) as client:
             response = await client.post(self._url, content=json.dumps(body), headers=self._headers)
@@ -105,7 +107,8 @@ class OpenAISampler:
             raise kind(f"{self._name} refused the request for {self._model}: {_explain(response)}")
         try:
             choice = response.json()["choices"][0]
-            text = read_message(choice["message"])
+            said = {name: choice["message"].get(name) for name in ("content", "tool_calls")}
+            text = read_message(said).content
         except (ValueError, LookupError, TypeError, AttributeError):
             kind = Fault if self._has_answered else ModelError
             raise kind(f"{self._name} sent no chat completion: {_explain(response)}") from None
@@ -117,6 +120,11 @@ def _chat_url(base_url: str) -> httpx.URL:
     url = parse_url(base_url, "an endpoint looks like http://127.0.0.1:8000/v1")
     base = url.path.rstrip("/").removesuffix("/chat/completions")
     return url.copy_with(path=f"{base}/chat/completions")
+
+
+def _without_reasoning(message: dict[str, Any]) -> dict[str, Any]:
+    """Some endpoints refuse to be sent any."""
+    return {key: value for key, value in message.items() if key != "reasoning_content"}
 
 
 def _wants_newer_limit_field(response: httpx.Response) -> bool:

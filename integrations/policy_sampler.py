@@ -33,6 +33,11 @@ class PolicySampler(ABC):
     async def sample(self, request: Request) -> Reply:
         """As in the `Sampler` protocol."""
 
+    @property
+    def context_length(self) -> int:
+        """The most tokens in a prompt and its reply."""
+        return self._policy.context_length
+
     def count_tokens(self, request: Request) -> int:
         """The length of the request's prompt."""
         return len(self._policy.renderer.render(request.messages, request.earlier, request.tools))

@@ -236,7 +236,7 @@ def _held_out_setup(config: dict[str, Any]) -> str:
     data, model = (config[section].get("init_args", {}) for section in ("data", "model"))
     relevant = [
         config["seed_everything"],
-        *map(data.get, ("env", "env_kwargs", "envs", "val_tasks")),
+        *map(data.get, ("env", "env_kwargs", "envs", "tasks", "reward", "val_tasks")),
         *map(model.get, ("agent", "val_temperature", "workflow", "val_workflow")),
     ]
     return hashlib.sha256(yaml.safe_dump(relevant).encode()).hexdigest()[:12]

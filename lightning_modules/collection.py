@@ -7,6 +7,8 @@ from typing import NamedTuple
 from envhub.agents.records import Episode, Group, Task
 from envhub.agents.rewards import Reward, apply_rewards
 from envhub.agents.seeds import derive_seed
+from envhub.agents.views import NO_TOKENS
+from envhub.errors import ConfigError
 from envhub.integrations.ranks import Ranks
 from envhub.lightning_modules.advantages import are_equal
 from envhub.lightning_modules.feed import TaskFeed
@@ -60,6 +62,7 @@ class Collector:
         for number in range(self._resample_rounds + 1):
             round_seed = derive_seed(seed, number) if number else seed
             raw += play([name for name in room if room[name]], round_seed)
+            _require_tokens(raw)
             played += self.reward(raw[len(played) :], ranks)
             rescued = (self._rescue(g, key(g.task), iteration) for g in played[len(usable) :])
             fresh = from_first(ranks, rescued) if self.buffer else [*rescued]
@@ -117,6 +120,15 @@ def policy_part(episode: Episode) -> Episode:
         replace(t, turns=tuple(u for u in t.turns if u.tokens)) for t in episode.trajectories
     )
     return replace(episode, trajectories=tuple(t for t in own if t.turns))
+
+
+def _require_tokens(groups: Sequence[Group]) -> None:
+    turns = [turn for group in groups for episode in group.episodes for turn in episode.turns]
+    if turns and not any(turn.tokens for turn in turns):
+        raise ConfigError(
+            f"no turn of this iteration has tokens. {NO_TOKENS}. Does the workflow's agent use the "
+            "model that it is given?"
+        )
 
 
 def _has_success(group: Group) -> bool:

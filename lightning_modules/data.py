@@ -4,11 +4,12 @@ import hashlib
 import json
 import random
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import gymnasium as gym
 import torch
 from lightning.pytorch import LightningDataModule
 
@@ -18,6 +19,9 @@ from envhub.contract import Split
 from envhub.errors import ConfigError, check_count, check_range
 from envhub.lightning_modules.curriculum import Curriculum
 from envhub.lightning_modules.feed import Stream, TaskFeed
+from envhub.tools.own_task import exact_match, register_task
+
+_OWN_TASKS = "Tasks-v0"
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class TaskDataModule(LightningDataModule):
         env: A Gymnasium id, or `module:id` for one that `module` registers.
         env_kwargs: Arguments for `gym.make`, such as `data_dir` and `max_episode_steps`.
         envs: In place of those two, several environments, by names of your choice.
+        tasks: In their place, a file or folder of questions, for an agent that brings its tools.
+        reward: With `tasks`, a function from an `Attempt` to a number. By default, `exact_match`.
         groups: Tasks per iteration.
         group_size: Episodes per task.
         train_tasks: Train on only this many tasks of each environment; null for all.
@@ -69,6 +75,8 @@ class TaskDataModule(LightningDataModule):
         env: str | None = None,
         env_kwargs: dict[str, Any] | None = None,
         envs: dict[str, EnvShare] | None = None,
+        tasks: str | None = None,
+        reward: Callable[..., Any] | None = None,
         groups: int = 16,
         group_size: int = 8,
         train_tasks: int | None = None,
@@ -86,6 +94,12 @@ class TaskDataModule(LightningDataModule):
         for split, count in self._counts.items():
             if count is not None:
                 check_count(f"{split}_tasks", count)
+        if tasks is not None:
+            if env or envs:
+                raise ConfigError("tasks takes the place of env and envs: set those to null")
+            env = _register(tasks, reward)
+        elif reward:
+            raise ConfigError("data.reward goes with data.tasks: an environment has its own")
         self._envs = _choose_envs(env, env_kwargs, envs)
         self._groups = _share_out(groups, {name: e.share for name, e in self._envs.items()})
         self.group_size, self._curriculum, self._seed = group_size, curriculum, torch.initial_seed()
@@ -158,12 +172,18 @@ class TaskDataModule(LightningDataModule):
         return self._pools[split]
 
 
+def _register(tasks: str, reward: Callable[..., Any] | None) -> str:
+    gym.registry.pop(_OWN_TASKS, None)
+    register_task(_OWN_TASKS, tasks=tasks, reward=reward or exact_match)
+    return _OWN_TASKS
+
+
 def _choose_envs(
     env: str | None, env_kwargs: dict[str, Any] | None, envs: dict[str, EnvShare] | None
 ) -> dict[str, EnvShare]:
     if not envs:
         if env is None:
-            raise ConfigError("data needs env, or envs for several environments")
+            raise ConfigError("data needs env, or envs for several environments, or tasks")
         return {env: EnvShare(env, env_kwargs)}
     if env or env_kwargs:
         raise ConfigError("envs takes the place of env and env_kwargs: set those two to null")

@@ -4,15 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
 
 import numpy as np
 
-from envhub.agents.records import Episode, Group
+from envhub.agents.records import CUT_SHORT, Episode, Group, Shortfall
 from envhub.errors import ConfigError, check_choice
 from envhub.lightning_modules.advantages import centre
-
-Reason = Literal["turn_limit", "prompt_limit", "length"]
 
 
 class Filter(ABC):
@@ -31,18 +28,17 @@ class CompactFilter(Filter):
         reasons: The terminations to drop, and `length` for any reply that was cut off.
     """
 
-    reasons: list[Reason] = field(default_factory=lambda: [*get_args(Reason)])
+    reasons: list[Shortfall] = field(default_factory=lambda: [*CUT_SHORT])
 
     def __post_init__(self) -> None:
         for reason in self.reasons:
-            check_choice("each of reasons", reason, get_args(Reason))
+            check_choice("each of reasons", reason, CUT_SHORT)
 
     def __call__(self, groups: Sequence[Group]) -> Sequence[Group]:
         return [replace(g, episodes=tuple(filter(self._keeps, g.episodes))) for g in groups]
 
     def _keeps(self, episode: Episode) -> bool:
-        endings = {episode.termination, *(turn.finish_reason for turn in episode.turns)}
-        return endings.isdisjoint(self.reasons)
+        return episode.endings.isdisjoint(self.reasons)
 
 
 @dataclass(frozen=True)

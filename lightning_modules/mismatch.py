@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from envhub.agents.messages import Message
 from envhub.agents.records import Episode, Task, Trajectory, Turn
-from envhub.agents.sampler import Message, Request
+from envhub.agents.sampler import Request
 from envhub.errors import ModelError
 from envhub.lightning_modules.batch import Batch
 from envhub.lightning_modules.networks import Networks

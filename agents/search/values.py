@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from envhub.agents.engine import together
+from envhub.agents.messages import Message
 from envhub.agents.players import ModelPlayer
 from envhub.agents.records import Constraint
-from envhub.agents.sampler import Message, PromptTooLong, Request, after_reasoning
+from envhub.agents.sampler import PromptTooLong, Request, after_reasoning
 from envhub.agents.search.tree import Node, Tree
 from envhub.agents.views import as_text
 from envhub.errors import ConfigError, check_count

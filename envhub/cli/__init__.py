@@ -20,6 +20,8 @@ _COMMANDS = {
     "config": "print a shipped training config",
     "rollout": "play episodes and store them",
     "eval": "score a model, an endpoint, the expert or a random player",
+    "export": "write stored episodes as JSONL, chats, Parquet or a verl batch",
+    "serve": "serve environments, a recording chat endpoint and rollouts",
     "export-model": "write a checkpoint as a Hugging Face folder",
     "serve-vllm": "start a vLLM server for training",
 }

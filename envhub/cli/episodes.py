@@ -49,7 +49,7 @@ def play(options: argparse.Namespace, phase: str) -> None:
         concurrency=options.concurrency, timeout=options.timeout, retries=options.retries
     )
     check_count("--group-size", options.group_size)
-    with open_pool(options) as envs:
+    with open_pool(options, options.env, options.split) as envs:
         if options.task:
             tasks = [envs.find_task(task, options.seed) for task in options.task]
         else:

@@ -1,6 +1,7 @@
 """Flags that several subcommands share: which environment, which tasks, and who plays."""
 
 import argparse
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from envhub.agents import (
@@ -41,16 +42,24 @@ def add_env_arguments(parser: argparse.ArgumentParser, split: Split | None) -> N
             help=f"{', '.join(SPLITS)}, or a name of the environment's (default: %(default)s)",
         )
         group.add_argument("--seed", type=int, default=0, help="fixes tasks and sampling")
-        group.add_argument(
-            "--isolation",
-            choices=get_args(Isolation),
-            default="auto",
-            help="where instances run (default: inline if simulated, or else in worker processes)",
-        )
-        group.add_argument("--max-workers", type=int, default=16, metavar="N", help="default: 16")
-        group.add_argument(
-            "--step-timeout", type=float, default=120.0, metavar="SECONDS", help="default: 120"
-        )
+        add_isolation_arguments(group)
+    add_setting_arguments(group)
+
+
+def add_isolation_arguments(group: Any) -> None:
+    group.add_argument(
+        "--isolation",
+        choices=get_args(Isolation),
+        default="auto",
+        help="where instances run (default: inline if simulated, or else in worker processes)",
+    )
+    group.add_argument("--max-workers", type=int, default=16, metavar="N", help="default: 16")
+    group.add_argument(
+        "--step-timeout", type=float, default=120.0, metavar="SECONDS", help="default: 120"
+    )
+
+
+def add_setting_arguments(group: Any) -> None:
     group.add_argument("--data-dir", help="a folder or file of data, or 'official'")
     group.add_argument("--max-steps", type=int, metavar="N", help="the limit on an episode's turns")
     group.add_argument(
@@ -68,20 +77,21 @@ def env_kwargs(options: argparse.Namespace) -> dict[str, Any]:
     return kwargs | {name: value for name, value in flags.items() if value is not None}
 
 
-def open_pool(options: argparse.Namespace) -> EnvPool:
+def open_pool(options: argparse.Namespace, env: str, split: str) -> EnvPool:
     return EnvPool(
-        options.env,
+        env,
         env_kwargs(options),
-        split=options.split,
+        split=split,
         isolation=options.isolation,
         max_workers=options.max_workers,
         step_timeout=options.step_timeout,
     )
 
 
-def add_player_arguments(parser: argparse.ArgumentParser) -> None:
+def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) -> None:
+    """A server needs no player, and can have several workflows."""
     group = parser.add_argument_group("player")
-    who = group.add_mutually_exclusive_group(required=True)
+    who = group.add_mutually_exclusive_group(required=not serves)
     who.add_argument("--player", choices=("expert", "random"), help="a scripted player")
     who.add_argument("--model", help="a Hugging Face name or folder, or its name at --endpoint")
     group.add_argument(
@@ -89,7 +99,7 @@ def add_player_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="an OpenAI-compatible base URL; its key is read from OPENAI_API_KEY",
     )
-    parts.add_argument(group, "workflow", "multi-turn")
+    parts.add_argument(group, "workflow", "multi-turn", repeats=serves)
     parts.add_argument(group, "value", "rollouts")
     group = parser.add_argument_group("prompting and sampling, with --model")
     group.add_argument("--system-prompt", metavar="TEMPLATE")
@@ -108,19 +118,25 @@ def add_player_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def make_workflow(options: argparse.Namespace, envs: EnvPool) -> EnvWorkflow:
-    value = {"value": parts.choose("value", options.value)()} if options.value else {}
-    make = parts.choose("workflow", options.workflow or ["multi-turn"], **value)
+    make = workflow_maker(options, options.workflow or ["multi-turn"])
     make(envs, RandomPlayer())  # so that a wrong setting is refused before a model loads
-    workflow: EnvWorkflow = make(envs, _make_player(options))
+    workflow: EnvWorkflow = make(envs, make_player(options))
     return workflow
 
 
-def _make_player(options: argparse.Namespace) -> Player:
+def workflow_maker(options: argparse.Namespace, words: Sequence[str]) -> Callable[..., Any]:
+    value = {"value": parts.choose("value", options.value)()} if options.value else {}
+    return parts.choose("workflow", words, **value)
+
+
+def make_player(options: argparse.Namespace) -> Player | None:
     given = {n: value for n in _AGENT_FLAGS if (value := getattr(options, n)) is not None}
-    if options.player:
+    if options.model is None:
         if unused := [*given, *["endpoint"] * bool(options.endpoint)]:
-            raise ConfigError(f"--{unused[0].replace('_', '-')} needs --model, not --player")
-        return ExpertPlayer() if options.player == "expert" else RandomPlayer()
+            instead = ", not --player" * bool(options.player)
+            raise ConfigError(f"--{unused[0].replace('_', '-')} needs --model{instead}")
+        scripts: dict[str, Player] = {"expert": ExpertPlayer(), "random": RandomPlayer()}
+        return scripts.get(options.player)
     chosen = {n: parts.choose(n, given[n])() for n in ("reply_format", "memory") if n in given}
     agent = Agent(**given | chosen)
     return ModelPlayer(_make_sampler(options.model, options.endpoint), agent)
@@ -131,10 +147,7 @@ def _make_sampler(model: str, endpoint: str | None) -> Sampler:
         from envhub.integrations.openai import OpenAISampler
 
         return OpenAISampler(endpoint, model)
-    from envhub.integrations.transformers import Policy, TransformersSampler, hardware
+    from envhub.integrations.transformers import hardware, load_sampler
 
     hardware.prepare_process()
-    device = hardware.best_device()
-    policy = Policy.load(model, hardware.fast_dtype(device))
-    policy.model.to(device)
-    return TransformersSampler(policy)
+    return load_sampler(model)

@@ -5,14 +5,14 @@ import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import yaml
 
 from envhub import agents
 from envhub.errors import ConfigError, describe, suggestion
 
-_CHOICES: Mapping[str, Mapping[str, Callable[..., Any]]] = {
+_CHOICES: Mapping[str, Mapping[str, Callable[..., Any] | str]] = {
     "workflow": {
         "multi-turn": agents.MultiTurn,
         "single-turn": agents.SingleTurn,
@@ -23,6 +23,8 @@ _CHOICES: Mapping[str, Mapping[str, Callable[..., Any]]] = {
         "depth-first": agents.DepthFirstSearch,
         "graph": agents.GraphOfThoughts,
         "mcts": agents.MCTS,
+        "strands": "envhub.integrations.strands:StrandsWorkflow",
+        "endpoint": "envhub.integrations.server:EndpointWorkflow",
     },
     "value": {
         "rollouts": agents.RolloutValue,
@@ -48,9 +50,10 @@ _GIVEN = ("envs", "player")
 _OBJECTS = ("judge", "within", "value")
 
 
-def add_argument(group: Any, kind: str, default: str) -> None:
+def add_argument(group: Any, kind: str, default: str, repeats: bool = False) -> None:
     group.add_argument(
         _flag(kind),
+        action="append" if repeats else "store",
         nargs="+",
         metavar=("NAME", "SETTING=VALUE"),
         help=f"{', '.join(_CHOICES[kind])}, or module:name of your own (default: {default})",
@@ -64,7 +67,8 @@ def choose(kind: str, words: Sequence[str], **more: Any) -> Callable[..., Any]:
     if inspect.iscoroutinefunction(make):
         make, settings = partial(agents.FunctionWorkflow, function=partial(make, **settings)), {}
     parameters = inspect.signature(make).parameters
-    known = [n for n in parameters if n not in (*_GIVEN, *_OBJECTS, "function")]
+    filled = getattr(make, "keywords", ())
+    known = [n for n in parameters if n not in (*_GIVEN, *_OBJECTS, *filled)]
     if more.keys() - parameters.keys():
         raise ConfigError(f"{flag} {name} takes no {_flag(min(more))}")
     for key, value in settings.items():
@@ -101,15 +105,13 @@ def _flag(kind: str) -> str:
 def _find(kind: str, name: str) -> Any:
     choices = _CHOICES[kind]
     if name in choices:
-        return choices[name]
+        choice = choices[name]  # one that needs an extra is imported only now
+        return pkgutil.resolve_name(choice) if isinstance(choice, str) else choice
     if ":" not in name:
         listed = f"{', '.join(choices)} or module:name"
         raise ConfigError(f"{_flag(kind)} is {listed}, not {name!r}.{suggestion(name, choices)}")
-    try:
-        found = pkgutil.resolve_name(name)
-    except Exception as error:
-        raise ConfigError(f"{_flag(kind)}: can't import {name}: {describe(error)}") from error
-    base = next(iter(choices.values())).__mro__[1]  # type: ignore[attr-defined]
+    found = _imported(_flag(kind), name)
+    base = next(iter(choices.values())).__mro__[1]  # type: ignore[union-attr]
     is_function = kind == "workflow" and inspect.iscoroutinefunction(found)
     if not (is_function or (isinstance(found, type) and issubclass(found, base))):
         also = " or an async function" * (kind == "workflow")
@@ -117,8 +119,18 @@ def _find(kind: str, name: str) -> Any:
     return found
 
 
+def _imported(flag: str, name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise ConfigError(f"{flag}: can't import {name}: {describe(error)}") from error
+
+
 def _fitted(name: str, value: Any, kind: Any) -> Any:
     """Numbers are checked by the part itself."""
+    origins: list[object] = [*map(get_origin, (kind, *get_args(kind)))]
+    if value is not None and Callable in origins:
+        return _imported(name, str(value))
     if getattr(kind, "__origin__", None) is list and not isinstance(value, list):
         return [value]
     if kind is float and isinstance(value, str):  # YAML 1.1 takes 1e-1 for text

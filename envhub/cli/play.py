@@ -21,7 +21,7 @@ def run(options: argparse.Namespace) -> None:
         async with envs.session(task) as session:
             await _play(session)
 
-    with open_pool(options) as envs, contextlib.suppress(EOFError):
+    with open_pool(options, options.env, options.split) as envs, contextlib.suppress(EOFError):
         if options.task is None:
             [task] = envs.sample_tasks(1, options.seed)
         else:

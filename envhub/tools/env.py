@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from envhub.contract import Split, TextEnv
 from envhub.errors import ConfigError, Fault, ModelError, describe
 from envhub.tools.attempt import Attempt
-from envhub.tools.calls import BadCall, read_calls
+from envhub.tools.calls import BadCall, Call, read_calls
 from envhub.tools.functions import Tool, tool
 from envhub.tools.mcp import Connection, MCPServer
 from envhub.tools.tasks import Tasks
@@ -111,6 +111,10 @@ class ToolEnv(TextEnv):
         calls = ((schemas[call.name], call.arguments) for call, _ in self._attempt.calls)
         played = {schema.action(**schema.named(arguments)) for schema, arguments in calls}
         return str(next((action for action in script if action not in played), script[-1]))
+
+    def note_calls(self, calls: Iterable[tuple[Call, str]]) -> None:
+        """Add calls that ran elsewhere to the attempt, before those that ran here."""
+        self._attempt.calls[:0] = [made for made in calls if made[0].name != self._final]
 
     def close(self) -> None:
         for connection in self._connections:

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from envhub.errors import Fault, ModelError
 from envhub.integrations.transformers.decoders import Cursor
 from envhub.integrations.transformers.policy import Policy
 
+_MAX_CHARS_PER_TOKEN = 32
 _NOT_FINITE = "the model's logits are not finite: its weights are damaged or diverged"
 
 
@@ -22,8 +24,13 @@ class Generation:
 
     def __init__(self, request: Request, policy: Policy, context_length: int | None = None) -> None:
         self._request, self._policy = request, policy
-        self._prompt = policy.renderer.render(request.messages, request.earlier, request.tools)
         context_length = context_length or policy.context_length
+        size = sum(len(message.content) for message in request.messages) + len(str(request.tools))
+        if size > _MAX_CHARS_PER_TOKEN * context_length:  # tokenising it would hold up all others
+            raise PromptTooLong(
+                f"the prompt has {size:,} characters; the limit is {context_length} tokens"
+            )
+        self._prompt = policy.renderer.render(request.messages, request.earlier, request.tools)
         limit = min(context_length - 1, request.max_prompt_tokens or context_length)
         if len(self._prompt) > limit:
             raise PromptTooLong(f"the prompt has {len(self._prompt)} tokens; the limit is {limit}")
@@ -34,6 +41,7 @@ class Generation:
         self._ids: list[int] = []
         self._logprobs: list[float] = []
         self._allowed: Allowed | None = None
+        self._met_stop = False
         self.cursor = Cursor(list(self._prompt))
         self._skip_forced()
 
@@ -55,6 +63,8 @@ class Generation:
         """Finish with the tokens that another engine drew, if they keep to the request."""
         constraint, grammar = self._request.constraint, self._policy.grammar
         for token, logprob in zip(ids, logprobs, strict=True):
+            if self._met_stop:  # the engine does not look for these
+                break
             allowed = grammar.allowed(constraint, self._ids) if constraint else None
             if self.finished or (allowed and not grammar.permits(allowed, token)):
                 raise ModelError(f"the engine drew token {token}, which the request ruled out")
@@ -84,6 +94,8 @@ class Generation:
             logprob = float(logprobs[choice])
         self._append(int(candidates[choice]), logprob)
         self._skip_forced()
+        if self._request.on_text and not self.finished:
+            self._request.on_text(self._opening + self._policy.renderer.reply_text(self._ids))
 
     def reply(self, policy_version: int) -> Reply:
         earlier = self._request.earlier
@@ -103,12 +115,22 @@ class Generation:
 
     @property
     def _stopped(self) -> bool:
-        return bool(self._ids) and self._ids[-1] in self._policy.renderer.stop_ids
+        return self._met_stop or not self._policy.renderer.stop_ids.isdisjoint(self._ids[-1:])
+
+    @cached_property
+    def _opening(self) -> str:
+        """A listener can't know that the chat template has opened the reasoning."""
+        end = self._policy.renderer.reply_text(self._prompt[-8:])
+        return "<think>" * end.rstrip().endswith("<think>")
 
     def _append(self, token: int, logprob: float) -> None:
         self._ids.append(token)
         self._logprobs.append(logprob)
         self.cursor.ids.append(token)
+        if stops := self._request.stop:
+            longest = max(len(stop.encode(errors="replace")) for stop in stops)
+            end = self._policy.renderer.reply_text(self._ids[-longest - 1 :])
+            self._met_stop = any(stop in end for stop in stops)
 
     def _skip_forced(self) -> None:
         while self._request.constraint and not self.finished:

@@ -7,8 +7,8 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from envhub.agents.messages import Message, Tools
 from envhub.agents.records import TokenRecord
-from envhub.agents.sampler import Message
 from envhub.agents.tool_calls import inline_tools
 from envhub.errors import ConfigError, ModelError, describe
 
@@ -20,8 +20,6 @@ _PLAIN_TEMPLATE = (  # for a model that has no chat template
 )
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ZERO_WIDTH_SPACE = "\u200b"
-
-Tools = Sequence[Mapping[str, Any]]
 
 
 class Renderer:

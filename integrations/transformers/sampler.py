@@ -11,6 +11,7 @@ from envhub.agents.sampler import Reply, Request
 from envhub.errors import EnvHubError, ModelError, check_count, describe
 from envhub.integrations.batching import Batcher
 from envhub.integrations.policy_sampler import PolicySampler
+from envhub.integrations.transformers import hardware
 from envhub.integrations.transformers.decoders import Cursor, PlainDecoder, TreeDecoder
 from envhub.integrations.transformers.generation import Generation
 from envhub.integrations.transformers.policy import Policy
@@ -101,6 +102,14 @@ class TransformersSampler(PolicySampler):
                     logits = decoder.next_logits([g.cursor for g in generations]).cpu()
                     for generation, row in zip(generations, logits, strict=True):
                         generation.advance(row)
+
+
+def load_sampler(model: str) -> TransformersSampler:
+    """For a Hugging Face name or folder: on the best device, in its fast precision."""
+    device = hardware.best_device()
+    policy = Policy.load(model, hardware.fast_dtype(device))
+    policy.model.to(device)
+    return TransformersSampler(policy)
 
 
 def _probe(model: PreTrainedModel, sequences: Sequence[tuple[int, ...]]) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 
 from envhub.errors import ModelError, describe
-from envhub.integrations.urls import parse_url, without_secrets
+from envhub.urls import parse_url, without_secrets
 
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS, _CONNECT_SECONDS = 0.5, 30.0, 10.0
 

@@ -26,8 +26,8 @@ def read_constraint(parameters: Any) -> tuple[Constraint, list[int], tuple[int, 
     if (text := (parameters.extra_args or {}).get(CONSTRAINT)) is None:
         return None
     try:
-        choices, max_tokens, start, stop_ids = json.loads(text)
-        constraint = Constraint(tuple(map(str, choices)), int(max_tokens))
+        choices, max_tokens, banned, start, stop_ids = json.loads(text)
+        constraint = Constraint(tuple(map(str, choices)), int(max_tokens), str(banned))
         return constraint, [*map(int, start)], tuple(map(int, stop_ids))
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{CONSTRAINT} is malformed: {error}") from error

@@ -40,7 +40,13 @@ def sampling_settings(
     stop_ids = sorted(policy.renderer.stop_ids)
     extra = {}
     if constraint := request.constraint:
-        parts = [constraint.choices, constraint.max_tokens, generation.ids, stop_ids]
+        parts = [
+            constraint.choices,
+            constraint.max_tokens,
+            constraint.banned,
+            generation.ids,
+            stop_ids,
+        ]
         extra[CONSTRAINT] = json.dumps(parts)
     parameters = {
         "max_tokens": generation.room,

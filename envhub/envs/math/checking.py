@@ -55,4 +55,19 @@ def _compare(answer: str, expected: str, checker: Any) -> bool:
     """It looks for maths in prose, and takes LaTeX only between delimiters."""
     found = checker.parse(answer) if _PROSE.search(answer) else []
     gold = checker.parse(f"\\boxed{{{expected}}}")
-    return bool(checker.verify(gold, found or checker.parse(f"\\boxed{{{answer}}}")))
+    found = found or checker.parse(f"\\boxed{{{answer}}}")
+    if gold and found and getattr(gold[0], "is_Number", False) and _is_undone(found[0]):
+        return False
+    return bool(checker.verify(gold, found))
+
+
+def _is_undone(result: Any) -> bool:
+    """Whether it is a sum still to be done. math-verify would, and so pay for a copied task."""
+    result = result.rhs if getattr(result, "is_Equality", False) else result
+    if getattr(result, "is_FiniteSet", False):
+        return any(map(_is_undone, result.args))
+    if not getattr(result, "is_number", False) or result.is_Number:
+        return False
+    scales = [a for a in result.args if not a.is_Number and a != -1]
+    is_scaled = result.is_Mul and len(scales) == 1 and len(set(result.args) - {-1}) <= 2
+    return not (is_scaled and (scales[0].args[:1] == (10,) or str(scales[0]) == "1/100"))

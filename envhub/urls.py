@@ -1,4 +1,4 @@
-"""The addresses of model servers."""
+"""The addresses of servers."""
 
 import httpx
 

@@ -1,0 +1,169 @@
+"""Workflows that host an agent which runs its own loop, in another framework."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Coroutine
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from envhub.agents.conversation import Conversation, calls_constraint
+from envhub.agents.formats import Menu
+from envhub.agents.loops import in_own_thread, run_on
+from envhub.agents.play import Play
+from envhub.agents.players import ModelPlayer
+from envhub.agents.records import Episode, Task, Termination
+from envhub.agents.sampler import PromptTooLong, Reply, Request
+from envhub.agents.session import Session
+from envhub.agents.transcript import Anchor, Transcript, with_total
+from envhub.agents.workflows import EnvWorkflow
+from envhub.errors import ConfigError, check_count
+
+_T = TypeVar("_T")
+
+
+class Over(Exception):
+    """The episode has ended, so its model answers no more."""
+
+
+class Stage:
+    """An environment's episode, as a hosted agent acts in it. Any thread may call it.
+
+    Attributes:
+        transcript: Where the agent's calls of other tools are, for the task's reward function.
+        failure: What the environment or the model raised. Frameworks swallow such errors.
+    """
+
+    def __init__(self, session: Session, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self.session, self._loop, self._play = session, loop, Play(session)
+        self._in_turn, self._total = asyncio.Lock(), 0.0
+        self.transcript: Transcript | None = None
+        self.failure: Exception | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self._play.termination or self.failure)
+
+    def end(self, ending: Termination, error: str | None = None) -> None:
+        if not self._play.termination:
+            self._play.termination, self._play.error = ending, error
+
+    async def step(self, action: str) -> tuple[str, float, bool]:
+        """The observation, the reward, and whether it was admissible. Calls keep their order."""
+        return await self.at_home(self._step(action))
+
+    async def at_home(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Run it in the loop to which the environment and the sampler belong."""
+        try:
+            return await run_on(self._loop or asyncio.get_running_loop(), work)
+        except (Over, PromptTooLong):
+            raise
+        except Exception as error:
+            self.failure = self.failure or error
+            raise
+
+    def episode(self, transcript: Transcript, seed: int = 0) -> Episode:
+        trajectories = with_total(transcript.trajectories(), self._total)
+        return replace(self._play.episode(seed), trajectories=trajectories)
+
+    async def _step(self, action: str) -> tuple[str, float, bool]:
+        async with self._in_turn:
+            if self.is_over:
+                raise Over("The task is over.")
+            final = Menu(self.session.tools).final
+            if self.transcript and final and final.arguments_of(action) is not None:
+                await self.session.note_calls(self.transcript.take_own_calls())
+            reward, terminated, truncated = await self.session.step(action)
+            self._total += reward
+            if terminated or truncated:
+                self.end("done" if terminated else "turn_limit")
+            return self.session.observation, reward, self.session.info["valid"]
+
+
+class Guest:
+    """All that a hosted agent has of one episode. It is the agent's sampler too.
+
+    The player's settings overrule those of a request, since training depends on them.
+
+    Attributes:
+        too_long: Why the latest prompt was refused, if it was.
+    """
+
+    def __init__(self, workflow: "HostingWorkflow", session: Session, seed: int) -> None:
+        if not isinstance(workflow.player, ModelPlayer):
+            raise ConfigError(
+                f"{type(workflow).__name__} needs a model, and the player is a script"
+            )
+        self.player, self._calls_left = workflow.player, workflow.max_turns
+        self.stage = Stage(session, asyncio.get_running_loop())
+        self.transcript, self.conversation = Transcript(workflow.anchor), Conversation(self, seed)
+        self.stage.transcript, self.too_long = self.transcript, ""
+
+    async def sample(self, request: Request) -> Reply:
+        try:
+            reply, self.too_long = await self.stage.at_home(self._sample(request)), ""
+        except PromptTooLong as error:
+            self.too_long = str(error)
+            raise
+        return reply
+
+    async def _sample(self, request: Request) -> Reply:
+        if not self._calls_left:
+            self.stage.end("turn_limit")
+        if self.stage.is_over:
+            raise Over("The episode is over.")
+        self._calls_left -= 1
+        settings, final = self.player.agent, Menu(self.stage.session.tools).final
+        constraint = request.constraint and replace(
+            request.constraint, max_tokens=settings.max_tokens
+        )
+        if settings.constrain and not constraint:
+            can_hand_in = final and any(tool["name"] == final.name for tool in request.tools)
+            constraint = calls_constraint(request.tools, settings.max_tokens, not can_hand_in)
+        request = replace(
+            request,
+            max_tokens=settings.max_tokens,
+            max_prompt_tokens=settings.max_prompt_tokens,
+            temperature=settings.temperature,
+            constraint=constraint,
+            task=self.stage.session.task,
+        )
+        return await self.player.sampler.sample(request)
+
+
+class HostingWorkflow(EnvWorkflow):
+    """Each episode's agent has a thread and a loop of its own, so it may block."""
+
+    anchor: Anchor | None
+    max_turns: int
+
+    def __post_init__(self) -> None:
+        check_count("max_turns", self.max_turns)
+
+    @abstractmethod
+    async def _run(self, guest: Guest) -> str | None:
+        """Run the agent. Returns its final answer, if it gave one."""
+
+    async def __call__(self, task: Task, seed: int) -> Episode:
+        async with self.envs.session(task) as session:
+            guest = Guest(self, session, seed)
+            try:
+                await self._play(guest)
+            finally:
+                guest.stage.end("done")  # also for any thread that the agent left running
+            if guest.stage.failure:
+                raise guest.stage.failure
+            return guest.stage.episode(guest.transcript, seed)
+
+    async def _play(self, guest: Guest) -> None:
+        stage = guest.stage
+        try:
+            answer = await in_own_thread(lambda: self._run(guest))
+        except PromptTooLong as error:
+            return stage.end("prompt_limit", str(error))
+        except Exception:
+            if stage.is_over:  # the model's refusal to go on, in whatever form it came through
+                return None
+            raise
+        if answer is not None and not stage.is_over and (menu := Menu(stage.session.tools)).final:
+            await stage.step(menu.answer(answer.strip()))
+        return None

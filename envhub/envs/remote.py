@@ -1,0 +1,249 @@
+"""A Gymnasium client for any server of OpenEnv's protocol, `envhub serve` among them."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import gymnasium as gym
+import httpx
+
+from envhub.actions import ActionSchema
+from envhub.contract import SPLITS, Info, Split
+from envhub.errors import (
+    ConfigError,
+    EnvTimeout,
+    Fault,
+    check_choice,
+    check_range,
+    describe,
+    require_extra,
+)
+from envhub.spaces import TextSpace
+from envhub.task_ids import TaskIds
+from envhub.tools.calls import BadCall, load_json, read_calls
+from envhub.tools.schema import ToolSchema
+from envhub.urls import parse_url, without_secrets
+
+_MAX_MESSAGE_BYTES, _TASKS_PER_PAGE = 100 << 20, 1_000
+_INFO = (*Info.__annotations__, "task_type")
+_tls = cache(httpx.create_ssl_context)
+
+
+class RemoteEnv(gym.Env[str, str]):
+    """An episode runs on the server. A lost or failing server raises `Fault`.
+
+    Args:
+        url: Such as `http://127.0.0.1:8000`, or with `/envs/WebShop-v0` one of several.
+        split: Which tasks to offer, on a server of ours.
+        token: By default `$ENVHUB_TOKEN`, if that is set.
+        observation_field: The field to show of another server's observations. By default their
+            only text, or else all as JSON.
+        timeout: Seconds to wait for an answer.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        split: Split = "train",
+        *,
+        token: str | None = None,
+        observation_field: str | None = None,
+        timeout: float = 60.0,
+    ) -> None:
+        require_extra("serve", "A remote environment")
+        check_choice("split", split, SPLITS)
+        check_range("timeout", timeout, 1e-3)
+        self.observation_space = self.action_space = TextSpace()
+        self._server, self._field = _Server(url, token, timeout), observation_field
+        self._socket: Any = None
+        self._action: ToolSchema | None = None
+        self.split, traits = split, self._server.get("traits", split=split)
+        if isinstance(traits, dict) and "returns_results" in traits:
+            self.guide, self.returns_results = traits["guide"], traits["returns_results"]
+            self.tools = [
+                (ToolSchema if "parameters" in t else ActionSchema)(**t) for t in traits["tools"]
+            ]
+            if traits["tasks"] is not None:
+                self.tasks = _RemoteTasks(self._server, split, traits["tasks"])
+        else:
+            self._describe_other()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[str, dict[str, Any]]:
+        """`options` go to the server's reset."""
+        super().reset(seed=seed)
+        data = {"seed": int(self.np_random.integers(2**31)) if seed is None else seed}
+        message = data | ({} if self._action else {"split": self.split}) | (options or {})
+        try:
+            was_open = self._socket is not None
+            reply = self._ask("reset", message)
+        except Fault as fault:
+            if not was_open or isinstance(fault, EnvTimeout):
+                raise
+            reply = self._ask("reset", message)  # it may have expired since the last episode
+        if "observation" not in reply:
+            raise ConfigError(f"{self._server.name} refused the reset: {reply.get('message')}")
+        return self._read(reply)
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        if not isinstance(action, str):
+            raise TypeError(f"an action is a str, not {type(action).__name__}")
+        if self._socket is None:
+            raise ConfigError("call reset() first")
+        try:
+            reply = self._ask("step", self._fields(action))
+        except BadCall as error:
+            reply = {"message": str(error)}
+        if "observation" not in reply:  # the action does not fit the server's schema
+            problems = [f"{e.get('loc')}: {e.get('msg')}" for e in reply.get("errors") or ()]
+            text = " ".join([f"Error: {reply.get('message')}", *problems])
+            return text, 0.0, False, False, self._info | {"valid": False}
+        (text, info), done = self._read(reply), bool(reply.get("done"))
+        truncated = not self._action and reply["observation"]["truncated"]
+        terminated = done if self._action else reply["observation"]["terminated"]
+        return text, float(reply.get("reward") or 0.0), terminated, truncated, info
+
+    def close(self) -> None:
+        socket, self._socket = self._socket, None
+        if socket is not None:
+            with suppress(Exception):  # it may be the server that has gone
+                socket.send('{"type": "close"}')
+            socket.close()
+
+    def _describe_other(self) -> None:
+        schemas = self._server.get("schema")
+        if not isinstance(schemas, dict) or "action" not in schemas:
+            raise ConfigError(f"{self._server.name} is no OpenEnv server: it has no /schema")
+        own = {n: p for n, p in schemas["action"].get("properties", {}).items() if n != "metadata"}
+        schema = {"$defs": schemas["action"].get("$defs", {}), "properties": own}
+        schema["required"] = schemas["action"].get("required", [])
+        self._action = ToolSchema.of("act", schemas["action"].get("description", ""), schema, False)
+        self.tools, self.returns_results = [self._action], True
+        self.guide = str((self._server.get("metadata") or {}).get("description", ""))
+
+    def _fields(self, action: str) -> Mapping[str, Any]:
+        """For another server: a call of `act`, the fields as JSON, or the only field's text."""
+        if not self._action:
+            return {"action": action}
+        with suppress(BadCall):
+            if (calls := read_calls(action))[0].name == "act":
+                return self._action.named(calls[0].arguments)
+        given, known = load_json(action), self._action.parameters["properties"]
+        is_fields = isinstance(given, dict) and (given.keys() <= known.keys() or len(known) != 1)
+        return self._action.named(given if is_fields else action)
+
+    def _read(self, reply: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        seen = dict(reply["observation"])
+        if not self._action:
+            self._info = {key: seen[key] for key in _INFO} | {"actions": tuple(seen["actions"])}
+            if not self._info["task_type"]:
+                del self._info["task_type"]
+            return seen["text"], dict(self._info)
+        seen.pop("metadata", None)
+        self._info = {"source": self._server.name, "valid": True}
+        if self._field and self._field not in seen:
+            raise ConfigError(f"the observation has no field {self._field!r}, only {[*seen]}")
+        shown = (
+            seen[self._field]
+            if self._field
+            else next(iter(seen.values()))
+            if len(seen) == 1
+            else seen
+        )
+        text = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+        return text, dict(self._info)
+
+    def _ask(self, kind: str, data: Mapping[str, Any]) -> dict[str, Any]:
+        """The reply's data. A failure drops the connection, so no late reply mixes in."""
+        from websockets.exceptions import WebSocketException
+
+        server = self._server
+        try:
+            self._socket = self._socket or server.connect()
+            self._socket.send(json.dumps({"type": kind, "data": data}))
+            reply = json.loads(self._socket.recv(server.timeout))
+            data, failed = reply["data"], reply["type"] == "error"
+            if failed and data.get("code") != "VALIDATION_ERROR":
+                raise Fault(f"{server.name} failed ({data.get('code')}): {data.get('message')}")
+        except BaseException as error:
+            self.close()
+            if isinstance(error, TimeoutError):
+                raise EnvTimeout(f"{server.name} took over {server.timeout:g} s") from error
+            if isinstance(error, OSError | WebSocketException | ValueError | LookupError):
+                raise Fault(f"lost {server.name}: {describe(error)}") from error
+            raise
+        return dict(data)
+
+
+class _Server:
+    def __init__(self, url: str, token: str | None, timeout: float) -> None:
+        usual = "an OpenEnv server's address looks like http://127.0.0.1:8000"
+        given = parse_url("http" + url[2:] if str(url).startswith("ws") else str(url), usual)
+        self._url = str(given.copy_with(query=None)).rstrip("/").removesuffix("/ws")
+        self.name, self.timeout = without_secrets(httpx.URL(self._url)), timeout
+        token = (token or os.environ.get("ENVHUB_TOKEN", "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise ConfigError("the token holds characters that no token has: copy it again")
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._is_local = given.host in ("localhost", "127.0.0.1", "::1")  # and needs no proxy
+
+    def get(self, route: str, **query: Any) -> Any:
+        """None if the server has no such route."""
+        try:
+            response = httpx.get(
+                f"{self._url}/{route}",
+                params=query,
+                headers=self._headers,
+                timeout=self.timeout,
+                verify=_tls(),
+                trust_env=not self._is_local,
+            )
+        except httpx.RequestError as error:
+            raise Fault(f"no answer from {self.name}: {describe(error)}") from error
+        data = load_json(response.text)
+        said = data.get("error") if isinstance(data, dict) else None
+        if response.is_success or (response.status_code in (404, 405) and not said):
+            return data if response.is_success else None
+        cause = said.get("message") if isinstance(said, dict) else response.text[:200]
+        kind = Fault if response.is_server_error or response.status_code == 429 else ConfigError
+        raise kind(f"{self.name} answered {response.status_code}: {cause}")
+
+    def connect(self) -> Any:
+        from websockets.sync.client import connect
+
+        return connect(
+            f"ws{self._url[4:]}/ws",
+            additional_headers=self._headers,
+            proxy=None if self._is_local else True,
+            open_timeout=self.timeout,
+            close_timeout=1,
+            ping_interval=None,
+            max_size=_MAX_MESSAGE_BYTES,
+        ).__enter__()
+
+
+class _RemoteTasks(TaskIds):
+    """Fetched a page at a time, as a split may have a million."""
+
+    def __init__(self, server: _Server, split: str, count: int) -> None:
+        self._server, self._split, self._count = server, split, count
+        self._pages: dict[int, list[str]] = {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def _at(self, index: int) -> str:
+        page, place = divmod(index, _TASKS_PER_PAGE)
+        if page not in self._pages:
+            self._pages[page] = self._get(start=index - place, count=_TASKS_PER_PAGE)["tasks"]
+        return self._pages[page][place]
+
+    def _find(self, task: str) -> int | None:
+        return int(self._get(find=task, count=1)["start"])
+
+    def _get(self, **query: Any) -> Any:
+        return self._server.get("tasks", split=self._split, **query)

@@ -1,0 +1,78 @@
+"""Our JSONL's rows as Parquet, with one schema whatever the episodes hold."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from envhub.agents.codec import Json
+from envhub.errors import require_extra
+
+_ROWS_PER_GROUP = 64
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def write_parquet(rows: Iterable[Json], path: Path) -> None:
+    require_extra("parquet", "A Parquet file")
+    import pyarrow
+    import pyarrow.parquet
+
+    schema, storable = _schema(pyarrow), map(_storable, rows)
+    with pyarrow.parquet.ParquetWriter(path, schema, compression="zstd") as writer:
+        while group := [*itertools.islice(storable, _ROWS_PER_GROUP)]:
+            writer.write_table(pyarrow.Table.from_pylist(group, schema))
+
+
+def _storable(value: Any) -> Any:
+    """Tools have no fixed shape, so they are JSON text. Parquet's text has no lone surrogates."""
+    if isinstance(value, dict):
+        return {
+            key: json.dumps(item) if key == "tools" and item is not None else _storable(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return value if value and isinstance(value[0], int | float) else [*map(_storable, value)]
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
+
+
+def _schema(pa: Any) -> Any:
+    def record(**kinds: Any) -> Any:
+        """Each argument is a type, or a list of one."""
+        return pa.struct(
+            {n: pa.list_(k[0]) if isinstance(k, list) else k for n, k in kinds.items()}
+        )
+
+    def each(kind: Any, names: str) -> dict[str, Any]:
+        return dict.fromkeys(names.split(), kind)
+
+    text, whole, real, flag = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+    parts = record(text=text, reasoning=text, calls=[record(**each(text, "id name arguments"))])
+    message = record(
+        role=text, content=text, images=[whole], parts=parts, call_id=text, failed=flag
+    )
+    turn = record(
+        **each(text, "observation anchor reply action finish_reason tools"),
+        **each([text], "actions results"),
+        **each(flag, "well_formed valid aside"),
+        **each([pa.int32()], "prompt_ids response_ids"),
+        **each(real, "reward temperature"),
+        **each(whole, "node policy_version"),
+        logprobs=[real],
+        constraint=record(choices=[text], max_tokens=whole, banned=text),
+        messages=[message],
+        message=message,
+        usage=record(input_tokens=whole, output_tokens=whole),
+    )
+    episode = record(
+        **each(whole, "version iteration seed parent fork_turn model_calls"),
+        **each(text, "phase termination source task_type instruction last_observation error"),
+        task=record(env=text, id=text, seed=whole),
+        score=real,
+        success=flag,
+        look_ahead=text,
+        trajectories=[record(agent=text, last_anchor=text, turns=[turn])],
+        images=[record(media_type=text, data=text)],
+    )
+    return pa.schema(episode)

@@ -1,0 +1,9 @@
+"""The HTTP server behind `envhub serve`, and training any agent through its chat endpoint."""
+
+from envhub.errors import require_extra
+
+require_extra("serve", "The server")
+
+from envhub.integrations.server.workflow import EndpointWorkflow  # noqa: E402
+
+__all__ = ["EndpointWorkflow"]

@@ -1,0 +1,96 @@
+"""Putting the server together, and listening."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import uvicorn
+from fastapi import APIRouter, Depends, FastAPI, WebSocket
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from envhub import __version__
+from envhub.agents.hosting import Over
+from envhub.errors import ConfigError, EnvHubError
+from envhub.integrations.server.catalogue import Catalogue
+from envhub.integrations.server.chats import Chats
+from envhub.integrations.server.completions import as_refusal
+from envhub.integrations.server.guard import Guard
+from envhub.integrations.server.limits import Limits, Refusal
+from envhub.integrations.server.openenv import env_routes, explain
+
+_SECONDS_TO_STOP = 5
+
+
+def make_app(
+    routers: Iterable[APIRouter],
+    limits: Limits,
+    token: str | None = None,
+    envs: Catalogue | None = None,
+    chats: Chats | None = None,
+) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        expiring = asyncio.create_task(chats.expire() if chats else asyncio.sleep(0))
+        yield
+        expiring.cancel()
+        with suppress(asyncio.CancelledError):
+            await expiring
+
+    app = FastAPI(title="EnvHub", version=__version__, lifespan=lifespan, redoc_url=None)
+    app.add_middleware(Guard, token=token, limits=limits)
+    for kind in (Refusal, EnvHubError, Over, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _refuse)
+    # The guard checks the token. This gives the OpenAPI page a field for it.
+    asks = [Depends(HTTPBearer(auto_error=False))] * bool(token)
+    for router in [*routers, *([chats.routes()] if chats else [])]:
+        app.include_router(router, dependencies=asks)
+    if envs:
+        router = env_routes(envs, limits, set[WebSocket]())
+        app.include_router(router, prefix="/envs/{env}")
+        app.include_router(router, include_in_schema=False)
+        app.get("/envs", name="environments", tags=["environments"], dependencies=asks)(
+            lambda: envs.ids
+        )
+    return app
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Port 0 takes a free one."""
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        made = socket.create_server(address[:2], family=family, backlog=2048)
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise ConfigError(f"can't listen on {host}, port {port}: {error}") from error
+    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which connections inherit
+    return made
+
+
+def url_of(listening: socket.socket) -> str:
+    host, port = listening.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def server_of(app: FastAPI, limits: Limits) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        loop="asyncio",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        ws_max_size=limits.max_body_bytes,
+        ws_ping_interval=None,  # a client that is busy can't answer, and idle ones expire
+        timeout_graceful_shutdown=_SECONDS_TO_STOP,
+    )
+    return uvicorn.Server(config)
+
+
+async def _refuse(request: Any, error: Any) -> Any:
+    if isinstance(error, RequestValidationError):
+        error = Refusal(400, explain(error.errors()))
+    elif isinstance(error, HTTPException):
+        error = Refusal(error.status_code, f"{error.detail}: /docs lists this server's routes")
+    return as_refusal(error).response()

@@ -1,0 +1,135 @@
+"""Routes that play episodes, and read stored ones."""
+
+import asyncio
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from fastapi.responses import Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from envhub.agents.engine import RolloutEngine
+from envhub.agents.evaluation import summarise
+from envhub.agents.pool import EnvPool
+from envhub.agents.store import Entry, EpisodeStore
+from envhub.agents.workflows import EnvWorkflow
+from envhub.contract import Split
+from envhub.errors import EnvHubError
+from envhub.integrations.exports.flat import flatten
+from envhub.integrations.server.catalogue import Catalogue
+from envhub.integrations.server.chats import Verdict, set_reward
+from envhub.integrations.server.limits import Limits, Refusal
+
+Workflows = Mapping[str, Callable[[EnvPool], EnvWorkflow]]
+_Whole = Annotated[int, Query(ge=0, lt=2**63)]
+
+
+class Rollouts(BaseModel):
+    """`env` and `workflow` are names from `/envs` and `/workflows`; by default, the first."""
+
+    model_config = ConfigDict(extra="forbid")
+    env: str | None = None
+    workflow: str | None = None
+    split: Split = "train"
+    tasks: Annotated[int, Field(ge=1)] | Annotated[list[str], Field(min_length=1)] = Field(
+        1, description="How many, or their ids."
+    )
+    group_size: int = Field(1, ge=1)
+    seed: int = Field(0, ge=0, lt=2**63)
+
+
+def rollout_routes(
+    envs: Catalogue,
+    workflows: Workflows,
+    engine: RolloutEngine,
+    store: EpisodeStore,
+    limits: Limits,
+) -> APIRouter:
+    router, playing = APIRouter(tags=["episodes"]), 0
+
+    @router.get("/workflows")
+    async def names() -> list[str]:
+        return [*workflows]
+
+    @router.post("/rollouts")
+    async def play(asked: Rollouts) -> Response:
+        """Play tasks in parallel and store the episodes. The answer comes when all have ended."""
+        nonlocal playing
+        name, limit = asked.workflow or next(iter(workflows)), limits.max_episodes
+        if name not in workflows:
+            raise Refusal(404, f"the workflows are {', '.join(workflows)}", "not_found")
+        pool, wanted = await envs.pool(asked.env, asked.split), asked.tasks
+        count = asked.group_size * (wanted if isinstance(wanted, int) else len(wanted))
+        if count + playing > limit:
+            raise Refusal(400 if count > limit else 429, f"{limit} episodes may be played at once")
+        if isinstance(wanted, int):
+            tasks = pool.sample_tasks(wanted, asked.seed)
+        else:
+            tasks = [pool.find_task(task, asked.seed) for task in wanted]
+        playing, ids = playing + count, dict[int, int]()
+        try:
+            groups = await engine.run_async(
+                workflows[name](pool),
+                tasks,
+                group_size=asked.group_size,
+                seed=asked.seed,
+                on_episode=lambda episode: ids.setdefault(id(episode), *store.add([episode])),
+            )
+        finally:
+            playing -= count
+        episodes, summary = [episode for group in groups for episode in group.episodes], None
+        with suppress(EnvHubError):  # none finished, and each says why
+            summary = asdict(summarise(episodes))
+        listed = [_brief(Entry(ids[id(episode)], "rollout", 0, episode)) for episode in episodes]
+        return _json({"summary": summary, "episodes": listed})
+
+    return router
+
+
+def store_routes(store: EpisodeStore) -> APIRouter:
+    router = APIRouter(tags=["episodes"])
+
+    @router.get("/episodes")
+    async def some(
+        phase: str | None = None,
+        iteration: _Whole | None = None,
+        task: str | None = None,
+        after: _Whole = 0,
+        limit: Annotated[int, Query(ge=1, le=1_000)] = 100,
+    ) -> Response:
+        """In brief, the oldest first. For the next page, pass the last id as `after`."""
+        found = store.entries(phase=phase, iteration=iteration, task=task, after=after, limit=limit)
+        return _json(await asyncio.to_thread(lambda: [*map(_brief, found)]))
+
+    @router.get("/episodes/{number}")
+    def one(number: int) -> Response:
+        """Whole, as a line of `envhub export` has it."""
+        if not (entry := store.get(number)):
+            raise Refusal(404, f"no episode has the id {number}", "not_found")
+        return _json(flatten(entry))
+
+    @router.post("/episodes/{number}/reward")
+    async def reward(number: int, verdict: Verdict) -> dict[str, int]:
+        """Set the reward of a recorded episode."""
+        return set_reward(store, number, verdict)
+
+    return router
+
+
+def _brief(entry: Entry) -> dict[str, Any]:
+    episode = entry.episode
+    facts = {name: getattr(episode, name) for name in ("termination", "score", "success", "error")}
+    place = {"id": entry.id, "phase": entry.phase, "iteration": entry.iteration}
+    return (
+        place
+        | {"env": episode.task.env, "task": episode.task.id, "turns": len(episode.turns)}
+        | facts
+    )
+
+
+def _json(data: Any) -> Response:
+    """FastAPI's own can't encode a lone surrogate."""
+    return Response(json.dumps(data), media_type="application/json")

@@ -1,0 +1,140 @@
+"""An environment's actions as Strands tools."""
+
+import secrets
+import weakref
+from collections.abc import AsyncGenerator
+from typing import Any, Self
+
+from strands.hooks import AfterInvocationEvent
+from strands.types.tools import AgentTool
+
+from envhub.actions import ActionSchema
+from envhub.agents.engine import run_to_end
+from envhub.agents.formats import Menu
+from envhub.agents.hosting import Over, Stage
+from envhub.agents.hosts import Env, InlineHost
+from envhub.agents.records import Task
+from envhub.agents.session import Session, Traits
+from envhub.contract import Info
+from envhub.errors import ConfigError
+from envhub.tools.calls import Call
+
+_ACT = ActionSchema("act", "<action>", "Take an action.", {"action": "The action."})
+
+
+class EnvTools:
+    """Give an agent `tools`. It stops when the episode ends; if the environment fails, it raises.
+
+    Attributes:
+        tools: One for each kind of action, or `act` where the environment lists none.
+        guide: How to act in the environment, for a system prompt.
+    """
+
+    _stage: Stage | None
+
+    def __init__(self, env: Env) -> None:
+        self._env, self._traits = env, Traits.of(env)
+        self._offer(self._traits, None)
+
+    @classmethod
+    def _on(cls, stage: Stage) -> Self:
+        """For an episode that a workflow has started."""
+        made, session = object.__new__(cls), stage.session
+        made._offer(Traits(session.guide, session.tools, session.returns_results), stage)
+        return made
+
+    def reset(self, *, seed: int | None = None, task: str | None = None) -> str:
+        """Start an episode, and return the prompt for it."""
+        if not hasattr(self, "_env"):
+            raise ConfigError("the workflow resets the environment: the agent's factory must not")
+        name = self._env.spec.id if self._env.spec else type(self._env.unwrapped).__name__
+        start = Task(name, task or "", secrets.randbits(31) if seed is None else seed)
+        session = Session(InlineHost(lambda: self._env), start, self._traits)
+        run_to_end(session.reset({"task": task} if task else None))
+        session.task = Task(name, session.info["task"] or str(start.seed), start.seed)
+        self._stage = Stage(session)
+        return self.prompt
+
+    @property
+    def prompt(self) -> str:
+        """The task, and what the environment shows now."""
+        shown, instruction = self._shown(self.stage.session.observation), self.info["instruction"]
+        return shown if instruction in shown else f"{instruction}\n\n{shown}"
+
+    @property
+    def info(self) -> Info:
+        """The environment's latest, with `score` and `success`."""
+        return self.stage.session.info
+
+    @property
+    def ended(self) -> bool:
+        return self.stage.is_over
+
+    @property
+    def stage(self) -> Stage:
+        if self._stage is None:
+            raise ConfigError("call reset() first, and give the agent the prompt that it returns")
+        return self._stage
+
+    def _offer(self, traits: Traits, stage: Stage | None) -> None:
+        self.guide, self._stage = traits.guide, stage
+        self.tools: list[AgentTool] = [EnvTool(self, s) for s in traits.tools or [_ACT]]
+        self._watched = weakref.WeakSet[Any]()
+
+    def _shown(self, observation: str) -> str:
+        session = self.stage.session
+        if session.returns_results or not session.info["actions"] or self.ended:
+            return observation
+        return "\n".join([observation, "", "Admissible actions:", *session.info["actions"]])
+
+    def _stop(self, agent: Any) -> None:
+        agent.cancel(after_current_tools=True)
+        if agent not in self._watched:
+            self._watched.add(agent)
+            agent.add_hook(self._raise_any_failure, AfterInvocationEvent, order=2000)
+
+    def _raise_any_failure(self, event: AfterInvocationEvent) -> None:
+        """Strands would tell the model of it, as of a mistake."""
+        if failure := self.stage.failure:
+            raise failure
+
+
+class EnvTool(AgentTool):
+    """`steps` has the reward and the validity of each call, by its id, until they are taken."""
+
+    def __init__(self, owner: EnvTools, schema: ActionSchema) -> None:
+        super().__init__()
+        self.owner, self._schema = owner, schema
+        self.steps: dict[str, tuple[float, bool]] = {}
+
+    @property
+    def tool_name(self) -> str:
+        return self._schema.name
+
+    @property
+    def tool_type(self) -> str:
+        return "python"
+
+    @property
+    def tool_spec(self) -> Any:
+        function = self._schema.json_schema()
+        description = function["description"] or self.tool_name
+        schema = {"json": function["parameters"]}
+        return {"name": self.tool_name, "description": description, "inputSchema": schema}
+
+    async def stream(
+        self, tool_use: Any, invocation_state: dict[str, Any], **kwargs: Any
+    ) -> AsyncGenerator[Any, None]:
+        given, call_id, stage = tool_use["input"], tool_use["toolUseId"], self.owner.stage
+        call = Call(self.tool_name, given if isinstance(given, dict) else str(given))
+        try:
+            observation, reward, valid = await stage.step(Menu([self._schema]).action(call))
+        except Exception as error:
+            text, valid = str(error), isinstance(error, Over)
+        else:
+            text, self.steps[call_id] = self.owner._shown(observation), (reward, valid)
+        if stage.is_over:
+            context = kwargs.get("_tool_context")
+            self.owner._stop(context.agent if context else invocation_state["agent"])
+        status = "success" if valid else "error"
+        yield {"toolUseId": call_id, "status": status, "content": [{"text": text}]}

@@ -1,0 +1,189 @@
+"""A Strands `Model` over one of our samplers."""
+
+import asyncio
+import os
+import secrets
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from strands.models import Model
+from strands.tools import convert_pydantic_to_tool_spec
+from strands.types.exceptions import ContextWindowOverflowException, StructuredOutputException
+
+from envhub.agents.conversation import Conversation, Exchange, calls_constraint
+from envhub.agents.hosting import Over
+from envhub.agents.loops import SharedSampler
+from envhub.agents.messages import Parts
+from envhub.agents.sampler import PromptTooLong, Request, Sampler
+from envhub.errors import ConfigError, check_count, check_range, suggestion
+from envhub.integrations.strands.blocks import read_messages, read_tools
+
+_T = TypeVar("_T", bound=BaseModel)
+
+Listener = Callable[[Exchange], None]
+
+
+class SamplerModel(Model):
+    """Streams text, reasoning and calls, and keeps the exact tokens of each call for a `Recorder`.
+
+    Args:
+        sampler: A sampler, or the Hugging Face name or folder of a model to run in this process.
+        temperature: 0 takes the likeliest token.
+        max_tokens: The limit on a reply.
+        constrain: Where there are tools, sample only one well-formed call or one line of text.
+        seed: Makes a run repeat. By default, each differs.
+    """
+
+    def __init__(
+        self,
+        sampler: Sampler | str | os.PathLike[str],
+        *,
+        temperature: float = 1.0,
+        max_tokens: int = 1024,
+        constrain: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        name = os.fspath(sampler) if isinstance(sampler, str | os.PathLike) else "envhub"
+        self.config: dict[str, Any] = dict.fromkeys(("context_window_limit", "model_info"))
+        self.config |= {"model_id": name, "max_tokens": max_tokens, "constrain": constrain}
+        self.config["temperature"] = temperature
+        self.update_config()
+        if isinstance(sampler, str | os.PathLike):
+            from envhub.integrations.transformers import load_sampler
+
+            sampler = load_sampler(name)
+        self.config["context_window_limit"] = getattr(sampler, "context_length", None)
+        self._sampler = sampler
+        root = secrets.randbits(63) if seed is None else seed
+        self._conversation = Conversation(SharedSampler(sampler), root)
+
+    def update_config(self, **model_config: Any) -> None:
+        for name in model_config.keys() - self.config.keys():
+            raise ConfigError(
+                f"SamplerModel has no setting {name!r}.{suggestion(name, self.config)}"
+            )
+        config = self.config | model_config
+        check_range("temperature", config["temperature"])
+        check_count("max_tokens", config["max_tokens"])
+        self.config.update(config)
+
+    def get_config(self) -> dict[str, Any]:
+        return self.config
+
+    async def count_tokens(
+        self,
+        messages: Any,
+        tool_specs: Any = None,
+        system_prompt: str | None = None,
+        system_prompt_content: Any = None,
+    ) -> int:
+        request = self._conversation.restore(self._request(messages, tool_specs, system_prompt))
+        if request.messages and (count := getattr(self._sampler, "count_tokens", None)):
+            return int(count(request))
+        return await super().count_tokens(messages, tool_specs, system_prompt)
+
+    async def stream(
+        self, messages: Any, tool_specs: Any = None, system_prompt: str | None = None, **kwargs: Any
+    ) -> AsyncGenerator[Any, None]:
+        request = self._request(messages, tool_specs, system_prompt)
+        request = self._constrained(request, kwargs.get("tool_choice") or {})
+        started, events = time.perf_counter(), _Events()
+        try:
+            async with aclosing(self._conversation.stream(request)) as pieces:
+                async for piece in pieces:
+                    if isinstance(piece, Exchange):
+                        self._tell(piece, kwargs)
+                    for event in events.of(piece, time.perf_counter() - started):
+                        yield event
+        except PromptTooLong as error:
+            raise ContextWindowOverflowException(str(error)) from error
+        except Over:  # Strands turns any other error in a nested agent into a result, and goes on
+            raise asyncio.CancelledError from None
+
+    async def structured_output(
+        self, output_model: type[_T], prompt: Any, system_prompt: str | None = None, **kwargs: Any
+    ) -> AsyncGenerator[dict[str, Any], None]:
+        spec, given = convert_pydantic_to_tool_spec(output_model), {"text": "", "call": ""}
+        choice = {"tool": {"name": spec["name"]}}
+        async for event in self.stream(prompt, [spec], system_prompt, tool_choice=choice):
+            delta = event.get("contentBlockDelta", {}).get("delta", {})
+            given["text"] += delta.get("text", "")
+            given["call"] = given["call"] or delta.get("toolUse", {}).get("input", "")
+            yield event
+        try:
+            yield {"output": output_model.model_validate_json(given["call"] or given["text"])}
+        except ValidationError as error:
+            raise StructuredOutputException(f"the reply is no {spec['name']}: {error}") from error
+
+    def _request(self, messages: Any, tool_specs: Any, system_prompt: str | None) -> Request:
+        return Request(
+            messages=read_messages(messages, system_prompt),
+            tools=read_tools(tool_specs),
+            max_tokens=self.config["max_tokens"],
+            temperature=self.config["temperature"],
+        )
+
+    def _constrained(self, request: Request, choice: Mapping[str, Any]) -> Request:
+        """A tool that must be called is the only one offered."""
+        if "tool" in choice:
+            named = (tool for tool in request.tools if tool["name"] == choice["tool"]["name"])
+            request = replace(request, tools=tuple(named))
+        must_call = "tool" in choice or "any" in choice
+        if not self._constrains(must_call):
+            return request
+        constraint = calls_constraint(request.tools, request.max_tokens, or_text=not must_call)
+        return replace(request, constraint=constraint)
+
+    def _constrains(self, must_call: bool) -> bool:
+        return bool(self.config["constrain"])
+
+    def _tell(self, exchange: Exchange, kwargs: Mapping[str, Any]) -> None:
+        if listener := kwargs.get("listener"):
+            listener(exchange)
+
+
+class _Events:
+    """Strands' stream of events for one reply."""
+
+    def __init__(self) -> None:
+        self._open: str | None = None
+
+    def of(self, piece: Parts | Exchange, seconds: float) -> Iterator[dict[str, Any]]:
+        if self._open is None:
+            self._open = ""
+            yield {"messageStart": {"role": "assistant"}}
+        if isinstance(piece, Exchange):
+            yield from self._ending(piece, seconds)
+            return
+        if piece.reasoning:
+            yield from self._delta("reasoningContent", {"text": piece.reasoning})
+        if piece.text:
+            yield from self._delta("text", piece.text)
+
+    def _delta(self, kind: str, value: Any, **start: Any) -> Iterator[dict[str, Any]]:
+        if start or kind != self._open:
+            yield from self._close()
+            yield {"contentBlockStart": {"start": start}}
+        self._open = kind
+        yield {"contentBlockDelta": {"delta": {kind: value}}}
+
+    def _close(self) -> Iterator[dict[str, Any]]:
+        if self._open:
+            yield {"contentBlockStop": {}}
+
+    def _ending(self, exchange: Exchange, seconds: float) -> Iterator[dict[str, Any]]:
+        calls = exchange.reply.parts.calls if exchange.reply.parts else ()
+        for call in calls:
+            start = {"name": call.name, "toolUseId": call.id}
+            yield from self._delta("toolUse", {"input": call.arguments}, toolUse=start)
+        yield from self._close()
+        reason = "max_tokens" if exchange.finish_reason == "length" else "end_turn"
+        yield {"messageStop": {"stopReason": "tool_use" if calls else reason}}
+        usage = exchange.usage
+        seen, said = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
+        counts = {"inputTokens": seen, "outputTokens": said, "totalTokens": seen + said}
+        yield {"metadata": {"usage": counts, "metrics": {"latencyMs": round(1000 * seconds)}}}

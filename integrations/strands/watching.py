@@ -1,0 +1,176 @@
+"""Following agents through an invocation: who takes part, what they say, and how it ends."""
+
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from strands import Agent, hooks
+from strands.middleware import InvokeModelStage
+from strands.multiagent.graph import Graph
+from strands.multiagent.swarm import Swarm
+from strands.types.exceptions import ContextWindowOverflowException
+
+from envhub.agents.hosting import Stage
+from envhub.agents.records import Termination
+from envhub.agents.transcript import Transcript
+from envhub.errors import ConfigError, Fault, describe
+from envhub.integrations.strands.blocks import read_result
+from envhub.integrations.strands.environment import EnvTool
+from envhub.integrations.strands.tap import tapped
+
+_UNNAMED = "Strands Agents"
+
+
+@dataclass
+class Invocation:
+    """An outermost call of an agent, a graph or a swarm, with all that it calls in turn.
+
+    Attributes:
+        stage: The environment in which it acted, if any.
+        failure: The `Fault` that a tool raised, if any.
+    """
+
+    transcript: Transcript
+    root: Any = None
+    ending: Termination = "done"
+    error: str | None = None
+    stage: Stage | None = None
+    failure: Fault | None = None
+    is_open: bool = True
+    _names: "weakref.WeakKeyDictionary[Any, str]" = field(default_factory=weakref.WeakKeyDictionary)
+    _taken: Counter[str] = field(default_factory=Counter)
+
+    def name_of(self, agent: Any, place: str = "") -> str:
+        """Its own name, or else that of its node or tool. Namesakes get numbers."""
+        if agent not in self._names:
+            name = (place or "agent") if agent.name == _UNNAMED else agent.name
+            self._taken[name] += 1
+            self._names[agent] = name if (count := self._taken[name]) == 1 else f"{name} {count}"
+        return self._names[agent]
+
+
+class Watcher:
+    """Hooks into agents. `begin` makes each invocation, and `end` is given it when it is over."""
+
+    def __init__(self, begin: Callable[[], Invocation], end: Callable[[Invocation], None]) -> None:
+        self._begin, self._end = begin, end
+        self._watched = weakref.WeakSet[Any]()
+        self._running = weakref.WeakKeyDictionary[Any, Invocation]()
+        self._aux_models = weakref.WeakKeyDictionary[Any, Any]()
+        # The invocation in whose tool or node the current code runs, and that one's name.
+        self._within = ContextVar[tuple[Invocation, str] | None]("within", default=None)
+
+    def watch(self, target: Any) -> None:
+        if not isinstance(target, Agent | Graph | Swarm):
+            raise ConfigError(f"expected a Strands Agent, Graph or Swarm, not {target!r:.100}")
+        if target in self._watched:
+            return
+        self._watched.add(target)
+        if not isinstance(target, Agent):
+            target.add_hook(self._before_team, hooks.BeforeMultiAgentInvocationEvent)
+            target.add_hook(self._before_node, hooks.BeforeNodeCallEvent)
+            target.add_hook(self._after_team, hooks.AfterMultiAgentInvocationEvent)
+            return
+        target.add_hook(self._before_agent, hooks.BeforeInvocationEvent)
+        target.add_hook(self._after_model, hooks.AfterModelCallEvent)
+        target.add_hook(self._before_tool, hooks.BeforeToolCallEvent)
+        target.add_hook(self._after_tool, hooks.AfterToolCallEvent, order=1000)
+        target.add_hook(self._after_tools, hooks.AfterToolsEvent, order=1000)
+        target.add_hook(self._after_agent, hooks.AfterInvocationEvent, order=1000)
+        target.add_middleware(InvokeModelStage.Wrap, self._tap)
+
+    def _enter(self, target: Any) -> Invocation:
+        invocation, place = self._within.get() or (None, "")
+        if not (invocation and invocation.is_open):
+            invocation, place = self._begin(), ""
+            invocation.root = invocation.root or target
+        self._running[target] = invocation
+        if isinstance(target, Agent):
+            invocation.name_of(target, place)
+        return invocation
+
+    def _leave(self, target: Any) -> None:
+        invocation = self._running.pop(target, None)
+        if invocation and invocation.root is target:
+            invocation.is_open = False
+            self._end(invocation)
+
+    def _before_agent(self, event: Any) -> None:
+        agent, invocation = event.agent, self._enter(event.agent)
+        self._aux_models.setdefault(
+            agent, None if agent.aux_model is agent.model else agent.aux_model
+        )
+        aside = partial(invocation.transcript.add, invocation.name_of(agent), aside=True)
+        agent.aux_model = tapped(agent.aux_model, aside)  # which summarises the history
+
+    def _after_agent(self, event: Any) -> None:
+        agent, invocation = event.agent, self._running.get(event.agent)
+        if agent in self._aux_models:
+            agent.aux_model = self._aux_models.pop(agent)
+        if invocation and invocation.root is agent:
+            if event.result:
+                limited = event.result.stop_reason.startswith("limit_")
+                invocation.ending, invocation.error = "turn_limit" if limited else "done", None
+            elif invocation.ending == "done" and not invocation.transcript.was_cut:
+                invocation.ending, invocation.error = "fault", "the invocation ended with an error"
+        self._leave(agent)
+
+    def _before_team(self, event: Any) -> None:
+        self._enter(event.source)
+
+    def _before_node(self, event: Any) -> None:
+        executor = event.source.nodes[event.node_id].executor
+        if isinstance(executor, Agent | Graph | Swarm):
+            self.watch(executor)
+        self._within.set((self._running[event.source], event.node_id))
+
+    def _after_team(self, event: Any) -> None:
+        invocation = self._running.get(event.source)
+        if invocation and invocation.root is event.source:
+            state = event.source.state
+            status = state.status if isinstance(event.source, Graph) else state.completion_status
+            is_explained = invocation.ending != "done" or invocation.transcript.was_cut
+            if status.value == "failed" and not is_explained:
+                invocation.ending = "turn_limit"  # no call failed, so it met one of its limits
+        self._leave(event.source)
+
+    async def _tap(self, context: Any, proceed: Any) -> Any:
+        if invocation := self._running.get(context.agent):
+            listener = partial(invocation.transcript.add, invocation.name_of(context.agent))
+            context = context.replace(model=tapped(context.model, listener))
+        async for event in proceed(context):
+            yield event
+
+    def _after_model(self, event: Any) -> None:
+        """The last call decides: a failed one may be tried again."""
+        if invocation := self._running.get(event.agent):
+            error = event.exception
+            too_long = isinstance(error, ContextWindowOverflowException)
+            invocation.ending = "prompt_limit" if too_long else "fault" if error else "done"
+            invocation.error = error and describe(error)
+
+    def _before_tool(self, event: Any) -> None:
+        if invocation := self._running.get(event.agent):
+            if isinstance(inner := getattr(event.selected_tool, "agent", None), Agent):
+                self.watch(inner)
+            self._within.set((invocation, event.tool_use["name"]))
+
+    def _after_tool(self, event: Any) -> None:
+        if not (invocation := self._running.get(event.agent)):
+            return
+        if isinstance(event.exception, Fault):
+            invocation.failure = invocation.failure or event.exception
+        if isinstance(tool := event.selected_tool, EnvTool):
+            invocation.stage, call_id = tool.owner.stage, event.tool_use["toolUseId"]
+            step = tool.steps.pop(call_id, (0.0, True))
+            invocation.transcript.note_step(invocation.name_of(event.agent), call_id, *step)
+
+    def _after_tools(self, event: Any) -> None:
+        if invocation := self._running.get(event.agent):
+            for block in event.message["content"]:
+                result = read_result(block["toolResult"])
+                invocation.transcript.note_result(invocation.name_of(event.agent), result)
