@@ -24,11 +24,21 @@ from envhub.agents.memory import (
     TokenBudget,
     Window,
 )
-from envhub.agents.messages import Message
+from envhub.agents.messages import Message, Parts, ToolCall
 from envhub.agents.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.players import ExpertPlayer, ModelPlayer, Move, Player, RandomPlayer
 from envhub.agents.pool import EnvPool
-from envhub.agents.records import Constraint, Episode, Group, Task, TokenRecord, Trajectory, Turn
+from envhub.agents.records import (
+    ChatRecord,
+    Constraint,
+    Episode,
+    Group,
+    Task,
+    TokenRecord,
+    Trajectory,
+    Turn,
+    Usage,
+)
 from envhub.agents.rewards import (
     EnvReward,
     FormatReward,
@@ -61,6 +71,7 @@ __all__ = [
     "BestOfN",
     "Branching",
     "Case",
+    "ChatRecord",
     "Constraint",
     "DepthFirstSearch",
     "EnvPool",
@@ -89,6 +100,7 @@ __all__ = [
     "Move",
     "MultiTurn",
     "OutcomeReward",
+    "Parts",
     "PlainAnswer",
     "Player",
     "PromptTooLong",
@@ -117,10 +129,12 @@ __all__ = [
     "Task",
     "TokenBudget",
     "TokenRecord",
+    "ToolCall",
     "ToolCalls",
     "Trajectory",
     "Turn",
     "TypeSummary",
+    "Usage",
     "Value",
     "Window",
     "Workflow",

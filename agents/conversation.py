@@ -127,7 +127,7 @@ def calls_constraint(tools: Tools, max_tokens: int, or_text: bool) -> Constraint
     choices = [rewrite_patterns([p], write) for schema in schemas for p in schema.patterns]
     if not choices:
         return None
-    return Constraint((*choices, *["<text>"] * or_text), max_tokens, NOT_IN_FREE_TEXT + '"\\')
+    return Constraint((*choices, *["<text>"] * or_text), max_tokens, NOT_IN_FREE_TEXT + '"\\<')
 
 
 def _keys(parts: Parts, before: Sequence[Message]) -> list[tuple[Any, ...]]:

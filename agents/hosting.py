@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from envhub.agents.conversation import Conversation, calls_constraint
+from envhub.agents.conversation import Conversation
 from envhub.agents.formats import Menu
 from envhub.agents.loops import in_own_thread, run_on
 from envhub.agents.play import Play
@@ -96,13 +96,14 @@ class Guest:
         self.player, self._calls_left = workflow.player, workflow.max_turns
         self.stage = Stage(session, asyncio.get_running_loop())
         self.transcript, self.conversation = Transcript(workflow.anchor), Conversation(self, seed)
-        self.stage.transcript, self.too_long = self.transcript, ""
+        self.stage.transcript = self.transcript
+        self.too_long: PromptTooLong | None = None
 
     async def sample(self, request: Request) -> Reply:
         try:
-            reply, self.too_long = await self.stage.at_home(self._sample(request)), ""
+            reply, self.too_long = await self.stage.at_home(self._sample(request)), None
         except PromptTooLong as error:
-            self.too_long = str(error)
+            self.too_long = error
             raise
         return reply
 
@@ -112,13 +113,10 @@ class Guest:
         if self.stage.is_over:
             raise Over("The episode is over.")
         self._calls_left -= 1
-        settings, final = self.player.agent, Menu(self.stage.session.tools).final
+        settings = self.player.agent
         constraint = request.constraint and replace(
             request.constraint, max_tokens=settings.max_tokens
         )
-        if settings.constrain and not constraint:
-            can_hand_in = final and any(tool["name"] == final.name for tool in request.tools)
-            constraint = calls_constraint(request.tools, settings.max_tokens, not can_hand_in)
         request = replace(
             request,
             max_tokens=settings.max_tokens,

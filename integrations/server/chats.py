@@ -13,6 +13,7 @@ from fastapi import APIRouter, Path
 from fastapi.responses import Response
 from pydantic import BaseModel, Field
 
+from envhub.agents.agent import Agent
 from envhub.agents.conversation import Conversation, Exchange
 from envhub.agents.messages import digest
 from envhub.agents.players import ModelPlayer
@@ -43,6 +44,7 @@ class Chat:
 
     conversation: Conversation
     transcript: Transcript
+    settings: Agent
     used_at: float = field(default_factory=time.monotonic)
     under_way: int = 0
     _latest: dict[str, Exchange] = field(default_factory=dict)
@@ -67,9 +69,7 @@ class Chat:
             self.under_way, self.used_at = self.under_way - 1, time.monotonic()
 
 
-def completion_routes(
-    find: Callable[[str], Chat], read: Callable[[ChatRequest], Request]
-) -> APIRouter:
+def completion_routes(find: Callable[[str], Chat], max_reply_tokens: int | None) -> APIRouter:
     router = APIRouter(tags=["chat"])
 
     @router.post("/chats/{name}/agents/{agent}/v1/chat/completions")
@@ -77,8 +77,13 @@ def completion_routes(
         name: Name, agent: Name, body: ChatRequest, http: fastapi.Request
     ) -> Response:
         """A turn of one of the episode's several agents."""
-        request, is_retry = read(body), http.headers.get("x-stainless-retry-count", "0") != "0"
-        return await respond(body, http, find(name).pieces(agent, request, is_retry))
+        chat, is_retry = find(name), http.headers.get("x-stainless-retry-count", "0") != "0"
+        request = body.request(chat.settings, max_reply_tokens)
+        chat.under_way += 1  # from now, though sampling starts in a task of its own
+        try:
+            return await respond(body, http, chat.pieces(agent, request, is_retry))
+        finally:
+            chat.under_way -= 1
 
     @router.post("/chats/{name}/v1/chat/completions")
     async def in_episode(name: Name, body: ChatRequest, http: fastapi.Request) -> Response:
@@ -99,12 +104,13 @@ class Chats:
         self._stored: dict[str, int] = {}
 
     def routes(self) -> APIRouter:
-        router = completion_routes(self._find, self._read)
+        router = completion_routes(self._find, self._limits.max_reply_tokens)
 
         @router.post("/v1/chat/completions")
         async def alone(body: ChatRequest, http: fastapi.Request) -> Response:
             """Stored as an episode of one turn."""
-            return await respond(body, http, self._alone(self._read(body)))
+            request = body.request(self._player.agent, self._limits.max_reply_tokens)
+            return await respond(body, http, self._alone(request))
 
         @router.post("/chats/{name}/reward")
         async def reward(name: Name, verdict: Verdict) -> dict[str, int]:
@@ -144,11 +150,8 @@ class Chats:
         except DataError as error:
             _log.error("Idle episodes stay in memory: %s", error)
 
-    def _read(self, body: ChatRequest) -> Request:
-        return body.request(self._player.agent, self._limits.max_reply_tokens)
-
     def _new(self) -> Chat:
-        return Chat(Conversation(self._player.sampler), Transcript())
+        return Chat(Conversation(self._player.sampler), Transcript(), self._player.agent)
 
     def _find(self, name: str) -> Chat:
         limits = self._limits
@@ -160,7 +163,7 @@ class Chats:
             full = f"{limits.max_chats} episodes are open, which is the limit: reward some"
             raise Refusal(429, full, "rate_limit_exceeded")
         chat = self._open[name] = self._open.get(name) or self._new()
-        if len(chat.transcript) + chat.under_way >= limits.max_chat_turns:
+        if len(chat.transcript) >= limits.max_chat_turns:
             raise Refusal(409, f"an episode may have {limits.max_chat_turns} turns", "episode_over")
         return chat
 

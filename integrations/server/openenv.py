@@ -17,7 +17,7 @@ from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.server.catalogue import Catalogue
 from envhub.integrations.server.limits import Limits, Refusal
 
-_MAX_ACTION_CHARS, _MAX_TASKS_PER_PAGE = 1 << 20, 10_000
+_MAX_TASKS_PER_PAGE = 10_000
 
 
 class Reset(BaseModel):
@@ -30,7 +30,7 @@ class Reset(BaseModel):
 
 class Action(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
-    action: str = Field(max_length=_MAX_ACTION_CHARS, description="The action, as text.")
+    action: str = Field(description="The action, as text.")
     metadata: dict[str, Any] = {}
 
 

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from envhub.agents.agent import Agent
 from envhub.agents.hosting import Guest, HostingWorkflow
 from envhub.agents.players import Player
 from envhub.agents.pool import EnvPool
-from envhub.agents.sampler import PromptTooLong
 from envhub.errors import ConfigError, EnvHubError, Fault, describe
 from envhub.integrations.server.app import listen, make_app, server_of, url_of
 from envhub.integrations.server.chats import Chat, completion_routes
@@ -53,7 +51,7 @@ class EndpointWorkflow(HostingWorkflow):
 
     async def _run(self, guest: Guest) -> str | None:
         name = secrets.token_hex(16)  # which no other program on this machine can guess
-        _chats[name] = Chat(guest.conversation, guest.transcript)
+        _chats[name] = Chat(guest.conversation, guest.transcript, guest.player.agent)
         try:
             with _starting:
                 url = f"{_server_url(os.getpid())}/chats/{name}/v1"
@@ -63,7 +61,7 @@ class EndpointWorkflow(HostingWorkflow):
             raise
         except (Exception, SystemExit) as error:
             if guest.too_long:
-                raise PromptTooLong(guest.too_long) from error
+                raise guest.too_long from error
             if guest.transcript.was_cut:  # which many frameworks raise at
                 return None
             raise Fault(f"the agent raised {describe(error)}") from error
@@ -75,7 +73,7 @@ class EndpointWorkflow(HostingWorkflow):
 @cache
 def _server_url(process: int) -> str:
     limits, listening = Limits(max_requests=1 << 20), listen("127.0.0.1", 0)
-    routes = completion_routes(_find, lambda body: body.request(Agent(), None))
+    routes = completion_routes(_find, max_reply_tokens=None)
     server = server_of(make_app([routes], limits), limits)
     threading.Thread(target=server.run, args=[[listening]], name="endpoint", daemon=True).start()
     return url_of(listening)

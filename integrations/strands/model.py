@@ -90,7 +90,8 @@ class SamplerModel(Model):
         self, messages: Any, tool_specs: Any = None, system_prompt: str | None = None, **kwargs: Any
     ) -> AsyncGenerator[Any, None]:
         request = self._request(messages, tool_specs, system_prompt)
-        request = self._constrained(request, kwargs.get("tool_choice") or {})
+        if kwargs.get("tool_choice") or kwargs.get("invocation_state") is not None:  # no summary
+            request = self._constrained(request, kwargs.get("tool_choice") or {})
         started, events = time.perf_counter(), _Events()
         try:
             async with aclosing(self._conversation.stream(request)) as pieces:
@@ -132,14 +133,14 @@ class SamplerModel(Model):
         if "tool" in choice:
             named = (tool for tool in request.tools if tool["name"] == choice["tool"]["name"])
             request = replace(request, tools=tuple(named))
-        must_call = "tool" in choice or "any" in choice
-        if not self._constrains(must_call):
+        if not self.config["constrain"]:
             return request
+        must_call = "tool" in choice or "any" in choice or self._answers_by_call(request)
         constraint = calls_constraint(request.tools, request.max_tokens, or_text=not must_call)
         return replace(request, constraint=constraint)
 
-    def _constrains(self, must_call: bool) -> bool:
-        return bool(self.config["constrain"])
+    def _answers_by_call(self, request: Request) -> bool:
+        return False
 
     def _tell(self, exchange: Exchange, kwargs: Mapping[str, Any]) -> None:
         if listener := kwargs.get("listener"):

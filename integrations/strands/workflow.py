@@ -15,7 +15,7 @@ from envhub.agents.conversation import Exchange
 from envhub.agents.hosting import Guest, HostingWorkflow
 from envhub.agents.players import Player
 from envhub.agents.pool import EnvPool
-from envhub.agents.sampler import PromptTooLong
+from envhub.agents.sampler import PromptTooLong, Request
 from envhub.errors import ConfigError, EnvHubError, Fault, describe
 from envhub.integrations.strands.environment import EnvTools
 from envhub.integrations.strands.model import SamplerModel
@@ -88,9 +88,10 @@ class _EpisodeModel(SamplerModel):
         limit = settings.max_prompt_tokens or self.config["context_window_limit"]
         self.config["context_window_limit"] = limit
         self._conversation, self._invocation = guest.conversation, invocation
+        self._final = [tool.name for tool in guest.stage.session.tools if tool.final]
 
-    def _constrains(self, must_call: bool) -> bool:
-        return must_call and super()._constrains(must_call)  # the guest does the rest
+    def _answers_by_call(self, request: Request) -> bool:
+        return any(tool["name"] in self._final for tool in request.tools)
 
     def _tell(self, exchange: Exchange, kwargs: Mapping[str, Any]) -> None:
         if "listener" in kwargs:
