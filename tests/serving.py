@@ -30,7 +30,8 @@ def as_command(*flags, **variables):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=ROOT, env=os.environ | variables, **pipes) as process:
         try:
-            assert (line := process.stdout.readline()), process.stderr.read()
+            line = process.stdout.readline()
+            assert line, process.stderr.read()
             yield line.split()[2].rstrip(".")
         finally:
             process.send_signal(signal.SIGTERM)

@@ -32,9 +32,9 @@ class Verdict(BaseModel):
     colour: Literal["red", "blue"]
 
 
-def hosted(sampler, factory=None, env=SUMS, settings=Agent(), task=0, **options):
+def hosted(sampler, factory=None, env=SUMS, settings=None, task=0, **options):
     options |= {"factory": factory} if factory else {}
-    return play(env, sampler, settings, partial(StrandsWorkflow, **options), task)
+    return play(env, sampler, settings or Agent(), partial(StrandsWorkflow, **options), task)
 
 
 def test_text_arrives_while_it_is_sampled_and_tokens_are_counted_exactly():
