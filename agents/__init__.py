@@ -25,6 +25,7 @@ from envhub.agents.memory import (
     Window,
 )
 from envhub.agents.messages import Message, Parts, ToolCall
+from envhub.agents.multi_agent import MultiAgent
 from envhub.agents.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.players import ExpertPlayer, ModelPlayer, Move, Player, RandomPlayer
 from envhub.agents.pool import EnvPool
@@ -98,6 +99,7 @@ __all__ = [
     "ModelValue",
     "Moment",
     "Move",
+    "MultiAgent",
     "MultiTurn",
     "OutcomeReward",
     "Parts",

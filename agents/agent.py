@@ -94,6 +94,7 @@ class Agent:
             seed=seed,
             earlier=(*turns, *recall.asides)[-1].tokens if turns else None,
             task=session.task,
+            role=session.role,
         )
 
     def parse(self, reply: str, tools: Sequence[ActionSchema] = ()) -> tuple[tuple[str, ...], bool]:

@@ -1,17 +1,17 @@
 """What a set of episodes adds up to."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from envhub.agents.records import Episode, moves_among
+from envhub.agents.records import Episode, Trajectory, moves_among
 from envhub.errors import ConfigError, Fault
 
 
 @dataclass(frozen=True, kw_only=True)
 class TypeSummary:
-    """Means over the episodes of one type of task."""
+    """Means over the episodes of one type of task, or of one role."""
 
     score: float
     success: float
@@ -33,6 +33,7 @@ class Summary:
         terminations: How many episodes, faulted ones included, ended for each reason.
         source: Which data the tasks came from.
         task_types: The results for each type of task, where the environment has several.
+        roles: In a game, the player's results in each seat.
     """
 
     score: float
@@ -46,6 +47,7 @@ class Summary:
     terminations: dict[str, int]
     source: str
     task_types: dict[str, TypeSummary]
+    roles: dict[str, TypeSummary]
 
 
 def summarise(episodes: Iterable[Episode]) -> Summary:
@@ -55,7 +57,7 @@ def summarise(episodes: Iterable[Episode]) -> Summary:
     if not finished:
         cause = f"; the first: {episodes[0].error}" if episodes else ""
         raise Fault(f"none of {len(episodes)} episodes finished{cause}")
-    turns = moves_among(turn for episode in finished for turn in episode.turns)
+    turns = moves_among(turn for episode in finished for turn in episode.own_turns)
     if not turns and finished[0].termination == "prompt_limit":
         raise ConfigError(f"not even the first prompt of any episode fits: {finished[0].error}")
     return Summary(
@@ -65,7 +67,7 @@ def summarise(episodes: Iterable[Episode]) -> Summary:
         faults=len(episodes) - len(finished),
         turns=len(turns) / len(finished),
         model_calls=fmean(
-            len(e.turns) if e.model_calls is None else e.model_calls for e in finished
+            len(e.own_turns) if e.model_calls is None else e.model_calls for e in finished
         ),
         look_ahead=", ".join(sorted({episode.look_ahead for episode in finished} - {""})),
         invalid=fmean(not turn.valid for turn in turns) if turns else 0.0,
@@ -75,12 +77,19 @@ def summarise(episodes: Iterable[Episode]) -> Summary:
             name: _summarise_type([episode for episode in finished if episode.task_type == name])
             for name in sorted({episode.task_type for episode in finished} - {""})
         },
+        roles={role: _summarise_type(own) for role, own in by_role(finished).items()},
     )
 
 
-def _summarise_type(episodes: list[Episode]) -> TypeSummary:
+def by_role(episodes: Iterable[Episode]) -> dict[str, list[Trajectory]]:
+    """The player's trajectories in games."""
+    seated = [t for episode in episodes for t in episode.own if t.score is not None]
+    return {r: [t for t in seated if t.agent == r] for r in sorted({t.agent for t in seated})}
+
+
+def _summarise_type(episodes: Sequence[Episode | Trajectory]) -> TypeSummary:
     return TypeSummary(
         score=fmean(episode.score or 0.0 for episode in episodes),
-        success=fmean(episode.success for episode in episodes),
+        success=fmean(bool(episode.success) for episode in episodes),
         episodes=len(episodes),
     )

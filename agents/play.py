@@ -6,7 +6,7 @@ from typing import Any, Self
 from envhub.agents.formats import joined
 from envhub.agents.players import Move, Player
 from envhub.agents.records import Episode, Termination, Trajectory, Turn, moves_among
-from envhub.agents.sampler import PromptTooLong, Reply
+from envhub.agents.sampler import PromptTooLong
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session
 from envhub.errors import EnvTimeout, Fault
@@ -40,11 +40,8 @@ class Play:
         try:
             move = await player.act(session, self.turns, seed)
             added = [*move.asides, await self._carry_out(move)]
-        except PromptTooLong as error:
-            self.termination, self.error = "prompt_limit", str(error)
-        except Fault as fault:
-            self.termination = "timeout" if isinstance(fault, EnvTimeout) else "fault"
-            self.error = str(fault)
+        except (PromptTooLong, Fault) as error:
+            self.termination, self.error = ending_of(error), str(error)
         else:
             if self.in_tree:
                 added = [replace(t, node=derive_seed(seed, n)) for n, t in enumerate(added)]
@@ -99,18 +96,11 @@ class Play:
             session.observation = "\n\n".join(f"({n}) {r}" for n, r in enumerate(results, 1))
         else:
             results.clear()
-        reply = move.reply or Reply(joined(taken))
-        return Turn(
-            observation=observation,
-            anchor=before["anchor"],
-            actions=before["actions"],
-            reply=reply.text,
-            action=joined(taken),
-            reward=total,
-            finish_reason=reply.finish_reason,
-            well_formed=move.well_formed,
-            valid=valid,
-            tokens=reply.tokens,
-            chat=move.chat,
-            results=tuple(results),
-        )
+        turn = replace(move, action=joined(taken)).as_turn(observation, before)
+        return replace(turn, reward=total, valid=valid, results=tuple(results))
+
+
+def ending_of(error: PromptTooLong | Fault) -> Termination:
+    if isinstance(error, PromptTooLong):
+        return "prompt_limit"
+    return "timeout" if isinstance(error, EnvTimeout) else "fault"

@@ -1,19 +1,17 @@
 """Who chooses the actions: a model, the environment's expert, or chance."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from envhub.actions import fill_slots
 from envhub.agents.agent import Agent
 from envhub.agents.memory import Moment
 from envhub.agents.records import ChatRecord, Episode, Turn
 from envhub.agents.sampler import Reply, Sampler, chat_of
 from envhub.agents.session import Session
-
-_RANDOM_WORDS = 3
+from envhub.contract import Info, random_action
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +30,22 @@ class Move:
     asides: tuple[Turn, ...] = ()
     chat: ChatRecord | None = None
 
+    def as_turn(self, observation: str, info: Info) -> Turn:
+        """Its turn, at the state that it was made in, before anything has come of it."""
+        reply = self.reply or Reply(self.action)
+        return Turn(
+            observation=observation,
+            anchor=info["anchor"],
+            actions=info["actions"],
+            reply=reply.text,
+            action=self.action,
+            reward=0.0,
+            finish_reason=reply.finish_reason,
+            well_formed=self.well_formed,
+            tokens=reply.tokens,
+            chat=self.chat,
+        )
+
 
 class Player(Protocol):
     async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
@@ -40,10 +54,15 @@ class Player(Protocol):
 
 @dataclass(frozen=True)
 class ModelPlayer:
-    """A language model, prompted as `agent` says."""
+    """A language model, prompted as `agent` says.
+
+    Attributes:
+        earlier: In a training run, frozen versions of the model by iteration, to play against.
+    """
 
     sampler: Sampler
     agent: Agent = field(default_factory=Agent)
+    earlier: Mapping[int, Sampler] = field(default_factory=dict, compare=False)
 
     async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
         write = partial(self.agent.request, session, turns)
@@ -70,7 +89,8 @@ class RandomPlayer:
     """Any admissible action, with words of the instruction for free text."""
 
     async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
-        rng = random.Random(seed)
-        words = (session.info["instruction"] or session.observation).split() or ["?"]
-        text = " ".join(rng.sample(words, min(_RANDOM_WORDS, len(words))))
-        return Move(fill_slots(rng.choice(session.info["actions"] or ("<text>",)), text))
+        # In a game, words go to the others, and the instruction may be private.
+        words = (
+            session.guide if session.role else session.info["instruction"] or session.observation
+        )
+        return Move(random_action(session.info["actions"], words, random.Random(seed)))

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from envhub import registry
 from envhub.agents import deadline
 from envhub.agents.hosts import Env, Host, InlineHost, ProcessHost, ThreadHost
+from envhub.agents.match import Match
 from envhub.agents.records import Task
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session, Traits
@@ -19,7 +20,6 @@ from envhub.errors import ConfigError, check_choice, check_count, check_range
 from envhub.worker_loop import Unsendable
 from envhub.workers import ProcessWorker
 
-_DEFAULT_MAX_EPISODE_STEPS = 100
 _SEEDS_AS_TASKS = {  # for an environment that lists no tasks
     "test": range(1_000),
     "val": range(1_000, 2_000),
@@ -45,7 +45,7 @@ class EnvPool:
     """Makes as many instances of an environment as episodes need at once, and reuses them.
 
     Args:
-        env: A Gymnasium id, or `module:id`.
+        env: A Gymnasium or PettingZoo id, or `module:id`.
         env_kwargs: Arguments for `gym.make`.
         split: Which tasks to offer: `train`, `val`, `test`, `all`, or a name of the environment's.
         name: What its tasks and episodes call the environment. By default, its id.
@@ -77,7 +77,7 @@ class EnvPool:
         if registry.takes_argument(env, "split"):
             kwargs["split"] = split
         if registry.find_spec(env).max_episode_steps is None:
-            kwargs.setdefault("max_episode_steps", _DEFAULT_MAX_EPISODE_STEPS)
+            kwargs.setdefault("max_episode_steps", registry.DEFAULT_MAX_EPISODE_STEPS)
         self.env, self.split, self.isolation = env, split, isolation
         self.name = name or env
         self._make, self._step_timeout = registry.maker(env, kwargs), step_timeout
@@ -150,12 +150,24 @@ class EnvPool:
             indices = sorted(random.Random(seed).sample(indices, min(count, len(self))))
         return [self.task(index, seed) for index in indices]
 
-    @asynccontextmanager
-    async def session(self, task: Task) -> AsyncIterator[Session]:
+    def session(self, task: Task) -> AbstractAsyncContextManager[Session]:
         """An instance, reset to `task`, or if its id is empty to the task that its seed picks.
 
         After an error, the instance is not used again.
         """
+        if self._traits.roles:
+            raise ConfigError(
+                f"{self.env} has several agents: play it with the MultiAgent workflow, or one "
+                f"seat of it through {registry.SEAT}"
+            )
+        return self._borrow(Session, task)
+
+    def match(self, task: Task) -> AbstractAsyncContextManager[Match]:
+        """The same for a PettingZoo game."""
+        return self._borrow(Match, task)
+
+    @asynccontextmanager
+    async def _borrow(self, kind: Any, task: Task) -> AsyncIterator[Any]:
         async with self._vacancy():
             is_new = not self._idle
             host = self._new_host() if is_new else self._idle.pop()
@@ -163,7 +175,7 @@ class EnvPool:
                 if is_new and self.isolation == "process":
                     with deadline.paused():  # or a slow start would time out every replacement
                         await host.call("constructor", bool)
-                session = Session(host, task, self._traits)
+                session = kind(host, task, self._traits)
                 by_seed = isinstance(self._ids, range) or not task.id
                 await session.reset(None if by_seed else {"task": task.id})
                 yield session

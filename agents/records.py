@@ -51,6 +51,7 @@ class TokenRecord:
         response_ids: The sampled tokens, with the end-of-turn token if it was sampled.
         logprobs: One per sampled token, after the temperature and the constraint.
         policy_version: How many updates the sampler's weights had seen.
+        adapter: Which role's adapter sampled it, where each has one.
     """
 
     earlier: "TokenRecord | None" = field(default=None, compare=False, repr=False)
@@ -61,6 +62,7 @@ class TokenRecord:
     temperature: float = 1.0
     constraint: Constraint | None = None
     policy_version: int = 0
+    adapter: str = ""
 
     @property
     def prompt_ids(self) -> tuple[int, ...]:
@@ -149,6 +151,7 @@ class Turn:
         results: What each of several calls returned, in an environment of tools.
         aside: Whether the reply was no move, but a note to itself, such as a summary.
         node: In a tree of episodes, a number that the copies of one sampled turn share.
+        clock: In a game, how many rounds came before it.
     """
 
     observation: str
@@ -165,15 +168,24 @@ class Turn:
     results: tuple[str, ...] = ()
     aside: bool = False
     node: int | None = None
+    clock: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Trajectory:
-    """One named agent's turns, and the state after the last."""
+    """One named agent's turns, and the state after the last.
+
+    Attributes:
+        player: In a game, who had the seat, unless that was the policy.
+        score: In a game, this agent's own, and so is `success`.
+    """
 
     turns: tuple[Turn, ...]
     agent: str = "agent"
     last_anchor: str = ""
+    player: str = ""
+    score: float | None = None
+    success: bool | None = None
 
     @property
     def reward(self) -> float:
@@ -218,9 +230,18 @@ class Episode:
         return self.termination in ("timeout", "fault")
 
     @property
+    def own(self) -> tuple[Trajectory, ...]:
+        """The trajectories that are no opponent's."""
+        return tuple(trajectory for trajectory in self.trajectories if not trajectory.player)
+
+    @property
+    def own_turns(self) -> tuple[Turn, ...]:
+        return tuple(turn for trajectory in self.own for turn in trajectory.turns)
+
+    @property
     def endings(self) -> set[str]:
-        """Why it ended, and why each of its replies did."""
-        return {self.termination, *(turn.finish_reason for turn in self.turns)}
+        """Why it ended, and why each reply of its own did."""
+        return {self.termination, *(turn.finish_reason for turn in self.own_turns)}
 
     @property
     def turns(self) -> tuple[Turn, ...]:

@@ -40,7 +40,8 @@ class SuccessBonus(Reward):
         check_range("value", self.value, -math.inf)
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
-        return [0.0] * (len(trajectory.turns) - 1) + [self.value * episode.success]
+        success = episode.success if trajectory.success is None else trajectory.success
+        return [0.0] * (len(trajectory.turns) - 1) + [self.value * success]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class OutcomeReward(Reward):
         check_range("scale", self.scale, -math.inf)
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
-        return [0.0] * (len(trajectory.turns) - 1) + [self.scale * (episode.score or 0.0)]
+        score = episode.score if trajectory.score is None else trajectory.score
+        return [0.0] * (len(trajectory.turns) - 1) + [self.scale * (score or 0.0)]
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,10 @@ def apply_rewards(episode: Episode, rewards: Sequence[Reward]) -> Episode:
     if episode.faulted:
         return episode
     try:
-        rewarded = [_apply(episode, t, rewards) if t.turns else t for t in episode.trajectories]
+        rewarded = [
+            _apply(episode, t, rewards) if t.turns and not t.player else t
+            for t in episode.trajectories
+        ]
     except Fault as fault:
         return replace(episode, termination="fault", score=None, success=False, error=str(fault))
     return replace(episode, trajectories=tuple(rewarded))

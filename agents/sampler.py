@@ -19,6 +19,7 @@ class Request:
         seed: Fixes the reply, whatever else is being sampled at the time.
         earlier: The previous turn's tokens. Where `messages` extend that turn, they are reused.
         task: Requests of one task share a prefix, so a sampler keeps them near one cache.
+        role: Which agent asks. It chooses the adapter of a model that has one for each.
         stop: A reply ends with the token that completes one of these texts.
         on_text: Told the reply so far as it grows, by a sampler that can.
     """
@@ -32,6 +33,7 @@ class Request:
     seed: int = 0
     earlier: TokenRecord | None = None
     task: Task | None = None
+    role: str = ""
     stop: tuple[str, ...] = ()
     on_text: Callable[[str], None] | None = field(default=None, compare=False)
 

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, Self, TypeVar
 from envhub.actions import ActionSchema
 from envhub.agents.hosts import Env, Host
 from envhub.agents.records import Task
-from envhub.contract import Info
+from envhub.contract import INFO_KEYS, Info
 from envhub.errors import ConfigError, Fault, require_finite
 from envhub.images import Image
 from envhub.registry import is_simulated
+from envhub.table import Table
 from envhub.tools.calls import Call
 
 _T = TypeVar("_T")
-_KEYS = (*Info.__annotations__, "is_success", "task_type")
 
 _forks = weakref.WeakKeyDictionary[Env, dict[int, Env]]()  # where an instance is, until its reset
 
@@ -31,6 +31,7 @@ class Traits(NamedTuple):
     returns_results: bool = False
     forkable: bool = False
     split: str = "train"
+    roles: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, env: Env) -> Self:
@@ -43,6 +44,7 @@ class Traits(NamedTuple):
             else (),
             bool(getattr(inner, "returns_results", False)),
             is_simulated(env) or bool(getattr(inner, "forkable", False)),
+            roles=inner.roles if isinstance(inner, Table) else (),
         )
 
 
@@ -65,15 +67,16 @@ class Session:
         observation: The current observation.
         info: The current info, with every key of the contract.
         task_type: The kind of task, if the environment names one.
+        role: Which of several agents it is for, if any.
         notes: What a player keeps for the length of this episode.
     """
 
     observation: str
     info: Info
-    task_type = ""
+    task_type = role = ""
 
     def __init__(self, host: Host, task: Task, traits: Traits) -> None:
-        self.guide, self.tools, self.returns_results, self._forkable, self.split = traits
+        self.guide, self.tools, self.returns_results, self._forkable, self.split, _ = traits
         self.task, self.notes = task, dict[object, Any]()
         self._shared, self._total_reward = _Shared(host), 0.0
         self._fork: int | None = None
@@ -165,12 +168,12 @@ def _reset(seed: int, options: dict[str, Any] | None, env: Env) -> tuple[Any, di
     if _forks and env.__hash__ is not None:
         _forks.pop(env, None)
     observation, info = env.reset(seed=seed, options=options)
-    return observation, {key: info[key] for key in _KEYS if key in info}
+    return observation, {key: info[key] for key in INFO_KEYS if key in info}
 
 
 def _step(action: str, env: Env) -> tuple[Any, ...]:
     *outcome, info = env.step(action)
-    return *outcome, {key: info[key] for key in _KEYS if key in info}
+    return *outcome, {key: info[key] for key in INFO_KEYS if key in info}
 
 
 def _copy(source: int | None, target: int, env: Env) -> None:

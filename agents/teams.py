@@ -76,6 +76,7 @@ class Run:
             seed=self._next_seed(name),
             earlier=turns[-1].tokens if turns else None,
             task=self.session.task,
+            role=name,
         )
         reply = await (sampler or player.sampler).sample(request)  # type: ignore[attr-defined]
         text = after_reasoning(reply.text)
@@ -118,6 +119,7 @@ class Run:
         if agent and isinstance(player, ModelPlayer):
             player = replace(player, agent=agent)
         async with workflow.envs.session(self.session.task) as session:
+            session.role = name
             await (play := Play(session)).finish(player, seed)
         play.raise_any_fault()
         episode = play.episode(seed, name)

@@ -34,11 +34,9 @@ class TokenRow(NamedTuple):
 def as_text(episode: Episode) -> str:
     """Each observation and action. With several trajectories, the actions name their agent."""
     is_team = len(episode.trajectories) > 1
-    lines = [
-        f"{turn.observation}\n{trajectory.agent * is_team}> {turn.action}"
-        for trajectory in episode.trajectories
-        for turn in moves_among(trajectory.turns)
-    ]
+    moves = [(t.agent, turn) for t in episode.trajectories for turn in moves_among(t.turns)]
+    moves.sort(key=lambda move: move[1].clock or 0)
+    lines = [f"{turn.observation}\n{agent * is_team}> {turn.action}" for agent, turn in moves]
     return "\n".join([*lines, episode.error or episode.last_observation])
 
 

@@ -35,6 +35,10 @@ class EnvWorkflow(ABC):
         """Whether it tries several futures, as no deployed agent can. Validation then does not."""
         return False
 
+    def for_validation(self) -> "EnvWorkflow":
+        """What measures its player, where no other workflow is named for that."""
+        return MultiTurn(self.envs, self.player) if self.explores else self
+
     async def play_group(self, task: Task, seeds: Sequence[int]) -> Sequence[Episode]:
         """At most one episode for each seed."""
         return await together(self(task, seed) for seed in seeds)

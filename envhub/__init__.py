@@ -1,5 +1,6 @@
 """Environments for language-model agents. Importing this registers them with Gymnasium."""
 
+from envhub import _pettingzoo  # noqa: F401
 from envhub.actions import ActionSchema
 from envhub.checker import check_env
 from envhub.contract import Info, Split, TextEnv

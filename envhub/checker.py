@@ -5,7 +5,7 @@ import itertools
 import pickle
 import random
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_origin, get_type_hints
 
 import gymnasium as gym
@@ -14,8 +14,10 @@ from envhub import registry
 from envhub.actions import fill_slots, literal_parts
 from envhub.contract import Info
 from envhub.errors import ContractError, describe
+from envhub.game_checks import check_with_pettingzoo
 
 _Env = gym.Env[Any, Any]
+_Check = Callable[[_Env, _Env, str], None]
 
 _BAD_ACTIONS = ("", " ", "\n", "[", "no such action", "\x00\ud800買🙂", "][" * 50_000)
 _MAX_STEPS = 1_000
@@ -26,29 +28,51 @@ def check_env(env_id: str, *, episodes: int = 5, **kwargs: Any) -> None:
     """Raise `ContractError` unless the environment keeps the hub's contract.
 
     Args:
-        env_id: A registered id.
+        env_id: A registered id, Gymnasium's or PettingZoo's.
         episodes: How many tasks to play.
         kwargs: Arguments for `gym.make`.
     """
+    if registry.is_game(env_id):
+        return _check_game(env_id, episodes, kwargs)
     with registry.make(env_id, kwargs) as env, registry.make(env_id, kwargs) as twin:
         _check_description(env)
         tasks = env.get_wrapper_attr("tasks")
         if not tasks:
             env.reset()  # lets the environment say why it has no tasks
         _require(len(tasks) > 0, "`tasks` is empty")
-        checks: list[Callable[[_Env, _Env, str], None]] = [_check_repeatable, _check_actions]
+        checks: list[_Check] = [_check_repeatable, _check_actions]
         if getattr(env.unwrapped, "simulated", False):
             checks += [_check_expert, _check_copies]
         elif getattr(env.unwrapped, "forkable", False):
             checks.append(_check_forks)
-        picks = random.Random(0).sample(range(len(tasks)), min(episodes, len(tasks)))
-        for pick, check in itertools.product(picks, checks):
-            try:
-                check(env, twin, tasks[pick])
-            except Exception as error:
-                raise ContractError(f"{env_id}, task {tasks[pick]!r}: {describe(error)}") from error
+        _check_tasks(env_id, env, twin, episodes, checks)
         _check_with_gymnasium(env)
+    return _check_splits(env_id, kwargs)
+
+
+def _check_game(env_id: str, episodes: int, kwargs: Mapping[str, Any]) -> None:
+    """The contract holds for each seat, but an expert can't always win."""
+    make: Any = registry.maker(env_id, kwargs)
+    check_with_pettingzoo(lambda: make().game)
+    with make() as table:
+        _check_description(table)
+    own = {name: value for name, value in kwargs.items() if name != "split"}
+    for role in table.roles:
+        seat = {"game": env_id, "seat": role, "game_kwargs": own}
+        with registry.make(registry.SEAT, seat) as env, registry.make(registry.SEAT, seat) as twin:
+            checks = [_check_repeatable, _check_actions, *[_check_copies] * table.is_simulated]
+            _check_tasks(f"{env_id} as {role}", env, twin, episodes, checks)
     _check_splits(env_id, kwargs)
+
+
+def _check_tasks(name: str, env: _Env, twin: _Env, count: int, checks: Sequence[_Check]) -> None:
+    tasks = env.get_wrapper_attr("tasks")
+    picks = random.Random(0).sample(range(len(tasks)), min(count, len(tasks)))
+    for pick, check in itertools.product(picks, checks):
+        try:
+            check(env, twin, tasks[pick])
+        except Exception as error:
+            raise ContractError(f"{name}, task {tasks[pick]!r}: {describe(error)}") from error
 
 
 def _require(condition: object, problem: str) -> None:

@@ -1,11 +1,13 @@
 """What every environment of the hub promises. `envhub.checker` makes it executable."""
 
+import random
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, get_args
 
 import gymnasium as gym
+import numpy as np
 
-from envhub.actions import ActionSchema
+from envhub.actions import ActionSchema, fill_slots
 from envhub.errors import ConfigError, check_choice
 from envhub.spaces import TextSpace
 
@@ -32,6 +34,36 @@ class Info(TypedDict):
     """Whether the task is fully done."""
     anchor: str
     """Equal for equal states of one task. GiGPO groups turns on it."""
+
+
+INFO_KEYS = (*Info.__annotations__, "is_success", "task_type")
+"""All that EnvHub reads of an info."""
+
+_RANDOM_WORDS = 3
+
+
+def pick_task(tasks: Sequence[str], split: str, task: object, rng: np.random.Generator) -> str:
+    """`task`, once it is found among `tasks`, or else any one."""
+    if not tasks:
+        raise ConfigError(f"the {split!r} split of this data has no tasks")
+    if task is None:
+        return tasks[int(rng.integers(len(tasks)))]
+    if not isinstance(task, str):
+        raise ConfigError(f"a task id is a string, such as {tasks[0]!r}, not {task!r}")
+    if task not in tasks:
+        hint = "" if split == "all" else "; split='all' has every task"
+        raise ConfigError(
+            f"no task {task!r} among the {len(tasks):,} of the {split!r} split, "
+            f"which start with {tasks[0]!r}{hint}"
+        )
+    return task
+
+
+def random_action(actions: Sequence[str], words: str, rng: random.Random) -> str:
+    """Any of `actions`, with some of `words` for free text."""
+    choices = words.split() or ["?"]
+    text = " ".join(rng.sample(choices, min(_RANDOM_WORDS, len(choices))))
+    return fill_slots(rng.choice(actions or ("<text>",)), text)
 
 
 class TextEnv(gym.Env[str, str]):
@@ -77,18 +109,7 @@ class TextEnv(gym.Env[str, str]):
             raise ConfigError(
                 f"reset has no option {min(unknown)!r}: use {{'task': {self.tasks[0]!r}}}"
             )
-        task = options.get("task") if options else None
-        if task is None:
-            return self.tasks[int(self.np_random.integers(len(self.tasks)))]
-        if not isinstance(task, str):
-            raise ConfigError(f"a task id is a string, such as {self.tasks[0]!r}, not {task!r}")
-        if task not in self.tasks:
-            hint = "" if self.split == "all" else "; split='all' has every task"
-            raise ConfigError(
-                f"no task {task!r} among the {len(self.tasks):,} of the {self.split!r} split, "
-                f"which start with {self.tasks[0]!r}{hint}"
-            )
-        return task
+        return pick_task(self.tasks, self.split, (options or {}).get("task"), self.np_random)
 
     def _require_reset(self) -> None:
         if not self._task:

@@ -46,6 +46,7 @@ _EXTRAS = {
     "vllm": ("vllm",),
     "deepspeed": ("deepspeed",),
     "documents": ("docx", "openpyxl", "pptx", "pypdf"),
+    "games": ("pygame",),
     "math": ("math_verify",),
     "mcp": ("mcp",),
     "parquet": ("pyarrow",),

@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import pettingzoo
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from envhub import plugins
 from envhub.errors import ConfigError, check_count, describe, suggestion
+from envhub.table import Table
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,27 @@ HUB = (
     ),
 )
 
+GAMES = {
+    "envhub/Negotiation-v0": (
+        "aec",
+        "envhub.envs.games.negotiation:Negotiation",
+        "Two agents split items that they value privately",
+    ),
+    "envhub/TicTacToe-v0": ("aec", "envhub.envs.games.boards:TicTacToe", "Three in a line wins"),
+    "envhub/ConnectFour-v0": ("aec", "envhub.envs.games.boards:ConnectFour", "Four in a line wins"),
+    "envhub/TeamHouse-v0": (
+        "parallel",
+        "envhub.envs.alfworld.team:TeamHouse",
+        "Two to four agents share a household and a goal",
+    ),
+}
+"""Those in PettingZoo's registry, each with its kind, entry point and summary."""
+
+DEFAULT_MAX_EPISODE_STEPS = 100
+
+SEAT = "envhub/Seat-v0"
 REMOTE = "envhub/Remote-v0"
-"""The client of a server's environment. It needs a `url`, so it is not one of the hub's."""
+"""These two need a `game` or a `url`, so they are not among the hub's."""
 
 _MAKE_ARGUMENTS = ("max_episode_steps", "disable_env_checker")
 _HARMLESS_WRAPPERS = (
@@ -92,7 +113,7 @@ _HARMLESS_WRAPPERS = (
 
 
 def register_hub() -> None:
-    """Add the hub's environments, and those of other packages, to Gymnasium's registry."""
+    """Add the hub's environments, and those of other packages, to the two registries."""
     for env in HUB:
         if env.id not in gym.registry:
             gym.register(
@@ -101,8 +122,12 @@ def register_hub() -> None:
                 max_episode_steps=env.max_episode_steps,
                 vector_entry_point=env.vector_entry_point,
             )
-    if REMOTE not in gym.registry:
-        gym.register(REMOTE, "envhub.envs.remote:RemoteEnv")
+    for env_id, entry_point in {SEAT: "games:SeatEnv", REMOTE: "remote:RemoteEnv"}.items():
+        if env_id not in gym.registry:
+            gym.register(env_id, f"envhub.envs.{entry_point}")
+    for env_id, (kind, entry_point, _) in GAMES.items():
+        if env_id not in _games():
+            pettingzoo.register(kind, env_id, entry_point)  # type: ignore[call-overload]
     plugins.register_plugins()
 
 
@@ -117,10 +142,20 @@ def find_spec(env_id: str) -> EnvSpec:
         except ImportError as error:
             raise ConfigError(f"can't import {module!r} for {name}: {describe(error)}") from error
     plugins.load(name)
+    if name not in gym.registry and (game := _games().get(name)):
+        cycles = {"max_cycles": game.max_cycles} if game.max_cycles not in (None, -1) else {}
+        return _GameSpec(name, game.entry_point, kwargs=cycles | game.kwargs)
     if name not in gym.registry:
-        hint = suggestion(name, (env.id for env in HUB)) or suggestion(name, gym.registry)
+        hint = suggestion(name, [*(env.id for env in HUB), *GAMES]) or suggestion(
+            name, gym.registry
+        )
         raise ConfigError(f"unknown environment {name!r}.{hint} `envhub list` shows the hub's.")
     return gym.registry[name]
+
+
+def is_game(env_id: str) -> bool:
+    """Whether it is PettingZoo's. `make` then gives a `Table`."""
+    return isinstance(find_spec(env_id), _GameSpec)
 
 
 def takes_argument(env_id: str, name: str) -> bool:
@@ -164,6 +199,10 @@ def maker(env_id: str, kwargs: Mapping[str, Any] | None = None) -> Callable[[], 
         check_count("max_episode_steps", kwargs["max_episode_steps"])
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         spec = replace(spec, entry_point=_creator(spec))  # another process has another __main__
+    if isinstance(spec, _GameSpec):
+        own = {name: value for name, value in kwargs.items() if name not in _MAKE_ARGUMENTS}
+        game = partial(_creator(spec), **spec.kwargs | own)
+        return partial(Table, game, kwargs.get("max_episode_steps"))
     return partial(gym.make, spec, **kwargs)
 
 
@@ -171,6 +210,8 @@ def is_simulated(env: gym.Env[Any, Any]) -> bool:
     """Whether its calls never block. A subclass may add some that do, so it must say so itself."""
     while isinstance(env, _HARMLESS_WRAPPERS):
         env = env.env
+    if isinstance(env, Table):
+        return env.is_simulated
     return bool(vars(type(env)).get("simulated") and getattr(env, "simulated", False))
 
 
@@ -182,6 +223,15 @@ def makes_simulated(env_id: str, make: Callable[[], gym.Env[Any, Any]]) -> bool:
         return is_simulated(env)
 
 
+class _GameSpec(EnvSpec):
+    """A registration of PettingZoo's, in Gymnasium's form."""
+
+
+def _games() -> dict[str, Any]:
+    """Of a game of both kinds, the parallel one, whose agents' replies are sampled together."""
+    return pettingzoo.aec_registry | pettingzoo.parallel_registry
+
+
 def _parameters(spec: EnvSpec) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(_creator(spec)).parameters
 
@@ -190,4 +240,7 @@ def _creator(spec: EnvSpec) -> Callable[..., Any]:
     entry_point = spec.entry_point
     if entry_point is None:
         raise ConfigError(f"{spec.id} is registered without an entry point")
-    return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    try:
+        return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"can't load {spec.id}: {describe(error)}") from error

@@ -3,16 +3,19 @@
 import asyncio
 import json
 import os
+from dataclasses import replace
 from typing import Any
 
 import httpx
 
+from envhub.agents.agent import Agent
+from envhub.agents.players import ModelPlayer, Player
 from envhub.agents.sampler import PromptTooLong, Reply, Request
 from envhub.errors import ConfigError, Fault, ModelError, check_count, check_range, describe
 from envhub.integrations.chat_format import read_message, write_messages, write_tools
 from envhub.urls import parse_url, without_secrets
 
-__all__ = ["OpenAISampler"]
+__all__ = ["Endpoint", "OpenAISampler"]
 
 _TRANSIENT = (408, 409, 429)
 _TOO_LONG = ("context_length_exceeded", "maximum context length", "exceed_context_size")
@@ -114,6 +117,28 @@ class OpenAISampler:
             raise kind(f"{self._name} sent no chat completion: {_explain(response)}") from None
         self._has_answered = True
         return Reply(text, "length" if choice.get("finish_reason") == "length" else "stop")
+
+
+class Endpoint:
+    """A seat's player: a model behind a chat endpoint, prompted as the policy is, unconstrained.
+
+    Args:
+        base_url: Such as `http://127.0.0.1:8000/v1`. Its key is read from `$OPENAI_API_KEY`.
+        model: The model's name at that endpoint.
+        max_tokens: The limit on its replies.
+    """
+
+    def __init__(self, base_url: str, model: str, max_tokens: int = 256) -> None:
+        check_count("max_tokens", max_tokens)
+        self.model, self._max_tokens = model, max_tokens
+        self._sampler = OpenAISampler(base_url, model)
+
+    def player_beside(self, policy: Player) -> Player:
+        agent = policy.agent if isinstance(policy, ModelPlayer) else Agent()
+        if agent.constrain:  # its prompts then need not have said what a reply can be
+            agent = replace(agent, system_prompt=None, turn_prompt=None, constrain=False)
+        agent = replace(agent, max_tokens=self._max_tokens, max_prompt_tokens=None)
+        return ModelPlayer(self._sampler, agent)
 
 
 def _chat_url(base_url: str) -> httpx.URL:

@@ -29,6 +29,7 @@ from envhub.lightning_modules.losses import GSPO, ClippedLoss, Loss, LossInputs,
 from envhub.lightning_modules.replay import Replay
 from envhub.lightning_modules.rl import RLModule
 from envhub.lightning_modules.schedule import Schedule
+from envhub.lightning_modules.snapshots import Snapshots
 
 __all__ = [
     "DDP",
@@ -58,6 +59,7 @@ __all__ = [
     "RLModule",
     "Replay",
     "Schedule",
+    "Snapshots",
     "Stepwise",
     "TaskDataModule",
     "TokenLosses",

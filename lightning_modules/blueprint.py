@@ -58,7 +58,12 @@ class Blueprint:
             policy = Policy.load(self.policy, dtype)
             structure["model.policy"] = _identity(policy.model)
         policy.ranks = ranks
-        networks = Networks(policy, self.pack_tokens, self.critic, self.kl, self.lora is not None)
+        if policy.roles and not self.lora:
+            raise ConfigError(
+                f"{self.policy} has adapters: set model.lora.roles to {[*policy.roles]}"
+            )
+        starts_as_base = self.lora is not None and not policy.roles
+        networks = Networks(policy, self.pack_tokens, self.critic, self.kl, starts_as_base)
         body = networks.critic.body if networks.critic else None
         critic = self.critic and (self.critic.model or "a value head")
         structure["model.estimator.critic.model"] = (

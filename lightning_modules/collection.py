@@ -1,11 +1,13 @@
 """Gathering an iteration's groups: play, reward, replay, resample, filter."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from envhub.agents.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.records import Episode, Group, Task
-from envhub.agents.rewards import Reward, apply_rewards
+from envhub.agents.rewards import EnvReward, FormatReward, Reward, StepReward, apply_rewards
 from envhub.agents.seeds import derive_seed
 from envhub.agents.views import NO_TOKENS
 from envhub.errors import ConfigError
@@ -15,6 +17,8 @@ from envhub.lightning_modules.feed import TaskFeed
 from envhub.lightning_modules.filters import Filter
 from envhub.lightning_modules.replay import ReplayBuffer
 from envhub.lightning_modules.sharing import from_first, share_out
+
+_log = logging.getLogger(__name__)
 
 PlayRound = Callable[[Sequence[str], int], list[Group]]
 """Given names of environments and a seed, draws and plays the groups of at least those."""
@@ -57,6 +61,8 @@ class Collector:
         def key(task: Task) -> str:
             return f"{feed.streams[task.env].setup} {task.id}"
 
+        if self.buffer and any(stream.envs.traits.roles for stream in feed.streams.values()):
+            raise ConfigError("model.replay would compare games against different opponents")
         room = {name: stream.groups for name, stream in feed.streams.items()}
         raw, played, usable, chosen = (list[Group]() for _ in range(4))
         for number in range(self._resample_rounds + 1):
@@ -109,6 +115,19 @@ class Collector:
         return [group for group in groups if group.episodes]
 
 
+def choose_rewards(rewards: list[Reward] | None) -> list[Reward]:
+    if rewards is None:
+        return [EnvReward()]
+    if not rewards:
+        raise ConfigError("rewards is empty: leave it out for the environment's reward")
+    manners = (FormatReward, StepReward, InvalidActionPenalty, LengthPenalty, RepetitionPenalty)
+    if all(isinstance(reward, manners) for reward in rewards):
+        _log.warning(
+            "No term of model.rewards depends on the task's outcome. Is EnvReward missing?"
+        )
+    return rewards
+
+
 def is_flat(group: Group) -> bool:
     """Whether each agent has the same total reward in all its episodes."""
     return all(are_equal([t.reward for t in own.trajectories]) for own in group.by_agent().values())
@@ -123,7 +142,7 @@ def policy_part(episode: Episode) -> Episode:
 
 
 def _require_tokens(groups: Sequence[Group]) -> None:
-    turns = [turn for group in groups for episode in group.episodes for turn in episode.turns]
+    turns = [turn for group in groups for episode in group.episodes for turn in episode.own_turns]
     if turns and not any(turn.tokens for turn in turns):
         raise ConfigError(
             f"no turn of this iteration has tokens. {NO_TOKENS}. Does the workflow's agent use the "

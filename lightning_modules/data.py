@@ -52,7 +52,7 @@ class TaskDataModule(LightningDataModule):
     """Yields tasks. Episodes are played in the training step, so always by the current weights.
 
     Args:
-        env: A Gymnasium id, or `module:id` for one that `module` registers.
+        env: A Gymnasium or PettingZoo id, or `module:id` for one that `module` registers.
         env_kwargs: Arguments for `gym.make`, such as `data_dir` and `max_episode_steps`.
         envs: In place of those two, several environments, by names of your choice.
         tasks: In their place, a file or folder of questions, for an agent that brings its tools.

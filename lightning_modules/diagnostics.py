@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import get_args
 
-from envhub.agents.evaluation import summarise
-from envhub.agents.records import Episode, Group, Termination
+from envhub.agents.evaluation import by_role, summarise
+from envhub.agents.records import Episode, Group, Termination, moves_among
 from envhub.errors import ModelError
 from envhub.lightning_modules.batch import Batch
 from envhub.lightning_modules.collection import Harvest
@@ -36,11 +36,11 @@ def by_environment(episodes: Sequence[Episode]) -> dict[str, list[Episode]]:
 
 def _episode_metrics(prefix: str, episodes: Sequence[Episode]) -> dict[str, float]:
     summary, finished = summarise(episodes), [e for e in episodes if not e.faulted]
-    turns = [turn for episode in finished for turn in episode.turns]
+    turns = [turn for episode in finished for turn in episode.own_turns]
     metrics = {
         "score": summary.score,
         "success": summary.success,
-        "reward": fmean(t.reward for episode in finished for t in episode.trajectories),
+        "reward": fmean([t.reward for episode in finished for t in episode.own] or [0]),
         "turns": summary.turns,
         "invalid": summary.invalid,
         "cut_replies": sum(turn.finish_reason == "length" for turn in turns) / max(len(turns), 1),
@@ -52,6 +52,15 @@ def _episode_metrics(prefix: str, episodes: Sequence[Episode]) -> dict[str, floa
         metrics[f"ended/{reason}"] = summary.terminations.get(reason, 0) / len(episodes)
     for name, kind in summary.task_types.items():
         metrics[f"success/{name}"] = kind.success
+    for role, own in by_role(finished).items():
+        moves, result = moves_among(turn for t in own for turn in t.turns), summary.roles[role]
+        metrics |= {
+            f"role/{role}/score": result.score,
+            f"role/{role}/success": result.success,
+            f"role/{role}/reward": fmean(t.reward for t in own),
+            f"role/{role}/turns": len(moves) / len(own),
+            f"role/{role}/invalid": fmean([not turn.valid for turn in moves] or [0]),
+        }
     return {f"{prefix}/{name}": value for name, value in metrics.items()}
 
 
@@ -120,7 +129,9 @@ def _anchor_repeats(groups: Sequence[Group]) -> float:
     counts = [
         count
         for group in groups
-        for count in Counter(turn.anchor for t in group.trajectories for turn in t.turns).values()
+        for count in Counter(
+            (t.agent, turn.anchor) for t in group.trajectories for turn in t.turns
+        ).values()
     ]
     return sum(count for count in counts if count > 1) / max(sum(counts), 1)
 

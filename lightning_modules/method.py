@@ -1,14 +1,15 @@
 """How a run's policy plays: its agent, in its workflow."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from envhub.agents.agent import Agent
+from envhub.agents.multi_agent import usual_workflow
 from envhub.agents.players import ModelPlayer, Player
 from envhub.agents.pool import EnvPool
 from envhub.agents.sampler import Sampler
-from envhub.agents.workflows import EnvWorkflow, MultiTurn
+from envhub.agents.workflows import EnvWorkflow
 from envhub.errors import check_range
 
 MakeWorkflow = Callable[[EnvPool, Player], EnvWorkflow]
@@ -16,23 +17,21 @@ MakeWorkflow = Callable[[EnvPool, Player], EnvWorkflow]
 
 @dataclass(frozen=True)
 class Method:
-    """Without `may_explore`, a workflow that searches or branches gives way to `MultiTurn`."""
+    """Without `as_given`, the workflow has no search or branching, and only fixed opponents."""
 
     agent: Agent
     workflow: MakeWorkflow | None = None
-    may_explore: bool = True
+    as_given: bool = True
+    earlier: Mapping[int, Sampler] = field(default_factory=dict)
 
     def for_validation(self, temperature: float | None, workflow: MakeWorkflow | None) -> Self:
         agent = self.agent
         if temperature is not None:
             check_range("val_temperature", temperature)
             agent = replace(agent, temperature=temperature)
-        return type(self)(agent, workflow or self.workflow, may_explore=bool(workflow))
+        return type(self)(agent, workflow or self.workflow, as_given=bool(workflow))
 
     def workflows(self, envs: Mapping[str, EnvPool], sampler: Sampler) -> dict[str, EnvWorkflow]:
-        player = ModelPlayer(sampler, self.agent)
-        made = {name: (self.workflow or MultiTurn)(pool, player) for name, pool in envs.items()}
-        return {
-            name: MultiTurn(envs[name], player) if one.explores and not self.may_explore else one
-            for name, one in made.items()
-        }
+        player = ModelPlayer(sampler, self.agent, self.earlier)
+        made = {n: (self.workflow or usual_workflow)(pool, player) for n, pool in envs.items()}
+        return {name: one if self.as_given else one.for_validation() for name, one in made.items()}

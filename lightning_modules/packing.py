@@ -18,6 +18,7 @@ from transformers import PreTrainedModel
 from envhub.agents.grammar import Allowed
 from envhub.agents.records import TokenRecord, shared_length
 from envhub.errors import check_count
+from envhub.integrations.transformers import roles
 from envhub.integrations.transformers.policy import Policy
 from envhub.integrations.transformers.probe import works_on_trees
 from envhub.lightning_modules.tree import Ids, Tree
@@ -40,6 +41,7 @@ class Pack:
         tokens: Their sampled tokens, turn after turn.
         drawn_from: For each of these, its index in `decisions`; -1 if the constraint forced it.
         nodes: For each of these, the node before it. Only a packer for a critic gives them.
+        adapter: Which role's adapter all of them ran on, where each has one.
     """
 
     tree: Tree
@@ -48,6 +50,7 @@ class Pack:
     decisions: Sequence[Decision]
     drawn_from: Sequence[int]
     nodes: Sequence[int]
+    adapter: str = ""
 
 
 FILLER = Pack(Tree.of([(0,)]), [], [], [], [], [])
@@ -88,10 +91,13 @@ class Packer:
     def pack(self, records: Sequence[TokenRecord]) -> list[Pack]:
         """Every record is in exactly one pack. Several ranks get even packs, as many each."""
         rows = sorted(self._row(turn, record) for turn, record in enumerate(records))
-        return [self._pack(part, records) for part in self._split(rows, self.ranks.count)]
+        adapters = sorted({record.adapter for record in records})
+        apart = ([row for row in rows if records[row.turn].adapter == a] for a in adapters)
+        return [self._pack(p, records) for own in apart for p in self._split(own, self.ranks.count)]
 
     def logits(self, pack: Pack, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
         """The logits after each of the pack's `nodes`."""
+        roles.choose(model, pack.adapter)
         forward = Tree.logits if max(pack.tree.depths) < self._max_depth else Tree.chain_logits
         return forward(pack.tree, model, nodes)
 
@@ -171,7 +177,8 @@ class Packer:
                 else:
                     decision = Decision(path[position - 1], allowed, record.temperature)
                     drawn_from.append(decisions.setdefault(decision, len(decisions)))
-        return Pack(tree, [row.turn for row in rows], tokens, [*decisions], drawn_from, nodes)
+        turns, adapter = [row.turn for row in rows], records[rows[0].turn].adapter
+        return Pack(tree, turns, tokens, [*decisions], drawn_from, nodes, adapter)
 
 
 def _deepest_tree(policy: Policy) -> int:

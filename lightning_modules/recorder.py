@@ -96,7 +96,7 @@ class Recorder(Callback):
                 faults = f"; {result['faults']} faults left out" if result["faults"] else ""
                 search = f"; with look-ahead by {result['look_ahead']}" * bool(result["look_ahead"])
                 lines.append(f"  {label:<6}  {figures}  ({weights}{faults}{search})")
-                for name, kind in (result["envs"] | result["task_types"]).items():
+                for name, kind in (result["envs"] | result["task_types"] | result["roles"]).items():
                     lines.append(f"    {kind['success']:.2f} of {kind['episodes']:<4} {name}")
         run = self._folder.path.parent
         if "iterations" in summary:

@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
@@ -15,11 +16,10 @@ from torch.optim import AdamW, Optimizer
 
 from envhub.agents.agent import Agent
 from envhub.agents.engine import RolloutEngine
-from envhub.agents.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.players import Player
 from envhub.agents.pool import EnvPool
 from envhub.agents.records import Episode, Group
-from envhub.agents.rewards import EnvReward, FormatReward, Reward, StepReward
+from envhub.agents.rewards import Reward
 from envhub.agents.seeds import derive_seed
 from envhub.agents.workflows import EnvWorkflow
 from envhub.errors import ConfigError, check_count, check_range
@@ -30,7 +30,7 @@ from envhub.lightning_modules.aggregation import Aggregation
 from envhub.lightning_modules.allocation import Allocation
 from envhub.lightning_modules.batch import Batch
 from envhub.lightning_modules.blueprint import Blueprint
-from envhub.lightning_modules.collection import Collector
+from envhub.lightning_modules.collection import Collector, choose_rewards
 from envhub.lightning_modules.credit import Credit
 from envhub.lightning_modules.data import TaskBatch
 from envhub.lightning_modules.diagnostics import Watch, batch_metrics, episode_metrics
@@ -48,6 +48,7 @@ from envhub.lightning_modules.policy_module import DTYPES, PolicyModule
 from envhub.lightning_modules.replay import Replay, ReplayBuffer
 from envhub.lightning_modules.rollouts import Rollouts
 from envhub.lightning_modules.schedule import Schedule
+from envhub.lightning_modules.snapshots import SnapshotPool, Snapshots
 
 _log = logging.getLogger(__name__)
 
@@ -58,7 +59,9 @@ class RLModule(PolicyModule):
     Args:
         policy: A model's name on the Hugging Face Hub, its folder, or a random model's settings.
         agent: How the model is prompted and sampled.
-        workflow: How an episode, or a group of them, is played. By default, `MultiTurn`.
+        workflow: How an episode, or a group of them, is played. By default, `MultiTurn`, and for a
+            game self-play.
+        snapshots: Keep frozen earlier versions, for a game's `earlier` seats.
         rewards: The terms whose sum is maximised. By default, the environment's reward.
         allocation: Which tokens an episode's rewards are placed on.
         replay: Bring back an earlier success when a whole group fails.
@@ -88,7 +91,7 @@ class RLModule(PolicyModule):
         engine: Concurrency, timeouts and retries of episodes.
         val_temperature: The temperature on held-out tasks. By default, the agent's.
         val_workflow: How those are played. By default as in training, but with no search or
-            branching.
+            branching, and against fixed opponents.
     """
 
     def __init__(
@@ -97,6 +100,7 @@ class RLModule(PolicyModule):
         *,
         agent: Agent = Agent(),
         workflow: Callable[[EnvPool, Player], EnvWorkflow] | None = None,
+        snapshots: Snapshots | None = None,
         rewards: list[Reward] | None = None,
         allocation: Allocation = Allocation(),
         replay: Replay | None = None,
@@ -151,18 +155,20 @@ class RLModule(PolicyModule):
         self._make_sampler = sampler or TransformersSampler
         if not check_sampler(self._make_sampler).is_remote and overlap:
             raise ConfigError("overlap needs a sampler with devices of its own: RemoteVLLMSampler")
+        if lora and lora.roles and check_sampler(self._make_sampler) is not TransformersSampler:
+            raise ConfigError("lora.roles needs the default sampler: vLLM is sent merged weights")
         importance = importance or (ImportanceWeights() if overlap else None)
         self._overlap, self._max_sampler_gap = overlap, max_sampler_gap
         self.agent, self.engine, self.interrupts = agent, engine, Interrupts()
-        rewards = _choose_rewards(rewards)
         buffer = ReplayBuffer(replay) if replay else None
-        self._collector = Collector(rewards, filters or (), resample_rounds, buffer)
+        self._collector = Collector(choose_rewards(rewards), filters or (), resample_rounds, buffer)
         self._credit = Credit(estimator, allocation, kl)
         self.loss = loss or ClippedLoss()
         self._objective = Objective(self.loss, aggregation, kl, importance, critic)
         self._watch = Watch(self._credit.has_signal)
         self._epochs, self._mini_batch_size = epochs, mini_batch_size
         self._method = Method(agent, workflow)
+        self._snapshots = SnapshotPool(snapshots) if snapshots else None
         self._val_method = self._method.for_validation(val_temperature, val_workflow)
         self._needing_groups = [
             key
@@ -179,7 +185,7 @@ class RLModule(PolicyModule):
         started, iteration = time.perf_counter(), self.global_step
         seed = self._begin_iteration()
         later = self.trainer.max_steps - iteration - 1 if self.trainer.max_steps > 0 else math.inf
-        play = partial(self.rollouts.next_round, self._method, feed, later)
+        play = partial(self.rollouts.next_round, self._current_method(), feed, later)
         harvest = self._collector.collect(feed, play, iteration, seed, self.ranks)
         metrics = self._watch.harvest_metrics(harvest, iteration)
         metrics["time/rollout"] = time.perf_counter() - started
@@ -210,6 +216,13 @@ class RLModule(PolicyModule):
         """Play held-out tasks. Every call has the same seeds, so only the weights differ."""
         groups = self.rollouts.play(self._val_method, tasks, derive_seed(self._seed, "held out"))
         return [e for group in self._collector.reward(groups, self.ranks) for e in group.episodes]
+
+    def _current_method(self) -> Method:
+        if not self._snapshots:
+            return self._method
+        dtype = DTYPES[self.trainer.precision]
+        earlier = self._snapshots.samplers(self.policy, dtype, self.global_step)
+        return replace(self._method, earlier=earlier)
 
     def _update(self, groups: Sequence[Group], seed: int) -> dict[str, float]:
         networks, objective, learner = self.networks, self._objective, self.learner
@@ -263,11 +276,15 @@ class RLModule(PolicyModule):
         super().on_save_checkpoint(checkpoint)
         if self._collector.buffer:
             checkpoint["replay"] = self._collector.buffer.dump()
+        if self._snapshots:
+            checkpoint["snapshots"] = self._snapshots.dump()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         if self._collector.buffer and "replay" in checkpoint:
             self._collector.buffer.load(checkpoint["replay"])
+        if self._snapshots:
+            self._snapshots.load(checkpoint.get("snapshots", {}))
 
     def teardown(self, stage: str) -> None:
         if rollouts := vars(self).pop("rollouts", None):  # the next stage may load other weights
@@ -280,16 +297,3 @@ class RLModule(PolicyModule):
             sampler = self._make_sampler(self.policy, DTYPES[self.trainer.precision])
             sampler.update_weights(self.global_step)
         return Rollouts(sampler, self.engine, self.ranks, self.interrupts, self._overlap)
-
-
-def _choose_rewards(rewards: list[Reward] | None) -> list[Reward]:
-    if rewards is None:
-        return [EnvReward()]
-    if not rewards:
-        raise ConfigError("rewards is empty: leave it out for the environment's reward")
-    manners = (FormatReward, StepReward, InvalidActionPenalty, LengthPenalty, RepetitionPenalty)
-    if all(isinstance(reward, manners) for reward in rewards):
-        _log.warning(
-            "No term of model.rewards depends on the task's outcome. Is EnvReward missing?"
-        )
-    return rewards

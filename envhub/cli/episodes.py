@@ -54,7 +54,7 @@ def play(options: argparse.Namespace, phase: str) -> None:
             tasks = [envs.find_task(task, options.seed) for task in options.task]
         else:
             tasks = envs.sample_tasks(options.tasks, options.seed)
-        workflow = make_workflow(options, envs)
+        workflow = make_workflow(options, envs, scores=phase == "eval")
         with _recording(options.output, phase, len(tasks) * options.group_size) as record:
             groups = engine.run(
                 workflow, tasks, group_size=options.group_size, seed=options.seed, on_episode=record
@@ -68,7 +68,7 @@ def play(options: argparse.Namespace, phase: str) -> None:
 
 
 def _table(summary: dict[str, Any]) -> str:
-    lines, types = [], summary.pop("task_types")
+    lines, parts = [], {"type": summary.pop("task_types"), "role": summary.pop("roles")}
     if search := summary.pop("look_ahead"):
         summary["look_ahead"] = f"{search}: it saw the scores of futures that it did not play"
     else:
@@ -79,11 +79,11 @@ def _table(summary: dict[str, Any]) -> str:
         lines.append(
             f"{name:<12} {value:.3f}" if isinstance(value, float) else f"{name:<12} {value}"
         )
-    lines += ["success by type"] * bool(types)
-    for name, result in types.items():
-        lines.append(
-            f"  {name:<{max(map(len, types))}}  {result['success']:.3f} of {result['episodes']}"
-        )
+    for kind, results in parts.items():
+        lines += [f"success by {kind}"] * bool(results)
+        for name, result in results.items():
+            width = max(map(len, results))
+            lines.append(f"  {name:<{width}}  {result['success']:.3f} of {result['episodes']}")
     return "\n".join(lines)
 
 

@@ -99,7 +99,7 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
         metavar="URL",
         help="an OpenAI-compatible base URL; its key is read from OPENAI_API_KEY",
     )
-    parts.add_argument(group, "workflow", "multi-turn", repeats=serves)
+    parts.add_argument(group, "workflow", "multi-turn, or for a game multi-agent", repeats=serves)
     parts.add_argument(group, "value", "rollouts")
     group = parser.add_argument_group("prompting and sampling, with --model")
     group.add_argument("--system-prompt", metavar="TEMPLATE")
@@ -117,11 +117,14 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
     group.add_argument("--max-tokens", type=int, metavar="N", help=f"default: {Agent.max_tokens}")
 
 
-def make_workflow(options: argparse.Namespace, envs: EnvPool) -> EnvWorkflow:
-    make = workflow_maker(options, options.workflow or ["multi-turn"])
+def make_workflow(options: argparse.Namespace, envs: EnvPool, scores: bool) -> EnvWorkflow:
+    """If it `scores`, a game is by default played against fixed opponents."""
+    make = workflow_maker(
+        options, options.workflow or ["multi-agent" if envs.traits.roles else "multi-turn"]
+    )
     make(envs, RandomPlayer())  # so that a wrong setting is refused before a model loads
     workflow: EnvWorkflow = make(envs, make_player(options))
-    return workflow
+    return workflow.for_validation() if scores and not options.workflow else workflow
 
 
 def workflow_maker(options: argparse.Namespace, words: Sequence[str]) -> Callable[..., Any]:

@@ -15,6 +15,7 @@ from envhub.errors import ConfigError, describe, suggestion
 _CHOICES: Mapping[str, Mapping[str, Callable[..., Any] | str]] = {
     "workflow": {
         "multi-turn": agents.MultiTurn,
+        "multi-agent": agents.MultiAgent,
         "single-turn": agents.SingleTurn,
         "solver-judge": agents.SolverJudge,
         "branching": agents.Branching,

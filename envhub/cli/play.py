@@ -3,10 +3,12 @@
 import argparse
 import asyncio
 import contextlib
+from typing import Any
 
+from envhub import registry
 from envhub.actions import fill_slots, literal_parts
-from envhub.agents import Session
-from envhub.cli.options import add_env_arguments, open_pool
+from envhub.agents import EnvPool, Session
+from envhub.cli.options import add_env_arguments, env_kwargs, open_pool
 from envhub.errors import ConfigError
 from envhub.terminal import printable
 
@@ -14,6 +16,9 @@ from envhub.terminal import printable
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_env_arguments(parser, split="train")
     parser.add_argument("--task", metavar="ID", help="by default, one that --seed picks")
+    group = parser.add_argument_group("a game of several agents")
+    group.add_argument("--seat", metavar="ROLE", help="yours; by default, one that --seed picks")
+    group.add_argument("--opponent", choices=("expert", "random"), help="default: expert, if any")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -21,7 +26,7 @@ def run(options: argparse.Namespace) -> None:
         async with envs.session(task) as session:
             await _play(session)
 
-    with open_pool(options, options.env, options.split) as envs, contextlib.suppress(EOFError):
+    with _open(options) as envs, contextlib.suppress(EOFError):
         if options.task is None:
             [task] = envs.sample_tasks(1, options.seed)
         else:
@@ -29,6 +34,21 @@ def run(options: argparse.Namespace) -> None:
         # Not asyncio.run, whose handler would swallow Ctrl-C while input() waits.
         with contextlib.closing(asyncio.new_event_loop()) as loop:
             loop.run_until_complete(play())
+
+
+def _open(options: argparse.Namespace) -> EnvPool:
+    if not registry.is_game(options.env):
+        if options.seat or options.opponent:
+            raise ConfigError(
+                f"--seat and --opponent are for games, and {options.env} has one agent"
+            )
+        return open_pool(options, options.env, options.split)
+    kwargs = env_kwargs(options)
+    table: Any = registry.make(options.env, kwargs)
+    with table:
+        usual = "expert" if hasattr(table.game.unwrapped, "expert_action") else "random"
+    seat = {"seat": options.seat, "opponent": options.opponent or usual, "game_kwargs": kwargs}
+    return EnvPool(registry.SEAT, {"game": options.env, **seat}, split=options.split)
 
 
 async def _play(session: Session) -> None:

@@ -11,7 +11,7 @@ import gymnasium as gym
 import httpx
 
 from envhub.actions import ActionSchema
-from envhub.contract import SPLITS, Info, Split
+from envhub.contract import INFO_KEYS, SPLITS, Split
 from envhub.errors import (
     ConfigError,
     EnvTimeout,
@@ -28,7 +28,6 @@ from envhub.tools.schema import ToolSchema
 from envhub.urls import parse_url, without_secrets
 
 _MAX_MESSAGE_BYTES, _TASKS_PER_PAGE = 100 << 20, 1_000
-_INFO = (*Info.__annotations__, "task_type")
 _tls = cache(httpx.create_ssl_context)
 
 
@@ -139,7 +138,9 @@ class RemoteEnv(gym.Env[str, str]):
     def _read(self, reply: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         seen = dict(reply["observation"])
         if not self._action:
-            self._info = {key: seen[key] for key in _INFO} | {"actions": tuple(seen["actions"])}
+            self._info = {key: seen[key] for key in INFO_KEYS if key in seen} | {
+                "actions": tuple(seen["actions"])
+            }
             if not self._info["task_type"]:
                 del self._info["task_type"]
             return seen["text"], dict(self._info)

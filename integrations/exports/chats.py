@@ -70,9 +70,12 @@ def _speech(message: Message, entry: Json) -> tuple[str, str]:
 
 
 def _chats(episode: Episode) -> Iterator[tuple[Json, _Chat]]:
-    for trajectory in episode.trajectories:
+    for trajectory in episode.own:
         facts = {"env": episode.task.env, "task": episode.task.id, "agent": trajectory.agent}
-        outcome = {"score": episode.score, "reward": trajectory.reward}
+        outcome = {
+            "score": episode.score if trajectory.score is None else trajectory.score,
+            "reward": trajectory.reward,
+        }
         yield from ((facts | outcome, chat) for chat in _split(trajectory))
 
 

@@ -154,7 +154,7 @@ def _why_left_out(episode: Episode, format: str, compact: bool, min_score: float
     trains, score = format not in ("jsonl", "parquet"), episode.score
     reasons = {
         "faulted": episode.faulted and (trains or compact),
-        "without turns": trains and not episode.turns,
+        "without turns": trains and not episode.own_turns,
         _TOKENLESS: format == "verl" and not any(turn.tokens for turn in episode.turns),
         "without a reward": score is None and (format == "verl" or min_score is not None),
         "cut short": compact and not episode.endings.isdisjoint(CUT_SHORT),

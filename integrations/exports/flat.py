@@ -11,7 +11,7 @@ from envhub.errors import DataError
 
 VERSION = 1
 
-_SAMPLED = ("response_ids", "logprobs", "temperature", "constraint", "policy_version")
+_SAMPLED = ("response_ids", "logprobs", "temperature", "constraint", "policy_version", "adapter")
 _SAID = ("messages", "tools", "message", "usage")
 
 

@@ -53,12 +53,12 @@ def _schema(pa: Any) -> Any:
         role=text, content=text, images=[whole], parts=parts, call_id=text, failed=flag
     )
     turn = record(
-        **each(text, "observation anchor reply action finish_reason tools"),
+        **each(text, "observation anchor reply action finish_reason tools adapter"),
         **each([text], "actions results"),
         **each(flag, "well_formed valid aside"),
         **each([pa.int32()], "prompt_ids response_ids"),
         **each(real, "reward temperature"),
-        **each(whole, "node policy_version"),
+        **each(whole, "node clock policy_version"),
         logprobs=[real],
         constraint=record(choices=[text], max_tokens=whole, banned=text),
         messages=[message],
@@ -72,7 +72,11 @@ def _schema(pa: Any) -> Any:
         score=real,
         success=flag,
         look_ahead=text,
-        trajectories=[record(agent=text, last_anchor=text, turns=[turn])],
+        trajectories=[
+            record(
+                agent=text, last_anchor=text, player=text, score=real, success=flag, turns=[turn]
+            )
+        ],
         images=[record(media_type=text, data=text)],
     )
     return pa.schema(episode)

@@ -14,6 +14,7 @@ from envhub.agents.sampler import PromptTooLong, Reply, Request
 from envhub.errors import Fault, ModelError
 from envhub.integrations.transformers.decoders import Cursor
 from envhub.integrations.transformers.policy import Policy
+from envhub.integrations.transformers.roles import adapter_for
 
 _MAX_CHARS_PER_TOKEN = 32
 _NOT_FINITE = "the model's logits are not finite: its weights are damaged or diverged"
@@ -24,6 +25,7 @@ class Generation:
 
     def __init__(self, request: Request, policy: Policy, context_length: int | None = None) -> None:
         self._request, self._policy = request, policy
+        self.adapter = adapter_for(policy.model, request.role)
         context_length = context_length or policy.context_length
         size = sum(len(message.content) for message in request.messages) + len(str(request.tools))
         if size > _MAX_CHARS_PER_TOKEN * context_length:  # tokenising it would hold up all others
@@ -109,6 +111,7 @@ class Generation:
             temperature=self._request.temperature,
             constraint=self._request.constraint,
             policy_version=policy_version,
+            adapter=self.adapter,
         )
         text = self._policy.renderer.reply_text(self._ids)
         return Reply(text, "stop" if self._stopped else "length", tokens)

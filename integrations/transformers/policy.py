@@ -1,8 +1,11 @@
 """A language model with its tokenizer."""
 
+import copy
 import os
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,10 +15,10 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from envhub.agents.grammar import Grammar
-from envhub.errors import ModelError, describe
+from envhub.errors import ConfigError, ModelError, describe
 from envhub.files import staged
 from envhub.integrations.ranks import Ranks
-from envhub.integrations.transformers import attention
+from envhub.integrations.transformers import attention, roles
 from envhub.integrations.transformers.lora import LoRA
 from envhub.integrations.transformers.renderer import Renderer
 from envhub.integrations.transformers.weights import (
@@ -87,11 +90,29 @@ class Policy:
             raise ModelError(f"{source} lacks {len(missing)} weights, such as {missing[0]}")
         if not tokenizer.encode("text", add_special_tokens=False):
             raise ModelError(f"{source} has no tokenizer files")
-        return cls(model, tokenizer)
+        policy = cls(model, tokenizer)
+        if (folder / roles.FOLDER).is_dir():
+            settings, weights = roles.read_saved(folder / roles.FOLDER)
+            policy.add_adapters(LoRA(**settings))
+            if odd := model.load_state_dict(weights, strict=False).unexpected_keys:
+                raise ModelError(f"the adapters in {source} don't fit its model, as in {odd[0]}")
+        return policy
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """Those that have an adapter of their own."""
+        return roles.roles_of(self.model)
 
     def add_adapters(self, lora: LoRA) -> None:
         """Freeze the model's own weights, and give it adapters that change nothing yet."""
-        self._adapters = lora.attach(self.model)
+        if not self._adapters:
+            self._adapters, self._lora = lora.attach(self.model), lora
+        elif replace(lora, modules=None) != replace(self._lora, modules=None):
+            own = self._lora
+            raise ConfigError(
+                f"the model has adapters, which go on training: lora must have their rank "
+                f"{own.rank}, alpha {own.alpha:g} and roles {own.roles}"
+            )
 
     @contextmanager
     def without_adapters(self) -> Iterator[None]:
@@ -123,10 +144,20 @@ class Policy:
         whole.to(self.model.device)
         return whole.get_base_model() if self._adapters else whole  # type: ignore[no-any-return]
 
+    def with_weights(self, weights: Mapping[str, Tensor]) -> Self:
+        """A frozen twin that uses these, which are whole, for its parameters."""
+        twin, names = copy.copy(self), (name for name, _ in self.model.named_parameters())
+        source = self._skeleton or self._adapters or self.model
+        model: Any = with_weights(source, [weights[name] for name in names]).to(self.model.device)
+        twin.model = model.get_base_model() if self._adapters else model
+        twin._adapters = twin._gather = twin._skeleton = None
+        return twin
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `from_pretrained` loads, whole or not at all.
 
-        Adapters are merged into the weights there, and also saved alone in `adapter/`.
+        Adapters are merged into the weights there, and also saved alone in `adapter/`. Those of
+        roles can't be merged, and are in `roles/`, where `load` finds them.
         """
         kept = "cpu" if self.ranks.is_first else "meta"
         # Copies, since safetensors refuses views of one buffer, which DeepSpeed makes them.
@@ -138,7 +169,10 @@ class Policy:
         with staged(folder) as draft:
             if self._adapters:
                 model.save_pretrained(draft / "adapter", save_embedding_layers=False)
-                model = model.merge_and_unload()
+                model = model.unload() if self.roles else model.merge_and_unload()
+            if self.roles:
+                roles.split_saved(draft / "adapter", draft / roles.FOLDER, self.roles)
+                shutil.rmtree(draft / "adapter")
             model.save_pretrained(draft)
             self.tokenizer.save_pretrained(draft)
 

@@ -11,7 +11,7 @@ from envhub.agents.sampler import Reply, Request
 from envhub.errors import EnvHubError, ModelError, check_count, describe
 from envhub.integrations.batching import Batcher
 from envhub.integrations.policy_sampler import PolicySampler
-from envhub.integrations.transformers import hardware
+from envhub.integrations.transformers import hardware, roles
 from envhub.integrations.transformers.decoders import Cursor, PlainDecoder, TreeDecoder
 from envhub.integrations.transformers.generation import Generation
 from envhub.integrations.transformers.policy import Policy
@@ -47,9 +47,9 @@ class TransformersSampler(PolicySampler):
         # Buffers keep their precision: rotary frequencies need it.
         self._model = with_weights(model, [w.detach().to(self.dtype) for w in model.parameters()])
         self._plain = PlainDecoder(self._model)
-        self._tree = None
+        self._trees: dict[str, TreeDecoder] = {}  # by adapter, since keys and values depend on it
         if works_on_trees(model, lambda sequences: _probe(model, sequences)):
-            self._tree = TreeDecoder(self._model, cache_tokens)
+            self._trees = {a: TreeDecoder(self._model, cache_tokens) for a in policy.roles or [""]}
         self._batcher = Batcher(self._step)
 
     @staticmethod
@@ -60,7 +60,7 @@ class TransformersSampler(PolicySampler):
     @property
     def tokens_computed(self) -> int:
         """How many tokens have passed through the model."""
-        return self._plain.tokens_computed + (self._tree.tokens_computed if self._tree else 0)
+        return self._plain.tokens_computed + sum(t.tokens_computed for t in self._trees.values())
 
     async def sample(self, request: Request) -> Reply:
         generation = Generation(request, self._policy)
@@ -74,30 +74,35 @@ class TransformersSampler(PolicySampler):
         for name, weight in self._policy.weights():
             if own[name].data_ptr() != weight.data_ptr():
                 own[name].copy_(weight)
-        if self._tree:
-            self._tree.clear()
+        self._forget()
         self._version = version
 
     def _step(self, waiting: Iterable[Generation]) -> list[tuple[Generation, None]]:
         """A broken pass leaves the cache half written, so everything under way fails with it."""
         batch = list(itertools.islice(waiting, self._max_batch))
         try:
-            self._advance(batch)
+            for adapter in dict.fromkeys(generation.adapter for generation in batch):
+                self._advance(adapter, [g for g in batch if g.adapter == adapter])
         except Exception as error:
-            if self._tree:
-                self._tree.clear()
+            self._forget()
             if isinstance(error, EnvHubError):
                 raise
             raise ModelError(f"sampling failed: {describe(error)}") from error
         return [(generation, None) for generation in batch if generation.finished]
 
+    def _forget(self) -> None:
+        for tree in self._trees.values():
+            tree.clear()
+
     @torch.no_grad()
-    def _advance(self, batch: Sequence[Generation]) -> None:
-        longest = self._policy.full_attention_length if self._tree else 0
+    def _advance(self, adapter: str, batch: Sequence[Generation]) -> None:
+        roles.choose(self._model, adapter)
+        tree = self._trees.get(adapter)
+        longest = self._policy.full_attention_length if tree else 0
         short = [generation for generation in batch if len(generation.cursor.ids) <= longest]
         long = [generation for generation in batch if len(generation.cursor.ids) > longest]
         with torch.autocast(self._model.device.type, enabled=False):
-            for decoder, generations in ((self._tree, short), (self._plain, long)):
+            for decoder, generations in ((tree, short), (self._plain, long)):
                 if decoder and generations:
                     logits = decoder.next_logits([g.cursor for g in generations]).cpu()
                     for generation, row in zip(generations, logits, strict=True):

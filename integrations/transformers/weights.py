@@ -8,6 +8,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from envhub.errors import ConfigError
+from envhub.integrations.transformers.roles import roles_of
+
 Module = TypeVar("Module", bound=nn.Module)
 
 Gather = Callable[[Sequence[nn.Parameter]], AbstractContextManager[object]]
@@ -31,6 +34,8 @@ def merged_weights(
     model: nn.Module, gather: Gather | None, dtype: torch.dtype
 ) -> Iterator[tuple[str, Tensor]]:
     """Those of a model without adapters that computes the same, under the names of its files."""
+    if roles_of(model):
+        raise ConfigError("adapters for roles can't be merged for vLLM: use the default sampler")
     for name, weight in model.named_parameters():
         if "lora_" in name:
             continue

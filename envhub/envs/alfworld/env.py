@@ -57,8 +57,8 @@ class ALFWorldEnv(SimulatedEnv):
         check_choice("backend", backend, ("native", "official"))
         check_choice("render_mode", render_mode, (None,))
         super().__init__()
-        self.split, types = split, _choose_types(task_types)
-        self.tasks = self._games = _choose_games(data_dir, size, split, types)
+        self.split, types = split, choose_types(task_types)
+        self.tasks = self._games = choose_games(data_dir, size, split, types)
         self.source = self._games.source
         if types != TASK_TYPES:
             self.source += f", only {' and '.join(types)}"
@@ -121,7 +121,7 @@ class ALFWorldEnv(SimulatedEnv):
         }
 
 
-def _choose_types(chosen: str | Sequence[str] | None) -> tuple[TaskType, ...]:
+def choose_types(chosen: str | Sequence[str] | None) -> tuple[TaskType, ...]:
     if chosen is None:
         return TASK_TYPES
     names = chosen if isinstance(chosen, Collection) and not isinstance(chosen, str) else [chosen]
@@ -132,7 +132,7 @@ def _choose_types(chosen: str | Sequence[str] | None) -> tuple[TaskType, ...]:
     return tuple(task_type for task_type in TASK_TYPES if task_type in names)
 
 
-def _choose_games(
+def choose_games(
     data_dir: str | os.PathLike[str] | None,
     size: Size | None,
     split: str,

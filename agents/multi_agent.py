@@ -1,0 +1,177 @@
+"""The workflow for PettingZoo environments."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, Literal, Self, get_args
+
+from envhub.agents.engine import together
+from envhub.agents.match import Match, Seat
+from envhub.agents.play import ending_of
+from envhub.agents.players import ModelPlayer, Move, Player
+from envhub.agents.pool import EnvPool
+from envhub.agents.records import Episode, Task, Termination, Trajectory, Turn
+from envhub.agents.sampler import PromptTooLong
+from envhub.agents.seats import POLICY, Occupant, Seated
+from envhub.agents.seeds import derive_seed
+from envhub.agents.workflows import EnvWorkflow, MultiTurn
+from envhub.errors import ConfigError, Fault, check_choice
+
+Sharing = Literal["individual", "team"]
+
+
+@dataclass(frozen=True)
+class MultiAgent(EnvWorkflow):
+    """Plays a game, with a trajectory for each role. By default the player takes every seat.
+
+    A seat takes `policy` (the player), `earlier`, `random`, `expert`, a script or an endpoint.
+    From a list, each task draws one, so a group's episodes always meet the same opponents.
+
+    Args:
+        seats: Who plays these roles.
+        opponent: With it, the player takes one of the other roles, and this takes the rest.
+        rewards: With `team`, each agent earns the mean of all agents' rewards.
+    """
+
+    envs: EnvPool
+    player: Player
+    seats: dict[str, Any] | None = None
+    opponent: Any = None
+    rewards: Sharing = "individual"
+    _choices: dict[str | None, list[Occupant]] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not (roles := self.envs.traits.roles):
+            raise ConfigError(f"MultiAgent plays PettingZoo games, and {self.envs.env} is none")
+        check_choice("rewards", self.rewards, get_args(Sharing))
+        if not isinstance(self.seats, Mapping | None):
+            raise ConfigError(f"seats maps roles to players, as in {{{roles[0]}: random}}")
+        given: dict[str | None, Any] = {str(r): who for r, who in (self.seats or {}).items()}
+        for role in given:
+            check_choice("each role in seats", role, roles)
+        if len(given) == len(roles) and not any(who == POLICY for who in given.values()):
+            raise ConfigError("seats leaves the policy no role")
+        given[None] = POLICY if self.opponent is None else self.opponent
+        choices = {r: [*map(Occupant, w if isinstance(w, list) else [w])] for r, w in given.items()}
+        if not all(choices.values()):
+            raise ConfigError("a list of players for a seat is empty")
+        object.__setattr__(self, "_choices", choices)
+        if isinstance(self.player, ModelPlayer) and self.player.agent.max_actions > 1:
+            raise ConfigError("in a game, a reply is one move: leave max_actions at 1")
+
+    def for_validation(self) -> Self:
+        """Where an opponent would change as the policy learns, `random` takes its place."""
+
+        def moves(who: Occupant) -> bool:
+            return who.is_earlier or (who.is_policy and self.rewards != "team")
+
+        seats = {
+            role: "random" if any(map(moves, self._choices[str(role)])) and who != POLICY else who
+            for role, who in (self.seats or {}).items()
+        }
+        opponent = "random" if any(map(moves, self._choices[None])) else self.opponent
+        return replace(self, seats=seats, opponent=opponent)
+
+    async def __call__(self, task: Task, seed: int) -> Episode:
+        seated = self._seat(task)
+        async with self.envs.match(task) as match:
+            game = _Game(match, seated, self.rewards == "team")
+            try:
+                while match.round.acting:
+                    await game.advance(seed)
+            except (PromptTooLong, Fault) as error:
+                return game.episode(seed, ending_of(error), str(error))
+            return game.episode(seed, "turn_limit" if game.was_truncated else "done")
+
+    def _seat(self, task: Task) -> dict[str, Seated]:
+        rng, roles = random.Random(derive_seed(task.id, task.seed, "seats")), self.envs.traits.roles
+        free = [role for role in roles if role not in self._choices]
+        is_placed = any(who == POLICY for who in (self.seats or {}).values())
+        own, rest = None if is_placed else rng.choice(free), rng.choice(self._choices[None])
+        chosen = {r: rest if r in free else rng.choice(self._choices[r]) for r in roles if r != own}
+        return {
+            r: chosen[r].seat(self.player, rng) if r != own else Seated("", self.player)
+            for r in roles
+        }
+
+
+def usual_workflow(envs: EnvPool, player: Player) -> EnvWorkflow:
+    return (MultiAgent if envs.traits.roles else MultiTurn)(envs, player)
+
+
+class _Game:
+    """A reward goes to the last turn that its agent took, or if it has had none, to its first."""
+
+    def __init__(self, match: Match, seated: Mapping[str, Seated], as_team: bool) -> None:
+        self._match, self._seated, self._as_team = match, seated, as_team
+        self._turns = {role: list[Turn]() for role in seated}
+        self._owed, self._unjudged = dict.fromkeys(seated, 0.0), set[str]()
+        self._clock, self.was_truncated = 0, False
+
+    async def advance(self, seed: int) -> None:
+        match, roles = self._match, self._match.round.acting
+        moves = await together(self._move(role, seed) for role in roles)
+        turns = [
+            self._turn(match.seats[role], move) for role, move in zip(roles, moves, strict=True)
+        ]
+        await match.play({role: move.action for role, move in zip(roles, moves, strict=True)})
+        for role, move, turn in zip(roles, moves, turns, strict=True):
+            self._turns[role] += [*move.asides, turn]
+        self._unjudged.update(roles)
+        self._clock += 1
+        self._settle()
+
+    def episode(self, seed: int, ending: Termination, error: str | None = None) -> Episode:
+        seats = {role: seat for role, seat in self._match.seats.items() if seat.has_view}
+        trajectories = [self._trajectory(seat) for seat in seats.values()]
+        own = [t for t in trajectories if not t.player]
+        shown = seats[own[0].agent] if own else None
+        episode = Episode(
+            task=self._match.task,
+            seed=seed,
+            trajectories=tuple(trajectories),
+            termination=ending,
+            error=error,
+            source=next((seat.info["source"] for seat in seats.values()), ""),
+            task_type=shown.task_type if shown else "",
+            instruction=shown.info["instruction"] if shown else "",
+            last_observation=shown.observation if shown else "",
+        )
+        if episode.faulted:
+            return episode
+        score = fmean(t.score or 0.0 for t in own) if own else 0.0
+        return replace(episode, score=score, success=bool(own) and all(t.success for t in own))
+
+    async def _move(self, role: str, seed: int) -> Move:
+        turns, player = self._turns[role], self._seated[role].player
+        return await player.act(self._match.seats[role], turns, derive_seed(seed, role, len(turns)))
+
+    def _turn(self, seat: Seat, move: Move) -> Turn:
+        return replace(move.as_turn(seat.observation, seat.info), clock=self._clock)
+
+    def _settle(self) -> None:
+        now = self._match.round
+        self.was_truncated |= not now.acting and not all(now.left.values())
+        shared = sum(now.rewards.values()) / len(self._turns)
+        for role, turns in self._turns.items():
+            self._owed[role] += shared if self._as_team else now.rewards.get(role, 0.0)
+            if turns:
+                turns[-1] = replace(turns[-1], reward=turns[-1].reward + self._owed[role])
+                self._owed[role] = 0.0
+            if role in self._unjudged and role in now.views:  # its info is now about that move
+                self._unjudged.remove(role)
+                turns[-1] = replace(turns[-1], valid=self._match.seats[role].info["valid"])
+
+    def _trajectory(self, seat: Seat) -> Trajectory:
+        """Only the policy's turns keep their tokens, so no other's can be trained on."""
+        name, turns = self._seated[seat.role].name, self._turns[seat.role]
+        judges = [s for s in self._match.seats.values() if s.has_view] if self._as_team else [seat]
+        return Trajectory(
+            tuple(replace(turn, tokens=None) for turn in turns) if name else tuple(turns),
+            seat.role,
+            seat.info["anchor"],
+            player=name,
+            score=fmean(judge.info["score"] for judge in judges),
+            success=any(judge.info["success"] for judge in judges),
+        )

@@ -1,0 +1,123 @@
+"""Any AEC or parallel PettingZoo environment, played in rounds. Pools and seats both use it."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from pettingzoo import AECEnv, ParallelEnv
+
+from envhub.contract import INFO_KEYS
+from envhub.errors import ConfigError, Fault, require_finite
+
+_FORWARDED = ("guide", "tools", "tasks", "split", "returns_results")
+
+
+class Round(NamedTuple):
+    """What has happened since the last round, by role. With nobody `acting`, the game is over.
+
+    Attributes:
+        views: The observation and the info of each role that acts, or has just left.
+        left: For each role that has just left, whether it terminated or was truncated.
+    """
+
+    acting: tuple[str, ...]
+    views: dict[str, tuple[Any, dict[str, Any]]]
+    rewards: dict[str, float]
+    left: dict[str, bool]
+
+
+class Table(gym.Env[Any, Any]):
+    """It takes the last steps of agents that have left. Its `play` stands for Gymnasium's `step`.
+
+    Args:
+        max_turns: When an agent would move more often than this, all are truncated.
+
+    Attributes:
+        roles: The possible agents, as text.
+    """
+
+    def __init__(self, make: Callable[[], Any], max_turns: int | None = None) -> None:
+        self.game, self._max_turns = make(), max_turns
+        if not isinstance(self.game, AECEnv | ParallelEnv):
+            raise ConfigError(f"expected a PettingZoo environment, not {self.game!r:.100}")
+        self._agents = {str(agent): agent for agent in getattr(self.game, "possible_agents", ())}
+        if not self._agents:
+            raise ConfigError(f"{type(self.game.unwrapped).__name__} must list its possible_agents")
+        self.roles, inner = tuple(self._agents), self.game.unwrapped
+        vars(self).update({n: getattr(inner, n) for n in _FORWARDED if hasattr(inner, n)})
+        self.is_simulated = bool(vars(type(self.game)).get("simulated") and inner.simulated)
+
+    def start(self, seed: int | None, options: dict[str, Any] | None) -> Round:
+        started = self.game.reset(seed=seed, options=options)
+        self._turns, self._gone = Counter[str](), set[str]()
+        if isinstance(self.game, AECEnv):
+            return self._next_turn({})
+        return self._next_step(started[0], {}, {}, {}, started[1])
+
+    def play(self, actions: Mapping[str, str]) -> Round:
+        """An action for each role that is acting."""
+        self._turns.update(actions.keys())
+        if isinstance(self.game, ParallelEnv):
+            return self._next_step(
+                *self.game.step({self._agents[r]: a for r, a in actions.items()})
+            )
+        self.game.step(*actions.values())
+        return self._next_turn(_amounts(self.game.rewards))
+
+    def expert_action(self, role: str) -> str:
+        if not (expert := getattr(self.game.unwrapped, "expert_action", None)):
+            raise ConfigError(f"{type(self.game.unwrapped).__name__} has no expert")
+        return str(expert(self._agents[role]))
+
+    def close(self) -> None:
+        self.game.close()
+
+    def _next_turn(self, rewards: dict[str, float]) -> Round:
+        game, views, left = self.game, {}, {}
+
+        def look(agent: Any) -> None:
+            views[str(agent)] = _view(game.observe(agent), game.infos.get(agent))
+
+        while game.agents:
+            agent = game.agent_selection
+            look(agent)
+            if not (game.terminations[agent] or game.truncations[agent]):
+                break
+            if str(agent) in left:
+                raise Fault(f"the game keeps {agent} after its last step: see _was_dead_step")
+            left[str(agent)] = bool(game.terminations[agent])
+            game.step(None)
+        acting = (str(game.agent_selection),) if game.agents else ()
+        if self._is_out_of_turns(acting):
+            for agent in game.agents:
+                look(agent)
+            return Round((), views, rewards, left | dict.fromkeys(map(str, game.agents), False))
+        return Round(acting, views, rewards, left)
+
+    def _next_step(self, seen: Any, rewards: Any, ended: Any, cut: Any, infos: Any) -> Round:
+        done = (a for a in (*ended, *cut) if ended.get(a) or cut.get(a))
+        left = {str(a): bool(ended.get(a)) for a in done if str(a) not in self._gone}
+        self._gone.update(left)
+        acting = tuple(role for role in map(str, self.game.agents) if role not in self._gone)
+        if missing := set(acting) - set(map(str, seen)):
+            raise Fault(f"the game gave {min(missing)} no observation")
+        if self._is_out_of_turns(acting):
+            acting, left = (), left | dict.fromkeys(acting, False)
+        views = {str(a): _view(seen[a], infos.get(a)) for a in seen if str(a) in (*acting, *left)}
+        return Round(acting, views, _amounts(rewards), left)
+
+    def _is_out_of_turns(self, acting: tuple[str, ...]) -> bool:
+        if unknown := set(acting) - set(self.roles):
+            raise ConfigError(f"the agent {min(unknown)} is not among the game's possible_agents")
+        return any(self._turns[role] == self._max_turns for role in acting)
+
+
+def _view(observation: Any, info: Mapping[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+    """Other info stays with the game, and need not be picklable."""
+    known = {key: info[key] for key in INFO_KEYS if info and key in info}
+    return "" if observation is None else observation, known
+
+
+def _amounts(rewards: Mapping[Any, Any]) -> dict[str, float]:
+    return {str(agent): require_finite("reward", value) for agent, value in rewards.items()}
