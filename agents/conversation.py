@@ -6,20 +6,17 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import reduce
 from typing import Any, NamedTuple
 
-from envhub.actions import NOT_IN_FREE_TEXT, rewrite_patterns
-from envhub.agents.formats import Menu, ToolCalls
 from envhub.agents.loops import streamed
 from envhub.agents.messages import Message, Parts, Tools, digest
 from envhub.agents.parts import settled, take_apart
-from envhub.agents.records import Constraint, FinishReason, TokenRecord, Usage
+from envhub.agents.records import FinishReason, TokenRecord, Usage
 from envhub.agents.sampler import Reply, Request, Sampler
 from envhub.agents.seeds import derive_seed
 from envhub.agents.tool_calls import parse_calls
 from envhub.tools.calls import load_json
-from envhub.tools.schema import ToolSchema
 
 _REMEMBERED = 4_096
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -58,13 +55,15 @@ class Conversation:
 
     def restore(self, request: Request) -> Request:
         """The request with earlier replies as they were sampled, and the tokens of the last."""
-        messages, earlier = [*request.messages], None
+        messages, earlier, place = [*request.messages], None, ""
         for index, message in enumerate(messages):
-            keys = _keys(message.parts, messages[index - 1 : index]) if message.parts else ()
-            if said := next(filter(None, map(self._said.get, keys)), None):
-                # With the caller's ids, to which the results refer.
-                ids = (call.id for call in message.parts.calls)  # type: ignore[union-attr]
-                messages[index], earlier = _with_ids(said.reply, ids), said.tokens
+            if parts := message.parts:
+                keys = _keys(parts, place)[-1:] if parts.reasoning else _keys(parts, place)
+                if said := next(filter(None, map(self._said.get, keys)), None):
+                    # With the caller's ids, to which the results refer.
+                    ids = (call.id for call in parts.calls)
+                    messages[index], earlier = _with_ids(said.reply, ids), said.tokens
+            place = _place_after(place, messages[index])
         return replace(request, messages=tuple(messages), earlier=earlier)
 
     async def stream(self, request: Request) -> AsyncGenerator[Parts | Exchange, None]:
@@ -104,7 +103,7 @@ class Conversation:
             rest = f"\n{parts.text}".rstrip()  # what was streamed can't be taken back
             parts = replace(parts, text=sent.text + rest, reasoning=sent.reasoning)
         message = Message("assistant", reply.text, parts=parts)
-        for key in _keys(parts, request.messages[-1:]):
+        for key in _keys(parts, reduce(_place_after, request.messages, "")):
             self._said.pop(key, None)
             self._said[key] = _Said(message, reply.tokens)
         _trim(self._said)
@@ -120,26 +119,24 @@ class Conversation:
         )
 
 
-def calls_constraint(tools: Tools, max_tokens: int, or_text: bool) -> Constraint | None:
-    """One call with the required arguments of one of `tools`; with `or_text`, or a line of text."""
-    schemas = [ToolSchema.of(t["name"], "", t.get("parameters") or {}, False) for t in tools]
-    write = partial(ToolCalls().write, menu=Menu(schemas))
-    choices = [rewrite_patterns([p], write) for schema in schemas for p in schema.patterns]
-    if not choices:
-        return None
-    return Constraint((*choices, *["<text>"] * or_text), max_tokens, NOT_IN_FREE_TEXT + '"\\<')
+def _place_after(place: str, message: Message) -> str:
+    """A hash of all the messages so far."""
+    return digest([Message("user", place), message])
 
 
-def _keys(parts: Parts, before: Sequence[Message]) -> list[tuple[Any, ...]]:
-    """Ways to know a reply again, the surest first."""
+def _keys(parts: Parts, place: str) -> list[tuple[Any, ...]]:
+    """Ways to know a reply again: by its calls' ids, by its place, and by its reasoning.
+
+    Its words alone are not enough, as another turn may have said them for other reasons.
+    """
     calls = [
         (c.name * bool(_TOOL_NAME.fullmatch(c.name)), load_json(c.arguments or "{}"))
         for c in parts.calls
     ]
     says = parts.text.strip().replace(_BLANK, ""), json.dumps(calls, sort_keys=True)
     says = says[0], says[1].replace('"INVALID_TOOL_NAME"', '""')  # Strands' name for a bad one
-    ids = [(*says, *(call.id for call in parts.calls))] * bool(calls)
-    return [*ids, (*says, None, digest(before)), says]
+    by_ids = [(*says, "ids", *(call.id for call in parts.calls))] * bool(calls)
+    return [*by_ids, (*says, "place", place), (*says, "reasoning", parts.reasoning.strip())]
 
 
 def _with_ids(reply: Message, ids: Any) -> Message:

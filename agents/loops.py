@@ -72,6 +72,8 @@ class SharedSampler:
         self._sampler = sampler
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # as in a copy that has no sampler yet
+            raise AttributeError(name)
         return getattr(self._sampler, name)
 
     async def sample(self, request: Request) -> Reply:

@@ -27,7 +27,7 @@ class Transcript:
         self._steps: dict[tuple[int, str], tuple[float, bool]] = {}
         self._callers: dict[tuple[str, str], int] = {}
         self._taken: set[tuple[int, str]] = set()
-        self.instruction = ""
+        self.instruction = self._task = ""
 
     def __len__(self) -> int:
         return sum(map(len, self._turns.values()))
@@ -47,6 +47,7 @@ class Transcript:
             self._callers |= {(agent, call.id): id(chat) for call in parts.calls}
             observation = "\n\n".join(message.content for message in news)
             self.instruction = self.instruction or observation * (not aside)
+            self._task = self._task or digest(m for m in messages if m.role != "system")
             turn = Turn(
                 observation=observation,
                 anchor=anchor,
@@ -97,9 +98,9 @@ class Transcript:
             )
 
     def episode(self, name: str, ending: Termination = "done", error: str | None = None) -> Episode:
-        """Not yet scored. Episodes that start with the same words are of one task."""
+        """Not yet scored. Episodes with one first prompt, bar the system's, are of one task."""
         return Episode(
-            task=Task(name, digest([Message("user", self.instruction)])),
+            task=Task(name, self._task),
             trajectories=self.trajectories(),
             termination=ending,
             source=name,
@@ -130,7 +131,7 @@ def with_total(trajectories: Iterable[Trajectory], total: float) -> tuple[Trajec
     return tuple(shared)
 
 
-def with_reward(episode: Episode, reward: float) -> Episode:
+def with_reward(episode: Episode, reward: float, task: str | None = None) -> Episode:
     """With a user's verdict in the place of any other. The score is that, held to 0 to 1."""
     check_range("the reward", reward, float("-inf"))
     if episode.faulted:
@@ -142,7 +143,8 @@ def with_reward(episode: Episode, reward: float) -> Episode:
     )
     score = min(max(float(reward), 0.0), 1.0)
     trajectories = with_total(unpaid, float(reward))
-    return replace(episode, trajectories=trajectories, score=score, success=score == 1)
+    episode = replace(episode, trajectories=trajectories, score=score, success=score == 1)
+    return replace(episode, task=Task(episode.task.env, task)) if task else episode
 
 
 def _calls(turn: Turn) -> tuple[ToolCall, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pettingzoo import AECEnv
-from pettingzoo.utils import BaseWrapper
+from pettingzoo.utils.wrappers.base import BaseWrapper
 
 from envhub.errors import ContractError, describe
 

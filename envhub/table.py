@@ -46,7 +46,9 @@ class Table(gym.Env[Any, Any]):
             raise ConfigError(f"{type(self.game.unwrapped).__name__} must list its possible_agents")
         self.roles, inner = tuple(self._agents), self.game.unwrapped
         vars(self).update({n: getattr(inner, n) for n in _FORWARDED if hasattr(inner, n)})
-        self.is_simulated = bool(vars(type(self.game)).get("simulated") and inner.simulated)
+        self.is_simulated = bool(
+            vars(type(self.game)).get("simulated") and getattr(inner, "simulated", False)
+        )
 
     def start(self, seed: int | None, options: dict[str, Any] | None) -> Round:
         started = self.game.reset(seed=seed, options=options)

@@ -9,6 +9,7 @@ from typing import Any
 from envhub.errors import EnvHubError
 
 _BRACKETED = re.compile(r"([\w.-]+) ?\[(.*)\]", re.DOTALL)
+_MAX_DEPTH = 50  # frameworks copy arguments by recursion
 
 
 class BadCall(EnvHubError):
@@ -43,11 +44,12 @@ def read_calls(action: str) -> list[Call]:
 
 def call_from_json(data: object) -> Call | None:
     """Llama says `parameters`, and OpenAI puts the arguments in a string."""
-    if not isinstance(data, dict) or not isinstance(data.get("name"), str):
+    if not isinstance(data, dict) or not isinstance(data.get("name"), str) or not data["name"]:
         return None
     arguments = data.get("arguments", data.get("parameters", {}))
     arguments = load_json(arguments or "{}") if isinstance(arguments, str) else arguments
-    return Call(data["name"], arguments) if isinstance(arguments, dict) else None
+    is_usable = isinstance(arguments, dict) and _is_shallow(arguments)
+    return Call(data["name"], arguments) if is_usable else None
 
 
 def load_json(text: str) -> Any:
@@ -56,3 +58,12 @@ def load_json(text: str) -> Any:
         return json.loads(text, strict=False)
     except (ValueError, RecursionError):
         return None
+
+
+def _is_shallow(value: Any) -> bool:
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        held = (v.values() if isinstance(v, dict) else v for v in level)
+        if not (level := [v for values in held for v in values if isinstance(v, dict | list)]):
+            return True
+    return False

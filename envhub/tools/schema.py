@@ -33,7 +33,7 @@ class ToolSchema(ActionSchema):
             quoted = {n: f'"{s}"' if _is_text(properties[n]) else s for n, s in slots.items()}
             pairs = ", ".join(f"{json.dumps(n)}: {slot}" for n, slot in quoted.items())
             pattern = f'{{"name": "{name}", "arguments": {{{pairs}}}}}'
-        texts = {n: _explain(p, n in required) for n, p in properties.items()}
+        texts = {n: _explain(p, n in slots) for n, p in properties.items()}
         whole = {**parameters, "type": "object", "properties": properties, "required": required}
         return cls(name, pattern, description, texts, final, whole)
 

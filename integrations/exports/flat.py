@@ -7,6 +7,7 @@ from typing import Any
 from envhub.agents.codec import Json, from_json, to_json
 from envhub.agents.records import ChatRecord, Trajectory, shared_length
 from envhub.agents.store import Entry
+from envhub.agents.validation import check_record
 from envhub.errors import DataError
 
 VERSION = 1
@@ -51,7 +52,7 @@ def unflatten(data: Mapping[str, Any], number: int) -> Entry:
             turn["tokens"] = None if prompt is None else whole | sampled | {"suffix": prompt}
             said = {"suffix": messages, "tools": tools, "reply": reply, "usage": usage}
             turn["chat"] = None if messages is None else whole | said
-    episode = from_json(data)
+    check_record(episode := from_json(data), "episode")
     shared = tuple(map(_sharing, episode.trajectories))
     return Entry(number, phase, iteration, replace(episode, trajectories=shared))
 

@@ -17,7 +17,6 @@ from envhub.agents.agent import Agent
 from envhub.agents.conversation import Conversation, Exchange
 from envhub.agents.messages import digest
 from envhub.agents.players import ModelPlayer
-from envhub.agents.records import Task
 from envhub.agents.sampler import Request
 from envhub.agents.store import EpisodeStore
 from envhub.agents.transcript import Transcript, with_reward
@@ -191,8 +190,5 @@ def set_reward(store: EpisodeStore, number: int, verdict: Verdict) -> dict[str, 
         raise Refusal(404, f"no episode has the id {number}", "not_found")
     if entry.phase != "recorded":
         raise Refusal(409, f"episode {number} was scored by its environment", "conflict")
-    episode = with_reward(entry.episode, verdict.reward)
-    if verdict.task:
-        episode = replace(episode, task=Task(episode.task.env, verdict.task))
-    store.replace(number, episode)
+    store.replace(number, with_reward(entry.episode, verdict.reward, verdict.task))
     return {"id": number}

@@ -13,7 +13,8 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import BaseModel, Field
 
 from envhub.agents.agent import Agent
-from envhub.agents.conversation import Exchange, calls_constraint
+from envhub.agents.call_constraint import calls_constraint
+from envhub.agents.conversation import Exchange
 from envhub.agents.hosting import Over
 from envhub.agents.messages import Parts
 from envhub.agents.sampler import PromptTooLong, Request

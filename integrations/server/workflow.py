@@ -67,7 +67,7 @@ class EndpointWorkflow(HostingWorkflow):
             raise Fault(f"the agent raised {describe(error)}") from error
         finally:
             del _chats[name]
-        return None if answer is None else str(answer)
+        return None if answer is None or guest.transcript.was_cut else str(answer)
 
 
 @cache

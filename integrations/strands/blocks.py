@@ -6,6 +6,7 @@ from typing import Any
 
 from envhub.agents.messages import Message, Parts, ToolCall
 from envhub.agents.parts import put_together
+from envhub.errors import check_choice
 from envhub.images import Image
 
 Block = Mapping[str, Any]
@@ -18,6 +19,7 @@ def read_messages(messages: Iterable[Block], system: str | None = None) -> tuple
     read = [Message("system", system)] if system else []
     for message in messages:
         blocks = message["content"]
+        check_choice("a message's role", message["role"], ("user", "assistant"))
         if message["role"] == "assistant":
             read.append(read_reply(blocks))
             continue

@@ -53,6 +53,8 @@ class EnvTools:
         run_to_end(session.reset({"task": task} if task else None))
         session.task = Task(name, session.info["task"] or str(start.seed), start.seed)
         self._stage = Stage(session)
+        for tool in self._tools:
+            tool.steps.clear()
         return self.prompt
 
     @property
@@ -78,7 +80,8 @@ class EnvTools:
 
     def _offer(self, traits: Traits, stage: Stage | None) -> None:
         self.guide, self._stage = traits.guide, stage
-        self.tools: list[AgentTool] = [EnvTool(self, s) for s in traits.tools or [_ACT]]
+        self._tools = [EnvTool(self, schema) for schema in traits.tools or [_ACT]]
+        self.tools: list[AgentTool] = [*self._tools]
         self._watched = weakref.WeakSet[Any]()
 
     def _shown(self, observation: str) -> str:
@@ -100,12 +103,17 @@ class EnvTools:
 
 
 class EnvTool(AgentTool):
-    """`steps` has the reward and the validity of each call, by its id, until they are taken."""
+    """`steps` has the reward and the validity of each call of this episode, by its id."""
 
     def __init__(self, owner: EnvTools, schema: ActionSchema) -> None:
         super().__init__()
         self.owner, self._schema = owner, schema
         self.steps: dict[str, tuple[float, bool]] = {}
+
+    @property
+    def stage(self) -> Stage | None:
+        """The episode under way, if there is one."""
+        return stage if (stage := self.owner._stage) and not stage.is_over else None
 
     @property
     def tool_name(self) -> str:
@@ -130,9 +138,10 @@ class EnvTool(AgentTool):
         try:
             observation, reward, valid = await stage.step(Menu([self._schema]).action(call))
         except Exception as error:
-            text, valid = str(error), isinstance(error, Over)
+            text, reward, valid = str(error), 0.0, isinstance(error, Over)
         else:
-            text, self.steps[call_id] = self.owner._shown(observation), (reward, valid)
+            text = self.owner._shown(observation)
+        self.steps[call_id] = reward, valid
         if stage.is_over:
             context = kwargs.get("_tool_context")
             self.owner._stop(context.agent if context else invocation_state["agent"])

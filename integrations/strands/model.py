@@ -14,7 +14,8 @@ from strands.models import Model
 from strands.tools import convert_pydantic_to_tool_spec
 from strands.types.exceptions import ContextWindowOverflowException, StructuredOutputException
 
-from envhub.agents.conversation import Conversation, Exchange, calls_constraint
+from envhub.agents.call_constraint import calls_constraint
+from envhub.agents.conversation import Conversation, Exchange
 from envhub.agents.hosting import Over
 from envhub.agents.loops import SharedSampler
 from envhub.agents.messages import Parts
@@ -143,7 +144,7 @@ class SamplerModel(Model):
         return False
 
     def _tell(self, exchange: Exchange, kwargs: Mapping[str, Any]) -> None:
-        if listener := kwargs.get("listener"):
+        for listener in kwargs.get("listeners", {}).values():
             listener(exchange)
 
 

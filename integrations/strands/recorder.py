@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from envhub.agents.records import Episode
 from envhub.agents.store import EpisodeStore
 from envhub.agents.transcript import Anchor, Transcript, with_reward
-from envhub.errors import ConfigError, describe
+from envhub.errors import ConfigError, EnvTimeout, describe
 from envhub.integrations.exports import export
 from envhub.integrations.strands.watching import Invocation, Watcher
 
@@ -47,12 +47,15 @@ class Recorder:
             raise ConfigError("there is no such episode: attach the agent, and then call it")
         return number
 
-    def reward(self, value: float, episode: int | None = None) -> None:
-        """Set the reward of the episode with this id, or else of the latest. 1 is success."""
+    def reward(self, value: float, episode: int | None = None, *, task: str | None = None) -> None:
+        """Set the reward of the episode with this id, or else of the latest. 1 is success.
+
+        Episodes with one `task` form a group; by default, those whose first prompts are equal.
+        """
         number = self.last() if episode is None else episode
         if not (entry := self._store.get(number)):
             raise ConfigError(f"no episode has the id {number}")
-        self._store.replace(number, with_reward(entry.episode, value))
+        self._store.replace(number, with_reward(entry.episode, value, task))
 
     def episodes(self) -> Iterator[Episode]:
         """All that the store has, the oldest first."""
@@ -73,16 +76,15 @@ class Recorder:
 
     def _keep(self, invocation: Invocation) -> None:
         transcript, stage, ending = invocation.transcript, invocation.stage, invocation.ending
-        episode = transcript.episode(self._name, ending, invocation.error)
-        if stage and stage.is_over:
-            episode = stage.episode(transcript)
-        elif stage:  # the next invocation may go on with it
-            played = stage.episode(transcript)
-            score = None if episode.faulted else played.score
-            episode = replace(played, termination=ending, error=invocation.error, score=score)
-        if failure := invocation.failure or (stage and stage.failure):
+        episode = stage.episode(transcript) if stage else transcript.episode(self._name)
+        if not (stage and stage.is_over):  # the next invocation may go on with its episode
+            overflow = ending == "prompt_limit" and next(iter(invocation.errors.values()))
+            error = describe(overflow) if overflow else None
+            episode = replace(episode, termination=ending, error=error)
+        if failure := (stage and stage.failure) or invocation.fault:
+            ending = "timeout" if isinstance(failure, EnvTimeout) else "fault"
             facts: Any = {"error": describe(failure), "score": None, "success": False}
-            episode = replace(episode, termination="fault", **facts)
+            episode = replace(episode, termination=ending, **facts)
         # With no episode, a reward must not go to the one before.
         kept = self._store.add([episode] * bool(episode.turns or episode.faulted), phase="recorded")
         self._last[self] = self._last[invocation.root] = kept[0] if kept else None

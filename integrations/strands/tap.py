@@ -15,14 +15,14 @@ from envhub.integrations.strands.model import Listener, SamplerModel
 from envhub.tools.calls import load_json
 
 
-def tapped(model: Model, listener: Listener) -> Model:
-    """A twin of `model` that tells `listener` of each call.
+def tapped(model: Model, owner: object, listener: Listener) -> Model:
+    """A twin of `model` that tells `listener` of each call, and those of other owners too.
 
     Strands treats a model by its class, so the twin is of a subclass, and shares all attributes.
     """
-    model = getattr(model, "_tap", (model,))[0]
+    model, listeners = getattr(model, "_tap", (model, {}))
     twin: Any = object.__new__(_tapping(type(model)))  # type: ignore[arg-type]
-    twin.__dict__, twin._tap = model.__dict__, (model, listener)
+    twin.__dict__, twin._tap = model.__dict__, (model, listeners | {owner: listener})
     return twin  # type: ignore[no-any-return]
 
 
@@ -39,10 +39,10 @@ async def _stream(
     system_prompt: str | None = None,
     **kwargs: Any,
 ) -> AsyncIterator[Any]:
-    model, listener = twin._tap
+    model, listeners = twin._tap
     if isinstance(model, SamplerModel):  # it knows more than its events tell
         async for event in model.stream(
-            messages, tool_specs, system_prompt, listener=listener, **kwargs
+            messages, tool_specs, system_prompt, listeners=listeners, **kwargs
         ):
             yield event
         return
@@ -51,16 +51,16 @@ async def _stream(
         reply.add(event)
         yield event
     parts = Parts(reply.text, reply.reasoning, tuple(ToolCall(*call) for call in reply.calls))
-    listener(
-        Exchange(
-            prompt,
-            tools,
-            put_together(parts),
-            "length" if reply.stop_reason == "max_tokens" else "stop",
-            usage=reply.usage,
-            well_formed=all(isinstance(load_json(c.arguments or "{}"), dict) for c in parts.calls),
-        )
+    exchange = Exchange(
+        prompt,
+        tools,
+        put_together(parts),
+        "length" if reply.stop_reason == "max_tokens" else "stop",
+        usage=reply.usage,
+        well_formed=all(isinstance(load_json(c.arguments or "{}"), dict) for c in parts.calls),
     )
+    for listener in listeners.values():
+        listener(exchange)
 
 
 class _Reply:

@@ -1,5 +1,7 @@
 """Following agents through an invocation: who takes part, what they say, and how it ends."""
 
+import math
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -17,12 +19,12 @@ from strands.types.exceptions import ContextWindowOverflowException
 from envhub.agents.hosting import Stage
 from envhub.agents.records import Termination
 from envhub.agents.transcript import Transcript
-from envhub.errors import ConfigError, Fault, describe
+from envhub.errors import ConfigError, EnvTimeout, Fault, describe
 from envhub.integrations.strands.blocks import read_result
 from envhub.integrations.strands.environment import EnvTool
 from envhub.integrations.strands.tap import tapped
 
-_UNNAMED = "Strands Agents"
+_UNNAMED, _TOO_LONG = "Strands Agents", ContextWindowOverflowException
 
 
 @dataclass
@@ -31,18 +33,25 @@ class Invocation:
 
     Attributes:
         stage: The environment in which it acted, if any.
-        failure: The `Fault` that a tool raised, if any.
+        failure: The `Fault` that a tool raised, or a team's timeout, if any.
+        errors: What each agent's last model call raised, if it failed. It may be tried again.
     """
 
     transcript: Transcript
     root: Any = None
     ending: Termination = "done"
-    error: str | None = None
+    errors: dict[str, Exception] = field(default_factory=dict)
     stage: Stage | None = None
     failure: Fault | None = None
     is_open: bool = True
     _names: "weakref.WeakKeyDictionary[Any, str]" = field(default_factory=weakref.WeakKeyDictionary)
     _taken: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def fault(self) -> Fault | None:
+        """Any agent's failure counts, though the others went on without it."""
+        errors = (e for e in self.errors.values() if not isinstance(e, _TOO_LONG))
+        return self.failure or next((Fault(describe(error)) for error in errors), None)
 
     def name_of(self, agent: Any, place: str = "") -> str:
         """Its own name, or else that of its node or tool. Namesakes get numbers."""
@@ -61,6 +70,7 @@ class Watcher:
         self._watched = weakref.WeakSet[Any]()
         self._running = weakref.WeakKeyDictionary[Any, Invocation]()
         self._aux_models = weakref.WeakKeyDictionary[Any, Any]()
+        self._started = weakref.WeakKeyDictionary[Any, dict[str | None, float]]()
         # The invocation in whose tool or node the current code runs, and that one's name.
         self._within = ContextVar[tuple[Invocation, str] | None]("within", default=None)
 
@@ -73,6 +83,7 @@ class Watcher:
         if not isinstance(target, Agent):
             target.add_hook(self._before_team, hooks.BeforeMultiAgentInvocationEvent)
             target.add_hook(self._before_node, hooks.BeforeNodeCallEvent)
+            target.add_hook(self._after_node, hooks.AfterNodeCallEvent)
             target.add_hook(self._after_team, hooks.AfterMultiAgentInvocationEvent)
             return
         target.add_hook(self._before_agent, hooks.BeforeInvocationEvent)
@@ -82,6 +93,11 @@ class Watcher:
         target.add_hook(self._after_tools, hooks.AfterToolsEvent, order=1000)
         target.add_hook(self._after_agent, hooks.AfterInvocationEvent, order=1000)
         target.add_middleware(InvokeModelStage.Wrap, self._tap)
+
+    def join(self, agent: Agent, invocation: Invocation) -> None:
+        """Watch an agent that is running already."""
+        self.watch(agent)
+        self._running[agent] = invocation
 
     def _enter(self, target: Any) -> Invocation:
         invocation, place = self._within.get() or (None, "")
@@ -105,7 +121,10 @@ class Watcher:
             agent, None if agent.aux_model is agent.model else agent.aux_model
         )
         aside = partial(invocation.transcript.add, invocation.name_of(agent), aside=True)
-        agent.aux_model = tapped(agent.aux_model, aside)  # which summarises the history
+        agent.aux_model = tapped(agent.aux_model, self, aside)  # which summarises the history
+        for tool in agent.tool_registry.registry.values():
+            if isinstance(tool, EnvTool):  # its task is the episode's, even if it is never called
+                invocation.stage = invocation.stage or tool.stage
 
     def _after_agent(self, event: Any) -> None:
         agent, invocation = event.agent, self._running.get(event.agent)
@@ -114,44 +133,55 @@ class Watcher:
         if invocation and invocation.root is agent:
             if event.result:
                 limited = event.result.stop_reason.startswith("limit_")
-                invocation.ending, invocation.error = "turn_limit" if limited else "done", None
-            elif invocation.ending == "done" and not invocation.transcript.was_cut:
-                invocation.ending, invocation.error = "fault", "the invocation ended with an error"
+                invocation.ending = "turn_limit" if limited else "done"
+            elif invocation.name_of(agent) in invocation.errors:
+                invocation.ending = "prompt_limit"  # unless it is a fault
+            elif not (invocation.transcript.was_cut or invocation.fault):
+                invocation.failure = Fault("the invocation ended with an error")
         self._leave(agent)
 
     def _before_team(self, event: Any) -> None:
         self._enter(event.source)
+        self._started[event.source] = {None: time.monotonic()}
 
     def _before_node(self, event: Any) -> None:
         executor = event.source.nodes[event.node_id].executor
         if isinstance(executor, Agent | Graph | Swarm):
             self.watch(executor)
         self._within.set((self._running[event.source], event.node_id))
+        self._started[event.source][event.node_id] = time.monotonic()
+
+    def _after_node(self, event: Any) -> None:
+        self._check_time(event.source, event.node_id, event.source.node_timeout)
+
+    def _check_time(self, team: Any, node: str | None, limit: float | None) -> None:
+        """Strands reports a timeout as it does any other limit, but the machine was to blame."""
+        taken = time.monotonic() - self._started.get(team, {}).get(node, math.inf)
+        if limit is not None and taken >= limit and (invocation := self._running.get(team)):
+            late = EnvTimeout(f"{node or 'the team'} took longer than its {limit:g} s")
+            invocation.failure = invocation.failure or late
 
     def _after_team(self, event: Any) -> None:
-        invocation = self._running.get(event.source)
-        if invocation and invocation.root is event.source:
-            state = event.source.state
-            status = state.status if isinstance(event.source, Graph) else state.completion_status
-            is_explained = invocation.ending != "done" or invocation.transcript.was_cut
-            if status.value == "failed" and not is_explained:
-                invocation.ending = "turn_limit"  # no call failed, so it met one of its limits
-        self._leave(event.source)
+        team, invocation = event.source, self._running.get(event.source)
+        status = team.state.status if isinstance(team, Graph) else team.state.completion_status
+        if invocation and status.value == "failed":
+            self._check_time(team, None, team.execution_timeout)
+            if invocation.root is team and not invocation.transcript.was_cut:
+                invocation.ending = "prompt_limit" if invocation.errors else "turn_limit"
+        self._leave(team)
 
     async def _tap(self, context: Any, proceed: Any) -> Any:
         if invocation := self._running.get(context.agent):
             listener = partial(invocation.transcript.add, invocation.name_of(context.agent))
-            context = context.replace(model=tapped(context.model, listener))
+            context = context.replace(model=tapped(context.model, self, listener))
         async for event in proceed(context):
             yield event
 
     def _after_model(self, event: Any) -> None:
-        """The last call decides: a failed one may be tried again."""
         if invocation := self._running.get(event.agent):
-            error = event.exception
-            too_long = isinstance(error, ContextWindowOverflowException)
-            invocation.ending = "prompt_limit" if too_long else "fault" if error else "done"
-            invocation.error = error and describe(error)
+            invocation.errors.pop(name := invocation.name_of(event.agent), None)
+            if event.exception:
+                invocation.errors[name] = event.exception
 
     def _before_tool(self, event: Any) -> None:
         if invocation := self._running.get(event.agent):
@@ -166,7 +196,7 @@ class Watcher:
             invocation.failure = invocation.failure or event.exception
         if isinstance(tool := event.selected_tool, EnvTool):
             invocation.stage, call_id = tool.owner.stage, event.tool_use["toolUseId"]
-            step = tool.steps.pop(call_id, (0.0, True))
+            step = tool.steps.get(call_id, (0.0, True))
             invocation.transcript.note_step(invocation.name_of(event.agent), call_id, *step)
 
     def _after_tools(self, event: Any) -> None:

@@ -57,11 +57,12 @@ class StrandsWorkflow(HostingWorkflow):
 
     async def _run(self, guest: Guest) -> str | None:
         invocation = Invocation(guest.transcript, root=self)
+        watcher = Watcher(lambda: invocation, lambda _: None)
         try:
             env = EnvTools._on(guest.stage)
-            agent = self.factory(_EpisodeModel(guest, invocation), **self._extras(env))
+            agent = self.factory(_EpisodeModel(guest, invocation, watcher), **self._extras(env))
             agent = await agent if inspect.isawaitable(agent) else agent
-            Watcher(lambda: invocation, lambda _: None).watch(agent)
+            watcher.watch(agent)
             _quieten(agent)
             return _answer(await agent.invoke_async(env.prompt))
         except asyncio.CancelledError:
@@ -70,7 +71,7 @@ class StrandsWorkflow(HostingWorkflow):
         except Exception as error:
             _raise_unless_own(error)
         finally:
-            guest.stage.failure = guest.stage.failure or invocation.failure
+            guest.stage.failure = guest.stage.failure or invocation.fault
         return None
 
     def _extras(self, env: EnvTools | None) -> dict[str, Any]:
@@ -80,7 +81,7 @@ class StrandsWorkflow(HostingWorkflow):
 class _EpisodeModel(SamplerModel):
     """It also records the agents that nobody watches, such as one that a tool makes."""
 
-    def __init__(self, guest: Guest, invocation: Invocation) -> None:
+    def __init__(self, guest: Guest, invocation: Invocation, watcher: Watcher) -> None:
         settings = guest.player.agent
         super().__init__(
             guest.player.sampler, max_tokens=settings.max_tokens, constrain=settings.constrain
@@ -88,17 +89,20 @@ class _EpisodeModel(SamplerModel):
         limit = settings.max_prompt_tokens or self.config["context_window_limit"]
         self.config["context_window_limit"] = limit
         self._conversation, self._invocation = guest.conversation, invocation
+        self._watcher = watcher
         self._final = [tool.name for tool in guest.stage.session.tools if tool.final]
 
     def _answers_by_call(self, request: Request) -> bool:
         return any(tool["name"] in self._final for tool in request.tools)
 
     def _tell(self, exchange: Exchange, kwargs: Mapping[str, Any]) -> None:
-        if "listener" in kwargs:
-            return super()._tell(exchange, kwargs)
-        agent = (kwargs.get("invocation_state") or {}).get("agent")
+        super()._tell(exchange, kwargs)
+        if self._watcher in kwargs.get("listeners", ()):
+            return
+        if agent := (kwargs.get("invocation_state") or {}).get("agent"):
+            self._watcher.join(agent, self._invocation)
         name = self._invocation.name_of(agent) if agent else "agent"
-        return self._invocation.transcript.add(name, exchange, aside=not agent)
+        self._invocation.transcript.add(name, exchange, aside=not agent)
 
 
 def _quieten(target: Any) -> None:
@@ -114,7 +118,7 @@ def _quieten(target: Any) -> None:
 
 
 def _answer(result: Any) -> str | None:
-    """Of a graph or a swarm, that of the last node to finish."""
+    """Of a graph or a swarm, that of the last node to finish, unless it met one of its limits."""
     if isinstance(result, Exception):
         raise result
     if not hasattr(result, "results"):
@@ -122,8 +126,9 @@ def _answer(result: Any) -> str | None:
     for node in result.results.values():
         if isinstance(node.result, Exception):
             raise node.result
+    is_whole = result.status.value != "failed"
     order = getattr(result, "execution_order", None) or getattr(result, "node_history", None)
-    return _answer(result.results[order[-1].node_id].result) if order else None
+    return _answer(result.results[order[-1].node_id].result) if order and is_whole else None
 
 
 def _raise_unless_own(error: BaseException) -> None:

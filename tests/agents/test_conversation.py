@@ -7,7 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from envhub import ConfigError
+from envhub.actions import fill_slots
 from envhub.agents import Message, Reply, Request
+from envhub.agents.call_constraint import calls_constraint
 from envhub.agents.conversation import Conversation
 from envhub.agents.messages import Parts, ToolCall
 from envhub.agents.parts import put_together, settled, take_apart
@@ -124,3 +127,43 @@ def test_seeds_follow_the_prompt_and_differ_when_it_is_asked_again():
     a, b, again = seeds("a", "b", "a")
     assert len({a, b, again}) == 3
     assert seeds("b", "a") == [b, a]
+
+
+def test_reasoning_is_put_back_only_where_it_was_sampled():
+    conversation = Conversation(sampler := Script("<think>secret</think>OK", *["end"] * 3))
+    exchange(conversation, Message("system", "one"), ASK)
+    for system, reasoning, expected in [
+        ("other", "", "OK"),
+        ("one", "edited", "<think>edited</think>\nOK"),
+        ("one", "", "<think>secret</think>OK"),
+    ]:
+        said = put_together(Parts("OK", reasoning))
+        exchange(conversation, Message("system", system), ASK, said, ASK)
+        assert sampler.requests[-1].messages[2].content == expected
+
+
+@pytest.mark.parametrize(
+    "call", [write_call("", {}), write_call("f", json.loads('{"a":' * 300 + "1" + "}" * 300))]
+)
+def test_a_call_that_would_crash_a_framework_is_malformed_text(call):
+    found = exchange(Conversation(Script(call)))
+    assert (found.reply.parts.calls, found.well_formed) == ((), False)
+
+
+def test_a_constrained_call_has_the_types_of_its_tool():
+    kinds = {
+        "n": {"type": "integer"},
+        "s": {},
+        "on": {"type": "boolean"},
+        "c": {"$ref": "#/$defs/C"},
+    }
+    schema = {"properties": kinds, "required": [*kinds], "$defs": {"C": {"enum": ["<a>"]}}}
+    constraint = calls_constraint([{"name": "f", "parameters": schema}], 9, or_text=False)
+    found = [parse_calls(fill_slots(c, "1")).calls[0].arguments for c in constraint.choices]
+    assert found == [{"n": 1, "s": "1", "on": on, "c": "<a>"} for on in (True, False)]
+    assert '"' in constraint.banned
+    kinds["n"] = {"type": "array"}
+    assert calls_constraint([{"name": "f", "parameters": schema}], 9, False).banned == "\n\r<"
+    huge = {"required": [str(n) for n in range(100_000)]}
+    with pytest.raises(ConfigError, match="limit for constrained"):
+        calls_constraint([{"name": "f", "parameters": huge}], 9, False)

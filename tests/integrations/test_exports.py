@@ -183,3 +183,22 @@ def test_the_command_counts_what_it_leaves_out_and_harms_no_file(tmp_path, forei
         assert main(["export", str(source), *flags]) > 0
         assert cause in capsys.readouterr().err
     assert (out.read_bytes(), source.read_bytes()) == before
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [
+        ("reward", float("nan"), r"turns\[0\].reward can't be nan"),
+        ("reward", "1", "reward can't be '1'"),
+        ("finish_reason", "tired", "finish_reason can't be"),
+        ("response_ids", [1, "2"], "response_ids can't be"),
+        ("logprobs", [0.0], "one log-prob for each"),
+    ],
+)
+def test_a_line_with_a_wrong_value_is_refused_by_name(tmp_path, field, value, cause):
+    export([sampled()], path := tmp_path / "edited.jsonl")
+    [line] = lines(path)
+    line["trajectories"][0]["turns"][0][field] = value
+    path.write_text(json.dumps(line))
+    with pytest.raises(DataError, match=f"line 1.*{cause}"):
+        [*read_episodes(path)]

@@ -7,7 +7,7 @@ import torch
 from pydantic import BaseModel
 from strands import tool
 from strands.agent import SlidingWindowConversationManager, SummarizingConversationManager
-from strands.multiagent import GraphBuilder
+from strands.multiagent import GraphBuilder, Swarm
 
 from envhub import ConfigError, Fault, ModelError
 from envhub.agents import Agent, EnvPool, ModelPlayer, Reply, RolloutEngine, as_tokens
@@ -215,3 +215,51 @@ def test_failures_of_infrastructure_are_faults_however_deep_they_happen():
         hosted(Script(), lambda model: None)
     with pytest.raises(ConfigError, match="must take the model"):
         hosted(Script(), lambda: None)
+
+
+def test_a_fault_under_an_agent_that_a_tool_made_is_not_scored():
+    @tool
+    def database() -> str:
+        """Look."""
+        raise Fault("it is down")
+
+    def factory(model):
+        @tool
+        def consult() -> str:
+            """Consult."""
+            return str(agent(model, database)("?"))
+
+        return agent(model, consult)
+
+    assert (
+        hosted(Script(call("consult"), call("database"), "?", "2"), factory).error == "it is down"
+    )
+
+
+@pytest.mark.parametrize(
+    ("limit", "ending", "score"),
+    [
+        ({"node_timeout": 0.05}, "timeout", None),
+        ({"execution_timeout": 0.05}, "timeout", None),
+        ({"max_iterations": 1}, "done", 0),
+    ],
+)
+def test_a_swarms_timeout_is_a_fault_and_its_limit_on_steps_a_failure(limit, ending, score):
+    @tool
+    async def slow() -> str:
+        """Wait."""
+        await asyncio.sleep(0.1)
+        return "done"
+
+    def factory(model):
+        return Swarm([agent(model, slow, name="a"), agent(model, name="b")], **limit)
+
+    handoff = call("handoff_to_agent", agent_name="b", message="yours")
+    episode = hosted(Script(call("slow"), handoff, "2", "2"), factory)
+    assert (episode.termination, episode.score) == (ending, score)
+
+
+def test_a_users_recorder_takes_nothing_from_training():
+    recorder = Recorder()
+    episode = hosted(Script(ADD, "2"), lambda model: recorder.attach(agent(model, add)))
+    assert [len(e.turns) for e in (episode, *recorder.episodes())] == [2, 2]

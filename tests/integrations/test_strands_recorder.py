@@ -209,3 +209,37 @@ def test_saved_sessions_are_imported(tmp_path, snapshots):
         [*read_sessions(folder)]
     with pytest.raises(DataError, match="no Strands session"):
         [*read_sessions(tmp_path / "none")]
+
+
+def test_one_agents_failure_is_the_episodes_though_another_goes_on():
+    helper = agent([OSError("down")], name="helper", retry_strategy=None).as_tool()
+    episode = recorded(agent([[("helper", {"input": "?"})], "No idea."], helper))
+    assert (episode.termination, episode.error) == ("fault", "OSError: down")
+
+
+def test_an_agent_that_never_acts_fails_the_environments_task():
+    tools = EnvTools(gym.make("envhub/Sokoban-v0"))
+    episode = recorded(agent(["No."], *tools.tools), tools.reset(seed=1))
+    assert (episode.task.id, episode.score) == (tools.info["task"], 0)
+
+
+def test_a_task_is_the_whole_first_prompt_or_what_the_user_calls_it():
+    recorder = Recorder()
+    talker = recorder.attach(agent(["a", "b"]))
+    talker("Go on")
+    talker("Go on")
+    recorder.attach(agent(["c"]))([{"text": "Go on"}, PICTURE])
+    recorder.attach(agent(["d"], system_prompt="Be brief."))("Go on")
+    first, later, shown, prompted = (episode.task.id for episode in recorder.episodes())
+    assert (len({first, later, shown}), prompted) == (3, first)
+    recorder.reward(1, task="mine")
+    assert [*recorder.episodes()][-1].task.id == "mine"
+
+
+def test_two_recorders_on_one_agent_both_get_all():
+    tools, one, other = EnvTools(gym.make("Plain-v0")), Recorder(), Recorder()
+    player = one.attach(other.attach(agent([[("act", {"action": "yes"})]] * 3, *tools.tools)))
+    player(tools.reset(seed=0))
+    [episode] = one.episodes()
+    assert ([*other.episodes()], episode.trajectories[0].reward) == ([episode], 1)
+    assert player.aux_model is player.model

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -78,9 +79,7 @@ class Game:
             raise TypeError(f"an action is a str, not {type(action).__name__}")
 
 
-class TurnBasedGame(Game, AECEnv[str, str, str]):
-    """A subclass gives `_start`, `_play`, `observe` and `_describe`."""
-
+class TurnBasedGame(Game, AECEnv[str, str, str], ABC):
     def __init__(
         self, roles: Sequence[str], split: Split, illegal_cost: float, render_mode: None = None
     ) -> None:
@@ -92,7 +91,8 @@ class TurnBasedGame(Game, AECEnv[str, str, str]):
         self._begin(seed, options)
         self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0.0) for _ in "ab")
         self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in "ab")
-        self._valid, self._skip_agent_selection = dict.fromkeys(self.agents, True), None
+        self._valid = dict.fromkeys(self.agents, True)
+        vars(self).pop("_skip_agent_selection", None)  # which `_deads_step_first` leaves
         self._start()
         self.infos = {agent: self._describe(agent) for agent in self.agents}
 
@@ -121,15 +121,17 @@ class TurnBasedGame(Game, AECEnv[str, str, str]):
         """`agent_selection` also visits those who have left."""
         self._mover = self.agent_selection = agent
 
+    @abstractmethod
     def _start(self) -> None:
-        raise NotImplementedError
+        """Set up the task, and pass the turn to the first."""
 
+    @abstractmethod
     def _play(self, agent: str, action: str) -> bool:
         """Set the rewards and the endings, and pass the turn on. Returns whether it was legal."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _describe(self, agent: str) -> dict[str, Any]:
-        raise NotImplementedError
+        """Its info."""
 
 
 def quoted(message: str) -> str:

@@ -63,10 +63,13 @@ def _compare(answer: str, expected: str, checker: Any) -> bool:
 
 def _is_undone(result: Any) -> bool:
     """Whether it is a sum still to be done. math-verify would, and so pay for a copied task."""
-    result = result.rhs if getattr(result, "is_Equality", False) else result
+    if getattr(result, "is_Equality", False):  # one side at least must be worked out
+        return all(side.is_Symbol or _is_undone(side) for side in result.args)
     if getattr(result, "is_FiniteSet", False):
         return any(map(_is_undone, result.args))
     if not getattr(result, "is_number", False) or result.is_Number:
+        return False
+    if result.is_Pow and result.base == 10 and result.exp.is_Integer:
         return False
     scales = [a for a in result.args if not a.is_Number and a != -1]
     is_scaled = result.is_Mul and len(scales) == 1 and len(set(result.args) - {-1}) <= 2

@@ -31,6 +31,8 @@ from envhub.envs.math.checking import is_right
         ("x = 3 * 4", "12", False),
         ("(130 - 10) / 4", "30", False),
         ("2^{10}", "1024", False),
+        ("12 = 3 * 4", "12", True),
+        ("10^{-3}", "0.001", True),
         ("3 * 4 = 12", "12", True),
         (r"3 \times 10^{5}", "300000", True),
         (r"50\%", "0.5", True),
