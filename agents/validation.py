@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 from envhub.agents.records import TokenRecord
 from envhub.errors import DataError
 
-_hints = cache(typing.get_type_hints)
+_hints: Any = cache(typing.get_type_hints)
 
 
 def check_record(record: Any, where: str) -> None:

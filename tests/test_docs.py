@@ -40,6 +40,7 @@ def test_links_lead_somewhere(page):
     [
         "envhub",
         "envhub.tools",
+        "envhub.envs.games",
         "envhub.agents",
         "envhub.integrations.exports",
         "envhub.integrations.server",

@@ -61,9 +61,8 @@ def run(options: argparse.Namespace) -> None:
         stack.callback(envs.close)
         if options.envs:
             envs.check()
-        makers = {
-            w[0]: shared.workflow_maker(options, w) for w in options.workflow or [["multi-turn"]]
-        }
+        usual = {("multi-agent" if registry.is_game(env) else "multi-turn",): 0 for env in ids}
+        makers = {w[0]: shared.workflow_maker(options, w) for w in options.workflow or usual}
         if len(makers) < len(options.workflow or ()):
             raise ConfigError("a request names its workflow, so each --workflow can be given once")
         player = shared.make_player(options)

@@ -48,8 +48,9 @@ def call_from_json(data: object) -> Call | None:
         return None
     arguments = data.get("arguments", data.get("parameters", {}))
     arguments = load_json(arguments or "{}") if isinstance(arguments, str) else arguments
-    is_usable = isinstance(arguments, dict) and _is_shallow(arguments)
-    return Call(data["name"], arguments) if is_usable else None
+    if not (isinstance(arguments, dict) and _is_shallow(arguments)):
+        return None
+    return Call(data["name"], arguments)
 
 
 def load_json(text: str) -> Any:

@@ -46,6 +46,11 @@ ALGORITHMS = {
         ],
         ["ddp", *ZERO],
     ),
+    "selfplay": (["--model.estimator=GiGPO"], ["ddp", ZERO[2]]),
+    "selfplay_by_role": (
+        ["--model.lora.rank=2", "--model.lora.roles=[player_1,player_2]"],
+        ZERO[1:],
+    ),
     "adam": (["--model.estimator=GAE", *ADAM], [*ZERO, *OFFLOAD]),
 }
 CASES = [
@@ -65,8 +70,9 @@ def root(tmp_path_factory):
 def command(model, root):
     def command(folder, algorithm, *overrides, strategy=None):
         ranks = [f"--trainer.strategy={strategy}", "--trainer.devices=2"] if strategy else []
+        config = MIXED.with_stem("selfplay") if "selfplay" in algorithm else MIXED
         return [
-            *("fit", f"--config={MIXED}", f"--model.policy={model}"),
+            *("fit", f"--config={config}", f"--model.policy={model}"),
             *(f"--trainer.default_root_dir={root / folder}", *ALGORITHMS[algorithm][0]),
             *(*ranks, *overrides),
         ]
@@ -105,14 +111,17 @@ def saved(folder):
 
 def replies(folder):
     with EpisodeStore(folder / "episodes.sqlite") as store:
-        return [[turn.tokens.ids for turn in episode.turns] for episode in store.episodes()]
+        return [[turn.tokens.ids for turn in episode.own_turns] for episode in store.episodes()]
 
 
 @pytest.mark.parametrize(("name", "strategy"), CASES)
 def test_two_ranks_end_with_the_weights_of_one_process(root, model, name, strategy):
     one, two = root / name, root / f"{name}-{strategy}"
     assert replies(two) == replies(one)
-    assert (weights(one / "model") - weights(model)).abs().max() > 1e-3
+    if name == "selfplay_by_role":  # its adapters are not merged
+        assert max(w.abs().max() for n, w in saved(one).items() if "lora_B" in n) > 1e-3
+    else:
+        assert (weights(one / "model") - weights(model)).abs().max() > 1e-3
     torch.testing.assert_close(saved(two), saved(one), atol=2e-6, rtol=0)
     torch.testing.assert_close(weights(two / "model"), weights(one / "model"), atol=5e-6, rtol=0)
     for found, expected in zip(metrics(two), metrics(one), strict=True):
