@@ -11,7 +11,7 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "EnvHub needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[train,documents,games,math,mcp,parquet,serve,strands]" --group dev
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[train,android,documents,games,math,mcp,miniwob,parquet,serve,strands]" --group dev
 	touch $@
 
 quickstart: $(READY)

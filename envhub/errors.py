@@ -45,6 +45,8 @@ _EXTRAS = {
     "train": ("torch", "transformers", "lightning", "jsonargparse", "omegaconf", "peft"),
     "vllm": ("vllm",),
     "deepspeed": ("deepspeed",),
+    "android": ("adbutils",),
+    "miniwob": ("miniwob", "selenium"),
     "documents": ("docx", "openpyxl", "pptx", "pypdf"),
     "games": ("pygame",),
     "math": ("math_verify",),

@@ -14,17 +14,23 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from envhub import plugins
 from envhub.errors import ConfigError, check_count, describe, suggestion
+from envhub.judged import JudgedAtLimit
 from envhub.table import Table
 
 
 @dataclass(frozen=True)
 class Listing:
-    """An environment of the hub. The entry point is a string, so that listing imports nothing."""
+    """An environment of the hub. The entry point is a string, so that listing imports nothing.
+
+    Attributes:
+        is_gui: Whether it is judged at the step limit. Gymnasium then takes no vector entry point.
+    """
 
     id: str
     entry_point: str
     max_episode_steps: int
     summary: str
+    is_gui: bool = False
 
     @property
     def vector_entry_point(self) -> str:
@@ -82,6 +88,31 @@ HUB = (
     ),
 )
 
+DEVICES = (
+    Listing(
+        "envhub/Android-v0",
+        "envhub.envs.android:AndroidEnv",
+        max_episode_steps=50,
+        summary="Do your own tasks on a real phone or an emulator, through adb",
+        is_gui=True,
+    ),
+    Listing(
+        "envhub/MobileWorld-v0",
+        "envhub.envs.mobileworld:MobileWorldEnv",
+        max_episode_steps=50,
+        summary="Do the tasks of MobileWorld's servers",
+        is_gui=True,
+    ),
+    Listing(
+        "envhub/MiniWoB-v0",
+        "envhub.envs.miniwob:MiniWoBEnv",
+        max_episode_steps=20,
+        summary="Do small tasks on web pages, in a real Chromium",
+        is_gui=True,
+    ),
+)
+"""Those that need a device, a server or a browser."""
+
 GAMES = {
     "envhub/Negotiation-v0": (
         "aec",
@@ -109,18 +140,20 @@ _HARMLESS_WRAPPERS = (
     gym.wrappers.OrderEnforcing,
     gym.wrappers.PassiveEnvChecker,
     gym.wrappers.TimeLimit,
+    JudgedAtLimit,
 )
 
 
 def register_hub() -> None:
     """Add the hub's environments, and those of other packages, to the two registries."""
-    for env in HUB:
+    for env in (*HUB, *DEVICES):
         if env.id not in gym.registry:
             gym.register(
                 env.id,
                 env.entry_point,
                 max_episode_steps=env.max_episode_steps,
-                vector_entry_point=env.vector_entry_point,
+                vector_entry_point=None if env.is_gui else env.vector_entry_point,
+                additional_wrappers=(JudgedAtLimit.wrapper_spec(),) * env.is_gui,
             )
     for env_id, entry_point in {SEAT: "games:SeatEnv", REMOTE: "remote:RemoteEnv"}.items():
         if env_id not in gym.registry:
@@ -146,7 +179,7 @@ def find_spec(env_id: str) -> EnvSpec:
         cycles = {"max_cycles": game.max_cycles} if game.max_cycles not in (None, -1) else {}
         return _GameSpec(name, game.entry_point, kwargs=cycles | game.kwargs)
     if name not in gym.registry:
-        hint = suggestion(name, [*(env.id for env in HUB), *GAMES]) or suggestion(
+        hint = suggestion(name, [*(env.id for env in (*HUB, *DEVICES)), *GAMES]) or suggestion(
             name, gym.registry
         )
         raise ConfigError(f"unknown environment {name!r}.{hint} `envhub list` shows the hub's.")

@@ -4,7 +4,7 @@ import argparse
 import json
 
 from envhub import plugins
-from envhub.registry import GAMES, HUB
+from envhub.registry import DEVICES, GAMES, HUB
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    summaries = {env.id: env.summary for env in HUB}
+    summaries = {env.id: env.summary for env in (*HUB, *DEVICES)}
     summaries |= {name: f"{text} (PettingZoo, {kind})" for name, (kind, _, text) in GAMES.items()}
     for env_id, entry in sorted(plugins.offered().items()):
         summaries.setdefault(env_id, f"From {entry.dist.name if entry.dist else entry.module}")

@@ -1,0 +1,127 @@
+"""The one action model of GUI environments. It is MobileWorld's `JSONAction`."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+from envhub.errors import EnvHubError
+
+Direction = Literal["up", "down", "left", "right"]
+DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
+
+TAPS = ("click", "double_tap", "long_press")
+ENDINGS = ("answer", "finished", "unknown")
+
+NEEDS: Mapping[str, tuple[str, ...]] = {
+    **dict.fromkeys(TAPS, ("x", "y")),
+    **dict.fromkeys(("swipe", "scroll"), ("direction",)),
+    "drag": ("start_x", "start_y", "end_x", "end_y"),
+    **dict.fromkeys(("input_text", "answer", "ask_user"), ("text",)),
+    "open_app": ("app_name",),
+    "status": ("goal_status",),
+    "mcp": ("action_name",),
+    **dict.fromkeys(("navigate_back", "navigate_home", "keyboard_enter", "wait"), ()),
+    **dict.fromkeys(("finished", "unknown"), ()),
+}
+"""The 18 types, each with the fields that it can't do without."""
+
+MAX_CHARS = 100_000
+_LARGEST = 10**9
+
+
+class BadAction(EnvHubError):
+    """An action can't be read, or can't be taken on this screen. It costs the agent a step."""
+
+
+class Action(NamedTuple):
+    """Coordinates are pixels of the observation, from its top left. `str` gives the JSON text.
+
+    Attributes:
+        index: An element of the text view, in the place of `x` and `y`.
+        direction: In MobileWorld's sense: see `geometry.finger_of`.
+        action_name: For `mcp`, the tool, and `action_json` its arguments.
+    """
+
+    action_type: str
+    x: int | None = None
+    y: int | None = None
+    index: int | None = None  # type: ignore[assignment]
+    text: str | None = None
+    direction: Direction | None = None
+    app_name: str | None = None
+    goal_status: str | None = None
+    keycode: str | None = None
+    clear_text: bool | None = None
+    start_x: int | None = None
+    start_y: int | None = None
+    end_x: int | None = None
+    end_y: int | None = None
+    action_name: str | None = None
+    action_json: dict[str, Any] | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From JSON text."""
+        if len(text) > MAX_CHARS:
+            raise BadAction(f"an action may have {MAX_CHARS:,} characters")
+        try:
+            return cls.from_json(_DECODER.decode(text))
+        except (ValueError, RecursionError):
+            raise BadAction('an action is JSON, such as {"action_type": "wait"}') from None
+
+    @classmethod
+    def from_json(cls, data: object) -> Self:
+        """It checks what MobileWorld does, and so not that a type has its fields."""
+        if not isinstance(data, dict):
+            raise BadAction("an action is a JSON object")
+        fields = {"action_type": _READERS["action_type"](data.get("action_type"))}
+        for name, value in data.items():
+            if value is not None and name in _READERS:
+                fields[name] = _READERS[name](value)
+        for name, value in fields.items():
+            if value is None:
+                raise BadAction(f"{name} can't be {data.get(name)!r:.60}")
+        if "index" in fields and ("x" in fields or "y" in fields):
+            raise BadAction("give either index, or x and y")
+        return cls(**fields)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+    def __str__(self) -> str:
+        return json.dumps(self.to_json(), ensure_ascii=False)
+
+    def check_complete(self) -> None:
+        for name in NEEDS[self.action_type]:
+            if getattr(self, name) in (None, "") and (self.index is None or name not in ("x", "y")):
+                raise BadAction(f"{self.action_type} needs {name}")
+
+
+def _rounded(value: Any) -> int | None:
+    is_number = type(value) in (int, float) and abs(value) < _LARGEST and math.isfinite(value)
+    return round(value) if is_number else None
+
+
+def _whole(value: Any) -> int | None:
+    if isinstance(value, str):
+        return int(value) if value.removeprefix("-").isdecimal() and len(value) < 10 else None
+    return number if (number := _rounded(value)) == value else None
+
+
+def _only(kind: type, fits: Callable[[Any], bool] = lambda _: True) -> Callable[[Any], Any]:
+    return lambda value: value if type(value) is kind and fits(value) else None
+
+
+_DECODER = json.JSONDecoder(strict=False)
+_READERS: Mapping[str, Callable[[Any], Any]] = {  # each gives None for a wrong value
+    "action_type": _only(str, NEEDS.__contains__),
+    **dict.fromkeys(("x", "y"), _rounded),
+    **dict.fromkeys(("index", *NEEDS["drag"]), _whole),
+    "text": str,
+    "direction": _only(str, DIRECTIONS.__contains__),
+    **dict.fromkeys(("app_name", "goal_status", "action_name"), _only(str)),
+    "keycode": _only(str, lambda code: code.startswith("KEYCODE_")),
+    "clear_text": _only(bool),
+    "action_json": _only(dict),
+}

@@ -1,0 +1,192 @@
+"""What every GUI environment does alike: reading actions, showing screens, judging at the end."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, get_args
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from envhub.actions import as_pattern
+from envhub.contract import Split, TextEnv
+from envhub.errors import check_choice
+from envhub.gui.actions import ENDINGS, NEEDS, Action, BadAction
+from envhub.gui.geometry import Size, is_on_screen
+from envhub.gui.menu import admissible, gui_tools
+from envhub.gui.responses import Response
+from envhub.gui.screen import Screen
+from envhub.spaces import TextSpace
+
+ObservationMode = Literal["screenshot", "text"]
+Pixels = NDArray[np.uint8]
+"""Height, width and the three colours."""
+
+_SUCCESS = 0.99
+
+
+class GuiEnv(TextEnv, ABC):
+    """An episode is judged once, when it ends. That score is the only reward.
+
+    Args:
+        size: The width and height of observations, in whose pixels actions and nodes are given.
+        observation_mode: `screenshot` gives a dict of `text` and `image`. `text` gives the text
+            alone, and draws nothing.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 1}  # noqa: RUF012
+
+    source: str
+    """Which data the tasks come from."""
+
+    action_types: Collection[str] = frozenset(NEEDS)
+    """Others are not valid here."""
+
+    apps: Sequence[str] = ()
+    """The names that `open_app` takes."""
+
+    def __init__(
+        self,
+        split: Split,
+        size: Size,
+        observation_mode: ObservationMode = "screenshot",
+        render_mode: str | None = None,
+    ) -> None:
+        super().__init__(split)
+        check_choice("observation_mode", observation_mode, get_args(ObservationMode))
+        check_choice("render_mode", render_mode, (None, "rgb_array"))
+        self.size, self.render_mode, self._by_index = size, render_mode, observation_mode == "text"
+        self.tools = gui_tools(self.action_types, self._by_index)
+        forms = "\n".join(f"{tool.pattern} {tool.description}" for tool in self.tools)
+        pixels = "Coordinates are pixels of the {} x {} screen. ".format(*size)
+        self.guide = f"You operate a screen. {pixels * (not self._by_index)}The actions:\n{forms}"
+        if not self._by_index:
+            image = gym.spaces.Box(0, 255, (size[1], size[0], 3), np.uint8)
+            space: Any = gym.spaces.Dict({"text": TextSpace(), "image": image})
+            self.observation_space = space
+
+    @abstractmethod
+    def _start(self, task: str) -> str:
+        """Set the task up, and return its instruction."""
+
+    @abstractmethod
+    def _look(self) -> Screen:
+        """What is shown now. It is asked once after each start and each action."""
+
+    @abstractmethod
+    def _draw(self) -> Pixels:
+        """The same as a picture of `size`, which the caller may keep and change."""
+
+    @abstractmethod
+    def _perform(self, action: Action) -> str | None:
+        """Carry out a complete action that has no `index`, or raise `BadAction`.
+
+        Returns what the user or the tool answered. The actions that end an episode come here too.
+        """
+
+    @abstractmethod
+    def _judge(self) -> float:
+        """How well the task is done, from 0 to 1."""
+
+    def _is_over(self) -> bool:
+        """Whether the task has ended by itself."""
+        return False
+
+    def _functions(self) -> Sequence[Mapping[str, Any]]:
+        """What `mcp` can call in this task, each with `name`, `description` and `parameters`."""
+        return ()
+
+    def _state(self) -> str:
+        """What tells this state from others of the task, beyond the screen's text."""
+        return ""
+
+    def _facts(self) -> dict[str, Any]:
+        """Further keys of `info`, such as `task_type`."""
+        return {}
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        task, self._task = self.choose_task(options), ""  # until it has started
+        self._instruction = self._start(task)
+        self._task, self._score, self._judged = task, 0.0, False
+        functions = self._functions()
+        self._definitions = tuple(json.dumps(f, ensure_ascii=False) for f in functions)
+        self._calls = tuple(map(_call_pattern, functions))
+        return self._observe("", True)
+
+    def step(self, action: str) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._require_ready_for(action)
+        try:
+            taken = self._read(action)
+            answer = self._perform(taken)
+        except BadAction as error:
+            news, valid, ends = f"That action is not valid: {error}.\n", False, self._judged
+        else:
+            news = "" if answer is None else f"{Response(taken.action_type, answer)}\n"
+            valid, ends = True, taken.action_type in ENDINGS
+        ends = ends or self._is_over()
+        reward = self.judge() if ends else 0.0
+        observation, info = self._observe(news, valid)
+        return observation, reward, ends, False, info
+
+    def judge(self) -> float:
+        """End the episode. Returns its score the first time, and 0 after that."""
+        if self._judged:
+            return 0.0
+        self._score, self._judged = float(self._judge()), True
+        return self._score
+
+    @property
+    def verdict(self) -> dict[str, Any]:
+        """`score` and `success`, as in `info`."""
+        return {"score": self._score, "success": self._score > _SUCCESS}
+
+    def render(self) -> Any:
+        self._require_reset()
+        return self._draw() if self.render_mode else None
+
+    def _read(self, text: str) -> Action:
+        if self._judged:
+            raise BadAction("the episode is over")
+        action = Action.parse(text)
+        action.check_complete()
+        if action.action_type not in self.action_types:
+            raise BadAction(f"there is no {action.action_type} here")
+        if (index := action.index) is not None:
+            if not 0 <= index < len(self.screen.elements):
+                raise BadAction(f"the screen has no element {index}")
+            x, y = self.screen.elements[index].centre
+            return action._replace(index=None, x=x, y=y)
+        if not is_on_screen(action, self.size):
+            raise BadAction("the point is outside the {} x {} screen".format(*self.size))
+        return action
+
+    def _observe(self, news: str, valid: bool) -> tuple[Any, dict[str, Any]]:
+        self.screen = self._look()
+        text = news + self.screen.describe(places=not self._by_index)
+        state = (text if valid else text[len(news) :]) + self._state()
+        anchor = hashlib.blake2b(state.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+        info = {
+            "task": self._task,
+            "source": self.source,
+            "instruction": self._instruction,
+            "actions": admissible(self.screen, self.action_types, self._by_index) + self._calls,
+            "valid": valid,
+            **self.verdict,
+            "anchor": anchor,
+            "functions": self._definitions,
+            **self._facts(),
+        }
+        return text if self._by_index else {"text": text, "image": self._draw()}, info
+
+
+def _call_pattern(function: Mapping[str, Any]) -> str:
+    """With the required arguments, as text."""
+    names = function.get("parameters", {}).get("required", ())
+    arguments = ", ".join(f'{as_pattern(json.dumps(name))}: "<text>"' for name in names)
+    name = as_pattern(json.dumps(function["name"], ensure_ascii=False))
+    return f'{{"action_type": "mcp", "action_name": {name}, "action_json": {{{arguments}}}}}'

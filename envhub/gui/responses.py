@@ -1,0 +1,23 @@
+"""What a user or a tool answered. It is the first line of an observation's text."""
+
+import json
+from typing import NamedTuple
+
+_LABELS = {"ask_user": "The user says: ", "mcp": "The tool returns: "}
+
+
+class Response(NamedTuple):
+    """`action_type` is `ask_user` or `mcp`."""
+
+    action_type: str
+    text: str
+
+    def __str__(self) -> str:
+        return _LABELS[self.action_type] + json.dumps(self.text, ensure_ascii=False)
+
+
+def response_in(observation: str) -> Response | None:
+    for action_type, label in _LABELS.items():
+        if observation.startswith(f'{label}"'):
+            return Response(action_type, json.loads(observation.split("\n", 1)[0][len(label) :]))
+    return None
