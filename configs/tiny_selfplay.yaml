@@ -4,8 +4,8 @@ seed_everything: 0
 
 trainer:
   default_root_dir: runs/tiny_selfplay
-  max_steps: 120
-  val_check_interval: 40
+  max_steps: 100
+  val_check_interval: 50
 
 data:
   class_path: envhub.lightning_modules.TaskDataModule
@@ -41,7 +41,9 @@ model:
     loss:
       class_path: envhub.lightning_modules.ClippedLoss
       init_args:
-        entropy_bonus: 0.02
+        entropy_bonus: 0.01
+    epochs: 2
+    mini_batch_size: 128
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
