@@ -1,0 +1,154 @@
+"""The user's tasks on a real phone."""
+
+import copy
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import PIL.Image
+
+from envhub.contract import Split
+from envhub.envs.android.tasks import Function, TaskSource, find_function, open_tasks, run_function
+from envhub.envs.devices.apps import Apps
+from envhub.envs.devices.env import DeviceEnv
+from envhub.envs.devices.functions import Functions
+from envhub.envs.devices.leases import Leases, as_names
+from envhub.errors import ConfigError, check_count, check_range, require_extra, require_finite
+from envhub.gui import Action
+from envhub.gui.actions import NEEDS
+from envhub.gui.env import ObservationMode
+from envhub.tools import Attempt, Tool, exact_match
+from envhub.tools.env import Servers
+
+
+class AndroidEnv(DeviceEnv):
+    """Each function gets the episode's `Attempt`, whose `state["device"]` is an `AdbDevice`.
+
+    Args:
+        serial: The phone, as `adb devices` names it, or several for as many episodes at once.
+        tasks: A file or folder of tasks, or a list of dicts or of instructions.
+        reward: Gives the score when an episode ends. By default, the answer is compared.
+        setup: Prepares the phone for a task, after the snapshot and the Home key.
+        snapshot: The emulator's snapshot from which every task starts.
+        user: From the instruction and a question to the reply, for `ask_user`.
+        tools: Functions that `mcp` can call, as can those of `mcp_servers`.
+        apps: Further names for `open_app`, each with its package.
+        spares: Phones that stand in for lost ones.
+        host: Where the adb server is, with `port`. By default, where adbutils looks.
+        timeout: Seconds for one command.
+    """
+
+    def __init__(
+        self,
+        split: Split = "train",
+        *,
+        serial: str | Sequence[str],
+        tasks: TaskSource,
+        reward: Function | None = None,
+        setup: Function | None = None,
+        snapshot: str | None = None,
+        user: Function | None = None,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        mcp_servers: Servers = (),
+        apps: Mapping[str, str | None] | None = None,
+        spares: str | Sequence[str] = (),
+        host: str | None = None,
+        port: int | None = None,
+        width: int | None = None,
+        elements: bool = True,
+        settle_seconds: float = 1.0,
+        wait_seconds: float = 600.0,
+        aside_seconds: float = 60.0,
+        timeout: float = 60.0,
+        observation_mode: ObservationMode = "screenshot",
+        render_mode: str | None = None,
+    ) -> None:
+        require_extra("android", "An Android device")
+        from envhub.envs.android.adb import Client, Phone
+
+        check_range("timeout", timeout, 1e-3)
+        check_count("port", 1 if port is None else port, 1, 65535)
+        serials, standby = as_names("serial", serial, at_least=1), as_names("spares", spares)
+        _check_snapshot(snapshot, [*serials, *standby])
+        self._reward = find_function("reward", reward) or exact_match
+        self._setup, self._user = find_function("setup", setup), find_function("user", user)
+        self._rows, self._snapshot = open_tasks(tasks, self._reward is exact_match), snapshot
+        functions, client = Functions(tools, mcp_servers), Client(host, port, timeout)
+        server = f"{client.host}:{client.port}".replace("localhost:", "127.0.0.1:")
+        self._phones = {f"{name} at {server}": Phone(client, name) for name in serials + standby}
+        names = [f"{name} at {server}" for name in serials + standby]
+        leases = Leases(names[: len(serials)], names[len(serials) :], wait_seconds, aside_seconds)
+        missing = {"ask_user": not self._user, "mcp": not functions}
+        self.action_types = frozenset(kind for kind in NEEDS if not missing.get(kind))
+        super().__init__(
+            split,
+            leases=leases,
+            functions=functions,
+            apps=Apps(apps),
+            device_size=leases.ask_any(lambda name: self._phones[name].size()),
+            width=width,
+            elements=elements,
+            settle_seconds=settle_seconds,
+            observation_mode=observation_mode,
+            render_mode=render_mode,
+        )
+        self.source, self.tasks = self._rows.source, self._rows.ids(split)
+
+    def _set_up(self, task: str, device: str) -> str:
+        self._phone = phone = self._phones[device]
+        self._callable.offer(self._callable.connect())
+        if self._snapshot:
+            phone.load_snapshot(self._snapshot)
+        phone.check_ready()
+        self._natural, row = phone.size(), copy.deepcopy(self._rows.row(task))
+        phone.perform(Action("navigate_home"), self._natural)
+        self._attempt = Attempt(row, row["instruction"], state={"device": phone.device})
+        if self._setup:
+            self._run(f"on task {task!r}, the setup function", self._setup)
+        return self._attempt.instruction
+
+    def _screenshot(self) -> PIL.Image.Image:
+        return self._phone.screenshot()
+
+    def _dump(self) -> str:
+        return self._phone.dump()
+
+    def _act(self, action: Action) -> str | None:
+        match action.action_type:
+            case "ask_user":
+                return str(run_function("user", self._user, self._attempt.instruction, action.text))
+            case "mcp":
+                return self._callable.call(action, self._attempt)
+            case "answer":
+                self._attempt.answer = action.text or ""
+            case "open_app":
+                self._phone.open(self._apps.package_of(action.app_name or ""))
+            case "wait":
+                time.sleep(self._settle_seconds)
+            case _:
+                self._phone.perform(action, self._display.device)
+        return None
+
+    def _evaluate(self) -> float:
+        who = f"on task {self._task!r}, the reward function"
+        return require_finite("score", self._run(who, self._reward), who)
+
+    def _facts(self) -> dict[str, Any]:
+        kind = self._attempt.task.get("task_type")
+        return {"task_type": str(kind)} if kind else {}
+
+    def _run(self, who: str, function: Callable[[Attempt], Any]) -> Any:
+        try:
+            return run_function(who, function, self._attempt)
+        finally:
+            self._phone.check_ready()  # to a function, a lost phone may look like an undone task
+
+
+def _check_snapshot(snapshot: str | None, serials: Sequence[str]) -> None:
+    if snapshot is None:
+        return
+    if not (isinstance(snapshot, str) and re.fullmatch(r"[\w.-]+", snapshot)):
+        raise ConfigError(f"snapshot is a name such as 'init_state', not {snapshot!r}")
+    if others := [serial for serial in serials if not re.fullmatch(r"emulator-\d+", serial)]:
+        raise ConfigError(f"only an emulator on this machine has snapshots, and not {others[0]}")

@@ -1,0 +1,189 @@
+"""The requests that one MobileWorld server takes. None is ever sent twice."""
+
+import base64
+import json
+import os
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import httpx
+import PIL.Image
+import pydantic
+
+from envhub.envs.devices.display import read_screenshot
+from envhub.envs.devices.leases import Lost
+from envhub.errors import ConfigError, DataError, EnvHubError, Fault, describe
+from envhub.gui import Action, BadAction
+from envhub.tools import Attempt, Tool
+from envhub.tools.calls import load_json
+from envhub.urls import parse_url, without_secrets
+
+_T = TypeVar("_T")
+
+_UNHEALTHY = "Device is not healthy"
+_INIT_SECONDS, _CONNECT_SECONDS = 300.0, 10.0  # a task's start restores a snapshot
+_tls = cache(httpx.create_ssl_context)
+_adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter)
+
+
+class About(pydantic.BaseModel):
+    """What `/init` says. Only `envhub serve --phone` gives more than the size."""
+
+    viewport_size: tuple[pydantic.PositiveInt, pydantic.PositiveInt]
+    source: str = "mobileworld"
+    apps: dict[str, str] | None = None
+    has_mcp: bool = False
+
+
+class TaskFacts(pydantic.BaseModel):
+    name: str
+    tags: list[str] = []
+    apps: list[str] = []
+
+
+class _Verdict(pydantic.BaseModel):
+    score: pydantic.FiniteFloat
+
+
+class _Refused(Fault):
+    """The server is well, but this request failed."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Server:
+    def __init__(self, url: str, device: str, token: str | None, timeout: float) -> None:
+        given = parse_url(url, "a MobileWorld server's address looks like http://127.0.0.1:6800")
+        self._url, self._device = str(given.copy_with(query=None)).rstrip("/"), device
+        self.name = without_secrets(given).rstrip("/").replace("//localhost", "//127.0.0.1")
+        token = (token or os.environ.get("ENVHUB_TOKEN", "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise ConfigError("the token holds characters that no token has: copy it again")
+        self._headers = {"Content-Type": "application/json", "Accept": "application/json"}
+        self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        self._timeout, self._is_local = timeout, given.host in ("localhost", "127.0.0.1", "::1")
+
+    def init(self) -> About:
+        return self._ask(About, "POST", "init", {"device": self._device})
+
+    def check_health(self) -> None:
+        """It says something only after `init`. An older server says it with the status 200."""
+        if not self._ask(dict[str, Any], "GET", "health").get("ok"):
+            raise Lost(f"{self.name}: {_UNHEALTHY}")
+
+    def tasks(self) -> list[TaskFacts]:
+        return self._ask(list[TaskFacts], "GET", "task/list")
+
+    def goal(self, task: str) -> str:
+        return self._ask(str, "GET", "task/goal", task_name=task)
+
+    def start(self, task: str) -> None:
+        self._ask(
+            object, "POST", "task/init", self._naming(task), max(self._timeout, _INIT_SECONDS)
+        )
+
+    def screenshot(self) -> PIL.Image.Image:
+        said = self._ask(dict[str, Any], "GET", "screenshot", device=self._device, return_b64=True)
+        try:
+            return read_screenshot(base64.b64decode(said["b64_png"]))
+        except (KeyError, TypeError, ValueError) as error:
+            raise DataError(f"can't read the screenshot: {describe(error)}") from error
+
+    def dump(self) -> str:
+        query: Any = {"device": self._device, "mode": "uia", "return_content": True}
+        try:
+            return str(self._ask(dict[str, Any], "GET", "xml", **query).get("content") or "")
+        except _Refused as error:
+            raise DataError(str(error)) from error
+
+    def step(self, action: Action) -> str:
+        body = {"device": self._device, "action": action.to_json()}
+        try:
+            return str(self._ask(dict[str, Any], "POST", "step", body).get("result") or "")
+        except _Refused as error:
+            if error.status == 422:
+                raise BadAction("the server can't read it") from error
+            raise
+
+    def score(self, task: str) -> float:
+        return self._ask(_Verdict, "GET", "task/eval", self._naming(task)).score
+
+    def tear_down(self, task: str) -> None:
+        self._ask(object, "POST", "task/tear_down", self._naming(task))
+
+    def tools(self) -> list[Tool]:
+        """Those of a served phone. Not through the SDK: they need the token, and can be `Lost`."""
+        return [
+            Tool(
+                name=entry["name"],
+                description=entry.get("description", ""),
+                parameters=entry["inputSchema"],
+                bind=partial(self._bind, entry["name"]),
+                timeout=None,
+            )
+            for entry in self._ask_mcp("tools/list")["tools"]
+        ]
+
+    def _bind(self, name: str, arguments: Mapping[str, Any], _: Attempt) -> Callable[[], str]:
+        def call() -> str:
+            result = self._ask_mcp("tools/call", name=name, arguments=dict(arguments))
+            text = "\n".join(block["text"] for block in result["content"])
+            if result.get("isError"):
+                raise EnvHubError(text)
+            return text
+
+        return call
+
+    def _ask_mcp(self, method: str, **parameters: Any) -> Any:
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}
+        said = self._ask(dict[str, Any], "POST", "mcp", request)
+        if "result" not in said:
+            raise Fault(f"{self.name} failed at {method}: {said.get('error')!s:.300}")
+        return said["result"]
+
+    def _naming(self, task: str) -> dict[str, str]:
+        return {"task_name": task, "req_device": self._device}
+
+    def _ask(
+        self,
+        kind: type[_T],
+        method: str,
+        route: str,
+        body: object = None,
+        timeout: float | None = None,
+        **query: Any,
+    ) -> _T:
+        """On a connection of its own: one that was kept may have been closed by now."""
+        seconds = timeout or self._timeout
+        try:
+            response = httpx.request(
+                method,
+                f"{self._url}/{route}",
+                params=query,
+                content=None if body is None else json.dumps(body),
+                headers=self._headers,
+                timeout=httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
+                verify=_tls(),
+                trust_env=not self._is_local,
+            )
+        except httpx.RequestError as error:
+            raise Lost(f"no answer from {self.name} to /{route}: {describe(error)}") from error
+        if not response.is_success:
+            raise self._failure(route, response)
+        try:
+            return _adapter(kind).validate_json(response.content)  # type: ignore[no-any-return]
+        except pydantic.ValidationError as error:
+            said = f"{response.text!r:.200}"
+            raise Fault(f"{self.name} answered /{route} unlike MobileWorld: {said}") from error
+
+    def _failure(self, route: str, response: httpx.Response) -> EnvHubError:
+        data, status = load_json(response.text), response.status_code
+        detail = data.get("detail", data) if isinstance(data, dict) else response.text
+        message = f"{self.name} answered /{route} with {status}: {detail!s:.300}"
+        if status in (401, 403) or (route == "init" and status in (404, 405)):
+            return ConfigError(message)
+        is_lost = status in (502, 503, 504) or route in ("init", "health", "screenshot")
+        return Lost(message) if is_lost or _UNHEALTHY in str(detail) else _Refused(message, status)

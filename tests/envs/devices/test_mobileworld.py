@@ -1,0 +1,168 @@
+"""The client, against a scripted server that can fail in each of MobileWorld's ways."""
+
+import base64
+import json
+import sys
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import gymnasium as gym
+import pytest
+
+from envhub import ConfigError, Fault
+from envhub.gui import Action
+from envhub.images import Image
+from tests.envs.devices.adb_server import Phone
+from tests.servers import refusing, serving
+
+TASKS = [{"name": f"Task{n}", "tags": [], "apps": ["Clock"]} for n in range(60)]
+TASKS += [
+    {"name": "Vague", "tags": ["agent-user-interaction"], "apps": []},
+    {"name": "Route", "tags": ["agent-mcp"], "apps": ["Maps", "MCP-Amap"]},
+]
+PNG = base64.b64encode(Image.of(Phone().picture()).data).decode()
+MCP_SERVER = """
+from mcp.server import MCPServer
+server = MCPServer("maps")
+server.add_tool(lambda to: f"Go to {to}", name="amap_route")
+server.add_tool(lambda: "none", name="stock_price")
+server.run()
+"""
+
+
+class Scripted:
+    def __init__(self):
+        self.heard, self.failures = [], {}
+
+    def __call__(self, handler):
+        route, body = urlsplit(handler.path).path, getattr(handler, "body", None)
+        if handler.command == "GET" and (size := int(handler.headers.get("Content-Length", 0))):
+            body = json.loads(handler.rfile.read(size))
+        self.heard.append((handler.command, route, body))
+        answers = {
+            "/init": {"viewport_size": [1080, 2400]},
+            "/health": {"ok": True},
+            "/task/list": TASKS,
+            "/task/goal": "Do it",
+            "/screenshot": {"b64_png": PNG},
+            "/xml": {"content": Phone().xml()},
+            "/step": {"result": "Tomorrow"},
+            "/task/eval": {"score": 1.0},
+        }
+        if failure := self.failures.get(route, (200, answers.get(route, "OK"))):
+            handler.send(*failure)
+
+    def bodies(self, route):
+        return [body for _, heard, body in self.heard if heard == route]
+
+
+@pytest.fixture
+def server():
+    return Scripted()
+
+
+@pytest.fixture
+def make(server, cache):
+    with ExitStack() as stack:
+        usual = {"split": "all", "servers": stack.enter_context(serving(server))}
+        usual |= {"settle_seconds": 0, "wait_seconds": 0, "observation_mode": "text"}
+        yield lambda **own: stack.enter_context(gym.make("envhub/MobileWorld-v0", **usual | own))
+
+
+def act(env, kind, **fields):
+    return env.step(str(Action(kind, **fields)))
+
+
+def test_an_episode_makes_mobileworld_s_requests(make, server):
+    env = make(width=360, observation_mode="screenshot")
+    observation, info = env.reset(options={"task": "Task1"})
+    assert observation["image"][150, 250].tolist() == [255, 0, 0]
+    assert (info["instruction"], info["source"]) == ("Do it", "mobileworld")
+    act(env, "click", index=0)
+    assert not any(act(env, kind, text="")[4]["valid"] for kind in ("input_text", "click"))
+    assert not act(env, "ask_user", text="When?")[4]["valid"]
+    assert not act(env, "status", goal_status="complete")[2]
+    assert act(env, "finished")[1:3] == (1.0, True)
+    assert [body["action"] for body in server.bodies("/step")] == [
+        {"action_type": "click", "x": 751, "y": 451},
+        {"action_type": "status", "goal_status": "complete"},
+    ]
+    task = {"task_name": "Task1", "req_device": "emulator-5554"}
+    assert server.heard[-2:] == [("GET", "/task/eval", task), ("POST", "/task/tear_down", task)]
+
+
+def test_splits_are_disjoint_and_listing_takes_no_server(make):
+    make().reset()
+    train, val, test, every = (
+        make(split=s).unwrapped.tasks for s in ("train", "val", "test", "all")
+    )
+    assert all((train, val, test))
+    assert sorted(train + val + test) == [*every]
+    assert {*make(user_tasks=True).unwrapped.tasks} - {*every} == {"Vague"}
+    assert "Route" not in every
+
+
+def test_the_step_limit_is_judged_and_an_abandoned_task_is_torn_down(make, server):
+    env = make(max_episode_steps=1)
+    env.reset()
+    assert act(env, "wait")[1:4] == (1.0, False, True)
+    env.reset()
+    env.unwrapped.release()
+    make().reset()
+    assert [len(server.bodies(f"/task/{route}")) for route in ("eval", "tear_down")] == [1, 2]
+
+
+def test_the_client_calls_the_task_s_tools_itself(make, server):
+    with pytest.raises(ConfigError, match="give mcp_servers"):
+        make(mcp_tasks=True)
+    env = make(mcp_tasks=True, mcp_servers=[{"command": [sys.executable, "-c", MCP_SERVER]}])
+    info = env.reset(options={"task": "Route"})[1]
+    assert [json.loads(f)["name"] for f in info["functions"]] == ["amap_route"]
+    said = act(env, "mcp", action_name="amap_route", action_json={"to": "Oslo"})[0]
+    assert said.startswith('The tool returns: "Go to Oslo"')
+    assert not act(env, "mcp", action_name="stock_price")[4]["valid"]
+    assert server.bodies("/step") == []
+
+
+@pytest.mark.parametrize(
+    ("route", "failure", "is_set_aside"),
+    [
+        ("/step", None, True),  # the connection drops
+        ("/step", (500, {"detail": "Device is not healthy"}), True),
+        ("/step", (500, {"detail": "Something else"}), False),
+        ("/task/eval", (500, {"detail": "The checker broke"}), False),
+        ("/task/eval", (200, {"reason": "no score"}), False),
+    ],
+)
+def test_a_failure_is_a_fault_and_no_step_is_resent(make, server, route, failure, is_set_aside):
+    with serving(spare := Scripted()) as url, make(spares=url) as env:
+        env.reset()
+        server.failures[route] = failure
+        with pytest.raises(Fault):
+            act(env, "answer", text="3")
+        assert len(server.bodies("/step")) == 1
+        env.reset()
+        assert len(spare.bodies("/task/init")) == is_set_aside
+
+
+@pytest.mark.parametrize("status", [200, 503])
+def test_a_reset_passes_over_dead_and_unhealthy_servers(make, server, status):
+    with refusing() as dead, serving(sick := Scripted()) as url, serving(server) as spare:
+        sick.failures["/health"] = status, {"ok": False}
+        with make(servers=[dead, url], spares=spare) as env:
+            env.reset()
+        assert (len(sick.bodies("/task/init")), len(server.bodies("/task/init"))) == (0, 1)
+
+
+def test_a_score_outlives_a_failed_tear_down(make, server):
+    server.failures["/task/tear_down"] = None
+    env = make()
+    env.reset()
+    assert act(env, "finished")[1] == 1.0
+
+
+def test_a_wrong_address_is_named(make):
+    with pytest.raises(ConfigError, match="looks like http"):
+        make(servers="localhost:6800")
+    with refusing() as url, pytest.raises(Fault, match=f"no answer from {url}"):
+        make(servers=url)
