@@ -22,6 +22,11 @@ def pytest_runtest_setup(item):
             Sandbox()
         except envhub.ConfigError as error:
             pytest.skip(str(error))
+    if item.get_closest_marker("browser"):
+        try:
+            envhub.registry.make("envhub/MiniWoB-v0").close()
+        except (envhub.ConfigError, envhub.MissingExtraError) as error:
+            pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,0 +1,153 @@
+"""A headless Chromium that shows one local page, with a mouse and a keyboard."""
+
+import base64
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from selenium.common.exceptions import WebDriverException
+from selenium.webdriver import ActionChains, Chrome, ChromeOptions, ChromeService, Keys
+from urllib3.exceptions import HTTPError
+
+from envhub.errors import ConfigError, Fault
+from envhub.gui.geometry import Size
+
+_FLAGS = (
+    "--headless",
+    "--lang=en-US",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--disable-gpu",
+    "--disable-partial-raster",  # or the pixels of an edge depend on what was there before
+    "--disable-smooth-scrolling",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND",  # the pages are files
+    "--remote-debugging-pipe",  # no port is opened, and the browser ends with its driver
+)
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
+_SECONDS, _DRAG_MOVES = 60, 10
+_TOGGLE_KEY = 4 if sys.platform == "darwin" else 2  # the protocol's bits for Command and Control
+
+
+class Programs(NamedTuple):
+    chromium: str
+    chromedriver: str
+
+
+def find_programs(chromium: str | None = None, chromedriver: str | None = None) -> Programs:
+    """With both paths known, Selenium never runs its Manager, which downloads and reports."""
+    return Programs(
+        _find("chromium", chromium or os.environ.get("MINIWOB_CHROME_BINARY"), _BROWSERS),
+        _find("chromedriver", chromedriver or os.environ.get("MINIWOB_CHROMEDRIVER")),
+    )
+
+
+def _find(name: str, given: str | None, usual: tuple[str, ...] = ()) -> str:
+    for candidate in [os.path.expanduser(given)] if given else usual or [name]:  # noqa: PTH111
+        if found := shutil.which(candidate):
+            return found
+    raise ConfigError(
+        f"MiniWoB needs {name}, and {f'{given} is no program' if given else 'it is not on PATH'}: "
+        f"install it (apt install chromium chromium-driver), or give its path as {name}="
+    )
+
+
+class _Service(ChromeService):
+    def send_remote_shutdown_command(self) -> None:
+        """A signal is enough. The request would go through any proxy, and then wait a second."""
+
+
+class Browser:
+    """Points are the page's own pixels. Whatever goes wrong closes it, and is a `Fault`."""
+
+    def __init__(self, programs: Programs, size: Size, scale: int) -> None:
+        options = ChromeOptions()
+        options.binary_location, options.unhandled_prompt_behavior = programs.chromium, "dismiss"
+        options._ignore_local_proxy = True  # the public way to say so is deprecated
+        is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # who can't start the sandbox
+        for flag in (*_FLAGS, *["--no-sandbox"] * is_root):
+            options.add_argument(flag)
+        self._driver: Any = None
+        with self._contained("can't start Chromium"):
+            self._driver = Chrome(options, _Service(programs.chromedriver))
+            self._driver.command_executor.client_config.timeout = _SECONDS
+        screen = {"width": size[0], "height": size[1], "deviceScaleFactor": scale}
+        self._send("Emulation.setDeviceMetricsOverride", mobile=False, **screen)
+        self._send("Emulation.setTimezoneOverride", timezoneId="UTC")
+        self._send("Emulation.setLocaleOverride", locale="en-US")
+        self._send("Emulation.setFocusEmulationEnabled", enabled=True)
+        for name in ("clock.js", "page.js"):
+            script = (files(__package__) / name).read_text("utf-8")
+            self._send("Page.addScriptToEvaluateOnNewDocument", source=script)
+
+    @property
+    def is_open(self) -> bool:
+        return self._driver is not None
+
+    def load(self, url: str) -> None:
+        self._mouse("mouseMoved", 0, 0)  # or it would hover where the last task left it
+        with self._contained():
+            self._driver.get(url)
+
+    def call(self, function: str, *arguments: object) -> Any:
+        """One of those in page.js."""
+        with self._contained():
+            return self._driver.execute_script(
+                f"return envhub.{function}(...arguments)", *arguments
+            )
+
+    def screenshot(self) -> bytes:
+        return base64.b64decode(self._send("Page.captureScreenshot", optimizeForSpeed=True)["data"])
+
+    def click(self, x: int, y: int, times: int = 1) -> None:
+        """In a list that takes several choices it adds or removes one, as a finger does."""
+        keys = _TOGGLE_KEY * self.call("isOneOfMany", x, y)
+        self._mouse("mouseMoved", x, y)
+        for count in range(1, times + 1):
+            for kind in ("mousePressed", "mouseReleased"):
+                self._mouse(kind, x, y, button="left", clickCount=count, modifiers=keys)
+
+    def drag(self, x: int, y: int, end_x: int, end_y: int) -> None:
+        self._mouse("mouseMoved", x, y)
+        self._mouse("mousePressed", x, y, button="left", clickCount=1)
+        for move in range(1, _DRAG_MOVES + 1):
+            part = move / _DRAG_MOVES
+            self._mouse("mouseMoved", x + (end_x - x) * part, y + (end_y - y) * part, button="left")
+        self._mouse("mouseReleased", end_x, end_y, button="left", clickCount=1)
+
+    def type(self, text: str, clear: bool = False) -> None:
+        """`text` is printable, but for line breaks and tabs."""
+        if clear:
+            self._send("Input.dispatchKeyEvent", type="rawKeyDown", commands=["selectAll"])
+        keys = Keys.BACKSPACE * clear + text.replace("\n", Keys.RETURN).replace("\t", Keys.TAB)
+        with self._contained():
+            ActionChains(self._driver).send_keys(keys).perform()
+
+    def close(self) -> None:
+        driver, self._driver = self._driver, None
+        if driver is not None:
+            with suppress(WebDriverException, HTTPError, OSError):
+                driver.quit()
+
+    def _mouse(self, kind: str, x: float, y: float, **details: object) -> None:
+        self._send("Input.dispatchMouseEvent", type=kind, x=x, y=y, **details)
+
+    def _send(self, command: str, **arguments: object) -> Any:
+        with self._contained():
+            return self._driver.execute_cdp_cmd(command, arguments)
+
+    @contextmanager
+    def _contained(self, problem: str = "lost the browser") -> Iterator[None]:
+        try:
+            yield
+        except (WebDriverException, HTTPError, OSError) as error:
+            self.close()
+            cause = " ".join(str(getattr(error, "msg", error)).split())
+            raise Fault(f"{problem}: {cause:.300}") from error
