@@ -14,6 +14,7 @@ from envhub.agents.formats import (
     TaggedAction,
     ToolCalls,
 )
+from envhub.agents.grounding import Grounder
 from envhub.agents.judges import Case, Judge, ModelJudge, RuleJudge
 from envhub.agents.memory import (
     FullHistory,
@@ -25,6 +26,7 @@ from envhub.agents.memory import (
     Window,
 )
 from envhub.agents.messages import Message, Parts, ToolCall
+from envhub.agents.mobile_use import MobileUse
 from envhub.agents.multi_agent import MultiAgent
 from envhub.agents.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.players import ExpertPlayer, ModelPlayer, Move, Player, RandomPlayer
@@ -86,6 +88,7 @@ __all__ = [
     "FullHistory",
     "FunctionWorkflow",
     "GraphOfThoughts",
+    "Grounder",
     "Group",
     "Image",
     "InvalidActionPenalty",
@@ -94,6 +97,7 @@ __all__ = [
     "Memory",
     "Menu",
     "Message",
+    "MobileUse",
     "ModelJudge",
     "ModelPlayer",
     "ModelValue",

@@ -2,24 +2,27 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from envhub.actions import ActionSchema, rewrite_patterns
+from envhub.actions import NOT_IN_FREE_TEXT, ActionSchema, rewrite_patterns
 from envhub.agents.formats import BareAction, Menu, PlainAnswer, ReplyFormat, ToolCalls
 from envhub.agents.memory import FullHistory, Memory, Recall, Window
 from envhub.agents.messages import Message
+from envhub.agents.mobile_use import MobileUse
 from envhub.agents.records import Constraint, Turn
 from envhub.agents.sampler import Request
 from envhub.agents.session import Session
 from envhub.agents.tool_calls import inline_tools
 from envhub.errors import ConfigError, check_count, check_range
+from envhub.gui.menu import GuiTool
+from envhub.gui.responses import response_in
 from envhub.templates import check_template
 
 _MAX_CHOICES = 10_000
 _PROMPT_FIELDS = {
-    "system_prompt": ("guide", "format", "instruction"),
+    "system_prompt": ("guide", "format", "instruction", "apps", "functions"),
     "turn_prompt": ("observation", "actions", "instruction"),
 }
 
@@ -31,11 +34,13 @@ class Agent:
     Args:
         system_prompt: A template with any of `{guide}`, `{format}` and `{instruction}`. If it is
             empty, there is no system message. By default all three, but the instruction only once.
+            For a GUI there are also `{apps}` and `{functions}`.
         turn_prompt: A template with any of `{observation}`, `{actions}` and `{instruction}`. By
             default the first two, and only the observation where that is a tool's result.
         reply_format: How a reply names its action. By default, `BareAction`.
         memory: What the prompt holds of the past. By default, all of the episode.
         history: Short for a `Window` of this many turns.
+        screenshots: How many of the latest a prompt keeps, the current one included.
         max_actions: How many actions a reply may name.
         constrain: Sample only replies that name an admissible action.
         temperature: The sampling temperature; 0 takes the likeliest token.
@@ -48,6 +53,7 @@ class Agent:
     reply_format: ReplyFormat | None = None
     memory: Memory | None = None
     history: int | None = None
+    screenshots: int = 3
     max_actions: int = 1
     constrain: bool = False
     temperature: float = 1.0
@@ -60,6 +66,7 @@ class Agent:
         check_range("temperature", self.temperature)
         check_count("max_tokens", self.max_tokens)
         check_count("max_actions", self.max_actions)
+        check_count("screenshots", self.screenshots, 0)
         if self.history is not None:
             check_count("history", self.history, 0)
             if self.memory:
@@ -76,7 +83,7 @@ class Agent:
         self, session: Session, turns: Sequence[Turn], seed: int, recall: Recall
     ) -> Request:
         """The request for the session's current observation, with what is recalled of `turns`."""
-        menu, form = Menu(session.tools, self.max_actions), self._format
+        menu, form = Menu(session.tools, self.max_actions, session.screen), self._format
         messages = self._messages(session, recall, menu)
         tools: tuple[dict[str, Any], ...] = ()
         if isinstance(form, ToolCalls):
@@ -84,22 +91,26 @@ class Agent:
             if not form.native:
                 messages, tools = inline_tools(messages, tools), ()
         choices = self._choices(session.info["actions"], menu) if self.constrain else ()
+        in_json = any(isinstance(tool, GuiTool) for tool in menu.tools)
+        banned = NOT_IN_FREE_TEXT + '"\\' * in_json
         return Request(
             messages=messages,
             tools=tools,
             max_tokens=self.max_tokens,
             max_prompt_tokens=self.max_prompt_tokens,
             temperature=self.temperature,
-            constraint=Constraint(choices, self.max_tokens) if choices else None,
+            constraint=Constraint(choices, self.max_tokens, banned) if choices else None,
             seed=seed,
             earlier=(*turns, *recall.asides)[-1].tokens if turns else None,
             task=session.task,
             role=session.role,
         )
 
-    def parse(self, reply: str, tools: Sequence[ActionSchema] = ()) -> tuple[tuple[str, ...], bool]:
+    def parse(
+        self, reply: str, tools: Sequence[ActionSchema] = (), screen: tuple[int, int] | None = None
+    ) -> tuple[tuple[str, ...], bool]:
         """The actions that a reply names, at least one, and whether it was well formed."""
-        actions, well_formed = self._format.parse(reply, Menu(tools, self.max_actions))
+        actions, well_formed = self._format.parse(reply, Menu(tools, self.max_actions, screen))
         well_formed &= all(actions) and 0 < len(actions) <= self.max_actions
         return tuple([*filter(None, actions)][: self.max_actions] or [""]), well_formed
 
@@ -108,35 +119,61 @@ class Agent:
         return self.reply_format or BareAction()
 
     def _messages(self, session: Session, recall: Recall, menu: Menu) -> tuple[Message, ...]:
-        views = [(turn.observation, turn.actions) for turn in recall.turns]
-        views.append((session.observation, session.info["actions"]))
-        first, *later = (self._show(session, *view) for view in views)
-        system = self._system(session, menu, is_told=views[0][0] == session.info["instruction"])
+        observations = [*(turn.observation for turn in recall.turns), session.observation]
+        first, *later = views = self._views(session, recall.turns, observations)
+        form, instruction = self._format, session.info["instruction"]
+        is_told = isinstance(form, MobileUse) or observations[0] == instruction
+        system = self._system(session, menu, is_told)
         messages = [Message("system", system)] if system else []
-        messages.append(Message("user", f"{recall.note}\n\n{first}" if recall.note else first))
-        for turn, shown in zip(recall.turns, later, strict=True):
-            messages += [
-                Message("assistant", turn.reply),
-                *self._format.feedback(turn, shown, menu),
-            ]
+        note = f"{recall.note}\n\n" if recall.note else ""
+        if isinstance(form, MobileUse):
+            replies = [turn.reply for turn in recall.turns]
+            return (*messages, *form.conversation(note + instruction, observations, views, replies))
+        messages.append(replace(first, content=note + first.content))
+        for turn, view in zip(recall.turns, later, strict=True):
+            messages += [Message("assistant", turn.reply), *form.feedback(turn, view.content, menu)]
+            if view.images:
+                messages[-1] = replace(messages[-1], images=view.images)
         return tuple(messages)
+
+    def _views(
+        self, session: Session, turns: Sequence[Turn], observations: Sequence[str]
+    ) -> list[Message]:
+        """What shows each observation. Only the latest keep their screenshots."""
+        actions = [*(turn.actions for turn in turns), session.info["actions"]]
+        images = [*(turn.image for turn in turns), session.image]
+        views, room = [], self.screenshots
+        for observation, listed, image in [*zip(observations, actions, images, strict=True)][::-1]:
+            is_replaced = isinstance(self._format, MobileUse) and response_in(observation)
+            shown = (image,) if image and room and not is_replaced else ()
+            views.append(Message("user", self._show(session, observation, listed), shown))
+            room -= len(shown)
+        return views[::-1]
 
     def _system(self, session: Session, menu: Menu, is_told: bool) -> str:
         template, guide = self.system_prompt, session.guide
         if template is None:
-            template = "{guide}\n{format}" + ("" if is_told else "\n\nYour task: {instruction}")
+            template = "{format}" if isinstance(self._format, MobileUse) else "{guide}\n{format}"
+            template += "\nThe apps: {apps}" * bool(session.apps)
+            template += "\nThe tools:\n{functions}" * bool(session.functions)
+            template += "\n\nYour task: {instruction}" * (not is_told)
         if session.returns_results and not isinstance(self._format, ToolCalls | PlainAnswer):
             guide = "\n".join([guide, "The actions are:", *map(_describe, menu.tools)])
             if any(len(t.arguments) > max(t.pattern.count("<"), 1) for t in menu.tools):
                 guide += '\nFor optional arguments, write {"name": "...", "arguments": {...}}.'
-        instruction, form = session.info["instruction"], self._format.instructions(menu)
-        return template.format(guide=guide, format=form, instruction=instruction).strip()
+        return template.format(
+            guide=guide,
+            format=self._format.instructions(menu),
+            instruction=session.info["instruction"],
+            apps=", ".join(session.apps),
+            functions="\n".join(session.functions),
+        ).strip()
 
     def _show(self, session: Session, observation: str, actions: Sequence[str]) -> str:
         template = self.turn_prompt
         if template is None:
             listing = "" if session.returns_results else "\n\nAdmissible actions:\n{actions}"
-            template = "{observation}" + listing
+            template = "" if isinstance(self._format, MobileUse) else "{observation}" + listing
         return template.format(
             observation=observation,
             actions="\n".join(actions) or "any text",

@@ -1,7 +1,7 @@
 """Episodes as plain JSON data, and back."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from envhub.agents.messages import Message, Parts, ToolCall
@@ -20,25 +20,32 @@ from envhub.images import Image
 Json = dict[str, Any]
 
 
-def to_json(episode: Episode) -> Json:
+def _inline(image: Image) -> Json:
+    return {"media_type": image.media_type, "data": base64.b64encode(image.data).decode()}
+
+
+def _read_inline(data: Json) -> Image:
+    return Image(base64.b64decode(data["data"]), data["media_type"])
+
+
+def to_json(episode: Episode, write_image: Callable[[Image], Any] = _inline) -> Json:
     """Each record becomes an object of its fields. `earlier` becomes the index of that turn.
 
-    Each picture is written once, in `images`, and messages give its index.
+    Each picture is written once, in `images`, and records give its index.
     """
     images: dict[Image, int] = {}
     return fields(episode) | {
         "task": fields(episode.task),
         "trajectories": [_write_trajectory(t, images) for t in episode.trajectories],
-        "images": [
-            {"media_type": image.media_type, "data": base64.b64encode(image.data).decode()}
-            for image in images
-        ],
+        "images": [*map(write_image, images)],
     }
 
 
-def from_json(data: Mapping[str, Any]) -> Episode:
+def from_json(
+    data: Mapping[str, Any], read_image: Callable[[Any], Image] = _read_inline
+) -> Episode:
     data = dict(data)
-    images = [Image(base64.b64decode(i["data"]), i["media_type"]) for i in data.pop("images", ())]
+    images = [*map(read_image, data.pop("images", ()))]
     trajectories = tuple(_read_trajectory(t, images) for t in data["trajectories"])
     return Episode(**{**data, "task": Task(**data["task"]), "trajectories": trajectories})
 
@@ -51,11 +58,14 @@ def _write_trajectory(trajectory: Trajectory, images: dict[Image, int]) -> Json:
     turns, indices = [], dict[int, int]()
     for index, turn in enumerate(trajectory.turns):
         data = fields(turn)
+        if turn.image:
+            data["image"] = images.setdefault(turn.image, len(images))
         if tokens := turn.tokens:
             earlier = indices.get(id(tokens.earlier))
             data["tokens"] = fields(tokens) | {
                 "earlier": earlier,
                 "constraint": tokens.constraint and fields(tokens.constraint),
+                "images": [images.setdefault(image, len(images)) for image in tokens.images],
             }
             if earlier is None:  # it may be in another trajectory
                 data["tokens"] |= {"kept": 0, "suffix": tokens.prompt_ids}
@@ -93,8 +103,11 @@ def _write_message(message: Message, images: dict[Image, int]) -> Json:
 def _read_trajectory(data: Mapping[str, Any], images: list[Image]) -> Trajectory:
     turns: list[Turn] = []
     for turn in map(_with_tuples, data["turns"]):
+        if turn.get("image") is not None:
+            turn["image"] = images[turn["image"]]
         if turn["tokens"] is not None:
             tokens = _with_tuples(turn["tokens"])
+            tokens["images"] = tuple(images[index] for index in tokens.get("images", ()))
             if tokens["earlier"] is not None:
                 tokens["earlier"] = turns[tokens["earlier"]].tokens
             if tokens["constraint"] is not None:

@@ -25,10 +25,11 @@ _REACT_LABEL = re.compile(
 
 
 class Menu(NamedTuple):
-    """What a reply may name: the environment's kinds of action, and how many actions."""
+    """What a reply may name: which kinds of action, how many, and on what size of screen."""
 
     tools: Sequence[ActionSchema] = ()
     max_actions: int = 1
+    screen: tuple[int, int] | None = None
 
     @property
     def final(self) -> ActionSchema | None:

@@ -13,7 +13,7 @@ from envhub.agents.players import ModelPlayer, Move, Player
 from envhub.agents.pool import EnvPool
 from envhub.agents.records import Episode, Task, Termination, Trajectory, Turn
 from envhub.agents.sampler import PromptTooLong
-from envhub.agents.seats import POLICY, Occupant, Seated
+from envhub.agents.seats import EARLIER, POLICY, Occupant, Seated
 from envhub.agents.seeds import derive_seed
 from envhub.agents.workflows import EnvWorkflow, MultiTurn
 from envhub.errors import ConfigError, Fault, check_choice
@@ -61,17 +61,16 @@ class MultiAgent(EnvWorkflow):
             raise ConfigError("in a game, a reply is one move: leave max_actions at 1")
 
     def for_validation(self) -> Self:
-        """Where an opponent would change as the policy learns, `random` takes its place."""
+        """Without the opponents that change as the policy learns. `random` fills an empty seat."""
+        is_team = self.rewards == "team" or self.envs.traits.cooperative
 
-        def moves(who: Occupant) -> bool:
-            return who.is_earlier or (who.is_policy and self.rewards != "team")
+        def fixed(given: Any) -> Any:
+            listed = given if isinstance(given, list) else [given or POLICY]
+            kept = [who for who in listed if who != EARLIER and (is_team or who != POLICY)]
+            return given if kept == listed else kept or (POLICY if is_team else "random")
 
-        seats = {
-            role: "random" if any(map(moves, self._choices[str(role)])) and who != POLICY else who
-            for role, who in (self.seats or {}).items()
-        }
-        opponent = "random" if any(map(moves, self._choices[None])) else self.opponent
-        return replace(self, seats=seats, opponent=opponent)
+        seats = {r: who if who == POLICY else fixed(who) for r, who in (self.seats or {}).items()}
+        return replace(self, seats=seats, opponent=fixed(self.opponent))
 
     async def __call__(self, task: Task, seed: int) -> Episode:
         seated = self._seat(task)
@@ -80,20 +79,20 @@ class MultiAgent(EnvWorkflow):
             try:
                 while match.round.acting:
                     await game.advance(seed)
-            except (PromptTooLong, Fault) as error:
+            except Fault as error:
                 return game.episode(seed, ending_of(error), str(error))
+            if game.overflows:
+                return game.episode(seed, "prompt_limit", next(iter(game.overflows.values())))
             return game.episode(seed, "turn_limit" if game.was_truncated else "done")
 
     def _seat(self, task: Task) -> dict[str, Seated]:
         rng, roles = random.Random(derive_seed(task.id, task.seed, "seats")), self.envs.traits.roles
         free = [role for role in roles if role not in self._choices]
-        is_placed = any(who == POLICY for who in (self.seats or {}).values())
+        chosen = {role: rng.choice(self._choices[role]) for role in roles if role not in free}
+        is_placed = any(who.is_policy for who in chosen.values())
         own, rest = None if is_placed else rng.choice(free), rng.choice(self._choices[None])
-        chosen = {r: rest if r in free else rng.choice(self._choices[r]) for r in roles if r != own}
-        return {
-            r: chosen[r].seat(self.player, rng) if r != own else Seated("", self.player)
-            for r in roles
-        }
+        chosen |= {role: Occupant(POLICY) if role == own else rest for role in free}
+        return {role: chosen[role].seat(self.player, rng) for role in roles}
 
 
 def usual_workflow(envs: EnvPool, player: Player) -> EnvWorkflow:
@@ -107,18 +106,18 @@ class _Game:
         self._match, self._seated, self._as_team = match, seated, as_team
         self._turns = {role: list[Turn]() for role in seated}
         self._owed, self._unjudged = dict.fromkeys(seated, 0.0), set[str]()
+        self._present, self.overflows = {*match.round.views}, dict[str, str]()
         self._clock, self.was_truncated = 0, False
 
     async def advance(self, seed: int) -> None:
         match, roles = self._match, self._match.round.acting
         moves = await together(self._move(role, seed) for role in roles)
-        turns = [
-            self._turn(match.seats[role], move) for role, move in zip(roles, moves, strict=True)
-        ]
-        await match.play({role: move.action for role, move in zip(roles, moves, strict=True)})
-        for role, move, turn in zip(roles, moves, turns, strict=True):
-            self._turns[role] += [*move.asides, turn]
-        self._unjudged.update(roles)
+        made = {role: move for role, move in zip(roles, moves, strict=True) if move}
+        turns = {role: self._turn(match.seats[role], move) for role, move in made.items()}
+        await match.play({role: made[role].action if role in made else "" for role in roles})
+        for role, move in made.items():
+            self._turns[role] += [*move.asides, turns[role]]
+        self._unjudged.update(made)
         self._clock += 1
         self._settle()
 
@@ -143,18 +142,30 @@ class _Game:
         score = fmean(t.score or 0.0 for t in own) if own else 0.0
         return replace(episode, score=score, success=bool(own) and all(t.success for t in own))
 
-    async def _move(self, role: str, seed: int) -> Move:
-        turns, player = self._turns[role], self._seated[role].player
-        return await player.act(self._match.seats[role], turns, derive_seed(seed, role, len(turns)))
+    async def _move(self, role: str, seed: int) -> Move | None:
+        """None once the policy's prompt is too long. Ending there would let it escape a loss."""
+        turns, (name, player) = self._turns[role], self._seated[role]
+        if role in self.overflows:
+            return None
+        try:
+            seed = derive_seed(seed, role, len(turns))
+            return await player.act(self._match.seats[role], turns, seed)
+        except PromptTooLong as error:
+            if name:
+                raise Fault(f"the prompt of the opponent {name} is too long: {error}") from error
+            self.overflows[role] = str(error)
+            return None
 
     def _turn(self, seat: Seat, move: Move) -> Turn:
-        return replace(move.as_turn(seat.observation, seat.info), clock=self._clock)
+        return replace(move.as_turn(seat.observation, seat.image, seat.info), clock=self._clock)
 
     def _settle(self) -> None:
         now = self._match.round
         self.was_truncated |= not now.acting and not all(now.left.values())
-        shared = sum(now.rewards.values()) / len(self._turns)
-        for role, turns in self._turns.items():
+        self._present |= {*now.views, *now.rewards} & self._turns.keys()
+        shared = sum(now.rewards.values()) / len(self._present)
+        for role in self._present:
+            turns = self._turns[role]
             self._owed[role] += shared if self._as_team else now.rewards.get(role, 0.0)
             if turns:
                 turns[-1] = replace(turns[-1], reward=turns[-1].reward + self._owed[role])

@@ -81,7 +81,7 @@ class Play:
     async def _carry_out(self, move: Move) -> Turn:
         """The move's actions, until the end. Unless they are calls, an invalid one is the last."""
         session = self.session
-        observation, before = session.observation, session.info
+        before = session.observation, session.image, session.info
         taken, results, total, valid = list[str](), list[str](), 0.0, True
         for action in (move.action, *move.then):
             reward, terminated, truncated = await session.step(action)
@@ -96,7 +96,7 @@ class Play:
             session.observation = "\n\n".join(f"({n}) {r}" for n, r in enumerate(results, 1))
         else:
             results.clear()
-        turn = replace(move, action=joined(taken)).as_turn(observation, before)
+        turn = replace(move, action=joined(taken)).as_turn(*before)
         return replace(turn, reward=total, valid=valid, results=tuple(results))
 
 

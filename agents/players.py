@@ -12,6 +12,7 @@ from envhub.agents.records import ChatRecord, Episode, Turn
 from envhub.agents.sampler import Reply, Sampler, chat_of
 from envhub.agents.session import Session
 from envhub.contract import Info, random_action
+from envhub.images import Image
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +31,12 @@ class Move:
     asides: tuple[Turn, ...] = ()
     chat: ChatRecord | None = None
 
-    def as_turn(self, observation: str, info: Info) -> Turn:
+    def as_turn(self, observation: str, image: Image | None, info: Info) -> Turn:
         """Its turn, at the state that it was made in, before anything has come of it."""
         reply = self.reply or Reply(self.action)
         return Turn(
             observation=observation,
+            image=image,
             anchor=info["anchor"],
             actions=info["actions"],
             reply=reply.text,
@@ -70,7 +72,7 @@ class ModelPlayer:
             Moment(session, turns, seed, self.sampler, write)
         )
         reply = await self.sampler.sample(request := write(seed, recall))
-        actions, well_formed = self.agent.parse(reply.text, session.tools)
+        actions, well_formed = self.agent.parse(reply.text, session.tools, session.screen)
         chat = chat_of(request, reply, (*turns[-1:], *recall.asides))
         return Move(actions[0], reply, well_formed, actions[1:], recall.asides, chat)
 

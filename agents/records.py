@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, get_args
 
 from envhub.actions import NOT_IN_FREE_TEXT
 from envhub.agents.messages import Message, Tools
+from envhub.images import Image
 
 FinishReason = Literal["stop", "length"]
 
@@ -52,6 +53,7 @@ class TokenRecord:
         logprobs: One per sampled token, after the temperature and the constraint.
         policy_version: How many updates the sampler's weights had seen.
         adapter: Which role's adapter sampled it, where each has one.
+        images: All the prompt's pictures, in order. Ids alone don't tell them apart.
     """
 
     earlier: "TokenRecord | None" = field(default=None, compare=False, repr=False)
@@ -63,6 +65,7 @@ class TokenRecord:
     constraint: Constraint | None = None
     policy_version: int = 0
     adapter: str = ""
+    images: tuple[Image, ...] = ()
 
     @property
     def prompt_ids(self) -> tuple[int, ...]:
@@ -141,6 +144,7 @@ class Turn:
     """One observation, the agent's answer to it, and the reward for that.
 
     Attributes:
+        image: The observation's screenshot, in a GUI.
         anchor: The state before the action, for GiGPO's step groups.
         actions: The admissible actions at that state.
         action: What was played. Several actions in one turn have `||` between them.
@@ -155,6 +159,7 @@ class Turn:
     """
 
     observation: str
+    image: Image | None = None
     anchor: str
     actions: tuple[str, ...] = ()
     reply: str

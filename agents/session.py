@@ -13,6 +13,7 @@ from envhub.agents.hosts import Env, Host
 from envhub.agents.records import Task
 from envhub.contract import INFO_KEYS, Info
 from envhub.errors import ConfigError, Fault, require_finite
+from envhub.gui.env import GuiEnv
 from envhub.images import Image
 from envhub.registry import is_simulated
 from envhub.table import Table
@@ -32,11 +33,16 @@ class Traits(NamedTuple):
     forkable: bool = False
     split: str = "train"
     roles: tuple[str, ...] = ()
+    screen: tuple[int, int] | None = None
+    apps: tuple[str, ...] = ()
+    cooperative: bool = False
 
     @classmethod
     def of(cls, env: Env) -> Self:
         inner = env.unwrapped
         tools = getattr(inner, "tools", ())
+        shape = getattr(getattr(inner, "observation_space", None), "spaces", {})
+        shape = shape["image"].shape if isinstance(shape, Mapping) and "image" in shape else None
         return cls(
             str(getattr(inner, "guide", "")),
             tuple(t for t in tools if isinstance(t, ActionSchema))
@@ -45,7 +51,15 @@ class Traits(NamedTuple):
             bool(getattr(inner, "returns_results", False)),
             is_simulated(env) or bool(getattr(inner, "forkable", False)),
             roles=inner.roles if isinstance(inner, Table) else (),
+            screen=shape and (shape[1], shape[0]),
+            apps=tuple(inner.apps) if isinstance(inner, GuiEnv) else (),
+            cooperative=bool(getattr(inner, "cooperative", False)),
         )
+
+
+class _Shot(NamedTuple):
+    text: str
+    image: Image
 
 
 @dataclass
@@ -64,7 +78,9 @@ class Session:
         task: What is being played, and `split` from which split.
         guide: How to act in this environment.
         tools: Its kinds of action, and `returns_results` whether they are calls of tools.
-        observation: The current observation.
+        observation: The current observation's text, and `image` its screenshot, in a GUI.
+        screen: The width and height of screenshots.
+        apps: What a GUI can open, and `functions` what it can call in this task, each as JSON.
         info: The current info, with every key of the contract.
         task_type: The kind of task, if the environment names one.
         role: Which of several agents it is for, if any.
@@ -73,10 +89,13 @@ class Session:
 
     observation: str
     info: Info
+    image: Image | None = None
+    functions: tuple[str, ...] = ()
     task_type = role = ""
 
     def __init__(self, host: Host, task: Task, traits: Traits) -> None:
-        self.guide, self.tools, self.returns_results, self._forkable, self.split, _ = traits
+        self.guide, self.tools, self.returns_results, self._forkable, self.split = traits[:5]
+        self.screen, self.apps = traits.screen, traits.apps
         self.task, self.notes = task, dict[object, Any]()
         self._shared, self._total_reward = _Shared(host), 0.0
         self._fork: int | None = None
@@ -112,8 +131,8 @@ class Session:
         await self._call("note_calls", partial(_note_calls, calls))
 
     async def picture(self) -> Image | None:
-        """The current state, if the environment was made with `render_mode="rgb_array"`."""
-        return await self._call("render", _draw)
+        """The screenshot, or else what the environment draws with `render_mode="rgb_array"`."""
+        return self.image or await self._call("render", _draw)
 
     async def fork(self) -> Self:
         """A copy that goes on independently, and can be used as long as the original can."""
@@ -137,11 +156,15 @@ class Session:
             raise
 
     def _see(self, observation: object, info: Mapping[str, Any], terminated: bool) -> None:
+        if isinstance(observation := _portable(observation), _Shot):
+            observation, self.image = observation
         if not isinstance(observation, str):
             raise ConfigError(
-                f"{self.task.env} is no text environment: "
-                f"its observation is of type {type(observation).__name__}"
+                f"{self.task.env} is no text environment: its observation is of type "
+                f"{type(observation).__name__}, and no str or dict of `text` and `image`"
             )
+        self.role = self.role or str(info.get("seat", ""))
+        self.functions = tuple(map(str, info.get("functions", self.functions)))
         earlier: Mapping[str, Any] = getattr(self, "info", {})
         score = min(max(self._total_reward, 0.0), 1.0)
         if "score" in info and "success" in info:  # alone, a game's "score" is often raw points
@@ -168,12 +191,19 @@ def _reset(seed: int, options: dict[str, Any] | None, env: Env) -> tuple[Any, di
     if _forks and env.__hash__ is not None:
         _forks.pop(env, None)
     observation, info = env.reset(seed=seed, options=options)
-    return observation, {key: info[key] for key in INFO_KEYS if key in info}
+    return _portable(observation), {key: info[key] for key in INFO_KEYS if key in info}
 
 
 def _step(action: str, env: Env) -> tuple[Any, ...]:
-    *outcome, info = env.step(action)
-    return *outcome, {key: info[key] for key in INFO_KEYS if key in info}
+    observation, *outcome, info = env.step(action)
+    return _portable(observation), *outcome, {key: info[key] for key in INFO_KEYS if key in info}
+
+
+def _portable(observation: Any) -> Any:
+    """A screenshot travels, and is kept, as a PNG file."""
+    if isinstance(observation, Mapping) and observation.keys() == {"text", "image"}:
+        return _Shot(observation["text"], Image.of(observation["image"]))
+    return observation
 
 
 def _copy(source: int | None, target: int, env: Env) -> None:

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -14,9 +15,10 @@ from envhub.agents.codec import from_json, to_json
 from envhub.agents.databases import DatabaseFormat
 from envhub.agents.records import Episode
 from envhub.errors import DataError, describe
+from envhub.images import Image
 
 FORMAT_VERSION = 1
-_ROWS_PER_READ = 256
+_ROWS_PER_READ, _IMAGES_KEPT = 256, 1_024
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS episodes (
@@ -31,6 +33,11 @@ CREATE TABLE IF NOT EXISTS episodes (
     success INTEGER NOT NULL,
     turns INTEGER NOT NULL,
     episode TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS images (
+    digest TEXT PRIMARY KEY,
+    media_type TEXT NOT NULL,
+    data BLOB NOT NULL
 );
 CREATE INDEX IF NOT EXISTS by_iteration ON episodes (phase, iteration);
 CREATE INDEX IF NOT EXISTS by_task ON episodes (task);
@@ -66,9 +73,11 @@ class EpisodeStore:
         self, episodes: Iterable[Episode], *, phase: str = "rollout", iteration: int = 0
     ) -> list[int]:
         """Append all of `episodes`, or on an error none of them. Returns their ids."""
-        rows = [(phase, iteration, *_columns(episode)) for episode in episodes]
+        images = dict[str, Image]()
+        rows = [(phase, iteration, *_columns(episode, images)) for episode in episodes]
         insert = "INSERT INTO episodes VALUES (NULL,?,?,?,?,?,?,?,?,?,?)"
         with self._explained(), self._db:
+            self._keep(images)
             return [self._db.execute(insert, row).lastrowid or 0 for row in rows]
 
     def get(self, number: int) -> Entry | None:
@@ -80,8 +89,10 @@ class EpisodeStore:
         """Put `episode` in the place of the one with this id."""
         columns = "(env, task, source, termination, score, success, turns, episode)"
         update = f"UPDATE episodes SET {columns} = (?,?,?,?,?,?,?,?) WHERE id = ?"
+        row = _columns(episode, images := dict[str, Image]())
         with self._explained(), self._db:
-            self._db.execute(update, (*_columns(episode), number))
+            self._keep(images)
+            self._db.execute(update, (*row, number))
 
     def episodes(
         self, *, phase: str | None = None, iteration: int | None = None, task: str | None = None
@@ -108,7 +119,7 @@ class EpisodeStore:
             "SELECT id, phase, iteration, episode FROM episodes "
             f"WHERE id > :last{conditions} ORDER BY id LIMIT :n"
         )
-        last = after
+        last, read_image = after, lru_cache(_IMAGES_KEPT)(self._image)
         while True:  # in short reads, so that a slow reader never holds a lock against the writer
             with self._explained():
                 rows = self._db.execute(
@@ -119,7 +130,7 @@ class EpisodeStore:
             limit -= len(rows)
             for last, its_phase, its_iteration, text in rows:
                 try:
-                    episode = from_json(json.loads(text))
+                    episode = from_json(json.loads(text), read_image)
                 except (ValueError, LookupError, TypeError) as error:
                     cause = describe(error)
                     raise DataError(f"{self.path}: episode {last} is damaged ({cause})") from error
@@ -138,6 +149,17 @@ class EpisodeStore:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _keep(self, images: dict[str, Image]) -> None:
+        rows = ((digest, _utf8(image.media_type), image.data) for digest, image in images.items())
+        self._db.executemany("INSERT OR IGNORE INTO images VALUES (?,?,?)", rows)
+
+    def _image(self, digest: str) -> Image:
+        query = "SELECT data, media_type FROM images WHERE digest = ?"
+        with self._explained():
+            if not (row := self._db.execute(query, [digest]).fetchone()):
+                raise LookupError(f"its picture {digest} is missing")
+        return Image(*row)
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -147,11 +169,17 @@ class EpisodeStore:
             raise DataError(f"can't use {self.path} as an episode store: {error}") from error
 
 
-def _columns(e: Episode) -> tuple[object, ...]:
+def _columns(e: Episode, images: dict[str, Image]) -> tuple[object, ...]:
+    """Its pictures are put into `images`, and it names them by their digests."""
+
+    def refer(image: Image) -> str:
+        images[digest := image.digest] = image
+        return digest
+
     return (
         *map(_utf8, (e.task.env, e.task.id, e.source)),
         *(e.termination, e.score, e.success, len(e.turns)),
-        json.dumps(to_json(e), separators=(",", ":")),
+        json.dumps(to_json(e, refer), separators=(",", ":")),
     )
 
 

@@ -67,10 +67,11 @@ def inline_tools(
         if message.role == "tool":
             text = f"<tool_response>\n{message.content}\n</tool_response>"
             if earlier and earlier.role == "tool":
-                text = f"{plain.pop().content}\n{text}"
-            message = Message("user", text, message.images)
+                message = _joined(plain.pop(), Message("user", text, message.images))
+            else:
+                message = Message("user", text, message.images)
         elif earlier and (earlier.role, message.role) == ("tool", "user"):
-            message = replace(message, content=f"{plain.pop().content}\n{message.content}")
+            message = _joined(plain.pop(), message)
         plain.append(message)
     if tools:
         listed = _TOOLS_PROMPT.format("\n".join(json.dumps(t, ensure_ascii=False) for t in tools))
@@ -78,6 +79,10 @@ def inline_tools(
         parts = (first, listed) if plain[0].role == "system" else (listed, first)
         plain[0] = replace(plain[0], content="\n\n".join(parts))
     return tuple(plain)
+
+
+def _joined(first: Message, second: Message) -> Message:
+    return Message("user", f"{first.content}\n{second.content}", first.images + second.images)
 
 
 def _without_tags(call: re.Match[str]) -> str:

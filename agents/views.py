@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from envhub.agents.messages import Message
-from envhub.agents.records import Episode, Trajectory, moves_among
+from envhub.agents.records import Episode, Trajectory, Turn, moves_among
 from envhub.errors import ConfigError
+from envhub.images import Image
 
 NO_TOKENS = (
     "RL needs the token ids and log-probs that the policy sampled, and a script or another "
@@ -24,11 +25,12 @@ class Step(NamedTuple):
 
 
 class TokenRow(NamedTuple):
-    """A sequence of tokens; which of them were sampled; and their log-probs, with 0 for others."""
+    """Tokens; which of them were sampled; their log-probs, with 0 for others; and the pictures."""
 
     ids: list[int]
     sampled: list[bool]
     logprobs: list[float]
+    images: list[Image]
 
 
 def as_text(episode: Episode) -> str:
@@ -42,8 +44,12 @@ def as_text(episode: Episode) -> str:
 
 def as_messages(episode: Episode, trajectory: int = 0) -> list[Message]:
     """Each observation, without the agent's templates, and the reply to it."""
-    pairs = ((t.observation, t.reply) for t in _pick(episode, trajectory).turns)
-    return [m for seen, said in pairs for m in (Message("user", seen), Message("assistant", said))]
+    return [message for turn in _pick(episode, trajectory).turns for message in as_exchange(turn)]
+
+
+def as_exchange(turn: Turn) -> tuple[Message, Message]:
+    seen = Message("user", turn.observation, (turn.image,) if turn.image else ())
+    return seen, Message("assistant", turn.reply)
 
 
 def as_steps(episode: Episode, trajectory: int = 0) -> list[Step]:
@@ -67,10 +73,12 @@ def as_tokens(episode: Episode, trajectory: int = 0) -> list[TokenRow]:
     for turn in _pick(episode, trajectory).turns:
         if not (record := turn.tokens):
             raise ConfigError(f"this episode has no tokens. {NO_TOKENS}")
-        prompt = [*record.prompt_ids]
-        if not rows or prompt[: len(rows[-1].ids)] != rows[-1].ids:
-            rows.append(TokenRow([], [], []))
-        ids, sampled, logprobs = rows[-1]
+        prompt, last = [*record.prompt_ids], rows[-1] if rows else TokenRow([], [], [], [])
+        start = prompt[: len(last.ids)], [*record.images[: len(last.images)]]
+        if not rows or start != (last.ids, last.images):
+            rows.append(TokenRow([], [], [], []))
+        ids, sampled, logprobs, images = rows[-1]
+        images[:] = record.images
         shown = prompt[len(ids) :]
         ids += [*shown, *record.response_ids]
         sampled += [False] * len(shown) + [True] * len(record.response_ids)

@@ -36,7 +36,7 @@ class Info(TypedDict):
     """Equal for equal states of one task. GiGPO groups turns on it."""
 
 
-INFO_KEYS = (*Info.__annotations__, "is_success", "task_type", "functions")
+INFO_KEYS = (*Info.__annotations__, "is_success", "task_type", "functions", "seat")
 """All that EnvHub reads of an info."""
 
 _RANDOM_WORDS = 3

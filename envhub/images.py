@@ -12,6 +12,7 @@ from typing import Any, Self
 from envhub.errors import DataError, describe
 
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP")
+_EFFORT = 3  # higher levels of zlib cost far more time than they save space
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,7 @@ class Image:
             else:
                 is_picture = isinstance(source, PIL.Image.Image)
                 picture = source if is_picture else PIL.Image.fromarray(source)
-            picture.convert("RGB").save(buffer := io.BytesIO(), "PNG")
+            picture.convert("RGB").save(buffer := io.BytesIO(), "PNG", compress_level=_EFFORT)
         except (OSError, TypeError, AttributeError, PIL.Image.DecompressionBombError) as error:
             raise DataError(f"can't read the image: {describe(error)}") from error
         return cls(buffer.getvalue())
@@ -49,6 +50,15 @@ class Image:
             return cls(base64.b64decode(url[found.end() :], validate=True), found[1])
         except ValueError as error:
             raise DataError(f"can't read the image: {error}") from error
+
+    def open(self) -> Any:
+        """As a Pillow image, in RGB."""
+        import PIL.Image
+
+        try:
+            return PIL.Image.open(io.BytesIO(self.data)).convert("RGB")
+        except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+            raise DataError(f"can't read the image: {describe(error)}") from error
 
     @property
     def digest(self) -> str:

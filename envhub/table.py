@@ -10,7 +10,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from envhub.contract import INFO_KEYS
 from envhub.errors import ConfigError, Fault, require_finite
 
-_FORWARDED = ("guide", "tools", "tasks", "split", "returns_results")
+_FORWARDED = ("guide", "tools", "tasks", "split", "returns_results", "cooperative")
 
 
 class Round(NamedTuple):
@@ -89,7 +89,11 @@ class Table(gym.Env[Any, Any]):
             if str(agent) in left:
                 raise Fault(f"the game keeps {agent} after its last step: see _was_dead_step")
             left[str(agent)] = bool(game.terminations[agent])
+            before = dict(game._cumulative_rewards)
             game.step(None)
+            for role, total in game._cumulative_rewards.items():  # even this step may pay others
+                if gain := require_finite("reward", total - before.get(role, 0)):
+                    rewards[str(role)] = rewards.get(str(role), 0.0) + gain
         acting = (str(game.agent_selection),) if game.agents else ()
         if self._is_out_of_turns(acting):
             for agent in game.agents:
@@ -106,7 +110,8 @@ class Table(gym.Env[Any, Any]):
             raise Fault(f"the game gave {min(missing)} no observation")
         if self._is_out_of_turns(acting):
             acting, left = (), left | dict.fromkeys(acting, False)
-        views = {str(a): _view(seen[a], infos.get(a)) for a in seen if str(a) in (*acting, *left)}
+        agents = {role: self._agents[role] for role in (*acting, *left) if role in self._agents}
+        views = {role: _view(seen.get(a), infos.get(a)) for role, a in agents.items()}
         return Round(acting, views, _amounts(rewards), left)
 
     def _is_out_of_turns(self, acting: tuple[str, ...]) -> bool:

@@ -12,7 +12,7 @@ from envhub.integrations.ranks import Ranks
 from envhub.integrations.transformers import LoRA, Policy, RandomModel
 from envhub.lightning_modules.critic import Critic
 from envhub.lightning_modules.kl import KL
-from envhub.lightning_modules.layers import checkpoint_layers, freeze
+from envhub.lightning_modules.layers import checkpoint_layers, freeze, freeze_vision
 from envhub.lightning_modules.networks import Networks
 
 
@@ -26,6 +26,8 @@ class Blueprint:
     lora: LoRA | None
     freeze_embeddings: bool
     freeze_layers: float
+    freeze_vision: bool
+    images: dict[str, Any] | None
     gradient_checkpointing: bool
     pack_tokens: int
 
@@ -55,8 +57,10 @@ class Blueprint:
             policy = self.policy.build(seed)
             structure |= {"model.policy": asdict(self.policy), "seed_everything": seed}
         else:
-            policy = Policy.load(self.policy, dtype)
+            policy = Policy.load(self.policy, dtype, self.images)
             structure["model.policy"] = _identity(policy.model)
+        if policy.vision:
+            structure |= {"model.freeze_vision": self.freeze_vision, "model.images": self.images}
         policy.ranks = ranks
         if policy.roles and not self.lora:
             raise ConfigError(
@@ -80,6 +84,8 @@ class Blueprint:
         for model in (policy.model,) if body is None else (policy.model, body):
             model.eval()  # dropout would part it from the policy that sampled
             freeze(model, self.freeze_embeddings, self.freeze_layers)
+            if policy.vision and self.freeze_vision:
+                freeze_vision(model)
             if self.gradient_checkpointing:
                 checkpoint_layers(model)
         if not any(weight.requires_grad for weight in policy.model.parameters()):

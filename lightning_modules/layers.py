@@ -18,6 +18,13 @@ def freeze(model: PreTrainedModel, embeddings: bool, layers: float) -> None:
     stack[: int(layers * len(stack))].requires_grad_(False)
 
 
+def freeze_vision(model: PreTrainedModel) -> None:
+    """Stop training all that is not the language model: the image encoder and its projector."""
+    language = {*model.get_decoder().parameters(), *model.get_output_embeddings().parameters()}
+    for weight in set(model.parameters()) - language:
+        weight.requires_grad_(False)
+
+
 def checkpoint_layers(model: PreTrainedModel) -> None:
     """Compute each layer again in the backward pass, in place of keeping its activations.
 

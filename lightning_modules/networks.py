@@ -101,10 +101,12 @@ def _freeze_unused_head(model: PreTrainedModel) -> None:
 
 def _companion(policy: Policy, name: str, key: str) -> Policy:
     if name == "policy":
-        return Policy(copy.deepcopy(policy.model), policy.tokenizer)
+        return Policy(copy.deepcopy(policy.model), policy.tokenizer, policy.vision)
     other = Policy.load(name, policy.model.dtype)
     if other.tokenizer.get_vocab() != policy.tokenizer.get_vocab():
         raise ConfigError(f"{key} {name} has another tokenizer than the policy")
+    if policy.vision and type(other.model) is not type(policy.model):
+        raise ConfigError(f"{key} {name} must take pictures as the policy does")
     return other
 
 

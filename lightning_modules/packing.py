@@ -19,6 +19,7 @@ from envhub.agents.grammar import Allowed
 from envhub.agents.records import TokenRecord, shared_length
 from envhub.errors import check_count
 from envhub.integrations.transformers import roles
+from envhub.integrations.transformers.patches import has_pictures
 from envhub.integrations.transformers.policy import Policy
 from envhub.integrations.transformers.probe import works_on_trees
 from envhub.lightning_modules.tree import Ids, Tree
@@ -98,8 +99,11 @@ class Packer:
     def logits(self, pack: Pack, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
         """The logits after each of the pack's `nodes`."""
         roles.choose(model, pack.adapter)
-        forward = Tree.logits if max(pack.tree.depths) < self._max_depth else Tree.chain_logits
-        return forward(pack.tree, model, nodes)
+        tree, vision = pack.tree, self._policy.vision
+        forward = Tree.logits if max(tree.depths) < self._max_depth else Tree.chain_logits
+        if vision and self.ranks.count > 1 and not has_pictures(tree.tokens):
+            tree = tree.ending_with(vision.blank.patches)  # ranks must all run the image encoder
+        return forward(tree, model, nodes)
 
     def score(self, pack: Pack, model: PreTrainedModel | None = None) -> tuple[Tensor, Tensor]:
         """For each of `pack.tokens`, its log-prob and the entropy of what it was drawn from."""
@@ -129,7 +133,8 @@ class Packer:
         )
 
     def _row(self, turn: int, record: TokenRecord) -> _Row:
-        prompt, response, constraint = record.prompt_ids, record.response_ids, record.constraint
+        prompt = self._policy.keyed(record.prompt_ids, record.images)
+        response, constraint = record.response_ids, record.constraint
         allowed = [
             self._policy.grammar.allowed(constraint, response[:index]) if constraint else None
             for index in range(len(response))
@@ -137,9 +142,7 @@ class Packer:
         chosen = [
             index for index, a in enumerate(allowed) if self._for_critic or not (a and a.forced)
         ]
-        return _Row(
-            prompt + response[: chosen[-1]] if chosen else prompt[:1], turn, allowed, len(prompt)
-        )
+        return _Row(prompt + response[: chosen[-1]] if chosen else (0,), turn, allowed, len(prompt))
 
     def _split(self, rows: Sequence[_Row], ranks: int) -> list[list[_Row]]:
         chains = [*_chains(rows)]
@@ -186,7 +189,8 @@ def _deepest_tree(policy: Policy) -> int:
         tree = Tree.of(sequences)
         return tree.logits(policy.model, [tree.paths[ids][-1] for ids in sequences])
 
-    return policy.full_attention_length if works_on_trees(policy.model, next_logits) else 0
+    works = works_on_trees(policy.model, policy.vision, next_logits)
+    return policy.full_attention_length if works else 0
 
 
 def _chains(rows: Sequence[_Row]) -> Iterator[list[_Row]]:

@@ -81,6 +81,8 @@ class RLModule(PolicyModule):
         freeze_embeddings: Leave the input and output embeddings as they are.
         freeze_layers: The share of the layers, from the lowest, to leave as they are. With frozen
             embeddings, the backward pass then skips them.
+        freeze_vision: Leave a vision model's image encoder and projector as they are.
+        images: Settings of its image processor, such as `max_pixels`.
         gradient_checkpointing: Save memory by computing each layer again in the backward pass.
         pack_tokens: The most tokens in one forward pass, unless a single turn has more.
         sampler: Makes the sampler, given the policy and the precision.
@@ -119,6 +121,8 @@ class RLModule(PolicyModule):
         lora: LoRA | None = None,
         freeze_embeddings: bool = False,
         freeze_layers: float = 0.0,
+        freeze_vision: bool = True,
+        images: dict[str, Any] | None = None,
         gradient_checkpointing: bool = False,
         pack_tokens: int = 2048,
         sampler: Callable[[Policy, torch.dtype], PolicySampler] | None = None,
@@ -138,6 +142,8 @@ class RLModule(PolicyModule):
                 lora=lora,
                 freeze_embeddings=freeze_embeddings,
                 freeze_layers=freeze_layers,
+                freeze_vision=freeze_vision,
+                images=images,
                 gradient_checkpointing=gradient_checkpointing,
                 pack_tokens=pack_tokens,
             ),

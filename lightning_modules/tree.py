@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from envhub.agents.records import shared_length
 from envhub.integrations.transformers.attention import Block, tree_logits
 from envhub.integrations.transformers.flex import can_flex, flex_logits
+from envhub.integrations.transformers.patches import Place, has_grids, model_inputs, place_after
 
 Ids = tuple[int, ...]
 
@@ -57,19 +58,33 @@ class Tree:
 
     def logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
         """The logits after each of `nodes`, given only its ancestors: [nodes, vocabulary]."""
+        places = self._places() if has_grids(self.tokens) else self.depths
         if can_flex(model):
-            return flex_logits(model, self.tokens, self.depths, self.ends, nodes)
+            return flex_logits(model, self.tokens, places, self.ends, nodes)
         size = _CPU_BLOCK if model.device.type == "cpu" else _GPU_BLOCK
-        return tree_logits(model, self.tokens, self.depths, [*self._blocks(size)], nodes)
+        return tree_logits(model, self.tokens, places, [*self._blocks(size)], nodes)
 
     def chain_logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
         """The same for a tree without branches, as the plain row that any model takes."""
-        row = torch.tensor([self.tokens], device=model.device)
+        row = model_inputs(model, self.tokens)
         wanted = torch.tensor(nodes, dtype=torch.long, device=model.device)
         trims = "logits_to_keep" in inspect.signature(model.forward).parameters
         options = {"logits_to_keep": wanted} if trims else {}
-        logits: Tensor = model(input_ids=row, use_cache=False, **options).logits[0]
+        logits: Tensor = model(**row, use_cache=False, **options).logits[0]
         return logits if trims else logits[wanted]
+
+    def ending_with(self, tokens: Ids) -> Self:
+        """With `tokens` after its last node. The others keep their numbers, and their logits."""
+        *others, last = sorted(self.paths)
+        return self.of([*others, last + tokens])
+
+    def _places(self) -> list[Place]:
+        places: list[Place] = []
+        path: list[Place] = [-1]
+        for token, depth in zip(self.tokens, self.depths, strict=True):
+            path[depth + 1 :] = [place_after(path[depth], token)]
+            places.append(path[-1])
+        return places
 
     def _blocks(self, size: int) -> Iterator[Block]:
         """In depth-first order, a run of nodes sees only itself and its first node's ancestors."""

@@ -19,10 +19,13 @@ class Plain:
 class Relay(Plain, AECEnv):
     """They speak in the order a b c a b a. `c` leaves after its turn, and `b` after its second.
 
-    Each word pays the next in line its length, and the last pays `b`, if that is still there.
+    Each word pays the next in line its length.
     """
 
     possible_agents = ["a", "b", "c"]  # noqa: RUF012
+
+    def __init__(self, tip=0):
+        self.tip = tip  # which `a` gets when another leaves
 
     def reset(self, seed=None, options=None):
         self.agents, self.order, self.agent_selection = [*"abc"], [*"bcaba"], "a"
@@ -36,7 +39,11 @@ class Relay(Plain, AECEnv):
     def step(self, action):
         agent = self.agent_selection
         if self.terminations[agent]:
-            return self._was_dead_step(action)
+            self._was_dead_step(action)
+            if self.agents:
+                self.rewards["a"] = self.tip
+                self._accumulate_rewards()
+            return
         if action == "crash":
             os._exit(1)
         self._clear_rewards()
@@ -46,7 +53,6 @@ class Relay(Plain, AECEnv):
             self.rewards[self.agent_selection] = len(action)
         self._accumulate_rewards()
         self._deads_step_first()
-        return None
 
 
 class Race(Plain, ParallelEnv):

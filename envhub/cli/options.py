@@ -25,6 +25,7 @@ _AGENT_FLAGS = (
     "reply_format",
     "memory",
     "history",
+    "screenshots",
     "max_actions",
     "constrain",
     "temperature",
@@ -109,6 +110,7 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
     group.add_argument(
         "--history", type=int, metavar="N", help="earlier turns shown (default: all)"
     )
+    group.add_argument("--screenshots", type=int, metavar="N", help="latest shown (default: 3)")
     group.add_argument("--max-actions", type=int, metavar="N", help="in one turn (default: 1)")
     group.add_argument(
         "--constrain", action="store_true", default=None, help="sample admissible actions only"

@@ -37,6 +37,7 @@ _CHOICES: Mapping[str, Mapping[str, Callable[..., Any] | str]] = {
         "react": agents.ReAct,
         "tags": agents.TaggedAction,
         "tools": agents.ToolCalls,
+        "mobile-use": agents.MobileUse,
         "answer": agents.PlainAnswer,
     },
     "memory": {

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from envhub import registry
@@ -57,14 +58,21 @@ async def _play(session: Session) -> None:
     terminated = truncated = False
     while not (terminated or truncated):
         print(printable(f"\n{session.observation}\n"))
-        for number, action in enumerate(session.info["actions"], 1):
-            print(printable(f"{number:>3}. {action}"))
+        for number, action in _numbered(session.info["actions"]).items():
+            print(printable(f"{number:>3}. {action}" if number != action else f"{action:>3}"))
         _, terminated, truncated = await session.step(await _ask(session))
         if not session.info["valid"]:
             print("That action is not admissible.")
     print(printable(f"\n{session.observation}\n"))
     outcome = "Success" if session.info["success"] else "Done" if terminated else "Out of turns"
     print(f"{outcome}. Score: {session.info['score']:.2f}")
+
+
+def _numbered(actions: Sequence[str]) -> dict[str, str]:
+    """Where actions are numbers themselves, a second numbering would mislead."""
+    if any(action.isdecimal() for action in actions):
+        return {action: action for action in actions}
+    return {str(number): action for number, action in enumerate(actions, 1)}
 
 
 async def _ask(session: Session) -> str:
@@ -74,7 +82,7 @@ async def _ask(session: Session) -> str:
         except ConfigError as error:
             print(error)
     actions = session.info["actions"]
-    numbered = {str(number): action for number, action in enumerate(actions, 1)}
+    numbered = _numbered(actions)
     if typed in actions or typed not in numbered:
         return typed
     pattern = numbered[typed]

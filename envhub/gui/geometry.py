@@ -73,5 +73,21 @@ def stroke(action: Action, size: Size) -> tuple[int, int, int, int]:
     return x, y, end_x, end_y
 
 
+def zoom_box(point: tuple[int, int], size: Size) -> tuple[int, int, int, int]:
+    """Half the width and half the height around `point`, slid to stay on the screen."""
+    width, height = (max(side // 2, 1) for side in size)
+    left = _within(point[0] - width // 2, size[0] - width + 1)
+    top = _within(point[1] - height // 2, size[1] - height + 1)
+    return left, top, left + width, top + height
+
+
+def from_crop(
+    point: tuple[int, int], box: tuple[int, int, int, int], size: Size
+) -> tuple[int, int]:
+    """Where on the screen a point of `box` is, given where it is with `box` enlarged to `size`."""
+    x, y = (box[a] + point[a] * (box[a + 2] - box[a]) // size[a] for a in (0, 1))
+    return x, y
+
+
 def _within(value: int, side: int) -> int:
     return min(max(value, 0), side - 1)

@@ -8,6 +8,7 @@ from typing import Any
 from envhub.agents.codec import Json
 from envhub.agents.messages import Message, Tools
 from envhub.agents.records import Episode, Trajectory
+from envhub.agents.views import as_exchange
 from envhub.integrations.chat_format import write_messages, write_tools
 from envhub.tools.calls import load_json
 
@@ -84,7 +85,7 @@ def _split(trajectory: Trajectory) -> list[_Chat]:
     chats: list[_Chat] = []
     for turn in trajectory.turns:
         last = chats[-1] if chats else _Chat()
-        shown = (Message("user", turn.observation), Message("assistant", turn.reply))
+        shown = as_exchange(turn)
         messages = turn.chat.messages if turn.chat else (*last.messages, *shown)
         tools = turn.chat.tools if turn.chat else last.tools
         if (

@@ -5,7 +5,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,17 @@ from envhub.errors import ConfigError, DataError, check_choice, check_count, des
 from envhub.files import staged
 from envhub.integrations.exports.chats import openai_rows, sharegpt_rows
 from envhub.integrations.exports.flat import flatten, unflatten
+from envhub.integrations.exports.mobileworld import write_mobileworld
 from envhub.integrations.exports.parquet import write_parquet
 from envhub.integrations.exports.verl import verl_rows, write_verl
 from envhub.rows import read_json_rows
 
-FORMATS = ("jsonl", "openai", "sharegpt", "parquet", "verl")
+FORMATS = ("jsonl", "openai", "sharegpt", "parquet", "verl", "mobileworld")
 
 Location = str | os.PathLike[str]
 
 _BY_SUFFIX = {".jsonl": "jsonl", ".parquet": "parquet", ".npz": "verl"}
+_ARCHIVES = ("jsonl", "parquet", "mobileworld")  # the others are for training on
 _MAX_LINE_CHARS = 1 << 28
 _TOKENLESS = "without tokens"
 
@@ -88,7 +90,9 @@ def export(
     min_score: float | None = None,
     pad_id: int = 0,
 ) -> Report:
-    """Write one file, whole or not at all. It is an error if no episode is left to write.
+    """Write one file, or for MobileWorld a new folder, whole or not at all.
+
+    It is an error if no episode is left to write.
 
     Args:
         format: One of `FORMATS`. By default, `.jsonl`, `.parquet` and `.npz` decide.
@@ -105,11 +109,15 @@ def export(
     check_count("pad_id", pad_id, 0, 2**31 - 1)
     if format != "verl" and (by != "episode" or pad_id):
         raise ConfigError("by and pad_id are settings of the verl format")
+    if format == "mobileworld" and path.exists():
+        raise ConfigError(f"{path} exists: name a new folder for the logs")
     if path.is_dir() or _is_store(path):
         raise ConfigError(f"{path} is a folder or an episode store: write to another file")
 
     def rows() -> Iterator[Any]:
         for entry in _numbered(episodes):
+            if min_score is not None and format not in _ARCHIVES:
+                entry = entry._replace(episode=_best_seats(entry.episode, min_score))
             if reason := _why_left_out(entry.episode, format, compact, min_score):
                 report.skipped[reason] += 1
                 continue
@@ -125,6 +133,8 @@ def export(
     with staged(path) as draft:
         if format == "parquet":
             write_parquet(rows(), draft)
+        elif format == "mobileworld":
+            write_mobileworld(rows(), draft)
         elif format == "verl":
             write_verl(rows(), draft, pad_id)
         else:
@@ -147,15 +157,26 @@ def _rows(entry: Entry, format: str, by: str) -> Iterable[Any]:
         return verl_rows(entry, by == "step")
     if format in ("openai", "sharegpt"):
         return (openai_rows if format == "openai" else sharegpt_rows)(entry.episode)
-    return [flatten(entry)]
+    return [entry.episode if format == "mobileworld" else flatten(entry)]
+
+
+def _best_seats(episode: Episode, min_score: float) -> Episode:
+    """In a game, each seat is judged by its own score."""
+    if episode.score is None or all(t.score is None for t in episode.own):
+        return episode
+    kept = tuple(t for t in episode.own if (t.score or 0.0) >= min_score)
+    score = min((t.score or 0.0 for t in kept), default=0.0)
+    return replace(episode, trajectories=kept or episode.trajectories, score=score)
 
 
 def _why_left_out(episode: Episode, format: str, compact: bool, min_score: float | None) -> str:
-    trains, score = format not in ("jsonl", "parquet"), episode.score
+    trains, score = format not in _ARCHIVES, episode.score
     reasons = {
         "faulted": episode.faulted and (trains or compact),
         "without turns": trains and not episode.own_turns,
         _TOKENLESS: format == "verl" and not any(turn.tokens for turn in episode.turns),
+        "with pictures, which the layout lacks": format == "verl"
+        and any(turn.tokens and turn.tokens.images for turn in episode.turns),
         "without a reward": score is None and (format == "verl" or min_score is not None),
         "cut short": compact and not episode.endings.isdisjoint(CUT_SHORT),
         "below the minimum score": min_score is not None and (score or 0.0) < min_score,

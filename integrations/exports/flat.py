@@ -12,7 +12,8 @@ from envhub.errors import DataError
 
 VERSION = 1
 
-_SAMPLED = ("response_ids", "logprobs", "temperature", "constraint", "policy_version", "adapter")
+_SAMPLED: tuple[str, ...] = ("response_ids", "logprobs", "temperature", "constraint")
+_SAMPLED += ("policy_version", "adapter", "images")
 _SAID = ("messages", "tools", "message", "usage")
 
 

@@ -119,6 +119,7 @@ class _Connection:
     ) -> dict[str, Any]:
         facts = {"task_type": session.task_type, "terminated": terminated, "truncated": truncated}
         seen = {"text": session.observation, **session.info, **facts}
+        seen |= {"image": session.image.data_url} if session.image else {}
         data = {"observation": seen, "reward": reward, "done": terminated or truncated}
         return {"type": "observation", "data": data}
 

@@ -146,4 +146,7 @@ class EnvTool(AgentTool):
             context = kwargs.get("_tool_context")
             self.owner._stop(context.agent if context else invocation_state["agent"])
         status = "success" if valid else "error"
-        yield {"toolUseId": call_id, "status": status, "content": [{"text": text}]}
+        content: list[Any] = [{"text": text}]
+        if image := stage.session.image:
+            content.append({"image": {"format": "png", "source": {"bytes": image.data}}})
+        yield {"toolUseId": call_id, "status": status, "content": content}

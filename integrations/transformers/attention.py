@@ -16,6 +16,8 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from envhub.integrations.transformers.patches import Place, model_inputs
+
 _IMPLEMENTATION = "envhub_prefix_tree"
 _MAX_UNFUSED_KEYS = 2048  # unfused attention keeps its weights for the backward pass
 
@@ -44,14 +46,15 @@ class _Plan:
 
 def install(model: PreTrainedModel) -> None:
     """Let `model` take trees. On ordinary input it goes on running SDPA as before."""
-    if model.config._attn_implementation == "sdpa" and model.is_backend_compatible():
-        model.config._attn_implementation = _IMPLEMENTATION
+    config = model.config.get_text_config()  # an image encoder keeps its own attention
+    if config._attn_implementation == "sdpa" and model.is_backend_compatible():
+        config._attn_implementation = _IMPLEMENTATION
 
 
 def tree_logits(
     model: PreTrainedModel,
     tokens: Sequence[int],
-    positions: Sequence[int],
+    positions: Sequence[Place],
     blocks: Sequence[Block],
     wanted: Sequence[int],
     store: KeyStore | None = None,
@@ -82,17 +85,16 @@ def tree_logits(
 def row_logits(
     model: PreTrainedModel,
     tokens: Sequence[int],
-    positions: Sequence[int],
+    positions: Sequence[Place],
     wanted: Sequence[int],
     attend: Attend,
 ) -> Tensor:
     """The same, with `attend` in place of the model's attention."""
-    if model.config._attn_implementation != _IMPLEMENTATION:
+    if model.config.get_text_config()._attn_implementation != _IMPLEMENTATION:
         raise NotImplementedError("its attention can't be replaced")
     device = model.device
     logits: Tensor = model(
-        input_ids=torch.tensor([tokens], device=device),
-        position_ids=torch.tensor([positions], device=device),
+        **model_inputs(model, tokens, positions),
         attention_mask=torch.zeros(1, 1, 1, 1, device=device),  # given a 4D mask, it builds none
         logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=device),
         use_cache=False,

@@ -12,6 +12,13 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from envhub.integrations.transformers.attention import Block, tree_logits
+from envhub.integrations.transformers.patches import (
+    Place,
+    has_grids,
+    is_within_picture,
+    model_inputs,
+    place_after,
+)
 
 _ROOT = -1
 _TOKENS_PER_PASS = 2048
@@ -28,12 +35,24 @@ class Cursor:
     cache: Any = None
     cached: int = 0
 
+    def __post_init__(self) -> None:
+        self._places: list[Place] | None = [-1] if has_grids(self.ids) else None
+
+    def places(self, start: int, stop: int) -> Sequence[Place]:
+        """The positions of those tokens."""
+        if (places := self._places) is None:
+            return range(len(self.ids))[start:stop]
+        for token in self.ids[len(places) - 1 :]:
+            places.append(place_after(places[-1], token))
+        return places[start + 1 : stop + 1]
+
 
 class _Span(NamedTuple):
     """Tokens to run. They end a path through the trie."""
 
     tokens: Sequence[int]
     path: Sequence[int]
+    places: Sequence[Place]
 
     @property
     def slots(self) -> Sequence[int]:
@@ -76,7 +95,9 @@ class TreeDecoder:
             computed.update(cursor.slots[start:])
             for first in range(start, end, _TOKENS_PER_SPAN):
                 last = first + _TOKENS_PER_SPAN
-                spans.append(_Span(cursor.ids[first:last], cursor.slots[:last]))
+                spans.append(
+                    _Span(cursor.ids[first:last], cursor.slots[:last], cursor.places(first, last))
+                )
 
         wanted = {cursor.slots[-1] for cursor in cursors}
         logits: dict[int, Tensor] = {}
@@ -105,7 +126,7 @@ class TreeDecoder:
     def _forward(self, spans: Sequence[_Span], wanted: set[int]) -> dict[int, Tensor]:
         tokens = [token for span in spans for token in span.tokens]
         slots = [slot for span in spans for slot in span.slots]
-        positions = [p for new, path in spans for p in range(len(path) - len(new), len(path))]
+        positions = [place for span in spans for place in span.places]
         rows = [row for row, slot in enumerate(slots) if slot in wanted]
         blocks = [_block(neighbours) for neighbours in _neighbourhoods(spans)]
         store = partial(self._store, torch.tensor(slots, device=self._model.device))
@@ -130,7 +151,7 @@ class TreeDecoder:
 def _passes(spans: Sequence[_Span]) -> Iterator[list[_Span]]:
     batch, tokens = list[_Span](), 0
     for span in spans:
-        if tokens + len(span.tokens) > _TOKENS_PER_PASS:
+        if tokens + len(span.tokens) > _TOKENS_PER_PASS and not is_within_picture(span.tokens[0]):
             yield batch
             batch, tokens = [], 0
         batch.append(span)
@@ -157,7 +178,7 @@ def _block(spans: Sequence[_Span]) -> Block:
     keys = np.unique(np.concatenate([span.path for span in spans]))
     visible = np.zeros((sum(len(span.tokens) for span in spans), len(keys)), bool)
     row = 0
-    for tokens, path in spans:
+    for tokens, path, _ in spans:
         causal = np.tri(len(tokens), len(path), len(path) - len(tokens), bool)
         visible[row : row + len(tokens), keys.searchsorted(path)] = causal
         row += len(tokens)
@@ -183,8 +204,11 @@ class PlainDecoder:
         # Some recurrent caches advance by one token only.
         resume = cursor.cache is not None and cursor.cached == len(cursor.ids) - 1
         ids = cursor.ids[-1:] if resume else cursor.ids
+        # Qwen-VL would go on from the positions of whichever sequence it began last.
+        has_own = resume and hasattr(self._model.base_model, "rope_deltas")
+        places = cursor.places(cursor.cached, cursor.cached + 1) if has_own else None
         output = self._model(
-            input_ids=torch.tensor([ids], device=self._model.device),
+            **model_inputs(self._model, ids, places),
             use_cache=True,
             **self._options,
             **({self._cache_name: cursor.cache} if resume else {}),

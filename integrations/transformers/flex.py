@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 
 from envhub.errors import describe
 from envhub.integrations.transformers.attention import attention_dtype, row_logits
+from envhub.integrations.transformers.patches import Place
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def tree_mask(ends: Tensor) -> BlockMask:
 def flex_logits(
     model: PreTrainedModel,
     tokens: Sequence[int],
-    depths: Sequence[int],
+    places: Sequence[Place],
     ends: Sequence[int],
     wanted: Sequence[int],
 ) -> Tensor:
@@ -53,7 +54,7 @@ def flex_logits(
     def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         return _flex(query, key, value, mask)[0].transpose(0, 1)
 
-    return row_logits(model, [*tokens, *padding], [*depths, *padding], wanted, attend)
+    return row_logits(model, [*tokens, *padding], [*places, *padding], wanted, attend)
 
 
 def can_flex(model: PreTrainedModel) -> bool:

@@ -44,7 +44,8 @@ class Generation:
         self._logprobs: list[float] = []
         self._allowed: Allowed | None = None
         self._met_stop = False
-        self.cursor = Cursor(list(self._prompt))
+        self.images = tuple(image for message in request.messages for image in message.images)
+        self.cursor = Cursor([*policy.keyed(self._prompt, self.images)])
         self._skip_forced()
 
     @property
@@ -55,6 +56,11 @@ class Generation:
     def ids(self) -> Sequence[int]:
         """The reply so far."""
         return self._ids
+
+    @property
+    def so_far(self) -> list[int]:
+        """The ids of the prompt and of the reply's start."""
+        return [*self._prompt, *self._ids]
 
     @property
     def room(self) -> int:
@@ -112,6 +118,7 @@ class Generation:
             constraint=self._request.constraint,
             policy_version=policy_version,
             adapter=self.adapter,
+            images=self.images,
         )
         text = self._policy.renderer.reply_text(self._ids)
         return Reply(text, "stop" if self._stopped else "length", tokens)

@@ -17,10 +17,12 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from envhub.agents.grammar import Grammar
 from envhub.errors import ConfigError, ModelError, describe
 from envhub.files import staged
+from envhub.images import Image
 from envhub.integrations.ranks import Ranks
 from envhub.integrations.transformers import attention, roles
 from envhub.integrations.transformers.lora import LoRA
 from envhub.integrations.transformers.renderer import Renderer
+from envhub.integrations.transformers.vision import MODEL_TYPES, Vision
 from envhub.integrations.transformers.weights import (
     Gather,
     merged_weights,
@@ -38,17 +40,23 @@ class Policy:
         context_length: The most tokens that a prompt and its reply may have.
         full_attention_length: Up to this length, every layer attends to all earlier tokens.
         ranks: The processes that train it together.
+        vision: How it is shown pictures, if it takes any.
     """
 
-    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
-        self.model, self.tokenizer = model, tokenizer
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        vision: Vision | None = None,
+    ) -> None:
+        self.model, self.tokenizer, self.vision = model, tokenizer, vision
         self._adapters: Any = None  # peft's wrapper around `model`
         self.ranks = Ranks()
         self._gather: Gather | None = None
         self._skeleton: nn.Module | None = None
         attention.install(model)
         stop = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-        self.renderer = Renderer(tokenizer, [stop] if isinstance(stop, int) else stop or ())
+        self.renderer = Renderer(tokenizer, [stop] if isinstance(stop, int) else stop or (), vision)
         self.grammar = Grammar(self.renderer)
         config = model.config.get_text_config()
         self.context_length: int = getattr(config, "max_position_embeddings", None) or _NO_LIMIT
@@ -68,21 +76,37 @@ class Policy:
         return None
 
     @classmethod
-    def load(cls, name: str | os.PathLike[str], dtype: torch.dtype = torch.float32) -> Self:
-        """A model from a folder or the Hugging Face Hub. It needs safetensors and runs no code."""
+    def load(
+        cls,
+        name: str | os.PathLike[str],
+        dtype: torch.dtype = torch.float32,
+        images: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """A model from a folder or the Hugging Face Hub. It needs safetensors and runs no code.
+
+        `images` has settings of a vision model's image processor, such as `max_pixels`.
+        """
         if problem := cls.why_not_a_model(name):
             raise ModelError(problem)
         folder = Path(name).expanduser()
         source = str(folder) if folder.exists() else os.fspath(name)
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            sees = config.model_type in MODEL_TYPES
+            if images and not sees:
+                raise ConfigError(f"images: {source} is no model that can be shown pictures")
+            vision = Vision.load(source, config, images or {}) if sees else None
+            auto = "AutoModelForImageTextToText" if sees else "AutoModelForCausalLM"
+            loaded: Any = getattr(transformers, auto).from_pretrained(
                 source,
                 dtype=dtype,
                 use_safetensors=True,
                 trust_remote_code=False,
                 output_loading_info=True,
             )
+        except ConfigError:
+            raise
         except Exception as error:
             raise ModelError(f"can't load the model {source}: {describe(error)}") from error
         model, loading = loaded
@@ -90,7 +114,7 @@ class Policy:
             raise ModelError(f"{source} lacks {len(missing)} weights, such as {missing[0]}")
         if not tokenizer.encode("text", add_special_tokens=False):
             raise ModelError(f"{source} has no tokenizer files")
-        policy = cls(model, tokenizer)
+        policy = cls(model, tokenizer, vision)
         if (folder / roles.FOLDER).is_dir():
             settings, weights = roles.read_saved(folder / roles.FOLDER)
             policy.add_adapters(LoRA(**settings))
@@ -102,6 +126,10 @@ class Policy:
     def roles(self) -> tuple[str, ...]:
         """Those that have an adapter of their own."""
         return roles.roles_of(self.model)
+
+    def keyed(self, ids: tuple[int, ...], images: Sequence[Image]) -> tuple[int, ...]:
+        """The tokens on which to run it: those of two pictures then differ."""
+        return self.vision.keyed(ids, images) if self.vision and images else ids
 
     def add_adapters(self, lora: LoRA) -> None:
         """Freeze the model's own weights, and give it adapters that change nothing yet."""
@@ -174,7 +202,13 @@ class Policy:
                 roles.split_saved(draft / "adapter", draft / roles.FOLDER, self.roles)
                 shutil.rmtree(draft / "adapter")
             model.save_pretrained(draft)
-            self.tokenizer.save_pretrained(draft)
+            self.save_processors(draft)
+
+    def save_processors(self, folder: str | os.PathLike[str]) -> None:
+        """What turns text and pictures into its input."""
+        if self.vision:
+            self.vision.save(folder)
+        self.tokenizer.save_pretrained(folder)
 
 
 def _is_a_path(name: str) -> bool:

@@ -11,6 +11,8 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from envhub.errors import describe
+from envhub.integrations.transformers.patches import model_inputs
+from envhub.integrations.transformers.vision import Vision
 
 _log = logging.getLogger(__name__)
 
@@ -20,16 +22,25 @@ _FLOAT32_TOLERANCE, _HALF_TOLERANCE = 1e-4, 0.2
 
 @torch.no_grad()
 def works_on_trees(
-    model: PreTrainedModel, next_logits: Callable[[Sequence[tuple[int, ...]]], Tensor]
+    model: PreTrainedModel,
+    vision: Vision | None,
+    next_logits: Callable[[Sequence[tuple[int, ...]]], Tensor],
 ) -> bool:
     """Whether `next_logits`, from sequences to the logits after each, agrees with `model`."""
     size = model.config.get_text_config().vocab_size
     tokens = [(7 * index + 3) % size for index in range(24)]
-    trunk = tuple(tokens[:6])
-    sequences = [(*trunk, *tokens[6:20]), (*trunk, tokens[20]), (*trunk, *tokens[21:])]
+    if vision and vision.has_grids:  # which change the positions of what follows
+        tokens = [token + (token == vision.token) for token in tokens]
+    picture = vision.blank.patches if vision and vision.has_grids else ()
+    trunk = (*tokens[:3], *picture, *tokens[3:6])
+    sequences = [
+        (*trunk, *tokens[6:20]),
+        (*trunk, tokens[20]),
+        (*trunk, tokens[21], *picture, *tokens[22:]),
+    ]
     with torch.autocast(model.device.type, enabled=False):
-        rows = (torch.tensor([sequence], device=model.device) for sequence in sequences)
-        plain = torch.stack([model(input_ids=row, use_cache=False).logits[0, -1] for row in rows])
+        rows = (model_inputs(model, sequence) for sequence in sequences)
+        plain = torch.stack([model(**row, use_cache=False).logits[0, -1] for row in rows])
         try:
             packed = next_logits(sequences)
         except Exception as error:

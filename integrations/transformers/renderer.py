@@ -11,6 +11,7 @@ from envhub.agents.messages import Message, Tools
 from envhub.agents.records import TokenRecord
 from envhub.agents.tool_calls import inline_tools
 from envhub.errors import ConfigError, ModelError, describe
+from envhub.integrations.transformers.vision import MODEL_TYPES, Vision
 
 _PLAIN_TEMPLATE = (  # for a model that has no chat template
     "{% for m in messages %}"
@@ -30,8 +31,15 @@ class Renderer:
         stop_ids: The tokens that end a reply.
     """
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, stop_ids: Iterable[int] = ()) -> None:
-        self._tokenizer = tokenizer
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        stop_ids: Iterable[int] = (),
+        vision: Vision | None = None,
+    ) -> None:
+        self._tokenizer, self._vision = tokenizer, vision
+        # A sampled placeholder ends the reply, since no picture could go with it.
+        stop_ids = [*stop_ids, *([vision.token] if vision else [])]
         added = tokenizer.added_tokens_decoder.items()
         self._special = {index: token.content for index, token in added if token.special}
         texts = [re.escape(text) for text in self._special.values() if len(text) > 1]
@@ -47,12 +55,22 @@ class Renderer:
         Where the template's text extends `earlier`, that turn's ids are kept as they were sampled,
         which the tokenizer might split otherwise. If it rewrites the past, all is tokenised anew.
         """
-        if any(message.images for message in messages):
-            raise ConfigError("a local model is shown no images: use an endpoint that takes them")
+        images, vision = [image for m in messages for image in m.images], self._vision
+        if images and not vision:
+            raise ConfigError(
+                "this model can't be shown pictures: set the environment's observation_mode to "
+                f"text, or use a model of the type {', '.join(MODEL_TYPES)}"
+            )
         if (tools or any(m.role == "tool" for m in messages)) and not self.takes_tools:
             messages, tools = inline_tools(messages, tools), ()
         text = self._apply_template(messages, open_reply=True, tools=tools)
-        ids = earlier.ids if earlier else ()
+        seen = earlier.ids if earlier else ()
+        if not vision:
+            return self._extend(seen, text)
+        seen = vision.collapse(seen, earlier.images if earlier else ())
+        return vision.expand(self._extend(seen, text), images)
+
+    def _extend(self, ids: tuple[int, ...], text: str) -> tuple[int, ...]:
         if ids and text.startswith(seen := self._decode(ids)):
             # The closing token goes through the tokenizer again, as it can affect what follows.
             closing = self._special.get(ids[-1], "")
@@ -96,13 +114,20 @@ class Renderer:
             return [*map(self._as_data, value)]
         return self._as_text(value) if isinstance(value, str) else value
 
+    def _content(self, message: Message) -> Any:
+        """Templates of vision models expect parts, and not all of them take plain text."""
+        text = self._as_text(message.content)
+        if not self._vision:
+            return text
+        return [*[{"type": "image"}] * len(message.images), {"type": "text", "text": text}]
+
     def _apply_template(
         self, messages: Sequence[Message], open_reply: bool, tools: Tools = ()
     ) -> str:
         functions: Any = [{"type": "function", "function": self._as_data(tool)} for tool in tools]
         try:
             text = self._tokenizer.apply_chat_template(
-                [{"role": m.role, "content": self._as_text(m.content)} for m in messages],
+                [{"role": m.role, "content": self._content(m)} for m in messages],
                 chat_template=None if self._tokenizer.chat_template else _PLAIN_TEMPLATE,
                 tools=functions or None,
                 add_generation_prompt=open_reply,

@@ -48,7 +48,7 @@ class TransformersSampler(PolicySampler):
         self._model = with_weights(model, [w.detach().to(self.dtype) for w in model.parameters()])
         self._plain = PlainDecoder(self._model)
         self._trees: dict[str, TreeDecoder] = {}  # by adapter, since keys and values depend on it
-        if works_on_trees(model, lambda sequences: _probe(model, sequences)):
+        if works_on_trees(model, policy.vision, lambda sequences: _probe(model, sequences)):
             self._trees = {a: TreeDecoder(self._model, cache_tokens) for a in policy.roles or [""]}
         self._batcher = Batcher(self._step)
 

@@ -20,7 +20,12 @@ from envhub.integrations.batching import Batcher
 from envhub.integrations.policy_sampler import PolicySampler
 from envhub.integrations.transformers.generation import Generation
 from envhub.integrations.transformers.policy import Policy
-from envhub.integrations.vllm.settings import engine_settings, sampling_settings
+from envhub.integrations.vllm.settings import (
+    check_expansion,
+    engine_settings,
+    picture_prompt,
+    sampling_settings,
+)
 
 _CPU_DEFAULTS = {"enforce_eager": True, "kv_cache_memory_bytes": 2**30}
 _GPU_DEFAULTS = {"enable_sleep_mode": True, "gpu_memory_utilization": 0.5}
@@ -89,7 +94,7 @@ class VLLMSampler(PolicySampler):
             settings, extra = sampling_settings(request, generation, self._policy)
             kind = RequestOutputKind.FINAL_ONLY
             output = await self._generate(
-                generation.cursor.ids,
+                generation,
                 SamplingParams(**settings, extra_args=extra, detokenize=False, output_kind=kind),
             )
             pairs = zip(output.token_ids, output.logprobs, strict=True)
@@ -107,6 +112,8 @@ class VLLMSampler(PolicySampler):
             if self._asleep:
                 torch.cuda.empty_cache()
                 self._engine.wake_up(["kv_cache"])
+            if self._policy.vision:
+                self._engine.reset_encoder_cache()
             if not self._engine.reset_prefix_cache():
                 raise ModelError("vLLM kept a prefix cache that the old weights computed")
         self._version, self._asleep = version, False
@@ -137,12 +144,15 @@ class VLLMSampler(PolicySampler):
         defaults = _GPU_DEFAULTS if self._on_gpu else _CPU_DEFAULTS
         return defaults | given | fixed | engine_settings()
 
-    async def _generate(self, prompt: list[int], parameters: Any) -> Any:
-        name = str(next(self._numbers))
+    async def _generate(self, generation: Generation, parameters: Any) -> Any:
+        name, ids, vision = str(next(self._numbers)), generation.so_far, self._policy.vision
         with self._engine_call("take a request"):
-            self._engine.add_request(
-                name, {"type": "token", "prompt_token_ids": prompt}, parameters
-            )
+            prompt = {"type": "token", "prompt_token_ids": ids}
+            if vision and (images := generation.images):
+                shown = picture_prompt([*vision.collapse(ids, images)], images, vision.settings)
+                [prompt] = self._engine.renderer.render_cmpl([shown])
+                check_expansion(prompt["prompt_token_ids"], ids)
+            self._engine.add_request(name, prompt, parameters)
         return await self._batcher.result(name)
 
     def _step(self, waiting: Iterable[str]) -> list[tuple[str, Any]]:
@@ -170,7 +180,7 @@ def _describing_folder(policy: Policy) -> Path:
     """The config and tokenizer. vLLM keys its compiled code on this path, so it must be stable."""
     with tempfile.TemporaryDirectory() as scratch:
         policy.model.config.save_pretrained(scratch)
-        policy.tokenizer.save_pretrained(scratch)
+        policy.save_processors(scratch)
         files = filter(Path.is_file, sorted(Path(scratch).rglob("*")))
         digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
         with locked(folder := cache_dir() / "vllm" / digest[:20]):

@@ -7,6 +7,9 @@ from typing import Any
 VERSION = 1
 STATUS, WEIGHTS = "/envhub/status", "/envhub/weights"
 
+PICTURES = "/envhub/completions"
+"""For a prompt with pictures, which vLLM's route does not take. It answers as that does."""
+
 RUN_HEADER = "envhub-run"
 """Names the run whose weights are meant. A server that holds others answers 409."""
 
@@ -22,5 +25,5 @@ _SHAPE = (
 def describe_model(config: Any, tokenizer: Any) -> dict[str, Any]:
     """What must be the same on both sides for weights and token ids to fit."""
     vocabulary = json.dumps(sorted(tokenizer.get_vocab().items())).encode()
-    shape = {name: getattr(config, name, None) for name in _SHAPE}
+    shape = {name: getattr(config.get_text_config(), name, None) for name in _SHAPE}
     return shape | {"tokenizer": hashlib.sha256(vocabulary).hexdigest()[:12]}

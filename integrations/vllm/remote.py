@@ -79,9 +79,18 @@ class RemoteVLLMSampler(PolicySampler):
         version = self._version or 0
         if not generation.finished:
             settings, extra = sampling_settings(request, generation, self._policy)
-            body = {"prompt": generation.cursor.ids, "vllm_xargs": extra, "return_token_ids": True}
+            prompt, route = generation.so_far, "/v1/completions"
+            body = {"prompt": prompt, "vllm_xargs": extra, "return_token_ids": True} | settings
+            if (vision := self._policy.vision) and (images := generation.images):
+                route = protocol.PICTURES
+                body = {"prompt": prompt, "placeholders": vision.collapse(prompt, images)}
+                body |= {
+                    "images": [image.data_url for image in images],
+                    "settings": vision.settings,
+                }
+                body |= {"sampling": settings | {"extra_args": extra}}
             place = self._place(request.task or request.seed)
-            ids, logprobs, version = await self._complete(place, body | settings)
+            ids, logprobs, version = await self._complete(place, route, body)
             generation.accept(ids, logprobs)
         return generation.reply(version)
 
@@ -130,12 +139,14 @@ class RemoteVLLMSampler(PolicySampler):
                 )
         return status
 
-    async def _complete(self, place: int, body: Any) -> tuple[list[int], list[float], int]:
+    async def _complete(
+        self, place: int, route: str, body: Any
+    ) -> tuple[list[int], list[float], int]:
         while True:
             server, version = self._choose(place), self._version or 0
             try:
                 response = await server.call(
-                    "POST", "/v1/completions", json=body, headers=self._headers(version)
+                    "POST", route, json=body, headers=self._headers(version)
                 )
                 choice = response.json()["choices"][0]
                 sampled_by = int(response.headers[protocol.VERSION_HEADER])

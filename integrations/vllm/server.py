@@ -1,6 +1,7 @@
 """Middleware that lets a trainer put its weights on vLLM's own server."""
 
 import asyncio
+import secrets
 import shutil
 import tempfile
 from pathlib import Path
@@ -11,9 +12,11 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from envhub.errors import describe
+from envhub.errors import EnvHubError, describe
+from envhub.images import Image
 from envhub.integrations.vllm import protocol
 from envhub.integrations.vllm.protocol import RUN_HEADER, VERSION_HEADER
+from envhub.integrations.vllm.settings import check_expansion, picture_prompt
 
 
 class WeightSync:
@@ -86,6 +89,8 @@ class WeightSync:
                     await engine.collective_rpc("envhub_load_folder", args=(self._uploads.name,))
                 finally:
                     await engine.resume_generation()
+                if engine.model_config.is_multimodal_model:
+                    await engine.reset_encoder_cache()
                 if not await engine.reset_prefix_cache(reset_running_requests=True):
                     return _refusal(500, "vLLM kept a prefix cache that the old weights computed")
             except Exception as error:
@@ -109,7 +114,12 @@ class WeightSync:
             self._replies += 1
             self._idle.clear()
         try:
-            await self._app(request.scope, request.receive, send_with_version)
+            app = (
+                await _with_pictures(request)
+                if request.scope["path"] == protocol.PICTURES
+                else self._app
+            )
+            await app(request.scope, request.receive, send_with_version)
         finally:
             self._replies -= 1
             if not self._replies:
@@ -120,6 +130,26 @@ class WeightSync:
         self._upload = None
         shutil.rmtree(self._uploads.name, ignore_errors=True)
         Path(self._uploads.name).mkdir(mode=0o700)
+
+
+async def _with_pictures(request: Request) -> Response:
+    from vllm import SamplingParams
+
+    engine = request.app.state.engine_client
+    try:
+        body = await request.json()
+        images = [*map(Image.from_data_url, body["images"])]
+        shown = picture_prompt(body["placeholders"], images, body["settings"])
+        [prompt] = await engine.renderer.render_cmpl_async([shown])
+        check_expansion(prompt["prompt_token_ids"], body["prompt"])
+        parameters = SamplingParams(**body["sampling"], detokenize=False)
+        *_, last = [out async for out in engine.generate(prompt, parameters, secrets.token_hex(16))]
+    except (EnvHubError, ValueError, LookupError, TypeError) as error:
+        return _refusal(400, describe(error))
+    [reply] = last.outputs
+    pairs = zip(reply.token_ids, reply.logprobs, strict=True)
+    logprobs = {"token_logprobs": [found[token].logprob for token, found in pairs]}
+    return JSONResponse({"choices": [{"token_ids": [*reply.token_ids], "logprobs": logprobs}]})
 
 
 def _status(engine: Any) -> dict[str, Any]:

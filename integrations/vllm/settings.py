@@ -2,12 +2,14 @@
 
 import json
 import os
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from envhub.agents.sampler import Request
-from envhub.errors import ConfigError
+from envhub.errors import ConfigError, ModelError
+from envhub.images import Image
 from envhub.integrations.transformers.generation import Generation
 from envhub.integrations.transformers.policy import Policy
 
@@ -57,6 +59,22 @@ def sampling_settings(
         "ignore_eos": True,
     }
     return parameters, extra
+
+
+def picture_prompt(ids: list[int], images: Sequence[Image], settings: Any) -> dict[str, Any]:
+    """`ids` has one placeholder for each picture, which vLLM expands itself."""
+    data = {"image": [image.open() for image in images]}
+    names = {"image": [image.digest for image in images]}
+    pictures = {"multi_modal_data": data, "multi_modal_uuids": names}
+    return {"prompt_token_ids": ids, "mm_processor_kwargs": settings} | pictures
+
+
+def check_expansion(found: Sequence[int], expected: Sequence[int]) -> None:
+    if [*found] != [*expected]:
+        raise ModelError(
+            f"vLLM made {len(found)} tokens of a prompt with pictures, which differ from the "
+            f"trainer's {len(expected)}: both need the same settings of the image processor"
+        )
 
 
 def _has_first_model_runner() -> bool:

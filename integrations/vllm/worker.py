@@ -12,6 +12,7 @@ class WeightLoader:
     def envhub_load(self: Any, weights: Iterable[tuple[str, Tensor]]) -> None:
         self.reload_weights(weights_iterator=weights)
         model = self.model_runner.get_model()
+        model = model.get_language_model() if self.model_config.is_multimodal_model else model
         if self.device.type == "cpu" and self.model_config.hf_config.tie_word_embeddings:
             # The head computes with a packed copy of the embeddings, which a reload leaves stale.
             model.lm_head.quant_method.process_weights_after_loading(model.lm_head)

@@ -1,3 +1,4 @@
+import json
 from functools import partial
 
 import pytest
@@ -13,6 +14,7 @@ from envhub.agents import (
     summarise,
 )
 from envhub.cli import main
+from envhub.integrations.exports import export
 from tests import games  # noqa: F401
 from tests.scripts import Rule, Script, play
 from tests.servers import serving
@@ -20,8 +22,8 @@ from tests.servers import serving
 TICTACTOE = "envhub/TicTacToe-v0"
 
 
-def game(env, sampler, agent=None, pool=None, **options):
-    return play(env, sampler, agent or Agent(), partial(MultiAgent, **options), **pool or {})
+def game(env, sampler, agent=None, pool=None, task=0, **options):
+    return play(env, sampler, agent or Agent(), partial(MultiAgent, **options), task, **pool or {})
 
 
 def rewards(episode):
@@ -70,7 +72,7 @@ def test_the_loser_pays_on_its_own_last_move():
 
 
 def test_an_illegal_move_marks_its_own_turn():
-    first, second = game(TICTACTOE, Script("5", "5", "1")).trajectories
+    first, second = game(TICTACTOE, Script("5", *"5" * 9)).trajectories
     assert (first.turns[0].valid, second.turns[0].valid, second.turns[0].reward) == (
         True,
         False,
@@ -117,9 +119,11 @@ def test_validation_has_no_opponent_that_learns():
     with EnvPool(TICTACTOE) as envs:
         made = partial(MultiAgent, envs, RandomPlayer())
         assert made().for_validation().opponent == "random"
-        assert made(opponent=["earlier", "expert"]).for_validation().opponent == "random"
+        assert made(opponent=["earlier", "expert"]).for_validation().opponent == ["expert"]
         assert made(opponent="expert").for_validation().opponent == "expert"
         assert made(rewards="team").for_validation().opponent is None
+    with EnvPool("envhub/TeamHouse-v0") as envs:
+        assert MultiAgent(envs, RandomPlayer()).for_validation().opponent is None
 
 
 @pytest.mark.parametrize(
@@ -143,7 +147,42 @@ def test_the_commands_list_play_and_score_games(capsys, monkeypatch):
     assert "envhub/TeamHouse-v0" in capsys.readouterr().out
     monkeypatch.setattr("builtins.input", lambda _: "nonsense")
     assert main(["play", TICTACTOE, "--seat", "player_2"]) == 0
-    assert "You are O." in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert ("You are O." in printed, "1. " in printed) == (True, False)
     flags = ["--player", "expert", "--tasks", "4", "--json"]
     assert main(["eval", TICTACTOE, *flags, "--workflow", "multi-agent", "opponent=expert"]) == 0
     assert '"score": 0.5' in capsys.readouterr().out
+
+
+def test_a_reward_given_on_a_leavers_last_step_is_paid():
+    episode = game("Relay-v0", Rule(lambda _: "x"), pool={"env_kwargs": {"tip": 100}})
+    assert rewards(episode)["a"] == [101, 101, 0]
+
+
+def test_a_full_context_escapes_no_loss_and_an_opponents_is_a_fault():
+    episode = game(TICTACTOE, Script("2"), seats={"player_1": "expert"}, task=1)
+    assert (episode.termination, len(episode.own_turns)) == ("prompt_limit", 1)
+    assert episode.own[0].reward < -1
+    episode = game(TICTACTOE, Script("2"), seats={"player_2": ModelPlayer(Script())})
+    assert (episode.termination, episode.score) == ("fault", None)
+
+
+def test_a_seat_that_may_draw_the_policy_leaves_the_other_to_the_opponent():
+    with EnvPool(TICTACTOE) as envs:
+        seats = {"player_1": ["policy", "expert"]}
+        workflow = MultiAgent(envs, RandomPlayer(), seats, "random")
+        groups = RolloutEngine().run(workflow, envs.sample_tasks(12))
+    found = {tuple(t.player for t in group.trajectories) for group in groups}
+    assert found == {("", "random"), ("expert", "")}
+
+
+def test_a_minimum_score_keeps_the_winners_side(tmp_path):
+    export([game(TICTACTOE, Script(*"14253"))], tmp_path / "won", "openai", min_score=1)
+    [row] = map(json.loads, (tmp_path / "won").read_text().splitlines())
+    assert [m["content"] for m in row["messages"] if m["role"] == "assistant"] == [*"123"]
+
+
+def test_a_wrapped_seat_asks_for_its_own_adapter():
+    kwargs = {"game": TICTACTOE, "seat": "player_2"}
+    play("envhub/Seat-v0", sampler := Script("1"), Agent(), env_kwargs=kwargs)
+    assert sampler.requests[0].role == "player_2"

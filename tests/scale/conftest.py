@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.scale.launch import LOOPBACK, Server, small_policy
+from tests.vision import save_vision_model
 
 os.environ |= LOOPBACK
 
@@ -13,6 +14,12 @@ def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small") / "model"
     small_policy().save(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def seeing(tmp_path_factory):
+    """A model of SmolVLM's kind. vLLM's Qwen-VL would need torchvision."""
+    return save_vision_model(tmp_path_factory.mktemp("seeing"), "idefics3", width=64)
 
 
 @pytest.fixture(scope="session")

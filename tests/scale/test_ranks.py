@@ -51,6 +51,7 @@ ALGORITHMS = {
         ["--model.lora.rank=2", "--model.lora.roles=[player_1,player_2]"],
         ZERO[1:],
     ),
+    "lamps": (["--model.freeze_vision=false"], ["ddp", ZERO[2]]),
     "adam": (["--model.estimator=GAE", *ADAM], [*ZERO, *OFFLOAD]),
 }
 CASES = [
@@ -67,12 +68,13 @@ def root(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def command(model, root):
+def command(model, seeing, root):
     def command(folder, algorithm, *overrides, strategy=None):
         ranks = [f"--trainer.strategy={strategy}", "--trainer.devices=2"] if strategy else []
-        config = MIXED.with_stem("selfplay") if "selfplay" in algorithm else MIXED
+        own = MIXED.with_stem(algorithm.partition("_")[0])
+        config, policy = own if own.exists() else MIXED, seeing if algorithm == "lamps" else model
         return [
-            *("fit", f"--config={config}", f"--model.policy={model}"),
+            *("fit", f"--config={config}", f"--model.policy={policy}"),
             *(f"--trainer.default_root_dir={root / folder}", *ALGORITHMS[algorithm][0]),
             *(*ranks, *overrides),
         ]
@@ -115,7 +117,8 @@ def replies(folder):
 
 
 @pytest.mark.parametrize(("name", "strategy"), CASES)
-def test_two_ranks_end_with_the_weights_of_one_process(root, model, name, strategy):
+def test_two_ranks_end_with_the_weights_of_one_process(root, model, seeing, name, strategy):
+    model = seeing if name == "lamps" else model
     one, two = root / name, root / f"{name}-{strategy}"
     assert replies(two) == replies(one)
     if name == "selfplay_by_role":  # its adapters are not merged

@@ -37,7 +37,7 @@ class TeamHouse(Game, ParallelEnv[str, str, str]):
         data_dir: As for ALFWorld, and so are `task_types` and `size`.
     """
 
-    simulated = True
+    simulated = cooperative = True
     guide = (
         f"{commands.GUIDE} Teammates work on the same task at the same time, and see other things "
         "than you. Use say[...] to share out the search and to report what you find."

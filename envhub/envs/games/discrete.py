@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,8 @@ class DiscreteAsText(TurnBasedGame):
     def _start(self) -> None:
         for attempt in range(100):
             self._game.reset(seed=self._seed)
+            if len(self._game.agents) < len(self._agents):
+                raise ConfigError("DiscreteAsText needs all of possible_agents in from the start")
             self._played, self._views, rng = [], dict[str, str](), self._chance("opening", attempt)
             self._totals = dict.fromkeys(self.agents, 0.0)
             while len(self._played) < self._opening and not self._has_any_left():
@@ -103,11 +105,14 @@ class DiscreteAsText(TurnBasedGame):
         meant = [n for n in legal if self._moves[n].strip().casefold() == action.casefold()]
         self._played.append(meant[0] if meant else self._chance(*self._played).choice(legal))
         self._game.step(self._played[-1])
-        for other, reward in self._game.rewards.items():
-            self.rewards[str(other)] += float(reward)
-            self._totals[str(other)] += float(reward)
+        self._pay(self._game.rewards)
         self._take_stock()
         return bool(meant)
+
+    def _pay(self, rewards: Mapping[Any, float]) -> None:
+        for agent, reward in rewards.items():
+            self.rewards[str(agent)] += float(reward)
+            self._totals[str(agent)] += float(reward)
 
     def _take_stock(self) -> None:
         game = self._game
@@ -115,7 +120,9 @@ class DiscreteAsText(TurnBasedGame):
             self._views[str(agent)] = self._view(self._seen(str(agent)), str(agent))
             self.terminations[str(agent)] = bool(game.terminations[agent])
             self.truncations[str(agent)] = bool(game.truncations[agent])
+        before = dict(game._cumulative_rewards)
         self._dismiss_leavers()
+        self._pay({a: total - before[a] for a, total in game._cumulative_rewards.items()})
         self._pass_to(str(game.agent_selection) if game.agents else self.agents[0])
 
     def _has_any_left(self) -> bool:

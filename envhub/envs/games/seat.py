@@ -85,7 +85,7 @@ class SeatEnv(gym.Env[str, str]):
 
     def _seen(self) -> tuple[str, dict[str, Any]]:
         observation, info = self._view
-        return observation, info | {"task_type": self.role}
+        return observation, info | {"task_type": self.role, "seat": self.role}
 
     def _wait_for_turn(self, now: Round) -> None:
         while True:

@@ -1,0 +1,56 @@
+"""Episodes as MobileWorld logs them: a folder each, with the steps, screenshots and result."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from envhub.agents.records import Episode, Turn, moves_among
+from envhub.gui.actions import Action, BadAction
+from envhub.gui.responses import response_in
+
+
+def write_mobileworld(episodes: Iterable[Episode], root: Path) -> None:
+    root.mkdir()
+    for episode in episodes:
+        stem = re.sub(r"[^A-Za-z0-9_-]+", "_", episode.task.id)[:100] or "task"
+        names = itertools.chain([stem], (f"{stem}.{count}" for count in itertools.count(2)))
+        _write(episode, next(root / name for name in names if not (root / name).exists()))
+
+
+def _write(episode: Episode, folder: Path) -> None:
+    (folder / "screenshots").mkdir(parents=True)
+    turns, steps = moves_among(episode.own_turns), []
+    for number, turn in enumerate(turns, 1):
+        steps.append(_step(episode.instruction, number, turn))
+        if image := turn.image:
+            (folder / "screenshots" / f"{folder.name}-0-{number}.png").write_bytes(image.data)
+    records = [turn.tokens for turn in turns if turn.tokens]
+    read = sum(record.kept + len(record.suffix) for record in records)
+    said = sum(len(record.response_ids) for record in records)
+    usage = {"prompt_tokens": read, "completion_tokens": said, "cached_tokens": 0}
+    log = {"tools": None, "traj": steps, "token_usage": usage | {"total_tokens": read + said}}
+    texts = {"traj.json": json.dumps({"0": log} if steps else {}, indent=4, ensure_ascii=False)}
+    if episode.score is not None:  # without the file, a task counts as unfinished, not as failed
+        reason = "success" if episode.success else f"not achieved ({episode.termination})"
+        texts["result.txt"] = f"score: {float(episode.score)}\nreason: {reason}"
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def _step(goal: str, number: int, turn: Turn) -> dict[str, Any]:
+    try:
+        action = Action.parse(turn.action)
+    except BadAction:
+        action = Action("unknown", text=turn.action)
+    kind, text = response_in(turn.observation) or ("", "")
+    return {
+        "task_goal": goal,
+        "step": number,
+        "prediction": turn.reply,
+        "action": action.to_json(),
+        "ask_user_response": text if kind == "ask_user" else None,
+        "tool_call": [{"type": "text", "text": text}] if kind == "mcp" else None,
+    }

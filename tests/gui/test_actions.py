@@ -1,0 +1,163 @@
+import contextlib
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envhub.gui import Action, BadAction
+from envhub.gui.actions import DIRECTIONS, NEEDS, TAPS
+from envhub.gui.geometry import (
+    finger_of,
+    from_crop,
+    gesture,
+    rescaled,
+    stroke,
+    to_grid,
+    to_pixel,
+    zoom_box,
+)
+from envhub.gui.mai_ui import read_reply, write_reply
+
+SIZE = (720, 960)
+xs, ys, words = st.integers(0, 719), st.integers(0, 959), st.text(min_size=1)
+words |= st.sampled_from(["</tool_call>", "</thinking><tool_call>{}</tool_call>", '"'])
+
+
+def action_of(kind, **fields):
+    return Action(kind, **fields)
+
+
+actions = st.one_of(
+    st.builds(action_of, st.sampled_from(TAPS), x=xs, y=ys),
+    st.builds(action_of, st.just("drag"), start_x=xs, start_y=ys, end_x=xs, end_y=ys),
+    st.builds(action_of, st.just("scroll"), direction=st.sampled_from(DIRECTIONS)),
+    st.builds(action_of, st.sampled_from(["input_text", "answer", "ask_user"]), text=words),
+    st.builds(action_of, st.just("open_app"), app_name=words),
+    st.builds(action_of, st.just("finished"), text=st.sampled_from(["success", "fail"])),
+    st.builds(
+        action_of, st.just("mcp"), action_name=words, action_json=st.dictionaries(words, words)
+    ),
+    st.sampled_from(["navigate_back", "navigate_home", "keyboard_enter", "wait"]).map(Action),
+)
+values = (
+    st.none() | st.booleans() | st.floats() | st.integers() | st.text() | st.lists(st.integers())
+)
+
+
+def call(**arguments):
+    return (
+        f"<tool_call>\n{json.dumps({'name': 'mobile_use', 'arguments': arguments})}\n</tool_call>"
+    )
+
+
+@given(actions, st.none() | st.sampled_from(["So.", "Use <tool_call> now."]))
+def test_an_action_survives_as_json_and_as_a_reply(action, thinking):
+    assert Action.parse(str(action)) == action
+    assert read_reply(write_reply(action, SIZE, thinking), SIZE) == (thinking or "", action)
+
+
+@given(st.sampled_from([*NEEDS]), st.dictionaries(st.sampled_from(Action._fields[1:]), values))
+def test_any_fields_give_an_action_that_round_trips_or_a_refusal(kind, fields):
+    with contextlib.suppress(BadAction):
+        action = Action.parse(json.dumps({"action_type": kind} | fields))
+        assert Action.parse(str(action)) == action
+
+
+@given(
+    st.sampled_from(["click", "swipe", "drag", "type", "open", "system_button", "terminate", 1]),
+    st.dictionaries(
+        st.sampled_from(["coordinate", "text", "direction", "button", "status"]), values
+    ),
+)
+def test_any_reply_gives_an_action_or_a_refusal(name, arguments):
+    with contextlib.suppress(BadAction):
+        assert read_reply(call(action=name, **arguments), SIZE).action.action_type in NEEDS
+
+
+def test_fields_are_read_as_mobileworld_reads_them():
+    given = {"action_type": "click", "x": 1.6, "y": 2, "text": 5, "colour": "red", "keycode": None}
+    assert Action.from_json(given) == Action("click", x=2, y=2, text="5")
+    assert (len(NEEDS), Action.from_json({"action_type": "click", "index": "3"}).index) == (18, 3)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"action_type": "error_env"},
+        {"action_type": None},
+        {"x": "1"},
+        {"start_x": 1.5},
+        {"index": 1, "x": 1},
+        {"direction": "north"},
+        {"keycode": "HOME"},
+    ],
+)
+def test_what_mobileworld_refuses_is_refused(fields):
+    with pytest.raises(BadAction):
+        Action.from_json({"action_type": "click"} | fields)
+
+
+@pytest.mark.parametrize(
+    ("reply", "thinking", "action"),
+    [
+        ("So.</think>" + call(action="click", coordinate=[999, 0]), "So.", Action("click", 719, 0)),
+        (call(action="click", coordinate=[0, 0, 999, 999]), "", Action("click", 360, 480)),
+        (call(action="swipe") + call(action="wait"), "", Action("scroll", direction="down")),
+        (call(action="system_button", button="menu"), "", Action("unknown")),
+        ('<tool_call>"{"arguments": {"action": "wait"}}"</tool_call>', "", Action("wait")),
+    ],
+)
+def test_replies_as_models_write_them(reply, thinking, action):
+    assert read_reply(reply, SIZE) == (thinking, action)
+
+
+def test_a_swipe_can_keep_its_start():
+    reply = call(action="swipe", direction="up", coordinate=[500, 500])
+    action = read_reply(reply, SIZE, "swipe").action
+    assert action == Action("swipe", 360, 480, direction="up")
+    assert read_reply(write_reply(action, SIZE), SIZE, "swipe").action == action
+
+
+@pytest.mark.parametrize(
+    ("kind", "dialect", "fingers"),
+    [
+        ("swipe", "mobileworld", "up down left right"),
+        ("swipe", "androidworld", "up down right left"),
+        ("scroll", "mobileworld", "down up left right"),
+        ("scroll", "androidworld", "down up right left"),
+    ],
+)
+def test_directions_convert_both_ways(kind, dialect, fingers):
+    for direction, finger in zip(DIRECTIONS, fingers.split(), strict=True):
+        action = Action(kind, direction=direction)
+        assert (finger_of(action, dialect), gesture(kind, finger, dialect)) == (finger, action)
+
+
+def test_strokes_are_those_of_mobileworld():
+    assert stroke(Action("scroll", 1, 1, direction="down"), (1080, 2400)) == (540, 1200, 540, 768)
+    assert stroke(Action("swipe", 100, 9, direction="left"), (1080, 2400)) == (100, 9, 0, 9)
+
+
+@given(st.integers(1, 4000), st.data())
+def test_the_coarser_of_grid_and_pixels_survives_a_round_trip(side, data):
+    value, pixel = data.draw(st.integers(0, 999)), data.draw(st.integers(0, side - 1))
+    assert 0 <= to_pixel(value, side) < side
+    if side > 999:
+        assert to_grid(to_pixel(value, side), side) == value
+    else:
+        assert to_pixel(to_grid(pixel, side), side) == pixel
+
+
+@given(actions, st.tuples(st.integers(720, 3000), st.integers(960, 3000)))
+def test_an_action_survives_a_larger_screen(action, larger):
+    assert rescaled(rescaled(action, SIZE, larger), larger, SIZE) == action
+
+
+@given(xs, ys)
+def test_a_zoomed_crop_stays_on_screen_and_maps_back(x, y):
+    left, top, right, bottom = box = zoom_box((x, y), SIZE)
+    assert (right - left, bottom - top) == (360, 480)
+    assert 0 <= left <= x < right <= 720
+    assert 0 <= top <= y < bottom <= 960
+    assert from_crop((2 * (x - left), 2 * (y - top)), box, SIZE) == (x, y)
