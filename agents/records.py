@@ -156,6 +156,7 @@ class Turn:
         aside: Whether the reply was no move, but a note to itself, such as a summary.
         node: In a tree of episodes, a number that the copies of one sampled turn share.
         clock: In a game, how many rounds came before it.
+        advantage: The mean over its tokens, if RL trained on it.
     """
 
     observation: str
@@ -174,6 +175,7 @@ class Turn:
     aside: bool = False
     node: int | None = None
     clock: int | None = None
+    advantage: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -84,4 +84,4 @@ def _content(message: Message) -> Any:
     if not message.images:
         return message.content
     pictures = [{"type": "image_url", "image_url": {"url": i.data_url}} for i in message.images]
-    return [*pictures, {"type": "text", "text": message.content}]
+    return [*pictures, *[{"type": "text", "text": message.content}] * bool(message.content)]

@@ -102,7 +102,17 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
     )
     parts.add_argument(group, "workflow", "multi-turn, or for a game multi-agent", repeats=serves)
     parts.add_argument(group, "value", "rollouts")
-    group = parser.add_argument_group("prompting and sampling, with --model")
+    group = add_agent_arguments(parser)
+    group.add_argument(
+        "--constrain", action="store_true", default=None, help="sample admissible actions only"
+    )
+    group.add_argument("--temperature", type=float, help=f"default: {Agent.temperature}")
+    group.add_argument("--max-tokens", type=int, metavar="N", help=f"default: {Agent.max_tokens}")
+
+
+def add_agent_arguments(parser: argparse.ArgumentParser) -> Any:
+    """Those that shape a prompt. Returns their group."""
+    group = parser.add_argument_group("the agent")
     group.add_argument("--system-prompt", metavar="TEMPLATE")
     group.add_argument("--turn-prompt", metavar="TEMPLATE")
     parts.add_argument(group, "reply_format", "bare")
@@ -112,11 +122,13 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
     )
     group.add_argument("--screenshots", type=int, metavar="N", help="latest shown (default: 3)")
     group.add_argument("--max-actions", type=int, metavar="N", help="in one turn (default: 1)")
-    group.add_argument(
-        "--constrain", action="store_true", default=None, help="sample admissible actions only"
-    )
-    group.add_argument("--temperature", type=float, help=f"default: {Agent.temperature}")
-    group.add_argument("--max-tokens", type=int, metavar="N", help=f"default: {Agent.max_tokens}")
+    return group
+
+
+def agent_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `Agent` that flags gave."""
+    given = {n: value for n in _AGENT_FLAGS if (value := getattr(options, n, None)) is not None}
+    return given | {n: parts.choose(n, given[n])() for n in ("reply_format", "memory") if n in given}
 
 
 def make_workflow(options: argparse.Namespace, envs: EnvPool, scores: bool) -> EnvWorkflow:
@@ -135,15 +147,14 @@ def workflow_maker(options: argparse.Namespace, words: Sequence[str]) -> Callabl
 
 
 def make_player(options: argparse.Namespace) -> Player | None:
-    given = {n: value for n in _AGENT_FLAGS if (value := getattr(options, n)) is not None}
+    given = agent_settings(options)
     if options.model is None:
         if unused := [*given, *["endpoint"] * bool(options.endpoint)]:
             instead = ", not --player" * bool(options.player)
             raise ConfigError(f"--{unused[0].replace('_', '-')} needs --model{instead}")
         scripts: dict[str, Player] = {"expert": ExpertPlayer(), "random": RandomPlayer()}
         return scripts.get(options.player)
-    chosen = {n: parts.choose(n, given[n])() for n in ("reply_format", "memory") if n in given}
-    agent = Agent(**given | chosen)
+    agent = Agent(**given)
     return ModelPlayer(_make_sampler(options.model, options.endpoint), agent)
 
 

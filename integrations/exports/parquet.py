@@ -57,7 +57,7 @@ def _schema(pa: Any) -> Any:
         **each([text], "actions results"),
         **each(flag, "well_formed valid aside"),
         **each([pa.int32()], "prompt_ids response_ids"),
-        **each(real, "reward temperature"),
+        **each(real, "reward temperature advantage"),
         **each(whole, "node clock policy_version image"),
         images=[whole],
         logprobs=[real],
