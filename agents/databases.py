@@ -18,11 +18,13 @@ class DatabaseFormat:
     version: int
     tables: str
 
-    def connect(self, path: Path, create: bool) -> sqlite3.Connection:
+    def connect(self, path: Path, create: bool, read_only: bool = False) -> sqlite3.Connection:
         """Refuses a file of another kind or a newer version. With `create`, fills an empty one."""
         path.parent.mkdir(parents=True, exist_ok=True)
         db = sqlite3.connect(path, _BUSY_SECONDS, check_same_thread=False)
         try:
+            # Unlike `mode=ro`, this can still read a file whose writer was killed in mid-write.
+            db.execute(f"PRAGMA query_only = {int(read_only)}")
             self._check(db, path, create)
         except BaseException:
             db.close()

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Container, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -47,6 +47,7 @@ class RolloutEngine:
         seed: int = 0,
         numbers: Sequence[int] | None = None,
         on_episode: Callable[[Episode], object] | None = None,
+        skip: Container[int] = (),
     ) -> list[Group]:
         """`run_async`, for callers that are not coroutines. It also works in a notebook."""
         return run_to_end(
@@ -57,6 +58,7 @@ class RolloutEngine:
                 seed=seed,
                 numbers=numbers,
                 on_episode=on_episode,
+                skip=skip,
             )
         )
 
@@ -69,12 +71,14 @@ class RolloutEngine:
         seed: int = 0,
         numbers: Sequence[int] | None = None,
         on_episode: Callable[[Episode], object] | None = None,
+        skip: Container[int] = (),
     ) -> list[Group]:
         """A group of `group_size` episodes per task, in the order of `tasks`.
 
         Where `tasks` is one share of a longer list, `numbers` gives their places in it, on which
         their seeds depend. `on_episode` sees each episode as it ends. An `EnvHubError` other than a
         `Fault`, such as an unreachable model, would recur in every episode, so it stops them all.
+        `skip` has the seeds of episodes that an earlier call played. They are left out.
         """
         check_count("group_size", group_size)
         places = range(len(tasks)) if numbers is None else numbers
@@ -85,6 +89,9 @@ class RolloutEngine:
         async def work() -> None:
             for index, first in waiting:
                 seeds = [derive_seed(seed, places[index], first + k) for k in range(at_once)]
+                if any(own in skip for own in seeds):
+                    results[index, first] = ()
+                    continue
                 episodes = results[index, first] = await self._play(workflow, tasks[index], seeds)
                 if on_episode:
                     for episode in episodes:

@@ -4,9 +4,49 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple, Self
 
-from envhub.agents.records import Episode, Trajectory, moves_among
+from envhub.agents.penalties import RepetitionPenalty
+from envhub.agents.records import Episode, Trajectory, Turn, moves_among
 from envhub.errors import ConfigError, Fault
+
+_REPEATS = RepetitionPenalty(value=1.0)
+
+
+class Effort(NamedTuple):
+    """What an episode's own player did and spent.
+
+    Attributes:
+        steps: Its turns, without asides.
+        invalid: The steps whose action was not admissible.
+        repeated: The steps that `RepetitionPenalty` charges for, with its defaults.
+        input_tokens: Of all its prompts, each counted in full. None where nobody counted any.
+    """
+
+    steps: int
+    invalid: int
+    repeated: int
+    input_tokens: int | None
+    output_tokens: int | None
+
+    @classmethod
+    def of(cls, episode: Episode) -> Self:
+        turns = episode.own_turns
+        moves, tokens = moves_among(turns), [*filter(None, map(_tokens, turns))]
+        return cls(
+            steps=len(moves),
+            invalid=sum(not turn.valid for turn in moves),
+            repeated=sum(cost < 0 for own in episode.own for cost in _REPEATS(episode, own)),
+            input_tokens=sum(read for read, _ in tokens) if tokens else None,
+            output_tokens=sum(written for _, written in tokens) if tokens else None,
+        )
+
+
+def _tokens(turn: Turn) -> tuple[int, int] | None:
+    if record := turn.tokens:
+        return record.kept + len(record.suffix), len(record.response_ids)
+    usage = turn.chat.usage if turn.chat else None
+    return (usage.input_tokens, usage.output_tokens) if usage else None
 
 
 @dataclass(frozen=True, kw_only=True)

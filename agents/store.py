@@ -5,14 +5,15 @@ import os
 import sqlite3
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from envhub.agents.codec import from_json, to_json
 from envhub.agents.databases import DatabaseFormat
+from envhub.agents.evaluation import Effort
 from envhub.agents.records import Episode
 from envhub.errors import DataError, describe
 from envhub.images import Image
@@ -32,6 +33,15 @@ CREATE TABLE IF NOT EXISTS episodes (
     score REAL,
     success INTEGER NOT NULL,
     turns INTEGER NOT NULL,
+    task_seed TEXT NOT NULL,
+    seed TEXT NOT NULL,
+    task_type TEXT NOT NULL,
+    look_ahead TEXT NOT NULL,
+    steps INTEGER NOT NULL,
+    invalid INTEGER NOT NULL,
+    repeated INTEGER NOT NULL,
+    input_tokens INTEGER,
+    output_tokens INTEGER,
     episode TEXT NOT NULL
 );
 CREATE TABLE IF NOT EXISTS images (
@@ -41,7 +51,13 @@ CREATE TABLE IF NOT EXISTS images (
 );
 CREATE INDEX IF NOT EXISTS by_iteration ON episodes (phase, iteration);
 CREATE INDEX IF NOT EXISTS by_task ON episodes (task);
+CREATE INDEX IF NOT EXISTS by_outcome ON episodes (success, termination, phase, iteration, task);
 """
+_COLUMNS = (
+    *("env", "task", "source", "termination", "score", "success", "turns"),
+    *("task_seed", "seed", "task_type", "look_ahead", *Effort._fields, "episode"),
+)
+_NAMES, _VALUES = ", ".join(_COLUMNS), ", ".join("?" * len(_COLUMNS))
 _FORMAT = DatabaseFormat("an episode store", b"EnvH", FORMAT_VERSION, _TABLES)
 
 
@@ -60,14 +76,17 @@ class EpisodeStore:
     Args:
         path: The file.
         create: Make the file if there is none. Otherwise that is an error.
+        read_only: Refuse every change.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, create: bool = False) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, create: bool = False, read_only: bool = False
+    ) -> None:
         self.path, self._lock = Path(path).expanduser(), threading.Lock()
         if not create and not self.path.exists():
             raise DataError(f"there is no episode store at {self.path}")
         with self._explained():
-            self._db = _FORMAT.connect(self.path, create)
+            self._db = _FORMAT.connect(self.path, create, read_only)
 
     def add(
         self, episodes: Iterable[Episode], *, phase: str = "rollout", iteration: int = 0
@@ -75,7 +94,7 @@ class EpisodeStore:
         """Append all of `episodes`, or on an error none of them. Returns their ids."""
         images = dict[str, Image]()
         rows = [(phase, iteration, *_columns(episode, images)) for episode in episodes]
-        insert = "INSERT INTO episodes VALUES (NULL,?,?,?,?,?,?,?,?,?,?)"
+        insert = f"INSERT INTO episodes (phase, iteration, {_NAMES}) VALUES (?, ?, {_VALUES})"
         with self._explained(), self._db:
             self._keep(images)
             return [self._db.execute(insert, row).lastrowid or 0 for row in rows]
@@ -87,8 +106,7 @@ class EpisodeStore:
 
     def replace(self, number: int, episode: Episode) -> None:
         """Put `episode` in the place of the one with this id."""
-        columns = "(env, task, source, termination, score, success, turns, episode)"
-        update = f"UPDATE episodes SET {columns} = (?,?,?,?,?,?,?,?) WHERE id = ?"
+        update = f"UPDATE episodes SET ({_NAMES}) = ({_VALUES}) WHERE id = ?"
         row = _columns(episode, images := dict[str, Image]())
         with self._explained(), self._db:
             self._keep(images)
@@ -136,6 +154,11 @@ class EpisodeStore:
                     raise DataError(f"{self.path}: episode {last} is damaged ({cause})") from error
                 yield Entry(last, its_phase, its_iteration, episode)
 
+    def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
+        """The rows of a `SELECT`. Columns answer far sooner than whole episodes are decoded."""
+        with self._explained():
+            return self._db.execute(sql, values).fetchall()
+
     def __len__(self) -> int:
         with self._explained():
             return int(self._db.execute("SELECT count(*) FROM episodes").fetchone()[0])
@@ -179,6 +202,9 @@ def _columns(e: Episode, images: dict[str, Image]) -> tuple[object, ...]:
     return (
         *map(_utf8, (e.task.env, e.task.id, e.source)),
         *(e.termination, e.score, e.success, len(e.turns)),
+        *map(str, (e.task.seed, e.seed)),  # a seed may be too large for SQLite's integers
+        *map(_utf8, (e.task_type, e.look_ahead)),
+        *Effort.of(e),
         json.dumps(to_json(e, refer), separators=(",", ":")),
     )
 

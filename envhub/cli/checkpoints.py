@@ -1,0 +1,191 @@
+"""Finding the checkpoints that `--checkpoints` names, and telling their weights apart."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from envhub.errors import ConfigError, DataError, ModelError, describe, require_extra
+
+_NOT_SEARCHED = ("previous", "adapter", "roles")
+_MODEL_FILES = (".safetensors", ".json", ".jinja", ".txt", ".model")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Whoever plays in an evaluation.
+
+    Attributes:
+        model: A folder, a `.ckpt`, or a name at the Hub or at an endpoint. None for a script.
+        weights: Changes when they do, as far as that can be seen from here.
+        run: The folder of the run that it comes from.
+        stamp: For one on disk, its files' sizes and times when `weights` was computed.
+    """
+
+    name: str
+    model: str | None
+    weights: str = ""
+    run: Path | None = None
+    iteration: int | None = None
+    stamp: str = ""
+
+    @property
+    def needs_export(self) -> bool:
+        return bool(self.stamp) and _is_ckpt(Path(str(self.model)))
+
+    def check_unchanged(self) -> None:
+        if self.stamp and stamp_of(_files_of(Path(str(self.model)))) != self.stamp:
+            raise DataError(f"{self.model} changed during the evaluation: run it again")
+
+
+def find_checkpoints(arguments: Sequence[str], at_endpoint: bool = False) -> list[Checkpoint]:
+    """Each argument is PATH or NAME=PATH. They keep their order, and get distinct names."""
+    found: dict[str, Checkpoint] = {}
+    for argument in arguments:
+        name, _, given = argument.partition("=")
+        if not given or os.path.lexists(os.path.expanduser(argument)):  # noqa: PTH111
+            name, given = "", argument
+        for checkpoint in [Checkpoint(name or given, given)] if at_endpoint else _find(name, given):
+            if checkpoint.name in found:
+                advice = "give each its own, as NAME=PATH"
+                raise ConfigError(f"two checkpoints have the name {checkpoint.name!r}: {advice}")
+            found[checkpoint.name] = checkpoint
+    return [*found.values()]
+
+
+def stamp_of(files: Iterable[Path]) -> str:
+    """A digest of the files' names, sizes and times."""
+    try:
+        facts = [(file.name, (s := file.stat()).st_size, s.st_mtime_ns) for file in files]
+    except OSError as error:
+        raise DataError(f"can't read {error.filename}: {error.strerror}") from error
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _find(name: str, given: str) -> list[Checkpoint]:
+    require_extra("train", "A local model")
+    path = Path(given).expanduser()
+    if not given or not os.path.exists(path):  # noqa: PTH110 (unlike Path's, it never raises)
+        return [Checkpoint(name or given, given, _revision_at_hub(given))]
+    if _is_ckpt(path) or _is_model(path):
+        return [_hashed(_located(name or path.as_posix(), path))]
+    if not (found := _search(path, name or path.resolve().name)):
+        raise ConfigError(
+            f"{path} holds no checkpoint: no folder with config.json and safetensors, and no .ckpt"
+        )
+    return [replace(found[0], name=name)] if name and len(found) == 1 else found
+
+
+def _search(folder: Path, prefix: str) -> list[Checkpoint]:
+    """Run by run and then by iteration, without those that only repeat another."""
+    located = []
+    for path in _walk(folder):
+        parts = [p for p in path.relative_to(folder).parts if p not in ("models", "checkpoints")]
+        located.append(_located("/".join([prefix, *parts]), path))
+    exported = {(c.run, c.iteration) for c in located if not _is_ckpt(Path(str(c.model)))}
+    located.sort(key=lambda c: (_natural(str(c.run or c.model)), *_place_in_run(c)))
+    distinct: dict[str, Checkpoint] = {}
+    for checkpoint in located:
+        is_ckpt = _is_ckpt(Path(str(checkpoint.model)))
+        if not (is_ckpt and (checkpoint.run, checkpoint.iteration) in exported):
+            hashed = _hashed(checkpoint)
+            distinct.setdefault(f"{hashed.run} {hashed.weights}", hashed)
+    return [*distinct.values()]
+
+
+def _place_in_run(checkpoint: Checkpoint) -> tuple[bool, int, list[str]]:
+    return checkpoint.iteration is None, checkpoint.iteration or 0, _natural(checkpoint.name)
+
+
+def _natural(text: str) -> list[str]:
+    """So that 10 sorts after 9."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    try:
+        entries = sorted(folder.iterdir()) if folder.is_dir() else []
+        is_report = (folder / "evaluation.json").is_file()
+        for path in entries:
+            is_export = is_report and path.name == "results"
+            if path.name.startswith(".") or path.name in _NOT_SEARCHED or is_export:
+                continue
+            if _is_model(path) or (_is_ckpt(path) and _run_of(path)):
+                yield path
+            elif not path.is_symlink():  # one could lead in a circle
+                yield from _walk(path)
+    except OSError as error:
+        raise DataError(f"can't search {folder}: {error.strerror}") from error
+
+
+def _is_ckpt(path: Path) -> bool:
+    return path.suffix == ".ckpt" and not _is_model(path)
+
+
+def _is_model(path: Path) -> bool:
+    return (path / "config.json").is_file() and any(path.glob("*.safetensors"))
+
+
+def _run_of(path: Path) -> Path | None:
+    parent = path.resolve().parent
+    run = parent.parent if parent.name in ("models", "checkpoints") else parent
+    is_part = run != parent or path.resolve().name == "model" or _is_ckpt(path)
+    return run if is_part and (run / "config.yaml").is_file() else None
+
+
+def _located(name: str, path: Path) -> Checkpoint:
+    run, iteration = _run_of(path), None
+    if _is_ckpt(path):
+        if run is None:
+            raise ConfigError(f"{path} is not in a run's folder, whose config.yaml it needs")
+        from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
+
+        iteration = SafeCheckpointIO().load_checkpoint(path).get("global_step")
+    elif numbered := re.fullmatch(r"iteration-(\d+)", path.name):
+        iteration = int(numbered[1])
+    elif run and path.name == "model":
+        iteration = _iterations_of(run)
+    return Checkpoint(name, str(path), run=run, iteration=iteration)
+
+
+def _iterations_of(run: Path) -> int | None:
+    try:
+        return int(json.loads((run / "summary.json").read_bytes())["iterations"])
+    except (OSError, ValueError, LookupError, TypeError):  # it was stopped just before writing it
+        return None
+
+
+def _files_of(path: Path) -> list[Path]:
+    if _is_ckpt(path):
+        return sorted(path.glob("*.ckpt")) if path.is_dir() else [path]
+    files = [*path.glob("*"), *path.glob("roles/**/*")]
+    return sorted(file for file in files if file.suffix in _MODEL_FILES and file.is_file())
+
+
+def _hashed(checkpoint: Checkpoint) -> Checkpoint:
+    files, digest = _files_of(Path(str(checkpoint.model))), hashlib.sha256()
+    stamp = stamp_of(files)
+    try:
+        for file in files:
+            with file.open("rb") as handle:
+                digest.update(hashlib.file_digest(handle, "sha256").digest())
+    except OSError as error:
+        raise DataError(f"can't read {error.filename}: {error.strerror}") from error
+    return replace(checkpoint, weights=digest.hexdigest(), stamp=stamp)
+
+
+def _revision_at_hub(name: str) -> str:
+    owner = name.partition("/")[0]
+    is_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not name.endswith(".ckpt")
+    if not is_id or Path(owner).is_dir():
+        raise ConfigError(f"there is no checkpoint or folder at {name!r}")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return f"{name}@{Path(hf_hub_download(name, 'config.json')).parent.name}"
+    except Exception as error:
+        problem = f"{name} is no folder here, and no model at the Hugging Face Hub"
+        raise ModelError(f"{problem}: {describe(error):.300}") from error

@@ -1,0 +1,1 @@
+"""Comparing checkpoints: their figures, and the reports that show them. It imports no torch."""

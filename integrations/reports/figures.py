@@ -1,0 +1,148 @@
+"""From the outcomes of episodes to the content of `report.json`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from envhub.integrations.reports.curves import Curves
+from envhub.integrations.reports.results import Outcome
+from envhub.integrations.reports.statistics import (
+    CONFIDENCE,
+    Estimate,
+    mean_of,
+    paired_difference,
+    pass_at,
+)
+
+Json = dict[str, Any]
+
+FORMAT_VERSION = 1
+_COMPARED = ("success", "score")
+
+
+@dataclass(frozen=True)
+class Played:
+    """A checkpoint's outcomes, of which at least one is no fault.
+
+    Attributes:
+        facts: Further keys for its entry, such as its path.
+    """
+
+    name: str
+    outcomes: Sequence[Outcome]
+    seconds: float
+    facts: Mapping[str, Any]
+
+
+def make_report(
+    setup: Mapping[str, Any], checkpoints: Sequence[Played], training: Mapping[str, Curves]
+) -> Json:
+    """Each checkpoint is compared with the first, and with the one before it."""
+    tasks = [_by_task(played.outcomes) for played in checkpoints]
+    means = [{figure: _means(own, figure) for figure in _COMPARED} for own in tasks]
+    differences = [
+        {"name": checkpoints[later].name, "against": checkpoints[earlier].name}
+        | _differences(means[later], means[earlier])
+        for later in range(1, len(checkpoints))
+        for earlier in sorted({0, later - 1})
+    ]
+    return {
+        "version": FORMAT_VERSION,
+        **setup,
+        "confidence": CONFIDENCE,
+        "checkpoints": [*map(_entry, checkpoints)],
+        "differences": differences,
+        "training": dict(training),
+    }
+
+
+def _entry(played: Played) -> Json:
+    outcomes = played.outcomes
+    finished = [outcome for outcome in outcomes if not outcome.faulted]
+    # A faulted episode may have ended before its task told its type.
+    type_of = {outcome.task: outcome.task_type for outcome in finished}
+    types = _grouped(outcomes, lambda outcome: type_of.get(outcome.task, ""))
+    return {
+        "name": played.name,
+        **played.facts,
+        **_figures(outcomes),
+        "seconds": played.seconds,
+        "terminations": dict(sorted(Counter(o.termination for o in outcomes).items())),
+        "source": "; ".join(sorted({outcome.source for outcome in finished})),
+        "look_ahead": ", ".join(sorted({outcome.look_ahead for outcome in finished} - {""})),
+        "task_types": {name: _figures(types[name]) for name in sorted(types) if name},
+    }
+
+
+def _figures(outcomes: Sequence[Outcome]) -> Json:
+    tasks = _by_task(outcomes)
+    finished = [outcome for own in tasks.values() for outcome in own]
+    steps = sum(outcome.steps for outcome in finished)
+    figures: Json = {}
+    for figure in _COMPARED:
+        figures |= _with_interval(figure, mean_of([*_means(tasks, figure).values()]))
+    return figures | {
+        "pass_at": _pass_at(tasks.values()),
+        "tasks": len(tasks),
+        "episodes": len(finished),
+        "faults": len(outcomes) - len(finished),
+        "steps": steps / len(finished),
+        "repetition": sum(outcome.repeated for outcome in finished) / max(steps, 1),
+        "invalid": sum(outcome.invalid for outcome in finished) / max(steps, 1),
+        "input_tokens": _mean_of_known(outcome.input_tokens for outcome in finished),
+        "output_tokens": _mean_of_known(outcome.output_tokens for outcome in finished),
+    }
+
+
+def _pass_at(tasks: Iterable[Sequence[Outcome]]) -> dict[str, float]:
+    """For powers of two and the group's size, each over the tasks that have so many episodes."""
+    counts = [(sum(outcome.success for outcome in own), len(own)) for own in tasks]
+    most = max(episodes for _, episodes in counts)
+    return {
+        str(k): fmean(pass_at(k, wins, episodes) for wins, episodes in counts if episodes >= k)
+        for k in sorted({most, *(2**power for power in range(most.bit_length()))})
+    }
+
+
+def _differences(
+    after: Mapping[str, Mapping[str, float]], before: Mapping[str, Mapping[str, float]]
+) -> Json:
+    now, then = after["success"], before["success"]
+    changes = [now[task] - then[task] for task in now.keys() & then.keys()]
+    entry: Json = {
+        "tasks": len(changes),
+        "better": sum(change > 0 for change in changes),
+        "worse": sum(change < 0 for change in changes),
+    }
+    for figure in _COMPARED:
+        entry |= _with_interval(figure, paired_difference(after[figure], before[figure]))
+    return entry
+
+
+def _with_interval(name: str, estimate: Estimate | None) -> Json:
+    interval = [estimate.low, estimate.high] if estimate else None
+    return {name: estimate.mean if estimate else None, f"{name}_interval": interval}
+
+
+def _by_task(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
+    return _grouped((o for o in outcomes if not o.faulted), lambda outcome: outcome.task)
+
+
+def _grouped(
+    outcomes: Iterable[Outcome], key: Callable[[Outcome], str]
+) -> dict[str, list[Outcome]]:
+    groups = defaultdict[str, list[Outcome]](list)
+    for outcome in outcomes:
+        groups[key(outcome)].append(outcome)
+    return groups
+
+
+def _means(tasks: Mapping[str, Sequence[Outcome]], figure: str) -> dict[str, float]:
+    return {task: fmean([getattr(o, figure) or 0 for o in own]) for task, own in tasks.items()}
+
+
+def _mean_of_known(values: Iterable[int | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,74 @@
+"""The folder that an evaluation writes to."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from envhub.errors import ConfigError, DataError, describe
+from envhub.files import write_text
+from envhub.integrations.reports.figures import FORMAT_VERSION, Json
+from envhub.integrations.reports.page import as_html
+from envhub.integrations.reports.results import Results
+from envhub.integrations.reports.tables import as_markdown
+
+_INDEX, _REPORTS = "evaluation.json", ("report.md", "report.html", "report.json")
+
+
+@dataclass(frozen=True)
+class ReportFolder:
+    """Results are filed under a digest of all that they depend on, so no others can mix in."""
+
+    path: Path
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / _INDEX).is_file()
+
+    def results(self, digest: str) -> Results:
+        return Results(self.path / "results" / digest)
+
+    def index(self) -> dict[str, Results]:
+        """By name, the results of the latest evaluation, which may still be under way."""
+        path = self.path / _INDEX
+        try:
+            index = json.loads(path.read_bytes())
+            if index["version"] > FORMAT_VERSION:
+                raise DataError(f"{path} has format {index['version']}: upgrade EnvHub to open it")
+            if not all(re.fullmatch("[0-9a-f]+", own) for own in index["results"].values()):
+                raise ValueError("it names a folder outside results/")
+            return {name: self.results(digest) for name, digest in index["results"].items()}
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise DataError(f"{path} is no index of an evaluation ({describe(error)})") from error
+
+    @contextmanager
+    def claimed(self, digests: Mapping[str, str]) -> Iterator[None]:
+        """Keep other evaluations out. `digests` says by name which results belong to this one."""
+        if self.exists:
+            self.index()
+        elif taken := [name for name in _REPORTS if (self.path / name).exists()]:
+            problem = f"{self.path / taken[0]} is in the way, and is not from an evaluation"
+            raise ConfigError(f"{problem}: choose another --report")
+        lock = FileLock(self.path / ".evaluation.lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise ConfigError(f"another evaluation is using {self.path}") from None
+        except OSError as error:
+            raise DataError(f"can't use {self.path} for a report: {describe(error)}") from error
+        try:
+            index = {"version": FORMAT_VERSION, "results": digests}
+            write_text(self.path / _INDEX, json.dumps(index, indent=2) + "\n")
+            yield
+        finally:
+            lock.release()
+
+    def write(self, report: Json) -> None:
+        texts = as_markdown(report), as_html(report), json.dumps(report, indent=2) + "\n"
+        for name, text in zip(_REPORTS, texts, strict=True):
+            write_text(self.path / name, text)
