@@ -13,12 +13,14 @@ from envhub.agents.messages import Message
 from envhub.agents.mobile_use import MobileUse
 from envhub.agents.records import Constraint, Turn
 from envhub.agents.sampler import Request
-from envhub.agents.session import Session
+from envhub.agents.session import Session, Situation
 from envhub.agents.tool_calls import inline_tools
 from envhub.errors import ConfigError, check_count, check_range
 from envhub.gui.menu import GuiTool
 from envhub.gui.responses import response_in
 from envhub.templates import check_template
+
+_Present = Session | Situation
 
 _MAX_CHOICES = 10_000
 _PROMPT_FIELDS = {
@@ -80,7 +82,7 @@ class Agent:
         return self.memory or (FullHistory() if self.history is None else Window(self.history))
 
     def request(
-        self, session: Session, turns: Sequence[Turn], seed: int, recall: Recall
+        self, session: _Present, turns: Sequence[Turn], seed: int, recall: Recall
     ) -> Request:
         """The request for the session's current observation, with what is recalled of `turns`."""
         menu, form = Menu(session.tools, self.max_actions, session.screen), self._format
@@ -118,7 +120,7 @@ class Agent:
     def _format(self) -> ReplyFormat:
         return self.reply_format or BareAction()
 
-    def _messages(self, session: Session, recall: Recall, menu: Menu) -> tuple[Message, ...]:
+    def _messages(self, session: _Present, recall: Recall, menu: Menu) -> tuple[Message, ...]:
         observations = [*(turn.observation for turn in recall.turns), session.observation]
         first, *later = views = self._views(session, recall.turns, observations)
         form, instruction = self._format, session.info["instruction"]
@@ -137,7 +139,7 @@ class Agent:
         return tuple(messages)
 
     def _views(
-        self, session: Session, turns: Sequence[Turn], observations: Sequence[str]
+        self, session: _Present, turns: Sequence[Turn], observations: Sequence[str]
     ) -> list[Message]:
         """What shows each observation. Only the latest keep their screenshots."""
         actions = [*(turn.actions for turn in turns), session.info["actions"]]
@@ -150,7 +152,7 @@ class Agent:
             room -= len(shown)
         return views[::-1]
 
-    def _system(self, session: Session, menu: Menu, is_told: bool) -> str:
+    def _system(self, session: _Present, menu: Menu, is_told: bool) -> str:
         template, guide = self.system_prompt, session.guide
         if template is None:
             template = "{format}" if isinstance(self._format, MobileUse) else "{guide}\n{format}"
@@ -169,7 +171,7 @@ class Agent:
             functions="\n".join(session.functions),
         ).strip()
 
-    def _show(self, session: Session, observation: str, actions: Sequence[str]) -> str:
+    def _show(self, session: _Present, observation: str, actions: Sequence[str]) -> str:
         template = self.turn_prompt
         if template is None:
             listing = "" if session.returns_results else "\n\nAdmissible actions:\n{actions}"

@@ -57,6 +57,23 @@ class Traits(NamedTuple):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    """What a prompt is made from, as a record gives it. The attributes are those of `Session`."""
+
+    observation: str
+    info: Info
+    image: Image | None = None
+    guide: str = ""
+    tools: Sequence[ActionSchema] = ()
+    returns_results: bool = False
+    screen: tuple[int, int] | None = None
+    apps: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()
+    task: Task | None = None
+    role: str = ""
+
+
 class _Shot(NamedTuple):
     text: str
     image: Image

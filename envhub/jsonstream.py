@@ -1,15 +1,17 @@
-"""Reading a JSON array or object of any size, one member at a time.
+"""Reading a JSON array or object of any size, one member at a time. A `.gz` is unpacked.
 
 The streaming libraries refuse `NaN` and alter lone surrogates, both of which Python's `json`
 writes, so this drives Python's own decoder over a sliding buffer.
 """
 
 import codecs
+import gzip
 import json
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from envhub.errors import DataError
 
@@ -32,10 +34,15 @@ def read_object(path: Path, progress: Progress | None = None) -> Iterator[tuple[
     return _members(path, "{}", progress)
 
 
+def open_unpacked(path: Path) -> BinaryIO:
+    """The bytes of a file, or if its name ends in `.gz` of the file in it."""
+    return cast(BinaryIO, gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
 def _members(path: Path, brackets: str, progress: Progress | None) -> Iterator[Any]:
     opening, closing = brackets[0], brackets[1]
     try:
-        with path.open("rb") as file:
+        with open_unpacked(path) as file:
             reader = _Reader(file, path, progress)
             reader.take(opening, f"a JSON {'array' if opening == '[' else 'object'}")
             if reader.peek() == closing:
@@ -47,8 +54,9 @@ def _members(path: Path, brackets: str, progress: Progress | None) -> Iterator[A
                     separator = reader.take("," + closing)
             if reader.peek():
                 raise reader.damaged("more text follows the end")
-    except OSError as error:
-        raise DataError(f"can't read {path}: {error.strerror}") from error
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise DataError(f"can't read {path}: {cause}") from error
 
 
 class _Reader:

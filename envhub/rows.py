@@ -1,7 +1,6 @@
 """Tables as people save them: JSONL, JSON, CSV, TSV and Parquet, each row with its place."""
 
 import csv
-import gzip
 import io
 import itertools
 import json
@@ -19,6 +18,11 @@ MAX_ROW_CHARS = 1 << 24
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
+_HALF_CHARACTERS = bytes(range(128, 256)).decode("ascii", "surrogateescape")  # at a cut
+
+
+class CutShort(DataError):
+    """A JSONL file stops in the middle of its last line, as after a crash."""
 
 
 class Row(Mapping[str, Any]):
@@ -99,15 +103,15 @@ def _key(name: str) -> str:
     return str(name).strip().casefold()
 
 
-def _lines(path: Path, max_chars: int = MAX_ROW_CHARS) -> Iterator[str]:
-    with gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb") as file:
+def _lines(path: Path, max_chars: int = MAX_ROW_CHARS, is_json: bool = False) -> Iterator[str]:
+    with jsonstream.open_unpacked(path) as file:
         encoding = json.detect_encoding(file.read(4))
         file.seek(0)
         text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
         for number in itertools.count(1):
             try:
                 line = text.readline(max_chars + 1)
-                line.encode()
+                line.rstrip(_HALF_CHARACTERS if is_json else "").encode()
             except UnicodeError:
                 raise DataError(f"{path}, line {number}: save the file as UTF-8") from None
             if len(line) > max_chars:
@@ -119,10 +123,7 @@ def _lines(path: Path, max_chars: int = MAX_ROW_CHARS) -> Iterator[str]:
 
 def _json_rows(path: Path, max_chars: int) -> Iterator[Row]:
     """An array, an object on each line, or one object over many, whatever the name says."""
-    lines = (
-        (number, line) for number, line in enumerate(_lines(path, max_chars), 1) if line.strip()
-    )
-    with path.open("rb") as file:
+    with jsonstream.open_unpacked(path) as file:
         start = file.read(256).strip(b"\xef\xbb\xbf\xfe\xff\x00 \t\r\n")
     if start.startswith(b"["):
         for number, value in enumerate(jsonstream.read_array(path), 1):
@@ -131,14 +132,22 @@ def _json_rows(path: Path, max_chars: int) -> Iterator[Row]:
     if path.suffix.lower() == ".json" and start[1:].lstrip(b"\x00 ").startswith((b"\r", b"\n")):
         yield Row(dict(jsonstream.read_object(path)), str(path))
         return
-    for number, line in lines:
-        where = f"{path}, line {number}"
-        try:
-            value = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", error)
-            raise DataError(f"{where}: this is not one whole JSON object ({cause})") from None
-        yield _object(value, where)
+    for number, line in enumerate(_lines(path, max_chars, is_json=True), 1):
+        if not line.isspace() and line:
+            yield parse_row(line, f"{path}, line {number}")
+
+
+def parse_row(line: str, where: str) -> Row:
+    """A line of a JSONL file, with its line break. Only the last has none."""
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        problem = f"{where}: this is not one whole JSON object ({getattr(error, 'msg', error)})"
+        is_whole = isinstance(error, RecursionError) or "Extra data" in str(error)
+        if line.startswith("{") and not line.endswith(("\n", "\r")) and not is_whole:
+            raise CutShort(f"{problem}: the last line seems cut short") from None
+        raise DataError(problem) from None
+    return _object(value, where)
 
 
 def _object(value: object, where: str) -> Row:

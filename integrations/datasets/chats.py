@@ -1,0 +1,208 @@
+"""Reading rows of chats and of the three output formats, whichever tool wrote them."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from envhub.agents.messages import Message
+from envhub.errors import DataError, describe
+from envhub.integrations.datasets.dialects import TALKS, entries_of, is_target, tools_of, unpacked
+from envhub.integrations.datasets.gui_steps import Logged, read_steps, with_replies, with_samples
+from envhub.integrations.datasets.message_json import from_entry, from_text
+from envhub.integrations.datasets.pictures import Pictures
+from envhub.integrations.datasets.prompts import window_of, windowed
+from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step, step_facts
+from envhub.rows import Row
+from envhub.tools.calls import load_json
+
+_GOAL = re.compile(r"^Task: (.*?)(?:\n\n|\Z)", re.MULTILINE | re.DOTALL)
+
+
+def layout_of(row: Row) -> str | None:
+    """Any chat counts as `openai_messages`."""
+    if row.get("steps") is not None and "task_goal" in row:
+        return "full_trajectory"
+    if any(row.get(name) is not None for name in TALKS):
+        return "openai_messages"
+    return "prompt_response" if "prompt" in row and "response" in row else None
+
+
+def metadata_of(row: Row) -> Mapping[str, Any]:
+    given = row.get("metadata")
+    given = load_json(given) if isinstance(given, str) else given
+    return given if isinstance(given, dict) else {}
+
+
+def place_of(row: Row) -> tuple[str, int] | None:
+    """For a row that is one step, what names its episode, and its number in that."""
+    metadata = metadata_of(row)
+    name, index = metadata.get("episode") or metadata.get("source"), metadata.get("step_index")
+    return (str(name), index) if name and isinstance(index, int) else None
+
+
+def by_episode(rows: Iterable[Row]) -> Iterator[Iterator[Row]]:
+    """Neighbours belong together for as long as their steps count up in one episode."""
+    count, last = 0, None
+
+    def number(row: Row) -> int:
+        nonlocal count, last
+        place, before = place_of(row), last
+        goes_on = place and before and place[0] == before[0] and place[1] > before[1]
+        count, last = count + (not goes_on), place
+        return count
+
+    return (group for _, group in itertools.groupby(rows, number))
+
+
+def read_recording(rows: Iterator[Row], pictures: Pictures, reading: Reading) -> Recording:
+    """From the rows of one episode."""
+    first = next(rows)
+    with explained(first):
+        metadata = metadata_of(first)
+        source = str(metadata.get("source") or metadata.get("source_file") or first.where)
+        goal = str(first.get("task_goal") or metadata.get("task_goal") or "")
+        head = Recording(source=source, task="", goal=goal, score=_score(first))
+        if layout_of(first) == "full_trajectory" and first.get("messages") is None:
+            return _from_fields(first, head, pictures, reading)
+    steps = list[Step]()
+    for row in itertools.chain([first], rows):
+        with explained(row):
+            steps += steps_of(row, pictures)
+    samples = [step.sample for step in steps if step.sample]
+    if place_of(first) and "episode" not in metadata and all(map(old_target, samples)):
+        return _from_old_targets(steps, head, reading)
+    if window_of(reading.agent) is not None:
+        steps = [_windowed(step, reading) for step in steps]
+    start = [m for sample in samples[:1] for m in sample.prompt]
+    return replace(head, steps=steps, **_identity(first, start))
+
+
+def steps_of(row: Row, pictures: Pictures) -> list[Step]:
+    """Those of a row that has its prompts."""
+    metadata, layout, tools = metadata_of(row), layout_of(row), tools_of(row.get("tools"))
+    place, facts = place_of(row), step_facts(metadata)
+    facts["in_pixels"] = bool(metadata.get("in_pixels"))
+    if layout == "full_trajectory":
+        return _indexed_steps(row, pictures)
+    if layout == "prompt_response":
+        if not (isinstance(row["prompt"], str) and isinstance(row["response"], str)):
+            raise DataError("the prompt and the response must be text")
+        prompt = from_text(row["prompt"], metadata, pictures)
+        sample = Sample(prompt, Message("assistant", row["response"]), tools)
+        return [Step(index=place[1] if place else 1, sample=sample, **facts)]
+    if layout is None:
+        raise DataError(
+            "expected 'messages', 'conversations', 'prompt' and 'response', or 'task_goal' and "
+            f"'steps', and found only {', '.join(map(repr, row)):.200}"
+        )
+    entries = entries_of(row, splits_react=not (place or "env" in metadata))
+    messages = tuple(from_entry(entry, pictures) for entry in entries)
+    targets = [at for at, entry in enumerate(entries) if is_target(entry)]
+    samples = [Sample(messages[:at], messages[at], tools) for at in targets]
+    if place:
+        return [Step(index=place[1], sample=sample, **facts) for sample in samples[-1:]]
+    return [Step(index=n, sample=sample) for n, sample in enumerate(samples, 1)]
+
+
+def old_target(sample: Sample) -> tuple[str, Any] | None:
+    """The two parts of a reply that is reasoning, then `Action: ` and `mobile_use`'s arguments."""
+    text = f"\n{sample.reply.content}"
+    for label in re.finditer(r"\nAction: *(?=\{)", text):
+        if isinstance(action := load_json(text[label.end() :]), dict) and "action" in action:
+            return text[: label.start()], action
+    return None
+
+
+@contextmanager
+def explained(row: Row) -> Iterator[None]:
+    """Whatever is wrong with a row is said with its file and line."""
+    try:
+        yield
+    except DataError as error:
+        if str(error).startswith(row.where):
+            raise
+        raise row.error(str(error)) from error
+    except KeyError as error:
+        raise row.error(f"{error} is missing") from error
+    except (ValueError, IndexError, TypeError, AttributeError, RecursionError) as error:
+        if type(error).__module__.startswith("envhub"):
+            raise
+        raise row.error(f"a value has the wrong form ({describe(error)})") from error
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
+
+
+def _indexed_steps(row: Row, pictures: Pictures) -> list[Step]:
+    messages, steps = [from_entry(entry, pictures) for entry in row["messages"]], []
+    for number, given in enumerate(row["steps"], 1):
+        if not all(0 <= at < len(messages) for at in (*given["prompt"], given["reply"])):
+            raise DataError(f"step {number} names a message beyond the {len(messages)} there are")
+        if (reply := messages[given["reply"]]).role != "assistant":
+            raise DataError(f"the reply of step {number} is no assistant's message")
+        tools = tools_of(row.get("tools") if given.get("tools") is None else given["tools"])
+        sample = Sample(tuple(messages[at] for at in given["prompt"]), reply, tools)
+        facts = step_facts(given) | {"in_pixels": bool(given.get("in_pixels"))}
+        steps.append(Step(index=int(given.get("step_index", number)), sample=sample, **facts))
+    return steps
+
+
+def _from_fields(row: Row, head: Recording, pictures: Pictures, reading: Reading) -> Recording:
+    if not all(isinstance(step, dict) for step in unpacked(row["steps"])):
+        raise DataError("the steps must be a list of objects")
+    rows = [Row(s, f"{row.where}, step {n}") for n, s in enumerate(unpacked(row["steps"]), 1)]
+    functions = [json.dumps(tool, ensure_ascii=False) for tool in tools_of(row.get("tools"))]
+    steps = with_samples(read_steps(rows, pictures, reading), head.goal, reading, (), functions)
+    return replace(head, task=f"phone/{fingerprint(head.goal)}", steps=steps)
+
+
+def _from_old_targets(steps: Sequence[Step], head: Recording, reading: Reading) -> Recording:
+    """Such a target is in no form that an agent's reply is read in, so the sample is made anew."""
+    samples = [step.sample for step in steps if step.sample]
+    shown = "\n\n".join(m.content for s in samples[:1] for m in s.prompt if m.role == "user")
+    goal = found[1].strip() if (found := _GOAL.search(shown)) else shown
+    logged = [
+        Logged(replace(step, sample=None), "", *[i for m in sample.prompt for i in m.images][-1:])
+        for step, sample in zip(steps, samples, strict=True)
+    ]
+    logged = with_replies(logged, [*filter(None, map(old_target, samples))], reading)
+    steps = with_samples(logged, goal, reading)
+    return replace(head, task=f"phone/{fingerprint(goal)}", goal=goal, steps=steps)
+
+
+def _windowed(step: Step, reading: Reading) -> Step:
+    """A chat's opening stays, as it may be all that states the task."""
+    assert step.sample is not None
+    prompt = step.sample.prompt
+    kept = len(prompt)
+    if "mobile_use" in prompt[0].content if prompt else False:
+        kept = next((n for n, message in enumerate(prompt) if message.images), kept)
+    prompt = windowed(prompt, window_of(reading.agent), kept)
+    return replace(step, sample=replace(step.sample, prompt=prompt))
+
+
+def _identity(row: Row, prompt: Sequence[Message]) -> dict[str, Any]:
+    """Where a row names no task, or no start state, its first prompt stands for that."""
+    metadata = metadata_of(row)
+    start = fingerprint([(message.role, message.content) for message in prompt])
+    if metadata.get("task") is None:
+        return {"task": f"chat/{start}"}
+    if "env" in metadata:
+        return {"task": f"{metadata['env']}/{metadata['task']}", "start": start}
+    return {"task": str(metadata["task"]), "start": str(metadata.get("start", start))}
+
+
+def _score(row: Row) -> float | None:
+    places = (metadata_of(row), "score"), (row, "score"), (row, "reward")
+    given = next((v for fields, name in places if (v := fields.get(name)) is not None), None)
+    try:
+        return None if given is None or not math.isfinite(float(given)) else float(given)
+    except (TypeError, ValueError, OverflowError):
+        raise DataError(f"the score must be a number, not {given!r:.40}") from None

@@ -1,0 +1,102 @@
+"""The one shape that every input is read into, and every output is written from."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from envhub.agents.agent import Agent
+from envhub.agents.messages import Message, Tools
+from envhub.rows import CutShort
+
+MAX_LINE_BYTES = 1 << 28
+
+Coordinates = Literal["auto", "fractions", "grid", "pixels"]
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A prompt, and the reply to learn. `reply.content` is all of the target's text."""
+
+    prompt: tuple[Message, ...]
+    reply: Message
+    tools: Tools = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One reply of an episode.
+
+    Attributes:
+        index: Its place in the episode, from 1.
+        sample: None if it can't be learnt from, for the reason in `problem`.
+        success: Whether the reply was well formed and its action ran, whatever came of the task.
+        in_pixels: Whether the reply names pixels, and so depends on the picture's size.
+    """
+
+    index: int
+    sample: Sample | None = None
+    problem: str = ""
+    action_type: str = ""
+    success: bool = True
+    in_pixels: bool = False
+    message: str = ""
+    timestamp: str = ""
+    screenshot_path: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recording:
+    """What one agent did in one episode.
+
+    Attributes:
+        source: Where it was read.
+        task: Its environment and task. The validation split goes by this.
+        start: What tells the task's start states apart.
+    """
+
+    source: str
+    task: str
+    start: str = ""
+    goal: str = ""
+    score: float | None = None
+    steps: Sequence[Step] = ()
+
+
+@dataclass
+class Reading:
+    """How inputs are read, and what was noticed meanwhile.
+
+    Attributes:
+        agent: Builds the prompts that were not recorded.
+        pictures: Whether to load them.
+        cut_lines: How many files stopped in the middle of their last line.
+    """
+
+    agent: Agent = field(default_factory=Agent)
+    pictures: bool = True
+    coordinates: Coordinates = "auto"
+    phase: str | None = None
+    notes: dict[str, None] = field(default_factory=dict)
+    cut_lines: int = 0
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def until_cut(self, rows: Iterable[_T]) -> Iterator[_T]:
+        """What a crash left whole is still good."""
+        try:
+            yield from rows
+        except CutShort as error:
+            self.cut_lines += 1
+            self.note(str(error))
+
+
+def step_facts(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `Step` that a row's metadata, or a trajectory's step, states."""
+    names = "action_type", "message", "timestamp", "screenshot_path"
+    facts: dict[str, Any] = {name: str(given.get(name) or "") for name in names}
+    if facts["screenshot_path"].startswith("data:"):
+        facts["screenshot_path"] = ""
+    return facts | {"success": str(given.get("success")).lower() not in ("false", "0")}
