@@ -79,7 +79,9 @@ def read_recording(rows: Iterator[Row], pictures: Pictures, reading: Reading) ->
         return _from_old_targets(steps, head, reading)
     if window_of(reading.agent) is not None:
         steps = [_windowed(step, reading) for step in steps]
-    start = [m for sample in samples[:1] for m in sample.prompt]
+    # In ReAct data, rules and an "OK" often come before the task.
+    acting = [sample for sample in samples if "Action:" in sample.reply.content] or samples
+    start = acting[0].prompt if acting else ()
     return replace(head, steps=steps, **_identity(first, start))
 
 
@@ -182,8 +184,8 @@ def _windowed(step: Step, reading: Reading) -> Step:
     assert step.sample is not None
     prompt = step.sample.prompt
     kept = len(prompt)
-    if "mobile_use" in prompt[0].content if prompt else False:
-        kept = next((n for n, message in enumerate(prompt) if message.images), kept)
+    if "mobile_use" in step.sample.reply.content:  # after the goal, the first view is history
+        kept = next((n + 1 for n, message in enumerate(prompt) if message.role == "user"), kept)
     prompt = windowed(prompt, window_of(reading.agent), kept)
     return replace(step, sample=replace(step.sample, prompt=prompt))
 

@@ -1,0 +1,152 @@
+"""Building a data set: inputs in, one episode at a time, and an account of every step."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from tqdm import tqdm
+
+from envhub.agents.agent import Agent
+from envhub.agents.messages import digest
+from envhub.agents.seeds import derive_seed
+from envhub.errors import ConfigError, DataError
+from envhub.integrations.datasets.chats import fingerprint
+from envhub.integrations.datasets.inputs import Reader, find_inputs
+from envhub.integrations.datasets.layouts import LAYOUTS
+from envhub.integrations.datasets.outputs import Drafts, drafted, validation_file
+from envhub.integrations.datasets.pictures import size_of
+from envhub.integrations.datasets.prompts import with_pictures
+from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step
+from envhub.integrations.datasets.settings import BuildSettings
+from envhub.integrations.datasets.stats import BuildStats
+
+Location = str | os.PathLike[str]
+
+_NOTES_KEPT = 100
+
+
+def build_dataset(
+    inputs: Location | Iterable[Location],
+    output: Location,
+    settings: BuildSettings | None = None,
+    *,
+    progress: bool = False,
+) -> BuildStats:
+    """Write `output` and the files beside it, all of them or none.
+
+    It is an error if no step is left for `output`.
+
+    Args:
+        inputs: Files, or folders to search.
+        progress: Show it, if standard error is a terminal.
+    """
+    settings, path = settings or BuildSettings(), Path(output).expanduser()
+    listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    paths = [Path(given).expanduser() for given in listed]
+    if path.suffix.lower() != ".jsonl":
+        raise ConfigError(f"the output is a JSONL file: end the name {path.name!r} in .jsonl")
+    outputs = {path.resolve(), validation_file(path).resolve()}
+    if clashes := [given for given in paths if given.resolve() in outputs]:
+        raise ConfigError(f"{clashes[0]} is an input: write to another file")
+    if path.name == "trajectory.jsonl":
+        raise ConfigError("a trajectory.jsonl is an input: give the output another name")
+    has_pictures = settings.image_format != "skip"
+    reading = Reading(settings.agent, has_pictures, settings.coordinates, settings.phase)
+    readers = find_inputs(paths, outputs, reading)
+    with drafted(path, settings) as drafts:
+        build = _Build(settings, drafts)
+        for recording in _recordings(readers, reading, progress):
+            build.add(recording)
+        stats = build.finish(reading)
+        text = json.dumps({"output": path.name, **stats.to_json()}, indent=2)
+        drafts.stats.write_text(f"{text}\n", encoding="utf-8")
+    return stats
+
+
+def _recordings(
+    readers: Mapping[Path, Reader], reading: Reading, progress: bool
+) -> Iterator[Recording]:
+    with tqdm(unit=" steps", leave=False, disable=None if progress else True) as bar:
+        for number, (path, read) in enumerate(readers.items(), 1):
+            bar.set_description(f"file {number:,} of {len(readers):,}", refresh=False)
+            for recording in read(path, reading):
+                yield recording
+                bar.update(len(recording.steps))
+
+
+class _Build:
+    def __init__(self, settings: BuildSettings, drafts: Drafts) -> None:
+        self._settings, self._drafts, self._stats = settings, drafts, BuildStats()
+        self._seen = set[int]()
+
+    def add(self, recording: Recording) -> None:
+        settings, stats, kept = self._settings, self._stats, []
+        stats.count_input(recording)
+        for step in recording.steps:
+            if reason := self._why_skipped(recording, step):
+                stats.skipped[reason] += 1
+            else:
+                kept.append(self._shown(step, recording.source))
+        if not kept:
+            return
+        is_val = derive_seed("validation", recording.task) / 2**63 < settings.val_fraction
+        replies = [step.sample.reply.content for step in kept if step.sample]
+        name = fingerprint(stats.total_trajectories, recording.source, recording.task, replies)
+        layout, locate = LAYOUTS[settings.output_format], self._drafts.locator()
+        for row in layout(replace(recording, steps=kept), name, locate):
+            self._drafts.write(row, is_val, recording.source)
+            stats.total_output_samples += 1
+        stats.written_trajectories += 1
+        stats.written_steps += len(kept)
+        stats.val_steps += len(kept) * is_val
+
+    def finish(self, reading: Reading) -> BuildStats:
+        stats, notes = self._stats, [*reading.notes]
+        stats.total_steps += reading.cut_lines
+        stats.skipped.update(["the last line is cut short"] * reading.cut_lines)
+        if stats.written_steps == stats.val_steps:
+            counts = {**stats.skipped, "held out for validation": stats.val_steps}
+            reasons = "; ".join(f"{why}: {count:,}" for why, count in counts.items() if count)
+            problem = f"no step is left to train on ({reasons or 'the inputs have none'})"
+            raise DataError(". ".join([problem, *notes[:1]]))
+        if self._settings.val_fraction and not stats.val_steps:
+            notes.insert(0, "No task fell to the validation file: add tasks, or raise its share")
+        more = len(notes) - _NOTES_KEPT
+        stats.notes = notes[:_NOTES_KEPT] + [f"And {more:,} more notes"] * (more > 0)
+        return stats
+
+    def _why_skipped(self, recording: Recording, step: Step) -> str:
+        settings, score = self._settings, recording.score
+        if step.sample is None:
+            return step.problem
+        if settings.min_score is not None and (score is None or score < settings.min_score):
+            return "the episode has no score" if score is None else "below the minimum score"
+        if settings.skip_failed_steps and not step.success:
+            return "the step failed"
+        if settings.remove_duplicates:
+            sample = self._with_pictures(step.sample)
+            key = derive_seed(digest((*sample.prompt, sample.reply)), json.dumps([*sample.tools]))
+            if key in self._seen:
+                return "a duplicate"
+            self._seen.add(key)
+        return ""
+
+    def _shown(self, step: Step, source: str) -> Step:
+        assert step.sample is not None
+        sample, side = self._with_pictures(step.sample), self._settings.max_image_side
+        images = (image for message in sample.prompt for image in message.images)
+        if side and step.in_pixels and any(max(size_of(image)) > side for image in images):
+            raise ConfigError(
+                f"{source}: its replies name pixels, which smaller pictures would make wrong. "
+                "Leave max_image_side out, or play the episodes with the mobile-use format"
+            )
+        return replace(step, sample=sample)
+
+    def _with_pictures(self, sample: Sample) -> Sample:
+        """The agent's default number says nothing about prompts that others made."""
+        most = 0 if self._settings.image_format == "skip" else self._settings.agent.screenshots
+        if most == Agent.screenshots:
+            return sample
+        return replace(sample, prompt=with_pictures(sample.prompt, most))

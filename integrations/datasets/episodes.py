@@ -1,0 +1,147 @@
+"""Reading our own episodes: a store, a run's folder, or JSONL."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from envhub import registry
+from envhub.agents.agent import Agent
+from envhub.agents.formats import BareAction, Menu
+from envhub.agents.records import Episode, Trajectory, Turn, moves_among
+from envhub.agents.session import Traits
+from envhub.errors import ConfigError, EnvHubError
+from envhub.gui.actions import Action, BadAction
+from envhub.integrations.datasets.gui_steps import NO_ACTION, mobile_call
+from envhub.integrations.datasets.pictures import size_of
+from envhub.integrations.datasets.prompts import opening, rebuild, window_of, windowed
+from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step
+from envhub.integrations.exports.files import read_entries
+
+_HELD_OUT = ("val", "test", "eval")
+
+
+def read_own(path: Path, reading: Reading) -> Iterator[Recording]:
+    """A recording for each trajectory."""
+    traits_of = cache(_traits)
+    for entry in reading.until_cut(read_entries(path)):
+        episode = entry.episode
+        if reading.phase is None and entry.phase in _HELD_OUT:
+            reading.note(f"{path} has episodes of the phase {entry.phase}: see --phase")
+        for trajectory in episode.trajectories or (Trajectory(()),):
+            reasons = {
+                "of another phase": reading.phase not in (None, entry.phase),
+                "an opponent's": trajectory.player,
+                "the episode faulted": episode.faulted,
+            }
+            problem = next((reason for reason, holds in reasons.items() if holds), "")
+            samples: Sequence[Sample | None] = [None] * len(trajectory.turns)
+            if not problem and all(turn.chat for turn in trajectory.turns):
+                samples = _recorded(episode, trajectory.turns, reading)
+            elif not problem:
+                samples = _rebuilt(episode, trajectory, traits_of(episode.task.env), reading)
+            pairs = enumerate(zip(trajectory.turns, samples, strict=True), 1)
+            yield Recording(
+                source=f"{path}, episode {entry.id}",
+                task=f"{episode.task.env}/{episode.task.id}",
+                start=f"{episode.task.seed}/{trajectory.agent}",
+                goal=episode.instruction,
+                score=episode.score if trajectory.score is None else trajectory.score,
+                steps=[_step(n, turn, sample, problem) for n, (turn, sample) in pairs],
+            )
+
+
+def _step(index: int, turn: Turn, sample: Sample | None, problem: str) -> Step:
+    kind, in_pixels = "", False
+    with suppress(BadAction):
+        action = Action.parse(turn.action)
+        kind = action.action_type
+        has_point = turn.image is not None and (action.x, action.start_x) != (None, None)
+        in_pixels = bool(has_point and sample and not mobile_call(sample.reply.content))
+    return Step(
+        index=index,
+        sample=sample,
+        problem="" if sample else problem or NO_ACTION,
+        action_type=kind,
+        success=turn.valid and turn.well_formed and turn.finish_reason == "stop",
+        in_pixels=in_pixels,
+    )
+
+
+def _recorded(episode: Episode, turns: Sequence[Turn], reading: Reading) -> list[Sample]:
+    agent, samples = reading.agent, []
+    if (
+        turns
+        and replace(agent, history=None, memory=None, screenshots=Agent.screenshots) != Agent()
+    ):
+        reading.note("Recorded prompts keep their wording: only history and screenshots alter them")
+    for number, turn in enumerate(turns):
+        assert turn.chat is not None
+        sample = Sample(turn.chat.prompt, turn.chat.reply, turn.chat.tools)
+        samples.append(_within(window_of(agent), sample, episode, turns[: number + 1]))
+    return samples
+
+
+def _within(window: int | None, sample: Sample, episode: Episode, turns: Sequence[Turn]) -> Sample:
+    """What an agent with this window would have been sent in the last of `turns`."""
+    prompt, goal = sample.prompt, episode.instruction
+    if window is None or sum(message.role == "assistant" for message in prompt) <= window:
+        return sample
+    if len(moves_among(turns)) < len(turns) or any("<tool_response>" in m.content for m in prompt):
+        raise ConfigError(
+            f"history can't shorten the prompts of {episode.task.env}, which hold summaries or "
+            "tools written as text: leave it out, or play the episodes with that history"
+        )
+    kept = int(prompt[0].role == "system")
+    is_phone = "mobile_use" in prompt[0].content or any(mobile_call(t.reply) for t in turns)
+    prompt = windowed(prompt, window, kept + is_phone)
+    if not (is_phone or any(goal in message.content for message in prompt[: kept + 1])):
+        told = f"{prompt[0].content}\n\n" * kept + f"Your task: {goal}".strip()
+        prompt = (replace(prompt[0], role="system", content=told, images=()), *prompt[kept:])
+    return replace(sample, prompt=prompt)
+
+
+def _rebuilt(
+    episode: Episode, trajectory: Trajectory, traits: Traits | None, reading: Reading
+) -> list[Sample | None]:
+    """A script's reply is its bare action, so it is written anew in the agent's format."""
+    if traits is None:
+        reading.note(
+            f"Episodes of {episode.task.env} have no recorded prompts, and are written without "
+            "its guide: play them again, or give --system-prompt"
+        )
+    traits, turns = traits or Traits(), trajectory.turns
+    screen = next((size_of(turn.image) for turn in turns if turn.image), traits.screen)
+    form = reading.agent.reply_format or BareAction()
+    menu = Menu(traits.tools, reading.agent.max_actions, screen)
+    said = dict[int, Turn]()
+    for number, turn in enumerate(turns):
+        with suppress(BadAction):
+            is_bare = turn.reply == turn.action and not (turn.chat or turn.tokens)
+            reply = form.write(menu.split(turn.action), menu) if is_bare else turn.reply
+            said |= {} if turn.aside else {number: replace(turn, reply=reply)}
+    setting = replace(
+        opening(episode.instruction),
+        guide=traits.guide,
+        tools=traits.tools,
+        returns_results=traits.returns_results,
+        screen=screen,
+        apps=traits.apps,
+    )
+    made = dict(zip(said, rebuild(reading.agent, setting, [*said.values()]), strict=True))
+    return [
+        Sample(turn.chat.prompt, turn.chat.reply, turn.chat.tools) if turn.chat else made.get(n)
+        for n, turn in enumerate(turns)
+    ]
+
+
+def _traits(env_id: str) -> Traits | None:
+    """Only a simulated environment is made. A file must not name a module to import."""
+    with suppress(EnvHubError):
+        if ":" not in env_id and registry.makes_simulated(
+            env_id, make := registry.maker(env_id, {})
+        ):
+            with closing(make()) as env:
+                return Traits.of(env)
+    return None

@@ -1,0 +1,127 @@
+"""Finding the inputs under a path, and telling by their contents how to read them."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+
+from envhub.errors import DataError
+from envhub.integrations.datasets.chats import by_episode, layout_of, read_recording
+from envhub.integrations.datasets.episodes import read_own
+from envhub.integrations.datasets.gui_logs import read_bundle, read_log_folder, read_trajectory
+from envhub.integrations.datasets.lines import opened
+from envhub.integrations.datasets.pictures import Pictures
+from envhub.integrations.datasets.recordings import MAX_LINE_BYTES, Reading, Recording
+from envhub.jsonstream import read_object
+from envhub.rows import Row, read_json_rows, read_rows
+
+Reader = Callable[[Path, Reading], Iterator[Recording]]
+
+STATS_NAME = "processing_stats.json"
+
+_BY_NAME: dict[str, Reader] = {
+    "episodes.sqlite": read_own,
+    "traj.json": read_log_folder,
+    "trajectory.jsonl": read_trajectory,
+}
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".sqlite", ".db")
+_KINDS = "episodes, MobileWorld's logs, a trajectory.jsonl or chats"
+
+
+class _Unknown(DataError):
+    """A whole file of some other kind."""
+
+
+def find_inputs(
+    paths: Iterable[Path], outputs: Collection[Path], reading: Reading
+) -> dict[Path, Reader]:
+    """Each file once, in a fixed order. A search passes over `outputs`, which are resolved."""
+    found = dict[Path, tuple[Path, Reader]]()
+    for path in paths:
+        if not path.exists():
+            raise DataError(f"there is no file or folder {path}")
+        inside = [*_search(path, outputs, reading)] if path.is_dir() else [(path, _reader(path))]
+        if not inside:
+            raise DataError(". ".join([f"{path} holds none of {_KINDS}", *[*reading.notes][:3]]))
+        for file, reader in inside:
+            found.setdefault(file.resolve(), (file, reader))
+    return dict(found.values())
+
+
+def _search(
+    root: Path, outputs: Collection[Path], reading: Reading
+) -> Iterator[tuple[Path, Reader]]:
+    def refuse(error: OSError) -> None:
+        raise DataError(f"can't read {error.filename}: {error.strerror}") from error
+
+    seen = set[Path]()
+    for top, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        known = [name for name in _BY_NAME if name in names]
+        if (real := Path(top).resolve()) in seen:
+            folders[:], names, known = [], [], []
+        seen.add(real)
+        folders[:] = [] if known else sorted(filter(_is_wanted, folders))
+        for name in known[:1] or sorted(filter(_is_wanted, names)):
+            path = Path(top, name)
+            is_data = name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+            if is_data and path.is_file() and path.resolve() not in outputs:
+                try:
+                    yield path, _reader(path)
+                except _Unknown as error:
+                    reading.note(f"Passed over {error}")
+
+
+def _is_wanted(name: str) -> bool:
+    is_stray = name.startswith((".", "__MACOSX")) or "_backup_" in name
+    return not is_stray and name != STATS_NAME
+
+
+def _reader(path: Path) -> Reader:
+    with opened(path) as file:
+        if file.read(16) == b"SQLite format 3\0":
+            return read_own
+    if path.name == "traj.json":
+        return read_log_folder
+    if path.name.lower().removesuffix(".gz").endswith(".json") and (reader := _log_reader(path)):
+        return reader
+    try:
+        row = next(_rows(path), None)
+    except DataError as error:
+        if "expected a JSON object" in str(error):
+            raise _Unknown(str(error)) from None
+        raise
+    if row is None:
+        if path.name in _BY_NAME:
+            return _BY_NAME[path.name]
+        raise _Unknown(f"{path}: it is empty")
+    if "trajectories" in row and "version" in row:
+        if path.suffix.lower() == ".parquet":
+            raise _Unknown(f"{path}: episodes are read from a store or JSONL, not from Parquet")
+        return read_own
+    if layout_of(row):
+        return _read_chats
+    if path.name in _BY_NAME or ("action" in row and "step_index" in row):
+        return read_trajectory
+    raise _Unknown(f"{path}: it has {', '.join(map(repr, row)):.200}, and is none of {_KINDS}")
+
+
+def _log_reader(path: Path) -> Reader | None:
+    """By the first members alone, so that a large bundle is never in memory."""
+    try:
+        for name, value in read_object(path):
+            if name not in ("_meta", "token_usage"):
+                is_log = isinstance(value, dict) and "traj" in value
+                return (read_log_folder if name == "0" else read_bundle) if is_log else None
+    except DataError as error:
+        if "expected a JSON object" not in str(error):
+            raise
+    return None
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    is_table = path.suffix.lower() in (".parquet", ".csv", ".tsv")
+    return read_rows(path) if is_table else read_json_rows(path, MAX_LINE_BYTES)
+
+
+def _read_chats(path: Path, reading: Reading) -> Iterator[Recording]:
+    for rows in by_episode(reading.until_cut(_rows(path))):
+        yield read_recording(rows, Pictures(path.parent, reading.pictures), reading)

@@ -1,0 +1,108 @@
+"""The files of a data set, which are written as drafts and take their places together."""
+
+import json
+import mimetypes
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO
+
+from envhub.agents.codec import Json
+from envhub.errors import ConfigError, DataError
+from envhub.files import staged
+from envhub.images import Image
+from envhub.integrations.datasets.inputs import STATS_NAME
+from envhub.integrations.datasets.message_json import Locate
+from envhub.integrations.datasets.pictures import shrunk
+from envhub.integrations.datasets.recordings import MAX_LINE_BYTES
+from envhub.integrations.datasets.settings import BuildSettings
+
+_PICTURE_NAME = re.compile(r"[0-9a-f]{32}\.\w+")
+_OWN_ROW = re.compile(rb'"metadata":\{"episode":"[0-9a-f]{16}"')
+_LINE_BREAKS = "\x85\u2028\u2029"  # to some readers
+
+
+def validation_file(output: Path) -> Path:
+    """`NAME.val.jsonl` for `NAME.jsonl`."""
+    return output.with_suffix(f".val{output.suffix}")
+
+
+@dataclass
+class Drafts:
+    """`images` is the draft of the pictures' folder, and `images_name` what it will be called."""
+
+    settings: BuildSettings
+    train: BinaryIO
+    val: BinaryIO | None
+    stats: Path
+    images: Path | None
+    images_name: str
+
+    def write(self, row: Json, is_val: bool, source: str) -> None:
+        text = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
+        for character in "" if text.isascii() else _LINE_BREAKS:
+            text = text.replace(character, f"\\u{ord(character):04x}")
+        # A lone surrogate is written as the escape that JSON has for it.
+        if len(line := text.encode(errors="backslashreplace")) >= MAX_LINE_BYTES:
+            raise DataError(
+                f"{source} makes a line of over {MAX_LINE_BYTES:,} bytes: store its pictures by "
+                "path, or smaller"
+            )
+        (self.val if is_val and self.val else self.train).writelines((line, b"\n"))
+
+    def locator(self) -> Locate:
+        """For one episode, each of whose pictures it encodes once."""
+        return cache(self._locate)
+
+    def _locate(self, image: Image) -> str:
+        image = shrunk(image, self.settings.max_image_side, self.settings.jpeg_quality)
+        if self.images is None:
+            return image.data_url
+        name = image.digest[:32] + (mimetypes.guess_extension(image.media_type) or ".img")
+        if not (path := self.images / name).exists():
+            path.write_bytes(image.data)
+        return f"{self.images_name}/{name}"
+
+
+@contextmanager
+def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
+    """If the block fails, all that was there stays."""
+    val, images = validation_file(output), output.with_suffix(".images")
+    by_path, stats = settings.image_format == "path", output.with_name(STATS_NAME)
+    for path in (output, val, stats):
+        if path.is_dir():
+            raise ConfigError(f"{path} is a folder: write to another file")
+    if by_path and images.exists() and not _is_own_folder(images):
+        raise ConfigError(f"{images} would be replaced, and is no data set's: use another name")
+    with ExitStack() as stack:
+
+        def draft(path: Path) -> Path:
+            return stack.enter_context(staged(path))
+
+        stats_draft, train_draft = draft(stats), draft(output)
+        val_draft = draft(val) if settings.val_fraction else None
+        if images_draft := draft(images) if by_path else None:
+            images_draft.mkdir()
+        # Opened last and so closed first: a full disk shows before any file is replaced.
+        train = stack.enter_context(train_draft.open("wb"))
+        held_out = stack.enter_context(val_draft.open("wb")) if val_draft else None
+        yield Drafts(settings, train, held_out, stats_draft, images_draft, images.name)
+    if not settings.val_fraction and _is_own_file(val):
+        val.unlink()  # its tasks are in the training file now
+
+
+def _is_own_folder(path: Path) -> bool:
+    if not path.is_dir():
+        return False
+    return all(_PICTURE_NAME.fullmatch(f.name) or f.name.startswith(".") for f in path.iterdir())
+
+
+def _is_own_file(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        line = file.readline(MAX_LINE_BYTES)
+    return not line or bool(_OWN_ROW.search(line))
