@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_origin, get_type_hints
 
 import gymnasium as gym
+import numpy as np
 
 from envhub import registry
 from envhub.actions import fill_slots, literal_parts
@@ -80,6 +81,17 @@ def _require(condition: object, problem: str) -> None:
         raise ContractError(problem)
 
 
+def _same(one: Any, other: Any) -> bool:
+    """Equality that also looks into arrays, such as screenshots."""
+    if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
+        return bool(np.array_equal(one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, tuple | list) and type(one) is type(other):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return bool(one == other)
+
+
 def _check_description(env: _Env) -> None:
     for name in ("tasks", "guide", "tools"):
         _require(
@@ -128,12 +140,12 @@ def _step_listed(env: _Env, pattern: str) -> tuple[Any, Any, bool, dict[str, Any
 def _check_repeatable(env: _Env, twin: _Env, task: str) -> None:
     problem = "task and seed must fix the episode: draw all randomness from self.np_random"
     observation, info = _reset(env, task)
-    _require((observation, info) == _reset(twin, task), problem)
+    _require(_same((observation, info), _reset(twin, task)), problem)
     rng = random.Random(task)
     for _ in range(30):
         pattern = rng.choice(info["actions"] or ("",))
         outcome = _step_listed(env, pattern)
-        _require(outcome == _step_listed(twin, pattern), problem)
+        _require(_same(outcome, _step_listed(twin, pattern)), problem)
         *_, done, info = outcome
         if done:
             break
@@ -184,7 +196,7 @@ def _check_copies(env: _Env, twin: _Env, task: str) -> None:
     copies = {"deep copy": copy.deepcopy(env), "pickled copy": pickle.loads(pickle.dumps(env))}
     expected = _follow_expert(env)
     for name, other in copies.items():
-        _require(_follow_expert(other) == expected, f"a {name} plays on differently")
+        _require(_same(_follow_expert(other), expected), f"a {name} plays on differently")
 
 
 def _check_forks(env: _Env, twin: _Env, task: str) -> None:
@@ -195,7 +207,7 @@ def _check_forks(env: _Env, twin: _Env, task: str) -> None:
         if _step_listed(fork, pattern)[2]:
             break
     _require(
-        _step_listed(env, first) == _step_listed(twin, first),
+        _same(_step_listed(env, first), _step_listed(twin, first)),
         "playing a deep copy changes the original: keep state in the copy, or unset `forkable`",
     )
 

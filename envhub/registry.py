@@ -86,6 +86,13 @@ HUB = (
         max_episode_steps=30,
         summary="Answer an assistant's question, often about an attached file",
     ),
+    Listing(
+        "envhub/Mobile-v0",
+        "envhub.envs.mobile:MobileEnv",
+        max_episode_steps=50,
+        summary="Do everyday tasks on a simulated phone, from screenshots or text",
+        is_gui=True,
+    ),
 )
 
 DEVICES = (

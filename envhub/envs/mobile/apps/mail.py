@@ -1,0 +1,110 @@
+"""Mail. What is deleted goes to Trash, and what is sent can't be taken back."""
+
+from envhub.envs.mobile.apps.app import App, Route
+from envhub.envs.mobile.content import Record
+from envhub.envs.mobile.data import Data, Difference
+from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.widgets import View, Widget, button, field, icon, strip
+
+_MOVES = {"Inbox": ("mail", "Move to Inbox"), "Archive": ("box", "Archive")}
+_MOVES["Trash"] = ("bin", "Delete")
+_FIELDS = ("To", "Subject", "Body")
+
+
+def reply_to(mail: Record, body: str = "") -> Record:
+    return {"To": mail["address"], "Subject": f"Re: {mail['subject']}", "Body": body}
+
+
+def forward_of(mail: Record, to: str = "") -> Record:
+    return {"To": to, "Subject": f"Fwd: {mail['subject']}", "Body": mail["body"]}
+
+
+def _list(phone: Phone, folder: str) -> list[Widget]:
+    return [
+        Widget(
+            "row",
+            mail["sender"],
+            mail["subject"] + ", Starred" * mail["is_starred"],
+            icon="avatar",
+            opens=Page(_message, (key,)),
+        )
+        for key, mail in phone.data["mail"].items()
+        if mail["folder"] == folder
+    ]
+
+
+def _main(phone: Phone) -> View:
+    folders = icon("menu", "Folders", opens=_FOLDERS)
+    return View("Inbox", _list(phone, "Inbox"), (folders,), icon("pencil", "Compose", opens=_NEW))
+
+
+def _folders(_: Phone) -> View:
+    signs = {"Archive": "box", "Sent": "send", "Trash": "bin"}
+    rows = [Widget("row", n, icon=sign, opens=Page(_folder, (n,))) for n, sign in signs.items()]
+    return View("Folders", rows)
+
+
+def _folder(phone: Phone, name: str) -> View:
+    sent = phone.data["sent"].values() if name == "Sent" else ()
+    rows = [Widget("row", mail["To"], mail["Subject"], icon="avatar") for mail in sent]
+    return View(name, rows or _list(phone, name) or [Widget("text", "Nothing here")])
+
+
+def _message(phone: Phone, key: str) -> View:
+    mail = phone.data["mail"][key]
+
+    def mover(folder: str) -> Widget:
+        def move(p: Phone) -> Phone:
+            data = p.data.put("mail", key, {"folder": folder})
+            return p.back().with_data(data, f"Moved to {folder}")
+
+        return icon(*_MOVES[folder], move)
+
+    def flip(p: Phone) -> Phone:
+        return p.with_data(p.data.put("mail", key, {"is_starred": not mail["is_starred"]}))
+
+    rows = [
+        Widget("row", mail["sender"], mail["address"], icon="avatar"),
+        Widget("text", mail["body"]),
+        Widget("switch", "Starred", value=mail["is_starred"], icon="star", tap=flip, key="Starred"),
+    ]
+    answers = (button(how, opens=Page(_compose, (how, key))) for how in ("Reply", "Forward"))
+    moves = [mover(folder) for folder in _MOVES if folder != mail["folder"]]
+    return View(mail["subject"], rows, moves, footer=strip(*answers))
+
+
+def _compose(phone: Phone, how: str, key: str) -> View:
+    start = (reply_to if how == "Reply" else forward_of)(phone.data["mail"][key]) if key else {}
+    rows = [field(phone, name, start.get(name, "")) for name in _FIELDS]
+
+    def send(p: Phone) -> Phone:
+        record = {row.key: row.value.strip() for row in rows}
+        if "@" not in record["To"]:
+            return p.say("Enter an email address")
+        return p.back().with_data(p.data.add("sent", record), "Sent")
+
+    return View(how, rows, footer=button("Send", send))
+
+
+def pages_to(key: str, data: Data) -> tuple[Page, ...]:
+    folder = data["mail"][key]["folder"]
+    through = () if folder == "Inbox" else (_FOLDERS, Page(_folder, (folder,)))
+    return _MAIN, *through, Page(_message, (key,))
+
+
+def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
+    table, key, old, new = difference
+    if table == "mail":
+        is_star = "is_starred" in difference.fields
+        return Route(pages_to(key, data), "Starred" if is_star else _MOVES[new["folder"]][1])
+    if old:
+        return None
+    for key, mail in data["mail"].items():
+        for how, answer in (("Reply", reply_to), ("Forward", forward_of)):
+            if answer(mail)["Subject"] == new["Subject"]:
+                return Route((*pages_to(key, data), Page(_compose, (how, key))), "Send", new)
+    return Route((_MAIN, _NEW), "Send", new)
+
+
+_MAIN, _FOLDERS, _NEW = Page(_main), Page(_folders), Page(_compose, ("Compose", ""))
+APP = App("Mail", _MAIN, ("sent", "mail"), _route)

@@ -1,0 +1,65 @@
+"""Messages. One that is sent can't be taken back."""
+
+from envhub.envs.mobile.apps.app import App, Route
+from envhub.envs.mobile.data import Data, Difference
+from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.widgets import View, Widget, field, icon, searched
+
+
+def _chats(data: Data) -> dict[str, str]:
+    """Each with its latest message."""
+    latest = {text["with"]: text["text"] for text in data["texts"].values()}
+    return latest | dict.fromkeys(data["muted"], "Muted")
+
+
+def _main(phone: Phone) -> View:
+    rows = [
+        Widget("row", name, text, None, "avatar", Page(_chat, (name,)))
+        for name, text in _chats(phone.data).items()
+    ]
+    return View("Messages", rows, main=icon("plus", "Start chat", opens=_RECIPIENTS))
+
+
+def _recipients(phone: Phone) -> View:
+    names = sorted(contact["Name"] for contact in phone.data["contacts"].values())
+    rows = [Widget("row", name, "", None, "avatar", Page(_chat, (name,))) for name in names]
+    return View("New chat", searched(phone, rows))
+
+
+def _chat(phone: Phone, name: str) -> View:
+    entry, is_muted = field(phone, "Message"), name in phone.data["muted"]
+
+    def send(p: Phone) -> Phone:
+        if not (text := entry.value.strip()):
+            return p.say("Enter a message")
+        data = p.data.add("texts", {"with": name, "text": text, "is_mine": True})
+        return p.with_frame(draft={}, top=None).with_data(data)
+
+    def flip(p: Phone) -> Phone:
+        if is_muted:
+            return p.with_data(p.data.remove("muted", name), "Chat unmuted")
+        return p.with_data(p.data.put("muted", name, {"name": name}), "Chat muted")
+
+    rows = [
+        Widget("sent" if text["is_mine"] else "received", text["text"])
+        for text in phone.data["texts"].values()
+        if text["with"] == name
+    ]
+    mute = icon("muted", "Unmute", flip) if is_muted else icon("bell", "Mute", flip)
+    footer = entry._replace(children=(*entry.children, icon("send", "Send", send)))
+    return View(name, rows, (mute,), footer=footer, starts_at_end=True)
+
+
+def pages_to(name: str, data: Data) -> tuple[Page, ...]:
+    return _MAIN, *[_RECIPIENTS] * (name not in _chats(data)), Page(_chat, (name,))
+
+
+def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
+    table, key, old, new = difference
+    if table == "muted":
+        return Route(pages_to(key, data), "Unmute" if old else "Mute")
+    return None if old else Route(pages_to(new["with"], data), "Send", {"Message": new["text"]})
+
+
+_MAIN, _RECIPIENTS = Page(_main), Page(_recipients)
+APP = App("Messages", _MAIN, ("texts", "muted"), _route)

@@ -1,0 +1,75 @@
+"""Settings: switches, choices and the phone's name."""
+
+from envhub.envs.mobile.apps.app import App, Route
+from envhub.envs.mobile.data import Data, Difference
+from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.widgets import View, Widget, button, dialog, field, radio
+from envhub.envs.mobile.words import CHOICES, MAIN_SWITCHES, SECTIONS
+
+_NAME = "Device name"
+
+
+def _set(phone: Phone, name: str, value: str | bool) -> Phone:
+    return phone.with_data(phone.data.put("settings", name, {"value": value}))
+
+
+def _row(phone: Phone, name: str) -> Widget:
+    value = phone.data["settings"][name]["value"]
+    if isinstance(value, bool):
+        return Widget("switch", name, value=value, tap=lambda p: _set(p, name, not value), key=name)
+    opens = Page(_choices, (name,)) if name in CHOICES else _RENAMING if name == _NAME else None
+    return Widget("row", name, value, opens=opens)
+
+
+def _main(phone: Phone) -> View:
+    switches = [_row(phone, name) for name in phone.look.arranged(MAIN_SWITCHES)]
+    return View("Settings", [*switches, *phone.look.arranged(_SECTION_ROWS), _ABOUT_ROW])
+
+
+def _section(phone: Phone, section: str) -> View:
+    return View(section, [_row(phone, name) for name in phone.look.arranged(SECTIONS[section])])
+
+
+def _about(phone: Phone) -> View:
+    return View("About phone", [_row(phone, name) for name in (_NAME, "Model", "Serial number")])
+
+
+def _choices(phone: Phone, name: str) -> View:
+    def row(option: str) -> Widget:
+        current = phone.data["settings"][name]["value"]
+        return radio(option, current, lambda p: _set(p.back(), name, option))
+
+    return dialog(name, [*map(row, CHOICES[name])])
+
+
+def _renaming(phone: Phone) -> View:
+    entry = field(phone, _NAME, phone.data["settings"][_NAME]["value"])
+
+    def rename(p: Phone) -> Phone:
+        name = entry.value.strip()
+        return _set(p.back(), _NAME, name) if name else p.say("Enter a name")
+
+    return dialog("Rename this phone", [entry], button("OK", rename))
+
+
+def pages_to(name: str) -> tuple[Page, ...]:
+    """To the page that shows a setting."""
+    if name in MAIN_SWITCHES:
+        return (_MAIN,)
+    sections = (Page(_section, (s,)) for s, names in SECTIONS.items() if name in names)
+    return _MAIN, next(sections, _ABOUT)
+
+
+def _route(difference: Difference, data: Data, goal: Data) -> Route:
+    name, value = difference.key, difference.new["value"]
+    if name == _NAME:
+        return Route((*pages_to(name), _RENAMING), "OK", {name: value})
+    if name in CHOICES:
+        return Route((*pages_to(name), Page(_choices, (name,))), value)
+    return Route(pages_to(name), name)
+
+
+_MAIN, _ABOUT, _RENAMING = Page(_main), Page(_about), Page(_renaming)
+_SECTION_ROWS = [Widget("row", s, icon=s.lower(), opens=Page(_section, (s,))) for s in SECTIONS]
+_ABOUT_ROW = Widget("row", "About phone", icon="info", opens=_ABOUT)
+APP = App("Settings", _MAIN, ("settings",), _route)

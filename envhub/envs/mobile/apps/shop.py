@@ -1,0 +1,150 @@
+"""Shop: a catalogue, a cart and orders. An order that is cancelled stays on the list."""
+
+from collections.abc import Iterable
+
+from envhub.envs.mobile.apps.app import App, Route
+from envhub.envs.mobile.content import Record
+from envhub.envs.mobile.data import Data, Difference, differences
+from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.widgets import (
+    SEARCH,
+    View,
+    Widget,
+    button,
+    choice,
+    dialog,
+    icon,
+    searched,
+    strip,
+)
+from envhub.envs.mobile.words import COLOURS, DELIVERIES, PRODUCTS
+
+_OPTIONS = {"Colour": COLOURS, "Quantity": tuple("12345")}
+
+
+def total_of(lines: Iterable[Record], data: Data) -> int:
+    return sum(data["products"][line["product"]]["price"] * int(line["Quantity"]) for line in lines)
+
+
+def order_of(line: Record, delivery: str) -> Record:
+    return {**line, "Delivery": delivery, "status": "Placed"}
+
+
+def _products(phone: Phone, category: str = "") -> list[Widget]:
+    return [
+        Widget("row", name, f"${product['price']}", None, "avatar", Page(_product, (name,)))
+        for name, product in phone.data["products"].items()
+        if category in ("", product["category"])
+    ]
+
+
+def _line(line: Record, *more: str) -> Widget:
+    detail = ", ".join((line["Colour"], f"quantity {line['Quantity']}", *more))
+    return Widget("row", line["product"], detail, icon="avatar")
+
+
+def _main(phone: Phone) -> View:
+    if phone.frame.draft.get(SEARCH, "").strip():
+        rows = _products(phone)
+    else:
+        rows = [
+            Widget("row", name, icon="shop", opens=Page(_category, (name,)))
+            for name in phone.look.arranged([*PRODUCTS])
+        ]
+    actions = icon("box", "Orders", opens=_ORDERS), icon("cart", "Cart", opens=_CART)
+    return View("Shop", searched(phone, rows), actions)
+
+
+def _category(phone: Phone, name: str) -> View:
+    return View(name, _products(phone, name))
+
+
+def _product(phone: Phone, name: str) -> View:
+    rows = [choice(phone, option, values, values[0]) for option, values in _OPTIONS.items()]
+    line = {"product": name} | {row.key: row.value for row in rows}
+    delivery = choice(phone, "Delivery", DELIVERIES, DELIVERIES[0])
+
+    def buy(p: Phone) -> Phone:
+        data = p.data.add("orders", order_of(line, delivery.value))
+        return p.back().with_data(data, "Order placed")
+
+    add = button("Add to cart", lambda p: p.with_data(p.data.add("cart", line), "Added to cart"))
+    hero = Widget("hero", name, f"${phone.data['products'][name]['price']}", icon="avatar")
+    return View("Product", [hero, *rows, delivery], footer=strip(add, button("Buy now", buy)))
+
+
+def _cart(phone: Phone) -> View:
+    def row(key: str, line: Record) -> Widget:
+        remove = icon(
+            "bin", f"Remove {line['product']}", lambda p: p.with_data(p.data.remove("cart", key))
+        )
+        return _line(line)._replace(children=(remove._replace(key=f"remove {key}"),))
+
+    if not (lines := phone.data["cart"]):
+        return View("Cart", [Widget("text", "Your cart is empty")])
+    total = Widget("row", "Total", f"${total_of(lines.values(), phone.data)}")
+    rows = [*(row(*item) for item in lines.items()), total]
+    return View("Cart", rows, footer=button("Check out", opens=_CHECKOUT))
+
+
+def _checkout(phone: Phone) -> View:
+    delivery = choice(phone, "Delivery", DELIVERIES, DELIVERIES[0])
+
+    def order(p: Phone) -> Phone:
+        data = p.data.remove("cart", *p.data["cart"])
+        for line in p.data["cart"].values():
+            data = data.add("orders", order_of(line, delivery.value))
+        return p.back(2).with_data(data, "Order placed")
+
+    rows = [delivery, *map(_line, phone.data["cart"].values())]
+    return View("Checkout", rows, footer=button("Place order", order))
+
+
+def _orders(phone: Phone) -> View:
+    def row(key: str, order: Record) -> Widget:
+        cancel = icon("close", f"Cancel {order['product']}", opens=Page(_cancelling, (key,)))
+        return _line(order, order["status"])._replace(
+            children=[cancel] * (order["status"] == "Placed")
+        )
+
+    return View("Orders", [row(*item) for item in reversed([*phone.data["orders"].items()])])
+
+
+def _cancelling(phone: Phone, key: str) -> View:
+    def cancel(p: Phone) -> Phone:
+        data = p.data.put("orders", key, {"status": "Cancelled"})
+        return p.back().with_data(data, "Order cancelled")
+
+    buttons = strip(button("Keep it", Phone.back), button("Cancel order", cancel))
+    view = dialog("Cancel this order?", [_line(phone.data["orders"][key])])
+    return view._replace(footer=buttons)
+
+
+def pages_to_category(name: str) -> tuple[Page, Page]:
+    return _MAIN, Page(_category, (name,))
+
+
+def pages_to(name: str, data: Data) -> tuple[Page, ...]:
+    return *pages_to_category(data["products"][name]["category"]), Page(_product, (name,))
+
+
+def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
+    table, key, old, new = difference
+    if table == "cart":
+        if old:
+            return Route(CART_PAGES, f"remove {key}")
+        return Route(pages_to(new["product"], data), "Add to cart", new)
+    if old:
+        can_cancel = difference.fields == ["status"] and old["status"] == "Placed"
+        return (
+            Route((*ORDER_PAGES, Page(_cancelling, (key,))), "Cancel order") if can_cancel else None
+        )
+    in_cart = [order_of(line, new["Delivery"]) for line in data["cart"].values()]
+    if not goal["cart"] and in_cart == [d.new for d in differences(data, goal, "orders")]:
+        return Route((*CART_PAGES, _CHECKOUT), "Place order", new)
+    return Route(pages_to(new["product"], data), "Buy now", new)
+
+
+_MAIN, _CART, _CHECKOUT, _ORDERS = Page(_main), Page(_cart), Page(_checkout), Page(_orders)
+CART_PAGES, ORDER_PAGES = (_MAIN, _CART), (_MAIN, _ORDERS)
+APP = App("Shop", _MAIN, ("orders", "cart"), _route)

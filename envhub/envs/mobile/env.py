@@ -1,0 +1,175 @@
+"""The simulated phone as an environment."""
+
+import json
+import os
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, get_args
+
+from envhub.contract import Split
+from envhub.envs.mobile import expert, functions, touch
+from envhub.envs.mobile.apps import APPS, LAUNCHER, LAUNCHER_PACKAGE, app_in_front
+from envhub.envs.mobile.data import Data, is_reached
+from envhub.envs.mobile.layout import HEIGHT, WIDTH, lay_out
+from envhub.envs.mobile.look import Look
+from envhub.envs.mobile.nodes import to_pixels, tree_of
+from envhub.envs.mobile.state import Frame, Phone
+from envhub.envs.mobile.tasks import TEMPLATES, PhoneTasks, matching, template_of
+from envhub.envs.mobile.tasks.task import Draw
+from envhub.envs.simulated import SimulatedEnv
+from envhub.errors import check_choice, check_count
+from envhub.gui import Action, BadAction, GuiEnv, Node, Screen
+from envhub.gui.env import ObservationMode, Pixels
+from envhub.gui.menu import tap
+from envhub.gui.uiautomator import write_dump
+
+Start = Literal["home", "app"]
+
+_NOTHING_TO_ADD = "I have nothing to add to my request."
+
+
+class MobileEnv(GuiEnv, SimulatedEnv):
+    """The task's id fixes what the phone holds, and the seed how it looks.
+
+    Args:
+        width: Of the screen, in pixels. It is 9 wide to 20 high.
+        font: A font file to use instead of Roboto, such as one with Chinese glyphs.
+        templates: Names of templates, or patterns such as `settings.*`.
+        user: From the instruction and a question to the reply, for `ask_user`. The instruction
+            comes with what it leaves open. By default the user just tells that.
+        start: `app` starts an episode inside its task's first app.
+    """
+
+    simulated = forkable = True
+    source = "generated"
+    apps = tuple(APPS)
+    _shared = frozenset(
+        ("_phone", "_layout", "_goal", "_reads", "_user", "screen", "tools", "observation_space")
+    )
+
+    def __init__(
+        self,
+        split: Split = "train",
+        *,
+        observation_mode: ObservationMode = "screenshot",
+        width: int = 720,
+        font: str | os.PathLike[str] | None = None,
+        templates: str | Sequence[str] = "*",
+        user: Callable[[str, str], Any] | str | None = None,
+        start: Start = "home",
+        render_mode: str | None = None,
+    ) -> None:
+        check_count("width", width, 180, 2160)
+        check_choice("start", start, get_args(Start))
+        size = int(width), int(width) * HEIGHT // WIDTH
+        super().__init__(split, size, observation_mode, render_mode)
+        self.tasks, self._starts_in_app = PhoneTasks(split, matching(templates)), start == "app"
+        self._font, self._user = font, user
+        if font is not None:
+            from envhub.envs.mobile.drawing.lettering import check_font
+
+            self._font = check_font(font)
+        if user is not None:
+            from envhub.envs.android.tasks import find_function
+
+            self._user, self.simulated = find_function("user", user), False  # it may block
+
+    def xml(self) -> str:
+        """The screen as `uiautomator dump` would write it."""
+        self._require_reset()
+        app = APPS.get(self.screen.app)
+        return write_dump(self.screen.root, app.package if app else LAUNCHER_PACKAGE)
+
+    def expert_action(self) -> str:
+        """It gives up where a wrong message, mail or order can't be taken back."""
+        self._require_reset()
+        goal, phone = self._goal, self._phone
+        route = expert.route_to(goal.goal, phone.data)
+        if self._reads and not phone.data.changed:
+            route = self._reads[0]
+        elif goal.detail and not self._has_asked:
+            return str(Action("ask_user", text="Can you tell me exactly what you mean?"))
+        elif goal.call and not self._has_called:
+            return str(goal.call)
+        if route is None:
+            return str(Action("answer" if goal.answer else "finished", text=goal.answer))
+        move = expert.next_move(route, phone, self._layout)
+        if isinstance(move, Action):
+            return str(move)
+        bounds = to_pixels(move, self.size[0] / WIDTH)
+        index = [element.bounds for element in self.screen.elements].index(bounds)
+        return tap("click", index, Node(bounds), self._by_index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A layout holds closures, and follows from the phone."""
+        return {name: value for name, value in vars(self).items() if name != "_layout"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_phone" in state:
+            self._layout = lay_out(self._phone)
+
+    def _why_no_tasks(self) -> str:
+        return (
+            f"none of these templates is in the {self.split!r} split: 'test' has those that are "
+            "held out, and 'train' and 'val' have the others"
+        )
+
+    def _start(self, task: str) -> str:
+        template, draw = TEMPLATES[template_of(task)], Draw(task)
+        self._goal = template.draw(draw)
+        look = Look.drawn(random.Random(int(self.np_random.integers(1 << 62))))
+        phone = Phone(Data(draw.data.content), look, (Frame(LAUNCHER),))
+        self._phone = phone.open(APPS[template.app].page) if self._starts_in_app else phone
+        self._reads, self._answer = self._goal.reads, ""
+        self._has_asked = self._has_called = False
+        return self._goal.instruction
+
+    def _look(self) -> Screen:
+        phone = self._phone
+        self._layout = lay_out(phone)
+        if self._reads and phone.frame.page == self._reads[0].pages[-1]:
+            self._reads = self._reads[1:]
+        return Screen(app_in_front(phone), tree_of(self._layout, phone.frame.focus, self.size[0]))
+
+    def _draw(self) -> Pixels:
+        from envhub.envs.mobile.drawing.painter import paint  # text mode never loads Pillow
+
+        return paint(self._phone, self._layout, self.size, self._font)
+
+    def _perform(self, action: Action) -> str | None:
+        reply = None
+        if action.action_type == "answer":
+            self._answer = action.text or ""
+        elif action.action_type == "ask_user":
+            reply, self._has_asked = self._ask(action.text or ""), True
+        elif action.action_type == "mcp":
+            if not self._goal.call:
+                raise BadAction("this task has no tools")
+            reply = json.dumps(functions.result_of(action, self._task))
+            self._has_called = self._has_called or action == self._goal.call
+        self._phone = touch.after(action, self._phone, self._layout, self.size)
+        return reply
+
+    def _ask(self, question: str) -> str:
+        if self._user is None:
+            return self._goal.detail or _NOTHING_TO_ADD
+        from envhub.envs.android.tasks import run_function
+
+        known = f"{self._instruction} {self._goal.detail}".strip()
+        return str(run_function("user", self._user, known, question))
+
+    def _judge(self) -> float:
+        goal = self._goal
+        return float(is_reached(self._phone.data, goal.goal) and goal.accepts(self._answer))
+
+    def _functions(self) -> Sequence[Mapping[str, Any]]:
+        return functions.DEFINITIONS if self._goal.call else ()
+
+    def _state(self) -> str:
+        """What the agent has been told counts, since it changes what the agent can achieve."""
+        told = self._has_asked and bool(self._goal.detail), self._has_called, len(self._reads)
+        return f"{told}{self._phone.fingerprint()}"
+
+    def _facts(self) -> dict[str, Any]:
+        return {"task_type": template_of(self._task)}

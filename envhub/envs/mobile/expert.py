@@ -1,0 +1,73 @@
+"""The next screen action towards a goal, from any state. It also undoes side effects."""
+
+from collections.abc import Callable, Iterator
+
+from envhub.envs.mobile.apps import APPS
+from envhub.envs.mobile.apps.app import Route
+from envhub.envs.mobile.data import Data, differences, same
+from envhub.envs.mobile.layout import Layout
+from envhub.envs.mobile.state import Phone
+from envhub.envs.mobile.widgets import CLEAR, SEARCH, View, Widget
+from envhub.gui import Action
+from envhub.gui.screen import Bounds
+
+_Test = Callable[[Widget], bool]
+Move = Action | Bounds
+"""Bounds are those of the widget to tap, in dp."""
+
+
+def route_to(goal: Data, data: Data) -> Route | None:
+    """How to mend the first difference. None if there is none, or one that nothing can mend."""
+    routes = [
+        app.route(difference, data, goal)
+        for app in APPS.values()
+        for table in app.tables
+        for difference in differences(data, goal, table)
+    ]
+    return routes[0] if routes and all(routes) else None
+
+
+def next_move(route: Route, phone: Phone, layout: Layout) -> Move:
+    pages, shared = [frame.page for frame in phone.stack[1:]], 0
+    while shared < min(len(pages), len(route.pages)) and pages[shared] == route.pages[shared]:
+        shared += 1
+    if shared == len(route.pages):
+        form = phone._replace(stack=phone.stack[: shared + 1]).view()
+        for widget in _widgets(form):
+            if widget.key in route.form and not same(widget.value, route.form[widget.key]):
+                if widget.opens:
+                    picking = Route((*route.pages, widget.opens), route.form[widget.key])
+                    return next_move(picking, phone, layout)
+                if shared == len(pages):
+                    return _fill(widget, route.form[widget.key], phone, layout)
+    if shared < len(pages):
+        return Action("navigate_back" if shared else "navigate_home")
+    if shared < len(route.pages):
+        return _reach(lambda widget: widget.opens == route.pages[shared], phone, layout)
+    return _reach(lambda widget: widget.key == route.key, phone, layout)
+
+
+def _fill(field: Widget, value: str, phone: Phone, layout: Layout) -> Move:
+    move = _reach(lambda widget: widget.key == field.key, phone, layout)
+    if isinstance(move, Action) or field.kind != "field" or phone.frame.focus != field.key:
+        return move
+    if value.startswith(field.value):
+        return Action("input_text", text=value.removeprefix(field.value))
+    return _reach(lambda widget: widget.key == CLEAR, phone, layout)
+
+
+def _reach(is_it: _Test, phone: Phone, layout: Layout) -> Move:
+    for widget, box in (*layout.above, *layout.in_sight(), *layout.below):
+        if is_it(widget):
+            return box
+    for number, row in enumerate(layout.view.rows):
+        if is_it(row) or any(map(is_it, row.children)):
+            return Action("scroll", direction="up" if number < layout.top else "down")
+    search = next(row for row in layout.view.rows if row.key == SEARCH)  # only it hides rows
+    return _fill(search, "", phone, layout)
+
+
+def _widgets(view: View) -> Iterator[Widget]:
+    yield from view.rows
+    if view.footer:
+        yield view.footer

@@ -1,0 +1,157 @@
+"""Where each widget goes. Pixels, hit-testing, the text view and the XML all come from this.
+
+Lengths are in dp. No font is measured, so the layout is the same with every font and with none.
+"""
+
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from envhub.envs.mobile.look import Look
+from envhub.envs.mobile.state import Phone
+from envhub.envs.mobile.widgets import View, Widget, icon
+from envhub.gui.screen import Bounds
+
+WIDTH, HEIGHT = 360, 800
+STATUS_BAR, TITLE_BAR, FOOTER, BOTTOM = 28, 56, 72, 780
+LINE = 21
+
+_SIDE = 52
+_LEAST_IN_SIGHT = 28
+_HEIGHTS = {"heading": 36, "hero": 148, "clock": 290, "radio": 48, "field": 68, "button": 60}
+_HEIGHTS |= {"app": 108}
+_LINE_UNITS = {"text": 76, "received": 58, "sent": 58}
+_MAX_LINES = 16
+_BACK = icon("back", "Back", Phone.back)
+
+Placed = tuple[Widget, Bounds]
+
+
+class Layout(NamedTuple):
+    """The widgets in sight.
+
+    Attributes:
+        panel: What the page or the dialog covers.
+        window: What `rows` scroll in. The last of them may reach below it.
+        top: The first row in sight, and `last_top` the greatest that it can be.
+        heights: Of all the view's rows.
+    """
+
+    view: View
+    panel: Bounds
+    window: Bounds
+    above: list[Placed]
+    rows: list[Placed]
+    below: list[Placed]
+    top: int
+    last_top: int
+    heights: list[int]
+
+    def in_sight(self) -> list[Placed]:
+        """The rows, cut to the window."""
+        end = self.window[3]
+        return [
+            (widget, box if box[3] <= end else (*box[:3], end))
+            for widget, box in self.rows
+            if box[1] + _LEAST_IN_SIGHT <= end
+        ]
+
+    def at(self, x: float, y: float) -> Widget | None:
+        for widget, (left, top, right, bottom) in (*self.above, *self.in_sight(), *self.below):
+            if left <= x < right and top <= y < bottom:
+                return widget
+        return None
+
+    def scrolled(self, distance: float) -> int:
+        """The first row after a move of about this far, which stops at the edge of a row."""
+        top, left = self.top, abs(distance)
+        while left > 0 and 0 <= (following := top + (1 if distance > 0 else -1)) <= self.last_top:
+            left -= self.heights[min(top, following)]
+            top = following
+        return top
+
+
+def lay_out(phone: Phone) -> Layout:
+    view, look = phone.view(), phone.look
+    heights = [_height(row, look) for row in view.rows]
+    footer, actions = view.footer, view.actions
+    if view.main and look.has_bottom_bar:
+        footer = view.main._replace(kind="fab")
+    elif view.main:
+        actions = (*actions, view.main)
+    left, top, right, bottom = 0, STATUS_BAR, WIDTH, BOTTOM
+    if view.style == "dialog":
+        half = (min(sum(heights), 400) + TITLE_BAR + FOOTER) // 2 + 1
+        left, top, right, bottom = 28, HEIGHT // 2 - half, WIDTH - 28, HEIGHT // 2 + half
+    above: list[Placed] = []
+    below: list[Placed] = []
+    start, end = top, bottom - FOOTER * bool(footer)
+    if view.style != "launcher":
+        start, indent = top + TITLE_BAR, _SIDE * (view.style == "page" and len(phone.stack) > 2)
+        if indent:
+            above.append((_BACK, (0, top, indent, start)))
+        _place(
+            Widget("title", view.title, children=actions), left + indent, top, right, start, above
+        )
+    if footer:
+        _place(footer, right - 170 if footer.kind == "fab" else left, end, right, bottom, below)
+    if phone.toast:
+        below.append((Widget("toast", phone.toast), (40, 650, WIDTH - 40, 694)))
+
+    last_top, room = len(heights), end - start
+    while last_top and heights[last_top - 1] <= room:
+        last_top -= 1
+        room -= heights[last_top]
+    first = phone.frame.top
+    first = last_top * view.starts_at_end if first is None else min(first, last_top)
+    rows: list[Placed] = []
+    y = start
+    for row, height in zip(view.rows[first:], heights[first:], strict=True):
+        if y >= end:
+            break
+        _place(row, left, y, right, y + height, rows)
+        y += height
+    panel, window = (left, top, right, bottom), (left, start, right, end)
+    return Layout(view, panel, window, above, rows, below, first, last_top, heights)
+
+
+@lru_cache(512)
+def lines_of(text: str, kind: str) -> Sequence[str]:
+    """Wrapped by an estimate of each character's width."""
+    limit, lines, line, used = _LINE_UNITS[kind], [], "", 0
+    for character in " ".join(text.split()):
+        line, used = line + character, used + _units(character)
+        if used > limit:
+            head, space, tail = line.rpartition(" ")
+            lines.append(head if space else line[:-1])
+            line = tail if space else line[-1]
+            used = sum(map(_units, line))
+    return [*lines, line][:_MAX_LINES]
+
+
+def _units(character: str) -> int:
+    if character.isascii():
+        return 3 if character.isupper() or character in "mw@" else 2
+    return 4 if unicodedata.east_asian_width(character) in "WF" else 2
+
+
+def _height(widget: Widget, look: Look) -> int:
+    if (kind := widget.kind) in _LINE_UNITS:
+        return LINE * len(lines_of(widget.label, kind)) + 28
+    return _HEIGHTS.get(widget.children[0].kind if kind == "strip" else kind, look.row_height)
+
+
+def _place(widget: Widget, left: int, top: int, right: int, bottom: int, out: list[Placed]) -> None:
+    """A widget's box leaves out its children, so that no centre lies on another widget."""
+    if not (children := widget.children):
+        out.append((widget, (left, top, right, bottom)))
+        return
+    left, right = (left + 8, right - 8) if widget.kind == "strip" else (left, right - 8)
+    each = (right - left) // len(children) if widget.kind == "strip" else _SIDE
+    if widget.kind != "strip":
+        out.append((widget, (left, top, right - each * len(children), bottom)))
+        left = right - each * len(children)
+    for number, child in enumerate(children):
+        if child.label:
+            out.append((child, (left + number * each, top, left + (number + 1) * each, bottom)))

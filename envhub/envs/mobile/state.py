@@ -1,0 +1,77 @@
+"""The whole state of a phone, as immutable data. What is on the screen follows from it."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from envhub.envs.mobile.data import Data
+from envhub.envs.mobile.look import Look
+
+if TYPE_CHECKING:
+    from envhub.envs.mobile.widgets import View
+
+
+class Page(NamedTuple):
+    """`view` is called with the phone and `arguments`."""
+
+    view: "Callable[..., View]"
+    arguments: tuple[Any, ...] = ()
+
+
+class Frame(NamedTuple):
+    """A page on the back stack.
+
+    Attributes:
+        draft: What has been entered in its form, and not saved.
+        top: The first row in sight, once it has been scrolled.
+        focus: The field that takes typing.
+    """
+
+    page: Page
+    draft: Mapping[str, Any] = {}
+    top: int | None = None
+    focus: str = ""
+
+
+class Phone(NamedTuple):
+    """`stack` starts with the launcher. `toast` is a notice that lasts until the next action."""
+
+    data: Data
+    look: Look
+    stack: tuple[Frame, ...]
+    toast: str = ""
+
+    @property
+    def frame(self) -> Frame:
+        return self.stack[-1]
+
+    def view(self) -> "View":
+        page = self.stack[-1].page
+        return page.view(self, *page.arguments)
+
+    def open(self, page: Page) -> "Phone":
+        return Phone(self.data, self.look, (*self.stack, Frame(page)))
+
+    def back(self, pages: int = 1) -> "Phone":
+        return Phone(self.data, self.look, self.stack[:-pages] or self.stack[:1])
+
+    def home(self) -> "Phone":
+        return Phone(self.data, self.look, self.stack[:1])
+
+    def with_data(self, data: Data, toast: str = "") -> "Phone":
+        return Phone(data, self.look, self.stack, toast)
+
+    def with_frame(self, **changes: Any) -> "Phone":
+        return Phone(self.data, self.look, (*self.stack[:-1], self.frame._replace(**changes)))
+
+    def enter(self, name: str, value: Any) -> "Phone":
+        return self.with_frame(draft={**self.frame.draft, name: value})
+
+    def say(self, toast: str) -> "Phone":
+        return self._replace(toast=toast)
+
+    def fingerprint(self) -> str:
+        frames = [(f.page.view.__name__, f.page.arguments, *f[1:]) for f in self.stack]
+        return f"{frames}{self.data.fingerprint}"
+
+
+Effect = Callable[[Phone], Phone]

@@ -1,0 +1,64 @@
+"""Tasks in Shop."""
+
+from envhub.envs.mobile import words
+from envhub.envs.mobile.apps.shop import order_of
+from envhub.envs.mobile.content import Record
+from envhub.envs.mobile.tasks.task import Draw, Task, Templates
+
+shop = Templates("shop", "Shop")
+
+
+def line_of(product: str, colour: str = words.COLOURS[0], quantity: int = 1) -> Record:
+    return {"product": product, "Colour": colour, "Quantity": str(quantity)}
+
+
+def new_product(d: Draw) -> str:
+    """One that is not in the cart."""
+    return d.fresh([*d.data["products"]], "cart", "product")
+
+
+@shop()
+def add_to_cart(d: Draw) -> Task:
+    name, colour, quantity = new_product(d), d.one(*words.COLOURS), d.one(1, 2, 3, 4)
+    goal = d.data.add("cart", line_of(name, colour, quantity))
+    return Task(f"Add the {name} to my cart: {colour.lower()}, quantity {quantity}.", goal)
+
+
+@shop()
+def remove_from_cart(d: Draw) -> Task:
+    key, line = d.record("cart")
+    return Task(f"Take the {line['product']} out of my cart.", d.data.remove("cart", key))
+
+
+@shop()
+def buy(d: Draw) -> Task:
+    name, colour, delivery = new_product(d), d.one(*words.COLOURS), d.one(*words.DELIVERIES)
+    goal = d.data.add("orders", order_of(line_of(name, colour), delivery))
+    return Task(f"Buy one {name} in {colour.lower()}, with the delivery option {delivery}.", goal)
+
+
+@shop()
+def check_out(d: Draw) -> Task:
+    goal, delivery = d.data.remove("cart", *d.data["cart"]), d.one(*words.DELIVERIES)
+    for line in d.data["cart"].values():
+        goal = goal.add("orders", order_of(line, delivery))
+    return Task(f"Order everything in my cart, with the delivery option {delivery}.", goal)
+
+
+@shop()
+def cancel_order(d: Draw) -> Task:
+    key, order = d.having("orders", status="Placed")
+    goal = d.data.put("orders", key, {"status": "Cancelled"})
+    return Task(f"Cancel my order of the {order['product']}.", goal)
+
+
+@shop(held_out=True)
+def add_cheapest(d: Draw) -> Task:
+    category, colour = d.one(*words.PRODUCTS), d.one(*words.COLOURS)
+    offered = (p for p in d.data["products"].values() if p["category"] == category)
+    name = min(offered, key=lambda product: product["price"])["name"]
+    return Task(
+        f"Add the cheapest product of the shop's {category} section to my cart, in "
+        f"{colour.lower()}.",
+        d.data.add("cart", line_of(name, colour)),
+    )

@@ -1,0 +1,99 @@
+"""A task, and what a template draws one with."""
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from envhub.envs.mobile import words
+from envhub.envs.mobile.apps.app import Route
+from envhub.envs.mobile.content import Content, Record, person, unused
+from envhub.envs.mobile.data import Data, plain
+from envhub.gui import Action
+
+
+class Task(NamedTuple):
+    """It is done when the phone's data is as in `goal`, and any `answer` has been given.
+
+    Attributes:
+        reads: Where the expert looks up what the instruction does not say.
+        detail: What the user tells when asked.
+        call: The `mcp` action that gives what is missing.
+    """
+
+    instruction: str
+    goal: Data
+    answer: str | None = None
+    reads: tuple[Route, ...] = ()
+    detail: str = ""
+    call: Action | None = None
+
+    def accepts(self, answer: str) -> bool:
+        return self.answer is None or _bare(answer) == _bare(self.answer)
+
+
+def _bare(answer: str) -> str:
+    return str(plain(answer)).removeprefix("$").removeprefix("0") or "0"
+
+
+class Draw:
+    """`data` is the phone at the start. Only `plant` may change it."""
+
+    def __init__(self, task: str) -> None:
+        self.rng, self.data = random.Random(task), Data(Content(task))
+
+    def one(self, *choices: Any) -> Any:
+        return self.rng.choice(choices)
+
+    def record(self, table: str, **fields: Any) -> tuple[str, Record]:
+        """Any one that has these fields, with its key."""
+        records = self.data[table].items()
+        return self.rng.choice([r for r in records if fields.items() <= r[1].items()])
+
+    def plant(self, table: str, key: str, fields: Record) -> Record:
+        """Set a record's fields before the task starts."""
+        self.data.content[table] = self.data.put(table, key, fields)[table]
+        return self.data[table][key]
+
+    def having(self, table: str, **fields: Any) -> tuple[str, Record]:
+        """Any record, which is given these fields."""
+        key, _ = self.record(table)
+        return key, self.plant(table, key, fields)
+
+    def fresh(self, choices: Sequence[str], table: str, field: str) -> str:
+        """A value that no record has."""
+        return unused(self.rng, choices, [record[field] for record in self.data[table].values()])
+
+    def other(self, choices: Sequence[str], current: str) -> str:
+        return unused(self.rng, choices, [current])
+
+    def stranger(self) -> Record:
+        """Someone whose first name no contact has."""
+        taken = [contact["Name"].split()[0] for contact in self.data["contacts"].values()]
+        return person(self.rng, unused(self.rng, words.FIRST_NAMES, taken))
+
+    def saying(self) -> str:
+        return self.rng.choice(words.SAYINGS)
+
+
+class Template(NamedTuple):
+    """`app` is where its work starts. One that `is_held_out` is in `test`, and only there."""
+
+    draw: Callable[[Draw], Task]
+    app: str
+    is_held_out: bool
+
+
+class Templates(dict[str, Template]):
+    """A family, by name. As a decorator it adds the function `do_it` as `<family>.do_it`."""
+
+    def __init__(self, family: str, app: str = "") -> None:
+        self._family, self._app = family, app
+
+    def __call__(
+        self, app: str = "", *, held_out: bool = False
+    ) -> Callable[[Callable[[Draw], Task]], Callable[[Draw], Task]]:
+        def add(draw: Callable[[Draw], Task]) -> Callable[[Draw], Task]:
+            self[f"{self._family}.{draw.__name__}"] = Template(draw, app or self._app, held_out)
+            return draw
+
+        return add

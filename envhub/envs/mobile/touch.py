@@ -1,0 +1,64 @@
+"""What fingers and typing do to a phone."""
+
+from envhub.envs.mobile.apps import APPS
+from envhub.envs.mobile.layout import HEIGHT, WIDTH, Layout
+from envhub.envs.mobile.state import Phone
+from envhub.gui import Action, BadAction
+from envhub.gui.actions import TAPS
+from envhub.gui.geometry import Size, stroke
+
+MAX_FIELD_CHARS = 500
+_GLIDE = 2.0
+"""A list goes on moving after a swipe, and not after a drag."""
+
+
+def after(action: Action, phone: Phone, layout: Layout, size: Size) -> Phone:
+    """An action that is not for the screen only clears the toast."""
+    kind, phone = action.action_type, phone.say("") if phone.toast else phone
+    if kind in TAPS:
+        assert action.x is not None and action.y is not None
+        return _tap(phone, layout, action.x * WIDTH / size[0], action.y * HEIGHT / size[1])
+    if kind in ("scroll", "swipe", "drag"):
+        x, y, end_x, end_y = stroke(action, size)
+        if abs(end_y - y) <= abs(end_x - x) or not layout.last_top:
+            return phone
+        distance = (y - end_y) * HEIGHT / size[1] * (1 if kind == "drag" else _GLIDE)
+        return phone.with_frame(top=layout.scrolled(distance))
+    if kind == "input_text":
+        return _type(phone, layout, action.text or "", bool(action.clear_text))
+    if kind == "keyboard_enter":
+        return phone.with_frame(focus="")
+    if kind == "navigate_back":
+        return phone.back()
+    if kind == "navigate_home":
+        return phone.home()
+    if kind == "open_app":
+        return _open(phone, action.app_name or "")
+    return phone
+
+
+def _tap(phone: Phone, layout: Layout, x: float, y: float) -> Phone:
+    left, top, right, bottom = layout.panel
+    if layout.view.style == "dialog" and not (left <= x < right and top <= y < bottom):
+        return phone.back()
+    widget = layout.at(x, y)
+    if widget and widget.opens:
+        return phone.open(widget.opens)
+    return widget.tap(phone) if widget and widget.tap else phone
+
+
+def _type(phone: Phone, layout: Layout, text: str, replaces: bool) -> Phone:
+    for widget, _ in (*layout.in_sight(), *layout.below):
+        if widget.kind == "field" and widget.key == phone.frame.focus:
+            value = text if replaces else widget.value + text
+            if len(value) > MAX_FIELD_CHARS:
+                raise BadAction(f"a field holds {MAX_FIELD_CHARS} characters")
+            return phone.enter(widget.key, value)
+    raise BadAction("no field has the focus: tap one first")
+
+
+def _open(phone: Phone, name: str) -> Phone:
+    for app in APPS.values():
+        if name.strip().casefold() in (app.name.casefold(), app.package):
+            return phone.home().open(app.page)
+    raise BadAction(f"there is no app {name[:100]!r}, only {', '.join(APPS)}")
