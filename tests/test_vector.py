@@ -1,6 +1,7 @@
 """Vector environments: Gymnasium's own, and ours over worker processes."""
 
 import os
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -37,12 +38,13 @@ def test_every_mode_gives_the_same_steps(env_id, autoreset):
     settings, mode = {"max_episode_steps": 4, "split": "val"}, {"autoreset_mode": autoreset}
     expected = play(gym.make_vec(env_id, 2, "sync", mode, **settings), expert)
     assert any(len(outcome) == 5 and (outcome[2] | outcome[3]).any() for outcome in expected)
+    ours = partial(gym.make_vec, vectorization_mode="vector_entry_point")
+    if gym.spec(env_id).vector_entry_point is None:  # Gymnasium takes none beside a wrapper
+        ours = envhub.make_vec
     for make in (
         lambda: gym.make_vec(env_id, 2, "async", mode, **settings),
-        lambda: gym.make_vec(env_id, 2, **mode, **settings),
-        lambda: gym.make_vec(
-            env_id, 2, "vector_entry_point", isolation="process", **mode, **settings
-        ),
+        lambda: ours(env_id, 2, **mode, **settings),
+        lambda: ours(env_id, 2, isolation="process", **mode, **settings),
     ):
         assert data_equivalence(play(make(), expert), expected, exact=True)
 

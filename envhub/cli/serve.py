@@ -1,6 +1,7 @@
 """Serve environments over OpenEnv's protocol, a model that records episodes, and rollouts.
 
 The routes are on the page /docs. Beyond loopback, clients must send the token in ENVHUB_TOKEN.
+With --phone it serves the simulated phone over MobileWorld's API instead.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from envhub.integrations.server.chats import Chats
 from envhub.integrations.server.episodes import rollout_routes, store_routes
 from envhub.integrations.server.guard import is_loopback
 from envhub.integrations.server.limits import Limits
+from envhub.integrations.server.phone import phone_app
 
 _STORE = "runs/serve/episodes.sqlite"
 _MIN_TOKEN_CHARS = 16
@@ -30,6 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("envs", nargs="*", metavar="ENV", help="default: all of the hub's")
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=int, default=8000, help="0 for any free one (default: 8000)")
+    parser.add_argument(
+        "--phone",
+        action="store_true",
+        help="serve envhub/Mobile-v0, with the arguments in --set, over MobileWorld's HTTP API",
+    )
     parser.add_argument(
         "--store",
         metavar="FILE",
@@ -52,6 +59,9 @@ def run(options: argparse.Namespace) -> None:
     limits = Limits(**{limit.name: getattr(options, limit.name) for limit in fields(Limits)})
     engine, token = RolloutEngine(timeout=options.timeout), _token(options.host)
     check_count("--port", options.port, 0, 65535)
+    if options.phone:
+        _serve_phone(options, limits, token)
+        return
     if not options.envs and shared.env_kwargs(options).keys() - {"max_episode_steps"}:
         raise ConfigError("--set and --data-dir are for the environments that you name")
     ids = options.envs or [env.id for env in registry.HUB]
@@ -81,6 +91,16 @@ def run(options: argparse.Namespace) -> None:
         url = url_of(listening)
         print(f"Serving on {url}. The routes are on {url}/docs", flush=True)
         server_of(make_app(routers, limits, token, envs, chats), limits).run([listening])
+
+
+def _serve_phone(options: argparse.Namespace, limits: Limits, token: str | None) -> None:
+    if options.envs or options.store or options.player or options.model or options.workflow:
+        raise ConfigError("--phone serves only the phone: name no environment, player or store")
+    app = phone_app(shared.env_kwargs(options), limits, token)
+    with listen(options.host, options.port) as listening:
+        url = url_of(listening)
+        print(f"Serving on {url}. The routes are on {url}/docs", flush=True)
+        server_of(app, limits).run([listening])
 
 
 def _token(host: str) -> str | None:

@@ -40,6 +40,7 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         start: `app` starts an episode inside its task's first app.
     """
 
+    tasks: PhoneTasks
     simulated = forkable = True
     source = "generated"
     apps = tuple(APPS)

@@ -1,7 +1,7 @@
 """What fingers and typing do to a phone."""
 
 from envhub.envs.mobile.apps import APPS
-from envhub.envs.mobile.layout import HEIGHT, WIDTH, Layout
+from envhub.envs.mobile.layout import WIDTH, Layout
 from envhub.envs.mobile.state import Phone
 from envhub.gui import Action, BadAction
 from envhub.gui.actions import TAPS
@@ -15,14 +15,14 @@ _GLIDE = 2.0
 def after(action: Action, phone: Phone, layout: Layout, size: Size) -> Phone:
     """An action that is not for the screen only clears the toast."""
     kind, phone = action.action_type, phone.say("") if phone.toast else phone
+    scale = WIDTH / size[0]
     if kind in TAPS:
-        assert action.x is not None and action.y is not None
-        return _tap(phone, layout, action.x * WIDTH / size[0], action.y * HEIGHT / size[1])
+        return _tap(phone, layout, (action.x or 0) * scale, (action.y or 0) * scale)
     if kind in ("scroll", "swipe", "drag"):
         x, y, end_x, end_y = stroke(action, size)
         if abs(end_y - y) <= abs(end_x - x) or not layout.last_top:
             return phone
-        distance = (y - end_y) * HEIGHT / size[1] * (1 if kind == "drag" else _GLIDE)
+        distance = (y - end_y) * scale * (1 if kind == "drag" else _GLIDE)
         return phone.with_frame(top=layout.scrolled(distance))
     if kind == "input_text":
         return _type(phone, layout, action.text or "", bool(action.clear_text))

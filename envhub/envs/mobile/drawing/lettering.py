@@ -6,6 +6,7 @@ draws each glyph once, and lines are put together here, without kerning.
 
 import os
 from functools import lru_cache
+from pathlib import Path
 
 import font_roboto
 import numpy as np
@@ -25,9 +26,9 @@ def check_font(font: object) -> str:
     if not isinstance(font, str | os.PathLike):
         raise ConfigError(f"font is the path of a .ttf, .otf or .ttc file, not {font!r}")
     try:
-        path = os.path.abspath(os.path.expanduser(font))
+        path = str(Path(font).expanduser().absolute())
         _face(path, 16)
-    except (OSError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         raise ConfigError(f"can't read the font {str(font)!r}: {describe(error)}") from error
     return path
 

@@ -61,3 +61,7 @@ class PhoneTasks(NumberedTasks):
             kinds = [t for t in templates if TEMPLATES[t].is_held_out == (name == "test")]
             if kinds and split in (name, "all"):
                 self._blocks.append(([f"{name}/{kind}" for kind in kinds], count))
+
+    def first_of_each(self, count: int) -> list[str]:
+        """The first tasks of each template in each split."""
+        return [f"{p}/{n}" for prefixes, _ in self._blocks for n in range(count) for p in prefixes]
