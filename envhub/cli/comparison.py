@@ -5,6 +5,7 @@ import gc
 import hashlib
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -33,6 +34,7 @@ _WITHOUT_EFFECT = (
     *("tasks", "task", "concurrency", "timeout", "retries"),
     *("isolation", "max_workers", "step_timeout"),
 )
+_SECRET = re.compile(r"((?:key|token|secret|password)=).*|(://)[^/\s]*(?=@)", re.I | re.S)
 
 
 def compare(options: argparse.Namespace) -> None:
@@ -61,8 +63,9 @@ def compare(options: argparse.Namespace) -> None:
         _play_all(options, round, checkpoints, results)
         setup = {"env": options.env, "split": options.split if envs.has_splits else "all"}
         setup |= {"tasks": len(tasks), "group_size": round.group_size, "seed": round.seed}
+        setup["settings"] = {flag: _public(value) for flag, value in settings.items()}
         played = [_played(c, results[c.name], folder.path) for c in checkpoints]
-        report = make_report(setup | {"settings": settings}, played, _training(checkpoints))
+        report = make_report(setup, played, _training(checkpoints))
         folder.write(report)
     if options.json:
         print(json.dumps(report))
@@ -75,6 +78,13 @@ def _players(options: argparse.Namespace) -> list[Checkpoint]:
     if options.player:
         return [Checkpoint(options.player, None)]
     return find_checkpoints(options.checkpoints or [options.model], bool(options.endpoint))
+
+
+def _public(value: Any) -> Any:
+    """Reports get passed around, so they leave out what looks like a key or a password."""
+    if isinstance(value, list):
+        return [*map(_public, value)]
+    return _SECRET.sub(r"\1\2...", value) if isinstance(value, str) else value
 
 
 def _digest(*parts: object) -> str:

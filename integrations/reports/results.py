@@ -109,7 +109,7 @@ class Results:
         on_count(len(done))
         unsaved, started = list[Episode](), time.monotonic() - self.progress.seconds
         with ExitStack() as stack:
-            paths = [self.store, *filter(None, [copy])]
+            paths = [self.store, Path(copy)] if copy else [self.store]
             stores = [stack.enter_context(EpisodeStore(path, create=True)) for path in paths]
 
             def save(ended: bool = False) -> None:
