@@ -2,6 +2,7 @@
 
 from envhub.agents.agent import Agent
 from envhub.agents.branching import Branching
+from envhub.agents.demonstration import Demonstrator
 from envhub.agents.engine import RolloutEngine, Workflow
 from envhub.agents.evaluation import Summary, TypeSummary, summarise
 from envhub.agents.file_memory import FileMemory
@@ -76,6 +77,7 @@ __all__ = [
     "Case",
     "ChatRecord",
     "Constraint",
+    "Demonstrator",
     "DepthFirstSearch",
     "EnvPool",
     "EnvReward",

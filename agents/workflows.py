@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from envhub.agents.demonstration import Demonstrator
 from envhub.agents.engine import together
 from envhub.agents.formats import Menu, PlainAnswer
 from envhub.agents.judges import Case, Judge
@@ -96,7 +97,7 @@ class SingleTurn(MultiTurn):
         player, session = self.player, play.session
         if final := Menu(session.tools).final:
             session.tools, session.info["actions"] = (final,), (final.pattern,)
-            if isinstance(player, ModelPlayer) and not player.agent.reply_format:
+            if isinstance(player, ModelPlayer | Demonstrator) and not player.agent.reply_format:
                 player = replace(player, agent=replace(player.agent, reply_format=PlainAnswer()))
         await play.advance(player, seed)
         play.termination = play.termination or "turn_limit"

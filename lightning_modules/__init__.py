@@ -20,6 +20,7 @@ from envhub.lightning_modules.curriculum import Curriculum
 from envhub.lightning_modules.data import EnvShare, TaskDataModule
 from envhub.lightning_modules.ddp import DDP
 from envhub.lightning_modules.deepspeed import DeepSpeed
+from envhub.lightning_modules.dpo import DPOModule
 from envhub.lightning_modules.filters import CompactFilter, Filter, VarianceFilter
 from envhub.lightning_modules.gae import GAE, BiLevelGAE, CriticEstimator
 from envhub.lightning_modules.gigpo import GiGPO
@@ -28,7 +29,9 @@ from envhub.lightning_modules.kl import KL
 from envhub.lightning_modules.losses import GSPO, ClippedLoss, Loss, LossInputs, TokenLosses
 from envhub.lightning_modules.replay import Replay
 from envhub.lightning_modules.rl import RLModule
+from envhub.lightning_modules.sample_data import PairDataModule, SampleDataModule
 from envhub.lightning_modules.schedule import Schedule
+from envhub.lightning_modules.sft import SFTModule
 from envhub.lightning_modules.snapshots import Snapshots
 
 __all__ = [
@@ -46,6 +49,7 @@ __all__ = [
     "Critic",
     "CriticEstimator",
     "Curriculum",
+    "DPOModule",
     "DeepSpeed",
     "DrGRPO",
     "EnvShare",
@@ -56,8 +60,11 @@ __all__ = [
     "ImportanceWeights",
     "Loss",
     "LossInputs",
+    "PairDataModule",
     "RLModule",
     "Replay",
+    "SFTModule",
+    "SampleDataModule",
     "Schedule",
     "Snapshots",
     "Stepwise",

@@ -52,6 +52,12 @@ class Batch:
         """The whole batch, packed."""
         return self._pack(range(len(self.trajectories)))
 
+    def token_counts(self) -> dict[str, float]:
+        return {
+            "tokens/in_turns": sum(r.kept + len(r.suffix) for r in self.records) + len(self),
+            "tokens/computed": sum(map(_size, self.parts)),
+        }
+
     def own(self, parts: Sequence[Part]) -> list[Part]:
         """This rank's share. All get as many packs, with about as many tokens, round by round."""
         count = self.ranks.count
@@ -103,6 +109,10 @@ class Batch:
     def per_token(self, per_turn: Sequence[float]) -> Tensor:
         """Each turn's value, repeated on its tokens."""
         return self.tensor(np.repeat(per_turn, [*map(len, self._turns)]))
+
+    def per_turn(self, row: Tensor) -> list[float]:
+        """The mean over each turn's tokens."""
+        return [float(values.mean()) for episode in self.split(row) for values in episode]
 
     def sequences(self, unit: Unit) -> Tensor:
         """The number of each token's turn or episode."""

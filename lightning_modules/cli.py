@@ -14,7 +14,7 @@ from typing import Any
 import jsonargparse
 import yaml
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
@@ -26,13 +26,13 @@ from envhub.integrations.transformers.hardware import prepare_process
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpoints import LAST, LastCheckpoint, StopCleanly
 from envhub.lightning_modules.config_errors import as_config_errors, condense
-from envhub.lightning_modules.data import TaskDataModule
 from envhub.lightning_modules.ddp import ranks_of
 from envhub.lightning_modules.metrics_csv import MetricsCSV
+from envhub.lightning_modules.offline import OfflineModule
 from envhub.lightning_modules.overrides import correct_overrides
 from envhub.lightning_modules.policy_module import check_trainer
 from envhub.lightning_modules.progress import ScoreBar
-from envhub.lightning_modules.recorder import Recorder
+from envhub.lightning_modules.recorder import EpisodeRecorder, LossRecorder
 from envhub.lightning_modules.run_folder import RunFolder
 from envhub.lightning_modules.shorthands import (
     check_required,
@@ -78,7 +78,7 @@ class TrainingCLI(LightningCLI):
         options = {"parser_mode": "omegaconf+", "allow_abbrev": False, "exit_on_error": False}
         super().__init__(
             LightningModule,
-            TaskDataModule,
+            LightningDataModule,
             subclass_mode_model=True,
             subclass_mode_data=True,
             args=[_anchored(arg, f"{args[0]}." if run else "") for arg in args],
@@ -103,6 +103,11 @@ class TrainingCLI(LightningCLI):
             help="Iterations between checkpoints. By default, trainer.val_check_interval.",
         )
         parser.add_argument(
+            "--save_every",
+            type=int | None,
+            help="Iterations between the models that are kept in models/. By default, none is.",
+        )
+        parser.add_argument(
             "--prompt_file",
             type=str | None,
             help="A YAML file whose system_prompt and turn_prompt replace the agent's.",
@@ -120,6 +125,9 @@ class TrainingCLI(LightningCLI):
         with as_config_errors():
             super().instantiate_classes()
         check_trainer(self.trainer)  # before it starts a process per device
+        kind = getattr(self.model, "data_kind", LightningDataModule)
+        if not isinstance(self.datamodule, kind):
+            raise ConfigError(f"{type(self.model).__name__} needs a {kind.__name__} as its data")
 
     def _parse_ckpt_path(self) -> None:
         """Lightning would let a checkpoint's settings silently override the command line's."""
@@ -133,7 +141,11 @@ class TrainingCLI(LightningCLI):
         trainer.default_root_dir = str(Path(trainer.default_root_dir).expanduser())
         trainer.precision = trainer.precision or fast_precision(trainer.accelerator)
         trainer.strategy = choose_strategy(trainer)
+        if settings.save_every is not None:
+            check_count("save_every", settings.save_every)
         if settings.prompt_file is not None:
+            if "agent" not in settings.model.init_args:
+                raise ConfigError("prompt_file is for RL: a data set holds its own prompts")
             for key, text in read_prompts(settings.prompt_file).items():
                 settings.model.init_args.agent[key] = text
             settings.prompt_file = None
@@ -156,7 +168,8 @@ class TrainingCLI(LightningCLI):
         self._folder = RunFolder(
             folder, yaml.safe_dump(config, sort_keys=False, allow_unicode=True), resumes
         )
-        self.recorder = Recorder(self._folder, _held_out_setup(config))
+        recorder = LossRecorder if isinstance(self.model, OfflineModule) else EpisodeRecorder
+        self.recorder = recorder(self._folder, _held_out_setup(config), self._settings.save_every)
 
         callbacks = [self.recorder, *_listed(given.callbacks)]
         if given.enable_checkpointing is not False:
@@ -238,6 +251,8 @@ def _held_out_setup(config: dict[str, Any]) -> str:
         config["seed_everything"],
         *map(data.get, ("env", "env_kwargs", "envs", "tasks", "reward", "val_tasks")),
         *map(model.get, ("agent", "val_temperature", "workflow", "val_workflow")),
+        *map(data.get, ("path", "val_path", "val_size", "min_score", "min_gap", "pairs_per_task")),
+        *map(model.get, ("beta", "sft_weight", "max_tokens")),
     ]
     return hashlib.sha256(yaml.safe_dump(relevant).encode()).hexdigest()[:12]
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from envhub.agents.records import Group
+from envhub.agents.records import Episode, Group
 from envhub.errors import ConfigError, describe
 from envhub.lightning_modules.advantages import Estimator, Floats
 from envhub.lightning_modules.allocation import Allocation
@@ -100,6 +100,28 @@ def estimate(estimator: Estimator, group: Group) -> list[float]:
             [[0.0] * len(own.trajectories[0].turns)] if is_alone else _checked(estimator, own)
         )
     return [value for trajectory in group.trajectories for value in next(rows[trajectory.agent])]
+
+
+def with_advantages(
+    played: Sequence[Episode], trained: Sequence[Group], advantages: Sequence[float]
+) -> list[Episode]:
+    """The played episodes, with the advantages that their copies' turns got in `trained`."""
+    given = iter(advantages)
+    own = {(e.task, e.seed): [next(given) for _ in e.turns] for g in trained for e in g.episodes}
+
+    def marked(episode: Episode) -> Episode:
+        values = own.get((episode.task, episode.seed), [])[::-1]
+        if len(values) != sum(turn.tokens is not None for turn in episode.turns):
+            return episode  # it was left out, in whole or in part
+        trajectories = []
+        for trajectory in episode.trajectories:
+            turns = (
+                replace(t, advantage=values.pop()) if t.tokens else t for t in trajectory.turns
+            )
+            trajectories.append(replace(trajectory, turns=tuple(turns)))
+        return replace(episode, trajectories=tuple(trajectories))
+
+    return [*map(marked, played)]
 
 
 def _checked(estimator: Estimator, group: Group) -> list[list[float]]:

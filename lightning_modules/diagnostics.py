@@ -67,11 +67,8 @@ def _episode_metrics(prefix: str, episodes: Sequence[Episode]) -> dict[str, floa
 def batch_metrics(batch: Batch, targets: Targets) -> dict[str, float]:
     turns = [turn for trajectory in batch.trajectories for turn in trajectory.turns]
     once = {n if t.node is None else f"node {t.node}": t.tokens for n, t in enumerate(turns)}
-    metrics: dict[str, float] = {
-        "tokens/sampled": sum(len(record.response_ids) for record in once.values() if record),
-        "tokens/in_turns": sum(r.kept + len(r.suffix) for r in batch.records) + len(batch),
-        "tokens/computed": sum(len(part.pack.tree) for part in batch.parts),
-    }
+    sampled = sum(len(record.response_ids) for record in once.values() if record)
+    metrics = batch.token_counts() | {"tokens/sampled": sampled}
     if targets.returns is not None and targets.old_values is not None and len(batch) > 1:
         unexplained = (targets.returns - targets.old_values).var() / (targets.returns.var() + 1e-8)
         metrics["train/explained_variance"] = 1 - float(unexplained)
@@ -83,7 +80,7 @@ class Watch:
 
     def __init__(self, has_signal: Callable[[Group], bool]) -> None:
         self._has_signal = has_signal
-        self._lost = self._skipped = self._without_signal = 0
+        self._lost = self._without_signal = 0
 
     def harvest_metrics(self, harvest: Harvest, version: int) -> dict[str, float]:
         episodes = [episode for group in harvest.played for episode in group.episodes]
@@ -114,7 +111,13 @@ class Watch:
             "groups/replayed": harvest.replayed,
         }
 
-    def note_step(self, finite: bool, iteration: int) -> None:
+
+class SkippedSteps:
+    """A few steps that are not finite pass. Many in a row stop the run."""
+
+    _skipped = 0
+
+    def note(self, finite: bool, iteration: int) -> None:
         self._skipped = 0 if finite else self._skipped + 1
         if self._skipped == _MAX_SKIPPED_STEPS:
             raise ModelError(

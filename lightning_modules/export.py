@@ -10,8 +10,9 @@ from envhub.lightning_modules.cli import TrainingCLI, prepare_command
 
 _ON_ONE_CPU = (
     *("--trainer.strategy=auto", "--trainer.accelerator=cpu", "--trainer.logger=false"),
-    *("--trainer.devices=1", "--trainer.num_nodes=1", "--model.sampler=null", "--model.overlap=0"),
+    *("--trainer.devices=1", "--trainer.num_nodes=1"),
 )
+_NO_SAMPLER = ("--model.sampler=null", "--model.overlap=0")
 
 
 def export_model(run: Path, output: Path, checkpoint: Path | None = None) -> int:
@@ -26,7 +27,9 @@ def export_model(run: Path, output: Path, checkpoint: Path | None = None) -> int
         raise ConfigError(f"there is no checkpoint at {checkpoint}")
     prepare_command()
     saved = SafeCheckpointIO().load_checkpoint(checkpoint)
-    module = TrainingCLI(["--config", str(run / "config.yaml"), *_ON_ONE_CPU], run=False).model
+    config = run / "config.yaml"
+    flags = _ON_ONE_CPU + _NO_SAMPLER * (b"\n    sampler:" in config.read_bytes())
+    module = TrainingCLI(["--config", str(config), *flags], run=False).model
     module.configure_model()
     module.on_load_checkpoint(saved)
     module.load_state_dict(saved["state_dict"])

@@ -75,7 +75,7 @@ class TaskFeed:
         while len(chosen) < stream.groups:
             epoch, place = divmod(stream.drawn + ahead, len(stream.indices))
             order = derive_seed(self._seed, "tasks", epoch)
-            chosen.append((stream.indices[_permutation(len(stream.indices), order)[place]], order))
+            chosen.append((stream.indices[permutation(len(stream.indices), order)[place]], order))
             pending.append((chosen[-1][0], True))
             ahead += 1
         return [stream.envs.task(index, start) for index, start in chosen]
@@ -101,5 +101,5 @@ class TaskFeed:
 
 
 @lru_cache(maxsize=16)
-def _permutation(size: int, seed: int) -> NDArray[np.int64]:
+def permutation(size: int, seed: int) -> NDArray[np.int64]:
     return np.random.default_rng(seed).permutation(size)

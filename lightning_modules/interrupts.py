@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from envhub.integrations.ranks import Ranks
+
 
 class Interrupts:
     """Raises `KeyboardInterrupt` for either signal, since no `except Exception` swallows that.
@@ -57,6 +59,16 @@ class Interrupts:
         except KeyboardInterrupt:
             self.is_clean = True
             raise
+
+    def stop_if_asked(self, ranks: Ranks) -> None:
+        """For a run that plays no episodes: all ranks stop here, if any has had a signal."""
+
+        def look() -> None:
+            with self.allowed():
+                pass
+
+        with self.from_other_ranks():
+            ranks.each(look)
 
     def _handle(self, number: int, frame: object) -> None:
         insists = self.received == number == signal.SIGINT and not self.is_clean

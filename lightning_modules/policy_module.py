@@ -1,13 +1,14 @@
 """What training a policy takes in Lightning, whatever the loss: models, steps and checkpoints."""
 
+import math
 import random
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import Tensor
 from torch.optim import Optimizer
@@ -18,6 +19,8 @@ from envhub.integrations.ranks import Ranks
 from envhub.lightning_modules.blueprint import Blueprint
 from envhub.lightning_modules.ddp import DDP, ranks_of
 from envhub.lightning_modules.deepspeed import DeepSpeed
+from envhub.lightning_modules.diagnostics import SkippedSteps
+from envhub.lightning_modules.interrupts import Interrupts
 from envhub.lightning_modules.learner import Learner
 from envhub.lightning_modules.optimizers import try_out
 from envhub.lightning_modules.resume import check_structure, settle_progress
@@ -28,6 +31,10 @@ DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16}
 
 class PolicyModule(LightningModule):
     """An iteration is `_begin_iteration`, any steps of the `learner`, and `_end_iteration`."""
+
+    data_kind: ClassVar[type[LightningDataModule]]
+    headline: ClassVar[tuple[str, ...]]
+    """The metrics that the progress bar shows."""
 
     def __init__(
         self,
@@ -54,7 +61,13 @@ class PolicyModule(LightningModule):
         self._blueprint, self._make_optimizer, self._schedule = blueprint, optimizer, schedule
         self.max_grad_norm, self._seed, self.ranks = max_grad_norm, torch.initial_seed(), Ranks()
         self.policy_name = blueprint.inputs.get("policy", "a random model")
-        self.inputs = blueprint.inputs
+        self.inputs, self.interrupts, self._skipped = blueprint.inputs, Interrupts(), SkippedSteps()
+
+    def _step(self, loss: float) -> dict[str, float]:
+        """Apply the gradient of `loss`, unless either is not finite."""
+        norm = self.learner.step(math.isfinite(loss))
+        self._skipped.note(finite := math.isfinite(loss + norm), self.global_step + 1)
+        return {"grad_norm": norm, "skipped_steps": not finite}
 
     def _begin_iteration(self) -> int:
         """Returns the iteration's seed, and seeds the global generators for users' code with it.

@@ -133,6 +133,8 @@ class _PreflightCLI(TrainingCLI):
         settings = self._settings
         if settings.get("ckpt_path"):
             raise ConfigError("a preflight starts from the config's policy: leave out --ckpt_path")
+        if "groups" not in settings.data.init_args:
+            raise ConfigError("a preflight is for RL. For SFT or DPO, fit with trainer.max_steps 1")
         super().before_instantiate_classes()
         trainer, data = settings.trainer, settings.data.init_args
         trainer.default_root_dir = str(Path(trainer.default_root_dir, _SCRATCH))

@@ -1,4 +1,4 @@
-"""A progress bar over a run's iterations, with score and success."""
+"""A progress bar over a run's iterations, with its chief metrics."""
 
 import math
 import sys
@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_LINES_IN_A_LOG = 30
 
 
 class ScoreBar(ProgressBar):
-    """Shows moving means of training score and success, and prints each validation above them."""
+    """Shows moving means of the module's `headline`, and prints each validation above them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,8 +43,8 @@ class ScoreBar(ProgressBar):
             mininterval=0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_LINES_IN_A_LOG,
         )
 
-    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        for name in ("score", "success"):
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *args: Any, **_: Any) -> None:
+        for name in _headline(pl_module):
             value = float(trainer.callback_metrics.get(f"train/{name}", 0.0))
             self._means[name] = _SMOOTHING * self._means.get(name, value) + (1 - _SMOOTHING) * value
         if self._bar is not None:
@@ -53,8 +53,8 @@ class ScoreBar(ProgressBar):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._bar is not None:
-            score, success = (trainer.callback_metrics[f"val/{n}"] for n in ("score", "success"))
-            figures = f"score {score:.2f}, success {success:.2f}"
+            metrics = trainer.callback_metrics
+            figures = ", ".join(f"{n} {metrics[f'val/{n}']:.2f}" for n in _headline(pl_module))
             self.print(f"Iteration {trainer.global_step}, held out: {figures}")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -67,3 +67,7 @@ class ScoreBar(ProgressBar):
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+
+def _headline(module: Any) -> tuple[str, ...]:
+    return tuple(module.headline)

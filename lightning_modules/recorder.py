@@ -1,6 +1,7 @@
-"""The callback that fills a run's folder, and validates before and after training."""
+"""The callbacks that fill a run's folder, and validate before and after training."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,18 +20,26 @@ from envhub.terminal import printable
 _LABELS = {"val_before": "before", "val_after": "after", "val": "val", "test": "test"}
 
 
-class Recorder(Callback):
-    """Stores every episode, and at the end the model and the summary.
+class Recorder(Callback, ABC):
+    """Writes the models and the summary.
 
     Args:
         setup: A digest of all that a held-out score depends on, apart from the weights. A resumed
             run keeps its first score only if this is unchanged.
+        save_every: Iterations between the models that are kept on the way, if any.
     """
 
-    def __init__(self, folder: RunFolder, setup: str) -> None:
-        self._folder, self._setup = folder, setup
-        self._validated_at: int | None = None
-        self._held_out: Sequence[Episode] = ()
+    def __init__(self, folder: RunFolder, setup: str, save_every: int | None) -> None:
+        self._folder, self._setup, self._save_every = folder, setup, save_every
+        self._result: dict[str, Any] = {}
+
+    @abstractmethod
+    def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
+        """Validate, `_keep` the result, and return its metrics."""
+
+    @abstractmethod
+    def _describe(self) -> Iterator[str]:
+        """The figures of the summary."""
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         self._folder.check(pl_module.inputs, ranks_of(trainer))
@@ -43,18 +52,15 @@ class Recorder(Callback):
         if summary.get("val_before", {}).get("setup") != self._setup:
             summary.pop("val_before", None)
             if self._validate(trainer, pl_module):
-                self._folder.update_summary(val_before=self._result(trainer))
-        step, interval = trainer.global_step, trainer.val_check_interval
-        is_due = isinstance(interval, int) and step % interval == 0
-        if is_due and trainer.limit_val_batches and not self._folder.has_episodes("val", step):
-            self._validate(trainer, pl_module)  # the run was stopped just before it
+                self._folder.update_summary(val_before=self._result)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
-        self._folder.store(outputs["episodes"], "train", trainer.global_step)
+        if self._save_every and trainer.global_step % self._save_every == 0:
+            pl_module.policy.save(self._folder.path / f"models/iteration-{trainer.global_step}")
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.policy.save(self._folder.model)
-        after = {"val_after": self._result(trainer)} if self._validate(trainer, pl_module) else {}
+        after = {"val_after": self._result} if self._validate(trainer, pl_module) else {}
         self._folder.update_summary(**after, iterations=trainer.global_step)
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -69,63 +75,111 @@ class Recorder(Callback):
 
     on_test_start = on_validation_start
 
-    def on_validation_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any
-    ) -> None:
-        if trainer.sanity_checking:
-            return
-        phase = "test" if trainer.testing else "val"
-        self._keep(trainer, phase, outputs["episodes"])
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn != "fit":
             weights = str(trainer.ckpt_path or pl_module.policy_name)
-            self._folder.update_summary(**{phase: self._result(trainer)}, weights=weights)
+            phase = "test" if trainer.testing else "val"
+            self._folder.update_summary(**{phase: self._result}, weights=weights)
 
-    def on_test_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
-        self.on_validation_batch_end(trainer, pl_module, outputs)
+    on_test_end = on_validation_end
 
     def report(self) -> str:
-        """The closing words of a run: one episode, the figures, and where things are."""
-        lines, summary = [], self._folder.summary
-        if finished := [episode for episode in self._held_out if not episode.faulted]:
-            lines += ["A held-out episode:", printable(as_text(finished[0])), ""]
-            lines.append(f"On {len(finished)} held-out tasks, from {summarise(finished).source}:")
-        for key, label in _LABELS.items():
-            if result := summary.get(key):
-                figures = f"score {result['score']:.2f}  success {result['success']:.2f}"
-                weights = summary.get("weights", f"iteration {result['iteration']}")
-                faults = f"; {result['faults']} faults left out" if result["faults"] else ""
-                search = f"; with look-ahead by {result['look_ahead']}" * bool(result["look_ahead"])
-                lines.append(f"  {label:<6}  {figures}  ({weights}{faults}{search})")
-                for name, kind in (result["envs"] | result["task_types"] | result["roles"]).items():
-                    lines.append(f"    {kind['success']:.2f} of {kind['episodes']:<4} {name}")
-        run = self._folder.path.parent
+        """The closing words of a run: the figures, and where things are."""
+        lines, summary, run = [*self._describe()], self._folder.summary, self._folder.path.parent
         if "iterations" in summary:
             lines.append(f"Model saved in {self._folder.model}")
         elif (run / "model").is_dir() and not _is_inside(summary["weights"], run):
             lines.append(
                 f"That is not this run's model. For it, add --model.policy {run / 'model'}"
             )
-        return "\n".join([*lines, f"Metrics and episodes are in {self._folder.path}"])
+        return "\n".join([*lines, f"The run is in {self._folder.path}, for `envhub view`"])
 
-    def _validate(self, trainer: Any, pl_module: Any) -> bool:
+    def _results(self) -> Iterator[tuple[str, dict[str, Any], str]]:
+        """The summary's, each with its label and the weights that gave it."""
+        summary = self._folder.summary
+        for key, label in _LABELS.items():
+            if result := summary.get(key):
+                yield label, result, summary.get("weights", f"iteration {result['iteration']}")
+
+    def _validate(self, trainer: Trainer, pl_module: Any) -> bool:
         """Validate outside Lightning's schedule, unless that is off or has just been done."""
-        if trainer.limit_val_batches and self._validated_at != trainer.global_step:
-            episodes = pl_module.evaluate(trainer.datamodule.held_out("val"))
-            self._keep(trainer, "val", episodes)
+        if trainer.limit_val_batches and self._result.get("iteration") != trainer.global_step:
+            metrics = self._measure(trainer, pl_module)
             for logger in trainer.loggers:
-                logger.log_metrics(episode_metrics("val", episodes), trainer.global_step)
+                logger.log_metrics(metrics, trainer.global_step)
         return bool(trainer.limit_val_batches)
 
-    def _keep(self, trainer: Trainer, phase: str, episodes: Sequence[Episode]) -> None:
-        self._folder.store(episodes, phase, trainer.global_step)
-        self._held_out, self._validated_at = episodes, trainer.global_step
+    def _keep(self, trainer: Trainer, figures: dict[str, Any]) -> None:
+        self._result = figures | {"iteration": trainer.global_step, "setup": self._setup}
 
-    def _result(self, trainer: Trainer) -> dict[str, Any]:
-        facts = {"iteration": trainer.global_step, "setup": self._setup}
-        envs = {
-            name: asdict(summarise(own)) for name, own in by_environment(self._held_out).items()
-        }
-        return asdict(summarise(self._held_out)) | facts | {"envs": envs}
+
+class EpisodeRecorder(Recorder):
+    """For RL, which also stores every episode."""
+
+    _held_out: Sequence[Episode] = ()
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        super().on_train_start(trainer, pl_module)
+        step, interval = trainer.global_step, trainer.val_check_interval
+        is_due = isinstance(interval, int) and step % interval == 0
+        if is_due and trainer.limit_val_batches and not self._folder.has_episodes("val", step):
+            self._validate(trainer, pl_module)  # the run was stopped just before it
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
+        self._folder.store(outputs["episodes"], "train", trainer.global_step)
+        super().on_train_batch_end(trainer, pl_module, outputs)
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any
+    ) -> None:
+        if not trainer.sanity_checking:
+            self._store(trainer, "test" if trainer.testing else "val", outputs["episodes"])
+
+    def on_test_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
+        self.on_validation_batch_end(trainer, pl_module, outputs)
+
+    def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
+        self._store(trainer, "val", pl_module.evaluate(trainer.datamodule.held_out("val")))
+        return episode_metrics("val", self._held_out)
+
+    def _store(self, trainer: Trainer, phase: str, episodes: Sequence[Episode]) -> None:
+        self._folder.store(episodes, phase, trainer.global_step)
+        envs = {name: asdict(summarise(own)) for name, own in by_environment(episodes).items()}
+        self._keep(trainer, asdict(summarise(episodes)) | {"envs": envs})
+        self._held_out = episodes
+
+    def _describe(self) -> Iterator[str]:
+        if finished := [episode for episode in self._held_out if not episode.faulted]:
+            yield from ("A held-out episode:", printable(as_text(finished[0])), "")
+            yield f"On {len(finished)} held-out tasks, from {summarise(finished).source}:"
+        for label, result, weights in self._results():
+            figures = f"score {result['score']:.2f}  success {result['success']:.2f}"
+            faults = f"; {result['faults']} faults left out" if result["faults"] else ""
+            search = f"; with look-ahead by {result['look_ahead']}" * bool(result["look_ahead"])
+            yield f"  {label:<6}  {figures}  ({weights}{faults}{search})"
+            for name, kind in (result["envs"] | result["task_types"] | result["roles"]).items():
+                yield f"    {kind['success']:.2f} of {kind['episodes']:<4} {name}"
+
+
+class LossRecorder(Recorder):
+    """For SFT and DPO."""
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any
+    ) -> None:
+        if not trainer.sanity_checking:
+            self._keep(trainer, outputs["measured"])
+
+    def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
+        self._keep(trainer, measured := pl_module.evaluate(trainer.datamodule.val_dataloader()))
+        return {f"val/{name}": value for name, value in measured.items()}
+
+    def _describe(self) -> Iterator[str]:
+        results = [*self._results()]
+        yield "On the held-out samples:" if results else "Nothing was held out."
+        for label, result, weights in results:
+            figures = (f"{k} {v:.3f}" for k, v in result.items() if isinstance(v, float))
+            yield f"  {label:<6}  {'  '.join(figures)}  ({weights})"
 
 
 def _is_inside(path: str, folder: Path) -> bool:

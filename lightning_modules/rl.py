@@ -31,14 +31,13 @@ from envhub.lightning_modules.allocation import Allocation
 from envhub.lightning_modules.batch import Batch
 from envhub.lightning_modules.blueprint import Blueprint
 from envhub.lightning_modules.collection import Collector, choose_rewards
-from envhub.lightning_modules.credit import Credit
-from envhub.lightning_modules.data import TaskBatch
+from envhub.lightning_modules.credit import Credit, with_advantages
+from envhub.lightning_modules.data import TaskBatch, TaskDataModule
 from envhub.lightning_modules.diagnostics import Watch, batch_metrics, episode_metrics
 from envhub.lightning_modules.feed import TaskFeed
 from envhub.lightning_modules.filters import Filter, VarianceFilter
 from envhub.lightning_modules.gae import CriticEstimator
 from envhub.lightning_modules.importance import ImportanceWeights
-from envhub.lightning_modules.interrupts import Interrupts
 from envhub.lightning_modules.kl import KL
 from envhub.lightning_modules.losses import ClippedLoss, Loss
 from envhub.lightning_modules.method import Method
@@ -95,6 +94,8 @@ class RLModule(PolicyModule):
         val_workflow: How those are played. By default as in training, but with no search or
             branching, and against fixed opponents.
     """
+
+    data_kind, headline = TaskDataModule, ("score", "success")
 
     def __init__(
         self,
@@ -165,7 +166,7 @@ class RLModule(PolicyModule):
             raise ConfigError("lora.roles needs the default sampler: vLLM is sent merged weights")
         importance = importance or (ImportanceWeights() if overlap else None)
         self._overlap, self._max_sampler_gap = overlap, max_sampler_gap
-        self.agent, self.engine, self.interrupts = agent, engine, Interrupts()
+        self.agent, self.engine = agent, engine
         buffer = ReplayBuffer(replay) if replay else None
         self._collector = Collector(choose_rewards(rewards), filters or (), resample_rounds, buffer)
         self._credit = Credit(estimator, allocation, kl)
@@ -197,8 +198,10 @@ class RLModule(PolicyModule):
         metrics["time/rollout"] = time.perf_counter() - started
 
         self.rollouts.sampler.sleep()
+        episodes = [episode for group in harvest.played for episode in group.episodes]
         if groups := self._credit.trainable(harvest.kept):
-            metrics |= self._update(groups, seed)
+            measured, advantages = self._update(groups, seed)
+            metrics, episodes = metrics | measured, with_advantages(episodes, groups, advantages)
         else:
             _log.warning("Iteration %d has no turns to learn from.", iteration + 1)
         metrics["train/lr"] = self._end_iteration()
@@ -206,7 +209,7 @@ class RLModule(PolicyModule):
 
         metrics["time/update"] = time.perf_counter() - started - metrics["time/rollout"]
         self._record(metrics | {"groups/trained": len(groups)})
-        return {"episodes": [episode for group in harvest.played for episode in group.episodes]}
+        return {"episodes": episodes}
 
     def validation_step(self, tasks: TaskBatch, batch_idx: int) -> dict[str, Any]:
         episodes = self.evaluate(tasks)
@@ -230,7 +233,8 @@ class RLModule(PolicyModule):
         earlier = self._snapshots.samplers(self.policy, dtype, self.global_step)
         return replace(self._method, earlier=earlier)
 
-    def _update(self, groups: Sequence[Group], seed: int) -> dict[str, float]:
+    def _update(self, groups: Sequence[Group], seed: int) -> tuple[dict[str, float], list[float]]:
+        """Returns the metrics, and each turn's advantage."""
         networks, objective, learner = self.networks, self._objective, self.learner
         probed = self._probe(seed) if self._overlap else None
         batch = Batch(networks.packer, [group.trajectories for group in groups], self.device)
@@ -242,17 +246,15 @@ class RLModule(PolicyModule):
         for _ in range(self._epochs):
             for parts in batch.mini_batches(self._mini_batch_size, rng):
                 measured = objective.backward(networks, batch, parts, targets, learner.backward)
-                measured["grad_norm"] = learner.step(math.isfinite(measured["loss"]))
-                finite = math.isfinite(measured["loss"] + measured["grad_norm"])
-                self._watch.note_step(finite, self.global_step + 1)
-                steps.append(measured | {"skipped_steps": not finite})
+                steps.append(measured | self._step(measured["loss"]))
         means = {f"train/{name}": fmean(step[name] for step in steps) for name in steps[0]}
         assert targets.old_logprobs is not None
         gap = probed or Gap.between(
             batch, targets.old_logprobs, batch.sampler_logprobs, self.global_step
         )
         self.ranks.first(lambda: gap.check(self.gap_limit))
-        return means | batch_metrics(batch, targets) | {"train/sampler_gap": gap.mean}
+        metrics = means | batch_metrics(batch, targets) | {"train/sampler_gap": gap.mean}
+        return metrics, batch.per_turn(targets.advantages)
 
     def _probe(self, seed: int) -> Gap:
         """Episodes that were played ahead differ from the trainer by right, and can't be judges."""

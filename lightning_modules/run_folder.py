@@ -20,7 +20,7 @@ _STORE, _SUMMARY, _CONFIG = "episodes.sqlite", "summary.json", "config.yaml"
 _SECONDS_TO_APPEAR = 10
 _MARK = "# The resolved config of an EnvHub run.\n"
 _PARTS = (
-    *(_SUMMARY, _STORE, f"{_STORE}-journal", "metrics.csv", "checkpoints", "model"),
+    *(_SUMMARY, _STORE, f"{_STORE}-journal", "metrics.csv", "checkpoints", "model", "models"),
     *("validate", "test", _CONFIG),  # the config last: it marks the rest as a run's
 )
 

@@ -11,6 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from envhub.agents import Episode, EpisodeStore, RolloutEngine, summarise
+from envhub.agents.rejection import Sieve
 from envhub.cli.options import add_env_arguments, add_player_arguments, make_workflow, open_pool
 from envhub.contract import Split
 from envhub.errors import check_count
@@ -44,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser, split: Split, needs_output: b
     group.add_argument("--json", action="store_true", help="print the summary as JSON")
 
 
-def play(options: argparse.Namespace, phase: str) -> None:
+def play(options: argparse.Namespace, phase: str, sieve: Sieve | None = None) -> None:
     engine = RolloutEngine(
         concurrency=options.concurrency, timeout=options.timeout, retries=options.retries
     )
@@ -55,13 +56,15 @@ def play(options: argparse.Namespace, phase: str) -> None:
         else:
             tasks = envs.sample_tasks(options.tasks, options.seed)
         workflow = make_workflow(options, envs, scores=phase == "eval")
-        with _recording(options.output, phase, len(tasks) * options.group_size) as record:
+        sieve, total = sieve or Sieve(options.group_size), len(tasks) * options.group_size
+        with _recording(options.output, phase, total, sieve) as record:
             groups = engine.run(
                 workflow, tasks, group_size=options.group_size, seed=options.seed, on_episode=record
             )
     episodes = [episode for group in groups for episode in group.episodes]
     split = options.split if envs.has_splits else "all"
     summary = {"env": options.env, "split": split} | asdict(summarise(episodes))
+    summary |= {"stored": sieve.kept} if phase == "rollout" else {}
     if fault := next((episode.error for episode in episodes if episode.faulted), None):
         print(printable(f"Faulted episodes are not scored. The first: {fault}"), file=sys.stderr)
     print(json.dumps(summary) if options.json else printable(_table(summary)))
@@ -88,7 +91,9 @@ def _table(summary: dict[str, Any]) -> str:
 
 
 @contextmanager
-def _recording(path: str | None, phase: str, total: int) -> Iterator[Callable[[Episode], None]]:
+def _recording(
+    path: str | None, phase: str, total: int, sieve: Sieve
+) -> Iterator[Callable[[Episode], None]]:
     """Show progress and store episodes as they end, so that an interruption loses none."""
     store = None if path is None else EpisodeStore(path, create=True)
     unsaved: list[Episode] = []
@@ -100,14 +105,15 @@ def _recording(path: str | None, phase: str, total: int) -> Iterator[Callable[[E
 
     def record(episode: Episode) -> None:
         bar.update()
-        unsaved.append(episode)
-        if len(unsaved) == _EPISODES_PER_WRITE:
+        unsaved.extend(sieve.add(episode))
+        if len(unsaved) >= _EPISODES_PER_WRITE:
             save()
 
     try:
         with tqdm(total=total, unit=" episodes", leave=False, disable=None) as bar:
             yield record
     finally:
+        unsaved += sieve.rest()
         save()
         if store is not None:
             store.close()

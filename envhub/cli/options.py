@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from envhub.agents import (
     Agent,
+    Demonstrator,
     EnvPool,
     EnvWorkflow,
     ExpertPlayer,
@@ -19,6 +20,7 @@ from envhub.cli import parts
 from envhub.contract import SPLITS, Split
 from envhub.errors import ConfigError
 
+SAMPLING_FLAGS = ("constrain", "temperature", "max_tokens", "max_prompt_tokens")
 _AGENT_FLAGS = (
     "system_prompt",
     "turn_prompt",
@@ -27,9 +29,7 @@ _AGENT_FLAGS = (
     "history",
     "screenshots",
     "max_actions",
-    "constrain",
-    "temperature",
-    "max_tokens",
+    *SAMPLING_FLAGS,
 )
 
 
@@ -108,6 +108,7 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
     )
     group.add_argument("--temperature", type=float, help=f"default: {Agent.temperature}")
     group.add_argument("--max-tokens", type=int, metavar="N", help=f"default: {Agent.max_tokens}")
+    group.add_argument("--max-prompt-tokens", type=int, metavar="N", help="default: the model's")
 
 
 def add_agent_arguments(parser: argparse.ArgumentParser) -> Any:
@@ -128,7 +129,9 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> Any:
 def agent_settings(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `Agent` that flags gave."""
     given = {n: value for n in _AGENT_FLAGS if (value := getattr(options, n, None)) is not None}
-    return given | {n: parts.choose(n, given[n])() for n in ("reply_format", "memory") if n in given}
+    return given | {
+        n: parts.choose(n, given[n])() for n in ("reply_format", "memory") if n in given
+    }
 
 
 def make_workflow(options: argparse.Namespace, envs: EnvPool, scores: bool) -> EnvWorkflow:
@@ -137,7 +140,7 @@ def make_workflow(options: argparse.Namespace, envs: EnvPool, scores: bool) -> E
         options, options.workflow or ["multi-agent" if envs.traits.roles else "multi-turn"]
     )
     make(envs, RandomPlayer())  # so that a wrong setting is refused before a model loads
-    workflow: EnvWorkflow = make(envs, make_player(options))
+    workflow: EnvWorkflow = make(envs, make_player(options, demonstrates=not scores))
     return workflow.for_validation() if scores and not options.workflow else workflow
 
 
@@ -146,14 +149,17 @@ def workflow_maker(options: argparse.Namespace, words: Sequence[str]) -> Callabl
     return parts.choose("workflow", words, **value)
 
 
-def make_player(options: argparse.Namespace) -> Player | None:
+def make_player(options: argparse.Namespace, demonstrates: bool = False) -> Player | None:
+    """A script that `demonstrates` records the prompts that a model would have had."""
     given = agent_settings(options)
     if options.model is None:
-        if unused := [*given, *["endpoint"] * bool(options.endpoint)]:
+        unused = [name for name in given if name in SAMPLING_FLAGS or not demonstrates]
+        if unused := unused + ["endpoint"] * bool(options.endpoint):
             instead = ", not --player" * bool(options.player)
             raise ConfigError(f"--{unused[0].replace('_', '-')} needs --model{instead}")
         scripts: dict[str, Player] = {"expert": ExpertPlayer(), "random": RandomPlayer()}
-        return scripts.get(options.player)
+        script = scripts.get(options.player)
+        return Demonstrator(script, Agent(**given)) if script and demonstrates else script
     agent = Agent(**given)
     return ModelPlayer(_make_sampler(options.model, options.endpoint), agent)
 

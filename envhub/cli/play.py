@@ -3,20 +3,36 @@
 import argparse
 import asyncio
 import contextlib
+import secrets
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from envhub import registry
 from envhub.actions import fill_slots, literal_parts
-from envhub.agents import EnvPool, Session
-from envhub.cli.options import add_env_arguments, env_kwargs, open_pool
+from envhub.agents import Agent, Demonstrator, EnvPool, EpisodeStore, Move, Session, Turn
+from envhub.agents.play import Play
+from envhub.cli.options import (
+    add_agent_arguments,
+    add_env_arguments,
+    agent_settings,
+    env_kwargs,
+    open_pool,
+)
 from envhub.errors import ConfigError
+from envhub.files import staged
 from envhub.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_env_arguments(parser, split="train")
     parser.add_argument("--task", metavar="ID", help="by default, one that --seed picks")
+    parser.add_argument("--output", metavar="FILE", help="a SQLite store to add the episode to")
+    parser.add_argument(
+        "--screenshot", type=Path, metavar="FILE", help="in a GUI, a PNG file that shows the screen"
+    )
+    add_agent_arguments(parser)
     group = parser.add_argument_group("a game of several agents")
     group.add_argument("--seat", metavar="ROLE", help="yours; by default, one that --seed picks")
     group.add_argument("--opponent", choices=("expert", "random"), help="default: expert, if any")
@@ -25,9 +41,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     async def play() -> None:
         async with envs.session(task) as session:
-            await _play(session)
+            played = Play(session)
+            try:
+                await _play(played, _Person(options.screenshot), agent)
+            finally:
+                if store is not None and played.turns:
+                    store.add([played.episode(secrets.randbits(63))], phase="demonstration")
 
-    with _open(options) as envs, contextlib.suppress(EOFError):
+    agent = Agent(**agent_settings(options))
+    with _open(options) as envs, _store(options.output) as store, contextlib.suppress(EOFError):
         if options.task is None:
             [task] = envs.sample_tasks(1, options.seed)
         else:
@@ -35,6 +57,10 @@ def run(options: argparse.Namespace) -> None:
         # Not asyncio.run, whose handler would swallow Ctrl-C while input() waits.
         with contextlib.closing(asyncio.new_event_loop()) as loop:
             loop.run_until_complete(play())
+
+
+def _store(path: str | None) -> contextlib.AbstractContextManager[EpisodeStore | None]:
+    return contextlib.nullcontext() if path is None else EpisodeStore(path, create=True)
 
 
 def _open(options: argparse.Namespace) -> EnvPool:
@@ -52,20 +78,36 @@ def _open(options: argparse.Namespace) -> EnvPool:
     return EnvPool(registry.SEAT, {"game": options.env, **seat}, split=options.split)
 
 
-async def _play(session: Session) -> None:
-    print(printable(f"Task {session.info['task']}, from {session.info['source']}\n{session.guide}"))
-    print("Type an action or its number, ? for a hint, or Ctrl-D to stop.")
-    terminated = truncated = False
-    while not (terminated or truncated):
-        print(printable(f"\n{session.observation}\n"))
+@dataclass(frozen=True)
+class _Person:
+    """Whoever is at the terminal."""
+
+    screenshot: Path | None
+
+    async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
+        self.show(session)
         for number, action in _numbered(session.info["actions"]).items():
             print(printable(f"{number:>3}. {action}" if number != action else f"{action:>3}"))
-        _, terminated, truncated = await session.step(await _ask(session))
+        return Move(await _ask(session))
+
+    def show(self, session: Session) -> None:
         if not session.info["valid"]:
             print("That action is not admissible.")
-    print(printable(f"\n{session.observation}\n"))
-    outcome = "Success" if session.info["success"] else "Done" if terminated else "Out of turns"
-    print(f"{outcome}. Score: {session.info['score']:.2f}")
+        print(printable(f"\n{session.observation}\n"))
+        if self.screenshot and session.image:
+            with staged(self.screenshot) as draft:
+                draft.write_bytes(session.image.data)
+
+
+async def _play(play: Play, person: _Person, agent: Agent) -> None:
+    session = play.session
+    print(printable(f"Task {session.info['task']}, from {session.info['source']}\n{session.guide}"))
+    print("Type an action or its number, ? for a hint, or Ctrl-D to stop.")
+    await play.finish(Demonstrator(person, agent), 0)
+    play.raise_any_fault()
+    person.show(session)
+    outcome = "Done" if play.termination == "done" else "Out of turns"
+    print(f"{'Success' if session.info['success'] else outcome}. Score: {play.score:.2f}")
 
 
 def _numbered(actions: Sequence[str]) -> dict[str, str]:

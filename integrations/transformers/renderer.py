@@ -36,6 +36,7 @@ class Renderer:
         tokenizer: PreTrainedTokenizerBase,
         stop_ids: Iterable[int] = (),
         vision: Vision | None = None,
+        end_of_turn: int | None = None,
     ) -> None:
         self._tokenizer, self._vision = tokenizer, vision
         # A sampled placeholder ends the reply, since no picture could go with it.
@@ -44,7 +45,7 @@ class Renderer:
         self._special = {index: token.content for index, token in added if token.special}
         texts = [re.escape(text) for text in self._special.values() if len(text) > 1]
         self._special_text = re.compile("|".join(texts) or "(?!)")
-        self.end_of_turn = self._find_end_of_turn()
+        self.end_of_turn = self._find_end_of_turn() if end_of_turn is None else end_of_turn
         self.stop_ids = frozenset({self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None})
 
     def render(

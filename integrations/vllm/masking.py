@@ -19,7 +19,8 @@ Mask = Callable[[Sequence[int], Tensor], Tensor]
 
 
 def read_constraint(parameters: Any) -> tuple[Constraint, list[int], tuple[int, ...]] | None:
-    """With the reply's tokens that are already in the prompt, and the tokens that end a reply.
+    """With the reply's tokens that are already in the prompt, and the tokens that end a reply,
+    the template's own first.
 
     It runs before a request is admitted too, since an error inside the engine would end it.
     """
@@ -28,7 +29,8 @@ def read_constraint(parameters: Any) -> tuple[Constraint, list[int], tuple[int, 
     try:
         choices, max_tokens, banned, start, stop_ids = json.loads(text)
         constraint = Constraint(tuple(map(str, choices)), int(max_tokens), str(banned))
-        return constraint, [*map(int, start)], tuple(map(int, stop_ids))
+        end, *others = map(int, stop_ids)
+        return constraint, [*map(int, start)], (end, *others)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{CONSTRAINT} is malformed: {error}") from error
 
@@ -55,4 +57,4 @@ def mask_for(parameters: Any, vllm_config: Any) -> Mask | None:
 @lru_cache(maxsize=4)
 def _grammar(tokenizer: str, revision: str | None, stop_ids: tuple[int, ...]) -> Grammar:
     loaded = AutoTokenizer.from_pretrained(tokenizer, revision=revision, trust_remote_code=False)
-    return Grammar(Renderer(loaded, stop_ids))
+    return Grammar(Renderer(loaded, stop_ids, end_of_turn=stop_ids[0]))

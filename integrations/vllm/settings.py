@@ -39,7 +39,8 @@ def sampling_settings(
     """The parameters with which vLLM finishes `generation`, and its extra arguments."""
     if 0 < request.temperature < _LOWEST_TEMPERATURE:
         raise ConfigError(f"vLLM needs a temperature of 0, or at least {_LOWEST_TEMPERATURE}")
-    stop_ids = sorted(policy.renderer.stop_ids)
+    end = policy.renderer.end_of_turn
+    stop_ids = [end, *sorted(policy.renderer.stop_ids - {end})]
     extra = {}
     if constraint := request.constraint:
         parts = [

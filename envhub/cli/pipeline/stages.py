@@ -1,0 +1,188 @@
+"""From a pipeline's entries to commands. Each stage takes what the ones before it made."""
+
+import argparse
+import importlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from envhub.cli.options import SAMPLING_FLAGS
+from envhub.cli.pipeline.config import Config, Entry, section
+from envhub.errors import ConfigError, suggestion
+
+FIT_CONFIG = "fit.yaml"
+_OUTPUTS = {"rollout": "episodes.sqlite", "dataset": "samples.jsonl", "eval": "report.json"}
+_CLASSES = {
+    "sft": ("SFTModule", "SampleDataModule"),
+    "dpo": ("DPOModule", "PairDataModule"),
+    "rl": ("RLModule", "TaskDataModule"),
+}
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One command of `envhub`, with a folder of its own.
+
+    Attributes:
+        settings: A command's flags by name, or the config of `fit`.
+    """
+
+    name: str
+    kind: str
+    folder: Path
+    settings: dict[str, Any]
+
+    @property
+    def trains(self) -> bool:
+        return self.kind in _CLASSES
+
+    @property
+    def output(self) -> Path:
+        return self.folder / _OUTPUTS.get(self.kind, "model")
+
+    def command(self) -> list[str]:
+        """The arguments of `envhub`."""
+        if self.trains:
+            return ["fit", f"--config={self.folder / FIT_CONFIG}"]
+        parser = _Parser(allow_abbrev=False)
+        importlib.import_module(f"envhub.cli.{self.kind}").add_arguments(parser)
+        flags = dict(self.settings)
+        start = "build" if self.kind == "dataset" else str(flags.pop("env"))
+        known = _flags_of(parser, start)
+        words = [start, *(word for pair in flags.items() for word in _words(known, *pair))]
+        parser.parse_args(words)
+        return [self.kind, *words]
+
+
+class Flow:
+    """Makes the stages in order, and remembers the latest episodes, data set and models."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._root = config, Path(config.folder).expanduser()
+        self._models = {"base": config.model} if config.model else {}
+        self._episodes, self._fresh, self._samples = list[str](), list[str](), ""
+
+    def stage(self, entry: Entry) -> Stage:
+        folder = self._root / entry.name
+        make = self._fit if entry.kind in _CLASSES else getattr(self, f"_{entry.kind}")
+        with naming(entry.name):
+            stage = Stage(entry.name, entry.kind, folder, make(entry, folder))
+        if stage.trains:
+            self._models[stage.name] = str(stage.output)
+        elif stage.kind == "rollout":
+            self._episodes = self._fresh = [*self._fresh, str(stage.output)]
+        elif stage.kind == "dataset":
+            self._fresh, self._samples = [], str(stage.output)
+        return stage
+
+    def _rollout(self, entry: Entry, folder: Path) -> dict[str, Any]:
+        flags = self._playing(entry, {"output": str(folder / _OUTPUTS["rollout"])})
+        if not flags.get("player"):
+            return flags | {"model": flags.get("model") or self._model()}
+        return {k: v for k, v in flags.items() if k in entry.settings or k not in SAMPLING_FLAGS}
+
+    def _dataset(self, entry: Entry, folder: Path) -> dict[str, Any]:
+        if not (self._episodes or {"input", "config"} & entry.settings.keys()):
+            raise ConfigError("it needs an input, or a rollout stage before it")
+        given = {"input": self._episodes or None} | entry.settings
+        return _with_own(given, {"output": str(folder / _OUTPUTS["dataset"])})
+
+    def _eval(self, entry: Entry, folder: Path) -> dict[str, Any]:
+        flags = self._playing(entry, {"report": str(folder)})
+        flags["seed"] = entry.settings.get("seed", self._config.seed)  # the same in every round
+        if not {"checkpoints", "model", "player"} & flags.keys():
+            self._model()
+            flags["checkpoints"] = [f"{name}={model}" for name, model in self._models.items()]
+        return flags
+
+    def _fit(self, entry: Entry, folder: Path) -> dict[str, Any]:
+        config, given = self._config, entry.settings
+        trainer, model, data = (
+            section(k, given.get(k) or {}) for k in ("trainer", "model", "data")
+        )
+        model["policy"] = model.get("policy") or self._model()
+        if entry.kind == "rl":
+            model["agent"] = config.agent | section("agent", model.get("agent") or {})
+            if not {"env", "envs", "tasks"} & data.keys():
+                own = section("env_kwargs", data.get("env_kwargs") or {})
+                data |= {"env": self._env(), "env_kwargs": config.env_kwargs | own}
+        elif not data.setdefault("path", self._samples):
+            raise ConfigError("it needs data.path, or a dataset stage before it")
+        if not {"max_steps", "max_epochs", "max_time"} & trainer.keys():
+            raise ConfigError("it would never end: set trainer.max_steps or trainer.max_epochs")
+        paths = (f"envhub.lightning_modules.{name}" for name in _CLASSES[entry.kind])
+        parts = {
+            key: {"class_path": path, "init_args": arguments}
+            for key, path, arguments in zip(("model", "data"), paths, (model, data), strict=True)
+        }
+        parts["trainer"] = _with_own(trainer, {"default_root_dir": str(folder)})
+        return {"seed_everything": config.seed + entry.round} | given | parts
+
+    def _playing(self, entry: Entry, own: dict[str, Any]) -> dict[str, Any]:
+        config, given = self._config, dict(entry.settings)
+        shared = {} if "env" in given else config.env_kwargs
+        kwargs = shared | section("env_kwargs", given.pop("env_kwargs", None) or {})
+        flags = {"env": given.get("env") or self._env(), "set": kwargs}
+        flags |= {"seed": config.seed + entry.round} | config.agent
+        return _with_own(flags | given, own)
+
+    def _model(self) -> str:
+        if not self._models:
+            raise ConfigError("it needs a model: set the pipeline's, or its own")
+        return [*self._models.values()][-1]
+
+    def _env(self) -> str:
+        if not self._config.env:
+            raise ConfigError("it needs an env: set the pipeline's, or its own")
+        return self._config.env
+
+
+@contextmanager
+def naming(stage: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"stage {stage}: {error}") from error
+
+
+def _with_own(given: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    for key in own.keys() & given.keys():
+        raise ConfigError(f"{key} can't be set: a stage writes to a folder of its own")
+    return given | own
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(message)
+
+
+def _flags_of(parser: argparse.ArgumentParser, subcommand: str) -> dict[str, argparse.Action]:
+    """By their names in a config. argparse has no public way to list them."""
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            return _flags_of(action.choices[subcommand], "")
+    named = ((flag, action) for action in parser._actions for flag in action.option_strings)
+    return {flag[2:].replace("-", "_"): a for flag, a in named if flag not in ("-h", "--help")}
+
+
+def _words(known: Mapping[str, argparse.Action], key: str, value: Any) -> list[str]:
+    if key not in known:
+        raise ConfigError(f"it has no setting {key!r}.{suggestion(key, known)}")
+    flag, nargs = f"--{key.replace('_', '-')}", known[key].nargs
+    if value is None or (nargs == 0 and isinstance(value, bool)):
+        return [flag] * bool(value)
+    if isinstance(value, dict) and "class_path" in value:  # as a training config names a part
+        name = ":".join(str(value["class_path"]).rsplit(".", 1))
+        return [flag, name, *_pairs(section("init_args", value.get("init_args") or {}))]
+    values = (
+        _pairs(value) if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    )
+    return [flag, *map(str, values)] if nargs == "+" else [f"{flag}={one}" for one in values]
+
+
+def _pairs(settings: Mapping[str, Any]) -> list[str]:
+    return [f"{name}={yaml.safe_dump(value)}" for name, value in settings.items()]

@@ -1,0 +1,94 @@
+"""Which stages are finished, and with what inputs: a pipeline's `pipeline.json`."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from envhub.cli.pipeline.stages import Stage
+from envhub.errors import DataError, describe
+from envhub.files import write_text
+
+VERSION = 1
+_PATH_KEYS = ("input", "path", "data_dir", "policy", "model", "checkpoints", "corpus", "tasks")
+_OUTPUT_KEYS = ("output", "report", "default_root_dir")
+_HARMLESS_KEYS = ("checkpoint_every", "enable_progress_bar", "concurrency", "max_workers", "json")
+
+
+class State:
+    """For each stage that has begun, its `fingerprint`, and whether it has `finished`."""
+
+    def __init__(self, root: Path) -> None:
+        self.path, self._root = root / "pipeline.json", root
+        self.stages: dict[str, dict[str, Any]] = {}
+        self._digests: dict[str, list[str]] = {}  # by path: its sizes and times, and its content
+        try:
+            if self.path.exists():
+                saved = json.loads(self.path.read_bytes())
+                if saved["version"] > VERSION:
+                    raise DataError(f"{self.path} has a newer format: upgrade EnvHub to read it")
+                self.stages = {name: dict(stage) for name, stage in saved["stages"].items()}
+                self._digests = dict(saved["digests"])
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise DataError(f"{self.path} is damaged ({describe(error)}): move it away") from error
+
+    def note(self, stage: Stage, **facts: Any) -> None:
+        self.stages[stage.name] = facts
+        saved = {"version": VERSION, "stages": self.stages, "digests": self._digests}
+        write_text(self.path, json.dumps(saved, indent=2) + "\n")
+
+    def fingerprint(self, stage: Stage) -> str:
+        """Of its settings, and of the content of the files that they name."""
+        facts = [stage.kind, self._facts("", stage.settings)]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+    def _facts(self, key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            kept = (name for name in value if name not in (*_OUTPUT_KEYS, *_HARMLESS_KEYS))
+            return {str(name): self._facts(str(name), value[name]) for name in kept}
+        if isinstance(value, list):
+            return [self._facts(key, item) for item in value]
+        if not isinstance(value, str):
+            return value
+        digests = [self._digest(path) for path in self._files_named(key, value)]
+        return [value.replace(f"{self._root}{os.sep}", ""), digests]  # so that the folder can move
+
+    def _files_named(self, key: str, text: str) -> Iterator[Path]:
+        """The file or folder that it names, a data set's held-out part, or a user's module."""
+        text = text.rpartition("=")[2] if key == "checkpoints" else text
+        names = [text] if key in _PATH_KEYS or re.search(r"\w[./]|[./]\w", text) else []
+        if key == "path":
+            names.append(re.sub(r"(\.\w+)?$", r".val\1", text, count=1))
+        if module := re.match(r"([\w.]+)[:.][\w/-]+$", text):
+            names.append(module[1].replace(".", os.sep) + ".py")
+        for name in map(os.path.expanduser, filter(None, names)):
+            if os.path.exists(name):  # noqa: PTH110 (unlike Path's, it never raises)
+                yield Path(name)
+
+    def _digest(self, path: Path) -> str:
+        """The content is read again only if a size or a time has changed."""
+        try:
+            files = [*self._walk(path)]
+            facts = [(str(f), (s := f.stat()).st_size, s.st_mtime_ns) for f in files]
+            stamp, digest = hashlib.sha256(ascii(facts).encode()).hexdigest(), hashlib.sha256()
+            if self._digests.get(str(path), [""])[0] != stamp:
+                for file in files:
+                    with file.open("rb") as handle:
+                        digest.update(os.fsencode(file.relative_to(path)))
+                        digest.update(hashlib.file_digest(handle, "sha256").digest())
+                self._digests[str(path)] = [stamp, digest.hexdigest()]
+        except OSError as error:
+            raise DataError(f"can't read {error.filename}: {error.strerror}") from error
+        return self._digests[str(path)][1]
+
+    def _walk(self, path: Path) -> Iterator[Path]:
+        if path.is_file():
+            yield path
+        for folder, folders, names in os.walk(path):
+            own = self._root.resolve()
+            folders[:] = sorted(n for n in folders if Path(folder, n).resolve() != own)
+            paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+            yield from filter(Path.is_file, paths)

@@ -1,0 +1,178 @@
+"""What SFT and DPO share: recorded episodes become tokens, and each batch is one step."""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.optim import AdamW, Optimizer
+
+from envhub.agents.records import TokenRecord, Trajectory, Turn, shared_length
+from envhub.errors import ConfigError, DataError, check_count
+from envhub.integrations.datasets.samples import Sample
+from envhub.integrations.transformers import LoRA, Policy, RandomModel
+from envhub.lightning_modules.batch import Batch
+from envhub.lightning_modules.blueprint import Blueprint
+from envhub.lightning_modules.kl import KL
+from envhub.lightning_modules.policy_module import PolicyModule
+from envhub.lightning_modules.sample_data import Example, ExampleFeed, HeldOut
+from envhub.lightning_modules.schedule import Schedule
+
+_log = logging.getLogger(__name__)
+
+
+class OfflineModule(PolicyModule, ABC):
+    """Learns from a file of samples.
+
+    Args:
+        policy: A model's name on the Hugging Face Hub, its folder, or a random model's settings.
+        optimizer: By default, AdamW at a learning rate of 1e-5 for SFT, and 1e-6 for DPO.
+        schedule: How the learning rate changes.
+        max_grad_norm: The gradient is scaled down to this norm; null for no limit.
+        max_tokens: A longer sample, with its prompt, is left out. By default, the model's limit.
+        lora: Train adapters, and not the model's own weights.
+        freeze_embeddings: Leave the input and output embeddings as they are.
+        freeze_layers: The share of the layers, from the lowest, to leave as they are.
+        freeze_vision: Leave a vision model's image encoder and projector as they are.
+        images: Settings of its image processor, such as `max_pixels`.
+        gradient_checkpointing: Save memory by computing each layer again in the backward pass.
+        pack_tokens: The most tokens in one forward pass, unless a single sample has more.
+    """
+
+    usual_rate: ClassVar[float]
+    has_reference: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        policy: str | RandomModel,
+        *,
+        optimizer: Callable[[Iterable[Tensor]], Optimizer] | None = None,
+        schedule: Schedule = Schedule(),
+        max_grad_norm: float | None = 1.0,
+        max_tokens: int | None = None,
+        lora: LoRA | None = None,
+        freeze_embeddings: bool = False,
+        freeze_layers: float = 0.0,
+        freeze_vision: bool = True,
+        images: dict[str, Any] | None = None,
+        gradient_checkpointing: bool = False,
+        pack_tokens: int = 2048,
+    ) -> None:
+        blueprint = Blueprint(
+            policy=policy,
+            critic=None,
+            kl=KL() if self.has_reference else None,
+            lora=lora,
+            freeze_embeddings=freeze_embeddings,
+            freeze_layers=freeze_layers,
+            freeze_vision=freeze_vision,
+            images=images,
+            gradient_checkpointing=gradient_checkpointing,
+            pack_tokens=pack_tokens,
+        )
+        optimizer = optimizer or partial(AdamW, lr=self.usual_rate)
+        super().__init__(blueprint, optimizer, schedule, max_grad_norm)
+        if max_tokens is not None:
+            check_count("max_tokens", max_tokens, 2)
+        if lora and lora.roles:
+            raise ConfigError("lora.roles is for self-play: a sample belongs to no role")
+        self._max_tokens, self._has_warned = max_tokens, False
+
+    @abstractmethod
+    def _backward(self, batch: Batch) -> dict[str, float]:
+        """Add this rank's part of the gradient, and return the whole batch's metrics."""
+
+    @abstractmethod
+    def _measure(self, batch: Batch) -> tuple[dict[str, float], int]:
+        """The same metrics with no gradient, and over how many things they are means."""
+
+    def training_step(self, feed: ExampleFeed, batch_idx: int) -> dict[str, Any]:
+        started = time.perf_counter()
+        self.interrupts.stop_if_asked(self.ranks)
+        self._begin_iteration()
+        examples = feed.batch(self.global_step)
+        metrics, measured = dict[str, float](), {"too_long": 1.0}
+        if batch := self._batch(examples):
+            measured = self._backward(batch)
+            measured |= self._step(measured["loss"])
+            samples = sum(len(episode) for example in examples for episode in example)
+            measured["too_long"] = 1 - len(batch.records) / samples
+            metrics = batch.token_counts()
+        measured["lr"] = self._end_iteration()
+        metrics["time/update"] = time.perf_counter() - started
+        self._record(metrics | {f"train/{name}": value for name, value in measured.items()})
+        return {}
+
+    def validation_step(self, held_out: HeldOut, batch_idx: int) -> dict[str, Any]:
+        measured = self.evaluate(held_out)
+        self._record({f"val/{name}": value for name, value in measured.items()})
+        return {"measured": measured}
+
+    def evaluate(self, held_out: HeldOut) -> dict[str, float]:
+        """The means over all held-out examples."""
+        sums, total = Counter[str](), 0
+        with torch.no_grad(), self.trainer.precision_plugin.val_step_context():
+            for examples in held_out.batches():
+                self.interrupts.stop_if_asked(self.ranks)
+                if batch := self._batch(examples):
+                    measured, count = self._measure(batch)
+                    sums.update({name: value * count for name, value in measured.items()})
+                    total += count
+        if not total:
+            raise DataError(f"every held-out sample has more than {self._limit} tokens")
+        return {name: value / total for name, value in sums.items()}
+
+    def _logprobs(self, batch: Batch) -> Tensor:
+        with torch.no_grad():
+            return batch.gather(lambda pack: self.networks.score(pack).logprobs)
+
+    def _descend(self, batch: Batch, slopes: Tensor) -> Tensor:
+        """Back-propagate a loss with these slopes in the log-probs, which it returns."""
+        row = torch.zeros_like(slopes)
+        for pack, places in batch.own(batch.parts):
+            logprobs = self.networks.score(pack).logprobs
+            self.learner.backward((slopes[places] * logprobs).sum())
+            row[places] = logprobs.detach()
+        return self.ranks.sum(row)
+
+    def _batch(self, examples: Sequence[Example]) -> Batch | None:
+        """An example is left out if one of its episodes has no sample within the limit."""
+        groups = [[self._trajectory(episode) for episode in example] for example in examples]
+        groups = [group for group in groups if all(trajectory.turns for trajectory in group)]
+        return Batch(self.networks.packer, groups, self.device) if groups else None
+
+    def _trajectory(self, samples: Sequence[Sample]) -> Trajectory:
+        records = [*tokenise(samples, self.policy)]
+        kept = [r for r in records if r.kept + len(r.suffix) + len(r.response_ids) <= self._limit]
+        if len(kept) < len(records) and not self._has_warned:
+            self._has_warned = True
+            _log.warning("Samples of over %d tokens are left out: see train/too_long.", self._limit)
+        turn = partial(Turn, observation="", anchor="", reply="", action="", reward=0.0)
+        return Trajectory(tuple(turn(tokens=record) for record in kept))
+
+    @property
+    def _limit(self) -> int:
+        return min(filter(None, (self._max_tokens, self.policy.context_length)))
+
+
+def tokenise(samples: Iterable[Sample], policy: Policy) -> Iterator[TokenRecord]:
+    """An episode's samples, as a sampler would have recorded them had it given these replies."""
+    renderer, record = policy.renderer, None
+    for sample in samples:
+        prompt = renderer.render(sample.prompt, record, sample.tools)
+        kept = shared_length(record.ids, prompt) if record else 0
+        reply = (*renderer.encode_plain(sample.reply.content), renderer.end_of_turn)
+        record = TokenRecord(
+            earlier=record,
+            kept=kept,
+            suffix=prompt[kept:],
+            response_ids=reply,
+            logprobs=(0.0,) * len(reply),
+            images=tuple(image for message in sample.prompt for image in message.images),
+        )
+        yield record

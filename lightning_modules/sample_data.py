@@ -1,0 +1,187 @@
+"""The data modules of SFT and DPO: which episodes of a data set make up each batch."""
+
+import random
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from lightning.pytorch import LightningDataModule
+
+from envhub.agents.seeds import derive_seed
+from envhub.errors import ConfigError, DataError, check_count, check_range
+from envhub.integrations.datasets.samples import Demonstration, Sample, SampleFile
+from envhub.lightning_modules.feed import permutation
+
+Example = Sequence[Sequence[Sample]]
+"""The samples of one episode, or of a chosen and a rejected one."""
+
+Pick = tuple[Demonstration, ...]
+
+
+@dataclass(frozen=True)
+class _Picks:
+    """A loader that yields itself, so that samples are read only when they are needed."""
+
+    file: SampleFile
+    picks: Sequence[Pick]
+    size: int
+
+    def _read(self, picks: Sequence[Pick]) -> list[Example]:
+        return [[*map(self.file.read, pick)] for pick in picks]
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[Self]:
+        return iter([self] * len(self))
+
+
+@dataclass(frozen=True)
+class ExampleFeed(_Picks):
+    """A new order in each epoch. It follows from the seed, so there is no state to restore."""
+
+    seed: int
+
+    def __len__(self) -> int:
+        return -(-len(self.picks) // self.size)
+
+    def batch(self, step: int) -> list[Example]:
+        epoch, number = divmod(step, len(self))
+        order = permutation(len(self.picks), derive_seed(self.seed, "examples", epoch))
+        return self._read([self.picks[n] for n in order[number * self.size :][: self.size]])
+
+
+class HeldOut(_Picks):
+    def batches(self) -> Iterator[list[Example]]:
+        for start in range(0, len(self.picks), self.size):
+            yield self._read(self.picks[start : start + self.size])
+
+
+class FileDataModule(LightningDataModule, ABC):
+    """Reads a data set in any of the three formats of `envhub dataset build`.
+
+    Args:
+        path: The JSONL file.
+        val_path: The held-out one. By default NAME.val.jsonl, if that lies beside NAME.jsonl.
+        batch_size: Episodes, or for DPO pairs, in an iteration.
+        val_size: How many of them a validation takes, the same in every run; null for all.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        val_path: str | None = None,
+        batch_size: int = 8,
+        val_size: int | None = 256,
+    ) -> None:
+        super().__init__()
+        check_count("batch_size", batch_size)
+        if val_size is not None:
+            check_count("val_size", val_size)
+        self._path, self._val_path = Path(path).expanduser(), val_path
+        self._batch_size, self._val_size, self._seed = batch_size, val_size, torch.initial_seed()
+
+    @abstractmethod
+    def _pick(self, file: SampleFile, path: Path) -> list[Pick]:
+        """At least one."""
+
+    def setup(self, stage: str) -> None:
+        """Indexes the files, so that a fault in one is reported before a model loads."""
+        if stage == "test":
+            raise ConfigError("a data set has no tasks to play: use validate, or `envhub eval`")
+        if stage == "fit":
+            self.train_dataloader()
+        if self.trainer and self.trainer.limit_val_batches and not self._held_out:
+            if stage != "fit":
+                raise ConfigError("nothing is held out: set data.val_path")
+            self.trainer.limit_val_batches = 0
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        return batch
+
+    def train_dataloader(self) -> ExampleFeed:
+        return self._feed
+
+    def val_dataloader(self) -> HeldOut | None:
+        return self._held_out
+
+    @cached_property
+    def _feed(self) -> ExampleFeed:
+        file = SampleFile(self._path)
+        return ExampleFeed(file, self._pick(file, self._path), self._batch_size, self._seed)
+
+    @cached_property
+    def _held_out(self) -> HeldOut | None:
+        path = Path(self._val_path or self._path.with_suffix(f".val{self._path.suffix}"))
+        if not self._val_path and not (path.is_file() and path.stat().st_size):
+            return None
+        picks = self._pick(file := SampleFile(path.expanduser()), path)
+        count = min(self._val_size or len(picks), len(picks))
+        chosen = sorted(random.Random(0).sample(range(len(picks)), count))
+        return HeldOut(file, [picks[index] for index in chosen], self._batch_size)
+
+
+class SampleDataModule(FileDataModule):
+    """Every episode of a data set, for SFT.
+
+    Args:
+        min_score: Leave out episodes with a lower score, or none.
+    """
+
+    def __init__(self, *args: Any, min_score: float | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._min_score = min_score
+
+    def _pick(self, file: SampleFile, path: Path) -> list[Pick]:
+        kept = [episode for episode in file.demonstrations if episode.steps]
+        if (low := self._min_score) is not None:
+            kept = [e for e in kept if e.score is not None and e.score >= low]
+        if not kept:
+            which = "" if low is None else f" with a score of at least {low:g}"
+            raise DataError(f"{path} has no episode{which}")
+        return [(episode,) for episode in kept]
+
+
+class PairDataModule(FileDataModule):
+    """Pairs of a better and a worse episode of one task, for DPO.
+
+    A task's best episode goes with its worst, the second best with the second worst, and so on.
+
+    Args:
+        min_gap: The least by which their scores differ. They always differ.
+        pairs_per_task: The most pairs of one task; null for no limit.
+    """
+
+    def __init__(
+        self, *args: Any, min_gap: float = 0.0, pairs_per_task: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        check_range("min_gap", min_gap)
+        if pairs_per_task is not None:
+            check_count("pairs_per_task", pairs_per_task)
+        self._min_gap, self._pairs_per_task = max(min_gap - 1e-9, 1e-9), pairs_per_task
+
+    def _pick(self, file: SampleFile, path: Path) -> list[Pick]:
+        by_task = defaultdict[str, list[tuple[float, Demonstration]]](list)
+        for episode in file.demonstrations:
+            if episode.steps and episode.score is not None:
+                by_task[episode.task].append((episode.score, episode))
+        pairs = list[Pick]()
+        for scored in by_task.values():
+            scored.sort(key=lambda entry: -entry[0])
+            ends = zip(scored, reversed(scored), strict=True)
+            own = [(good, bad) for (high, good), (low, bad) in ends if high - low >= self._min_gap]
+            pairs += own[: self._pairs_per_task]
+        if not pairs:
+            raise DataError(
+                f"{path} has no two episodes of one task whose scores differ by min_gap: collect "
+                "with --group-size above 1, and keep the failures"
+            )
+        return pairs

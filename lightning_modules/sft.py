@@ -1,0 +1,29 @@
+"""Supervised fine-tuning."""
+
+from typing import Any
+
+from envhub.lightning_modules.aggregation import Aggregation
+from envhub.lightning_modules.batch import Batch
+from envhub.lightning_modules.offline import OfflineModule
+from envhub.lightning_modules.sample_data import SampleDataModule
+
+
+class SFTModule(OfflineModule):
+    """Raises the log-probs of the agent's replies. Prompts and observations carry no loss.
+
+    Args:
+        aggregation: From the tokens' losses to a step's. By default, their mean.
+    """
+
+    data_kind, usual_rate, headline = SampleDataModule, 1e-5, ("loss",)
+
+    def __init__(self, *args: Any, aggregation: Aggregation = Aggregation(), **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._aggregation = aggregation
+
+    def _backward(self, batch: Batch) -> dict[str, float]:
+        slopes = -self._aggregation.weights(batch.sequences(self._aggregation.sequence))
+        return {"loss": float((slopes * self._descend(batch, slopes)).sum())}
+
+    def _measure(self, batch: Batch) -> tuple[dict[str, float], int]:
+        return {"loss": -float(self._logprobs(batch).mean())}, len(batch)
