@@ -12,6 +12,7 @@ from typing import Any
 
 from envhub.agents.messages import Message
 from envhub.errors import DataError, describe
+from envhub.images import Image
 from envhub.integrations.datasets.dialects import TALKS, entries_of, is_target, tools_of, unpacked
 from envhub.integrations.datasets.gui_steps import Logged, read_steps, with_replies, with_samples
 from envhub.integrations.datasets.message_json import from_entry, from_text
@@ -89,7 +90,6 @@ def steps_of(row: Row, pictures: Pictures) -> list[Step]:
     """Those of a row that has its prompts."""
     metadata, layout, tools = metadata_of(row), layout_of(row), tools_of(row.get("tools"))
     place, facts = place_of(row), step_facts(metadata)
-    facts["in_pixels"] = bool(metadata.get("in_pixels"))
     if layout == "full_trajectory":
         return _indexed_steps(row, pictures)
     if layout == "prompt_response":
@@ -151,7 +151,7 @@ def _indexed_steps(row: Row, pictures: Pictures) -> list[Step]:
             raise DataError(f"the reply of step {number} is no assistant's message")
         tools = tools_of(row.get("tools") if given.get("tools") is None else given["tools"])
         sample = Sample(tuple(messages[at] for at in given["prompt"]), reply, tools)
-        facts = step_facts(given) | {"in_pixels": bool(given.get("in_pixels"))}
+        facts = step_facts(given)
         steps.append(Step(index=int(given.get("step_index", number)), sample=sample, **facts))
     return steps
 
@@ -171,12 +171,16 @@ def _from_old_targets(steps: Sequence[Step], head: Recording, reading: Reading) 
     shown = "\n\n".join(m.content for s in samples[:1] for m in s.prompt if m.role == "user")
     goal = found[1].strip() if (found := _GOAL.search(shown)) else shown
     logged = [
-        Logged(replace(step, sample=None), "", *[i for m in sample.prompt for i in m.images][-1:])
+        Logged(replace(step, sample=None), image=_last_picture(sample))
         for step, sample in zip(steps, samples, strict=True)
     ]
     logged = with_replies(logged, [*filter(None, map(old_target, samples))], reading)
     steps = with_samples(logged, goal, reading)
     return replace(head, task=f"phone/{fingerprint(goal)}", goal=goal, steps=steps)
+
+
+def _last_picture(sample: Sample) -> Image | None:
+    return next((m.images[-1] for m in reversed(sample.prompt) if m.images), None)
 
 
 def _windowed(step: Step, reading: Reading) -> Step:

@@ -82,7 +82,7 @@ def read_steps(rows: Sequence[Row], pictures: Pictures, reading: Reading) -> lis
             reading.note(f"{row.where}: {error}")
         except DataError as error:
             raise row.error(str(error)) from error
-        logged.append(Logged(step, "", *images))
+        logged.append(Logged(step, image=next(iter(images), None)))
     return with_replies(logged, [(row.get("thinking"), row["action"]) for row in rows], reading)
 
 

@@ -101,7 +101,7 @@ def _reader(path: Path) -> Reader:
         return _read_chats
     if path.name in _BY_NAME or ("action" in row and "step_index" in row):
         return read_trajectory
-    raise _Unknown(f"{path}: it has {', '.join(map(repr, row)):.200}, and is none of {_KINDS}")
+    raise _Unknown(f"{path}: it has {', '.join(map(repr, row)):.80}, and is none of {_KINDS}")
 
 
 def _log_reader(path: Path) -> Reader | None:

@@ -38,7 +38,7 @@ def to_entries(messages: Sequence[Message], has_tools: bool, locate: Locate) -> 
 
 
 def from_entry(entry: Mapping[str, Any], pictures: Pictures) -> Message:
-    role = "system" if entry["role"] == "developer" else entry["role"]
+    role: Any = "system" if entry["role"] == "developer" else entry["role"]
     if role not in ROLES:
         raise DataError(f"a message's role is one of {', '.join(ROLES)}, not {role!r:.40}")
     texts, images = _contents(entry.get("content") or "", pictures)

@@ -99,4 +99,5 @@ def step_facts(given: Mapping[str, Any]) -> dict[str, Any]:
     facts: dict[str, Any] = {name: str(given.get(name) or "") for name in names}
     if facts["screenshot_path"].startswith("data:"):
         facts["screenshot_path"] = ""
+    facts["in_pixels"] = bool(given.get("in_pixels"))
     return facts | {"success": str(given.get("success")).lower() not in ("false", "0")}

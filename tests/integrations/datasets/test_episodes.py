@@ -1,0 +1,171 @@
+"""Samples of our own episodes are what a model is sent."""
+
+from dataclasses import replace
+
+import pytest
+
+from envhub import ConfigError
+from envhub.agents import (
+    Agent,
+    EnvPool,
+    EpisodeStore,
+    ExpertPlayer,
+    MobileUse,
+    MultiTurn,
+    ReAct,
+    RolloutEngine,
+    RunningSummary,
+    ToolCalls,
+)
+from envhub.gui import Action
+from envhub.gui.mai_ui import write_reply
+from envhub.integrations.datasets import SampleFile, validate_dataset
+from envhub.integrations.exports import export
+from tests.integrations.datasets.inputs import DIMMER, FORMATS, SIZE, built, samples_in
+from tests.scripts import Script, play
+
+TAP, ASK, END = (
+    write_reply(action, SIZE, "Hm.")
+    for action in (Action("click", 27, 60), Action("ask_user", text="How?"), Action("finished"))
+)
+CALL = '<think>Add.</think>  <tool_call>{"name":"calculator","arguments":{"expression":"%d+1"}}'
+CALL += "</tool_call>"
+SOKOBAN = "envhub/Sokoban-v0"
+PLAYS = {
+    "text": (SOKOBAN, Agent(), ["up", "nonsense", "left", "down"]),
+    "shop": ("envhub/WebShop-v0", Agent(), ["search[red]", "click[Next >]", "click[x]"]),
+    "tools": (
+        "envhub/Math-v0",
+        Agent(reply_format=ToolCalls(), max_actions=2),
+        [CALL % 1, CALL % 2 + CALL[18:] % 3, CALL % 4, "7"],
+    ),
+    "phone": (DIMMER, Agent(reply_format=MobileUse()), [TAP, TAP, ASK, TAP, TAP, TAP, END]),
+}
+
+
+def played(kind, **changes):
+    """The episode, and each prompt, set of tools and reply."""
+    env, agent, replies = PLAYS[kind]
+    episode = play(env, sampler := Script(*replies), replace(agent, **changes))
+    assert len(episode.turns) == len(replies)
+    pairs = zip(sampler.requests, replies, strict=False)
+    return episode, [(request.messages, request.tools, reply) for request, reply in pairs]
+
+
+def stored(folder, *episodes, phase="rollout"):
+    with EpisodeStore(folder / "episodes.sqlite", create=True) as store:
+        store.add(episodes, phase=phase)
+    return folder
+
+
+def said(samples):
+    return [(sample.prompt, sample.tools, sample.reply.content) for sample in samples]
+
+
+@pytest.mark.parametrize("output_format", FORMATS)
+@pytest.mark.parametrize("kind", PLAYS)
+def test_a_sample_is_what_the_model_was_sent(kind, output_format, tmp_path):
+    episode, sent = played(kind)
+    for image_format in ("base64", "path"):
+        settings = {"output_format": output_format, "image_format": image_format}
+        assert said(built(stored(tmp_path, episode), tmp_path, **settings)[0])[: len(sent)] == sent
+        assert validate_dataset(tmp_path / "out/set.jsonl").errors == []
+
+
+@pytest.mark.parametrize("history", [0, 1])
+@pytest.mark.parametrize("kind", PLAYS)
+def test_a_window_gives_the_prompts_of_an_agent_with_that_window(kind, history, tmp_path):
+    samples, _ = built(stored(tmp_path, played(kind)[0]), tmp_path, agent=Agent(history=history))
+    assert said(samples) == played(kind, history=history)[1]
+
+
+def test_fewer_screenshots_give_the_prompts_of_an_agent_with_as_many(tmp_path):
+    stored(tmp_path, played("phone")[0])
+    for most, settings in ((1, {"agent": Agent(screenshots=1)}), (0, {"image_format": "skip"})):
+        assert (
+            said(built(tmp_path, tmp_path, **settings)[0]) == played("phone", screenshots=most)[1]
+        )
+
+
+def test_a_window_is_refused_for_prompts_with_summaries(tmp_path):
+    agent = Agent(memory=RunningSummary(every=2))
+    episode = play(SOKOBAN, Script("up", "down", "So far.", "up", "down"), agent)
+    assert len(built(stored(tmp_path, episode), tmp_path)[0]) == 5
+    with pytest.raises(ConfigError, match="summaries"):
+        built(tmp_path, tmp_path, agent=Agent(history=0))
+
+
+@pytest.mark.parametrize("agent", [Agent(), Agent(reply_format=ReAct(), history=1)])
+def test_a_script_gets_the_prompts_that_a_model_would_have_had(agent, tmp_path):
+    with EnvPool(SOKOBAN) as envs:
+        [group] = RolloutEngine().run(MultiTurn(envs, ExpertPlayer()), [envs.task(0)])
+    export(group.episodes, tmp_path / "expert.jsonl")
+    samples, _ = built(tmp_path / "expert.jsonl", tmp_path, agent=agent)
+    sampler = Script(*(sample.reply.content for sample in samples))
+    again = play(SOKOBAN, sampler, agent)
+    assert again.success
+    assert all(turn.well_formed for turn in again.turns)
+    assert [sample.prompt for sample in samples] == [r.messages for r in sampler.requests]
+
+
+def test_a_phones_log_gives_the_prompts_that_its_agent_was_sent(tmp_path):
+    episode, sent = played("phone", system_prompt="{format}")
+    export([episode], tmp_path / "logs", "mobileworld")
+    assert (
+        said(built(tmp_path / "logs", tmp_path, agent=Agent(system_prompt="{format}"))[0]) == sent
+    )
+
+
+@pytest.mark.parametrize("history", [None, 1])
+def test_exported_chats_are_read_with_each_reply_once(history, tmp_path):
+    episode, sent = played("text", history=history)
+    export([episode], tmp_path / "chats.jsonl", "openai")
+    assert said(samples_in(tmp_path / "chats.jsonl")) == sent
+
+
+def test_a_file_does_not_import_the_module_that_it_names(tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("raise SystemExit")
+    monkeypatch.syspath_prepend(tmp_path)
+    episode = played("text")[0]
+    bare = replace(episode.trajectories[0], turns=(replace(episode.turns[0], chat=None),))
+    named = replace(episode, task=replace(episode.task, env="planted:A-v0"), trajectories=(bare,))
+    samples, stats = built(stored(tmp_path, named), tmp_path)
+    assert len(samples) == 1
+    assert "without its guide" in stats.notes[0]
+
+
+def test_what_is_not_learnt_is_counted(tmp_path):
+    episode = played("text")[0]
+    theirs = replace(episode.trajectories[0], agent="other", player="random")
+    stored(tmp_path, replace(episode, trajectories=(*episode.trajectories, theirs)), phase="train")
+    stored(tmp_path, replace(episode, termination="fault", score=None), phase="train")
+    stored(tmp_path, episode, phase="val")
+    assert "phase val" in built(tmp_path, tmp_path)[1].notes[0]
+    samples, stats = built(tmp_path, tmp_path, phase="train", skip_failed_steps=True)
+    assert [sample.reply.content for sample in samples] == ["up", "left", "down"]
+    assert stats.skipped == {
+        "the step failed": 1,
+        "an opponent's": 4,
+        "the episode faulted": 4,
+        "of another phase": 4,
+    }
+
+
+@pytest.mark.parametrize("output_format", FORMATS)
+def test_episodes_share_a_task_only_with_the_same_environment_and_start(output_format, tmp_path):
+    one = replace(played("text")[0], score=0.25)
+    others = [
+        replace(one, task=replace(one.task, **change)) for change in ({"seed": 7}, {"env": "B"})
+    ]
+    stored(tmp_path, one, replace(one, score=1.0), *others)
+    built(tmp_path, tmp_path, output_format=output_format)
+    found = SampleFile(tmp_path / "out/set.jsonl").demonstrations
+    assert [(d.score, d.steps) for d in found] == [(0.25, 4), (1.0, 4), (0.25, 4), (0.25, 4)]
+    assert found[0].task == found[1].task
+    assert len({d.task for d in found}) == 3
+
+
+def test_pictures_are_not_shrunk_under_replies_that_name_pixels(tmp_path):
+    stored(tmp_path, play(DIMMER, Script(str(Action("click", 27, 60))), Agent()))
+    with pytest.raises(ConfigError, match="name pixels"):
+        built(tmp_path, tmp_path, max_image_side=60)
