@@ -169,11 +169,13 @@ def test_an_override_may_interpolate(command, tmp_path):
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
 def test_every_shipped_config_parses(path):
     args = ["--config", str(path)]
-    if path in GPU_CONFIGS:
-        with pytest.raises(ConfigError, match=r"data.env_kwargs.data_dir is required"):
+    if "???" in path.read_text():
+        key = "data.env_kwargs.data_dir" if path in GPU_CONFIGS else "data.path"
+        with pytest.raises(ConfigError, match=f"{key} is required"):
             TrainingCLI(args, run=False)
-        args += ["--data.env_kwargs.data_dir=official", "--trainer.accelerator=cpu"]
-        args += ["--trainer.strategy=ddp", "--model.sampler=null"]  # whose extras may be missing
+        args += [f"--{key}=official"]
+    if path in GPU_CONFIGS:  # whose extras may be missing
+        args += ["--trainer.accelerator=cpu", "--trainer.strategy=ddp", "--model.sampler=null"]
     assert TrainingCLI(args, run=False).trainer.default_root_dir == f"runs/{path.stem}"
 
 
@@ -334,3 +336,20 @@ def test_the_quickstart_learns(tmp_path, seed):
     result = summary(tmp_path)
     assert result["val_after"]["episodes"] >= 64
     assert result["val_after"]["score"] >= result["val_before"]["score"] + 0.30
+
+
+def test_the_store_has_the_advantage_of_each_turn_that_was_trained_on(lake, tmp_path):
+    assert lightning(lake("--model.estimator=RLOO", "--data.groups=16")) == 0
+    with EpisodeStore(tmp_path / "run/episodes.sqlite") as store:
+        played, held_out = (
+            [*store.episodes(phase="train", iteration=1)],
+            store.episodes(phase="val"),
+        )
+        assert {turn.advantage for episode in held_out for turn in episode.turns} == {None}
+    assert any(episode.success for episode in played)
+    for episode in played:
+        others = [e.score for e in played if e.task == episode.task and e is not episode]
+        expected = episode.score - sum(others) / len(others)
+        assert [t.advantage for t in episode.turns] == pytest.approx(
+            [expected] * len(episode.turns)
+        )

@@ -9,6 +9,7 @@ from envhub.agents import EpisodeStore
 from envhub.cli import main
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from tests.runs import MIXED, metrics, weights
+from tests.samples import DPO, SFT, build, collect
 from tests.scale.launch import Process, free_port, torchrun
 
 pytestmark = pytest.mark.scale
@@ -18,6 +19,8 @@ OFFLOAD = [f"{name}_offload" for name in ZERO]
 SCARCE = '--model.filters=[{"class_path": "tests.scale.parts.Scarce"}]'
 LORA = ["--model.lora.rank=2", "--model.kl.weight=0.1", "--model.gradient_checkpointing=true"]
 ADAM = ["--model.optimizer=AdamW", "--model.optimizer.lr=2e-3", "--model.optimizer.eps=1e-4"]
+OFFLINE = ["--model.optimizer=SGD", "--model.optimizer.lr=0.1", "--trainer.max_steps=3"]
+OFFLINE += ["--trainer.accelerator=cpu", "--trainer.precision=32-true", "--data.batch_size=3"]
 ALGORITHMS = {
     "ppo": (
         ["--model.estimator=GAE", "--model.max_grad_norm=0.3", SCARCE],
@@ -52,6 +55,9 @@ ALGORITHMS = {
         ZERO[1:],
     ),
     "lamps": (["--model.freeze_vision=false"], ["ddp", ZERO[2]]),
+    "sft": (["--model.pack_tokens=200", *OFFLINE], ["ddp", ZERO[2]]),
+    "dpo": (["--model.pack_tokens=200", *OFFLINE], [ZERO[1]]),
+    "dpo_with_lora": (["--model.lora.rank=2", *OFFLINE], [ZERO[2]]),
     "adam": (["--model.estimator=GAE", *ADAM], [*ZERO, *OFFLOAD]),
 }
 CASES = [
@@ -69,12 +75,16 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def command(model, seeing, root):
+    data = build(collect(root))
+
     def command(folder, algorithm, *overrides, strategy=None):
         ranks = [f"--trainer.strategy={strategy}", "--trainer.devices=2"] if strategy else []
         own = MIXED.with_stem(algorithm.partition("_")[0])
         config, policy = own if own.exists() else MIXED, seeing if algorithm == "lamps" else model
+        offline = {"sft": SFT, "dpo": DPO}.get(own.stem)
         return [
-            *("fit", f"--config={config}", f"--model.policy={policy}"),
+            *("fit", f"--config={offline or config}", f"--model.policy={policy}"),
+            *[f"--data.path={data}"] * bool(offline),
             *(f"--trainer.default_root_dir={root / folder}", *ALGORITHMS[algorithm][0]),
             *(*ranks, *overrides),
         ]
@@ -120,7 +130,7 @@ def replies(folder):
 def test_two_ranks_end_with_the_weights_of_one_process(root, model, seeing, name, strategy):
     model = seeing if name == "lamps" else model
     one, two = root / name, root / f"{name}-{strategy}"
-    assert replies(two) == replies(one)
+    assert name.startswith(("sft", "dpo")) or replies(two) == replies(one)
     if name == "selfplay_by_role":  # its adapters are not merged
         assert max(w.abs().max() for n, w in saved(one).items() if "lora_B" in n) > 1e-3
     else:
