@@ -5,34 +5,48 @@ import time
 
 from harness import in_fresh_process, make_parser, peak_megabytes, report
 
+Play = tuple[int, str, list[str]]
+"""A seed, a task and its actions."""
 
-def measure(mode: str, episodes: int) -> dict[str, float]:
-    """The expert's episodes are recorded in another environment, and their replay is timed."""
-    start = time.process_time()
+
+def record(episodes: int) -> list[Play]:
+    """The expert's episodes, with each template as likely as any other."""
+    import gymnasium as gym
+
+    env = gym.make("envhub:envhub/Mobile-v0", split="all", observation_mode="text")
+    tasks, rng, plays = env.get_wrapper_attr("tasks"), random.Random(0), []
+    templates = {task.split("/")[1]: task.rpartition("/")[0] for task in tasks.first_of_each(1)}
+    for seed, prefix in enumerate(rng.choices([*templates.values()], k=episodes)):
+        task, actions, is_over = f"{prefix}/{rng.randrange(100)}", list[str](), False
+        env.reset(seed=seed, options={"task": task})
+        while not is_over:
+            actions.append(env.get_wrapper_attr("expert_action")())
+            is_over = any(env.step(actions[-1])[2:4])
+        plays.append((seed, task, actions))
+    return plays
+
+
+def measure(mode: str, plays: list[Play]) -> dict[str, float]:
+    """In a process that has not seen these episodes, so that no cache holds their screens."""
+    start, episodes = time.process_time(), len(plays)
     import gymnasium as gym
 
     env = gym.make("envhub:envhub/Mobile-v0", split="all", observation_mode=mode)
     env.reset(seed=0)
     start_up = time.process_time() - start
 
-    teacher = gym.make("envhub/Mobile-v0", split="all", observation_mode="text")
-    tasks, rng = teacher.get_wrapper_attr("tasks"), random.Random(0)
-    plays = []
-    for seed, task in enumerate(rng.choices(tasks.first_of_each(100), k=episodes)):
-        teacher.reset(seed=seed, options={"task": task})
-        actions, is_over = list[str](), False
-        while not is_over:
-            actions.append(teacher.get_wrapper_attr("expert_action")())
-            is_over = any(teacher.step(actions[-1])[2:4])
-        plays.append((seed, task, actions))
-
-    start, wins = time.process_time(), 0.0
+    resetting = stepping = wins = 0.0
     for seed, task, actions in plays:
+        start = time.process_time()
         env.reset(seed=seed, options={"task": task})
+        between = time.process_time()
         wins += sum(float(env.step(action)[1]) for action in actions)
-    seconds, steps = time.process_time() - start, sum(len(actions) for *_, actions in plays)
+        resetting, stepping = resetting + between - start, stepping + time.process_time() - between
+    steps = sum(len(actions) for *_, actions in plays)
     return {
-        "steps_per_cpu_second": steps / seconds,  # the resets are in the time, but not in the count
+        "steps_per_cpu_second": steps / stepping,
+        "steps_per_cpu_second_with_resets": steps / (stepping + resetting),
+        "reset_cpu_milliseconds": 1000 * resetting / episodes,
         "steps": steps,
         "expert_success": wins / episodes,
         "start_up_cpu_seconds": start_up,
@@ -51,8 +65,9 @@ def main() -> None:
     args = parser.parse_args()
     if args.episodes < 1:
         parser.error("--episodes must be at least 1")
-    counts = {"screenshot": args.episodes, "text": 5 * args.episodes}
-    report({mode: in_fresh_process(measure, mode, n) for mode, n in counts.items()}, args.json)
+    plays = record(5 * args.episodes)
+    modes = {"screenshot": plays[: args.episodes], "text": plays}
+    report({mode: in_fresh_process(measure, mode, some) for mode, some in modes.items()}, args.json)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 import gymnasium as gym
@@ -25,6 +26,7 @@ Pixels = NDArray[np.uint8]
 """Height, width and the three colours."""
 
 _SUCCESS = 0.99
+_SHORT_CHARS = 64
 
 
 class GuiEnv(TextEnv, ABC):
@@ -152,15 +154,16 @@ class GuiEnv(TextEnv, ABC):
     def _read(self, text: str) -> Action:
         if self._judged:
             raise BadAction("the episode is over")
-        action = Action.parse(text)
-        action.check_complete()
+        action = (_parse if len(text) > _SHORT_CHARS or "action_json" in text else _parse_short)(
+            text
+        )
         if action.action_type not in self.action_types:
             raise BadAction(f"there is no {action.action_type} here")
         if (index := action.index) is not None:
             if not 0 <= index < len(self.screen.elements):
                 raise BadAction(f"the screen has no element {index}")
             x, y = self.screen.elements[index].centre
-            return action._replace(index=None, x=x, y=y)
+            return Action(action.action_type, x, y, None, *action[4:])
         if not is_on_screen(action, self.size):
             raise BadAction("the point is outside the {} x {} screen".format(*self.size))
         return action
@@ -182,6 +185,16 @@ class GuiEnv(TextEnv, ABC):
             **self._facts(),
         }
         return text if self._by_index else {"text": text, "image": self._draw()}, info
+
+
+def _parse(text: str) -> Action:
+    action = Action.parse(text)
+    action.check_complete()
+    return action
+
+
+_parse_short = lru_cache(1024)(_parse)
+"""The same few taps come again and again. An action with `action_json` is mutable, and not kept."""
 
 
 def _call_pattern(function: Mapping[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from envhub.actions import ActionSchema
@@ -72,15 +73,26 @@ def tap(kind: str, index: int, element: Node, by_index: bool) -> str:
 
 def admissible(screen: Screen, types: Collection[str], by_index: bool) -> tuple[str, ...]:
     """One action for each thing that can be done here. Taps elsewhere, and drags, are valid too."""
-    found, is_typing = list[str](), False
+    found, is_typing = [], False
     for index, element in enumerate(screen.elements):
-        is_typing = is_typing or (element.focused and element.is_field)
+        if element.focused and element.is_field:
+            is_typing = True
         if element.enabled and (element.clickable or element.is_field):
-            found.append(tap("click", index, element, by_index))
-        if element.enabled and element.long_clickable and not element.is_field:
+            found.append(_click_on(index) if by_index else tap("click", index, element, False))
+        if element.long_clickable and element.enabled and not element.is_field:
             found.append(tap("long_press", index, element, by_index))
-    kinds = (*_TYPING * is_typing, *_SCROLLING * screen.scrolls, *_ALWAYS)
-    return (*found, *(action for kind, action in kinds if kind in types))
+    return (*found, *_untargeted(frozenset(types), is_typing, screen.scrolls))
+
+
+@lru_cache(256)
+def _click_on(index: int) -> str:
+    return str(Action("click", index=index))
+
+
+@lru_cache(64)
+def _untargeted(types: frozenset[str], is_typing: bool, scrolls: bool) -> tuple[str, ...]:
+    kinds = (*_TYPING * is_typing, *_SCROLLING * scrolls, *_ALWAYS)
+    return tuple(action for kind, action in kinds if kind in types)
 
 
 def _pattern(kind: str, fields: tuple[str, ...]) -> str:

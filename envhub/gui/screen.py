@@ -1,15 +1,16 @@
 """A screen as a tree of nodes, and as the numbered list that a text view shows."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import NamedTuple
 
 Bounds = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels. The last two are outside."""
 
 _MAX_LABEL_CHARS = 500
+_FIELDS = ("EditText", "AutoCompleteTextView")
 
 
 class Node(NamedTuple):
@@ -43,7 +44,7 @@ class Node(NamedTuple):
 
     @property
     def is_field(self) -> bool:
-        return self.kind.endswith(("EditText", "AutoCompleteTextView"))
+        return self.kind.endswith(_FIELDS)
 
     @property
     def takes_taps(self) -> bool:
@@ -71,11 +72,14 @@ class Screen:
 
     def describe(self, places: bool) -> str:
         """A line for each element; with `places`, also its centre."""
-        lines = [f"Screen: {' '.join(self.app.split())}"]
-        for index, node in enumerate(self.elements):
-            place = " at {},{}".format(*node.centre) if places else ""
-            lines.append(f"[{index}] {_describe(node)}{place}")
-        return "\n".join(lines)
+        lines = [
+            f"[{index}] {_describe(node._replace(children=()) if node.children else node)}"
+            for index, node in enumerate(self.elements)
+        ]
+        if places:
+            centres = (node.centre for node in self.elements)
+            lines = [f"{line} at {x},{y}" for line, (x, y) in zip(lines, centres, strict=True)]
+        return "\n".join([f"Screen: {' '.join(self.app.split())}", *lines])
 
 
 def _elements(node: Node, labels: list[str] | None) -> Iterator[Node]:
@@ -102,20 +106,24 @@ def _scrolls(node: Node) -> bool:
     return node.scrollable or any(map(_scrolls, node.children))
 
 
+@lru_cache(4096)
 def _describe(node: Node) -> str:
     """Labels are quoted, so that what an app shows can't pass for another line."""
-    if node.is_field:
-        line = f"field {_quoted(node.description)} = {_quoted(node.text)}"
-        line += " focused" * node.focused
+    _, kind, text, hint, _, clickable, held, _, checked, focused, selected, enabled, _, _ = node
+    if kind.endswith(_FIELDS):
+        line = f"field {_quoted(hint)} = {_quoted(text)}{' focused' if focused else ''}"
     else:
-        label = ", ".join(dict.fromkeys(filter(None, (node.description, node.text))))
-        if node.checked is None:
-            line = f"{'button' if node.takes_taps else 'text'} {_quoted(label)}"
+        label = _quoted(f"{hint}, {text}" if hint and text and hint != text else text or hint)
+        if checked is None:
+            line = f"button {label}" if clickable or held else f"text {label}"
         else:
-            line = f"switch {_quoted(label)} {'on' if node.checked else 'off'}"
-    return line + " selected" * node.selected + " disabled" * (not node.enabled)
+            line = f"switch {label} {'on' if checked else 'off'}"
+    if selected:
+        line += " selected"
+    return line if enabled else f"{line} disabled"
 
 
 def _quoted(label: str) -> str:
     label = label[:_MAX_LABEL_CHARS]
-    return json.dumps(label, ensure_ascii=not label.replace("\n", "").isprintable())
+    is_plain = label.isprintable() or label.replace("\n", "").isprintable()
+    return encode_basestring(label) if is_plain else encode_basestring_ascii(label)

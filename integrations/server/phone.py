@@ -34,7 +34,7 @@ _PACKAGES = {name: app.package for name, app in APPS.items()} | {LAUNCHER_NAME: 
 _FIXED = {"observation_mode": "text", "render_mode": "rgb_array"}  # it draws only when asked
 
 
-class _Json(Response):
+class _Json(Response):  # type: ignore[misc]
     """In ASCII, since what an agent typed may hold lone surrogates."""
 
     media_type = "application/json"

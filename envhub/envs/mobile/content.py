@@ -1,20 +1,22 @@
 """What a phone holds when a task starts. Each table is drawn when it is first read."""
 
 import datetime
-import random
+import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from envhub.envs.mobile import words
+from envhub.envs.mobile.dice import Dice
 
 Record = Mapping[str, Any]
 Table = Mapping[str, Record]
 """Records by key. Neither is ever changed in place."""
 
-_DAYS = 10
-_WEEKDAYS = "MonTueWedThuFriSatSun"
-_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"  # strftime would follow the locale
+_DAYS, _NEW_YEAR = 10, datetime.date(2030, 1, 1)
+# strftime would follow the locale.
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
 class Content(dict[str, Table]):
@@ -24,30 +26,31 @@ class Content(dict[str, Table]):
         self.seed = seed
 
     def __missing__(self, name: str) -> Table:
-        table = self[name] = _TABLES[name](random.Random(f"{self.seed}/{name}"), self)
+        table = self[name] = _TABLES[name](Dice(f"{self.seed}/{name}"), self)
         return table
 
     @cached_property
     def days(self) -> tuple[str, ...]:
         """Those that the calendar covers, from today."""
-        first = datetime.date(2030, 1, 1).toordinal() + random.Random(self.seed).randrange(365)
-        dates = map(datetime.date.fromordinal, range(first, first + _DAYS))
-        return tuple(
-            f"{_WEEKDAYS[3 * d.weekday() :][:3]} {d.day} {_MONTHS[3 * d.month - 3 :][:3]}"
-            for d in dates
-        )
+        return _days_from(zlib.crc32(self.seed.encode()) % 365)
 
 
-def unused(rng: random.Random, choices: Sequence[str], taken: Collection[str]) -> str:
+@cache
+def _days_from(day_of_year: int) -> tuple[str, ...]:
+    dates = (_NEW_YEAR + datetime.timedelta(day_of_year + n) for n in range(_DAYS))
+    return tuple(f"{_WEEKDAYS[d.weekday()]} {d.day} {_MONTHS[d.month - 1]}" for d in dates)
+
+
+def unused(rng: Dice, choices: Sequence[str], taken: Collection[str]) -> str:
     return rng.choice([choice for choice in choices if choice not in taken])
 
 
-def phone_number(rng: random.Random) -> str:
-    return f"555-{rng.randrange(1000, 10_000)}"
+def phone_number(rng: Dice) -> str:
+    return f"555-{rng.between(1000, 10_000)}"
 
 
-def time_of_day(rng: random.Random) -> str:
-    hour, minutes = divmod(rng.randrange(6 * 60, 22 * 60, 5), 60)
+def time_of_day(rng: Dice) -> str:
+    hour, minutes = divmod(5 * rng.between(6 * 12, 22 * 12), 60)
     return f"{hour:02}:{minutes:02}"
 
 
@@ -55,12 +58,12 @@ def address_of(name: str) -> str:
     return f"{name.lower().replace(' ', '.')}@example.com"
 
 
-def person(rng: random.Random, first_name: str) -> Record:
+def person(rng: Dice, first_name: str) -> Record:
     name = f"{first_name} {rng.choice(words.LAST_NAMES)}"
     return {
         "Name": name,
         "Phone": phone_number(rng),
-        "Email": f"{first_name.lower()}{rng.randrange(10, 100)}@example.com",
+        "Email": f"{first_name.lower()}{rng.between(10, 100)}@example.com",
         "Company": rng.choice(words.COMPANIES),
         "Favourite": rng.random() < 0.25,
     }
@@ -70,30 +73,30 @@ def _numbered(records: Iterable[Record]) -> Table:
     return {str(number): record for number, record in enumerate(records)}
 
 
-def _some(rng: random.Random, choices: Sequence[str], low: int, high: int) -> list[str]:
-    return rng.sample(choices, rng.randint(low, high))
+def _some(rng: Dice, choices: Sequence[str], low: int, high: int) -> list[str]:
+    return rng.sample(choices, rng.between(low, high + 1))
 
 
 def _names(content: Content) -> list[str]:
     return [contact["Name"] for contact in content["contacts"].values()]
 
 
-def _settings(rng: random.Random, _: Content) -> Table:
+def _settings(rng: Dice, _: Content) -> Table:
     values: dict[str, Any] = {"Device name": rng.choice(words.DEVICE_NAMES)}
     for names in (words.MAIN_SWITCHES, *words.SECTIONS.values()):
         for name in names:
             choices = words.CHOICES.get(name)
             values[name] = rng.choice(choices) if choices else rng.random() < 0.5
-    values["Model"] = f"EH-{rng.randrange(100, 1000)}"
-    values["Serial number"] = f"SN{rng.randrange(10**5, 10**6)}"
+    values["Model"] = f"EH-{rng.between(100, 1000)}"
+    values["Serial number"] = f"SN{rng.between(10**5, 10**6)}"
     return {name: {"name": name, "value": value} for name, value in values.items()}
 
 
-def _contacts(rng: random.Random, _: Content) -> Table:
+def _contacts(rng: Dice, _: Content) -> Table:
     return _numbered(person(rng, name) for name in _some(rng, words.FIRST_NAMES, 8, 16))
 
 
-def _texts(rng: random.Random, content: Content) -> Table:
+def _texts(rng: Dice, content: Content) -> Table:
     return _numbered(
         {"with": name, "text": text, "is_mine": number % 2 == 1}
         for name in _some(rng, _names(content), 3, 6)
@@ -101,11 +104,11 @@ def _texts(rng: random.Random, content: Content) -> Table:
     )
 
 
-def _alarms(rng: random.Random, _: Content) -> Table:
+def _alarms(rng: Dice, _: Content) -> Table:
     labels = _some(rng, words.ALARMS, 3, 6)
     return _numbered(
         {
-            "Time": f"{hour:02}:{rng.randrange(0, 60, 5):02}",
+            "Time": f"{hour:02}:{5 * rng.between(0, 12):02}",
             "Label": label,
             "Repeat": rng.choice(words.REPEATS),
             "Enabled": rng.random() < 0.5,
@@ -114,7 +117,7 @@ def _alarms(rng: random.Random, _: Content) -> Table:
     )
 
 
-def _events(rng: random.Random, content: Content) -> Table:
+def _events(rng: Dice, content: Content) -> Table:
     return _numbered(
         {
             "Title": title,
@@ -127,14 +130,14 @@ def _events(rng: random.Random, content: Content) -> Table:
     )
 
 
-def _notes(rng: random.Random, _: Content) -> Table:
+def _notes(rng: Dice, _: Content) -> Table:
     return _numbered(
         {"Title": title, "Text": ", ".join(_some(rng, words.THINGS, 2, 6)), "Pinned": number < 1}
         for number, title in enumerate(_some(rng, words.NOTES, 4, 8))
     )
 
 
-def _mail(rng: random.Random, content: Content) -> Table:
+def _mail(rng: Dice, content: Content) -> Table:
     senders = [*content["contacts"].values()]
     return _numbered(
         {
@@ -149,7 +152,7 @@ def _mail(rng: random.Random, content: Content) -> Table:
     )
 
 
-def _products(rng: random.Random, _: Content) -> Table:
+def _products(rng: Dice, _: Content) -> Table:
     prices = iter(rng.sample(range(5, 120), 28))
     return {
         name: {"name": name, "category": category, "price": next(prices)}
@@ -158,18 +161,18 @@ def _products(rng: random.Random, _: Content) -> Table:
     }
 
 
-def _purchases(rng: random.Random, names: Iterable[str]) -> list[dict[str, Any]]:
+def _purchases(rng: Dice, names: Iterable[str]) -> list[dict[str, Any]]:
     return [
-        {"product": name, "Colour": rng.choice(words.COLOURS), "Quantity": str(rng.randint(1, 3))}
+        {"product": name, "Colour": rng.choice(words.COLOURS), "Quantity": str(rng.between(1, 4))}
         for name in names
     ]
 
 
-def _cart(rng: random.Random, content: Content) -> Table:
+def _cart(rng: Dice, content: Content) -> Table:
     return _numbered(_purchases(rng, _some(rng, [*content["products"]], 2, 3)))
 
 
-def _orders(rng: random.Random, content: Content) -> Table:
+def _orders(rng: Dice, content: Content) -> Table:
     return _numbered(
         line
         | {"Delivery": rng.choice(words.DELIVERIES), "status": "Delivered" if number else "Placed"}
@@ -177,7 +180,7 @@ def _orders(rng: random.Random, content: Content) -> Table:
     )
 
 
-_TABLES: Mapping[str, Callable[[random.Random, Content], Table]] = {
+_TABLES: Mapping[str, Callable[[Dice, Content], Table]] = {
     "settings": _settings,
     "contacts": _contacts,
     "texts": _texts,

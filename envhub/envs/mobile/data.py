@@ -35,7 +35,12 @@ class Data:
 
     @cached_property
     def fingerprint(self) -> str:
-        return repr(sorted(self.changed.items()))
+        changes = []
+        for name, table in sorted(self.changed.items()):
+            first = self.content[name]
+            records = [item for item in table.items() if first.get(item[0]) != item[1]]
+            changes.append((name, records, [key for key in first if key not in table]))
+        return repr(changes)
 
     def _with(self, name: str, table: Table) -> Self:
         changed = {**self.changed, name: table}
@@ -74,6 +79,8 @@ def differences(data: Data, goal: Data, table: str) -> Iterator[Difference]:
     if table not in data.changed and table not in goal.changed:
         return
     have, want = data[table], goal[table]
+    if have == want:
+        return
     extra = {key: record for key, record in have.items() if want.get(key) != record}
     missing = {}
     for key, record in want.items():

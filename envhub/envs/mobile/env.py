@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
@@ -12,7 +11,7 @@ from envhub.envs.mobile.apps import APPS, LAUNCHER, LAUNCHER_PACKAGE, app_in_fro
 from envhub.envs.mobile.data import Data, is_reached
 from envhub.envs.mobile.layout import HEIGHT, WIDTH, lay_out
 from envhub.envs.mobile.look import Look
-from envhub.envs.mobile.nodes import to_pixels, tree_of
+from envhub.envs.mobile.nodes import PhoneScreen, to_pixels
 from envhub.envs.mobile.state import Frame, Phone
 from envhub.envs.mobile.tasks import TEMPLATES, PhoneTasks, matching, template_of
 from envhub.envs.mobile.tasks.task import Draw
@@ -44,8 +43,19 @@ class MobileEnv(GuiEnv, SimulatedEnv):
     simulated = forkable = True
     source = "generated"
     apps = tuple(APPS)
+    _shown: Phone | None = None
     _shared = frozenset(
-        ("_phone", "_layout", "_goal", "_reads", "_user", "screen", "tools", "observation_space")
+        (
+            "_phone",
+            "_shown",
+            "_layout",
+            "_goal",
+            "_reads",
+            "_user",
+            "screen",
+            "tools",
+            "observation_space",
+        )
     )
 
     def __init__(
@@ -65,7 +75,8 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         size = int(width), int(width) * HEIGHT // WIDTH
         super().__init__(split, size, observation_mode, render_mode)
         self.tasks, self._starts_in_app = PhoneTasks(split, matching(templates)), start == "app"
-        self._font, self._user = font, user
+        self._font: str | None = None
+        self._user: Callable[..., Any] | None = None
         if font is not None:
             from envhub.envs.mobile.drawing.lettering import check_font
 
@@ -119,7 +130,7 @@ class MobileEnv(GuiEnv, SimulatedEnv):
     def _start(self, task: str) -> str:
         template, draw = TEMPLATES[template_of(task)], Draw(task)
         self._goal = template.draw(draw)
-        look = Look.drawn(random.Random(int(self.np_random.integers(1 << 62))))
+        look = Look.drawn(int(self.np_random.integers(1 << 62)))
         phone = Phone(Data(draw.data.content), look, (Frame(LAUNCHER),))
         self._phone = phone.open(APPS[template.app].page) if self._starts_in_app else phone
         self._reads, self._answer = self._goal.reads, ""
@@ -128,10 +139,12 @@ class MobileEnv(GuiEnv, SimulatedEnv):
 
     def _look(self) -> Screen:
         phone = self._phone
-        self._layout = lay_out(phone)
+        if phone is self._shown:
+            return self.screen
+        self._layout, self._shown = lay_out(phone), phone
         if self._reads and phone.frame.page == self._reads[0].pages[-1]:
             self._reads = self._reads[1:]
-        return Screen(app_in_front(phone), tree_of(self._layout, phone.frame.focus, self.size[0]))
+        return PhoneScreen(self._layout, app_in_front(phone), phone.frame.focus, self.size[0])
 
     def _draw(self) -> Pixels:
         from envhub.envs.mobile.drawing.painter import paint  # text mode never loads Pillow

@@ -57,7 +57,7 @@ def _fill(field: Widget, value: str, phone: Phone, layout: Layout) -> Move:
 
 
 def _reach(is_it: _Test, phone: Phone, layout: Layout) -> Move:
-    for widget, box in (*layout.above, *layout.in_sight(), *layout.below):
+    for widget, box in layout.in_sight:
         if is_it(widget):
             return box
     for number, row in enumerate(layout.view.rows):

@@ -1,12 +1,12 @@
 """The tools that the `mcp` action calls. They know what no app shows, and change nothing."""
 
 import json
-import random
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from envhub.envs.mobile.content import address_of, phone_number, time_of_day
 from envhub.envs.mobile.data import plain
+from envhub.envs.mobile.dice import Dice
 from envhub.envs.mobile.words import PLACES
 from envhub.gui import Action, BadAction
 
@@ -14,7 +14,7 @@ from envhub.gui import Action, BadAction
 class _Function(NamedTuple):
     description: str
     argument: str
-    draw: Callable[[random.Random, str], dict[str, str]]
+    draw: Callable[[Dice, str], dict[str, str]]
 
 
 _FUNCTIONS = {
@@ -23,27 +23,27 @@ _FUNCTIONS = {
         "city",
         lambda rng, _: {
             "sky": rng.choice(("sunny", "cloudy", "rain", "fog")),
-            "high_celsius": str(rng.randrange(2, 39)),
+            "high_celsius": str(rng.between(2, 39)),
         },
     ),
     "train_departure": _Function(
         "The next train to a city.",
         "city",
-        lambda rng, _: {"time": time_of_day(rng), "platform": str(rng.randrange(1, 25))},
+        lambda rng, _: {"time": time_of_day(rng), "platform": str(rng.between(1, 25))},
     ),
     "directory_lookup": _Function(
         "A person's entry in the staff directory.",
         "name",
         lambda rng, name: {
             "phone": phone_number(rng),
-            "email": address_of(f"{name} {rng.randrange(10, 100)}"),
+            "email": address_of(f"{name} {rng.between(10, 100)}"),
             "office": rng.choice(PLACES),
         },
     ),
     "parcel_status": _Function(
         "Where a parcel is, and the code to collect it with.",
         "tracking_number",
-        lambda rng, _: {"place": rng.choice(PLACES), "code": str(rng.randrange(1000, 10_000))},
+        lambda rng, _: {"place": rng.choice(PLACES), "code": str(rng.between(1000, 10_000))},
     ),
 }
 
@@ -73,4 +73,4 @@ def result_of(call: Action, seed: str) -> dict[str, str]:
     if [*arguments] != [function.argument] or not isinstance(arguments[function.argument], str):
         raise BadAction(f"{call.action_name} takes one text, named {function.argument}")
     value = plain(arguments[function.argument])[:100]
-    return function.draw(random.Random(json.dumps([seed, call.action_name, value])), value)
+    return function.draw(Dice(json.dumps([seed, call.action_name, value])), value)

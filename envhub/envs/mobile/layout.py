@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from envhub.envs.mobile.look import Look
 from envhub.envs.mobile.state import Phone
 from envhub.envs.mobile.widgets import View, Widget, icon
 from envhub.gui.screen import Bounds
@@ -36,6 +35,7 @@ class Layout(NamedTuple):
         window: What `rows` scroll in. The last of them may reach below it.
         top: The first row in sight, and `last_top` the greatest that it can be.
         heights: Of all the view's rows.
+        in_sight: What can be tapped or read: `above`, `rows` cut to the window, and `below`.
     """
 
     view: View
@@ -47,19 +47,11 @@ class Layout(NamedTuple):
     top: int
     last_top: int
     heights: list[int]
-
-    def in_sight(self) -> list[Placed]:
-        """The rows, cut to the window."""
-        end = self.window[3]
-        return [
-            (widget, box if box[3] <= end else (*box[:3], end))
-            for widget, box in self.rows
-            if box[1] + _LEAST_IN_SIGHT <= end
-        ]
+    in_sight: list[Placed]
 
     def at(self, x: float, y: float) -> Widget | None:
-        for widget, (left, top, right, bottom) in (*self.above, *self.in_sight(), *self.below):
-            if left <= x < right and top <= y < bottom:
+        for widget, (left, top, right, bottom) in self.in_sight:
+            if top <= y < bottom and left <= x < right:
                 return widget
         return None
 
@@ -74,10 +66,11 @@ class Layout(NamedTuple):
 
 def lay_out(phone: Phone) -> Layout:
     view, look = phone.view(), phone.look
-    heights = [_height(row, look) for row in view.rows]
+    usual = look.row_height
+    heights = [usual if row.kind == "row" else _height(row, usual) for row in view.rows]
     footer, actions = view.footer, view.actions
     if view.main and look.has_bottom_bar:
-        footer = view.main._replace(kind="fab")
+        footer = Widget("fab", *view.main[1:])
     elif view.main:
         actions = (*actions, view.main)
     left, top, right, bottom = 0, STATUS_BAR, WIDTH, BOTTOM
@@ -99,28 +92,44 @@ def lay_out(phone: Phone) -> Layout:
     if phone.toast:
         below.append((Widget("toast", phone.toast), (40, 650, WIDTH - 40, 694)))
 
-    last_top, room = len(heights), end - start
-    while last_top and heights[last_top - 1] <= room:
-        last_top -= 1
-        room -= heights[last_top]
-    first = phone.frame.top
+    last_top, beyond = 0, sum(heights) - (end - start)
+    while beyond > 0:
+        beyond -= heights[last_top]
+        last_top += 1
+    first = phone.stack[-1].top
     first = last_top * view.starts_at_end if first is None else min(first, last_top)
     rows: list[Placed] = []
     y = start
     for row, height in zip(view.rows[first:], heights[first:], strict=True):
         if y >= end:
             break
-        _place(row, left, y, right, y + height, rows)
+        if row.children:
+            _place(row, left, y, right, y + height, rows)
+        else:
+            rows.append((row, (left, y, right, y + height)))
         y += height
-    panel, window = (left, top, right, bottom), (left, start, right, end)
-    return Layout(view, panel, window, above, rows, below, first, last_top, heights)
+    cut = rows
+    if y > end:
+        cut = [
+            (widget, box if box[3] <= end else (*box[:3], end))
+            for widget, box in rows
+            if box[1] + _LEAST_IN_SIGHT <= end
+        ]
+    panel, window, in_sight = (
+        (left, top, right, bottom),
+        (left, start, right, end),
+        above + cut + below,
+    )
+    return Layout(view, panel, window, above, rows, below, first, last_top, heights, in_sight)
 
 
 @lru_cache(512)
 def lines_of(text: str, kind: str) -> Sequence[str]:
     """Wrapped by an estimate of each character's width."""
     limit, lines, line, used = _LINE_UNITS[kind], [], "", 0
-    for character in " ".join(text.split()):
+    if 4 * len(text := " ".join(text.split())) <= limit:
+        return [text]
+    for character in text:
         line, used = line + character, used + _units(character)
         if used > limit:
             head, space, tail = line.rpartition(" ")
@@ -130,16 +139,17 @@ def lines_of(text: str, kind: str) -> Sequence[str]:
     return [*lines, line][:_MAX_LINES]
 
 
+@lru_cache(512)
 def _units(character: str) -> int:
     if character.isascii():
         return 3 if character.isupper() or character in "mw@" else 2
     return 4 if unicodedata.east_asian_width(character) in "WF" else 2
 
 
-def _height(widget: Widget, look: Look) -> int:
+def _height(widget: Widget, usual: int) -> int:
     if (kind := widget.kind) in _LINE_UNITS:
         return LINE * len(lines_of(widget.label, kind)) + 28
-    return _HEIGHTS.get(widget.children[0].kind if kind == "strip" else kind, look.row_height)
+    return _HEIGHTS.get(widget.children[0].kind if kind == "strip" else kind, usual)
 
 
 def _place(widget: Widget, left: int, top: int, right: int, bottom: int, out: list[Placed]) -> None:
@@ -147,11 +157,12 @@ def _place(widget: Widget, left: int, top: int, right: int, bottom: int, out: li
     if not (children := widget.children):
         out.append((widget, (left, top, right, bottom)))
         return
-    left, right = (left + 8, right - 8) if widget.kind == "strip" else (left, right - 8)
-    each = (right - left) // len(children) if widget.kind == "strip" else _SIDE
-    if widget.kind != "strip":
-        out.append((widget, (left, top, right - each * len(children), bottom)))
-        left = right - each * len(children)
-    for number, child in enumerate(children):
-        if child.label:
-            out.append((child, (left + number * each, top, left + (number + 1) * each, bottom)))
+    if widget.kind == "strip":
+        x, each = left + 8, (right - left - 16) // len(children)
+    else:
+        x, each = right - 8 - _SIDE * len(children), _SIDE
+        out.append((widget, (left, top, x, bottom)))
+    for child in children:
+        if child.label:  # one without only holds a place
+            out.append((child, (x, top, x + each, bottom)))
+        x += each

@@ -1,8 +1,6 @@
 """What the seed changes about a phone: its colours, its sizes and where things are."""
 
-import random
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 _T = TypeVar("_T")
@@ -26,21 +24,19 @@ class Look(NamedTuple):
     time: str
 
     @classmethod
-    def drawn(cls, rng: random.Random) -> "Look":
-        return cls(
-            hue=rng.randrange(12) / 12,
-            row_height=rng.choice((56, 62, 68)),
-            columns=rng.choice((3, 4)),
-            has_bottom_bar=rng.random() < 0.5,
-            has_round_icons=rng.random() < 0.5,
-            order=rng.getrandbits(32),
-            time=f"{rng.randrange(7, 23):02}:{rng.randrange(60):02}",
-        )
+    def drawn(cls, number: int) -> "Look":
+        """Each part takes some digits of a random number of 62 bits."""
+        number, hue = divmod(number, 12)
+        number, height = divmod(number, 3)
+        number, flags = divmod(number, 8)
+        order, minutes = divmod(number, 16 * 60)
+        time = f"{7 + minutes // 60:02}:{minutes % 60:02}"
+        columns, has_bottom_bar, has_round_icons = 3 + flags % 2, flags & 2 > 0, flags & 4 > 0
+        return cls(hue / 12, 56 + 6 * height, columns, has_bottom_bar, has_round_icons, order, time)
 
     def arranged(self, items: Sequence[_T]) -> list[_T]:
-        return [items[place] for place in _shuffled(self.order, len(items))]
-
-
-@lru_cache(1024)
-def _shuffled(seed: int, count: int) -> list[int]:
-    return random.Random(seed).sample(range(count), count)
+        left, order, arranged = [*items], self.order, []
+        while left:
+            order, place = divmod(order, len(left))
+            arranged.append(left.pop(place))
+        return arranged

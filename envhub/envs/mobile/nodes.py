@@ -1,7 +1,10 @@
 """A layout as the tree that uiautomator would give."""
 
-from envhub.envs.mobile.layout import HEIGHT, WIDTH, Layout, Placed
-from envhub.gui import Node
+from functools import cached_property, lru_cache
+from typing import Any
+
+from envhub.envs.mobile.layout import HEIGHT, WIDTH, Layout
+from envhub.gui import Node, Screen
 from envhub.gui.screen import Bounds
 
 _CLASSES = {
@@ -19,34 +22,62 @@ _CLASSES = {
 }
 
 
+@lru_cache(4096)
 def to_pixels(box: Bounds, scale: float) -> Bounds:
     left, top, right, bottom = box
     return int(left * scale), int(top * scale), int(right * scale), int(bottom * scale)
 
 
-def tree_of(layout: Layout, focus: str, width: int) -> Node:
-    """While a dialog is open, it is all that the tree has."""
-    scale = width / WIDTH
+class PhoneScreen(Screen):
+    """Its widgets are its elements, so the tree is built only if someone asks for it.
 
-    def nodes(placed: list[Placed]) -> tuple[Node, ...]:
-        return tuple([_node(entry, focus, scale) for entry in placed])
+    While a dialog is open, it is all that the screen has.
+    """
 
-    rows = Node(
-        to_pixels(layout.window, scale),
-        "android.widget.ScrollView",
-        children=nodes(layout.in_sight()),
-        scrollable=layout.last_top > 0,
-    )
-    children = (*nodes(layout.above), rows, *nodes(layout.below))
-    whole = 0, 0, width, width * HEIGHT // WIDTH
-    return Node(whole, "android.widget.FrameLayout", children=children)
+    _rows: slice
+    _window: Bounds
+    _width: int
+
+    def __init__(self, layout: Layout, app: str, focus: str, width: int) -> None:
+        scale, known = width / WIDTH, vars(self)  # the dataclass is frozen
+        known["elements"] = tuple(
+            [
+                _node(
+                    kind, label, detail, value, bool(opens or tap), key == focus != "", box, scale
+                )
+                for (kind, label, detail, value, _, opens, tap, key, _), box in layout.in_sight
+            ]
+        )
+        known["app"], known["scrolls"], known["_width"] = app, layout.last_top > 0, width
+        known["_rows"] = slice(len(layout.above), len(layout.in_sight) - len(layout.below))
+        known["_window"] = layout.window
+
+    @cached_property
+    def root(self) -> Node:
+        leaves, rows, width = self.elements, self._rows, self._width
+        window = to_pixels(self._window, width / WIDTH)
+        inner = Node(
+            window, "android.widget.ScrollView", children=leaves[rows], scrollable=self.scrolls
+        )
+        children = (*leaves[: rows.start], inner, *leaves[rows.stop :])
+        whole = 0, 0, width, width * HEIGHT // WIDTH
+        return Node(whole, "android.widget.FrameLayout", children=children)
 
 
-def _node(placed: Placed, focus: str, scale: float) -> Node:
-    (kind, label, detail, value, _, opens, tap, key, _), box = placed
+@lru_cache(8192)
+def _node(
+    kind: str,
+    label: str,
+    detail: str,
+    value: Any,
+    takes_taps: bool,
+    has_focus: bool,
+    box: Bounds,
+    scale: float,
+) -> Node:
     bounds, name = to_pixels(box, scale), _CLASSES[kind]
     if kind == "field":
-        return Node(bounds, name, value, label, clickable=True, focused=key == focus)
+        return Node(bounds, name, value, label, clickable=True, focused=has_focus)
     if kind == "icon":
         return Node(bounds, name, "", label, clickable=True)
     if kind in ("switch", "knob"):
@@ -54,4 +85,4 @@ def _node(placed: Placed, focus: str, scale: float) -> Node:
     if kind == "radio":
         return Node(bounds, name, label, clickable=True, selected=value)
     text = f"{label}, {detail}" if detail else f"You: {label}" if kind == "sent" else label
-    return Node(bounds, name, text, "", (), bool(opens or tap))
+    return Node(bounds, name, text, "", (), takes_taps)

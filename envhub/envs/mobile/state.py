@@ -61,17 +61,20 @@ class Phone(NamedTuple):
         return Phone(data, self.look, self.stack, toast)
 
     def with_frame(self, **changes: Any) -> "Phone":
-        return Phone(self.data, self.look, (*self.stack[:-1], self.frame._replace(**changes)))
+        return Phone(self.data, self.look, (*self.stack[:-1], self.stack[-1]._replace(**changes)))
 
     def enter(self, name: str, value: Any) -> "Phone":
         return self.with_frame(draft={**self.frame.draft, name: value})
 
     def say(self, toast: str) -> "Phone":
-        return self._replace(toast=toast)
+        return Phone(self.data, self.look, self.stack, toast)
 
     def fingerprint(self) -> str:
-        frames = [(f.page.view.__name__, f.page.arguments, *f[1:]) for f in self.stack]
-        return f"{frames}{self.data.fingerprint}"
+        frames = [
+            f"{view.__name__}{arguments or ''}{draft or ''}{top}{focus}"
+            for (view, arguments), draft, top, focus in self.stack[1:]
+        ]
+        return "/".join(frames) + (self.data.fingerprint if self.data.changed else "")
 
 
 Effect = Callable[[Phone], Phone]

@@ -48,7 +48,7 @@ def _tap(phone: Phone, layout: Layout, x: float, y: float) -> Phone:
 
 
 def _type(phone: Phone, layout: Layout, text: str, replaces: bool) -> Phone:
-    for widget, _ in (*layout.in_sight(), *layout.below):
+    for widget, _ in layout.in_sight:
         if widget.kind == "field" and widget.key == phone.frame.focus:
             value = text if replaces else widget.value + text
             if len(value) > MAX_FIELD_CHARS:

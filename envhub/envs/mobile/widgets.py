@@ -1,6 +1,7 @@
 """The widget tree that apps describe their pages with."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from envhub.envs.mobile.state import Effect, Page, Phone
@@ -55,11 +56,11 @@ class View(NamedTuple):
 
 
 def button(label: str, tap: Effect | None = None, opens: Page | None = None) -> Widget:
-    return Widget("button", label, opens=opens, tap=tap, key=label)
+    return Widget("button", label, "", None, "", opens, tap, label)
 
 
 def icon(name: str, label: str, tap: Effect | None = None, opens: Page | None = None) -> Widget:
-    return Widget("icon", label, icon=name, opens=opens, tap=tap, key=label)
+    return Widget("icon", label, "", None, name, opens, tap, label)
 
 
 def strip(*children: Widget) -> Widget:
@@ -67,16 +68,15 @@ def strip(*children: Widget) -> Widget:
 
 
 def field(phone: Phone, name: str, saved: str = "") -> Widget:
-    frame = phone.frame
-    value = frame.draft.get(name, saved)
-    clear = [icon("close", CLEAR, lambda p: p.enter(name, ""))] if frame.focus == name else []
+    _, draft, _, focus = phone.stack[-1]
+    return _field(name, draft.get(name, saved), focus == name)
+
+
+@lru_cache(256)
+def _field(name: str, value: str, has_focus: bool) -> Widget:
+    clear = (icon("close", CLEAR, lambda p: p.enter(name, "")),) if value and has_focus else ()
     return Widget(
-        "field",
-        name,
-        value=value,
-        tap=lambda p: p.with_frame(focus=name),
-        key=name,
-        children=clear if value else (),
+        "field", name, value=value, tap=lambda p: p.with_frame(focus=name), key=name, children=clear
     )
 
 
@@ -109,6 +109,11 @@ def searched(phone: Phone, rows: Sequence[Widget]) -> list[Widget]:
 
 
 def _picker(_: Phone, name: str, options: tuple[str, ...], current: str) -> View:
+    return _options(name, options, current)
+
+
+@lru_cache(128)
+def _options(name: str, options: tuple[str, ...], current: str) -> View:
     def row(option: str) -> Widget:
         return radio(option, current, lambda p: p.back().enter(name, option))
 

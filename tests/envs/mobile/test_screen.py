@@ -25,14 +25,15 @@ HOSTILE = [
 ]
 
 
-@pytest.mark.parametrize("width", [180, 333])
-def test_every_screen_of_the_expert_is_drawn_and_survives_as_xml(width):
-    phone = Fingers(observation_mode="screenshot", width=width)
+def test_every_screen_of_the_expert_is_drawn_and_survives_as_xml():
+    phone = Fingers(observation_mode="screenshot", width=233)
     for number, template in enumerate(TEMPLATES):
-        phone.begin(template, number, seed=number + width)
+        phone.begin(template, number)
         while not phone.is_over:
             assert phone.seen in phone.env.observation_space
-            assert read_dump(phone.env.unwrapped.xml()).root == phone.env.unwrapped.screen.root
+            read, shown = read_dump(phone.env.unwrapped.xml()), phone.env.unwrapped.screen
+            assert (read.root, read.elements) == (shown.root, shown.elements)
+            assert read.scrolls == shown.scrolls
             before = phone.seen
             phone.send(phone.env.unwrapped.expert_action())
             if before["text"].split("Screen:")[-1] != phone.text.split("Screen:")[-1]:

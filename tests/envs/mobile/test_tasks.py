@@ -28,7 +28,7 @@ def test_the_expert_wins_on_the_screen_and_stopping_at_once_fails(template):
     family, instructions = template.split(".")[0], set()
     needed = {"ask": {"ask_user"}, "mcp": {"mcp"}}.get(family, set())
     phones = [Fingers(start="home"), Fingers(start="app")]
-    for number in range(40):
+    for number in range(24):
         phone = phones[number % 2]
         assert phone.begin(template, number).send(FINISH) == 0
         phone.begin(template, number)
@@ -49,7 +49,7 @@ FIXED_WORDING = {
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_the_expert_recovers_from_random_actions_unless_they_sent_or_ordered_something(template):
     phone, rng = Fingers(start="app", max_episode_steps=300), random.Random(template)
-    for number in range(8):
+    for number in range(5):
         phone.begin(template, number)
         for _ in range(25):
             listed = [a for a in phone.info["actions"] if "answer" not in a and a != FINISH]

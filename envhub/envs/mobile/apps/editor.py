@@ -28,6 +28,9 @@ class Editor(NamedTuple):
     noun: str
     fields: tuple[tuple[str, str | bool | tuple[str, ...]], ...]
 
+    def __repr__(self) -> str:
+        return self.table  # it is in the anchor of every step in a form
+
     def form(self, key: str = "") -> Page:
         """Without a key, for a new record."""
         return Page(_form, (self, key))

@@ -25,7 +25,8 @@ def _note(phone: Phone, key: str) -> View:
         return p.with_data(p.data.put("notes", key, {"Pinned": not note["Pinned"]}))
 
     pin = Widget("switch", "Pinned", value=note["Pinned"], icon="pin", tap=flip, key="Pinned")
-    return View(note["Title"], [Widget("text", note["Text"]), pin], _EDITOR.actions(key))
+    text = [Widget("text", note["Text"])] * bool(note["Text"])
+    return View(note["Title"], [*text, pin], _EDITOR.actions(key))
 
 
 def pages_to(key: str) -> tuple[Page, Page]:

@@ -1,5 +1,7 @@
 """Settings: switches, choices and the phone's name."""
 
+from functools import lru_cache
+
 from envhub.envs.mobile.apps.app import App, Route
 from envhub.envs.mobile.data import Data, Difference
 from envhub.envs.mobile.state import Page, Phone
@@ -14,7 +16,11 @@ def _set(phone: Phone, name: str, value: str | bool) -> Phone:
 
 
 def _row(phone: Phone, name: str) -> Widget:
-    value = phone.data["settings"][name]["value"]
+    return _showing(name, phone.data["settings"][name]["value"])
+
+
+@lru_cache(256)
+def _showing(name: str, value: str | bool) -> Widget:
     if isinstance(value, bool):
         return Widget("switch", name, value=value, tap=lambda p: _set(p, name, not value), key=name)
     opens = Page(_choices, (name,)) if name in CHOICES else _RENAMING if name == _NAME else None

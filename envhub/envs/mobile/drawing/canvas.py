@@ -4,11 +4,11 @@ Converting a whole Pillow image to an array would take longer than all the drawi
 """
 
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from envhub.envs.mobile.drawing.icons import disc_mask, icon_mask
+from envhub.envs.mobile.drawing.icons import corner_mask, disc_mask, icon_mask
 from envhub.envs.mobile.drawing.lettering import MEDIUM, REGULAR, line_mask
 from envhub.envs.mobile.layout import WIDTH
 from envhub.gui.env import Pixels
@@ -18,6 +18,11 @@ Colour = bytes
 """Red, green and blue."""
 
 Box = tuple[float, float, float, float]
+Style = Literal["", "strong", "centred", "strong centred", "typed"]
+"""A `typed` line that is too long keeps its end, where the cursor is."""
+
+_Shape = tuple[Any, ...]
+"""A function that gives a mask, and its arguments."""
 
 
 class Canvas:
@@ -33,17 +38,16 @@ class Canvas:
         if not (r := min(round(radius * self.scale), (right - left) // 2, (bottom - top) // 2)):
             self._fill(left, top, right, bottom, colour)
             return
-        disc = disc_mask(r)
-        self._stamp(disc[:r, :r], left, top, colour)
-        self._stamp(disc[:r, r:], right - r, top, colour)
-        self._stamp(disc[r:, :r], left, bottom - r, colour)
-        self._stamp(disc[r:, r:], right - r, bottom - r, colour)
+        for x, is_right in ((left, False), (right - r, True)):
+            for y, is_low in ((top, False), (bottom - r, True)):
+                self._stamp((corner_mask, r, is_right, is_low), x, y, r, r, colour)
         self._fill(left + r, top, right - r, bottom, colour)
         self._fill(left, top + r, left + r, bottom - r, colour)
         self._fill(right - r, top + r, right, bottom - r, colour)
 
     def disc(self, x: float, y: float, radius: float, colour: Colour) -> None:
-        self._centred(disc_mask(max(round(radius * self.scale), 1)), x, y, colour)
+        r = max(round(radius * self.scale), 1)
+        self._centred((disc_mask, r), x, y, 2 * r, colour)
 
     def overlaid_disc(self, x: float, y: float, radius: float, colour: Colour) -> None:
         """Slower than `disc`, but the square around it need not be flat."""
@@ -54,7 +58,8 @@ class Canvas:
         area[:] = area * (1 - cover) + np.frombuffer(colour, np.uint8) * cover + 0.5
 
     def icon(self, name: str, x: float, y: float, colour: Colour, side: float = 24) -> None:
-        self._centred(icon_mask(name, round(side * self.scale)), x, y, colour)
+        pixels = round(side * self.scale)
+        self._centred((icon_mask, name, pixels), x, y, pixels, colour)
 
     def text(
         self,
@@ -64,43 +69,58 @@ class Canvas:
         size: float,
         colour: Colour,
         room: float = WIDTH - 32,
-        style: Literal["", "strong", "centred", "strong centred", "typed"] = "",
+        style: Style = "",
     ) -> float:
         """One line, whose middle is at `y`. Returns its width."""
-        mask = self._line(text, size, room, style)
-        left = round(x * self.scale) - mask.shape[1] // 2 * ("centred" in style)
-        self._stamp(mask, left, round(y * self.scale) - mask.shape[0] // 2, colour)
-        return mask.shape[1] / self.scale
+        shape = self._line(text, size, room, style)
+        height, width = line_mask(*shape[1:]).shape
+        left = round(x * self.scale) - width // 2 * ("centred" in style)
+        self._stamp(shape, left, round(y * self.scale) - height // 2, width, height, colour)
+        return int(width) / self.scale
 
     def width_of(self, text: str, size: float, room: float) -> float:
-        return self._line(text, size, room, "").shape[1] / self.scale
+        return int(line_mask(*self._line(text, size, room, "")[1:]).shape[1]) / self.scale
 
     def dim(self) -> None:
         self.pixels >>= 1
 
-    def _line(self, text: str, size: float, room: float, style: str) -> Pixels:
+    def _line(self, text: str, size: float, room: float, style: str) -> _Shape:
         font, scale = self._fonts["strong" in style], self.scale
-        return line_mask(text, font, round(size * scale), round(room * scale), style == "typed")
+        return line_mask, text, font, round(size * scale), round(room * scale), style == "typed"
 
     def _fill(self, left: int, top: int, right: int, bottom: int, colour: Colour) -> None:
         if left < right:  # NumPy copies whole rows far faster than it repeats three bytes
             row = np.frombuffer(colour * (right - left), np.uint8).reshape(-1, 3)
             self.pixels[top : min(bottom, self.limit), left:right] = row
 
-    def _centred(self, mask: Pixels, x: float, y: float, colour: Colour) -> None:
-        half = mask.shape[0] // 2
-        self._stamp(mask, round(x * self.scale) - half, round(y * self.scale) - half, colour)
+    def _centred(self, shape: _Shape, x: float, y: float, side: int, colour: Colour) -> None:
+        left, top = round(x * self.scale) - side // 2, round(y * self.scale) - side // 2
+        self._stamp(shape, left, top, side, side, colour)
 
-    def _stamp(self, mask: Pixels, left: int, top: int, colour: Colour) -> None:
+    def _stamp(
+        self, shape: _Shape, left: int, top: int, width: int, height: int, colour: Colour
+    ) -> None:
         left, top = max(left, 0), max(top, 0)
-        area = self.pixels[top : min(top + mask.shape[0], self.limit), left : left + mask.shape[1]]
-        if area.size:
-            height, width, _ = area.shape
-            shades = _shades(area[height // 2, width // 2].tobytes(), colour)
-            area[:] = shades.take(mask[:height, :width], axis=0)
+        area = self.pixels[top : min(top + height, self.limit), left : left + width]
+        height, width, _ = area.shape
+        if height and width:
+            ground = area[height // 2, width // 2].tobytes()
+            area[:] = _sprite(shape, ground, colour)[:height, :width]
 
 
-@lru_cache(512)
-def _shades(ground: Colour, ink: Colour) -> Pixels:
-    """The colour for each coverage from 0 to 255."""
-    return np.linspace([*ground], [*ink], 256).round().astype(np.uint8)
+@lru_cache(160)
+def _sprite(shape: _Shape, ground: Colour, ink: Colour) -> Pixels:
+    """`bytes.translate` looks shades up faster than NumPy does."""
+    mask = shape[0](*shape[1:])
+    coverage, sprite = mask.tobytes(), np.empty((*mask.shape, 3), np.uint8)
+    channels = sprite.reshape(-1, 3)
+    for channel in range(3):
+        shaded = coverage.translate(_shades(ground[channel], ink[channel]))
+        channels[:, channel] = np.frombuffer(shaded, np.uint8)
+    return sprite
+
+
+@lru_cache(4096)
+def _shades(ground: int, ink: int) -> bytes:
+    """The level for each coverage from 0 to 255."""
+    return (ground + (np.arange(256) * (ink - ground) + 127) // 255).astype(np.uint8).tobytes()

@@ -77,3 +77,8 @@ def disc_mask(radius: int) -> Pixels:
     image = Image.new("L", (side, side))
     ImageDraw.Draw(image).ellipse((0, 0, side - 1, side - 1), 255)
     return np.asarray(image.reduce(_OVERSAMPLING))
+
+
+def corner_mask(radius: int, is_right: bool, is_low: bool) -> Pixels:
+    """A quarter of a disc."""
+    return disc_mask(radius)[radius * is_low :, radius * is_right :][:radius, :radius]

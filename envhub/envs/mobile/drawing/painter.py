@@ -1,6 +1,6 @@
 """How each kind of widget looks."""
 
-from envhub.envs.mobile.drawing.canvas import Canvas
+from envhub.envs.mobile.drawing.canvas import Canvas, Style
 from envhub.envs.mobile.drawing.theme import WHITE, colour_of, theme_of
 from envhub.envs.mobile.layout import (
     BOTTOM,
@@ -117,7 +117,7 @@ class _Painter:
             canvas.text(widget.label, left + 28, y, 16, theme.faint, room)
             return
         canvas.text(widget.label, left + 28, y - 13, 12, theme.accent if has_focus else theme.faint)
-        style = "typed" if has_focus else ""
+        style: Style = "typed" if has_focus else ""
         end = left + 28 + canvas.text(widget.value, left + 28, y + 8, 16, theme.ink, room, style)
         if has_focus:
             canvas.box((end, y - 2, end + 1.5, y + 18), theme.accent)

@@ -46,7 +46,7 @@ def add_colleague(d: Draw) -> Task:
 
 @mcp("Mail")
 def parcel_code(d: Draw) -> Task:
-    number, (key, _) = f"TR{d.rng.randrange(10**5, 10**6)}", d.record("mail", folder="Inbox")
+    number, (key, _) = f"TR{d.rng.between(10**5, 10**6)}", d.record("mail", folder="Inbox")
     d.plant("mail", key, {"subject": "Your parcel", "body": f"Its tracking number is {number}."})
     call, code = _look_up(d, "parcel_status", number, "code")
     return Task(

@@ -44,7 +44,7 @@ def favourite(d: Draw) -> Task:
 @contacts()
 def change_number(d: Draw) -> Task:
     key, contact = d.record("contacts")
-    number = f"555-0{d.rng.randrange(100, 200)}"
+    number = f"555-0{d.rng.between(100, 200)}"
     goal = d.data.put("contacts", key, {"Phone": number})
     return Task(f"{contact['Name']} has a new number, {number}. Update the contact.", goal)
 

@@ -35,7 +35,7 @@ def company(d: Draw) -> Task:
 
 @question("Messages")
 def door_code(d: Draw) -> Task:
-    code = d.rng.randrange(1000, 10_000)
+    code = d.rng.between(1000, 10_000)
     _, found = d.having("texts", text=f"The door code is {code}", is_mine=False)
     text = f"Which door code did {found['with']} text me?"
     return _asking(d, text, "code", code, messages.pages_to(found["with"], d.data))
@@ -64,7 +64,7 @@ def list_length(d: Draw) -> Task:
 
 @question("Mail")
 def invoice_amount(d: Draw) -> Task:
-    amount, (key, _) = d.rng.randrange(20, 900), d.record("mail", folder="Inbox")
+    amount, (key, _) = d.rng.between(20, 900), d.record("mail", folder="Inbox")
     body = f"Please find the invoice for this month. The amount due is ${amount}."
     found = d.plant("mail", key, {"subject": "Invoice", "body": body})
     text = f"How many dollars are due on the invoice that {found['sender']} emailed?"

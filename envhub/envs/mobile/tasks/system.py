@@ -82,7 +82,7 @@ def add_repeating_alarm(d: Draw) -> Task:
 @clock()
 def move_alarm(d: Draw) -> Task:
     key, alarm = d.record("alarms")
-    time = d.other([time_of_day(d.rng), "04:45"], alarm["Time"])
+    time = d.other([f"{hour:02}:{d.one(0, 15, 30, 45):02}" for hour in range(5, 23)], alarm["Time"])
     goal = d.data.put("alarms", key, {"Time": time})
     return Task(f"Change the time of the {alarm['Label']} alarm to {time}.", goal)
 

@@ -1,6 +1,5 @@
 """A task, and what a template draws one with."""
 
-import random
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ from envhub.envs.mobile import words
 from envhub.envs.mobile.apps.app import Route
 from envhub.envs.mobile.content import Content, Record, person, unused
 from envhub.envs.mobile.data import Data, plain
+from envhub.envs.mobile.dice import Dice
 from envhub.gui import Action
 
 
@@ -39,7 +39,7 @@ class Draw:
     """`data` is the phone at the start. Only `plant` may change it."""
 
     def __init__(self, task: str) -> None:
-        self.rng, self.data = random.Random(task), Data(Content(task))
+        self.rng, self.data = Dice(task), Data(Content(task))
 
     def one(self, *choices: Any) -> Any:
         return self.rng.choice(choices)
