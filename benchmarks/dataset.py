@@ -1,4 +1,4 @@
-"""Time and peak memory of `envhub dataset build` on MobileWorld's bundles, and on ten times as much.
+"""Time and peak memory of `envhub dataset build` on MobileWorld's bundles, and ten times that.
 
 The episodes of all bundles go into one bundle, once or ten times under new names, so that memory
 stays flat only if a single file is streamed.

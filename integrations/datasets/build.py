@@ -13,6 +13,7 @@ from envhub.agents.messages import digest
 from envhub.agents.seeds import derive_seed
 from envhub.errors import ConfigError, DataError
 from envhub.integrations.datasets.chats import fingerprint
+from envhub.integrations.datasets.gui_steps import NO_ACTION
 from envhub.integrations.datasets.inputs import Reader, find_inputs
 from envhub.integrations.datasets.layouts import LAYOUTS
 from envhub.integrations.datasets.outputs import Drafts, drafted, validation_file
@@ -72,6 +73,9 @@ def _recordings(
         for number, (path, read) in enumerate(readers.items(), 1):
             bar.set_description(f"file {number:,} of {len(readers):,}", refresh=False)
             for recording in read(path, reading):
+                for step in recording.steps:
+                    if step.problem == NO_ACTION:
+                        reading.note(f"{recording.source}, step {step.index}: {step.problem}")
                 yield recording
                 bar.update(len(recording.steps))
 

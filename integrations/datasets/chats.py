@@ -103,7 +103,7 @@ def steps_of(row: Row, pictures: Pictures) -> list[Step]:
             "expected 'messages', 'conversations', 'prompt' and 'response', or 'task_goal' and "
             f"'steps', and found only {', '.join(map(repr, row)):.200}"
         )
-    entries = entries_of(row, splits_react=not (place or "env" in metadata))
+    entries = entries_of(row, is_exact=bool(place) or "env" in metadata)
     messages = tuple(from_entry(entry, pictures) for entry in entries)
     targets = [at for at, entry in enumerate(entries) if is_target(entry)]
     samples = [Sample(messages[:at], messages[at], tools) for at in targets]

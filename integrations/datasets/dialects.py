@@ -20,8 +20,11 @@ _OBSERVATION = re.compile(
 _ACTION = re.compile(r"^Action(?: \d+)?:", re.M)
 
 
-def entries_of(row: Mapping[str, Any], splits_react: bool) -> list[Json]:
-    """With `splits_react`, the observations inside a reply become the user's messages."""
+def entries_of(row: Mapping[str, Any], is_exact: bool) -> list[Json]:
+    """Unless the row holds a model's exact prompt, what no call asked for is the user's.
+
+    That is a result that follows no call, and a ReAct observation inside a reply.
+    """
     talk = unpacked(next(row[name] for name in TALKS if row.get(name) is not None))
     if not (isinstance(talk, list) and all(isinstance(entry, dict) for entry in talk)):
         raise DataError("the messages must be a list of objects")
@@ -30,11 +33,13 @@ def entries_of(row: Mapping[str, Any], splits_react: bool) -> list[Json]:
         entries.insert(0, {"role": "system", "content": row["system"]})
     if images := row.get("images") or row.get("image"):
         _place(images if isinstance(images, list) else [images], entries)
+    if is_exact:
+        return entries
     for before, entry in zip([{}, *entries], entries, strict=False):
         answers_call = before.get("tool_calls") or before.get("role") == "tool"
         if entry["role"] == "tool" and not (answers_call or "<tool_call>" in str(before)):
             entry["role"] = "user"
-    return [part for entry in entries for part in _react(entry)] if splits_react else entries
+    return [part for entry in entries for part in _react(entry)]
 
 
 def tools_of(given: Any) -> Tools:

@@ -120,6 +120,7 @@ def _recording(
             size = size_of(image)
         elif shots and reading.pictures and not answer:
             step = replace(step, problem=NO_SCREENSHOT)
+            reading.note(f"{run.where}, step {number}: {NO_SCREENSHOT}")
         step, reply = _target(step, given, size)
         logged.append(Logged(step, reply, image if reading.pictures else None, answer))
     if logged and reading.pictures and not shots:

@@ -32,7 +32,9 @@ NO_ACTION = "the action can't be read"
 
 POINTS = ("coordinate", "start_coordinate", "end_coordinate")
 
-_SCORE = re.compile(r"^\s*(?:score\s*:\s*(\S+).*|([-+.\d]+)\s*)$", re.MULTILINE | re.IGNORECASE)
+_SCORE = re.compile(
+    r"^\s*(?:score\s*:\s*(\S+).*|([\d.][-+.,\de]*)\s*)$", re.MULTILINE | re.IGNORECASE
+)
 _RESULT_BYTES = 1 << 16
 
 

@@ -12,7 +12,7 @@ from envhub.integrations.datasets.lines import opened
 from envhub.integrations.datasets.pictures import Pictures
 from envhub.integrations.datasets.recordings import MAX_LINE_BYTES, Reading, Recording
 from envhub.jsonstream import read_object
-from envhub.rows import Row, read_json_rows, read_rows
+from envhub.rows import CutShort, Row, read_json_rows, read_rows
 
 Reader = Callable[[Path, Reading], Iterator[Recording]]
 
@@ -77,8 +77,10 @@ def _is_wanted(name: str) -> bool:
 
 def _reader(path: Path) -> Reader:
     with opened(path) as file:
-        if file.read(16) == b"SQLite format 3\0":
+        if (start := file.read(16)) == b"SQLite format 3\0":
             return read_own
+    if not start and path.name not in _BY_NAME:
+        raise _Unknown(f"{path}: it is empty")
     if path.name == "traj.json":
         return read_log_folder
     if path.name.lower().removesuffix(".gz").endswith(".json") and (reader := _log_reader(path)):
@@ -86,6 +88,8 @@ def _reader(path: Path) -> Reader:
     try:
         row = next(_rows(path), None)
     except DataError as error:
+        if isinstance(error, CutShort) and path.name in _BY_NAME:
+            return _BY_NAME[path.name]
         if "expected a JSON object" in str(error):
             raise _Unknown(str(error)) from None
         raise

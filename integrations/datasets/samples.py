@@ -84,7 +84,10 @@ class SampleFile:
 
             unseen = Pictures(self.path.parent, wanted=False)
             recording = read_recording(map(noted, group), unseen, Reading(pictures=False))
-            steps = sum(step.sample is not None for step in recording.steps)
+            if bad := next((step for step in recording.steps if step.problem), None):
+                line = lines.get(bad.index, min(lines.values()))[0]
+                raise DataError(f"{self.path}, line {line}, step {bad.index}: {bad.problem}")
+            steps = len(recording.steps)
             if name in latest and found[at := latest[name]][1].keys().isdisjoint(lines):
                 known, others = found[at]
                 found[at] = replace(known, steps=known.steps + steps), others | lines

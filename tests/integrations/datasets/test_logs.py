@@ -57,6 +57,7 @@ def test_steps_that_cannot_be_learnt_are_counted(tmp_path):
     samples, stats = built(tmp_path / "in", tmp_path)
     assert stats.skipped == {"the screenshot is missing": 1, "the action can't be read": 1}
     assert (len(samples), stats.empty_trajectories, stats.successful_steps) == (3, 1, 3)
+    assert [note.split(", ")[-1][:6] for note in stats.notes] == ["step 2", "step 3"]
     assert sum(message.role == "assistant" for message in samples[-1].prompt) == 3
 
 
@@ -170,6 +171,17 @@ def test_the_files_of_other_tools_give_the_samples_of_their_recording(tmp_path):
     (tmp_path / "run/2.png").unlink()
     with pytest.raises(DataError, match=r"theirs\.jsonl, line 1, step 2: there is no picture"):
         samples_in(path)
+    steps[0]["action"]["coordinate"] = "here"
+    with pytest.raises(DataError, match="line 1, step 1: the action can't be read"):
+        SampleFile(write_rows(path, whole))
+
+
+def test_a_recorder_that_crashed_in_its_first_line_stops_no_build(tmp_path):
+    recorded(tmp_path / "in/whole", [1, 2])
+    recorded(tmp_path / "in/cut", [1, 2])
+    (tmp_path / "in/cut/trajectory.jsonl").write_text('{"step_index": 1, "thi')
+    samples, stats = built(tmp_path / "in", tmp_path)
+    assert (len(samples), stats.skipped) == (1, {"the last line is cut short": 1})
 
 
 @pytest.mark.reference
