@@ -47,7 +47,6 @@ class RolloutEngine:
         seed: int = 0,
         numbers: Sequence[int] | None = None,
         on_episode: Callable[[Episode], object] | None = None,
-        skip: Container[int] = (),
     ) -> list[Group]:
         """`run_async`, for callers that are not coroutines. It also works in a notebook."""
         return run_to_end(
@@ -58,7 +57,6 @@ class RolloutEngine:
                 seed=seed,
                 numbers=numbers,
                 on_episode=on_episode,
-                skip=skip,
             )
         )
 
@@ -71,39 +69,73 @@ class RolloutEngine:
         seed: int = 0,
         numbers: Sequence[int] | None = None,
         on_episode: Callable[[Episode], object] | None = None,
-        skip: Container[int] = (),
     ) -> list[Group]:
         """A group of `group_size` episodes per task, in the order of `tasks`.
 
         Where `tasks` is one share of a longer list, `numbers` gives their places in it, on which
         their seeds depend. `on_episode` sees each episode as it ends. An `EnvHubError` other than a
         `Fault`, such as an unreachable model, would recur in every episode, so it stops them all.
-        `skip` has the seeds of episodes that an earlier call played. They are left out.
         """
+        results = dict[tuple[int, int], Sequence[Episode]]()
+
+        def keep(index: int, first: int, episodes: Sequence[Episode]) -> None:
+            results[index, first] = episodes
+            if on_episode:
+                for episode in episodes:
+                    on_episode(episode)
+
+        await self._play_all(workflow, tasks, group_size, seed, numbers, (), keep)
+        groups: list[list[Episode]] = [[] for _ in tasks]
+        for index, first in sorted(results):
+            groups[index] += results[index, first]
+        return [Group(task, tuple(own)) for task, own in zip(tasks, groups, strict=True)]
+
+    async def stream(
+        self,
+        workflow: Workflow,
+        tasks: Sequence[Task],
+        on_episode: Callable[[Episode], object],
+        *,
+        group_size: int = 1,
+        seed: int = 0,
+        skip: Container[int] = (),
+    ) -> None:
+        """Play the episodes of `run_async`, but for those whose seeds are in `skip`.
+
+        None is kept, so memory does not grow with their number.
+        """
+
+        def pass_on(index: int, first: int, episodes: Sequence[Episode]) -> None:
+            for episode in episodes:
+                on_episode(episode)
+
+        await self._play_all(workflow, tasks, group_size, seed, None, skip, pass_on)
+
+    async def _play_all(
+        self,
+        workflow: Workflow,
+        tasks: Sequence[Task],
+        group_size: int,
+        seed: int,
+        numbers: Sequence[int] | None,
+        skip: Container[int],
+        take: Callable[[int, int, Sequence[Episode]], None],
+    ) -> None:
+        """`take` is given a task's index, a place in its group, and the episodes from there on."""
         check_count("group_size", group_size)
         places = range(len(tasks)) if numbers is None else numbers
         at_once = group_size if getattr(workflow, "plays_groups", False) else 1
         jobs = [*itertools.product(range(len(tasks)), range(0, group_size, at_once))]
-        waiting, results = iter(jobs), dict[tuple[int, int], Sequence[Episode]]()
+        waiting = iter(jobs)
 
         async def work() -> None:
             for index, first in waiting:
                 seeds = [derive_seed(seed, places[index], first + k) for k in range(at_once)]
-                if any(own in skip for own in seeds):
-                    results[index, first] = ()
-                    continue
-                episodes = results[index, first] = await self._play(workflow, tasks[index], seeds)
-                if on_episode:
-                    for episode in episodes:
-                        on_episode(episode)
+                if not any(own in skip for own in seeds):
+                    take(index, first, await self._play(workflow, tasks[index], seeds))
                 await asyncio.sleep(0)  # a scripted player never yields, and Ctrl-C must get in
 
         await together(work() for _ in range(min(self.concurrency, len(jobs))))
-        firsts = range(0, group_size, at_once)
-        return [
-            Group(task, tuple(episode for first in firsts for episode in results[index, first]))
-            for index, task in enumerate(tasks)
-        ]
 
     async def _play(self, workflow: Workflow, task: Task, seeds: list[int]) -> Sequence[Episode]:
         for _ in range(self.retries + 1):

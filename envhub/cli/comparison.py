@@ -16,10 +16,10 @@ from typing import Any
 from tqdm import tqdm
 
 from envhub import __version__
-from envhub.agents import RolloutEngine
+from envhub.agents import Agent, EnvPool, RandomPlayer, RolloutEngine
 from envhub.cli.checkpoints import Checkpoint, find_checkpoints, stamp_of
 from envhub.cli.devices import Job, device_settings, run_jobs
-from envhub.cli.options import env_kwargs, make_workflow, open_pool
+from envhub.cli.options import agent_settings, env_kwargs, make_workflow, open_pool, workflow_maker
 from envhub.errors import ConfigError, DataError, EnvHubError, Fault, check_count
 from envhub.files import remove_drafts
 from envhub.integrations.reports.curves import Curves, read_curves
@@ -46,6 +46,7 @@ def compare(options: argparse.Namespace) -> None:
     with open_pool(options, options.env, options.split) as envs:
         tasks = [envs.find_task(task, options.seed) for task in options.task or ()]
         tasks = tasks or envs.sample_tasks(options.tasks, options.seed)
+        _check_flags(options, envs)
     round = Round(engine, tasks, options.group_size, options.seed)
     folder, checkpoints = ReportFolder(Path(options.report).expanduser()), _players(options)
     settings = {
@@ -72,6 +73,15 @@ def compare(options: argparse.Namespace) -> None:
     else:
         remarks = [*remarks_on(report), f"The report is in {folder.path / 'report.html'}"]
         print(as_text(tables_of(report)[0]), "", *map(one_line, remarks), sep="\n")
+
+
+def _check_flags(options: argparse.Namespace, envs: EnvPool) -> None:
+    """Before any weights are read, and before the folder's index points to new results."""
+    if options.player:
+        make_workflow(options, envs, scores=True)
+    elif options.workflow:
+        workflow_maker(options, options.workflow)(envs, RandomPlayer())
+    Agent(**agent_settings(options))
 
 
 def _players(options: argparse.Namespace) -> list[Checkpoint]:

@@ -9,7 +9,7 @@ from envhub.terminal import printable
 
 _WIDTH, _HEIGHT = 360, 190
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 14, 10, 24
-_COLOURS, _MOST_DOTS, _LABEL_CHARS = 3, 60, 54
+_COLOURS, _MOST_DOTS, _LABEL_CHARS = 3, 40, 54
 _PHASES = ("train", "val", "test")
 _FIRST = ("success", "score", "reward", "loss", "margin", "accuracy")
 
@@ -19,13 +19,14 @@ def escaped(text: str) -> str:
 
 
 def training_charts(curves: Curves) -> dict[str, str]:
-    """A chart for each metric, with training and validation together. The main ones are first."""
+    """A chart for each metric, with training and validation together. The flat ones are last."""
     charts: dict[str, Curves] = {}
     for name, points in curves.items():
         phase, _, rest = name.partition("/")
         title, line = (rest, phase) if phase in _PHASES and rest else (name, "")
         charts.setdefault(title, {})[line] = points
     titles = [*(t for t in _FIRST if t in charts), *sorted(charts.keys() - set(_FIRST))]
+    titles.sort(key=lambda t: len({y for line in charts[t].values() for _, y in line}) == 1)
     return {title: line_chart(title, charts[title]) for title in titles}
 
 
@@ -92,6 +93,8 @@ def _ticks(low: float, high: float) -> list[float]:
 
 def _fitted(labels: Sequence[str]) -> list[tuple[float, str]]:
     """As many as have room. The end of a name is what tells checkpoints apart."""
+    ends = [label.rpartition("/")[2] for label in labels]
+    labels = ends if len(set(ends)) == len(ends) else labels
     shown = range(0, len(labels), math.ceil(len(labels) / 6))
     room = _LABEL_CHARS // len(shown)
     return [

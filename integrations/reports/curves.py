@@ -1,7 +1,6 @@
 """Reading a run's `metrics.csv` as curves."""
 
 import csv
-import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,39 +13,32 @@ Curves = dict[str, list[Point]]
 """For each metric, its steps and values."""
 
 MAX_POINTS = 400
+_LARGEST = 1e300  # so that sums and spans of values are finite too
 
 
 def read_curves(path: Path) -> Curves:
-    """Cells with no finite number are left out. A long curve becomes `MAX_POINTS` means."""
+    """Values that are not finite are left out. A long curve becomes `MAX_POINTS` means."""
     try:
-        data = path.read_bytes()
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        text = data.decode(encoding, "replace").lstrip()
-        separator = max(",;\t", key=text.partition("\n")[0].count)
-        header, *rows = [*csv.reader(io.StringIO(text, newline=""), delimiter=separator)] or [[]]
-    except (OSError, csv.Error) as error:
-        raise DataError(f"can't read {path}: {describe(error)}") from error
-    names = [name.strip() for name in header]
-    if names and "step" not in names:
-        raise DataError(f"{path} has no column named step in its first line")
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(file)
+            rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
+    except (OSError, ValueError, csv.Error) as error:
+        raise DataError(f"can't read {path} as CSV in UTF-8: {describe(error)}") from error
+    names = [name.strip() for name in rows[0][1]] if rows else ["step"]
+    if "step" not in names:
+        raise DataError(f"{path} must start with names between commas, one of them step")
+    if rows and len(rows[-1][1]) < len(names):  # cut short, perhaps in the middle of a number
+        rows.pop()
     curves: Curves = {name: [] for name in names if name not in ("step", "")}
-    for row in rows:
-        if len(row) < len(names):  # blank, or cut short in the middle of a number
-            continue
-        cells = {name: _number(cell) for name, cell in zip(names, row, strict=False) if cell}
-        if (step := cells.get("step")) is not None:
-            for name, value in cells.items():
-                if value is not None and name in curves:
-                    curves[name].append((step, value))
+    for line, row in rows[1:]:
+        try:
+            cells = {n: float(cell) for n, cell in zip(names, row, strict=False) if cell.strip()}
+        except ValueError as error:
+            raise DataError(f"{path}, line {line}: {error}") from error
+        finite = {name: value for name, value in cells.items() if abs(value) < _LARGEST}
+        for name in finite.keys() & curves.keys() if "step" in finite else ():
+            curves[name].append((finite["step"], finite[name]))
     return {name: _thinned(sorted(points)) for name, points in curves.items() if points}
-
-
-def _number(cell: str) -> float | None:
-    try:
-        value = float(cell.replace(",", "."))  # as spreadsheets write it in many countries
-    except ValueError:
-        return None
-    return value if abs(value) < 1e300 else None  # sums and spans of the rest stay finite
 
 
 def _thinned(points: Sequence[Point]) -> list[Point]:

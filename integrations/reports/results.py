@@ -136,12 +136,12 @@ async def _play(
     ended = asyncio.Event()
 
     async def play() -> None:
-        await round.engine.run_async(
+        await round.engine.stream(
             workflow,
             round.tasks,
+            on_episode,
             group_size=round.group_size,
             seed=round.seed,
-            on_episode=on_episode,
             skip=done,
         )
         ended.set()

@@ -7,6 +7,8 @@ const fields = Object.fromEntries(
   [...byId("filters").querySelectorAll("[name]")].map((field) => [field.name, field]),
 );
 
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
 export function watchFilters() {
   for (const [name, field] of Object.entries(fields)) {
     field.addEventListener(field.tagName === "SELECT" ? "change" : "input", () => {
@@ -33,8 +35,7 @@ export async function showList(stores, filters, chosen) {
   byId("rows").dataset.filters = JSON.stringify(filters);
   const to = (text, number) =>
     element("a", number >= 1 && number <= pages ? { href: link({ page: number }) } : {}, text);
-  const count = `${total.toLocaleString("en")} episode${total === 1 ? "" : "s"}`;
-  const place = element("span", {}, `${count} · page ${page} of ${pages}`);
+  const place = element("span", {}, `${counted(total, "episode")} · page ${page} of ${pages}`);
   fill(byId("pages"), to("‹ Newer", page - 1), place, to("Older ›", page + 1));
 }
 
@@ -48,7 +49,7 @@ function offer(select, options) {
 function row(episode, chosen) {
   const { word, kind } = outcomeOf(episode);
   const href = link({ tab: "episodes", episode: episode.id });
-  const facts = `#${episode.id} · ${episode.phase} ${episode.iteration} · ${episode.steps} steps`;
+  const facts = `#${episode.id} · ${episode.phase} ${episode.iteration} · ${counted(episode.steps, "step")}`;
   return element(
     "a",
     { href, class: `row ${String(episode.id) === chosen ? "current" : ""}` },

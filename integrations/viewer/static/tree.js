@@ -3,7 +3,7 @@
 import { badge, element, figure, outcomeOf } from "./dom.js";
 import { link } from "./state.js";
 
-const STEPS_SHOWN = 5;
+const FIRST_STEPS = 3;
 
 export function treeView({ size, tree }, chosen) {
   const shown = tree.episodes.length;
@@ -20,14 +20,15 @@ function branchView(branch, chosen) {
   const { episodes, successes, steps, branches, end } = branch;
   const scored = branch.score !== null;
   const kind = !scored ? "" : successes === episodes.length ? "good" : successes ? "mixed" : "bad";
-  const more = steps.slice(STEPS_SHOWN);
+  const more = steps.slice(FIRST_STEPS, -1);
+  const others = { title: more.map((step) => step.label).join("\n") };
   const line = element(
     "div",
     { class: `branch ${episodes.includes(chosen) ? "current" : ""}` },
     badge(`${successes} of ${episodes.length}`, kind),
-    steps.length ? steps.slice(0, STEPS_SHOWN).map(stepView) : element("small", {}, "the start"),
-    more.length > 0 &&
-      element("small", { title: more.map((step) => step.label).join("\n") }, `and ${more.length} more`),
+    steps.length ? steps.slice(0, FIRST_STEPS).map(stepView) : element("small", {}, "the start"),
+    more.length > 0 && element("small", others, `${more.length} more`),
+    steps.length > FIRST_STEPS && stepView(steps.at(-1)),
     branch.decisive && element("em", {}, "better and worse part here"),
     element("span", { class: "ends" }, end.map(endView)),
   );
@@ -45,5 +46,8 @@ function stepView({ number, speaker, label, valid, advantage }) {
 function endView(episode) {
   const { word, kind } = outcomeOf(episode);
   const attributes = { class: `badge ${kind}`, href: link({ episode: episode.id }), title: word };
-  return element("a", attributes, `#${episode.id} · ${kind ? figure(episode.score) : word}`);
+  const anchor = element("a", attributes, `#${episode.id} · ${kind ? figure(episode.score) : word}`);
+  // The filters may have changed since the tree was drawn.
+  anchor.addEventListener("click", () => (anchor.href = link({ episode: episode.id })));
+  return anchor;
 }
