@@ -39,9 +39,11 @@ def test_links_lead_somewhere(page):
     "package",
     [
         "envhub",
+        "envhub.gui",
         "envhub.tools",
         "envhub.envs.games",
         "envhub.agents",
+        "envhub.integrations.datasets",
         "envhub.integrations.exports",
         "envhub.integrations.server",
         "envhub.integrations.strands",

@@ -137,19 +137,30 @@ def test_zero_3_and_vllm_train_stop_resume_and_export(fit, run, model, tmp_path)
 
 
 @pytest.mark.reference
-def test_two_torchrun_nodes_run_each_gpu_config_and_a_preflight(model, roots, reference, tmp_path):
+def test_two_torchrun_nodes_run_each_gpu_config_and_a_preflight(
+    model, seeing, roots, reference, tmp_path
+):
     games = tmp_path / "games"  # the recorded ones have no train split
     games.mkdir()
     for name, source in (("train", "valid_train"), ("valid_seen", "valid_seen")):
         (games / name).symlink_to(roots / "regenerated/json_2.1.1" / source)
 
+    def policy(config):
+        return seeing if "mobile" in config.stem else model
+
     def on_cpus(verb, config):
         data = games if "alfworld" in config.stem else reference / "webshop/data"
+        own = [f"--data.env_kwargs.data_dir={data}"]
+        if "mobile" in config.stem:  # a random model earns nothing, and leaves only this to learn
+            own = [
+                "--model.loss.entropy_bonus=0.1",
+                "--model.sampler.engine_args.max_model_len=4096",
+            ]
         return [
-            *(verb, f"--config={config}", f"--model.policy={model}"),
+            *(verb, f"--config={config}", f"--model.policy={policy(config)}"),
             *(f"--trainer.default_root_dir={tmp_path / config.stem}", "--trainer.max_steps=1"),
             *("--trainer.accelerator=cpu", "--trainer.devices=1", "--trainer.num_nodes=2"),
-            *(f"--data.env_kwargs.data_dir={data}", "--data.env_kwargs.max_episode_steps=2"),
+            *(*own, "--data.env_kwargs.max_episode_steps=2"),
             *("--data.groups=2", "--data.group_size=2", "--data.val_tasks=2"),
             *("--model.agent.max_tokens=6", "--model.optimizer.lr=1e-3"),
             "--model.sampler.engine_args.kv_cache_memory_bytes=100000000",
@@ -167,12 +178,14 @@ def test_two_torchrun_nodes_run_each_gpu_config_and_a_preflight(model, roots, re
         output, _ = (node.finish() for node in nodes)
     finally:
         nodes[1].kill()
-    assert len(GPU_CONFIGS) == 5
+    assert len(GPU_CONFIGS) == 6
     for config in GPU_CONFIGS:
         run = tmp_path / config.stem
         assert summary(run)["val_after"]["episodes"] == 2
         assert column(run, "train/grad_norm")[0] > 0
-        assert (weights(run / "model").float() - weights(model).bfloat16()).abs().max() > 1e-4
+        assert (
+            weights(run / "model").float() - weights(policy(config)).bfloat16()
+        ).abs().max() > 1e-4
     assert (output.count("\nok  "), "All checks passed." in output) == (4, True)
 
 
