@@ -31,10 +31,17 @@ class Filter:
         check_choice("outcome", self.outcome, _OUTCOMES)
 
 
-def phases_of(store: EpisodeStore) -> list[dict[str, Any]]:
-    query = "SELECT phase, count(*), min(iteration), max(iteration) FROM episodes GROUP BY phase"
-    names = "name", "episodes", "first", "last"
-    return [dict(zip(names, row, strict=True)) for row in store.query(query)]
+def phases_of(store: EpisodeStore) -> dict[str, int]:
+    """Each one's last iteration. It jumps through an index that `GROUP BY` would read in full."""
+    query = (
+        "SELECT phase, iteration FROM episodes "
+        "WHERE phase = (SELECT min(phase) FROM episodes WHERE phase > ?) "
+        "ORDER BY iteration DESC LIMIT 1"
+    )
+    phases: dict[str, int] = {}
+    while rows := store.query(query, [next(reversed(phases), "")]):
+        phases |= rows
+    return phases
 
 
 def page_of(store: EpisodeStore, wanted: Filter, page: int) -> dict[str, Any]:

@@ -76,6 +76,7 @@ def test_filters_and_pages(run):
             ({"task": "' OR 1 --"}, 0),
         ]:
             assert get(url, "api/episodes", **query)["total"] == total
+        assert get(url, "api/episodes")["phases"] == {"train": 2, "val": 2}
         pages = [get(url, "api/episodes", page=page)["episodes"] for page in (1, 2, 99)]
         assert [row["id"] for rows in pages for row in rows] == [*range(125, 0, -1)]
 

@@ -22,8 +22,8 @@ export async function showList(stores, filters, chosen) {
   const { episodes, phases, total, page, pages } = await get("episodes", filters);
   byId("stores").hidden = stores.length < 2;
   offer(fields.store, stores.map((name) => [name, name]));
-  offer(fields.phase, [["", "any"], ...phases.map(({ name }) => [name, name])]);
-  const last = Math.max(0, ...phases.map((phase) => phase.last));
+  offer(fields.phase, [["", "any"], ...Object.keys(phases).map((name) => [name, name])]);
+  const last = Math.max(0, ...Object.values(phases));
   fields.iteration.placeholder = `0 to ${last}`;
   for (const [name, field] of Object.entries(fields)) {
     const isBeingTyped = field === document.activeElement && field.tagName === "INPUT";
