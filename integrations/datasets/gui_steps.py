@@ -122,7 +122,7 @@ def mobile_call(reply: str) -> tuple[str, dict[str, Any]] | None:
     """The reasoning and the arguments of a reply that calls `mobile_use`."""
     if "mobile_use" not in reply:
         return None
-    with suppress(BadAction, ValueError, LookupError):
+    with suppress(BadAction, ValueError, LookupError, TypeError):
         read: Reply = read_reply(reply, FINE_SCREEN, "swipe")
         body = reply.rpartition("</think")[2].partition("<tool_call>")[2].lstrip().lstrip('"')
         call = json.JSONDecoder(strict=False).raw_decode(body.lstrip())[0]
