@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envhub import DataError
+from envhub.agents import Agent
 from envhub.gui import Action
 from envhub.gui.mai_ui import read_reply, write_reply
 from envhub.integrations.datasets import BuildSettings, SampleFile, build_dataset
@@ -187,7 +188,9 @@ def test_a_recorder_that_crashed_in_its_first_line_stops_no_build(tmp_path):
 @pytest.mark.reference
 def test_the_real_bundles_lose_no_step(reference, tmp_path):
     folder, output = reference / "mobile/mobileworld_bundles", tmp_path / "all.jsonl"
-    stats = build_dataset(folder, output, BuildSettings(output_format="full_trajectory"))
+    short = Agent(history=1)  # whole histories are slower, and the benchmark builds those
+    settings = BuildSettings(output_format="full_trajectory", agent=short)
+    stats = build_dataset(folder, output, settings)
     assert (stats.total_trajectories, stats.empty_trajectories) == (966, 5)
     assert (stats.total_steps, stats.written_steps) == (25_167, 25_167)
     bundles = [json.loads(gzip.decompress(path.read_bytes())) for path in sorted(folder.iterdir())]
