@@ -9,10 +9,11 @@ from typing import Any
 import PIL.Image
 
 from envhub.contract import Split
-from envhub.envs.android.tasks import Function, TaskSource, find_function, open_tasks, run_function
+from envhub.envs.android.tasks import TaskSource, open_tasks
 from envhub.envs.devices.apps import Apps
 from envhub.envs.devices.env import DeviceEnv
 from envhub.envs.devices.functions import Functions
+from envhub.envs.devices.hooks import Function, find_function, run_function
 from envhub.envs.devices.leases import Leases, as_names
 from envhub.errors import ConfigError, check_count, check_range, require_extra, require_finite
 from envhub.gui import Action

@@ -1,18 +1,12 @@
-"""The user's own tasks for a phone, and the functions that set them up and judge them."""
+"""The user's own tasks for a phone."""
 
 import os
-import pkgutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from envhub.errors import ConfigError, Fault, ModelError, describe
+from envhub.errors import ConfigError
 from envhub.rows import Row
 from envhub.tools.tasks import ANSWERS, QUESTIONS, Files, Layout, TableTasks, read_tasks
-from envhub.tools.waiting import call_within
-
-Function = Callable[..., Any] | str
-"""Or where it is, as `module:name`, for configs."""
 
 TaskSource = Files | Sequence[Mapping[str, Any] | str]
 
@@ -28,27 +22,6 @@ def open_tasks(tasks: TaskSource, needs_answers: bool) -> TableTasks:
     fields = ({"instruction": task} if isinstance(task, str) else task for task in tasks)
     rows = (layout.prepare(Row(row, f"tasks[{number}]")) for number, row in enumerate(fields))
     return TableTasks({"task": rows}, "android")
-
-
-def find_function(argument: str, given: Any) -> Any:
-    """None stays None."""
-    try:
-        found = pkgutil.resolve_name(given) if isinstance(given, str) else given
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"{argument}: can't import {given!r}: {describe(error)}") from error
-    if found is not None and not callable(found):
-        raise ConfigError(f"{argument} is a function, or its name as module:name, not {given!r}")
-    return found
-
-
-def run_function(who: str, function: Callable[..., Any], *arguments: object) -> Any:
-    """It may be async. Its failure is not the agent's."""
-    try:
-        return call_within(partial(function, *arguments), None)
-    except ModelError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise Fault(f"{who} raised {describe(error)}") from error
 
 
 def _with_instruction(row: Row) -> Row:

@@ -82,7 +82,7 @@ class MobileEnv(GuiEnv, SimulatedEnv):
 
             self._font = check_font(font)
         if user is not None:
-            from envhub.envs.android.tasks import find_function
+            from envhub.envs.devices.hooks import find_function
 
             self._user, self.simulated = find_function("user", user), False  # it may block
 
@@ -168,7 +168,7 @@ class MobileEnv(GuiEnv, SimulatedEnv):
     def _ask(self, question: str) -> str:
         if self._user is None:
             return self._goal.detail or _NOTHING_TO_ADD
-        from envhub.envs.android.tasks import run_function
+        from envhub.envs.devices.hooks import run_function
 
         known = f"{self._instruction} {self._goal.detail}".strip()
         return str(run_function("user", self._user, known, question))
