@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from envhub.agents.messages import Message
-from envhub.agents.records import ChatRecord, Constraint, FinishReason, Task, TokenRecord, Turn
+from envhub.agents.records import (
+    ChatRecord,
+    Constraint,
+    FinishReason,
+    Task,
+    TokenRecord,
+    Turn,
+    Usage,
+)
 from envhub.errors import EnvHubError
 
 
@@ -40,17 +48,19 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """What was sampled. `tokens` is None where the backend does not expose them."""
+    """What was sampled. `tokens` is None where the backend does not expose them, and may
+    then have counted them in `usage`."""
 
     text: str
     finish_reason: FinishReason = "stop"
     tokens: TokenRecord | None = None
+    usage: Usage | None = None
 
 
 def chat_of(request: Request, reply: Reply, turns: Sequence[Turn]) -> ChatRecord:
     """The record of a call that follows `turns`."""
     earlier, said = turns[-1].chat if turns else None, Message("assistant", reply.text)
-    return ChatRecord.of(earlier, request.messages, request.tools, said)
+    return ChatRecord.of(earlier, request.messages, request.tools, said, reply.usage)
 
 
 def after_reasoning(reply: str) -> str:

@@ -10,6 +10,7 @@ import httpx
 
 from envhub.agents.agent import Agent
 from envhub.agents.players import ModelPlayer, Player
+from envhub.agents.records import Usage
 from envhub.agents.sampler import PromptTooLong, Reply, Request
 from envhub.errors import ConfigError, Fault, ModelError, check_count, check_range, describe
 from envhub.integrations.chat_format import read_message, write_messages, write_tools
@@ -109,14 +110,15 @@ class OpenAISampler:
             kind = Fault if self._has_answered and response.status_code == 400 else ModelError
             raise kind(f"{self._name} refused the request for {self._model}: {_explain(response)}")
         try:
-            choice = response.json()["choices"][0]
+            choice = (answer := response.json())["choices"][0]
             said = {name: choice["message"].get(name) for name in ("content", "tool_calls")}
             text = read_message(said).content
         except (ValueError, LookupError, TypeError, AttributeError):
             kind = Fault if self._has_answered else ModelError
             raise kind(f"{self._name} sent no chat completion: {_explain(response)}") from None
         self._has_answered = True
-        return Reply(text, "length" if choice.get("finish_reason") == "length" else "stop")
+        is_cut = choice.get("finish_reason") == "length"
+        return Reply(text, "length" if is_cut else "stop", usage=_usage(answer.get("usage")))
 
 
 class Endpoint:
@@ -160,3 +162,9 @@ def _wants_newer_limit_field(response: httpx.Response) -> bool:
 
 def _explain(response: httpx.Response) -> str:
     return f"HTTP {response.status_code} {' '.join(response.text[:300].split())}".strip()
+
+
+def _usage(given: object) -> Usage | None:
+    names = ("prompt_tokens", "completion_tokens")
+    counts: list[Any] = [given.get(name) if isinstance(given, dict) else None for name in names]
+    return Usage(*counts) if all(type(n) is int and 0 <= n < 2**31 for n in counts) else None

@@ -20,9 +20,10 @@ from envhub.terminal import printable
 _EPISODES_PER_WRITE = 32
 
 
-def add_arguments(parser: argparse.ArgumentParser, split: Split, needs_output: bool) -> None:
+def add_arguments(parser: argparse.ArgumentParser, split: Split, needs_output: bool) -> Any:
+    """Returns the group of flags that name the player."""
     add_env_arguments(parser, split)
-    add_player_arguments(parser)
+    players = add_player_arguments(parser)
     group = parser.add_argument_group("episodes")
     which = group.add_mutually_exclusive_group()
     which.add_argument(
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser, split: Split, needs_output: b
         "--output", required=needs_output, metavar="FILE", help="a SQLite store to add episodes to"
     )
     group.add_argument("--json", action="store_true", help="print the summary as JSON")
+    return players
 
 
 def play(options: argparse.Namespace, phase: str, sieve: Sieve | None = None) -> None:

@@ -7,8 +7,7 @@ from envhub.errors import ConfigError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    episodes.add_arguments(parser, split="test", needs_output=False)
-    [players] = (group for group in parser._mutually_exclusive_groups if group.required)
+    players = episodes.add_arguments(parser, split="test", needs_output=False)
     players.add_argument(
         "--checkpoints",
         nargs="+",

@@ -89,8 +89,8 @@ def open_pool(options: argparse.Namespace, env: str, split: str) -> EnvPool:
     )
 
 
-def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) -> None:
-    """A server needs no player, and can have several workflows."""
+def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) -> Any:
+    """Returns the flags that exclude each other. A server needs none, and has several workflows."""
     group = parser.add_argument_group("player")
     who = group.add_mutually_exclusive_group(required=not serves)
     who.add_argument("--player", choices=("expert", "random"), help="a scripted player")
@@ -109,6 +109,7 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
     group.add_argument("--temperature", type=float, help=f"default: {Agent.temperature}")
     group.add_argument("--max-tokens", type=int, metavar="N", help=f"default: {Agent.max_tokens}")
     group.add_argument("--max-prompt-tokens", type=int, metavar="N", help="default: the model's")
+    return who
 
 
 def add_agent_arguments(parser: argparse.ArgumentParser) -> Any:

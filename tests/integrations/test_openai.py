@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from envhub import ConfigError, Fault, ModelError
-from envhub.agents import Constraint, Message, PromptTooLong, Reply, Request
+from envhub.agents import Constraint, Message, PromptTooLong, Reply, Request, Usage
 from envhub.integrations.openai import OpenAISampler
 from tests.servers import refusing, serving
 
@@ -91,3 +91,13 @@ def test_what_an_endpoint_cannot_do_is_refused():
         OpenAISampler("localhost:8000", "m")
     with refusing() as url, pytest.raises(ConfigError, match="constrain needs a local model"):
         sample(OpenAISampler(url, "m"), Request(messages=(), constraint=Constraint(("a",), 3)))
+
+
+@pytest.mark.parametrize(
+    ("given", "usage"),
+    [({"prompt_tokens": 7, "completion_tokens": 2}, Usage(7, 2)), ({"prompt_tokens": "7"}, None)],
+)
+def test_the_endpoints_count_of_tokens_is_kept(given, usage):
+    answer = {"choices": [{"message": {"content": "ok"}}], "usage": given}
+    with scripted((200, answer)) as url:
+        assert sample(OpenAISampler(url, "m")) == Reply("ok", usage=usage)
