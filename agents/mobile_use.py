@@ -1,7 +1,7 @@
 """MAI-UI's way for a model to operate a screen: its replies, and its conversation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from envhub.agents.formats import Menu, Parsed, ReplyFormat
@@ -10,7 +10,7 @@ from envhub.errors import ConfigError, check_choice
 from envhub.gui.actions import Action, BadAction
 from envhub.gui.geometry import Size
 from envhub.gui.mai_ui import Swipes, read_reply, write_reply
-from envhub.gui.responses import response_in
+from envhub.gui.responses import REFUSAL, response_in
 
 _INSTRUCTIONS = """You operate a phone. At each step you are shown its screen. Reason inside \
 <thinking> </thinking> tags, and then take one action:
@@ -71,9 +71,18 @@ class MobileUse(ReplyFormat):
             if response := response_in(observation):
                 label = "The tool returns: " * (response.action_type == "mcp")
                 view = Message("user", label + response.text)
+            elif observation.startswith(REFUSAL) and _calls_tool(messages[-1]) and not view.content:
+                view = replace(view, content=observation.partition("\n")[0])  # no screen shows it
             messages += [view] if view.content or view.images else []
             messages += [] if reply is None else [Message("assistant", reply)]
         return messages
+
+
+def _calls_tool(reply: Message) -> bool:
+    try:
+        return read_reply(reply.content, (1, 1)).action.action_type == "mcp"
+    except BadAction:
+        return False
 
 
 def _size(menu: Menu) -> Size:

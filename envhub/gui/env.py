@@ -17,7 +17,7 @@ from envhub.errors import check_choice
 from envhub.gui.actions import ENDINGS, NEEDS, Action, BadAction
 from envhub.gui.geometry import Size, is_on_screen
 from envhub.gui.menu import admissible, gui_tools
-from envhub.gui.responses import Response
+from envhub.gui.responses import REFUSAL, Response
 from envhub.gui.screen import Screen
 from envhub.spaces import TextSpace
 
@@ -126,7 +126,7 @@ class GuiEnv(TextEnv, ABC):
             taken = self._read(action)
             answer = self._perform(taken)
         except BadAction as error:
-            news, valid, ends = f"That action is not valid: {error}.\n", False, self._judged
+            news, valid, ends = f"{REFUSAL}{error}.\n", False, self._judged
         else:
             news = "" if answer is None else f"{Response(taken.action_type, answer)}\n"
             valid, ends = True, taken.action_type in ENDINGS

@@ -3,6 +3,9 @@
 import json
 from typing import NamedTuple
 
+REFUSAL = "That action is not valid: "
+"""How the first line starts after an action that was not taken."""
+
 _LABELS = {"ask_user": "The user says: ", "mcp": "The tool returns: "}
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from envhub.envs.mobile.content import Content, Record, Table
 
+_QUOTES = "\"'\u2018\u2019\u201c\u201d"
 _PHONE_NUMBER = re.compile(r"\(?\d{3}\)?[ -]?\d{4}")
 
 
@@ -66,7 +67,8 @@ def plain(value: Any) -> Any:
     """Without what a person would not count: case, spacing, outer quotes and a last full stop."""
     if not isinstance(value, str):
         return value
-    text = " ".join(value.casefold().replace(",", ", ").split()).strip("\"'").removesuffix(".")
+    text = " ".join(value.casefold().replace(",", ", ").split())
+    text = text.strip(_QUOTES).removesuffix(".").rstrip(_QUOTES)
     return re.sub(r"\D", "", text) if _PHONE_NUMBER.fullmatch(text) else text
 
 

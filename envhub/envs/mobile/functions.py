@@ -1,13 +1,14 @@
 """The tools that the `mcp` action calls. They know what no app shows, and change nothing."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from envhub.envs.mobile.content import address_of, phone_number, time_of_day
 from envhub.envs.mobile.data import plain
 from envhub.envs.mobile.dice import Dice
-from envhub.envs.mobile.words import PLACES
+from envhub.envs.mobile.words import CITIES, FIRST_NAMES, LAST_NAMES, PLACES
 from envhub.gui import Action, BadAction
 
 
@@ -47,6 +48,12 @@ _FUNCTIONS = {
     ),
 }
 
+_KNOWN = {  # by argument; a city may have its country after it
+    "city": rf"({'|'.join(CITIES)})(?:,.*)?",
+    "name": rf"((?:{'|'.join(FIRST_NAMES)}) (?:{'|'.join(LAST_NAMES)}))",
+    "tracking_number": r"(TR\d{6})",
+}
+
 DEFINITIONS: tuple[Mapping[str, Any], ...] = tuple(
     {
         "name": name,
@@ -66,11 +73,13 @@ def call_of(name: str, value: str) -> Action:
 
 
 def result_of(call: Action, seed: str) -> dict[str, str]:
-    """The same for the same task and argument."""
+    """The same for the same task and argument. Nothing is made up for one that is unknown."""
     if not (function := _FUNCTIONS.get(call.action_name or "")):
         raise BadAction(f"there is no tool {call.action_name!r:.100}, only {', '.join(_FUNCTIONS)}")
     arguments = call.action_json or {}
     if [*arguments] != [function.argument] or not isinstance(arguments[function.argument], str):
         raise BadAction(f"{call.action_name} takes one text, named {function.argument}")
-    value = plain(arguments[function.argument])[:100]
-    return function.draw(Dice(json.dumps([seed, call.action_name, value])), value)
+    given = arguments[function.argument]
+    if not (found := re.fullmatch(_KNOWN[function.argument], plain(given), re.IGNORECASE)):
+        return {"error": f"nothing is known for the {function.argument} {given!r:.100}"}
+    return function.draw(Dice(json.dumps([seed, call.action_name, found[1]])), found[1])

@@ -25,6 +25,11 @@ def after(action: Action, phone: Phone, layout: Layout, size: Size) -> Phone:
         distance = (y - end_y) * scale * (1 if kind == "drag" else _GLIDE)
         return phone.with_frame(top=layout.scrolled(distance))
     if kind == "input_text":
+        if action.x is not None and action.y is not None:
+            widget = layout.at(action.x * scale, action.y * scale)
+            if not (widget and widget.kind == "field"):
+                raise BadAction("there is no field at that place")
+            phone = phone.with_frame(focus=widget.key)
         return _type(phone, layout, action.text or "", bool(action.clear_text))
     if kind == "keyboard_enter":
         return phone.with_frame(focus="")

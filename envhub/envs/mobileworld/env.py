@@ -1,5 +1,6 @@
 """MobileWorld's tasks, on a pool of its servers."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -122,6 +123,10 @@ class MobileWorldEnv(DeviceEnv):
             return self._callable.call(action)
         if kind in ("finished", "unknown"):
             return None
+        if kind == "input_text" and action.x is not None and action.y is not None:
+            self._server.step(Action("click", action.x, action.y))  # MobileWorld would only type
+            time.sleep(self._settle_seconds)
+            action = action._replace(x=None, y=None)
         result = self._server.step(action)
         if kind == "open_app" and not result:
             raise BadAction(f"there is no app {action.app_name!r:.100}")

@@ -91,6 +91,16 @@ def test_an_episode_makes_mobileworld_s_requests(make, server):
     assert server.heard[-2:] == [("GET", "/task/eval", task), ("POST", "/task/tear_down", task)]
 
 
+def test_text_for_an_element_is_sent_after_a_click_on_it(make, server):
+    env = make()
+    env.reset()
+    act(env, "input_text", index=0, text="Hi")
+    assert [body["action"] for body in server.bodies("/step")] == [
+        {"action_type": "click", "x": 750, "y": 450},
+        {"action_type": "input_text", "text": "Hi"},
+    ]
+
+
 def test_splits_are_disjoint_and_listing_takes_no_server(make):
     make().reset()
     train, val, test, every = (

@@ -213,3 +213,11 @@ def test_copies_play_on_alone_from_every_step(template):
 def test_a_bad_argument_is_named(settings, problem):
     with pytest.raises(envhub.ConfigError, match=problem):
         Fingers(**settings).env.reset()
+
+
+def test_text_goes_to_the_field_that_the_action_names():
+    phone = Fingers(start="app").begin("contacts.add").tap("New contact", "Name")
+    phone.act("input_text", index=phone.labels().index("Phone"), text="555")
+    assert 'field "Name" = ""\n' in phone.text
+    assert 'field "Phone" = "555" focused' in phone.text
+    assert not phone.act("input_text", index=phone.labels().index("Save"), text="1").info["valid"]

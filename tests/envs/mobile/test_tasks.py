@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import gymnasium as gym
 import pytest
@@ -99,7 +100,12 @@ def test_what_is_deleted_and_entered_again_counts_as_kept():
         ("question.price", "${}.", 1),
         ("question.price", "{}1", 0),
         ("question.price", "{} or 200", 0),
+        ("question.price", "${}.00", 1),
+        ("question.price", "{}.50", 0),
+        ("question.price", "{}, 200", 0),
         ("question.event_place", ' "{}" ', 1),
+        ("question.event_place", '"{}".', 1),
+        ("question.event_place", "\u201c{}.\u201d", 1),
     ],
 )
 def test_an_answer_may_differ_only_in_form(template, form, reward):
@@ -164,6 +170,42 @@ def test_a_wrong_call_is_not_valid(template, name, arguments, problem):
     phone = Fingers().begin(template).act("mcp", action_name=name, action_json=arguments)
     assert not phone.info["valid"]
     assert problem in phone.text
+
+
+def test_a_tool_knows_a_city_with_its_country_and_makes_nothing_up():
+    phone = Fingers().begin("mcp.note_weather")
+
+    def call(tool, **arguments):
+        phone.act("mcp", action_name=tool, action_json=arguments)
+        return json.loads(response_in(phone.text).text)
+
+    oslo = call("train_departure", city="Oslo")
+    assert "time" in oslo
+    assert call("train_departure", city="oslo, Norway") == oslo
+    assert [*call("weather_forecast", city="")] == ["error"]
+    assert [*call("directory_lookup", name="Ada")] == ["error"]
+    assert [*call("parcel_status", tracking_number="123456")] == ["error"]
+
+
+@pytest.mark.parametrize("times", [1, 2, 3])
+def test_what_is_added_to_the_cart_again_adds_up(times):
+    phone, wanted = Fingers(start="app"), "Add the (.*) to my cart: black, quantity 2"
+    instructions = (phone.begin("shop.add_to_cart", n).info["instruction"] for n in range(200))
+    name = next(filter(None, (re.match(wanted, text) for text in instructions)))[1]
+    phone.tap("Search").act("input_text", text=name).tap(name, *["Add to cart"] * times)
+    assert (phone.follow_expert() == [FINISH], phone.reward) == (times == 2, 1)
+
+
+def test_the_cheapest_product_is_not_asked_for_as_the_cart_has_it():
+    phone = Fingers(start="app")
+    for number in range(100):
+        phone.begin("shop.add_cheapest", number).follow_expert()
+        assert phone.reward == 1, number
+
+
+def test_an_alarm_that_the_instruction_gives_a_purpose_says_that_it_has_no_label():
+    for template in ("ask.alarm_time", "cross.alarm_for_event", "mcp.alarm_for_train"):
+        assert "with no label" in Fingers().begin(template).info["instruction"]
 
 
 def test_an_episode_that_the_step_limit_ends_is_judged():

@@ -20,6 +20,7 @@ from envhub.envs.mobile.widgets import (
 from envhub.envs.mobile.words import COLOURS, DELIVERIES, PRODUCTS
 
 _OPTIONS = {"Colour": COLOURS, "Quantity": tuple("12345")}
+_KIND = ("product", "Colour")
 
 
 def total_of(lines: Iterable[Record], data: Data) -> int:
@@ -28,6 +29,19 @@ def total_of(lines: Iterable[Record], data: Data) -> int:
 
 def order_of(line: Record, delivery: str) -> Record:
     return {**line, "Delivery": delivery, "status": "Placed"}
+
+
+def _line_like(line: Record, data: Data) -> str | None:
+    """The key of the cart's one line for that product in that colour."""
+    lines = data["cart"].items()
+    return next((k for k, old in lines if all(old[n] == line[n] for n in _KIND)), None)
+
+
+def _with_line(data: Data, line: Record) -> Data:
+    if (key := _line_like(line, data)) is None:
+        return data.add("cart", line)
+    quantity = int(data["cart"][key]["Quantity"]) + int(line["Quantity"])
+    return data.put("cart", key, {"Quantity": str(quantity)})
 
 
 def _products(phone: Phone, category: str = "") -> list[Widget]:
@@ -68,7 +82,7 @@ def _product(phone: Phone, name: str) -> View:
         data = p.data.add("orders", order_of(line, delivery.value))
         return p.back().with_data(data, "Order placed")
 
-    add = button("Add to cart", lambda p: p.with_data(p.data.add("cart", line), "Added to cart"))
+    add = button("Add to cart", lambda p: p.with_data(_with_line(p.data, line), "Added to cart"))
     hero = Widget("hero", name, f"${phone.data['products'][name]['price']}", icon="avatar")
     return View("Product", [hero, *rows, delivery], footer=strip(add, button("Buy now", buy)))
 
@@ -131,8 +145,8 @@ def pages_to(name: str, data: Data) -> tuple[Page, ...]:
 def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
     table, key, old, new = difference
     if table == "cart":
-        if old:
-            return Route(CART_PAGES, f"remove {key}")
+        if wrong := key if old else _line_like(new, data):
+            return Route(CART_PAGES, f"remove {wrong}")
         return Route(pages_to(new["product"], data), "Add to cart", new)
     if old:
         can_cancel = difference.fields == ["status"] and old["status"] == "Placed"

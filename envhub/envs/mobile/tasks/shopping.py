@@ -54,7 +54,7 @@ def cancel_order(d: Draw) -> Task:
 
 @shop(held_out=True)
 def add_cheapest(d: Draw) -> Task:
-    category, colour = d.one(*words.PRODUCTS), d.one(*words.COLOURS)
+    category, colour = d.one(*words.PRODUCTS), d.fresh(words.COLOURS, "cart", "Colour")
     offered = (p for p in d.data["products"].values() if p["category"] == category)
     name = min(offered, key=lambda product: product["price"])["name"]
     return Task(

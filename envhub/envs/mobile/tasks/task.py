@@ -1,5 +1,6 @@
 """A task, and what a template draws one with."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -32,7 +33,9 @@ class Task(NamedTuple):
 
 
 def _bare(answer: str) -> str:
-    return str(plain(answer)).removeprefix("$").removeprefix("0") or "0"
+    """An amount may be written as $1,071.00, and a time as 7:30."""
+    text = str(plain(answer)).removeprefix("$").removesuffix(".00")
+    return re.sub(r"(?<=\d), (?=\d{3}$)", "", text).removeprefix("0")
 
 
 class Draw:

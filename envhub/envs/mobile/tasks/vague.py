@@ -15,7 +15,8 @@ ask = Templates("ask")
 def alarm_time(d: Draw) -> Task:
     time = time_of_day(d.rng)
     goal = goals.with_alarm(d.data, time)
-    return Task("Add an alarm for when I have to leave.", goal, detail=f"I leave at {time}.")
+    instruction = "Add an alarm, with no label, for when I have to leave."
+    return Task(instruction, goal, detail=f"I leave at {time}.")
 
 
 @ask("Contacts")
