@@ -1,5 +1,6 @@
 """The data modules of SFT and DPO: which episodes of a data set make up each batch."""
 
+import logging
 import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -16,6 +17,8 @@ from envhub.agents.seeds import derive_seed
 from envhub.errors import ConfigError, DataError, check_count, check_range
 from envhub.integrations.datasets.samples import Demonstration, Sample, SampleFile
 from envhub.lightning_modules.feed import permutation
+
+_log = logging.getLogger(__name__)
 
 Example = Sequence[Sequence[Sample]]
 """The samples of one episode, or of a chosen and a rejected one."""
@@ -122,7 +125,14 @@ class FileDataModule(LightningDataModule, ABC):
         path = Path(self._val_path or self._path.with_suffix(f".val{self._path.suffix}"))
         if not self._val_path and not (path.is_file() and path.stat().st_size):
             return None
-        picks = self._pick(file := SampleFile(path.expanduser()), path)
+        file = SampleFile(path)
+        try:
+            picks = self._pick(file, path)
+        except DataError as error:
+            if self._val_path:
+                raise
+            _log.warning("Nothing is held out: %s", error)
+            return None
         count = min(self._val_size or len(picks), len(picks))
         chosen = sorted(random.Random(0).sample(range(len(picks)), count))
         return HeldOut(file, [picks[index] for index in chosen], self._batch_size)

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, get_args
@@ -69,7 +69,9 @@ def _add_build_arguments(parser: argparse.ArgumentParser) -> None:
         "--coordinates", choices=get_args(Coordinates), help="in a trajectory.jsonl (default: auto)"
     )
     group = parser.add_argument_group("filters (default: none)")
-    group.add_argument("--phase", help="of our episodes: train, val, test, eval, rollout, recorded")
+    group.add_argument(
+        "--phase", help="of our episodes: train, val, test, eval, rollout, recorded, demonstration"
+    )
     group.add_argument("--min-score", type=float, metavar="SCORE")
     group.add_argument("--skip-failed-steps", action=argparse.BooleanOptionalAction)
     group.add_argument("--remove-duplicates", action=argparse.BooleanOptionalAction)
@@ -78,7 +80,7 @@ def _add_build_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _build(options: argparse.Namespace) -> None:
     flags = {name: value for name, value in vars(options).items() if name not in _NO_SETTINGS}
-    given = _read_config(Path(options.config).expanduser(), flags) if options.config else {}
+    given = read_config(Path(options.config).expanduser()) if options.config else {}
     given = {n: v for n, v in (*given.items(), *flags.items()) if v is not None}
     for name in ("input", "output"):
         if not given.get(name):
@@ -99,10 +101,13 @@ def _build(options: argparse.Namespace) -> None:
     print(printable("\n".join(lines)))
 
 
-def _read_config(path: Path, known: Mapping[str, Any]) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
+    """The settings in the file of `--config`."""
+    _add_build_arguments(parser := argparse.ArgumentParser())
+    known = [name for name in vars(parser.parse_args([])) if name not in _NO_SETTINGS]
     try:
         given = yaml.safe_load(path.read_bytes()) or {}
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, ValueError, yaml.YAMLError) as error:
         raise ConfigError(f"can't read {path}: {describe(error)}") from error
     if not isinstance(given, dict):
         raise ConfigError(f"{path} must hold names and values, such as 'min_score: 1'")

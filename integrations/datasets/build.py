@@ -117,6 +117,7 @@ class _Build:
             raise DataError(". ".join([problem, *notes[:1]]))
         if self._settings.val_fraction and not stats.val_steps:
             notes.insert(0, "No task fell to the validation file: add tasks, or raise its share")
+        notes[:0] = self._drafts.notes
         more = len(notes) - _NOTES_KEPT
         stats.notes = notes[:_NOTES_KEPT] + [f"And {more:,} more notes"] * (more > 0)
         return stats

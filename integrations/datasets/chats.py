@@ -199,7 +199,8 @@ def _identity(row: Row, prompt: Sequence[Message]) -> dict[str, Any]:
     metadata = metadata_of(row)
     start = fingerprint([(message.role, message.content) for message in prompt])
     if metadata.get("task") is None:
-        return {"task": f"chat/{start}"}
+        pictures = [image.digest for message in prompt for image in message.images]
+        return {"task": f"chat/{start}", "start": fingerprint(pictures) if pictures else ""}
     if "env" in metadata:
         return {"task": f"{metadata['env']}/{metadata['task']}", "start": start}
     return {"task": str(metadata["task"]), "start": str(metadata.get("start", start))}

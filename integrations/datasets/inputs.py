@@ -23,6 +23,7 @@ _BY_NAME: dict[str, Reader] = {
     "traj.json": read_log_folder,
     "trajectory.jsonl": read_trajectory,
 }
+_LOGS = ("traj.json", "trajectory.jsonl")
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".sqlite", ".db")
 _KINDS = "episodes, MobileWorld's logs, a trajectory.jsonl or chats"
 
@@ -55,11 +56,12 @@ def _search(
 
     seen = set[Path]()
     for top, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        known = [name for name in _BY_NAME if name in names]
+        is_run = {"episodes.sqlite", "config.yaml"} <= {*names}
+        known = ["episodes.sqlite"] if is_run else [name for name in _LOGS if name in names]
         if (real := Path(top).resolve()) in seen:
             folders[:], names, known = [], [], []
         seen.add(real)
-        folders[:] = [] if known else sorted(filter(_is_wanted, folders))
+        folders[:] = [] if is_run else sorted(filter(_is_wanted, folders))
         for name in known[:1] or sorted(filter(_is_wanted, names)):
             path = Path(top, name)
             is_data = name.lower().removesuffix(".gz").endswith(_SUFFIXES)

@@ -14,14 +14,16 @@ from envhub.agents.codec import Json
 from envhub.errors import ConfigError, DataError
 from envhub.files import staged
 from envhub.images import Image
+from envhub.integrations.datasets.chats import metadata_of
 from envhub.integrations.datasets.inputs import STATS_NAME
+from envhub.integrations.datasets.lines import read_lines
 from envhub.integrations.datasets.message_json import Locate
 from envhub.integrations.datasets.pictures import shrunk
 from envhub.integrations.datasets.recordings import MAX_LINE_BYTES
 from envhub.integrations.datasets.settings import BuildSettings
 
 _PICTURE_NAME = re.compile(r"[0-9a-f]{32}\.\w+")
-_OWN_ROW = re.compile(rb'"metadata":\{"episode":"[0-9a-f]{16}"')
+_MARK = "held_out_of"
 _LINE_BREAKS = "\x85\u2028\u2029"  # to some readers
 
 
@@ -32,16 +34,25 @@ def validation_file(output: Path) -> Path:
 
 @dataclass
 class Drafts:
-    """`images` is the draft of the pictures' folder, and `images_name` what it will be called."""
+    """A data set while it is written.
+
+    Attributes:
+        name: The output's. Held-out rows state it, by which a later build knows them as its own.
+        images: The draft of the pictures' folder, which will be called `images_name`.
+        notes: On the files that were there.
+    """
 
     settings: BuildSettings
+    name: str
     train: BinaryIO
     val: BinaryIO | None
     stats: Path
     images: Path | None
     images_name: str
+    notes: list[str]
 
     def write(self, row: Json, is_val: bool, source: str) -> None:
+        row = row | {"metadata": row["metadata"] | {_MARK: self.name * is_val}}
         text = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
         for character in "" if text.isascii() else _LINE_BREAKS:
             text = text.replace(character, f"\\u{ord(character):04x}")
@@ -77,6 +88,14 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
             raise ConfigError(f"{path} is a folder: write to another file")
     if by_path and images.exists() and not _is_own_folder(images):
         raise ConfigError(f"{images} would be replaced, and is no data set's: use another name")
+    is_foreign = val.exists() and not _is_held_out_of(val, output)
+    if is_foreign and settings.val_fraction:
+        raise ConfigError(
+            f"{val} would be replaced, and no build of {output.name} wrote all of it: move it "
+            "away, or use another name"
+        )
+    notes = [f"{val} stays, as no build of {output.name} wrote all of it. Training validates on it"]
+    notes *= is_foreign
     with ExitStack() as stack:
 
         def draft(path: Path) -> Path:
@@ -89,9 +108,11 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
         # Opened last and so closed first: a full disk shows before any file is replaced.
         train = stack.enter_context(train_draft.open("wb"))
         held_out = stack.enter_context(val_draft.open("wb")) if val_draft else None
-        yield Drafts(settings, train, held_out, stats_draft, images_draft, images.name)
-    if not settings.val_fraction and _is_own_file(val):
-        val.unlink()  # its tasks are in the training file now
+        yield Drafts(
+            settings, output.name, train, held_out, stats_draft, images_draft, images.name, notes
+        )
+    if not (settings.val_fraction or is_foreign):
+        val.unlink(missing_ok=True)  # its tasks are in the training file now
 
 
 def _is_own_folder(path: Path) -> bool:
@@ -100,9 +121,9 @@ def _is_own_folder(path: Path) -> bool:
     return all(_PICTURE_NAME.fullmatch(f.name) or f.name.startswith(".") for f in path.iterdir())
 
 
-def _is_own_file(path: Path) -> bool:
-    if not path.is_file():
+def _is_held_out_of(val: Path, output: Path) -> bool:
+    try:
+        rows = (line.row(val) for line in read_lines(val))
+        return all(metadata_of(row).get(_MARK) == output.name for row in rows)
+    except DataError:
         return False
-    with path.open("rb") as file:
-        line = file.readline(MAX_LINE_BYTES)
-    return not line or bool(_OWN_ROW.search(line))

@@ -10,11 +10,13 @@ import torch
 import transformers
 from lightning.pytorch import Callback
 
+from envhub import DataError
 from envhub.cli import lightning, main
 from envhub.integrations.datasets import SampleFile
 from envhub.integrations.transformers import Policy
 from envhub.lightning_modules import PairDataModule
 from envhub.lightning_modules.offline import tokenise
+from tests.integrations.datasets.inputs import chat, write_rows
 from tests.runs import QUICKSTART, metrics, summary, weights
 from tests.samples import DPO, LAMPS, SFT, build, collect
 from tests.tiny import plain_scores
@@ -180,3 +182,13 @@ def test_a_mistake_is_named(fit, capsys, config, flag, message):
     with pytest.raises(AssertionError):
         fit(config, flag)
     assert message in capsys.readouterr().err
+
+
+def test_a_held_out_part_without_a_pair_stops_only_a_run_that_named_it(tmp_path, caplog):
+    rows = [chat("?", "yes", score=1), chat("?", "no", score=0)]
+    path, val = write_rows(tmp_path / "x.jsonl", rows), tmp_path / "x.val.jsonl"
+    write_rows(val, rows[:1])
+    assert PairDataModule(str(path)).val_dataloader() is None
+    assert "Nothing is held out" in caplog.text
+    with pytest.raises(DataError, match="no two episodes"):
+        PairDataModule(str(path), str(val)).val_dataloader()

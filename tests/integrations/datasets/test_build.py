@@ -9,7 +9,7 @@ from envhub import ConfigError, DataError, jsonstream
 from envhub.cli import main
 from envhub.gui import Action
 from envhub.gui.mai_ui import write_reply
-from envhub.integrations.datasets import BuildSettings, build_dataset, validate_dataset
+from envhub.integrations.datasets import BuildSettings, SampleFile, build_dataset, validate_dataset
 from tests.integrations.datasets.inputs import (
     built,
     chat,
@@ -144,6 +144,7 @@ def test_flags_win_over_the_config_file(tmp_path, monkeypatch, capsys):
         ("skip_failed_steps: maybe", "skip_failed_steps must be"),
         ("output: set.csv", "in .jsonl"),
         ("input:", "give --input"),
+        ("phase: 2024-13-45", "month must be"),
     ],
 )
 def test_a_bad_setting_is_named(line, cause, tmp_path, capsys):
@@ -180,3 +181,41 @@ def test_validation_names_every_bad_line(tmp_path, capsys):
     assert main(["dataset", "validate", str(path)]) == 0
     assert "2 rows: 0 errors and 2 warnings" in capsys.readouterr().out
     assert main(["dataset", "validate", str(path), "--strict"]) == 1
+
+
+@pytest.mark.parametrize("kind", ["built", "written", "extended"])
+def test_a_validation_file_of_the_users_is_neither_deleted_nor_replaced(kind, tmp_path):
+    source = write_rows(tmp_path / "in.jsonl", [chat(f"task {n}", "b") for n in range(20)])
+    output, val = tmp_path / "set.jsonl", tmp_path / "set.val.jsonl"
+    if kind == "built":
+        build_dataset(source, val)
+    elif kind == "written":
+        write_rows(val, [chat("c", "d")])
+    else:
+        build_dataset(source, output, BuildSettings(val_fraction=0.5))
+        val.write_text(val.read_text() + json.dumps(chat("c", "d")))
+    before = val.read_bytes()
+    assert "set.val.jsonl stays" in build_dataset(source, output).notes[0]
+    with pytest.raises(ConfigError, match=r"set\.val\.jsonl would be replaced"):
+        build_dataset(source, output, BuildSettings(val_fraction=0.5))
+    assert val.read_bytes() == before
+
+
+def test_a_store_or_a_log_hides_no_other_input(tmp_path):
+    command = ["rollout", "envhub/FrozenLake-v0", "--player=expert", "--tasks=1"]
+    for name in ("episodes.sqlite", "more.sqlite", "run/episodes.sqlite"):
+        assert main([*command, f"--output={tmp_path / 'in' / name}"]) == 0
+    (tmp_path / "in/run/config.yaml").touch()
+    write_rows(tmp_path / "in/run/previous/1/in.jsonl", [chat("a", "b")])
+    write_log(write_log(tmp_path / "in/A", logged(tap())) / "B", logged(tap()))
+    assert built(tmp_path / "in", tmp_path)[1].total_trajectories == 5
+
+
+def test_chats_about_different_pictures_are_no_pair(tmp_path):
+    def about(shade):
+        picture = {"type": "image_url", "image_url": {"url": shot(shade).data_url}}
+        return chat([picture, {"type": "text", "text": "What is this?"}], "Grey.")
+
+    built(write_rows(tmp_path / "in.jsonl", [about(1), about(1), about(2)]), tmp_path)
+    one, same, other = SampleFile(tmp_path / "out/set.jsonl").demonstrations
+    assert one.task == same.task != other.task
