@@ -10,6 +10,9 @@ import yaml
 
 from envhub.cli import main
 from envhub.cli.pipeline import runner
+from envhub.cli.pipeline.stages import Stage
+from envhub.cli.pipeline.state import State
+from tests.integrations.datasets.inputs import chat, write_rows
 from tests.runs import ROOT, metrics, weights
 from tests.tiny import tiny_policy
 
@@ -124,6 +127,7 @@ def test_a_failed_stage_is_tried_again_and_stores_nothing_twice(run, tmp_path, c
         ("stages.rl.data.groups=0", "groups must be"),
         ("stages.sft.model.lr=1", "stage sft:"),
         ("stages.sft.trainer=null", "would never end"),
+        ("stages.sft.trainer.max_steps=-1", "would never end"),
         ("stages.collect=null", "stage data: it needs an input"),
         ("stages.data.output=x", "output can't be set"),
         ("stages.extra.x=1", "stages.extra.run must be"),
@@ -165,3 +169,66 @@ def test_killed_in_every_stage_it_ends_with_the_same_weights(command, run, tmp_p
     assert [c["score"] for c in found["checkpoints"]] == [
         c["score"] for c in expected["checkpoints"]
     ]
+
+
+@pytest.fixture
+def logs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return write_rows(tmp_path / "logs/in.jsonl", [chat("a", "b")])
+
+
+@pytest.mark.parametrize("stage", [{"config": "set.yaml"}, {"config": "set"}, {"input": "links"}])
+def test_inputs_behind_a_config_or_a_link_are_watched(run, logs, tmp_path, stage):
+    for name in ("set.yaml", "set"):
+        (tmp_path / name).write_text("input: logs")
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/first").symlink_to(logs.parent)
+    (tmp_path / "links/loop").symlink_to(tmp_path / "links")
+    assert [len(run(stages={"dataset": stage})) for _ in range(2)] == [1, 0]
+    write_rows(logs, [chat("a", "another")])
+    assert verbs(run(stages={"dataset": stage})) == ["dataset"]
+
+
+def test_the_drafts_of_a_killed_build_are_removed(run, logs, tmp_path):
+    stages = {"dataset": {"input": "logs"}}
+    run(stages=stages, call=lambda args: -signal.SIGKILL, status=1)
+    draft = write_rows(tmp_path / "the pipé/dataset/.samples.val.jsonl.0123abcd.draft", [{}])
+    run(stages=stages)
+    assert not draft.exists()
+
+
+@pytest.mark.parametrize("argument", ["base=lr=1/model", "lr=1/model"])
+def test_a_model_is_watched_though_its_path_has_an_equals_sign(logs, tmp_path, argument):
+    stage, state = Stage("eval", "eval", tmp_path, {"checkpoints": [argument]}), State(tmp_path)
+    write_rows(tmp_path / "lr=1/model/config.json", [1])
+    before = state.fingerprint(stage)
+    write_rows(tmp_path / "lr=1/model/config.json", [22])
+    assert state.fingerprint(stage) != before
+
+
+@pytest.mark.parametrize("key", ["set", "env_kwargs"])
+def test_every_argument_of_an_environment_matters(tmp_path, key):
+    stages = [Stage("a", "rl", tmp_path, {key: {"output": form}}) for form in ("json", "text")]
+    assert len({*map(State(tmp_path).fingerprint, stages)}) == 2
+
+
+def test_a_script_is_evaluated_without_the_shared_agent(run):
+    assert verbs(run(stages={"eval": {"player": "expert", "tasks": 2}})) == ["eval"]
+
+
+@pytest.mark.parametrize("file", ["my_lake.py", "my_lake/__init__.py"])
+def test_an_evaluation_plays_again_if_the_users_module_changed(run, logs, tmp_path, file):
+    def success(steps):
+        source = "import envhub, gymnasium\nlake = gymnasium.spec('envhub/FrozenLake-v0')\n"
+        source += f"gymnasium.register('Mine-v0', lake.entry_point, max_episode_steps={steps})"
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).write_text(source)
+        stages = {"eval": {"player": "expert", "tasks": 4}}
+        run(call=runner_call, env="my_lake:Mine-v0", env_kwargs={}, agent={}, stages=stages)
+        report = json.loads((tmp_path / "the pipé/eval/report.json").read_text())
+        return report["checkpoints"][0]["success"]
+
+    def runner_call(arguments):
+        return subprocess.call([sys.executable, "-m", "envhub", *arguments])
+
+    assert success(100) != success(1)

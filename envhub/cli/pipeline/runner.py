@@ -18,7 +18,7 @@ from envhub.cli.pipeline.config import Config
 from envhub.cli.pipeline.stages import FIT_CONFIG, Flow, Stage, naming
 from envhub.cli.pipeline.state import State
 from envhub.errors import ConfigError, DataError, EnvHubError, suggestion
-from envhub.files import recover, write_text
+from envhub.files import recover, remove_drafts, write_text
 
 _PR_SET_PDEATHSIG = 1
 _WRONG_SETTING, _STOPPED = 2, (128 + signal.SIGINT, 128 + signal.SIGTERM)
@@ -67,17 +67,8 @@ def _choose(stages: Sequence[Stage], names: Sequence[str] | None) -> list[Stage]
 
 def _needs(stage: Stage, stages: Sequence[Stage]) -> list[Stage]:
     """Those in whose folders its settings name something."""
-    texts = [*_texts(stage.settings)]
-    earlier = stages[: stages.index(stage)]
+    texts, earlier = stage.texts, stages[: stages.index(stage)]
     return [s for s in earlier if any(str(s.folder / "_")[:-1] in text for text in texts)]
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
 
 
 def _check(stage: Stage, stages: Sequence[Stage]) -> None:
@@ -110,19 +101,21 @@ def _is_finished(stage: Stage, state: State) -> bool:
 
 
 def _run(stage: Stage, state: State, root: Path, retries: int) -> None:
-    fingerprint, known = state.fingerprint(stage), state.stages.get(stage.name)
+    facts = {"fingerprint": state.fingerprint(stage), "code": state.code(stage)}
+    known = state.stages.get(stage.name)
     if known is None and stage.folder.exists():
         raise ConfigError(f"{stage.folder} is in the way, and is not from this pipeline")
-    # An evaluation tells for itself which of its results still hold.
-    if known and known.get("fingerprint") != fingerprint and stage.kind != "eval":
+    # An evaluation tells for itself which of its results still hold, but sees no change of code.
+    key = "code" if stage.kind == "eval" else "fingerprint"
+    if known and known.get(key, []) != facts[key]:
         _set_aside(stage, root)
-    state.note(stage, fingerprint=fingerprint, finished=False)
+    state.note(stage, **facts, finished=False)
     started = time.monotonic()
     for attempt in range(retries + 1):
         _say(f"{stage.name}: {'trying again' if attempt else 'running'}")
         if not (status := _call([*stage.command(), *_prepare(stage)])):
             seconds = round(time.monotonic() - started, 1)
-            state.note(stage, fingerprint=fingerprint, finished=True, seconds=seconds)
+            state.note(stage, **facts, finished=True, seconds=seconds)
             return _say(f"{stage.name}: finished in {seconds:.0f} s")
         if status == _WRONG_SETTING:
             raise ConfigError(f"stage {stage.name} refused its settings")
@@ -135,6 +128,8 @@ def _prepare(stage: Stage) -> list[str]:
     if stage.kind == "rollout":  # the same episodes are played again, and would be there twice
         for path in stage.folder.glob(f"{stage.output.name}*"):
             path.unlink()
+    if stage.kind == "dataset":  # a killed build's are as large as its output
+        remove_drafts(stage.folder / "*")
     if not stage.trains:
         return []
     write_text(stage.folder / FIT_CONFIG, _fit_config(stage))

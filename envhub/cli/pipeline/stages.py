@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import yaml
 
+from envhub.cli import dataset
 from envhub.cli.options import SAMPLING_FLAGS
 from envhub.cli.pipeline.config import Config, Entry, section
 from envhub.errors import ConfigError, suggestion
@@ -43,6 +44,11 @@ class Stage:
     @property
     def output(self) -> Path:
         return self.folder / _OUTPUTS.get(self.kind, "model")
+
+    @property
+    def texts(self) -> list[str]:
+        """All that are among its settings."""
+        return [*_texts(self.settings)]
 
     def command(self) -> list[str]:
         """The arguments of `envhub`."""
@@ -86,15 +92,20 @@ class Flow:
         return {k: v for k, v in flags.items() if k in entry.settings or k not in SAMPLING_FLAGS}
 
     def _dataset(self, entry: Entry, folder: Path) -> dict[str, Any]:
-        if not (self._episodes or {"input", "config"} & entry.settings.keys()):
+        config = entry.settings.get("config")
+        filed = dataset.read_config(Path(str(config)).expanduser()) if config else {}
+        inputs = entry.settings.get("input") or self._episodes or filed.get("input")
+        if not inputs:
             raise ConfigError("it needs an input, or a rollout stage before it")
-        given = {"input": self._episodes or None} | entry.settings
+        given = entry.settings | {"input": inputs}
         return _with_own(given, {"output": str(folder / _OUTPUTS["dataset"])})
 
     def _eval(self, entry: Entry, folder: Path) -> dict[str, Any]:
-        flags = self._playing(entry, {"report": str(folder)})
+        flags, shared = self._playing(entry, {"report": str(folder)}), self._config.agent
         flags["seed"] = entry.settings.get("seed", self._config.seed)  # the same in every round
-        if not {"checkpoints", "model", "player"} & flags.keys():
+        if flags.get("player"):  # a script that is scored has no prompts
+            return {k: v for k, v in flags.items() if k in entry.settings or k not in shared}
+        if not (flags.get("checkpoints") or flags.get("model")):
             self._model()
             flags["checkpoints"] = [f"{name}={model}" for name, model in self._models.items()]
         return flags
@@ -112,7 +123,7 @@ class Flow:
                 data |= {"env": self._env(), "env_kwargs": config.env_kwargs | own}
         elif not data.setdefault("path", self._samples):
             raise ConfigError("it needs data.path, or a dataset stage before it")
-        if not {"max_steps", "max_epochs", "max_time"} & trainer.keys():
+        if all(trainer.get(k) in (None, -1) for k in ("max_steps", "max_epochs", "max_time")):
             raise ConfigError("it would never end: set trainer.max_steps or trainer.max_epochs")
         paths = (f"envhub.lightning_modules.{name}" for name in _CLASSES[entry.kind])
         parts = {
@@ -147,6 +158,14 @@ def naming(stage: str) -> Iterator[None]:
         yield
     except ConfigError as error:
         raise ConfigError(f"stage {stage}: {error}") from error
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def _with_own(given: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

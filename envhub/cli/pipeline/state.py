@@ -13,13 +13,17 @@ from envhub.errors import DataError, describe
 from envhub.files import write_text
 
 VERSION = 1
-_PATH_KEYS = ("input", "path", "data_dir", "policy", "model", "checkpoints", "corpus", "tasks")
+_PATH_KEYS = (
+    *("input", "config", "path", "val_path", "data_dir", "corpus", "tasks"),
+    *("policy", "model", "checkpoints"),
+)
+_ENV_KEYS = ("set", "env_kwargs")
 _OUTPUT_KEYS = ("output", "report", "default_root_dir")
 _HARMLESS_KEYS = ("checkpoint_every", "enable_progress_bar", "concurrency", "max_workers", "json")
 
 
 class State:
-    """For each stage that has begun, its `fingerprint`, and whether it has `finished`."""
+    """For each stage that has begun: its `fingerprint`, its `code`, and if it has `finished`."""
 
     def __init__(self, root: Path) -> None:
         self.path, self._root = root / "pipeline.json", root
@@ -45,9 +49,14 @@ class State:
         facts = [stage.kind, self._facts("", stage.settings)]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
+    def code(self, stage: Stage) -> list[str]:
+        """The digests of the user's modules that its settings name."""
+        return sorted({self._digest(path) for text in stage.texts for path in _modules_in(text)})
+
     def _facts(self, key: str, value: Any) -> Any:
         if isinstance(value, dict):
-            kept = (name for name in value if name not in (*_OUTPUT_KEYS, *_HARMLESS_KEYS))
+            idle = () if key in _ENV_KEYS else (*_OUTPUT_KEYS, *_HARMLESS_KEYS)
+            kept = (name for name in value if name not in idle)
             return {str(name): self._facts(str(name), value[name]) for name in kept}
         if isinstance(value, list):
             return [self._facts(key, item) for item in value]
@@ -58,12 +67,12 @@ class State:
 
     def _files_named(self, key: str, text: str) -> Iterator[Path]:
         """The file or folder that it names, a data set's held-out part, or a user's module."""
-        text = text.rpartition("=")[2] if key == "checkpoints" else text
         names = [text] if key in _PATH_KEYS or re.search(r"\w[./]|[./]\w", text) else []
+        if key == "checkpoints":
+            names.append(text.partition("=")[2])
         if key == "path":
             names.append(re.sub(r"(\.\w+)?$", r".val\1", text, count=1))
-        if module := re.match(r"([\w.]+)[:.][\w/-]+$", text):
-            names.append(module[1].replace(".", os.sep) + ".py")
+        yield from _modules_in(text)
         for name in map(os.path.expanduser, filter(None, names)):
             if os.path.exists(name):  # noqa: PTH110 (unlike Path's, it never raises)
                 yield Path(name)
@@ -87,8 +96,21 @@ class State:
     def _walk(self, path: Path) -> Iterator[Path]:
         if path.is_file():
             yield path
-        for folder, folders, names in os.walk(path):
-            own = self._root.resolve()
-            folders[:] = sorted(n for n in folders if Path(folder, n).resolve() != own)
+        seen = {self._root.resolve()} - {path.resolve()}
+        for folder, folders, names in os.walk(path, followlinks=True):
+            if (real := Path(folder).resolve()) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders.sort()
             paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
             yield from filter(Path.is_file, paths)
+
+
+def _modules_in(text: str) -> list[Path]:
+    """The file in the current folder that `module:name` or `module.name` comes from."""
+    module = re.match(r"(?!envhub\.)(\w[\w.]*)[:.][\w/-]+$", text)
+    if not module:
+        return []
+    stem = module[1].replace(".", os.sep)
+    return [*map(Path, filter(os.path.isfile, (f"{stem}.py", f"{stem}/__init__.py")))]
