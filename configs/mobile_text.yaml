@@ -4,8 +4,8 @@ seed_everything: 0
 
 trainer:
   default_root_dir: runs/mobile_text
-  max_steps: 80
-  val_check_interval: 40
+  max_steps: 60
+  val_check_interval: 30
 
 data:
   class_path: envhub.lightning_modules.TaskDataModule
@@ -16,7 +16,7 @@ data:
       templates: settings.switch
       start: app
       max_episode_steps: 1
-    groups: 4
+    groups: 6
     group_size: 16
     val_tasks: 128
 
@@ -31,10 +31,12 @@ model:
       turn_prompt: "{observation}\n{instruction}"
       constrain: true
       max_tokens: 16
+    estimator:
+      class_path: envhub.lightning_modules.DrGRPO
     loss:
       class_path: envhub.lightning_modules.ClippedLoss
       init_args:
-        entropy_bonus: 0.05
+        entropy_bonus: 0.1
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
@@ -42,3 +44,6 @@ model:
         betas: [0.9, 0.99]
         weight_decay: 0.0
         fused: true
+    schedule:
+      decay: linear
+      floor: 0.1

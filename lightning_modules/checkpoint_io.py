@@ -70,8 +70,9 @@ def _write(checkpoint: dict[str, Any], path: Path) -> None:
             torch.save(checkpoint | {"envhub_format": FORMAT_VERSION}, file)
             file.flush()
             os.fsync(file.fileno())
-    except (OSError, RuntimeError) as error:  # torch reports a full disk as the latter
-        raise DataError(f"can't write a checkpoint in {path.parent}: {describe(error)}") from error
+    except (OSError, RuntimeError) as error:  # torch hides a full disk behind the latter
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise DataError(f"can't write a checkpoint in {path.parent}: {describe(cause)}") from error
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -194,7 +195,7 @@ class Policy:
 
     def _write(self, folder: Path, weights: Sequence[Tensor]) -> None:
         model: Any = with_weights(self._skeleton or self._adapters or self.model, weights).cpu()
-        with staged(folder) as draft:
+        with staged(folder) as draft, _as_os_errors():
             if self._adapters:
                 model.save_pretrained(draft / "adapter", save_embedding_layers=False)
                 model = model.unload() if self.roles else model.merge_and_unload()
@@ -209,6 +210,17 @@ class Policy:
         if self.vision:
             self.vision.save(folder)
         self.tokenizer.save_pretrained(folder)
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """safetensors and tokenizers report a full disk with exceptions of their own."""
+    try:
+        yield
+    except Exception as error:
+        if found := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
+        raise
 
 
 def _is_a_path(name: str) -> bool:
