@@ -18,7 +18,7 @@ quickstart: $(READY)
 	$(BIN)/lightning fit --config configs/webshop.yaml $(ARGS)
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 $(ARGS)
 
 test-install: $(READY)
 	$(BIN)/pytest -m install $(ARGS)

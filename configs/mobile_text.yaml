@@ -4,8 +4,8 @@ seed_everything: 0
 
 trainer:
   default_root_dir: runs/mobile_text
-  max_steps: 60
-  val_check_interval: 30
+  max_steps: 50
+  val_check_interval: 50
 
 data:
   class_path: envhub.lightning_modules.TaskDataModule
@@ -31,12 +31,10 @@ model:
       turn_prompt: "{observation}\n{instruction}"
       constrain: true
       max_tokens: 16
-    estimator:
-      class_path: envhub.lightning_modules.DrGRPO
     loss:
       class_path: envhub.lightning_modules.ClippedLoss
       init_args:
-        entropy_bonus: 0.1
+        entropy_bonus: 0.08
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
@@ -46,4 +44,4 @@ model:
         fused: true
     schedule:
       decay: linear
-      floor: 0.1
+      floor: 0.2

@@ -1,6 +1,5 @@
 """`lightning fit`, `validate` and `test`."""
 
-import atexit
 import hashlib
 import logging
 import re
@@ -26,7 +25,7 @@ from envhub.integrations.transformers.hardware import prepare_process
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpoints import LAST, LastCheckpoint, StopCleanly
 from envhub.lightning_modules.config_errors import as_config_errors, condense
-from envhub.lightning_modules.ddp import ranks_of
+from envhub.lightning_modules.ddp import ending_other_ranks, ranks_of
 from envhub.lightning_modules.metrics_csv import MetricsCSV
 from envhub.lightning_modules.offline import OfflineModule
 from envhub.lightning_modules.overrides import correct_overrides
@@ -97,6 +96,7 @@ class TrainingCLI(LightningCLI):
         return {name: stock[name] | {"weights_only"} for name in ("fit", "validate", "test")}
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.set_defaults({"data": {"class_path": "envhub.lightning_modules.TaskDataModule"}})
         parser.add_argument(
             "--checkpoint_every",
             type=int | None,
@@ -205,10 +205,9 @@ class TrainingCLI(LightningCLI):
     def _run_subcommand(self, subcommand: str) -> None:
         if subcommand != "fit" and not getattr(self.trainer, _LIMITS[subcommand]):
             raise ConfigError(f"there is nothing to play: trainer.{_LIMITS[subcommand]} is 0")
-        atexit.register(self._end_other_ranks)
         try:
-            super()._run_subcommand(subcommand)
-            atexit.unregister(self._end_other_ranks)
+            with ending_other_ranks(self.trainer):
+                super()._run_subcommand(subcommand)
         except MisconfigurationException as error:
             raise ConfigError(condense(str(error))) from error
         except SystemExit as stop:  # Lightning exits with 0 on SIGTERM, and with 1 on Ctrl-C
@@ -226,11 +225,6 @@ class TrainingCLI(LightningCLI):
         finally:
             self.model.teardown(subcommand)
             self._folder.close()
-
-    def _end_other_ranks(self) -> None:
-        """After a failure here, those that this process started would wait for it in vain."""
-        for process in getattr(self.trainer.strategy.launcher, "procs", ()):
-            process.kill()
 
     @property
     def _settings(self) -> Any:

@@ -1,6 +1,9 @@
 """The strategy in which every rank holds the whole model."""
 
+import atexit
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from lightning.pytorch import Trainer
@@ -40,3 +43,15 @@ class DDP(DDPStrategy):
 
 def ranks_of(trainer: Trainer) -> Ranks:
     return trainer.strategy.ranks if isinstance(trainer.strategy, DDP) else Ranks()
+
+
+@contextmanager
+def ending_other_ranks(trainer: Trainer) -> Iterator[None]:
+    """After a stop or a failure here, those that this process started would wait for it in vain."""
+    try:
+        yield
+    except BaseException:
+        started = getattr(trainer.strategy.launcher, "procs", [])
+        while started:  # or Lightning, which watches this list, would answer their end with SIGKILL
+            atexit.register(started.pop().kill)
+        raise

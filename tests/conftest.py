@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tarfile
@@ -14,6 +15,11 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """The imports leave millions of objects, which every full collection would go through."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

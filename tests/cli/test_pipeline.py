@@ -232,3 +232,11 @@ def test_an_evaluation_plays_again_if_the_users_module_changed(run, logs, tmp_pa
         return subprocess.call([sys.executable, "-m", "envhub", *arguments])
 
     assert success(100) != success(1)
+
+
+@pytest.mark.long
+def test_the_shipped_pipeline_improves_on_its_base(tmp_path):
+    config = ROOT / "configs/pipeline.yaml"
+    assert main(["pipeline", f"--config={config}", f"--set=folder={tmp_path}"]) == 0
+    base, sft, rl = json.loads((tmp_path / "report/report.json").read_text())["checkpoints"]
+    assert min(sft["success"], rl["success"]) >= base["success"] + 0.3

@@ -23,7 +23,7 @@ def stamp(path):
     return path.stat().st_mtime_ns if path.exists() else 0
 
 
-@pytest.mark.learning
+@pytest.mark.long
 def test_twenty_sigkills_leave_the_final_weights_as_they_are(lake, tmp_path):
     whole, run, rng = tmp_path / "whole", tmp_path / "run", random.Random(0)
     assert lightning(lake(*LONG, folder="whole")) == 0

@@ -57,6 +57,7 @@ def timeless(folder):
     return [{k: v for k, v in row.items() if not k.startswith("time/")} for row in rows]
 
 
+@pytest.mark.learning
 def test_sigkill_sigterm_and_ctrl_c_change_neither_weights_nor_tasks(lake, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     assert lightning(lake(*EVERYTHING, folder="whole")) == 0

@@ -6,7 +6,7 @@ import torch
 from envhub.agents import EpisodeStore, as_tokens
 from envhub.cli import lightning
 from envhub.integrations.transformers import Policy
-from tests.runs import MIXED, metrics
+from tests.runs import MIXED, TINY, in_fresh_process, metrics, summary
 from tests.vision import save_vision_model
 
 LAMPS = MIXED.with_stem("lamps")
@@ -32,3 +32,19 @@ def test_a_vision_model_trains_on_exact_tokens(tmp_path, kind, flags):
     with EpisodeStore(run / "episodes.sqlite") as store:
         longest = max(store.episodes(), key=lambda episode: len(episode.turns))
     assert [len(row.images) for row in as_tokens(longest)] == [2, 2]
+
+
+@pytest.mark.long
+def test_smolvlm_is_updated_on_screenshots_of_the_phone(tmp_path):
+    flags = [f"--trainer.default_root_dir={tmp_path}", "--trainer.precision=32-true"]
+    in_fresh_process(["fit", f"--config={TINY.with_stem('mobile')}", *flags])
+    rows = metrics(tmp_path)[1:]
+    assert max(row["train/sampler_gap"] for row in rows) < 1e-3
+    assert min(row["train/grad_norm"] for row in rows) > 0
+
+
+@pytest.mark.long
+def test_the_text_only_phone_is_learnt(tmp_path):
+    config = TINY.with_stem("mobile_text")
+    in_fresh_process(["fit", f"--config={config}", f"--trainer.default_root_dir={tmp_path}"])
+    assert summary(tmp_path)["val_after"]["success"] >= 0.5  # any switch at all would give 0.2

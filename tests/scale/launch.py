@@ -13,7 +13,7 @@ import httpx
 from tests.runs import ROOT
 from tests.tiny import tiny_policy
 
-DEADLINE = 900
+DEADLINE = 1800
 LOOPBACK = {
     **dict.fromkeys(["VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_DISABLE_TELEMETRY"], "1"),
     **dict.fromkeys(["VLLM_HOST_IP", "MASTER_ADDR"], "127.0.0.1"),

@@ -27,6 +27,7 @@ def test_a_colocated_engine_agrees_with_the_trainer(fit):
     assert 0 < max(fit(f"{SAMPLER}VLLMSampler")) < 1e-4
 
 
+@pytest.mark.thorough
 def test_a_server_agrees_with_the_trainer_under_its_image_settings(fit, seeing, tmp_path):
     server = Server(seeing, tmp_path / "server")
     try:

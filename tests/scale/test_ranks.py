@@ -60,12 +60,29 @@ ALGORITHMS = {
     "dpo_with_lora": (["--model.lora.rank=2", *OFFLINE], [ZERO[2]]),
     "adam": (["--model.estimator=GAE", *ADAM], [*ZERO, *OFFLOAD]),
 }
-CASES = [
-    (name, strategy) for name, (_, strategies) in ALGORITHMS.items() for strategy in strategies
-]
-RESUMED = ALGORITHMS["adam"][1]
 BF16 = "--trainer.precision=bf16-mixed"
-NAN = [(s, p) for s in ("ddp", *ZERO) for p in ("32-true", "bf16-mixed")]
+
+
+def cases(rows, brief):
+    """Those that are not `brief` are marked `thorough`."""
+    marks = {True: (), False: pytest.mark.thorough}
+    return [pytest.param(*row, marks=marks["-".join(row) in brief]) for row in rows]
+
+
+CASES = cases(
+    [(name, strategy) for name, (_, strategies) in ALGORITHMS.items() for strategy in strategies],
+    [
+        *("ppo-ddp", f"ppo-{ZERO[2]}", f"ppo_with_own_critic-{ZERO[0]}", f"grpo-{ZERO[1]}"),
+        *(f"gigpo-{ZERO[2]}", "selfplay-ddp", f"lamps-{ZERO[2]}", f"sft-{ZERO[2]}"),
+        *(f"dpo-{ZERO[1]}", f"adam-{OFFLOAD[2]}"),
+    ],
+)
+RESUMED = cases([[strategy] for strategy in ALGORITHMS["adam"][1]], OFFLOAD[2:])
+HALVED = cases([[strategy] for strategy in ZERO], ZERO[1:2])
+NAN = cases(
+    [(s, p) for s in ("ddp", *ZERO) for p in ("32-true", "bf16-mixed")],
+    ["ddp-32-true", f"{ZERO[1]}-bf16-mixed"],
+)
 
 
 @pytest.fixture(scope="module")
@@ -93,21 +110,25 @@ def command(model, seeing, root):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _runs(command, root):
+def _runs(command, root, request):
+    def chosen(rows):
+        is_thorough = any(item.get_closest_marker("thorough") for item in request.session.items)
+        return [row.values for row in rows if is_thorough or not row.marks]
+
     half, resume = "--trainer.max_steps=2", "--ckpt_path=last"
-    for name in ALGORITHMS:
+    for name in dict(chosen(CASES)):
         assert main(command(name, name)) == 0
     assert main(command("from_one", "adam", half)) == 0
 
-    runs = [command(f"{name}-{s}", name, strategy=s) for name, s in CASES]
+    runs = [command(f"{name}-{s}", name, strategy=s) for name, s in chosen(CASES)]
     runs.append(command("from_one", "adam", resume, strategy=ZERO[2]))
     runs.append(command("to_one", "adam", half, strategy=ZERO[2]))
-    for s in RESUMED:
+    for [s] in chosen(RESUMED):
         runs += [command(f"resumed-{s}", "adam", step, strategy=s) for step in (half, resume)]
-    for s in ZERO:
+    for [s] in chosen(HALVED):
         runs.append(command(f"bf16-{s}", "adam", BF16, strategy=s))
         runs += [command(f"bf16-resumed-{s}", "adam", BF16, x, strategy=s) for x in (half, resume)]
-    for s, precision in NAN:
+    for s, precision in chosen(NAN):
         broken = ["--model.loss=tests.scale.parts.NaNOnOneRank", f"--trainer.precision={precision}"]
         runs.append(command(f"nan-{s}-{precision}", "adam", *broken, half, strategy=s))
     (root / "runs.json").write_text(json.dumps(runs))
@@ -161,7 +182,7 @@ def test_a_checkpoint_resumes_on_another_number_of_ranks(root, command):
         torch.testing.assert_close(saved(root / name), saved(root / "adam"), atol=2e-6, rtol=0)
 
 
-@pytest.mark.parametrize("strategy", ZERO)
+@pytest.mark.parametrize("strategy", HALVED)
 def test_bfloat16_keeps_master_weights_across_a_resume(root, strategy):
     whole = saved(root / f"bf16-{strategy}")
     torch.testing.assert_close(saved(root / f"bf16-resumed-{strategy}"), whole, atol=0, rtol=0)
@@ -184,7 +205,7 @@ def test_a_sharded_checkpoint_exports_without_deepspeed(root, name, tmp_path):
 
 def test_a_missing_shard_is_named(root, tmp_path, capsys):
     (tmp_path / "shard-0.ckpt").symlink_to(
-        root / f"ppo-{ZERO[0]}/checkpoints/last.ckpt/shard-0.ckpt"
+        root / f"ppo-{ZERO[2]}/checkpoints/last.ckpt/shard-0.ckpt"
     )
     arguments = [f"--checkpoint={tmp_path}", f"--output={tmp_path / 'out'}"]
     assert main(["export-model", str(root / "ppo"), *arguments]) == 1
