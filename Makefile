@@ -18,7 +18,7 @@ quickstart: $(READY)
 	$(BIN)/lightning fit --config configs/webshop.yaml $(ARGS)
 
 test: $(READY)
-	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-install: $(READY)
 	$(BIN)/pytest -m install $(ARGS)
@@ -51,7 +51,7 @@ test-gpu: .venv-gpu/.ready
 	.venv-gpu/bin/pytest -m gpu tests/scale $(ARGS)
 
 test-long: $(READY)
-	$(BIN)/pytest -m long $(ARGS)
+	$(BIN)/pytest -m "long or (thorough and not scale)" $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

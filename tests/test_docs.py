@@ -33,7 +33,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [
-                heading.lower().replace(" ", "-").replace("`", "") for heading in headings
+                re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings
             ]
 
 

@@ -1,5 +1,6 @@
 """Vector environments: Gymnasium's own, and ours over worker processes."""
 
+import itertools
 import os
 from functools import partial
 
@@ -32,8 +33,14 @@ def expert(envs, infos):
     return tuple(fill_slots(action, "a") for action in envs.call("expert_action"))
 
 
-@pytest.mark.parametrize("autoreset", AutoresetMode)
-@pytest.mark.parametrize("env_id", [listing.id for listing in registry.HUB])
+def cases():
+    """Autoreset is the same code for every environment, so CI tries all its modes on one."""
+    for listing, mode in itertools.product(registry.HUB, AutoresetMode):
+        is_usual = mode is AutoresetMode.NEXT_STEP or listing.id == "envhub/WebShop-v0"
+        yield pytest.param(listing.id, mode, marks=() if is_usual else pytest.mark.thorough)
+
+
+@pytest.mark.parametrize(("env_id", "autoreset"), [*cases()])
 def test_every_mode_gives_the_same_steps(env_id, autoreset):
     settings, mode = {"max_episode_steps": 4, "split": "val"}, {"autoreset_mode": autoreset}
     expected = play(gym.make_vec(env_id, 2, "sync", mode, **settings), expert)

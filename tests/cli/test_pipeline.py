@@ -147,7 +147,7 @@ def test_the_shipped_pipeline_is_sound(capsys):
     assert "report: " in capsys.readouterr().out
 
 
-@pytest.mark.learning
+@pytest.mark.long
 def test_killed_in_every_stage_it_ends_with_the_same_weights(command, run, tmp_path):
     longer = [f"--set=stages.{name}.trainer.max_steps=30" for name in ("sft", "rl")]
     longer += ["--set=stages.collect.tasks=1000", "--set=stages.data.val_fraction=0.02"]

@@ -11,6 +11,16 @@ from envhub.cli import lightning
 from tests.runs import ROOT, TINY, metrics, summary, weights
 
 
+@pytest.fixture(scope="module")
+def still(tmp_path_factory):
+    """The weights that the tiny config starts with."""
+    folder = tmp_path_factory.mktemp("still")
+    flags = [f"--trainer.default_root_dir={folder}", "--trainer.limit_val_batches=0"]
+    flags += ["--trainer.max_steps=1", "--model.optimizer.lr=0", "--data.groups=1"]
+    assert lightning(["fit", f"--config={TINY}", *flags]) == 0
+    return weights(folder / "model")
+
+
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -42,10 +52,9 @@ from tests.runs import ROOT, TINY, metrics, summary, weights
     ],
     ids=lambda overrides: overrides[0].partition("=")[2],
 )
-def test_a_few_lines_change_the_algorithm(lake, tmp_path, overrides):
-    assert lightning(lake("--model.optimizer.lr=0", folder="still")) == 0
+def test_a_few_lines_change_the_algorithm(lake, tmp_path, still, overrides):
     assert lightning(lake("--data.groups=16", *overrides)) == 0
-    assert not weights(tmp_path / "run/model").equal(weights(tmp_path / "still/model"))
+    assert not weights(tmp_path / "run/model").equal(still)
     for row in metrics(tmp_path / "run")[1:]:
         assert (row["train/grad_norm"] > 0, row["train/skipped_steps"]) == (True, 0)
         assert row["train/sampler_gap"] < (0.02 if "bf16" in overrides[-1] else 1e-4)

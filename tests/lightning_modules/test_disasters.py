@@ -52,7 +52,7 @@ def test_twenty_sigkills_leave_the_final_weights_as_they_are(lake, tmp_path):
     assert [row["step"] for row in metrics(run)] == [*range(61)]
 
 
-@pytest.mark.learning
+@pytest.mark.long
 @pytest.mark.sandbox
 @pytest.mark.parametrize(
     ("flag", "cause"),

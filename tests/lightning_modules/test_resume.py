@@ -107,17 +107,19 @@ def test_two_and_two_iterations_equal_four(command, tmp_path, lora):
     assert {"lora_" in name for name in saved} == {lora != "null"}
 
 
-@pytest.mark.parametrize("first", ["max_steps=1", "max_steps=2", "max_steps=3", "max_epochs=1"])
-@pytest.mark.parametrize("then", ["max_steps=-1", "max_steps=9"])
-def test_a_limit_in_epochs_holds_across_a_resume(lake, tmp_path, first, then):
+@pytest.mark.parametrize(
+    "then", ["max_steps=-1", pytest.param("max_steps=9", marks=pytest.mark.thorough)]
+)
+def test_a_limit_in_epochs_holds_across_a_resume(lake, tmp_path, then):
     settings = ["--data.train_tasks=8", "--model.schedule.iterations=6", "--trainer.max_epochs=3"]
     settings += ["--trainer.max_steps=-1", "--trainer.val_check_interval=3"]
     assert lightning(lake(*settings, folder="whole")) == 0
-    assert lightning(lake(*settings, f"--trainer.{first}")) == 0
-    assert lightning(lake(*settings, f"--trainer.{then}", "--ckpt_path=last")) == 0
-    assert summary(tmp_path / "run")["iterations"] == 6
-    assert "val/score" in metrics(tmp_path / "run")[3]
-    assert weights(tmp_path / "run/model").equal(weights(tmp_path / "whole/model"))
+    for first in ("max_steps=1", "max_steps=2", "max_steps=3", "max_epochs=1"):
+        assert lightning(lake(*settings, f"--trainer.{first}")) == 0
+        assert lightning(lake(*settings, f"--trainer.{then}", "--ckpt_path=last")) == 0
+        assert summary(tmp_path / "run")["iterations"] == 6, first
+        assert "val/score" in metrics(tmp_path / "run")[3], first
+        assert weights(tmp_path / "run/model").equal(weights(tmp_path / "whole/model")), first
 
 
 def test_an_override_is_applied(lake, tmp_path):

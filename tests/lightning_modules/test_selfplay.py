@@ -112,13 +112,8 @@ def test_the_other_games_train(lake, model, tmp_path, flags):
     assert not torch.equal(weights(tmp_path / "run/model"), weights(model))
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(0, marks=pytest.mark.learning),
-        *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2)),
-    ],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [0, 1, 2])
 def test_self_play_learns_to_beat_a_random_player(tmp_path, seed):
     flags = [f"--seed_everything={seed}", f"--trainer.default_root_dir={tmp_path}"]
     assert lightning(["fit", "--config", str(SELFPLAY), *flags]) == 0
