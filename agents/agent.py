@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from envhub.actions import NOT_IN_FREE_TEXT, ActionSchema, rewrite_patterns
 from envhub.agents.formats import BareAction, Menu, PlainAnswer, ReplyFormat, ToolCalls
@@ -22,11 +22,24 @@ from envhub.templates import check_template
 
 _Present = Session | Situation
 
-_MAX_CHOICES = 10_000
+_MAX_CHOICES, _BARE = 10_000, BareAction()
 _PROMPT_FIELDS = {
     "system_prompt": ("guide", "format", "instruction", "apps", "functions"),
     "turn_prompt": ("observation", "actions", "instruction"),
 }
+
+
+class _Dialogue(NamedTuple):
+    """The messages for some turns and the `present` observation, and all that they depend on."""
+
+    setting: object
+    turns: list[Turn]
+    present: tuple[str, Sequence[str]]
+    messages: list[Message]
+
+    def leads_to(self, setting: object, turns: list[Turn]) -> bool:
+        answered = turns and (turns[-1].observation, turns[-1].actions)
+        return (setting, answered) == (self.setting, self.present) and turns[:-1] == self.turns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +116,7 @@ class Agent:
             temperature=self.temperature,
             constraint=Constraint(choices, self.max_tokens, banned) if choices else None,
             seed=seed,
-            earlier=(*turns, *recall.asides)[-1].tokens if turns else None,
+            earlier=(recall.asides or turns)[-1].tokens if turns else None,
             task=session.task,
             role=session.role,
         )
@@ -118,30 +131,43 @@ class Agent:
 
     @property
     def _format(self) -> ReplyFormat:
-        return self.reply_format or BareAction()
+        return self.reply_format or _BARE
 
     def _messages(self, session: _Present, recall: Recall, menu: Menu) -> tuple[Message, ...]:
-        observations = [*(turn.observation for turn in recall.turns), session.observation]
-        first, *later = views = self._views(session, recall.turns, observations)
-        form, instruction = self._format, session.info["instruction"]
-        is_told = isinstance(form, MobileUse) or observations[0] == instruction
-        system = self._system(session, menu, is_told)
+        form, turns, instruction = self._format, recall.turns, session.info["instruction"]
+        opening = turns[0].observation if turns else session.observation
+        system = self._system(session, menu, isinstance(form, MobileUse) or opening == instruction)
         messages = [Message("system", system)] if system else []
         note = f"{recall.note}\n\n" if recall.note else ""
         if isinstance(form, MobileUse):
-            replies = [turn.reply for turn in recall.turns]
+            observations = [*(turn.observation for turn in turns), session.observation]
+            views, replies = self._views(session, turns), [turn.reply for turn in turns]
             return (*messages, *form.conversation(note + instruction, observations, views, replies))
-        messages.append(replace(first, content=note + first.content))
-        for turn, view in zip(recall.turns, later, strict=True):
-            messages += [Message("assistant", turn.reply), *form.feedback(turn, view.content, menu)]
+        first, *later = self._dialogue(session, [*turns], menu)
+        return (*messages, replace(first, content=note + first.content) if note else first, *later)
+
+    def _dialogue(self, session: _Present, turns: list[Turn], menu: Menu) -> list[Message]:
+        """It extends the last turn's where it can, or an episode would take quadratic time."""
+        setting, last = (self, menu, session.info["instruction"]), session.notes.get(_Dialogue)
+        if last and not session.image and last.leads_to(setting, turns):
+            new, views, messages = turns[-1:], self._views(session, ()), [*last.messages]
+        else:
+            first, *views = self._views(session, turns)
+            new, messages = turns, [first]
+        for turn, view in zip(new, views, strict=True):
+            said = Message("assistant", turn.reply)
+            messages.append(turn.chat.reply if turn.chat and turn.chat.reply == said else said)
+            messages += self._format.feedback(turn, view.content, menu)
             if view.images:
                 messages[-1] = replace(messages[-1], images=view.images)
-        return tuple(messages)
+        if not session.image:  # a screenshot leaves the prompt after some turns
+            present = session.observation, session.info["actions"]
+            session.notes[_Dialogue] = _Dialogue(setting, turns, present, messages)
+        return messages
 
-    def _views(
-        self, session: _Present, turns: Sequence[Turn], observations: Sequence[str]
-    ) -> list[Message]:
+    def _views(self, session: _Present, turns: Sequence[Turn]) -> list[Message]:
         """What shows each observation. Only the latest keep their screenshots."""
+        observations = [*(turn.observation for turn in turns), session.observation]
         actions = [*(turn.actions for turn in turns), session.info["actions"]]
         images = [*(turn.image for turn in turns), session.image]
         views, room = [], self.screenshots

@@ -96,8 +96,9 @@ class Play:
             session.observation = "\n\n".join(f"({n}) {r}" for n, r in enumerate(results, 1))
         else:
             results.clear()
-        turn = replace(move, action=joined(taken)).as_turn(*before)
-        return replace(turn, reward=total, valid=valid, results=tuple(results))
+        return move.as_turn(
+            *before, action=joined(taken), reward=total, valid=valid, results=tuple(results)
+        )
 
 
 def ending_of(error: PromptTooLong | Fault) -> Termination:

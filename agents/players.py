@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from envhub.agents.agent import Agent
 from envhub.agents.memory import Moment
@@ -31,21 +31,21 @@ class Move:
     asides: tuple[Turn, ...] = ()
     chat: ChatRecord | None = None
 
-    def as_turn(self, observation: str, image: Image | None, info: Info) -> Turn:
-        """Its turn, at the state that it was made in, before anything has come of it."""
-        reply = self.reply or Reply(self.action)
+    def as_turn(self, observation: str, image: Image | None, info: Info, **outcome: Any) -> Turn:
+        """Its turn, at the state that it was made in. `outcome` has the fields that came of it."""
+        outcome = {"action": self.action, "reward": 0.0} | outcome
+        reply = self.reply or Reply(outcome["action"])
         return Turn(
             observation=observation,
             image=image,
             anchor=info["anchor"],
             actions=info["actions"],
             reply=reply.text,
-            action=self.action,
-            reward=0.0,
             finish_reason=reply.finish_reason,
             well_formed=self.well_formed,
             tokens=reply.tokens,
             chat=self.chat,
+            **outcome,
         )
 
 

@@ -98,6 +98,10 @@ class ChatRecord:
     tools: Tools = ()
     reply: Message
     usage: Usage | None = None
+    # Its messages, until the next record takes them. That saves a walk through all before it.
+    _cache: dict[str, tuple[Message, ...]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     @classmethod
     def of(
@@ -109,11 +113,14 @@ class ChatRecord:
         usage: Usage | None = None,
     ) -> Self:
         """The record that shares all it can with `earlier`."""
-        kept = shared_length(earlier.messages, prompt) if earlier else 0
+        before = (earlier._cache.pop("messages", ()) or earlier.messages) if earlier else ()
+        kept = shared_length(before, prompt)
         tools = earlier.tools if earlier and earlier.tools == tuple(tools) else tuple(tools)
-        return cls(
+        record = cls(
             earlier=earlier, kept=kept, suffix=prompt[kept:], tools=tools, reply=reply, usage=usage
         )
+        record._cache["messages"] = (*prompt, reply)
+        return record
 
     @property
     def prompt(self) -> tuple[Message, ...]:
@@ -297,6 +304,8 @@ def moves_among(turns: Iterable[Turn]) -> list[Turn]:
 def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
     """The length of the longest common prefix."""
     low, high = 0, min(len(first), len(second))
+    if first[:high] == second[:high]:
+        return high
     while low < high:  # bisection leaves the comparing to slices, which do it in C
         middle = (low + high + 1) // 2
         low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)

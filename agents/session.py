@@ -72,6 +72,7 @@ class Situation:
     functions: tuple[str, ...] = ()
     task: Task | None = None
     role: str = ""
+    notes: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
 class _Shot(NamedTuple):

@@ -1,10 +1,11 @@
 # SmolVLM-256M on screenshots of the simulated phone, in MAI-UI's format, sized for two CPU cores.
-# It shows the whole path at work, and is too short to learn. mobile_text.yaml learns on a CPU.
+# An episode is one action. It shows the whole path at work, and is too short to learn.
+# mobile_text.yaml learns on a CPU.
 seed_everything: 0
 
 trainer:
   default_root_dir: runs/mobile
-  max_steps: 4
+  max_steps: 8
 
 data:
   class_path: envhub.lightning_modules.TaskDataModule
@@ -13,10 +14,10 @@ data:
     env_kwargs:
       templates: settings.switch
       start: app
-      max_episode_steps: 2
-    groups: 2
-    group_size: 8
-    val_tasks: 4
+      max_episode_steps: 1
+    groups: 4
+    group_size: 16
+    val_tasks: 8
 
 model:
   class_path: envhub.lightning_modules.RLModule

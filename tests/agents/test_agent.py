@@ -1,3 +1,4 @@
+import copy
 from functools import partial
 
 import pytest
@@ -11,10 +12,13 @@ from envhub.agents import (
     ExpertPlayer,
     Menu,
     ModelPlayer,
+    Move,
     MultiTurn,
+    Recall,
     Reply,
     RolloutEngine,
     TaggedAction,
+    ToolCalls,
 )
 from tests.scripts import Script
 from tests.toys import SHOP, SMALL_SHOP
@@ -131,3 +135,23 @@ def test_a_formats_tags_are_fixed_text_in_a_constraint(think):
     reply = fill_slots(rewrite_patterns(["search[<query>]"], write), "socks")
     assert reply == write(["search[socks]"])
     assert TaggedAction(think).parse(reply, Menu()) == (["search[socks]"], True)
+
+
+@pytest.mark.parametrize("history", [None, 2])
+@pytest.mark.parametrize("form", [BareAction(), ToolCalls()])
+def test_an_extended_prompt_is_the_one_that_is_written_from_scratch(history, form):
+    agent, same = Agent(history=history, reply_format=form), []
+
+    class Checking(ModelPlayer):
+        async def act(self, session, turns, seed):
+            recall = Recall(turns[-(history or 99) :], "A note" * (len(turns) % 2))
+            fresh = copy.copy(session)
+            fresh.notes = {}
+            written = [agent.request(own, turns, seed, recall) for own in (session, fresh)]
+            same.append(written[0] == written[1])
+            return Move(await session.expert_action() if len(turns) % 2 else "dance")
+
+    envs = EnvPool(SHOP, SMALL_SHOP)
+    RolloutEngine().run(MultiTurn(envs, Checking(None)), envs.sample_tasks(3))
+    assert len(same) > 12
+    assert all(same)

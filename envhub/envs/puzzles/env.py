@@ -3,6 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Literal, Protocol, Self, TypeVar
 
 import numpy as np
@@ -23,7 +24,7 @@ _TASKS = {"train": 100_000, "val": 1_000, "test": 1_000}
 
 
 class Position(Protocol):
-    """A level, and how far it has been played. It is immutable."""
+    """A level, and how far it has been played. It is immutable and hashable."""
 
     @property
     def size(self) -> int: ...
@@ -110,18 +111,11 @@ class PuzzleEnv(SimulatedEnv, ABC):
         """The whole level, whatever the observation shows."""
         self._require_reset()
         if self.render_mode == "rgb_array":
-            return draw(self._tiles())
-        return self._map() if self.render_mode else None
-
-    def _tiles(self) -> list[list[Tile]]:
-        position, span = self._position, range(self._position.size)
-        return [[position.tile((row, column)) for column in span] for row in span]
-
-    def _map(self) -> str:
-        return "\n".join(" ".join([tile.letter for tile in row]) for row in self._tiles())
+            return draw(_tiles(self._position))
+        return _map(self._position) if self.render_mode else None
 
     def _observe(self, valid: bool) -> tuple[str, dict[str, Any]]:
-        position, whole = self._position, self._map()
+        position, whole = self._position, _map(self._position)
         return position.local_view() if self._local else whole, {
             "task": self._task,
             "source": self.source,
@@ -132,3 +126,13 @@ class PuzzleEnv(SimulatedEnv, ABC):
             "success": position.score == 1,
             "anchor": whole,
         }
+
+
+def _tiles(position: Position) -> list[list[Tile]]:
+    span = range(position.size)
+    return [[position.tile((row, column)) for column in span] for row in span]
+
+
+@lru_cache(1024)  # the episodes of a group go through the same positions
+def _map(position: Position) -> str:
+    return "\n".join(" ".join([tile.letter for tile in row]) for row in _tiles(position))
