@@ -10,6 +10,7 @@ from jsonargparse import Namespace
 
 from envhub.errors import ConfigError, describe, suggestion
 from envhub.integrations.transformers.hardware import best_device, fast_dtype
+from envhub.yaml_text import load_yaml
 
 _PROMPTS = ("system_prompt", "turn_prompt")
 _MAX_PROMPT_FILE_BYTES = 1 << 20
@@ -54,8 +55,8 @@ def read_prompts(name: str) -> dict[str, str]:
             data = file.read(_MAX_PROMPT_FILE_BYTES + 1)
         if len(data) > _MAX_PROMPT_FILE_BYTES:
             raise ConfigError(f"prompt_file {name} is over the limit of 1 MiB")
-        prompts = yaml.safe_load(data)
-    except (OSError, yaml.YAMLError, RecursionError) as error:
+        prompts = load_yaml(data)
+    except (OSError, yaml.YAMLError) as error:
         raise ConfigError(f"can't read prompt_file {name}: {describe(error)}") from error
     if not isinstance(prompts, dict) or not prompts:
         raise ConfigError(f"prompt_file {name} must be YAML with {' or '.join(_PROMPTS)}, or both")

@@ -21,6 +21,7 @@ from envhub.integrations.datasets import (
 from envhub.integrations.datasets.recordings import Coordinates
 from envhub.integrations.datasets.settings import ImageFormat, OutputFormat
 from envhub.terminal import printable
+from envhub.yaml_text import load_yaml
 
 _SHOWN = 20
 _NO_SETTINGS = ("run", "command", "config")
@@ -106,8 +107,8 @@ def read_config(path: Path) -> dict[str, Any]:
     _add_build_arguments(parser := argparse.ArgumentParser())
     known = [name for name in vars(parser.parse_args([])) if name not in _NO_SETTINGS]
     try:
-        given = yaml.safe_load(path.read_bytes()) or {}
-    except (OSError, ValueError, yaml.YAMLError) as error:
+        given = load_yaml(path.read_bytes()) or {}
+    except (OSError, yaml.YAMLError) as error:
         raise ConfigError(f"can't read {path}: {describe(error)}") from error
     if not isinstance(given, dict):
         raise ConfigError(f"{path} must hold names and values, such as 'min_score: 1'")

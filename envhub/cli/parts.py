@@ -11,6 +11,7 @@ import yaml
 
 from envhub import agents
 from envhub.errors import ConfigError, describe, suggestion
+from envhub.yaml_text import load_yaml
 
 _CHOICES: Mapping[str, Mapping[str, Callable[..., Any] | str]] = {
     "workflow": {
@@ -94,7 +95,7 @@ def read_settings(flag: str, words: Sequence[str]) -> dict[str, Any]:
         if not (name and equals):
             raise ConfigError(f"{flag} takes NAME=VALUE, not {word!r}")
         try:
-            settings[name] = yaml.safe_load(text)
+            settings[name] = load_yaml(text)
         except yaml.YAMLError as error:
             raise ConfigError(f"{flag} {name}: {text!r} is not valid YAML; quote it") from error
     return settings

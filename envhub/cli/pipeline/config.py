@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from envhub.errors import ConfigError, check_choice, check_count, describe, suggestion
+from envhub.yaml_text import load_yaml
 
 KINDS = ("rollout", "dataset", "sft", "dpo", "rl", "eval")
 _MAX_BYTES, _MAX_ROUNDS = 1 << 20, 100
@@ -58,7 +59,7 @@ def read_config(path: Path, overrides: Sequence[str]) -> Config:
         if len(data) > _MAX_BYTES:
             raise ConfigError(f"{path} is over the limit of 1 MiB")
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        section(str(path), yaml.safe_load(text))
+        section(str(path), load_yaml(text))
         merged = OmegaConf.merge(OmegaConf.create(text), OmegaConf.from_dotlist([*overrides]))
         given: Any = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
