@@ -17,9 +17,9 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from envhub.integrations.transformers.patches import Place, model_inputs
+from envhub.integrations.transformers.unfused import UnfusedAttention
 
 _IMPLEMENTATION = "envhub_prefix_tree"
-_MAX_UNFUSED_KEYS = 2048  # unfused attention keeps its weights for the backward pass
 
 
 class Block(NamedTuple):
@@ -71,6 +71,11 @@ def tree_logits(
         keys, values = key[0].transpose(0, 1), value[0].transpose(0, 1)
         if store:
             keys, values = store(layer, keys, values)
+        if query.is_cpu and dtype == torch.bfloat16:
+            output: Tensor = UnfusedAttention.apply(
+                query[0].transpose(0, 1), keys, values, seen, masks
+            )
+            return output
         outputs = [
             _attend(part, keys.index_select(0, own), values.index_select(0, own), mask)
             for part, own, mask in zip(
@@ -127,12 +132,6 @@ def _attention(
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
     """From [heads, tokens, size] and [keys, key heads, size] to [heads, tokens, size]."""
     keys, values = keys.transpose(0, 1), values.transpose(0, 1)
-    heads, count, size = queries.shape
-    if queries.is_cpu and queries.dtype == torch.bfloat16 and keys.shape[1] <= _MAX_UNFUSED_KEYS:
-        # On a CPU two plain products take a third of the fused kernel's time in this precision.
-        scores = queries.reshape(len(keys), -1, size) @ keys.transpose(1, 2)
-        weights = (scores.view(heads, count, -1) + mask).softmax(-1)
-        return (weights.view_as(scores) @ values).view(heads, count, -1)
     return torch.nn.functional.scaled_dot_product_attention(
         queries[None], keys[None], values[None], mask, scale=1.0, enable_gqa=True
     )[0]

@@ -6,9 +6,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import scaled_dot_product_attention
 
 from envhub.agents import Agent, EnvPool, ModelPlayer, MultiTurn, RolloutEngine, Trajectory
 from envhub.integrations.transformers import TransformersSampler
+from envhub.integrations.transformers.unfused import UnfusedAttention
 from envhub.lightning_modules import ClippedLoss
 from envhub.lightning_modules.batch import Batch
 from envhub.lightning_modules.credit import Targets
@@ -192,3 +194,22 @@ def test_a_node_sees_exactly_its_ancestors(sequences, block_size):
         assert tuple(tree.tokens[node] for node in path) == sequence
         for depth, node in enumerate(path):
             assert (tree.depths[node], seen[node]) == (depth, path[: depth + 1])
+
+
+@pytest.mark.parametrize("key_heads", [1, 2, 4])
+def test_unfused_attention_has_the_values_and_gradients_of_dense_attention(key_heads):
+    torch.manual_seed(0)
+    tree = Tree.of([(1, 2, 3, 4, 5), (1, 2, 6, 7), (1, 8), (9, 9, 9)])
+    blocks, dense = [*tree._blocks(4)], torch.zeros(len(tree), len(tree), dtype=torch.bool)
+    for path in tree.paths.values():
+        for depth, node in enumerate(path):
+            dense[node, path[: depth + 1]] = True
+    seen = [torch.from_numpy(block.keys) for block in blocks]
+    masks = [torch.from_numpy(block.visible).float().log() for block in blocks]
+    states = [torch.randn(len(tree), n, 8, requires_grad=True) for n in (4, key_heads, key_heads)]
+    by_head = (state.transpose(0, 1) for state in states)
+    expected = scaled_dot_product_attention(*by_head, dense, scale=1, enable_gqa=True)
+    outputs = UnfusedAttention.apply(*states, seen, masks), expected.transpose(0, 1)
+    pull = torch.randn_like(states[0])
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(o, states, pull) for o in outputs))
