@@ -1,7 +1,7 @@
-"""The update on the prefix tree against one row per episode, on the quickstart's own groups.
+"""The update on the prefix tree against a row per episode and per turn, on the quickstart's groups.
 
-Both sides compute the same loss, with the same precision and optimiser, and take turns. The rows
-go through the stock model as one padded batch, with the LM head only where a token was chosen.
+All compute the same loss, with the same precision and optimiser, and take turns. Rows go through
+the stock model in padded batches of similar length, with the LM head only where a token was chosen.
 """
 
 import statistics
@@ -10,12 +10,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from harness import make_parser, report
 from torch.nn.utils.rnn import pad_sequence
 
-from envhub.agents import Episode, ModelPlayer, MultiTurn
+from envhub.agents import Episode, ModelPlayer, MultiTurn, TokenRecord
 from envhub.integrations.transformers import Policy, TransformersSampler, hardware
 from envhub.lightning_modules import Loss, LossInputs
 from envhub.lightning_modules.batch import Batch
@@ -25,6 +26,12 @@ from envhub.lightning_modules.networks import Networks
 from envhub.lightning_modules.objective import Objective
 
 CONFIG = Path(__file__).parents[1] / "configs" / "webshop.yaml"
+ROWS = 16  # in a batch
+
+
+class Row(NamedTuple):
+    records: Sequence[TokenRecord]
+    advantage: float
 
 
 def backward(loss: torch.Tensor) -> None:
@@ -40,18 +47,31 @@ def on_the_tree(networks: Networks, loss: Loss, episodes: Sequence[Episode]) -> 
     return sum(len(part.pack.tree) for part in batch.parts)
 
 
-def on_rows(policy: Policy, loss: Loss, episodes: Sequence[Episode]) -> int:
-    rows = [torch.tensor(episode.turns[-1].tokens.ids) for episode in episodes]
-    padded, size = pad_sequence(rows, batch_first=True), policy.model.config.vocab_size
-    choices, sampled = [], 0
-    for row, episode in enumerate(episodes):
-        for record in (turn.tokens for turn in episode.turns):
-            start, sampled = len(record.prompt_ids) - 1, sampled + len(record.response_ids)
+def on_rows(policy: Policy, loss: Loss, by_turn: bool, episodes: Sequence[Episode]) -> int:
+    rows = [
+        Row([turn.tokens for turn in turns], episode.score)
+        for episode in episodes
+        for turns in (zip(episode.turns) if by_turn else [episode.turns])
+    ]
+    rows.sort(key=lambda row: len(row.records[-1].ids))
+    sampled = sum(len(record.response_ids) for row in rows for record in row.records)
+    batches = (rows[start : start + ROWS] for start in range(0, len(rows), ROWS))
+    return sum(on_batch(policy, loss, batch, sampled) for batch in batches)
+
+
+def on_batch(policy: Policy, loss: Loss, rows: Sequence[Row], sampled: int) -> int:
+    padded = pad_sequence([torch.tensor(row.records[-1].ids) for row in rows], batch_first=True)
+    choices, size = [], policy.model.config.vocab_size
+    for row, (records, score) in enumerate(rows):
+        for record in records:
+            start = len(record.prompt_ids) - 1
             for index, token in enumerate(record.response_ids):
                 allowed = policy.grammar.allowed(record.constraint, record.response_ids[:index])
                 if not allowed.forced:
                     mask = torch.from_numpy(policy.grammar.mask(allowed, size))
-                    choices.append((row, start + index, token, episode.score, mask))
+                    choices.append((row, start + index, token, score, mask))
+    if not choices:
+        return 0
     row, position, token, advantages, masks = map(list, zip(*choices, strict=True))
     hidden = policy.model.model(input_ids=padded, use_cache=False).last_hidden_state
     logits = policy.model.lm_head(hidden[row, position]).float()
@@ -79,7 +99,8 @@ def main() -> None:
     optimizer.param_groups[0]["lr"] = 0.0  # the whole step is timed, but the policy stays as it is
     sides = {
         "tree": partial(on_the_tree, module.networks, module.loss),
-        "rows": partial(on_rows, module.policy, module.loss),
+        "row_per_episode": partial(on_rows, module.policy, module.loss, False),
+        "row_per_turn": partial(on_rows, module.policy, module.loss, True),
     }
 
     feed = cli.datamodule.train_dataloader()
@@ -103,20 +124,18 @@ def main() -> None:
                 tokens[name].append(computed)
                 norms[name].append(float(norm))
 
-    speedups = [rows / tree for rows, tree in zip(seconds["rows"], seconds["tree"], strict=True)]
-    results = {
-        name: {
+    results = {}
+    for name in sides:
+        gains = [own / tree for own, tree in zip(seconds[name], seconds["tree"], strict=True)]
+        results[name] = {
             "seconds": statistics.median(seconds[name]),
             "tokens": statistics.median(tokens[name]),
             "gradient_norm": statistics.median(norms[name]),
+            "gain_of_the_tree": statistics.median(gains),
+            "lowest_gain": min(gains),
+            "highest_gain": max(gains),
         }
-        for name in sides
-    }
-    spread = {"lowest_speedup": min(speedups), "highest_speedup": max(speedups)}
-    report(
-        {"precision": str(dtype), **results, "speedup": statistics.median(speedups), **spread},
-        args.json,
-    )
+    report({"precision": str(dtype), **results}, args.json)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Next-token logits for growing sequences, with and without a shared prefix cache."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -78,8 +78,24 @@ class TreeDecoder:
 
     def next_logits(self, cursors: Sequence[Cursor]) -> Tensor:
         """The logits after each cursor's last token: [cursors, vocabulary]."""
+        return torch.stack([row for [row] in self.logits_ahead(cursors, [()] * len(cursors))])
+
+    def logits_ahead(
+        self, cursors: Sequence[Cursor], guesses: Sequence[Sequence[int]]
+    ) -> list[list[Tensor]]:
+        """For each cursor, the logits after its last token and after each that is guessed."""
         for cursor in cursors:
             self._follow(cursor)
+        lasts = {
+            Cursor([*cursor.ids, *guess], [*cursor.slots]) if guess else cursor: len(guess) + 1
+            for cursor, guess in zip(cursors, guesses, strict=True)
+        }
+        logits = self._compute(lasts)
+        return [[logits[slot] for slot in cursor.slots[-n:]] for cursor, n in lasts.items()]
+
+    def _compute(self, lasts: Mapping[Cursor, int]) -> dict[int, Tensor]:
+        """By slot, the logits after that many of each cursor's last tokens."""
+        cursors = [*lasts]
         missing = sum(len(cursor.ids) - len(cursor.slots) for cursor in cursors)
         if len(self._children) + missing > self._capacity:
             self._drop_all_but(cursors)
@@ -89,8 +105,11 @@ class TreeDecoder:
         for cursor in sorted(cursors, key=lambda cursor: cursor.ids):  # neighbours share most
             self._follow(cursor)
             start, end = len(cursor.slots), len(cursor.ids)
-            if start == end and cursor.slots[-1] not in computed:
-                start -= 1  # only keys and values are cached, so logits need the last token again
+            # Only keys and values are cached, so a token whose logits are wanted must run again.
+            again = (
+                n for n in range(end - lasts[cursor], start) if cursor.slots[n] not in computed
+            )
+            start = next(again, start)
             self._extend(cursor)
             computed.update(cursor.slots[start:])
             for first in range(start, end, _TOKENS_PER_SPAN):
@@ -99,11 +118,11 @@ class TreeDecoder:
                     _Span(cursor.ids[first:last], cursor.slots[:last], cursor.places(first, last))
                 )
 
-        wanted = {cursor.slots[-1] for cursor in cursors}
+        wanted = {slot for cursor, n in lasts.items() for slot in cursor.slots[-n:]}
         logits: dict[int, Tensor] = {}
         for batch in _passes(spans):
             logits |= self._forward(batch, wanted)
-        return torch.stack([logits[cursor.slots[-1]] for cursor in cursors])
+        return logits
 
     def _follow(self, cursor: Cursor) -> None:
         slot = cursor.slots[-1] if cursor.slots else _ROOT

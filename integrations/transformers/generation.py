@@ -13,6 +13,7 @@ from envhub.agents.records import TokenRecord, shared_length
 from envhub.agents.sampler import PromptTooLong, Reply, Request
 from envhub.errors import Fault, ModelError
 from envhub.integrations.transformers.decoders import Cursor
+from envhub.integrations.transformers.guesses import guess
 from envhub.integrations.transformers.policy import Policy
 from envhub.integrations.transformers.roles import adapter_for
 
@@ -82,6 +83,19 @@ class Generation:
             self._append(token, 0.0 if certain else logprob)
         if not self.finished:
             raise Fault("the engine broke off a reply")
+
+    def guess(self, most: int) -> Sequence[int]:
+        """Up to `most` tokens that may come next. A constraint skips ahead by itself."""
+        most = min(most, self.room - 1)
+        is_worth_it = most > 0 and not (self._request.constraint or self.images)
+        return guess(self.cursor.ids, most) if is_worth_it else ()
+
+    def advance_along(self, guessed: Sequence[int], logits: Sequence[Tensor]) -> None:
+        """Draw tokens for as long as they are the guessed ones. `logits` has one row more."""
+        for row, expected in zip(logits, (*guessed, None), strict=True):
+            self.advance(row.cpu())
+            if self.finished or self._ids[-1] != expected:
+                return
 
     def advance(self, logits: Tensor) -> None:
         """Draw the next token from `logits`, of shape [vocabulary]."""

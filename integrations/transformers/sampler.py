@@ -18,6 +18,8 @@ from envhub.integrations.transformers.policy import Policy
 from envhub.integrations.transformers.probe import works_on_trees
 from envhub.integrations.transformers.weights import with_weights
 
+_TOKENS_PER_CHEAP_PASS = 96  # past this, a pass's time grows with its tokens
+
 
 class TransformersSampler(PolicySampler):
     """Samples from `policy` in this process, with a prefix cache across turns and episodes.
@@ -102,11 +104,14 @@ class TransformersSampler(PolicySampler):
         short = [generation for generation in batch if len(generation.cursor.ids) <= longest]
         long = [generation for generation in batch if len(generation.cursor.ids) > longest]
         with torch.autocast(self._model.device.type, enabled=False):
-            for decoder, generations in ((tree, short), (self._plain, long)):
-                if decoder and generations:
-                    logits = decoder.next_logits([g.cursor for g in generations]).cpu()
-                    for generation, row in zip(generations, logits, strict=True):
-                        generation.advance(row)
+            if tree and short:
+                most = _TOKENS_PER_CHEAP_PASS // len(short) - 1
+                guesses = [g.guess(min(most, longest - len(g.cursor.ids))) for g in short]
+                ahead = tree.logits_ahead([g.cursor for g in short], guesses)
+                for generation, guessed, rows in zip(short, guesses, ahead, strict=True):
+                    generation.advance_along(guessed, rows)
+            for generation in long:
+                generation.advance(self._plain.next_logits([generation.cursor])[0].cpu())
 
 
 def load_sampler(model: str) -> TransformersSampler:

@@ -36,16 +36,17 @@ class UnfusedAttention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, by_output: Tensor) -> tuple[Tensor | None, ...]:
         queries, keys, values = ctx.saved_tensors
-        by_queries, (by_keys, by_values) = [], torch.zeros(2, *keys.shape)
+        by_queries, (by_keys, by_values) = [], torch.zeros(2, len(keys), keys[0].numel())
         parts, pulls = (_fold(whole, keys, ctx.masks) for whole in (queries, by_output))
         for part, pull, own, mask in zip(parts, pulls, ctx.seen, ctx.masks, strict=True):
             own_keys = _gather(keys, own)
             weights, by_weights = _weights(part, own_keys, mask), pull @ _gather(values, own).mT
             by_scores = torch.ops.aten._softmax_backward_data(by_weights, weights, -1, part.dtype)
             by_queries.append(by_scores @ own_keys)
-            by_keys.index_add_(0, own, (by_scores.mT @ part).transpose(0, 1).float())
-            by_values.index_add_(0, own, (weights.mT @ pull).transpose(0, 1).float())
-        return _unfold(by_queries, queries), by_keys.to(keys), by_values.to(values), None, None
+            by_keys.index_add_(0, own, _by_key(by_scores.mT @ part))
+            by_values.index_add_(0, own, _by_key(weights.mT @ pull))
+        by_states = (sums.to(keys).view(keys.shape) for sums in (by_keys, by_values))
+        return _unfold(by_queries, queries), *by_states, None, None
 
 
 def _weights(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
@@ -57,6 +58,11 @@ def _weights(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
 def _gather(states: Tensor, rows: Tensor) -> Tensor:
     """[key heads, rows, size]"""
     return states.index_select(0, rows).transpose(0, 1)
+
+
+def _by_key(gradient: Tensor) -> Tensor:
+    """[keys, key heads * size], in float32, as many blocks add to it."""
+    return gradient.transpose(0, 1).flatten(1).float()
 
 
 def _fold(queries: Tensor, keys: Tensor, masks: Sequence[Tensor]) -> Iterator[Tensor]:

@@ -6,7 +6,8 @@ import torch
 
 from envhub import ModelError
 from envhub.agents import Constraint, Message, PromptTooLong, Request, TokenRecord
-from envhub.integrations.transformers import Policy, TransformersSampler
+from envhub.integrations.transformers import Policy, TransformersSampler, generation
+from envhub.integrations.transformers.guesses import guess
 from envhub.integrations.transformers.renderer import Renderer
 from tests.tiny import CHAT_TEMPLATE, plain_scores, tiny_policy, tiny_tokenizer
 
@@ -201,3 +202,29 @@ def test_a_saved_policy_loads_and_a_broken_one_is_named(tmp_path):
     ]:
         with pytest.raises(ModelError, match=cause):
             Policy.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("cache_tokens", [20, 10_000])
+def test_guesses_save_passes_and_change_no_reply(cache_tokens, monkeypatch):
+    policy = tiny_policy(initializer_range=0.02)  # which tends to repeat itself
+    requests = [ask(seed=n // 2, temperature=0.02 * (1 + n // 4), max_tokens=40) for n in range(6)]
+
+    def replies_and_passes():
+        sampler, passes = TransformersSampler(policy, cache_tokens=cache_tokens), []
+        with sampler._model.register_forward_hook(lambda *_: passes.append(1)):
+            return [*sample(sampler, *requests[:4]), *sample(sampler, *requests[2:])], len(passes)
+
+    guessed, fewer = replies_and_passes()
+    monkeypatch.setattr(generation, "guess", lambda *_: ())
+    plain, more = replies_and_passes()
+    assert [reply.tokens.ids for reply in guessed] == [reply.tokens.ids for reply in plain]
+    assert fewer < more
+    for reply in guessed:
+        assert_matches_a_plain_row(policy, reply)
+
+
+def test_a_guess_goes_on_from_the_latest_of_the_longest_matches():
+    assert guess([1, 2, 3, 4, 5, 6, 9, 2, 7, 1, 2], 9) == [3, 4, 5, 6]
+    assert guess([1, 2, 1, 3, 4, 5, 1], 9) == [3, 4]
+    assert guess([1, 2, 1, 3, 4, 5, 1], 1) == [3]
+    assert not guess([1, 2, 3], 9)

@@ -1,0 +1,85 @@
+"""Our side: `lightning fit`, with its episode store and its metrics."""
+
+import json
+import os
+import time
+from multiprocessing.connection import Connection
+from statistics import fmean
+from typing import Any
+
+import torch
+from harness import peak_megabytes
+from iteration_work import AGENT, LEARNING_RATE, Work
+from lightning.pytorch import Callback
+
+from envhub.lightning_modules.cli import TrainingCLI, prepare_command
+
+
+class TakeTurns(Callback):
+    def __init__(self, turns: Connection) -> None:
+        self._turns = turns
+
+    def on_train_batch_start(self, *args: Any) -> None:
+        self._turns.send(None)
+        self._turns.recv()
+        self._started = time.perf_counter()
+
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *args: Any) -> None:
+        seconds, episodes = time.perf_counter() - self._started, outputs["episodes"]
+        metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        update, computed = metrics["time/update"], metrics["tokens/computed"]
+        flops = _update_flops(module.policy.model, computed, metrics["tokens/sampled"])
+        self._turns.send(
+            {
+                "tasks": [*dict.fromkeys(episode.task.id for episode in episodes)],
+                "seconds": seconds,
+                "rollout_seconds": metrics["time/rollout"],
+                "sampled_tokens": metrics["tokens/sampled"],
+                "episode_tokens": sum(len(e.turns[-1].tokens.ids) for e in episodes),
+                "turn_tokens": metrics["tokens/in_turns"],
+                "computed_tokens": computed,
+                "turns": metrics["train/turns"],
+                "valid": 1 - metrics["train/invalid"],
+                "score": fmean(episode.score for episode in episodes),
+                "update_gflops": flops / update / 1e9,
+                "peak_megabytes": peak_megabytes(),
+            }
+        )
+
+
+def _update_flops(model: Any, tokens: float, sampled: float) -> float:
+    """Of the weights' matrix products, forth and back. Attention is not counted."""
+    body = sum(w.numel() for w in model.get_decoder().layers.parameters() if w.ndim == 2)
+    return 6 * (body * tokens + model.get_output_embeddings().weight.numel() * sampled)
+
+
+def matmul_gflops(dtype: torch.dtype) -> float:
+    """The best of some products of 2,048 rows with a matrix of the size of the model's largest."""
+    left, right, seconds = torch.randn(2048, 576).to(dtype), torch.randn(576, 1536).to(dtype), []
+    for _ in range(30):
+        started = time.perf_counter()
+        left @ right
+        seconds.append(time.perf_counter() - started)
+    return 2 * 2048 * 576 * 1536 / min(seconds) / 1e9
+
+
+def train(work: Work, folder: str, turns: Connection, *overrides: str) -> None:
+    os.dup2(2, 1)  # what the run prints must stay out of the JSON
+    prepare_command()
+    rate = {"class_path": "AdamW", "init_args": {"lr": LEARNING_RATE, "fused": True}}
+    data = {"env": work.env, "env_kwargs": work.env_kwargs, "groups": work.groups}
+    model = {"policy": work.policy, "agent": AGENT, "optimizer": rate}
+    trainer = {"default_root_dir": folder, "accelerator": "cpu", "max_steps": work.iterations}
+    trainer |= {"limit_val_batches": 0, "enable_checkpointing": False, "enable_progress_bar": False}
+    config = {
+        "trainer": trainer,
+        "data": {
+            "class_path": "envhub.lightning_modules.TaskDataModule",
+            "init_args": data | {"group_size": work.group_size},
+        },
+        "model": {"class_path": "envhub.lightning_modules.RLModule", "init_args": model},
+    }
+    cli = TrainingCLI([f"--config={json.dumps(config)}", *overrides], run=False)
+    cli.trainer.callbacks.append(TakeTurns(turns))  # after the one that stores the episodes
+    cli.trainer.fit(cli.model, datamodule=cli.datamodule)
+    turns.send(None)

@@ -1,0 +1,194 @@
+"""TRL's side: its `GRPOTrainer`, with our environments behind `rollout_func`."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from typing import Any
+
+import gymnasium as gym
+import torch
+from harness import peak_megabytes
+from iteration_work import LEARNING_RATE, MAX_TOKENS, Work
+
+from envhub.agents import Task
+from envhub.integrations.transformers import hardware
+
+Ids = list[int]
+
+
+@dataclass
+class Row:
+    """An episode as the one sequence that TRL trains on."""
+
+    env: Any
+    ids: Ids
+    sampled: list[bool] = field(default_factory=list)  # after the first prompt
+    turns: int = 0
+    valid: int = 0
+    score: float = 0.0
+
+
+class OwnGeneration:
+    """What TRL's own tool loop does: each turn, all unfinished rows go to its generation."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+
+    def __call__(self, rows: Sequence[Row]) -> list[Ids]:
+        return self._trainer._generate_single_turn([row.ids for row in rows], None, {}, 1)[0]
+
+
+class KeptCache:
+    """A sampler that TRL does not have, but a user could write. It keeps each episode's keys and
+    values between turns, runs no padding through the prompts, and decodes as one batch."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer, self._caches = trainer, dict[int, Any]()
+
+    @torch.no_grad()
+    def __call__(self, rows: Sequence[Row]) -> list[Ids]:
+        from transformers import DynamicCache
+
+        model, end = self._trainer.model, self._trainer.processing_class.eos_token_id
+        caches = [self._caches.setdefault(id(row), DynamicCache()) for row in rows]
+        for row, cache in zip(rows, caches, strict=True):
+            new = torch.tensor([row.ids[cache.get_seq_length() : -1]])
+            model.model(input_ids=new, cache=cache)
+        lengths = torch.tensor([len(row.ids) - 1 for row in rows])
+        longest, batch = int(lengths.max()), DynamicCache()
+        for number, layers in enumerate(zip(*(cache.layers for cache in caches), strict=True)):
+            keys, values = ([getattr(own, part) for own in layers] for part in ("keys", "values"))
+            batch.update(_left_padded(keys, longest), _left_padded(values, longest), number)
+        mask = torch.arange(longest + MAX_TOKENS) >= (longest - lengths)[:, None]
+        tokens, live = torch.tensor([row.ids[-1:] for row in rows]), torch.arange(len(rows))
+        replies: list[Ids] = [[] for _ in rows]
+        for step in range(MAX_TOKENS):
+            seen, places = mask[live, : longest + step + 1], lengths[live, None] + step
+            output = model(tokens, attention_mask=seen, position_ids=places, cache=batch)
+            tokens = output.logits[:, -1].float().softmax(-1).multinomial(1)
+            for index, token in zip(live.tolist(), tokens[:, 0].tolist(), strict=True):
+                replies[index].append(token)
+            if not (going := tokens[:, 0] != end).any():
+                break
+            if not going.all():
+                batch.batch_select_indices(going)
+                tokens, live = tokens[going], live[going]
+        return replies
+
+
+def _left_padded(states: Sequence[torch.Tensor], length: int) -> torch.Tensor:
+    return torch.cat([torch.nn.functional.pad(s, (0, 0, length - s.shape[2], 0)) for s in states])
+
+
+def play(
+    work: Work, tasks: Sequence[Task], generate: Callable[..., list[Ids]], tokenizer: Any
+) -> list[Row]:
+    """The prompts are those of our agent, token for token."""
+
+    def start(task: Task) -> Row:
+        env = gym.make(work.env, **work.env_kwargs)
+        page, _ = env.reset(seed=task.seed, options={"task": task.id})
+        chat = [("system", env.unwrapped.guide), ("user", page)]
+        messages = [{"role": role, "content": text} for role, text in chat]
+        return Row(
+            env,
+            tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False),
+        )
+
+    rows = live = [*map(start, tasks)]
+    while live:
+        replies, playing, live = generate(live), live, []
+        for row, reply in zip(playing, replies, strict=True):
+            text = tokenizer.decode(reply, skip_special_tokens=True)
+            page, _, terminated, truncated, info = row.env.step(text.strip().partition("\n")[0])
+            row.turns, row.valid, row.score = (
+                row.turns + 1,
+                row.valid + info["valid"],
+                info["score"],
+            )
+            shown = []
+            if not (terminated or truncated):
+                closing = "<|im_end|>" * (reply[-1] != tokenizer.eos_token_id)
+                after = f"{closing}\n<|im_start|>user\n{page}<|im_end|>\n<|im_start|>assistant\n"
+                shown = tokenizer.encode(after, add_special_tokens=False)
+                live.append(row)
+            row.ids += reply + shown
+            row.sampled += [True] * len(reply) + [False] * len(shown)
+    return rows
+
+
+def train(work: Work, folder: str, turns: Connection, sampler: type[Any], micro_batch: int) -> None:
+    os.dup2(2, 1)
+    os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+    from datasets import Dataset
+    from transformers import PrinterCallback, TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    hardware.prepare_process()  # our allocator settings speed it up too
+    draws, measured, episodes = iter(work.draws()), dict[str, Any](), work.groups * work.group_size
+
+    def rollout(prompts: Sequence[str], trainer: Any) -> dict[str, Any]:
+        started, drawn = time.perf_counter(), next(draws)
+        tasks = [task for task in drawn for _ in range(work.group_size)]
+        with trainer.accelerator.autocast():
+            rows = play(work, tasks, sampler(trainer), trainer.processing_class)
+        moves = sum(row.turns for row in rows)
+        measured.update(
+            tasks=[task.id for task in drawn],
+            rollout_seconds=time.perf_counter() - started,
+            sampled_tokens=sum(sum(row.sampled) for row in rows),
+            episode_tokens=sum(len(row.ids) for row in rows),
+            turns=moves / episodes,
+            valid=sum(row.valid for row in rows) / moves,
+            score=sum(row.score for row in rows) / episodes,
+        )
+        return {
+            "prompt_ids": [row.ids[: -len(row.sampled)] for row in rows],
+            "completion_ids": [row.ids[-len(row.sampled) :] for row in rows],
+            "logprobs": None,
+            "env_mask": [[*map(int, row.sampled)] for row in rows],
+            "score": [row.score for row in rows],
+        }
+
+    class TakeTurns(TrainerCallback):
+        def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
+            turns.send(None)
+            turns.recv()
+            measured["started"] = time.perf_counter()
+
+        def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+            seconds = time.perf_counter() - measured.pop("started")
+            turns.send(measured | {"seconds": seconds, "peak_megabytes": peak_megabytes()})
+
+    settings = GRPOConfig(
+        output_dir=folder,
+        use_cpu=True,
+        bf16=hardware.fast_dtype(torch.device("cpu")) == torch.bfloat16,
+        model_init_kwargs={"dtype": torch.float32},
+        max_steps=work.iterations,
+        num_generations=work.group_size,
+        per_device_train_batch_size=micro_batch,  # it trims each micro-batch's padding
+        gradient_accumulation_steps=episodes // micro_batch,
+        max_completion_length=MAX_TOKENS,
+        activation_checkpointing=False,
+        beta=0.0,
+        learning_rate=LEARNING_RATE,
+        lr_scheduler_type="constant",
+        optim="adamw_torch_fused",
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    trainer = GRPOTrainer(
+        work.policy,
+        reward_funcs=lambda score, **_: score,
+        args=settings,
+        train_dataset=Dataset.from_dict({"prompt": ["task"] * work.groups * work.iterations}),
+        rollout_func=rollout,
+        callbacks=[TakeTurns()],
+    )
+    trainer.remove_callback(PrinterCallback)
+    trainer.train()
+    turns.send(None)

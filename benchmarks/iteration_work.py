@@ -1,0 +1,84 @@
+"""The work that both trainers get, and the checkpoint that they start from."""
+
+import hashlib
+import subprocess
+import sys
+import tarfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from envhub.agents import Task
+from envhub.agents.seeds import derive_seed
+from envhub.cache import cache_dir
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LEARNING_RATE, MAX_TOKENS = 1e-6, 48
+AGENT = {"system_prompt": "{guide}", "turn_prompt": "{observation}", "max_tokens": MAX_TOKENS}
+
+
+@dataclass(frozen=True)
+class Work:
+    """Full history, unconstrained sampling at temperature 1, and one AdamW step an iteration."""
+
+    env: str
+    env_kwargs: dict[str, Any]
+    demonstrations: int
+    policy: str = MODEL
+    groups: int = 1
+    group_size: int = 8
+    iterations: int = 3
+
+    def draws(self) -> list[list[Task]]:
+        """Each iteration's tasks, as `lightning fit` draws them with seed 0."""
+        import torch
+
+        from envhub.lightning_modules import TaskDataModule
+
+        torch.manual_seed(0)
+        feed = TaskDataModule(self.env, self.env_kwargs, groups=self.groups).train_dataloader()
+        return [feed.draw(self.env, derive_seed(0, number)) for number in range(self.iterations)]
+
+
+def webshop(reference: Path, scratch: Path) -> Work:
+    """The pages are `compact`: a model of this size can't copy the ASINs of the `text` ones."""
+    kwargs = {"data_dir": str(reference / "webshop/data"), "observation_mode": "compact"}
+    return Work("envhub/WebShop-v0", kwargs | {"max_episode_steps": 15}, demonstrations=96)
+
+
+def alfworld(reference: Path, scratch: Path) -> Work:
+    """The recorded games have no train split, so `valid_train` stands in."""
+    with tarfile.open(reference / "alfworld/games.tar.xz") as archive:
+        archive.extractall(scratch, filter="data")
+    (games := scratch / "games").mkdir()
+    (games / "train").symlink_to(scratch / "patched/json_2.1.1/valid_train")
+    kwargs = {"data_dir": str(games), "max_episode_steps": 15}
+    return Work("envhub/ALFWorld-v0", kwargs, demonstrations=96)
+
+
+def with_trained_policy(work: Work) -> Work:
+    """SFT on the expert's episodes, once. The model stays in the cache."""
+    rate = {"class_path": "torch.optim.AdamW", "init_args": {"lr": 3e-4, "fused": True}}
+    model = {"freeze_embeddings": True, "freeze_layers": 0.5, "optimizer": rate}
+    stages = {
+        "rollout": {"player": "expert", "tasks": work.demonstrations, "seed": 1},
+        "dataset": {},
+        "sft": {
+            "trainer": {"max_epochs": 1, "enable_checkpointing": False},
+            "data": {"batch_size": 2},
+            "model": model
+            | {"schedule": {"decay": "linear", "iterations": work.demonstrations // 2}},
+        },
+    }
+    name = hashlib.sha256(repr((work.env, work.policy, AGENT, stages)).encode()).hexdigest()[:12]
+    folder = cache_dir() / "benchmarks" / f"iteration-{name}"
+    if not (folder / "sft/model").exists():
+        shared = {"env": work.env, "env_kwargs": work.env_kwargs, "agent": AGENT}
+        config = {"folder": str(folder), "model": work.policy, **shared, "stages": stages}
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "pipeline.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+        command = [sys.executable, "-m", "envhub", "pipeline", f"--config={folder}/pipeline.yaml"]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+    return replace(work, policy=str(folder / "sft/model"))
