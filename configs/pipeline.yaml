@@ -20,7 +20,7 @@ stages:
   collect:
     run: rollout
     player: expert
-    tasks: 32
+    tasks: 64
   data:
     run: dataset
     min_score: 1

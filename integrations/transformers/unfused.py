@@ -72,4 +72,5 @@ def _fold(queries: Tensor, keys: Tensor, masks: Sequence[Tensor]) -> Iterator[Te
 
 
 def _unfold(parts: Sequence[Tensor], like: Tensor) -> Tensor:
-    return torch.cat([*parts], 1).unflatten(1, (len(like), -1)).transpose(0, 1).flatten(1, 2)
+    grouped: Tensor = torch.cat([*parts], 1).unflatten(1, (len(like), -1))
+    return grouped.transpose(0, 1).flatten(1, 2)
