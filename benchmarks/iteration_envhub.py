@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from harness import peak_megabytes
-from iteration_work import AGENT, LEARNING_RATE, Work
+from iteration_work import AGENT, LEARNING_RATE, Work, wait_for_turn
 from lightning.pytorch import Callback
 
 from envhub.lightning_modules.cli import TrainingCLI, prepare_command
@@ -20,8 +20,7 @@ class TakeTurns(Callback):
         self._turns = turns
 
     def on_train_batch_start(self, *args: Any) -> None:
-        self._turns.send(None)
-        self._turns.recv()
+        wait_for_turn(self._turns)
         self._started = time.perf_counter()
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *args: Any) -> None:

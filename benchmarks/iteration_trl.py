@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import torch
 from harness import peak_megabytes
-from iteration_work import LEARNING_RATE, MAX_TOKENS, Work
+from iteration_work import LEARNING_RATE, MAX_TOKENS, Work, wait_for_turn
 
 from envhub.agents import Task
 from envhub.integrations.transformers import hardware
@@ -154,8 +154,7 @@ def train(work: Work, folder: str, turns: Connection, sampler: type[Any], micro_
 
     class TakeTurns(TrainerCallback):
         def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
-            turns.send(None)
-            turns.recv()
+            wait_for_turn(turns)
             measured["started"] = time.perf_counter()
 
         def on_step_end(self, *args: Any, **kwargs: Any) -> None:

@@ -1,10 +1,13 @@
 """The work that both trainers get, and the checkpoint that they start from."""
 
+import ctypes
 import hashlib
+import platform
 import subprocess
 import sys
 import tarfile
 from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +43,14 @@ class Work:
         torch.manual_seed(0)
         feed = TaskDataModule(self.env, self.env_kwargs, groups=self.groups).train_dataloader()
         return [feed.draw(self.env, derive_seed(0, number)) for number in range(self.iterations)]
+
+
+def wait_for_turn(turns: Connection) -> None:
+    """An idle side gives its freed memory back: the peaks of three would not fit together."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+    turns.send(None)
+    turns.recv()
 
 
 def webshop(reference: Path, scratch: Path) -> Work:

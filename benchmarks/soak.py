@@ -6,6 +6,7 @@ child processes and memory stay flat. Faults are not retried here, so that each 
 
 import asyncio
 import gc
+import math
 import os
 import random
 import re
@@ -80,9 +81,8 @@ def open_lanes(stack: ExitStack) -> Iterator[Lane]:
         yield Lane(MultiAgent(envs, Unsteady()), share, timeout=2)
     model = ModelPlayer(OpenAISampler(stack.enter_context(failing_endpoint()), "any", retries=0))
     envs = pool("FrozenLake", "inline", raises=0)
-    RolloutEngine().run(
-        MultiTurn(envs, model), envs.sample_tasks(1)
-    )  # one that never answers stops a run
+    # An endpoint that has never answered stops a run, so the first request succeeds.
+    RolloutEngine().run(MultiTurn(envs, model), envs.sample_tasks(1))
     rest = 100 - sum(share for part in (ALONE, IN_WORKERS, GAMES) for share in part.values())
     yield Lane(MultiTurn(envs, model), rest)
 
@@ -120,12 +120,10 @@ def main() -> None:
         for number in trange(ROUNDS, disable=None):
             for workflow, share, timeout in lanes:
                 rng, envs = random.Random(number), workflow.envs
-                count = max(round(args.episodes * share / 100 / ROUNDS), 1)
+                count = math.ceil(args.episodes * share / 100 / ROUNDS)
                 tasks = [envs.task(rng.randrange(len(envs)), number) for _ in range(count)]
-                engine, asked = (
-                    RolloutEngine(concurrency=32, timeout=timeout, retries=0),
-                    asked + count,
-                )
+                engine = RolloutEngine(concurrency=32, timeout=timeout, retries=0)
+                asked += count
                 groups = engine.run(workflow, tasks, seed=number)
                 store.add((e for group in groups for e in group.episodes), iteration=number)
             time.sleep(0.5)  # workers that were told to end
@@ -133,9 +131,8 @@ def main() -> None:
         endings, causes, unnamed = Counter[str](), Counter[str](), 0
         for episode in store.episodes():
             endings[episode.termination] += 1
-            unnamed += episode.faulted == (episode.score is not None) or episode.faulted > bool(
-                episode.error
-            )
+            is_scored = episode.score is not None
+            unnamed += (is_scored or not episode.error) if episode.faulted else not is_scored
             if episode.faulted:
                 causes[re.sub(r"http\S+", "the endpoint", str(episode.error))[:70]] += 1
     half = ROUNDS // 2  # caches fill at first
