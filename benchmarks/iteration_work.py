@@ -65,8 +65,8 @@ def alfworld(reference: Path, scratch: Path) -> Work:
         archive.extractall(scratch, filter="data")
     (games := scratch / "games").mkdir()
     (games / "train").symlink_to(scratch / "patched/json_2.1.1/valid_train")
-    kwargs = {"data_dir": str(games), "max_episode_steps": 15}
-    return Work("envhub/ALFWorld-v0", kwargs, demonstrations=96)
+    kwargs = {"data_dir": str(games), "expert": "search", "max_episode_steps": 15}
+    return Work("envhub/ALFWorld-v0", kwargs, demonstrations=160)
 
 
 def with_trained_policy(work: Work) -> Work:
@@ -83,7 +83,8 @@ def with_trained_policy(work: Work) -> Work:
             | {"schedule": {"decay": "linear", "iterations": work.demonstrations // 2}},
         },
     }
-    name = hashlib.sha256(repr((work.env, work.policy, AGENT, stages)).encode()).hexdigest()[:12]
+    settings = work.env, work.env_kwargs | {"data_dir": None}, work.policy, AGENT, stages
+    name = hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
     folder = cache_dir() / "benchmarks" / f"iteration-{name}"
     if not (folder / "sft/model").exists():
         shared = {"env": work.env, "env_kwargs": work.env_kwargs, "agent": AGENT}

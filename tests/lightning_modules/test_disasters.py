@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from statistics import median
 
 import pytest
 
@@ -14,7 +15,7 @@ from envhub.cli import lightning
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from tests.runs import metrics, summary, weights
 
-LONG = ("--trainer.max_steps=60", "--trainer.val_check_interval=7", "--checkpoint_every=1")
+LONG = ("--trainer.max_steps=80", "--trainer.val_check_interval=7", "--checkpoint_every=1")
 LONG += ("--model.replay.capacity=8", "--trainer.enable_progress_bar=false")
 LAST = "checkpoints/last.ckpt"
 
@@ -27,20 +28,21 @@ def stamp(path):
 def test_twenty_sigkills_leave_the_final_weights_as_they_are(lake, tmp_path):
     whole, run, rng = tmp_path / "whole", tmp_path / "run", random.Random(0)
     assert lightning(lake(*LONG, folder="whole")) == 0
+    iteration = median(row["time/rollout"] + row["time/update"] for row in metrics(whole)[1:])
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["envhub.lightning_modules.cli"])
     cut_short = 0
     for number in range(20):
-        before, old = stamp(run / "metrics.csv"), {*run.glob("checkpoints/*.draft")}
-        args = lake(*LONG, *["--ckpt_path=last"] * (run / LAST).exists())
+        before, old = stamp(run / LAST), {*run.glob("checkpoints/*.draft")}
+        args = lake(*LONG, *["--ckpt_path=last"] * (number > 0))
         (process := context.Process(target=lightning, args=[args])).start()
-        while process.is_alive() and stamp(run / "metrics.csv") == before:
+        while process.is_alive() and stamp(run / LAST) == before:  # so that the run gets on
             time.sleep(0.001)
         if number % 2:  # while a checkpoint is being written
             while process.is_alive() and not {*run.glob("checkpoints/*.draft")} - old:
                 pass
         else:
-            time.sleep(rng.uniform(0, 0.3))
+            time.sleep(rng.uniform(0, 3 * iteration))
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL
@@ -49,7 +51,7 @@ def test_twenty_sigkills_leave_the_final_weights_as_they_are(lake, tmp_path):
     assert cut_short
     assert weights(run / "model").equal(weights(whole / "model"))
     assert summary(run) == summary(whole)
-    assert [row["step"] for row in metrics(run)] == [*range(61)]
+    assert [row["step"] for row in metrics(run)] == [*range(81)]
 
 
 @pytest.mark.long
