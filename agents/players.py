@@ -33,7 +33,7 @@ class Move:
 
     def as_turn(self, observation: str, image: Image | None, info: Info, **outcome: Any) -> Turn:
         """Its turn, at the state that it was made in. `outcome` has the fields that came of it."""
-        outcome = {"action": self.action, "reward": 0.0} | outcome
+        outcome = {"action": self.action, "reward": 0.0, **outcome}
         reply = self.reply or Reply(outcome["action"])
         return Turn(
             observation=observation,

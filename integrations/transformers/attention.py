@@ -72,7 +72,7 @@ def tree_logits(
         if store:
             keys, values = store(layer, keys, values)
         if query.is_cpu and dtype == torch.bfloat16:
-            output: Tensor = UnfusedAttention.apply(
+            output: Tensor = UnfusedAttention.apply(  # type: ignore[no-untyped-call]
                 query[0].transpose(0, 1), keys, values, seen, masks
             )
             return output

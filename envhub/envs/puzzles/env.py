@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, Literal, Protocol, Self, TypeVar
 
@@ -23,8 +23,8 @@ RenderMode = Literal["rgb_array", "ansi"]
 _TASKS = {"train": 100_000, "val": 1_000, "test": 1_000}
 
 
-class Position(Protocol):
-    """A level, and how far it has been played. It is immutable and hashable."""
+class Position(Hashable, Protocol):
+    """A level, and how far it has been played. It is immutable."""
 
     @property
     def size(self) -> int: ...
