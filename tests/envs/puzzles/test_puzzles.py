@@ -136,7 +136,7 @@ def test_the_local_views():
     env = gym.make(LAKE, size=3, observation_mode="local", render_mode="ansi")
     env.reset(seed=0)
     lake = env.unwrapped._position
-    env.unwrapped._position = lake._replace(holes={(1, 0)}, goal=(2, 2), player=(0, 0))
+    env.unwrapped._position = lake._replace(holes=frozenset({(1, 0)}), goal=(2, 2), player=(0, 0))
     assert env.step("up")[0].split("\n") == [
         "up: edge", "down: hole", "left: edge", "right: ice", "The goal is down and right.",
     ]  # fmt: skip

@@ -144,7 +144,7 @@ def test_flags_win_over_the_config_file(tmp_path, monkeypatch, capsys):
         ("skip_failed_steps: maybe", "skip_failed_steps must be"),
         ("output: set.csv", "in .jsonl"),
         ("input:", "give --input"),
-        ("phase: 2024-13-45", "month must be"),
+        ("phase: !!int x", "invalid literal"),
     ],
 )
 def test_a_bad_setting_is_named(line, cause, tmp_path, capsys):
