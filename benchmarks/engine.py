@@ -1,13 +1,16 @@
 """The rollout engine and the store alone, with a sampler that answers at once.
 
-The agent keeps its full history, and each turn records its messages and 24 new tokens.
+The agent keeps its full history, and each turn records its messages and 24 new tokens. The
+environments are real ones. What they take alone is measured too, and taken off in a second figure.
 """
 
 import asyncio
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
+import gymnasium as gym
 from harness import in_fresh_process, make_parser, peak_megabytes, report
 
 from envhub.agents import (
@@ -21,7 +24,8 @@ from envhub.agents import (
     TokenRecord,
 )
 
-IN_FLIGHT, TURNS = 1024, 10
+IN_FLIGHT, TURNS, GROUP_SIZE = 1024, 10, 8
+ENV, KWARGS = "envhub/FrozenLake-v0", {"observation_mode": "local"}
 
 
 class Instant:
@@ -40,35 +44,62 @@ class Instant:
         return Reply("wait", tokens=tokens)
 
 
-def measure(episodes: int, turns: int) -> dict[str, float]:
-    kwargs = {"observation_mode": "local", "max_episode_steps": turns}
+def with_the_engine(episodes: int, turns: int) -> tuple[float, float]:
+    """Seconds, and added megabytes."""
     with (
-        EnvPool("envhub/FrozenLake-v0", kwargs) as envs,
+        EnvPool(ENV, KWARGS | {"max_episode_steps": turns}) as envs,
         tempfile.TemporaryDirectory() as scratch,
         EpisodeStore(Path(scratch, "episodes.sqlite"), create=True) as store,
     ):
-        tasks, workflow = envs.sample_tasks(episodes // 8), MultiTurn(envs, ModelPlayer(Instant()))
+        tasks = envs.sample_tasks(episodes // GROUP_SIZE)
+        workflow = MultiTurn(envs, ModelPlayer(Instant()))
         before, started = peak_megabytes(), time.perf_counter()
-        groups = RolloutEngine(concurrency=IN_FLIGHT).run(workflow, tasks, group_size=8)
+        groups = RolloutEngine(concurrency=IN_FLIGHT).run(workflow, tasks, group_size=GROUP_SIZE)
         store.add(episode for group in groups for episode in group.episodes)
         seconds = time.perf_counter() - started
         [(stored,)] = store.query("SELECT sum(turns) FROM episodes")
+    if stored != episodes * turns:
+        raise RuntimeError(f"{stored} turns were stored, of {episodes * turns}")
+    return seconds, peak_megabytes() - before
+
+
+def environments_alone(episodes: int, turns: int) -> float:
+    """Seconds to make, reset and step them as the engine does."""
+    with EnvPool(ENV, KWARGS) as pool:
+        tasks = pool.sample_tasks(episodes // GROUP_SIZE)
+    started = time.perf_counter()
+    envs = [gym.make(ENV, max_episode_steps=turns, **KWARGS) for _ in range(IN_FLIGHT)]
+    for number in range(episodes):
+        env, task = envs[number % IN_FLIGHT], tasks[number // GROUP_SIZE]
+        env.reset(seed=task.seed, options={"task": task.id})
+        for _ in range(turns):
+            env.step("wait")
+    return time.perf_counter() - started
+
+
+def measure(episodes: int, turns: int, repeats: int) -> dict[str, float]:
+    runs = [in_fresh_process(with_the_engine, episodes, turns) for _ in range(repeats)]
+    alone = median(in_fresh_process(environments_alone, episodes, turns) for _ in range(repeats))
+    seconds, megabytes = map(median, zip(*runs, strict=True))
     return {
-        "turns": stored,
-        "turns_per_second": stored / seconds,
         "seconds": seconds,
-        "added_megabytes": peak_megabytes() - before,
+        "seconds_of_the_environments": alone,
+        "turns_per_second": episodes * turns / (seconds - alone),
+        "turns_per_second_with_environments": episodes * turns / seconds,
+        "added_megabytes": megabytes,
     }
 
 
 def main() -> None:
-    args = make_parser(__doc__).parse_args()
+    parser = make_parser(__doc__)
+    parser.add_argument("--repeats", type=int, default=3, help="default: %(default)s")
+    args = parser.parse_args()
     sizes = {
         "base": (IN_FLIGHT, TURNS),
         "ten_times_the_turns": (IN_FLIGHT, 10 * TURNS),
         "ten_times_the_episodes": (10 * IN_FLIGHT, TURNS),
     }
-    report({name: in_fresh_process(measure, *size) for name, size in sizes.items()}, args.json)
+    report({name: measure(*size, args.repeats) for name, size in sizes.items()}, args.json)
 
 
 if __name__ == "__main__":
