@@ -105,6 +105,21 @@
     }
   }
 
+  // A picture starts to load when it is first shown, and has no size until then.
+  const pictures = new Map();
+  function loadPictures() {
+    for (const e of document.body.querySelectorAll("*")) {
+      const { content, backgroundImage, listStyleImage } = getComputedStyle(e);
+      const styled = `${content} ${backgroundImage} ${listStyleImage}`.match(/(?<=url\(")[^"]+/g);
+      for (const src of [...styled ?? [], ...e.matches("img[src]") ? [e.src] : []]) {
+        if (!pictures.has(src)) pictures.set(src, new Promise((done) => {
+          Object.assign(new Image(), { onload: done, onerror: done, src });
+        }));
+      }
+    }
+    return Promise.all(pictures.values());
+  }
+
   window.envhub = {
     start(seed, mode) {
       document.head.appendChild(document.createElement("style")).textContent = STYLE;
@@ -117,8 +132,9 @@
       return said.utterance ?? said;
     },
 
-    look(milliseconds) {
+    async look(milliseconds) {
       advanceClock(milliseconds);
+      await loadPictures();
       const nodes = [];
       collect(document.body, nodes);
       const scrollable = [...document.querySelectorAll("*")].some((e) => scrolls(e));

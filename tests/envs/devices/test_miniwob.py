@@ -107,6 +107,18 @@ def test_what_a_timer_shows_is_there_after_a_step(env):
     assert re.search(f'button "{letters}', text)
 
 
+@pytest.mark.parametrize("kind", ["email-inbox-noscroll", "social-media"])
+def test_a_look_waits_for_the_page_s_icons(env, kind):
+    start(env, kind)
+    browser = env.unwrapped._browser
+    browser._send("Network.clearBrowserCache")
+    browser.load(env.unwrapped._pages[kind].as_uri())
+    script = f"envhub.start('val/{kind}/0', 'train'); return envhub.look(500)"  # with no pause
+    at_once = browser._driver.execute_script(script)
+    browser.screenshot()
+    assert at_once == browser.call("look", 0)
+
+
 def test_the_list_keeps_a_card_s_secret(env):
     start(env, "find-greatest")
     assert [e.text for e in env.unwrapped.screen.elements] == ["", "", "", "Submit"]
