@@ -1,12 +1,14 @@
 """The `envhub` and `lightning` commands. Each subcommand is a module, imported only when run."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from envhub import __version__
 from envhub.errors import ConfigError, EnvHubError, require_extra
@@ -57,7 +59,8 @@ def _dispatch(args: Sequence[str]) -> None:
     for name, summary in (_COMMANDS | _TRAINING_COMMANDS).items():
         command = commands.add_parser(name, help=summary, allow_abbrev=False)
         if args and args[0] == name:
-            module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+            with _lasting_imports():
+                module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
             command.description = module.__doc__
             module.add_arguments(command)
             command.set_defaults(run=module.run)
@@ -68,12 +71,27 @@ def _dispatch(args: Sequence[str]) -> None:
 
 def _train(args: Sequence[str]) -> None:
     require_extra("train", "Training")
-    from envhub.lightning_modules import cli, preflight
+    with _lasting_imports():
+        from envhub.lightning_modules import cli, preflight
 
     if args and args[0] == "preflight":
         preflight.main(args[1:])
     else:
         cli.main(args or ["--help"])
+
+
+@contextmanager
+def _lasting_imports() -> Iterator[None]:
+    """Keep the garbage collector off the million objects that torch and its kin make on import."""
+    if "torch" in sys.modules or not gc.isenabled():  # a program called us, and the heap is its own
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _guarded(command: Callable[[Sequence[str]], None], argv: Sequence[str] | None) -> int:

@@ -2,6 +2,8 @@ import hashlib
 import importlib.util
 import io
 import json
+import subprocess
+import sys
 
 import gymnasium as gym
 import pytest
@@ -200,6 +202,11 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
     train, spacy = capsys.readouterr().err.splitlines()
     assert 'pip install ".[train]"' in train
     assert 'pip install ".[spacy]"' in spacy
+
+
+def test_a_command_leaves_the_garbage_collector_on():
+    script = "import gc, envhub.cli; envhub.cli.main(['list']); assert gc.isenabled()"
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
 
 def test_a_search_is_chosen_by_name_and_marked(run):
