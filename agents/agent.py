@@ -11,7 +11,8 @@ from envhub.agents.formats import BareAction, Menu, PlainAnswer, ReplyFormat, To
 from envhub.agents.memory import FullHistory, Memory, Recall, Window
 from envhub.agents.messages import Message
 from envhub.agents.mobile_use import MobileUse
-from envhub.agents.records import Constraint, Turn
+from envhub.agents.model_calls import Constraint
+from envhub.agents.records import Turn
 from envhub.agents.sampler import Request
 from envhub.agents.session import Session, Situation
 from envhub.agents.tool_calls import inline_tools
@@ -22,7 +23,7 @@ from envhub.templates import check_template
 
 _Present = Session | Situation
 
-_MAX_CHOICES, _BARE = 10_000, BareAction()
+_MAX_CHOICES, _SCREENSHOTS, _BARE = 10_000, 3, BareAction()
 _PROMPT_FIELDS = {
     "system_prompt": ("guide", "format", "instruction", "apps", "functions"),
     "turn_prompt": ("observation", "actions", "instruction"),
@@ -48,14 +49,14 @@ class Agent:
 
     Args:
         system_prompt: A template with any of `{guide}`, `{format}` and `{instruction}`. If it is
-            empty, there is no system message. By default all three, but the instruction only once.
-            For a GUI there are also `{apps}` and `{functions}`.
+            empty, there is no system message. By default all three, but the instruction only
+            once; `MobileUse` has its own. For a GUI there are also `{apps}` and `{functions}`.
         turn_prompt: A template with any of `{observation}`, `{actions}` and `{instruction}`. By
             default the first two, and only the observation where that is a tool's result.
         reply_format: How a reply names its action. By default, `BareAction`.
         memory: What the prompt holds of the past. By default, all of the episode.
         history: Short for a `Window` of this many turns.
-        screenshots: How many of the latest a prompt keeps, the current one included.
+        screenshots: How many of the latest a prompt keeps, the current one included. By default, 3.
         max_actions: How many actions a reply may name.
         constrain: Sample only replies that name an admissible action.
         temperature: The sampling temperature; 0 takes the likeliest token.
@@ -68,7 +69,7 @@ class Agent:
     reply_format: ReplyFormat | None = None
     memory: Memory | None = None
     history: int | None = None
-    screenshots: int = 3
+    screenshots: int | None = None
     max_actions: int = 1
     constrain: bool = False
     temperature: float = 1.0
@@ -81,7 +82,8 @@ class Agent:
         check_range("temperature", self.temperature)
         check_count("max_tokens", self.max_tokens)
         check_count("max_actions", self.max_actions)
-        check_count("screenshots", self.screenshots, 0)
+        if self.screenshots is not None:
+            check_count("screenshots", self.screenshots, 0)
         if self.history is not None:
             check_count("history", self.history, 0)
             if self.memory:
@@ -170,7 +172,7 @@ class Agent:
         observations = [*(turn.observation for turn in turns), session.observation]
         actions = [*(turn.actions for turn in turns), session.info["actions"]]
         images = [*(turn.image for turn in turns), session.image]
-        views, room = [], self.screenshots
+        views, room = [], _SCREENSHOTS if self.screenshots is None else self.screenshots
         for observation, listed, image in [*zip(observations, actions, images, strict=True)][::-1]:
             is_replaced = isinstance(self._format, MobileUse) and response_in(observation)
             shown = (image,) if image and room and not is_replaced else ()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from envhub.agents.engine import together
+from envhub.agents.loops import together
 from envhub.agents.play import Play
 from envhub.agents.players import Player
 from envhub.agents.pool import EnvPool

@@ -8,7 +8,7 @@ from typing import Any
 
 from envhub.actions import NOT_IN_FREE_TEXT, as_pattern
 from envhub.agents.messages import Tools
-from envhub.agents.records import Constraint
+from envhub.agents.model_calls import Constraint
 from envhub.agents.tool_calls import CLOSE, OPEN
 from envhub.errors import ConfigError
 

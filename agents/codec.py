@@ -5,16 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from envhub.agents.messages import Message, Parts, ToolCall
-from envhub.agents.records import (
-    ChatRecord,
-    Constraint,
-    Episode,
-    Task,
-    TokenRecord,
-    Trajectory,
-    Turn,
-    Usage,
-)
+from envhub.agents.model_calls import ChatRecord, Constraint, TokenRecord, Usage
+from envhub.agents.records import Episode, Task, Trajectory, Turn
 from envhub.images import Image
 
 Json = dict[str, Any]

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from envhub.agents.loops import streamed
 from envhub.agents.messages import Message, Parts, Tools, digest
+from envhub.agents.model_calls import TokenRecord, Usage
 from envhub.agents.parts import settled, take_apart
-from envhub.agents.records import FinishReason, TokenRecord, Usage
+from envhub.agents.records import FinishReason
 from envhub.agents.sampler import Reply, Request, Sampler
 from envhub.agents.seeds import derive_seed
 from envhub.agents.tool_calls import parse_calls
@@ -114,7 +115,7 @@ class Conversation:
             message,
             reply.finish_reason,
             tokens,
-            Usage(tokens.kept + len(tokens.suffix), len(tokens.response_ids)) if tokens else None,
+            tokens.usage if tokens else reply.usage,
             well_formed=not may_call or parse_calls(text).well_formed,
         )
 

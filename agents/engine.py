@@ -2,17 +2,15 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Container, Coroutine, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from envhub.agents import deadline
+from envhub.agents.loops import run_to_end, together
 from envhub.agents.records import Episode, Group, Task, Termination
 from envhub.agents.seeds import derive_seed
 from envhub.errors import EnvHubError, EnvTimeout, Fault, check_count, check_range, describe
-
-T = TypeVar("T")
 
 Workflow = Callable[[Task, int], Awaitable[Episode]]
 """Plays one episode of a task. The seed is the root of all its players' randomness."""
@@ -100,7 +98,7 @@ class RolloutEngine:
         seed: int = 0,
         skip: Container[int] = (),
     ) -> None:
-        """Play the episodes of `run_async`, but for those whose seeds are in `skip`.
+        """Play the episodes of `run_async`, except those whose seeds are in `skip`.
 
         None is kept, so memory does not grow with their number.
         """
@@ -158,30 +156,3 @@ class RolloutEngine:
             ending: Termination = "timeout" if late or isinstance(error, EnvTimeout) else "fault"
             cause = f"the episode took over {self.timeout:g} s" if late else describe(error)
             return [Episode(task=task, seed=s, termination=ending, error=cause) for s in seeds]
-
-
-async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Like `asyncio.gather`, but the first error also ends the others."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [*map(group.create_task, work)]
-    except ExceptionGroup as errors:
-        first = errors.exceptions[0]
-        raise first from first.__cause__
-    return [task.result() for task in tasks]
-
-
-def run_to_end(work: Coroutine[Any, Any, T]) -> T:
-    """`asyncio.run`, also where this thread already runs an event loop."""
-    if not _loop_is_running():
-        return asyncio.run(work)
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, work).result()
-
-
-def _loop_is_running() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

@@ -43,9 +43,7 @@ class Effort(NamedTuple):
 
 
 def _tokens(turn: Turn) -> tuple[int, int] | None:
-    if record := turn.tokens:
-        return record.kept + len(record.suffix), len(record.response_ids)
-    usage = turn.chat.usage if turn.chat else None
+    usage = record.usage if (record := turn.tokens or turn.chat) else None
     return (usage.input_tokens, usage.output_tokens) if usage else None
 
 

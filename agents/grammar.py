@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envhub.actions import NOT_IN_FREE_TEXT, literal_parts
-from envhub.agents.records import Constraint
+from envhub.agents.model_calls import Constraint
 
 _SLOT = -1  # in a choice's tokens: one token of free text
 _MORE = -2  # any further ones

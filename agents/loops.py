@@ -1,18 +1,45 @@
-"""Crossing between event loops. A sampler serves one, and other people's code makes its own."""
+"""Running coroutines, also across event loops: a sampler has one, and others' code its own."""
 
 import asyncio
 import contextlib
 import contextvars
 import os
 import threading
-from collections.abc import AsyncGenerator, Callable, Coroutine
-from concurrent.futures import Future
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
 from envhub.agents.sampler import Reply, Request, Sampler
 
 _T = TypeVar("_T")
+
+
+async def together(work: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
+    """Like `asyncio.gather`, but the first error also ends the others."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [*map(group.create_task, work)]
+    except ExceptionGroup as errors:
+        first = errors.exceptions[0]
+        raise first from first.__cause__
+    return [task.result() for task in tasks]
+
+
+def run_to_end(work: Coroutine[Any, Any, _T]) -> _T:
+    """`asyncio.run`, also where this thread already runs an event loop."""
+    if not _loop_is_running():
+        return asyncio.run(work)
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, work).result()
+
+
+def _loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:

@@ -27,7 +27,12 @@ class Recall(NamedTuple):
 
 @dataclass(frozen=True)
 class Moment:
-    """An episode just before a move. `turns` has all so far, asides included."""
+    """An episode just before a move.
+
+    Attributes:
+        turns: All so far, asides included.
+        write: From a seed and a `Recall` to the request that the agent would then make.
+    """
 
     session: Session
     turns: Sequence[Turn]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal, Self, get_args
 
-from envhub.agents.engine import together
+from envhub.agents.loops import together
 from envhub.agents.match import Match, Seat
 from envhub.agents.play import ending_of
 from envhub.agents.players import ModelPlayer, Move, Player

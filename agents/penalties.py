@@ -8,7 +8,7 @@ from envhub.agents.records import Episode, Trajectory, Turn, moves_among
 from envhub.agents.rewards import Reward
 from envhub.errors import ConfigError, check_choice, check_count, check_range
 
-Invalid = Literal["format", "action", "both"]
+Invalid = Literal["format", "action", "either"]
 
 
 def is_invalid(turn: Turn, when: Invalid) -> bool:
@@ -22,11 +22,11 @@ class InvalidActionPenalty(Reward):
     """Takes `value` from each invalid turn.
 
     Args:
-        when: What is invalid: a bad `format`, an inadmissible `action`, or `both` of these.
+        when: What is invalid: a bad `format`, an inadmissible `action`, or `either`.
     """
 
     value: float = 0.1
-    when: Invalid = "both"
+    when: Invalid = "either"
 
     def __post_init__(self) -> None:
         check_range("value", self.value)
@@ -59,9 +59,9 @@ class LengthPenalty(Reward):
         check_choice("per", self.per, ("turn", "episode"))
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
-        lengths = [len(turn.tokens.response_ids) for turn in trajectory.turns if turn.tokens]
-        if len(lengths) < len(trajectory.turns):
+        if not any(turn.tokens for turn in trajectory.turns):
             raise ConfigError("it counts sampled tokens, and this player has none")
+        lengths = [len(t.tokens.response_ids) if t.tokens else 0 for t in trajectory.turns]
         if self.per == "episode":
             lengths = [0] * (len(lengths) - 1) + [sum(lengths)]
         buffer = self.buffer or self.limit

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from envhub.agents.formats import joined
 from envhub.agents.players import Move, Player
-from envhub.agents.records import Episode, Termination, Trajectory, Turn, moves_among
+from envhub.agents.records import FAULTS, Episode, Termination, Trajectory, Turn, moves_among
 from envhub.agents.sampler import PromptTooLong
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session
@@ -53,7 +53,7 @@ class Play:
 
     def raise_any_fault(self) -> None:
         """For a workflow that can't go on without this play."""
-        if self.termination in ("fault", "timeout"):
+        if self.termination in FAULTS:
             raise (EnvTimeout if self.termination == "timeout" else Fault)(self.error)
 
     async def fork(self) -> Self:
@@ -101,7 +101,7 @@ class Play:
         )
 
 
-def ending_of(error: PromptTooLong | Fault) -> Termination:
+def ending_of(error: BaseException) -> Termination:
     if isinstance(error, PromptTooLong):
         return "prompt_limit"
     return "timeout" if isinstance(error, EnvTimeout) else "fault"

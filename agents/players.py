@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 from envhub.agents.agent import Agent
 from envhub.agents.memory import Moment
-from envhub.agents.records import ChatRecord, Episode, Turn
+from envhub.agents.model_calls import ChatRecord
+from envhub.agents.records import Episode, Turn
 from envhub.agents.sampler import Reply, Sampler, chat_of
 from envhub.agents.session import Session
 from envhub.contract import Info, random_action

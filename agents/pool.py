@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, Self, get_args
 
-from envhub import registry
+from envhub import hub, registry
 from envhub.agents import deadline
 from envhub.agents.hosts import Env, Host, InlineHost, ProcessHost, ThreadHost
 from envhub.agents.match import Match
@@ -158,7 +158,7 @@ class EnvPool:
         if self._traits.roles:
             raise ConfigError(
                 f"{self.env} has several agents: play it with the MultiAgent workflow, or one "
-                f"seat of it through {registry.SEAT}"
+                f"seat of it through {hub.SEAT}"
             )
         return self._borrow(Session, task)
 

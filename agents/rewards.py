@@ -54,7 +54,7 @@ class OutcomeReward(Reward):
         check_range("scale", self.scale, -math.inf)
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
-        score = episode.score if trajectory.score is None else trajectory.score
+        score = episode.score_of(trajectory)
         return [0.0] * (len(trajectory.turns) - 1) + [self.scale * (score or 0.0)]
 
 
@@ -68,7 +68,7 @@ class FormatReward(Reward):
         check_range("value", self.value, -math.inf)
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
-        share = self.value / len(moves_among(trajectory.turns))
+        share = self.value / max(len(moves_among(trajectory.turns)), 1)
         return [share * (turn.well_formed and not turn.aside) for turn in trajectory.turns]
 
 

@@ -5,15 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from envhub.agents.messages import Message
-from envhub.agents.records import (
-    ChatRecord,
-    Constraint,
-    FinishReason,
-    Task,
-    TokenRecord,
-    Turn,
-    Usage,
-)
+from envhub.agents.model_calls import ChatRecord, Constraint, TokenRecord, Usage
+from envhub.agents.records import FinishReason, Task, Turn
 from envhub.errors import EnvHubError
 
 

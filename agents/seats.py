@@ -59,7 +59,7 @@ class _Function:
 def _resolve(given: Any) -> Any:
     if isinstance(given, Mapping):  # the settings of an endpoint, whose client is a layer above
         try:
-            return pkgutil.resolve_name("envhub.integrations.openai:Endpoint")(**given)
+            return pkgutil.resolve_name("envhub.integrations.openai:EndpointSeat")(**given)
         except TypeError as error:
             raise ConfigError(f"an endpoint has base_url, model and max_tokens: {error}") from None
     if isinstance(given, str):

@@ -21,7 +21,8 @@ from envhub.tools.calls import Call
 
 _T = TypeVar("_T")
 
-_forks = weakref.WeakKeyDictionary[Env, dict[int, Env]]()  # where an instance is, until its reset
+_forks = weakref.WeakKeyDictionary[Env, dict[int, Env]]()
+"""Each instance's forks, kept in its process until its next reset."""
 
 
 class Traits(NamedTuple):

@@ -19,6 +19,7 @@ from envhub.errors import DataError, describe
 from envhub.images import Image
 
 FORMAT_VERSION = 1
+PHASES = ("train", "val", "test", "eval", "rollout", "demonstration", "recorded")
 _ROWS_PER_READ, _IMAGES_KEPT = 256, 1_024
 
 _TABLES = """

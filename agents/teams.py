@@ -9,13 +9,14 @@ from typing import Any
 
 from envhub.actions import as_pattern
 from envhub.agents.agent import Agent
-from envhub.agents.engine import together
 from envhub.agents.judges import Case, Judge
+from envhub.agents.loops import together
 from envhub.agents.messages import Message, digest
+from envhub.agents.model_calls import Constraint
 from envhub.agents.play import Play
 from envhub.agents.players import ModelPlayer, Player
 from envhub.agents.pool import EnvPool
-from envhub.agents.records import Constraint, Episode, Task, Trajectory, Turn, moves_among
+from envhub.agents.records import Episode, Task, Trajectory, Turn, moves_among
 from envhub.agents.sampler import PromptTooLong, Request, Sampler, after_reasoning, chat_of
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session
@@ -36,6 +37,7 @@ class Run:
         self._main, self._calls = Play(session), Counter[str]()
         self._spoken, self._credited = dict[str, list[Turn]](), set[str]()
         self._played: dict[int, Sequence[Trajectory]] = {}
+        self._players: dict[str, str] = {}  # empty once the policy has spoken under a name
 
     @property
     def instruction(self) -> str:
@@ -58,7 +60,8 @@ class Run:
 
         Args:
             choices: The well-formed replies. With the agent's `constrain`, no other is sampled.
-            sampler: Another model than the player's. Its turns are never trained on.
+            sampler: Another model than the player's. RL never trains on its turns. Under a name of
+                its own, they stay out of data sets too.
         """
         player = self._workflow.player
         if not (sampler or isinstance(player, ModelPlayer)):
@@ -93,6 +96,7 @@ class Run:
             chat=chat_of(request, reply, turns),
         )
         turns.append(turn)
+        self._players[name] = self._players.get(name, "model") if sampler else ""
         return text
 
     async def act(self, name: str, action: str) -> str:
@@ -126,7 +130,7 @@ class Run:
         self._played[number] = episode.trajectories
         return workflow.remembered(session, episode)
 
-    async def record(self, function: Callable[["Run"], Awaitable[Any]]) -> Episode:
+    async def _record(self, function: Callable[["Run"], Awaitable[Any]]) -> Episode:
         """Call the workflow's function, and sum up what it did."""
         try:
             result = await function(self)
@@ -141,7 +145,10 @@ class Run:
         for name in [n for n, turns in self._spoken.items() if turns and n not in self._credited]:
             self.reward(name, episode.score or 0.0)
         played = [t for trajectories in self._played.values() for t in trajectories]
-        spoken = [Trajectory(tuple(turns), name) for name, turns in self._spoken.items()]
+        spoken = [
+            Trajectory(tuple(turns), name, player=self._players.get(name, ""))
+            for name, turns in self._spoken.items()
+        ]
         trajectories = tuple(t for t in (*played, *spoken) if t.turns)
         return replace(episode, seed=self._seed, trajectories=trajectories)
 
@@ -175,7 +182,7 @@ class FunctionWorkflow(EnvWorkflow):
 
     async def __call__(self, task: Task, seed: int) -> Episode:
         async with self.envs.session(task) as session:
-            return await Run(self, session, seed).record(self.function)
+            return await Run(self, session, seed)._record(self.function)
 
 
 @dataclass(frozen=True)
@@ -205,7 +212,7 @@ class SolverJudge(EnvWorkflow):
 
     async def __call__(self, task: Task, seed: int) -> Episode:
         async with self.envs.session(task) as session:
-            return await Run(self, session, seed).record(self._solve)
+            return await Run(self, session, seed)._record(self._solve)
 
     async def _solve(self, run: Run) -> Episode:
         tries = await together(run.play("solver") for _ in range(self.solvers))

@@ -8,7 +8,8 @@ from dataclasses import replace
 from envhub.agents.conversation import Exchange
 from envhub.agents.formats import joined
 from envhub.agents.messages import Message, Parts, ToolCall, digest
-from envhub.agents.records import ChatRecord, Episode, Task, Termination, Trajectory, Turn
+from envhub.agents.model_calls import ChatRecord
+from envhub.agents.records import Episode, Task, Termination, Trajectory, Turn
 from envhub.errors import ConfigError, check_range
 from envhub.tools.calls import Call, load_json
 

@@ -7,7 +7,7 @@ import typing
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
-from envhub.agents.records import TokenRecord
+from envhub.agents.model_calls import TokenRecord
 from envhub.errors import DataError
 
 _hints: Any = cache(typing.get_type_hints)

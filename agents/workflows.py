@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from envhub.agents.demonstration import Demonstrator
-from envhub.agents.engine import together
 from envhub.agents.formats import Menu, PlainAnswer
 from envhub.agents.judges import Case, Judge
+from envhub.agents.loops import together
 from envhub.agents.play import Play
 from envhub.agents.players import ModelPlayer, Player
 from envhub.agents.pool import EnvPool
@@ -31,14 +31,9 @@ class EnvWorkflow(ABC):
         """Whether a group's episodes depend on each other. The engine then calls `play_group`."""
         return False
 
-    @property
-    def explores(self) -> bool:
-        """Whether it tries several futures, as no deployed agent can. Validation then does not."""
-        return False
-
     def for_validation(self) -> "EnvWorkflow":
         """What measures its player, where no other workflow is named for that."""
-        return MultiTurn(self.envs, self.player) if self.explores else self
+        return self
 
     async def play_group(self, task: Task, seeds: Sequence[int]) -> Sequence[Episode]:
         """At most one episode for each seed."""
@@ -54,9 +49,9 @@ class EnvWorkflow(ABC):
 class ForkingWorkflow(EnvWorkflow):
     """Grows a tree of futures from one instance. A lone episode is a group of one."""
 
-    @property
-    def explores(self) -> bool:
-        return True
+    def for_validation(self) -> EnvWorkflow:
+        """No deployed agent can try several futures."""
+        return MultiTurn(self.envs, self.player)
 
     async def __call__(self, task: Task, seed: int) -> Episode:
         return (await self.play_group(task, [seed]))[0]

@@ -18,6 +18,7 @@ from harness import make_parser, report
 from lightning.pytorch import Callback, Trainer
 
 from envhub.lightning_modules import cli
+from envhub.lightning_modules.process import prepare_command
 
 CONFIG = Path(__file__).parents[1] / "configs/tiny_gigpo.yaml"
 SETTINGS = {
@@ -56,7 +57,7 @@ def train(workflow: object, seed: int, tokens: int) -> dict[str, float]:
         settings["trainer.callbacks+"] = json.dumps(
             {"class_path": f"{__name__}.StopAt", "init_args": {"tokens": tokens}}
         )
-        cli.prepare_command()
+        prepare_command()
         run = cli.TrainingCLI(
             ["fit", f"--config={CONFIG}", *(f"--{k}={v}" for k, v in settings.items())]
         )

@@ -12,7 +12,8 @@ from harness import peak_megabytes
 from iteration_work import AGENT, LEARNING_RATE, Work, wait_for_turn
 from lightning.pytorch import Callback
 
-from envhub.lightning_modules.cli import TrainingCLI, prepare_command
+from envhub.lightning_modules.cli import TrainingCLI
+from envhub.lightning_modules.process import prepare_command
 
 
 class TakeTurns(Callback):

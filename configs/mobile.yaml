@@ -12,7 +12,7 @@ data:
   init_args:
     env: envhub/Mobile-v0
     env_kwargs:
-      templates: settings.switch
+      task_types: settings.switch
       start: app
       max_episode_steps: 1
     groups: 4

@@ -13,7 +13,7 @@ data:
     env: envhub/Mobile-v0
     env_kwargs:
       observation_mode: text
-      templates: settings.switch
+      task_types: settings.switch
       start: app
       max_episode_steps: 1
     groups: 6

@@ -13,7 +13,7 @@ data:
     # The tasks and their reward. For your own, give `tasks` and `reward` in the place of these.
     env: envhub/Math-v0
     env_kwargs:
-      kinds: [arithmetic]
+      task_types: [arithmetic]
       max_episode_steps: 2 # calculate, answer
     groups: 2
     group_size: 8

@@ -13,7 +13,7 @@ from envhub.errors import (
     MissingExtraError,
     ModelError,
 )
-from envhub.registry import register_hub as _register_hub
+from envhub.hub import register_hub as _register_hub
 from envhub.spaces import TextSpace
 from envhub.vector import make_vec
 

@@ -11,7 +11,7 @@ from typing import Any, get_origin, get_type_hints
 import gymnasium as gym
 import numpy as np
 
-from envhub import registry
+from envhub import hub, registry
 from envhub.actions import fill_slots, literal_parts
 from envhub.contract import Info
 from envhub.errors import ContractError, describe
@@ -60,7 +60,7 @@ def _check_game(env_id: str, episodes: int, kwargs: Mapping[str, Any]) -> None:
     own = {name: value for name, value in kwargs.items() if name != "split"}
     for role in table.roles:
         seat = {"game": env_id, "seat": role, "game_kwargs": own}
-        with registry.make(registry.SEAT, seat) as env, registry.make(registry.SEAT, seat) as twin:
+        with registry.make(hub.SEAT, seat) as env, registry.make(hub.SEAT, seat) as twin:
             checks = [_check_repeatable, _check_actions, *[_check_copies] * table.is_simulated]
             _check_tasks(f"{env_id} as {role}", env, twin, episodes, checks)
     _check_splits(env_id, kwargs)

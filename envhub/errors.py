@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import importlib.util
 import math
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
@@ -41,34 +40,6 @@ class EnvTimeout(Fault):
     """A call to an environment did not return in time."""
 
 
-_EXTRAS = {
-    "train": ("torch", "transformers", "lightning", "jsonargparse", "omegaconf", "peft"),
-    "vllm": ("vllm",),
-    "deepspeed": ("deepspeed",),
-    "android": ("adbutils",),
-    "miniwob": ("miniwob", "selenium"),
-    "documents": ("docx", "openpyxl", "pptx", "pypdf"),
-    "games": ("pygame",),
-    "math": ("math_verify",),
-    "mcp": ("mcp",),
-    "parquet": ("pyarrow",),
-    "serve": ("fastapi", "uvicorn", "websockets"),
-    "strands": ("strands",),
-    "spacy": ("spacy",),
-    "alfworld": ("alfworld", "textworld", "fast_downward"),
-}
-
-
-def require_extra(extra: str, feature: str) -> None:
-    """Raise unless the packages of `extra` are installed. Imports none of them."""
-    for module in _EXTRAS[extra]:
-        if importlib.util.find_spec(module) is None:
-            raise MissingExtraError(
-                f"{feature} needs the '{extra}' extra ({module} is missing): "
-                f'run pip install ".[{extra}]" in an EnvHub checkout'
-            )
-
-
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to end an error with, when `word` looks like a slip for a known one."""
     close = difflib.get_close_matches(word, list(known), n=1)
@@ -97,10 +68,10 @@ def check_range(name: str, value: float, low: float = 0.0, high: float = math.in
 
 def require_finite(name: str, value: Any, giver: str = "the environment") -> float:
     """A number that a user's code gave, or else a `Fault`."""
-    with contextlib.suppress(TypeError):
+    with contextlib.suppress(TypeError, ValueError, RuntimeError):
         if math.isfinite(value):
             return float(value)
-    raise Fault(f"{giver} gave the {name} {value!r}, which is no finite number")
+    raise Fault(f"{giver} gave the {name} {value!r:.100}, which is no finite number")
 
 
 def _bounds(low: float, high: float) -> str:

@@ -1,13 +1,15 @@
-"""Writing files and folders whole or not at all."""
+"""Files and folders: writing them whole or not at all, claiming them, and telling them apart."""
 
+import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from envhub.errors import DataError
+from envhub.errors import ConfigError, DataError
 
 
 @contextmanager
@@ -55,6 +57,42 @@ def write_text(path: Path, text: str) -> None:
     """Write `text` to `path` as UTF-8, whole or not at all."""
     with staged(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="")
+
+
+@contextmanager
+def reading(path: Path | None = None) -> Iterator[None]:
+    """A failure to read or unpack becomes a `DataError` that names the file."""
+    try:
+        yield
+    except (OSError, EOFError, zlib.error) as error:
+        name, cause = (getattr(error, fact, None) for fact in ("filename", "strerror"))
+        raise DataError(f"can't read {path or name}: {cause or error}") from error
+
+
+def stamp_of(files: Iterable[Path]) -> str:
+    """A digest of the files' paths, sizes and times."""
+    with reading():
+        facts = [(str(file), (s := file.stat()).st_size, s.st_mtime_ns) for file in files]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+@contextmanager
+def claimed(lock_file: Path, user: str, advice: str) -> Iterator[None]:
+    """Make the folder of `lock_file`, and refuse it to any other `user`, such as a run."""
+    from filelock import FileLock, Timeout  # slow to import, and environments need none
+
+    folder, lock = lock_file.parent, FileLock(lock_file)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ConfigError(f"another {user} is using {folder}: {advice}") from None
+    except OSError as error:
+        raise DataError(f"can't use the folder {folder}: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _sync(file: Path) -> None:

@@ -8,12 +8,12 @@ import codecs
 import gzip
 import json
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from envhub.errors import DataError
+from envhub.files import reading
 
 MAX_MEMBER_CHARS = 1 << 25
 _CHUNK_BYTES = 1 << 20
@@ -41,22 +41,18 @@ def open_unpacked(path: Path) -> BinaryIO:
 
 def _members(path: Path, brackets: str, progress: Progress | None) -> Iterator[Any]:
     opening, closing = brackets[0], brackets[1]
-    try:
-        with open_unpacked(path) as file:
-            reader = _Reader(file, path, progress)
-            reader.take(opening, f"a JSON {'array' if opening == '[' else 'object'}")
-            if reader.peek() == closing:
-                reader.take(closing)
-            else:
-                separator = ","
-                while separator == ",":
-                    yield reader.value() if opening == "[" else reader.pair()
-                    separator = reader.take("," + closing)
-            if reader.peek():
-                raise reader.damaged("more text follows the end")
-    except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise DataError(f"can't read {path}: {cause}") from error
+    with reading(path), open_unpacked(path) as file:
+        reader = _Reader(file, path, progress)
+        reader.take(opening, f"a JSON {'array' if opening == '[' else 'object'}")
+        if reader.peek() == closing:
+            reader.take(closing)
+        else:
+            separator = ","
+            while separator == ",":
+                yield reader.value() if opening == "[" else reader.pair()
+                separator = reader.take("," + closing)
+        if reader.peek():
+            raise reader.damaged("more text follows the end")
 
 
 class _Reader:

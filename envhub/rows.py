@@ -1,17 +1,19 @@
 """Tables as people save them: JSONL, JSON, CSV, TSV and Parquet, each row with its place."""
 
+import ast
 import csv
 import io
 import itertools
 import json
-import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from envhub import jsonstream
-from envhub.errors import DataError, describe, require_extra
+from envhub.errors import DataError, describe
+from envhub.extras import require_extra
+from envhub.files import reading
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".jsonl.gz", ".csv.gz")
 MAX_ROW_CHARS = 1 << 24
@@ -75,7 +77,7 @@ def read_rows(path: Path, columns: Collection[str] = ()) -> Iterator[Row]:
     name = path.name.lower()
     if not name.endswith(SUFFIXES):
         raise DataError(f"can't read {path}: save it as one of {', '.join(SUFFIXES)}")
-    with _explained(path):
+    with reading(path):
         if name.endswith(".parquet"):
             yield from _parquet_rows(path)
         elif name.removesuffix(".gz").endswith((".csv", ".tsv")):
@@ -86,17 +88,16 @@ def read_rows(path: Path, columns: Collection[str] = ()) -> Iterator[Row]:
 
 def read_json_rows(path: Path, max_chars: int) -> Iterator[Row]:
     """The same for a JSONL file of any name, with its own limit on a line."""
-    with _explained(path):
+    with reading(path):
         yield from _json_rows(path, max_chars)
 
 
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise DataError(f"can't read {path}: {cause}") from error
+def texts_of(value: Any) -> list[str]:
+    """A cell's list of texts, or its one text. A CSV file holds a list as the text of one."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError):
+            value = ast.literal_eval(value.strip())
+    return [*map(str, value if isinstance(value, list | tuple) else [value])]
 
 
 def _key(name: str) -> str:

@@ -28,7 +28,9 @@ class Round(NamedTuple):
 
 
 class Table(gym.Env[Any, Any]):
-    """It takes the last steps of agents that have left. Its `play` stands for Gymnasium's `step`.
+    """A PettingZoo game of either kind, in the shape that pools and workers take.
+
+    `play` stands for Gymnasium's `step`, and itself takes the last steps of agents that have left.
 
     Args:
         max_turns: When an agent would move more often than this, all are truncated.

@@ -1,10 +1,18 @@
-"""Sequences of task ids that cost nothing to hold, copy or search, however long they are."""
+"""Which split a task is in, and sequences of ids that cost nothing to hold, copy or search."""
 
+import zlib
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Self, overload
 
 from envhub.contract import Split
+
+_SPLIT_BY_HASH = ("test", "val", *["train"] * 8)
+
+
+def split_of(content: str) -> str:
+    """The split that generated content belongs to."""
+    return _SPLIT_BY_HASH[zlib.crc32(content.encode()) % len(_SPLIT_BY_HASH)]
 
 
 class TaskIds(Sequence[str]):

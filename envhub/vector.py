@@ -7,8 +7,8 @@ from typing import Any, Literal
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from envhub import registry
-from envhub.errors import check_choice, check_count, check_range
+from envhub import hub, registry
+from envhub.errors import ConfigError, check_choice, check_count, check_range
 
 _Env = gym.Env[Any, Any]
 
@@ -23,7 +23,7 @@ def make_vec(
     wrappers: Sequence[Callable[[_Env], _Env]] = (),
     **kwargs: Any,
 ) -> VectorEnv[Any, Any, Any]:
-    """A vector environment of any registered environment.
+    """A vector environment of any of Gymnasium's registered environments.
 
     Args:
         env_id: A Gymnasium id, or `module:id`.
@@ -42,6 +42,8 @@ def make_vec(
         check_choice("autoreset_mode", autoreset_mode, [mode.value for mode in AutoresetMode])
     if step_timeout is not None:
         check_range("step_timeout", step_timeout, 1e-3)
+    if registry.is_game(env_id):
+        raise ConfigError(f"{env_id} is a game: step one of its seats, through {hub.SEAT}")
     bare = registry.maker(env_id, kwargs)
     make = partial(_wrapped, bare, tuple(wrappers))
     if isolation == "inline" or (isolation == "auto" and registry.makes_simulated(env_id, bare)):
@@ -60,7 +62,7 @@ def _wrapped(make: Callable[[], _Env], wrappers: Sequence[Callable[[_Env], _Env]
 
 def __getattr__(name: str) -> Callable[..., VectorEnv[Any, Any, Any]]:
     """The hub's vector entry points. Gymnasium passes them no id, and can store only strings."""
-    for listing in registry.HUB:
+    for listing in hub.HUB:
         if listing.vector_entry_point == f"{__name__}:{name}":
             return partial(make_vec, listing.id)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,14 +9,14 @@ from typing import Any
 import httpx
 
 from envhub.agents.agent import Agent
+from envhub.agents.model_calls import Usage
 from envhub.agents.players import ModelPlayer, Player
-from envhub.agents.records import Usage
 from envhub.agents.sampler import PromptTooLong, Reply, Request
 from envhub.errors import ConfigError, Fault, ModelError, check_count, check_range, describe
 from envhub.integrations.chat_format import read_message, write_messages, write_tools
 from envhub.urls import parse_url, without_secrets
 
-__all__ = ["Endpoint", "OpenAISampler"]
+__all__ = ["OpenAISampler"]
 
 _TRANSIENT = (408, 409, 429)
 _TOO_LONG = ("context_length_exceeded", "maximum context length", "exceed_context_size")
@@ -121,7 +121,7 @@ class OpenAISampler:
         return Reply(text, "length" if is_cut else "stop", usage=_usage(answer.get("usage")))
 
 
-class Endpoint:
+class EndpointSeat:
     """A seat's player: a model behind a chat endpoint, prompted as the policy is, unconstrained.
 
     Args:

@@ -18,10 +18,12 @@ class PolicySampler(ABC):
 
     Attributes:
         dtype: The precision that it computes in.
+        context_length: The most tokens in a prompt and its reply.
         is_remote: Whether it can sample in one thread while another trains and updates it.
     """
 
     dtype: torch.dtype
+    context_length: int
     is_remote: ClassVar[bool] = False
     _policy: "Policy"
 
@@ -32,11 +34,6 @@ class PolicySampler(ABC):
     @abstractmethod
     async def sample(self, request: Request) -> Reply:
         """As in the `Sampler` protocol."""
-
-    @property
-    def context_length(self) -> int:
-        """The most tokens in a prompt and its reply."""
-        return self._policy.context_length
 
     def count_tokens(self, request: Request) -> int:
         """The length of the request's prompt."""

@@ -1,7 +1,7 @@
 """Training with Lightning: the modules, and the small objects that a config composes into them."""
 # ruff: noqa: E402
 
-from envhub.errors import require_extra
+from envhub.extras import require_extra
 
 require_extra("train", "Training")
 

@@ -86,6 +86,7 @@ class Stepwise(Estimator):
         self,
         mode: Literal["broadcast", "per_step"] = "broadcast",
         baseline: GroupBaseline | None = None,
+        *,
         gamma: float = 0.0,
         divide_by_turns: bool = False,
     ) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from envhub.agents.records import TokenRecord, Trajectory
+from envhub.agents.model_calls import TokenRecord
+from envhub.agents.records import Trajectory
 from envhub.lightning_modules.advantages import Floats
 from envhub.lightning_modules.aggregation import Unit
 from envhub.lightning_modules.packing import FILLER, Pack, Packer
@@ -54,7 +55,7 @@ class Batch:
 
     def token_counts(self) -> dict[str, float]:
         return {
-            "tokens/in_turns": sum(r.kept + len(r.suffix) for r in self.records) + len(self),
+            "tokens/in_turns": sum(r.usage.input_tokens for r in self.records) + len(self),
             "tokens/computed": sum(map(_size, self.parts)),
         }
 

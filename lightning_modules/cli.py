@@ -1,11 +1,8 @@
 """`lightning fit`, `validate` and `test`."""
 
-import hashlib
-import logging
 import re
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,11 +14,9 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.utilities import rank_zero_only
 
 from envhub.errors import ConfigError, EnvHubError, check_count
 from envhub.files import recover
-from envhub.integrations.transformers.hardware import prepare_process
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpoints import LAST, LastCheckpoint, StopCleanly
 from envhub.lightning_modules.config_errors import as_config_errors, condense
@@ -29,9 +24,10 @@ from envhub.lightning_modules.ddp import ending_other_ranks, ranks_of
 from envhub.lightning_modules.metrics_csv import MetricsCSV
 from envhub.lightning_modules.offline import OfflineModule
 from envhub.lightning_modules.overrides import correct_overrides
-from envhub.lightning_modules.policy_module import check_trainer
+from envhub.lightning_modules.policy_module import PolicyModule, check_trainer
+from envhub.lightning_modules.process import prepare_command
 from envhub.lightning_modules.progress import ScoreBar
-from envhub.lightning_modules.recorder import EpisodeRecorder, LossRecorder
+from envhub.lightning_modules.recorder import EpisodeRecorder, LossRecorder, held_out_setup
 from envhub.lightning_modules.run_folder import RunFolder
 from envhub.lightning_modules.shorthands import (
     check_required,
@@ -52,19 +48,6 @@ _TRAINER_DEFAULTS = {
     "enable_model_summary": False,
 }
 _LIMITS = {"validate": "limit_val_batches", "test": "limit_test_batches"}
-_CHATTY_LOGGERS = (
-    "lightning.pytorch.utilities.rank_zero",
-    *(f"lightning.fabric.utilities.{name}" for name in ("seed", "distributed")),
-)
-_EXPECTED_WARNINGS = (
-    r".*module\(s\) in eval mode at the start of training",  # dropout is off on purpose
-    r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of torch
-    r".*args parameter is intended to run from within Python",
-    r"You're resuming from a checkpoint that ended before the epoch",  # and the place is restored
-    r"Using ModelCheckpoint with manual optimization",
-    r"`torch.distributed.\w+` is deprecated",  # DeepSpeed's use of torch
-    r"It is recommended to use `self.log\(.*sync_dist=True",  # all ranks have the same values
-)
 
 
 class TrainingCLI(LightningCLI):
@@ -125,8 +108,12 @@ class TrainingCLI(LightningCLI):
         with as_config_errors():
             super().instantiate_classes()
         check_trainer(self.trainer)  # before it starts a process per device
-        kind = getattr(self.model, "data_kind", LightningDataModule)
-        if not isinstance(self.datamodule, kind):
+        if not isinstance(self.model, PolicyModule):
+            raise ConfigError(
+                "model must be RLModule, SFTModule or DPOModule from envhub.lightning_modules, "
+                f"or a subclass, not {type(self.model).__name__}"
+            )
+        if not isinstance(self.datamodule, kind := self.model.data_kind):
             raise ConfigError(f"{type(self.model).__name__} needs a {kind.__name__} as its data")
 
     def _parse_ckpt_path(self) -> None:
@@ -169,7 +156,7 @@ class TrainingCLI(LightningCLI):
             folder, yaml.safe_dump(config, sort_keys=False, allow_unicode=True), resumes
         )
         recorder = LossRecorder if isinstance(self.model, OfflineModule) else EpisodeRecorder
-        self.recorder = recorder(self._folder, _held_out_setup(config), self._settings.save_every)
+        self.recorder = recorder(self._folder, held_out_setup(config), self._settings.save_every)
 
         callbacks = [self.recorder, *_listed(given.callbacks)]
         if given.enable_checkpointing is not False:
@@ -239,31 +226,8 @@ def _anchored(argument: str, root: str) -> str:
     return re.sub(r"\$\{([A-Za-z][\w.\[\]]*)\}", rf"${{ {root}\1 }}", argument)
 
 
-def _held_out_setup(config: dict[str, Any]) -> str:
-    data, model = (config[section].get("init_args", {}) for section in ("data", "model"))
-    relevant = [
-        config["seed_everything"],
-        *map(data.get, ("env", "env_kwargs", "envs", "tasks", "reward", "val_tasks")),
-        *map(model.get, ("agent", "val_temperature", "workflow", "val_workflow")),
-        *map(data.get, ("path", "val_path", "val_size", "min_score", "min_gap", "pairs_per_task")),
-        *map(model.get, ("beta", "sft_weight", "max_tokens")),
-    ]
-    return hashlib.sha256(yaml.safe_dump(relevant).encode()).hexdigest()[:12]
-
-
 def _listed(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
-
-
-def prepare_command() -> None:
-    prepare_process()
-    for name in _CHATTY_LOGGERS:
-        logging.getLogger(name).setLevel(logging.WARNING)
-    for message in _EXPECTED_WARNINGS:
-        warnings.filterwarnings("ignore", message)
-    if getattr(rank_zero_only, "rank", 0):  # the others would repeat the first one's warnings
-        for name in ("lightning_modules", "integrations.transformers"):
-            logging.getLogger(f"envhub.{name}").setLevel(logging.ERROR)
 
 
 def main(args: Sequence[str]) -> None:

@@ -74,6 +74,7 @@ class TaskDataModule(LightningDataModule):
         self,
         env: str | None = None,
         env_kwargs: dict[str, Any] | None = None,
+        *,
         envs: dict[str, EnvShare] | None = None,
         tasks: str | None = None,
         reward: Callable[..., Any] | None = None,

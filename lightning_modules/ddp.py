@@ -23,7 +23,7 @@ class DDP(DDPStrategy):
         timeout: Seconds for which a rank waits for the others during an update.
     """
 
-    def __init__(self, timeout: float = 1800.0) -> None:
+    def __init__(self, *, timeout: float = 1800.0) -> None:
         check_range("strategy.timeout", timeout, 1)
         super().__init__(timeout=timedelta(seconds=timeout))
         self.ranks = Ranks()

@@ -8,7 +8,8 @@ import torch
 from lightning.pytorch import Trainer
 from torch.optim import Optimizer
 
-from envhub.errors import ConfigError, check_choice, require_extra
+from envhub.errors import ConfigError, check_choice
+from envhub.extras import require_extra
 from envhub.lightning_modules.checkpoint_io import save_shard
 from envhub.lightning_modules.ddp import DDP
 
@@ -26,11 +27,11 @@ class DeepSpeed(DDP):
     """
 
     def __init__(
-        self, stage: int = 2, offload_optimizer: bool = False, timeout: float = 1800.0
+        self, stage: int = 2, *, offload_optimizer: bool = False, timeout: float = 1800.0
     ) -> None:
         require_extra("deepspeed", "The DeepSpeed strategy")
         check_choice("strategy.stage", stage, (1, 2, 3))
-        super().__init__(timeout)
+        super().__init__(timeout=timeout)
         self.stage, self.offload_optimizer = stage, offload_optimizer
         self.learner: ZeroLearner | None = None
 

@@ -87,7 +87,7 @@ class Watch:
         self._lost = self._lost + 1 if all(episode.faulted for episode in episodes) else 0
         if 0 < self._lost < _MAX_LOST_ITERATIONS:
             return {"train/faults": len(episodes)}
-        metrics = episode_metrics("train", episodes)
+        metrics = episode_metrics("train", episodes)  # with only faults, this stops the run
         silent = [not self._has_signal(group) for group in harvest.usable]
         learns = any(map(self._has_signal, harvest.kept))
         self._without_signal = 0 if learns else self._without_signal + 1

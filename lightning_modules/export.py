@@ -6,7 +6,8 @@ from envhub.errors import ConfigError
 from envhub.files import recover
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpoints import LAST
-from envhub.lightning_modules.cli import TrainingCLI, prepare_command
+from envhub.lightning_modules.cli import TrainingCLI
+from envhub.lightning_modules.process import prepare_command
 
 _ON_ONE_CPU = (
     *("--trainer.strategy=auto", "--trainer.accelerator=cpu", "--trainer.logger=false"),

@@ -40,7 +40,7 @@ class GiGPO(Estimator):
             ratio. By default they must be equal.
         invalid_penalty: Taken from an invalid turn's own two values, after discounting, as in the
             released code. Unlike a reward, it does not reach earlier turns.
-        invalid_when: What is invalid: a bad `format`, an inadmissible `action`, or `both`.
+        invalid_when: What is invalid: a bad `format`, an inadmissible `action`, or `either`.
         epsilon: Added to a standard deviation.
     """
 

@@ -38,7 +38,12 @@ class TokenLosses(NamedTuple):
 
 
 class Loss(ABC):
-    """Subclass it, and name the subclass as a config's `loss`."""
+    """Subclass it, and name the subclass as a config's `loss`.
+
+    Attributes:
+        uses_sequences: Set it to be given `sequence_log_ratios`.
+        usual_aggregation: The mode of aggregation where the config names none.
+    """
 
     uses_sequences: ClassVar[bool] = False
     usual_aggregation: ClassVar[Mode] = "token_mean"

@@ -30,6 +30,9 @@ class Networks:
 
     Make it before the policy is trained, frozen or given a checkpoint's weights: copies are taken.
 
+    Args:
+        starts_as_base: Whether the policy without its adapters can serve as the reference.
+
     Attributes:
         run_pass: Calls the function that makes one pack's forward pass. DeepSpeed steps in here.
     """
@@ -40,7 +43,7 @@ class Networks:
         pack_tokens: int,
         critic: Critic | None = None,
         kl: KL | None = None,
-        has_adapters: bool = False,
+        starts_as_base: bool = False,
     ) -> None:
         self.policy, self._pack_tokens = policy, pack_tokens
         self.run_pass: Callable[[Callable[[], Any]], Any] = lambda forward: forward()
@@ -52,7 +55,7 @@ class Networks:
             under = (self._critic_body or policy).model
             width = under.get_output_embeddings().weight.shape[1]
             self.critic = ValueModel(width, under if self._critic_body else None)
-        if kl and (kl.reference or not has_adapters):
+        if kl and (kl.reference or not starts_as_base):
             self.reference = _companion(policy, kl.reference or "policy", "kl.reference")
             self.reference.model.requires_grad_(False)
 

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
-from envhub.agents.records import TokenRecord, Trajectory, Turn, shared_length
+from envhub.agents.model_calls import TokenRecord, shared_length
+from envhub.agents.records import Trajectory, Turn
 from envhub.errors import ConfigError, DataError, check_count
 from envhub.integrations.datasets.samples import Sample
 from envhub.integrations.transformers import LoRA, Policy, RandomModel

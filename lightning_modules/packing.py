@@ -16,7 +16,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from envhub.agents.grammar import Allowed
-from envhub.agents.records import TokenRecord, shared_length
+from envhub.agents.model_calls import TokenRecord, shared_length
 from envhub.errors import check_count
 from envhub.integrations.transformers import roles
 from envhub.integrations.transformers.patches import has_pictures

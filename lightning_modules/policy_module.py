@@ -202,4 +202,7 @@ def check_trainer(trainer: Trainer) -> None:
     if trainer.gradient_clip_val:
         raise ConfigError("trainer.gradient_clip_val has no effect here: set model.max_grad_norm")
     if trainer.accumulate_grad_batches != 1:
-        raise ConfigError("trainer.accumulate_grad_batches has no effect here: raise data.groups")
+        raise ConfigError(
+            "trainer.accumulate_grad_batches has no effect here: raise data.groups, or for SFT "
+            "and DPO data.batch_size"
+        )

@@ -17,10 +17,11 @@ from envhub.integrations.transformers.flex import can_flex
 from envhub.lightning_modules.batch import Batch
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpoints import LAST
-from envhub.lightning_modules.cli import TrainingCLI, prepare_command
+from envhub.lightning_modules.cli import TrainingCLI
 from envhub.lightning_modules.collection import policy_part
 from envhub.lightning_modules.mismatch import Gap, sample_probes, trainer_logprobs
 from envhub.lightning_modules.packing import Packer
+from envhub.lightning_modules.process import prepare_command
 from envhub.lightning_modules.rl import RLModule
 
 _SCRATCH = ".envhub-preflight"

@@ -1,11 +1,13 @@
 """The callbacks that fill a run's folder, and validate before and after training."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import yaml
 from lightning.pytorch import Callback, Trainer
 
 from envhub.agents.evaluation import summarise
@@ -24,8 +26,7 @@ class Recorder(Callback, ABC):
     """Writes the models and the summary.
 
     Args:
-        setup: A digest of all that a held-out score depends on, apart from the weights. A resumed
-            run keeps its first score only if this is unchanged.
+        setup: From `held_out_setup`. A resumed run keeps its first score only if it is unchanged.
         save_every: Iterations between the models that are kept on the way, if any.
     """
 
@@ -180,6 +181,19 @@ class LossRecorder(Recorder):
         for label, result, weights in results:
             figures = (f"{k} {v:.3f}" for k, v in result.items() if isinstance(v, float))
             yield f"  {label:<6}  {'  '.join(figures)}  ({weights})"
+
+
+def held_out_setup(config: dict[str, Any]) -> str:
+    """A digest of all that a held-out score depends on, apart from the weights."""
+    data, model = (config[section].get("init_args", {}) for section in ("data", "model"))
+    relevant = [
+        config["seed_everything"],
+        *map(data.get, ("env", "env_kwargs", "envs", "tasks", "reward", "val_tasks")),
+        *map(model.get, ("agent", "val_temperature", "workflow", "val_workflow")),
+        *map(data.get, ("path", "val_path", "val_size", "min_score", "min_gap", "pairs_per_task")),
+        *map(model.get, ("beta", "sft_weight", "max_tokens")),
+    ]
+    return hashlib.sha256(yaml.safe_dump(relevant).encode()).hexdigest()[:12]
 
 
 def _is_inside(path: str, folder: Path) -> bool:

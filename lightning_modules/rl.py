@@ -257,7 +257,7 @@ class RLModule(PolicyModule):
         return metrics, batch.per_turn(targets.advantages)
 
     def _probe(self, seed: int) -> Gap:
-        """Episodes that were played ahead differ from the trainer by right, and can't be judges."""
+        """Older weights sampled the episodes that were played ahead, so probes measure the gap."""
         batch = sample_probes(self.rollouts, self.networks, self.agent.temperature, seed)
         return Gap.between(batch, trainer_logprobs(batch, self.networks), batch.sampler_logprobs)
 

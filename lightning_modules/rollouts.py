@@ -8,7 +8,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from envhub.agents.engine import RolloutEngine, Workflow, run_to_end
+from envhub.agents.engine import RolloutEngine, Workflow
+from envhub.agents.loops import run_to_end
 from envhub.agents.records import Episode, Group, Task
 from envhub.agents.seeds import derive_seed
 from envhub.agents.workflows import EnvWorkflow

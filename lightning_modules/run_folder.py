@@ -4,20 +4,20 @@ import itertools
 import json
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from envhub.agents.records import Episode
 from envhub.agents.store import EpisodeStore
 from envhub.errors import ConfigError, DataError
-from envhub.files import write_text
+from envhub.files import claimed, write_text
 from envhub.integrations.ranks import Ranks
 
 SUMMARY_VERSION = 1
 _STORE, _SUMMARY, _CONFIG = "episodes.sqlite", "summary.json", "config.yaml"
 _SECONDS_TO_APPEAR = 10
+_ADVICE = "choose another trainer.default_root_dir"
 _MARK = "# The resolved config of an EnvHub run.\n"
 _PARTS = (
     *(_SUMMARY, _STORE, f"{_STORE}-journal", "metrics.csv", "checkpoints", "model", "models"),
@@ -39,7 +39,7 @@ class RunFolder:
         self.path, self.model = path, path / "model"
         self.summary: dict[str, Any] = {"version": SUMMARY_VERSION}
         self._config, self._resumes = config, resumes
-        self._lock, self.is_open, self._ranks = FileLock(path / ".lock"), False, Ranks()
+        self._claim, self.is_open, self._ranks = ExitStack(), False, Ranks()
 
     def check(self, inputs: Mapping[str, str], ranks: Ranks) -> None:
         """Refuse a folder in which a fresh run would displace its own input or a user's files."""
@@ -50,7 +50,7 @@ class RunFolder:
         self.summary, self.is_open = self._ranks.first(self._open), True
 
     def close(self) -> None:
-        self._lock.release()
+        self._claim.close()
 
     def store(self, episodes: Sequence[Episode], phase: str, iteration: int) -> None:
         def write() -> None:
@@ -76,9 +76,8 @@ class RunFolder:
         self._ranks.each(self._wait_for_config)
 
     def _wait_for_config(self) -> None:
-        for _ in range(
-            _SECONDS_TO_APPEAR
-        ):  # a network file system may remember that it was missing
+        """A network file system may remember for a while that it was missing."""
+        for _ in range(_SECONDS_TO_APPEAR):
             if (self.path / _CONFIG).exists():
                 return
             time.sleep(1)
@@ -89,26 +88,23 @@ class RunFolder:
 
     def _check(self, inputs: Mapping[str, str]) -> None:
         parts = [] if self._resumes else self._parts()
-        config, advice = self.path / _CONFIG, "choose another trainer.default_root_dir"
+        config = self.path / _CONFIG
         if parts and not (config.is_file() and config.read_bytes().startswith(_MARK.encode())):
-            raise ConfigError(f"{parts[0]} is in the way, and is not from an earlier run: {advice}")
+            raise ConfigError(
+                f"{parts[0]} is in the way, and is not from an earlier run: {_ADVICE}"
+            )
         for key, name in inputs.items():
             if any(Path(name).expanduser().resolve().is_relative_to(p.resolve()) for p in parts):
-                raise ConfigError(f"model.{key} {name} is inside the run's own folder: {advice}")
+                raise ConfigError(f"model.{key} {name} is inside the run's own folder: {_ADVICE}")
 
     def _open(self) -> dict[str, Any]:
+        self._claim.enter_context(claimed(self.path / ".lock", "run", _ADVICE))
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
             if not self._resumes:
                 self._move_earlier_run()
             elif (self.path / _SUMMARY).exists():
                 self.summary |= json.loads((self.path / _SUMMARY).read_bytes())
                 self.summary.pop("val_after", None)
-        except Timeout:
-            raise ConfigError(
-                f"another run is using {self.path}: choose another trainer.default_root_dir"
-            ) from None
         except (OSError, ValueError, TypeError) as error:
             raise DataError(f"can't use the run folder {self.path}: {error}") from error
         write_text(self.path / _CONFIG, _MARK + self._config)

@@ -15,6 +15,7 @@ from lightning.pytorch import LightningDataModule
 
 from envhub.agents.seeds import derive_seed
 from envhub.errors import ConfigError, DataError, check_count, check_range
+from envhub.integrations.datasets.outputs import validation_file
 from envhub.integrations.datasets.samples import Demonstration, Sample, SampleFile
 from envhub.lightning_modules.feed import permutation
 
@@ -79,6 +80,7 @@ class FileDataModule(LightningDataModule, ABC):
         self,
         path: str,
         val_path: str | None = None,
+        *,
         batch_size: int = 8,
         val_size: int | None = 256,
     ) -> None:
@@ -122,7 +124,7 @@ class FileDataModule(LightningDataModule, ABC):
 
     @cached_property
     def _held_out(self) -> HeldOut | None:
-        path = Path(self._val_path or self._path.with_suffix(f".val{self._path.suffix}"))
+        path = Path(self._val_path or validation_file(self._path))
         if not self._val_path and not (path.is_file() and path.stat().st_size):
             return None
         file = SampleFile(path)
@@ -142,7 +144,7 @@ class SampleDataModule(FileDataModule):
     """Every episode of a data set, for SFT.
 
     Args:
-        min_score: Leave out episodes with a lower score, or none.
+        min_score: Leave out episodes with a lower score, or with no score.
     """
 
     def __init__(self, *args: Any, min_score: float | None = None, **kwargs: Any) -> None:

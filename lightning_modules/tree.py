@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from envhub.agents.records import shared_length
+from envhub.agents.model_calls import shared_length
 from envhub.integrations.transformers.attention import Block, tree_logits
 from envhub.integrations.transformers.flex import can_flex, flex_logits
 from envhub.integrations.transformers.patches import Place, has_grids, model_inputs, place_after

@@ -1,5 +1,6 @@
 """The contract over the whole hub, and the checker on environments that break it."""
 
+import hashlib
 import random
 import subprocess
 import sys
@@ -8,11 +9,11 @@ import gymnasium as gym
 import pytest
 
 import envhub
-from envhub import registry
+from envhub import hub
 
 IDS = [
     pytest.param(env.id, marks=[pytest.mark.sandbox] * (env.id[7:11] in ("Code", "GAIA")))
-    for env in registry.HUB
+    for env in hub.HUB
 ]
 
 
@@ -36,6 +37,52 @@ def test_task_and_seed_fix_the_episode_in_another_process_without_torch(env_id, 
     assert printed.stdout.strip() == ascii(
         [env.reset(seed=3), env.step(env.unwrapped.expert_action())]
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"),
+    [
+        ("Math", "ba0722545cd7"),
+        ("Research", "ffc861db9044"),
+        ("Mobile", "e9c35c0fd1d0"),
+        ("Negotiation", "b5e00abb24f3"),
+    ]
+    + [
+        pytest.param(*case, marks=pytest.mark.sandbox)
+        for case in (("Code", "d0b2036a0003"), ("GAIA", "50b90a5ed386"))
+    ],
+)
+def test_generated_content_never_changes(name, digest):
+    """Another content is another version of the id. The others are pinned beside their tests."""
+    env_id = f"envhub/{name}-v0"
+    own = {"game": env_id} if env_id in hub.GAMES else {}
+    env = gym.make(hub.SEAT if own else env_id, split="test", render_mode=None, **own)
+    starts = [
+        env.reset(seed=seed)[1] | {"move": env.unwrapped.expert_action()} for seed in range(20)
+    ]
+    facts = [(start["task"], start["instruction"], start["move"]) for start in starts]
+    assert hashlib.sha256(ascii(facts).encode()).hexdigest()[:12] == digest
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs", "source"),
+    [
+        ("Math", {"task_types": "per*"}, ", only per*"),
+        ("Mobile", {"task_types": ["mail.*", "clock.*"]}, ", only clock.* and mail.*"),
+        ("Mobile", {"start": "app"}, ", from in the app"),
+        ("ALFWorld", {"task_types": "look_at_obj_in_light"}, ", only look_at_obj_in_light"),
+        ("Research", {"metric": "f1"}, ", scored by F1"),
+    ],
+)
+def test_the_source_names_what_changes_a_score(name, kwargs, source):
+    plain, changed = (gym.make(f"envhub/{name}-v0", **own).reset()[1] for own in ({}, kwargs))
+    assert changed["source"] == plain["source"] + source
+
+
+@pytest.mark.parametrize("name", ["Math", "GAIA"])
+def test_a_sandbox_without_python_is_refused(name):
+    with pytest.raises(envhub.ConfigError, match="no effect without python"):
+        gym.make(f"envhub/{name}-v0", python=False, sandbox={"timeout": 1})
 
 
 def test_a_worker_that_offers_no_tools_does_not_load_pydantic():

@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import envhub
-from envhub import registry
+from envhub import hub
 from envhub.actions import fill_slots
 from tests.toys import is_running, wait_until
 
@@ -35,7 +35,7 @@ def expert(envs, infos):
 
 def cases():
     """Autoreset is the same code for every environment, so CI tries all its modes on one."""
-    for listing, mode in itertools.product(registry.HUB, AutoresetMode):
+    for listing, mode in itertools.product(hub.HUB, AutoresetMode):
         is_usual = mode is AutoresetMode.NEXT_STEP or listing.id == "envhub/WebShop-v0"
         yield pytest.param(listing.id, mode, marks=() if is_usual else pytest.mark.thorough)
 
@@ -135,3 +135,8 @@ def test_a_reset_that_crashes_is_tried_three_times(tmp_path):
 def test_a_wrong_argument_is_named(kwargs):
     with pytest.raises(envhub.ConfigError, match=next(iter(kwargs))):
         envhub.make_vec("envhub/Sokoban-v0", **kwargs)
+
+
+def test_a_game_is_sent_to_its_seat():
+    with pytest.raises(envhub.ConfigError, match="envhub/Seat-v0"):
+        envhub.make_vec("envhub/TicTacToe-v0")

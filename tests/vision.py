@@ -5,7 +5,8 @@ import numpy as np
 import torch
 import transformers
 
-from envhub.gui import GuiEnv, Node, Screen
+from envhub.gui.env import GuiEnv
+from envhub.gui.screen import Node, Screen
 from envhub.images import Image
 from envhub.integrations.transformers import Policy
 from envhub.judged import JudgedAtLimit

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 
-from envhub.agents.engine import together
+from envhub.agents.loops import together
+from envhub.agents.model_calls import shared_length
 from envhub.agents.play import Play
 from envhub.agents.players import Player
 from envhub.agents.pool import EnvPool
-from envhub.agents.records import Episode, Task, shared_length
+from envhub.agents.records import Episode, Task
 from envhub.agents.search.tree import Node, OutOfBudget, Tree
 from envhub.agents.search.values import RolloutValue, Value
 from envhub.agents.workflows import ForkingWorkflow

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from envhub.agents.engine import together
+from envhub.agents.loops import together
 from envhub.agents.search.search import GuidedSearch, Search
 from envhub.agents.search.tree import Node, Tree
 from envhub.errors import check_count, check_range

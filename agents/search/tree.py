@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from envhub.agents.engine import together
+from envhub.agents.loops import together
 from envhub.agents.play import Play
 from envhub.agents.players import ModelPlayer, Move, Player
 from envhub.agents.records import Turn

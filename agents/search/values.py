@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 
-from envhub.agents.engine import together
+from envhub.agents.loops import together
 from envhub.agents.messages import Message
+from envhub.agents.model_calls import Constraint
 from envhub.agents.players import ModelPlayer
-from envhub.agents.records import Constraint
 from envhub.agents.sampler import PromptTooLong, Request, after_reasoning
 from envhub.agents.search.tree import Node, Tree
 from envhub.agents.views import as_text
@@ -24,7 +24,7 @@ class Value(ABC):
 
     @abstractmethod
     async def __call__(self, node: Node, tree: Tree) -> float:
-        """From 0 to 1. `node.play` has the `session` and the `turns`."""
+        """From 0 to 1. `node.play` has `session`, `turns` and `score`; all else is internal."""
 
 
 @dataclass(frozen=True)

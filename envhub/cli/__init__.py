@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from envhub import __version__
-from envhub.errors import ConfigError, EnvHubError, require_extra
+from envhub.errors import ConfigError, EnvHubError
+from envhub.extras import require_extra
 from envhub.terminal import printable
 
 _COMMANDS = {

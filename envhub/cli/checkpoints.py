@@ -4,11 +4,13 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envhub.errors import ConfigError, DataError, ModelError, describe, require_extra
+from envhub.errors import ConfigError, DataError, ModelError, describe
+from envhub.extras import require_extra
+from envhub.files import reading, stamp_of
 
 _NOT_SEARCHED = ("previous", "adapter", "roles")
 _MODEL_FILES = (".safetensors", ".json", ".jinja", ".txt", ".model")
@@ -54,15 +56,6 @@ def find_checkpoints(arguments: Sequence[str], at_endpoint: bool = False) -> lis
                 raise ConfigError(f"two checkpoints have the name {checkpoint.name!r}: {advice}")
             found[checkpoint.name] = checkpoint
     return [*found.values()]
-
-
-def stamp_of(files: Iterable[Path]) -> str:
-    """A digest of the files' names, sizes and times."""
-    try:
-        facts = [(file.name, (s := file.stat()).st_size, s.st_mtime_ns) for file in files]
-    except OSError as error:
-        raise DataError(f"can't read {error.filename}: {error.strerror}") from error
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def _find(name: str, given: str) -> list[Checkpoint]:
@@ -168,12 +161,10 @@ def _files_of(path: Path) -> list[Path]:
 def _hashed(checkpoint: Checkpoint) -> Checkpoint:
     files, digest = _files_of(Path(str(checkpoint.model))), hashlib.sha256()
     stamp = stamp_of(files)
-    try:
+    with reading():
         for file in files:
             with file.open("rb") as handle:
                 digest.update(hashlib.file_digest(handle, "sha256").digest())
-    except OSError as error:
-        raise DataError(f"can't read {error.filename}: {error.strerror}") from error
     return replace(checkpoint, weights=digest.hexdigest(), stamp=stamp)
 
 

@@ -16,12 +16,14 @@ from typing import Any
 from tqdm import tqdm
 
 from envhub import __version__
-from envhub.agents import Agent, EnvPool, RandomPlayer, RolloutEngine
-from envhub.cli.checkpoints import Checkpoint, find_checkpoints, stamp_of
+from envhub.agents import Agent, EnvPool, RandomPlayer
+from envhub.cli.checkpoints import Checkpoint, find_checkpoints
 from envhub.cli.devices import Job, device_settings, run_jobs
-from envhub.cli.options import agent_settings, env_kwargs, make_workflow, open_pool, workflow_maker
+from envhub.cli.episodes import choose_tasks, make_engine
+from envhub.cli.options import agent_settings, env_kwargs, open_pool
+from envhub.cli.players import make_workflow, workflow_maker
 from envhub.errors import ConfigError, DataError, EnvHubError, Fault, check_count
-from envhub.files import remove_drafts
+from envhub.files import remove_drafts, stamp_of
 from envhub.integrations.reports.curves import Curves, read_curves
 from envhub.integrations.reports.figures import Played, make_report
 from envhub.integrations.reports.folder import ReportFolder
@@ -38,14 +40,10 @@ _SECRET = re.compile(r"((?:key|token|secret|password)=).*|(://)[^/\s]*(?=@)", re
 
 
 def compare(options: argparse.Namespace) -> None:
-    check_count("--group-size", options.group_size)
     check_count("--devices", options.devices)
-    engine = RolloutEngine(
-        concurrency=options.concurrency, timeout=options.timeout, retries=options.retries
-    )
+    engine = make_engine(options)
     with open_pool(options, options.env, options.split) as envs:
-        tasks = [envs.find_task(task, options.seed) for task in options.task or ()]
-        tasks = tasks or envs.sample_tasks(options.tasks, options.seed)
+        tasks = choose_tasks(options, envs)
         _check_flags(options, envs)
     round = Round(engine, tasks, options.group_size, options.seed)
     folder, checkpoints = ReportFolder(Path(options.report).expanduser()), _players(options)
@@ -104,11 +102,14 @@ def _digest(*parts: object) -> str:
 def _data_stamps(options: argparse.Namespace, report: Path) -> list[str]:
     """Of the files that the environment's arguments name: a task keeps its id when it is edited."""
     stamps, own = [], report.resolve()
-    for name, value in env_kwargs(options).items():
-        path = Path(os.path.expanduser(value)) if value and isinstance(value, str) else None  # noqa: PTH111
-        if path and (os.path.isfile(path) or (name.endswith("_dir") and os.path.isdir(path))):  # noqa: PTH112, PTH113
-            files = sorted(path.resolve().rglob("*")) if path.is_dir() else [path]
-            stamps.append(stamp_of(f for f in files if f.is_file() and own not in f.parents))
+    for name, given in env_kwargs(options).items():
+        takes_folders = name.endswith("_dir") or name in ("tasks", "corpus")
+        for value in given.values() if isinstance(given, dict) else [given]:  # a file per split
+            path = os.path.expanduser(value) if isinstance(value, str) else ""  # noqa: PTH111
+            if os.path.isfile(path) or (takes_folders and os.path.isdir(path)):  # noqa: PTH112, PTH113
+                found = Path(path).resolve()
+                files = sorted(found.rglob("*")) if found.is_dir() else [found]
+                stamps.append(stamp_of(f for f in files if f.is_file() and own not in f.parents))
     return stamps
 
 

@@ -10,14 +10,15 @@ from typing import Any, get_args
 import yaml
 
 from envhub.agents import Agent
+from envhub.agents.store import PHASES
 from envhub.cli.options import add_agent_arguments, agent_settings
 from envhub.errors import ConfigError, DataError, describe, suggestion
 from envhub.integrations.datasets import (
     BuildSettings,
     build_dataset,
     validate_dataset,
-    validation_file,
 )
+from envhub.integrations.datasets.outputs import validation_file
 from envhub.integrations.datasets.recordings import Coordinates
 from envhub.integrations.datasets.settings import ImageFormat, OutputFormat
 from envhub.terminal import printable
@@ -70,9 +71,7 @@ def _add_build_arguments(parser: argparse.ArgumentParser) -> None:
         "--coordinates", choices=get_args(Coordinates), help="in a trajectory.jsonl (default: auto)"
     )
     group = parser.add_argument_group("filters (default: none)")
-    group.add_argument(
-        "--phase", help="of our episodes: train, val, test, eval, rollout, recorded, demonstration"
-    )
+    group.add_argument("--phase", help=f"of our episodes: {', '.join(PHASES)}")
     group.add_argument("--min-score", type=float, metavar="SCORE")
     group.add_argument("--skip-failed-steps", action=argparse.BooleanOptionalAction)
     group.add_argument("--remove-duplicates", action=argparse.BooleanOptionalAction)

@@ -84,7 +84,7 @@ def _work(job: Job, device: int, settings: Mapping[str, str], answer: Connection
 
 
 def _end_with_parent() -> None:
-    """Or after a SIGKILL it would play on beside the command that resumes."""
+    """A worker whose parent was killed must not play on beside the command that resumes."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

@@ -10,9 +10,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from envhub.agents import Episode, EpisodeStore, RolloutEngine, summarise
+from envhub.agents import EnvPool, Episode, EpisodeStore, RolloutEngine, Task, summarise
 from envhub.agents.rejection import Sieve
-from envhub.cli.options import add_env_arguments, add_player_arguments, make_workflow, open_pool
+from envhub.cli.options import add_env_arguments, add_player_arguments, open_pool
+from envhub.cli.players import make_workflow
 from envhub.contract import Split
 from envhub.errors import check_count
 from envhub.terminal import printable
@@ -47,16 +48,22 @@ def add_arguments(parser: argparse.ArgumentParser, split: Split, needs_output: b
     return players
 
 
-def play(options: argparse.Namespace, phase: str, sieve: Sieve | None = None) -> None:
-    engine = RolloutEngine(
+def make_engine(options: argparse.Namespace) -> RolloutEngine:
+    check_count("--group-size", options.group_size)
+    return RolloutEngine(
         concurrency=options.concurrency, timeout=options.timeout, retries=options.retries
     )
-    check_count("--group-size", options.group_size)
+
+
+def choose_tasks(options: argparse.Namespace, envs: EnvPool) -> list[Task]:
+    named = [envs.find_task(task, options.seed) for task in options.task or ()]
+    return named or envs.sample_tasks(options.tasks, options.seed)
+
+
+def play(options: argparse.Namespace, phase: str, sieve: Sieve | None = None) -> None:
+    engine = make_engine(options)
     with open_pool(options, options.env, options.split) as envs:
-        if options.task:
-            tasks = [envs.find_task(task, options.seed) for task in options.task]
-        else:
-            tasks = envs.sample_tasks(options.tasks, options.seed)
+        tasks = choose_tasks(options, envs)
         workflow = make_workflow(options, envs, scores=phase == "eval")
         sieve, total = sieve or Sieve(options.group_size), len(tasks) * options.group_size
         with _recording(options.output, phase, total, sieve) as record:

@@ -3,8 +3,10 @@
 import argparse
 from pathlib import Path
 
+from envhub.agents.store import PHASES
 from envhub.errors import ConfigError, check_range
-from envhub.integrations.exports.files import FORMATS, export, locate, read_entries
+from envhub.integrations.exports.files import FORMATS, export
+from envhub.integrations.exports.sources import locate, read_entries
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format", choices=FORMATS, help="default: by the file's ending, .jsonl, .parquet or .npz"
     )
     group = parser.add_argument_group("which episodes")
-    group.add_argument("--phase", help="train, val, test, eval, rollout or recorded")
+    group.add_argument("--phase", help=", ".join(PHASES))
     group.add_argument("--iteration", type=int, metavar="N")
     group.add_argument("--min-score", type=float, metavar="SCORE")
     group.add_argument(

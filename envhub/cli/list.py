@@ -4,7 +4,7 @@ import argparse
 import json
 
 from envhub import plugins
-from envhub.registry import DEVICES, GAMES, HUB
+from envhub.hub import DEVICES, GAMES, HUB
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

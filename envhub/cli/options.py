@@ -1,24 +1,15 @@
 """Flags that several subcommands share: which environment, which tasks, and who plays."""
 
 import argparse
-from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from envhub.agents import (
     Agent,
-    Demonstrator,
     EnvPool,
-    EnvWorkflow,
-    ExpertPlayer,
-    ModelPlayer,
-    Player,
-    RandomPlayer,
-    Sampler,
 )
 from envhub.agents.pool import Isolation
 from envhub.cli import parts
 from envhub.contract import SPLITS, Split
-from envhub.errors import ConfigError
 
 SAMPLING_FLAGS = ("constrain", "temperature", "max_tokens", "max_prompt_tokens")
 _AGENT_FLAGS = (
@@ -78,10 +69,12 @@ def env_kwargs(options: argparse.Namespace) -> dict[str, Any]:
     return kwargs | {name: value for name, value in flags.items() if value is not None}
 
 
-def open_pool(options: argparse.Namespace, env: str, split: str) -> EnvPool:
+def open_pool(
+    options: argparse.Namespace, env: str, split: str, kwargs: dict[str, Any] | None = None
+) -> EnvPool:
     return EnvPool(
         env,
-        env_kwargs(options),
+        kwargs or env_kwargs(options),
         split=split,
         isolation=options.isolation,
         max_workers=options.max_workers,
@@ -133,44 +126,3 @@ def agent_settings(options: argparse.Namespace) -> dict[str, Any]:
     return given | {
         n: parts.choose(n, given[n])() for n in ("reply_format", "memory") if n in given
     }
-
-
-def make_workflow(options: argparse.Namespace, envs: EnvPool, scores: bool) -> EnvWorkflow:
-    """If it `scores`, a game is by default played against fixed opponents."""
-    make = workflow_maker(
-        options, options.workflow or ["multi-agent" if envs.traits.roles else "multi-turn"]
-    )
-    make(envs, RandomPlayer())  # so that a wrong setting is refused before a model loads
-    workflow: EnvWorkflow = make(envs, make_player(options, demonstrates=not scores))
-    return workflow.for_validation() if scores and not options.workflow else workflow
-
-
-def workflow_maker(options: argparse.Namespace, words: Sequence[str]) -> Callable[..., Any]:
-    value = {"value": parts.choose("value", options.value)()} if options.value else {}
-    return parts.choose("workflow", words, **value)
-
-
-def make_player(options: argparse.Namespace, demonstrates: bool = False) -> Player | None:
-    """A script that `demonstrates` records the prompts that a model would have had."""
-    given = agent_settings(options)
-    if options.model is None:
-        unused = [name for name in given if name in SAMPLING_FLAGS or not demonstrates]
-        if unused := unused + ["endpoint"] * bool(options.endpoint):
-            instead = ", not --player" * bool(options.player)
-            raise ConfigError(f"--{unused[0].replace('_', '-')} needs --model{instead}")
-        scripts: dict[str, Player] = {"expert": ExpertPlayer(), "random": RandomPlayer()}
-        script = scripts.get(options.player)
-        return Demonstrator(script, Agent(**given)) if script and demonstrates else script
-    agent = Agent(**given)
-    return ModelPlayer(_make_sampler(options.model, options.endpoint), agent)
-
-
-def _make_sampler(model: str, endpoint: str | None) -> Sampler:
-    if endpoint is not None:
-        from envhub.integrations.openai import OpenAISampler
-
-        return OpenAISampler(endpoint, model)
-    from envhub.integrations.transformers import hardware, load_sampler
-
-    hardware.prepare_process()
-    return load_sampler(model)

@@ -3,7 +3,6 @@
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, get_args, get_origin
 
@@ -69,7 +68,7 @@ def choose(kind: str, words: Sequence[str], **more: Any) -> Callable[..., Any]:
     make, settings = _find(kind, name), read_settings(flag, words[1:])
     if inspect.iscoroutinefunction(make):
         make, settings = partial(agents.FunctionWorkflow, function=partial(make, **settings)), {}
-    parameters = inspect.signature(make).parameters
+    parameters = _parameters(make)
     filled = getattr(make, "keywords", ())
     known = [n for n in parameters if n not in (*_GIVEN, *_OBJECTS, *filled)]
     if more.keys() - parameters.keys():
@@ -101,14 +100,25 @@ def read_settings(flag: str, words: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
+def _parameters(make: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Those that have a name, and those of any base that `**kwargs` are passed on to."""
+    found: dict[str, inspect.Parameter] = {}
+    for owner in make.__mro__[:-1] if isinstance(make, type) else (make,):
+        own = inspect.signature(owner).parameters.values()
+        found = {p.name: p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
+        if not any(p.kind is p.VAR_KEYWORD for p in own):
+            break
+    return found
+
+
 def _flag(kind: str) -> str:
     return f"--{kind.replace('_', '-')}"
 
 
 def _find(kind: str, name: str) -> Any:
     choices = _CHOICES[kind]
-    if name in choices:
-        choice = choices[name]  # one that needs an extra is imported only now
+    classes = {getattr(c, "__name__", str(c).rpartition(":")[2]): c for c in choices.values()}
+    if choice := choices.get(name) or classes.get(name):  # one of an extra is imported only now
         return pkgutil.resolve_name(choice) if isinstance(choice, str) else choice
     if ":" not in name:
         listed = f"{', '.join(choices)} or module:name"
@@ -136,9 +146,6 @@ def _fitted(name: str, value: Any, kind: Any) -> Any:
         return _imported(name, str(value))
     if getattr(kind, "__origin__", None) is list and not isinstance(value, list):
         return [value]
-    if kind is float and isinstance(value, str):  # YAML 1.1 takes 1e-1 for text
-        with suppress(ValueError):
-            return float(value)
     if kind in (str, bool) and not isinstance(value, kind):
         advice = "true or false" if kind is bool else "text: put it in quotes inside the quotes"
         raise ConfigError(f"{name} must be {advice}")

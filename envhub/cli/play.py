@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envhub import registry
+from envhub import hub, registry
 from envhub.actions import fill_slots, literal_parts
 from envhub.agents import Agent, Demonstrator, EnvPool, EpisodeStore, Move, Session, Turn
 from envhub.agents.play import Play
@@ -30,7 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", metavar="ID", help="by default, one that --seed picks")
     parser.add_argument("--output", metavar="FILE", help="a SQLite store to add the episode to")
     parser.add_argument(
-        "--screenshot", type=Path, metavar="FILE", help="in a GUI, a PNG file that shows the screen"
+        "--screen-file",
+        type=Path,
+        metavar="FILE",
+        help="in a GUI, a PNG file that shows the screen",
     )
     add_agent_arguments(parser)
     group = parser.add_argument_group("a game of several agents")
@@ -43,7 +46,7 @@ def run(options: argparse.Namespace) -> None:
         async with envs.session(task) as session:
             played = Play(session)
             try:
-                await _play(played, _Person(options.screenshot), agent)
+                await _play(played, _Person(options.screen_file), agent)
             finally:
                 if store is not None and played.turns:
                     store.add([played.episode(secrets.randbits(63))], phase="demonstration")
@@ -75,7 +78,7 @@ def _open(options: argparse.Namespace) -> EnvPool:
     with table:
         usual = "expert" if hasattr(table.game.unwrapped, "expert_action") else "random"
     seat = {"seat": options.seat, "opponent": options.opponent or usual, "game_kwargs": kwargs}
-    return EnvPool(registry.SEAT, {"game": options.env, **seat}, split=options.split)
+    return open_pool(options, hub.SEAT, options.split, {"game": options.env, **seat})
 
 
 @dataclass(frozen=True)

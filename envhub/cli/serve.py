@@ -11,10 +11,11 @@ from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 
-from envhub import registry
+from envhub import hub, registry
 from envhub.agents import EpisodeStore, ModelPlayer, RolloutEngine
 from envhub.agents.loops import SharedSampler
 from envhub.cli import options as shared
+from envhub.cli.players import make_player, workflow_maker
 from envhub.errors import ConfigError, check_count
 from envhub.integrations.server.app import listen, make_app, server_of, url_of
 from envhub.integrations.server.catalogue import Catalogue
@@ -64,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
         return
     if not options.envs and shared.env_kwargs(options).keys() - {"max_episode_steps"}:
         raise ConfigError("--set and --data-dir are for the environments that you name")
-    ids = options.envs or [env.id for env in registry.HUB]
+    ids = options.envs or [env.id for env in hub.HUB]
     envs = Catalogue(ids, partial(shared.open_pool, options))
     with ExitStack() as stack:
         listening = stack.enter_context(listen(options.host, options.port))
@@ -72,10 +73,10 @@ def run(options: argparse.Namespace) -> None:
         if options.envs:
             envs.check()
         usual = {("multi-agent" if registry.is_game(env) else "multi-turn",): 0 for env in ids}
-        makers = {w[0]: shared.workflow_maker(options, w) for w in options.workflow or usual}
+        makers = {w[0]: workflow_maker(options, w) for w in options.workflow or usual}
         if len(makers) < len(options.workflow or ()):
             raise ConfigError("a request names its workflow, so each --workflow can be given once")
-        player = shared.make_player(options)
+        player = make_player(options)
         if isinstance(player, ModelPlayer):  # or sampling would hold up every other request
             player = replace(player, sampler=SharedSampler(player.sampler))
         routers, chats = [], None

@@ -8,7 +8,8 @@ import argparse
 import os
 import sys
 
-from envhub.errors import ConfigError, require_extra
+from envhub.errors import ConfigError
+from envhub.extras import require_extra
 
 _OWN_FLAGS = ("--logprobs-mode", "--generation-config", "--worker-extension-cls", "--middleware")
 _RULED_OUT = (*_OWN_FLAGS, "--logits-processors", "--no-enable-prefix-caching", "--model")

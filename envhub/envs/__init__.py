@@ -1,1 +1,1 @@
-"""One folder per environment. `gym.make` imports them on demand."""
+"""The environments. Each is imported only when it is made."""

@@ -1,24 +1,17 @@
-"""Generated tasks for tool environments, with no instruction in two splits."""
+"""Generated tasks for tool environments, with no content in two splits."""
 
 import random
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from envhub.contract import Split
 from envhub.rows import Row
-from envhub.task_ids import NumberedTasks
+from envhub.task_ids import NumberedTasks, split_of
 
 Fields = dict[str, Any]
 
 _TASKS_OF_A_KIND = {"train": 10_000, "val": 200, "test": 200}
-_SPLIT_BY_HASH = ("test", "val", *["train"] * 8)
-
-
-def split_of(content: str) -> str:
-    """The split that generated content belongs to."""
-    return _SPLIT_BY_HASH[zlib.crc32(content.encode()) % len(_SPLIT_BY_HASH)]
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,16 @@
 """Every conversion of coordinates and of directions."""
 
-from typing import Any, Literal
+from typing import Any
 
 from envhub.gui.actions import Action, Direction
 
 Size = tuple[int, int]
 """Width and height, in pixels."""
 
-Dialect = Literal["mobileworld", "androidworld"]
-
 GRID = 999
 """MAI-UI writes each coordinate from 0 to this, whatever the picture's size."""
 
-_OPPOSITE: dict[Direction, Direction] = {
-    "up": "down",
-    "down": "up",
-    "left": "right",
-    "right": "left",
-}
+_OPPOSITE: dict[Direction, Direction] = {"up": "down", "down": "up"}
 _AXES = {"x": 0, "start_x": 0, "end_x": 0, "y": 1, "start_y": 1, "end_y": 1}
 
 
@@ -26,9 +19,9 @@ def to_pixel(value: float, side: int, grid: int = GRID) -> int:
     return _within(int(value * side / grid), side)
 
 
-def to_grid(pixel: int, side: int, grid: int = GRID) -> int:
+def to_grid(pixel: int, side: int) -> int:
     """The inverse, as far as the coarser of the two allows."""
-    return _within(-(-pixel * grid // side), grid + 1)
+    return _within(-(-pixel * GRID // side), GRID + 1)
 
 
 def rescaled(action: Action, source: Size, target: Size) -> Action:
@@ -46,17 +39,16 @@ def is_on_screen(action: Action, size: Size) -> bool:
     return all(0 <= (getattr(action, name) or 0) <= size[axis] for name, axis in _AXES.items())
 
 
-def finger_of(action: Action, dialect: Dialect = "mobileworld") -> Direction:
+def finger_of(action: Action) -> Direction:
     """The way that the finger moves in a `swipe` or a `scroll`."""
     assert action.direction is not None
-    is_vertical = action.direction in ("up", "down")
-    flips = action.action_type == "scroll" if is_vertical else dialect == "androidworld"
+    flips = action.action_type == "scroll" and action.direction in _OPPOSITE
     return _OPPOSITE[action.direction] if flips else action.direction
 
 
-def gesture(kind: str, finger: Direction, dialect: Dialect = "mobileworld") -> Action:
+def gesture(kind: str, finger: Direction) -> Action:
     """The inverse: the `swipe` or `scroll` in which the finger moves that way."""
-    return Action(kind, direction=finger_of(Action(kind, direction=finger), dialect))
+    return Action(kind, direction=finger_of(Action(kind, direction=finger)))
 
 
 def stroke(action: Action, size: Size) -> tuple[int, int, int, int]:

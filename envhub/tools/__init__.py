@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from envhub.tools.mcp import MCPServer
     from envhub.tools.own_task import exact_match, register_task
     from envhub.tools.sandbox import Sandbox
-    from envhub.tools.toolbox import Toolbox
 
 __all__ = [
     "Attempt",
@@ -25,7 +24,6 @@ __all__ = [
     "MCPServer",
     "Sandbox",
     "Tool",
-    "Toolbox",
     "calculator",
     "exact_match",
     "register_task",
@@ -39,7 +37,6 @@ _MODULES = {
     "MCPServer": "mcp",
     "Sandbox": "sandbox",
     "Tool": "functions",
-    "Toolbox": "toolbox",
     "calculator": "arithmetic",
     "exact_match": "own_task",
     "register_task": "own_task",

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from envhub.cache import cache_dir, locked
 from envhub.errors import DataError, EnvHubError, Fault
-from envhub.files import staged
+from envhub.files import staged, stamp_of
 from envhub.rows import SUFFIXES, Row, read_rows
 from envhub.tools.fulltext import TOKENIZER, any_word_of, storable
 
@@ -48,7 +48,7 @@ class Corpus:
         if isinstance(documents, str | os.PathLike):
             root = Path(documents).expanduser().absolute()
             files = _list_files(root)
-            self._open(_indexed(files, "documents", partial(_read_all, root, files)))
+            self._open(_indexed(files, f"documents in {root}", partial(_read_all, root, files)))
         else:
             self._open([*documents])
 
@@ -139,8 +139,7 @@ def _fill(db: sqlite3.Connection, documents: Documents) -> None:
 
 
 def _indexed(files: Iterable[Path], kind: str, read: Callable[[], Documents]) -> Path:
-    stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    digest = hashlib.sha256(ascii([kind, stamps]).encode()).hexdigest()[:20]
+    digest = hashlib.sha256(ascii([kind, stamp_of(files)]).encode()).hexdigest()[:20]
     path = cache_dir() / "corpora" / f"index-v1-{digest}.sqlite"
     if not path.exists():
         with locked(path):

@@ -2,20 +2,18 @@
 
 import copy
 import hashlib
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, Self, TypeVar
 
 from envhub.contract import Split, TextEnv
-from envhub.errors import ConfigError, Fault, ModelError, describe
+from envhub.errors import ConfigError, require_finite
 from envhub.tools.attempt import Attempt
 from envhub.tools.calls import BadCall, Call, read_calls
 from envhub.tools.functions import Tool, tool
+from envhub.tools.hooks import run_function
 from envhub.tools.mcp import Connection, MCPServer
 from envhub.tools.tasks import Tasks
 from envhub.tools.toolbox import Result, Toolbox
-from envhub.tools.waiting import call_within
 
 _T = TypeVar("_T")
 
@@ -58,6 +56,7 @@ class ToolEnv(TextEnv):
         max_result_chars: int = 4_000,
     ) -> None:
         super().__init__(split)
+        self.source = tasks.source
         self._tasks, self.tasks, self._reward = tasks, tasks.ids(split), reward
         self._toolbox, self._final = Toolbox(tools, max_result_chars), final.name
         self._connections: list[Connection] = []
@@ -147,17 +146,7 @@ class ToolEnv(TextEnv):
         inner = getattr(self._reward, "func", self._reward)
         name = getattr(inner, "__name__", type(inner).__name__)
         who = f"on task {self._task!r}, the reward function {name}"
-        try:
-            value = call_within(partial(self._reward, self._attempt), None)
-        except ModelError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise Fault(f"{who} raised {describe(error)}") from error
-        if not (
-            hasattr(value, "__float__") and not isinstance(value, str) and math.isfinite(value)
-        ):
-            raise Fault(f"{who} returned {value!r:.100}, which is no finite number")
-        return float(value)
+        return require_finite("reward", run_function(who, self._reward, self._attempt), who)
 
     def _info(self, valid: bool) -> dict[str, Any]:
         attempt, score = self._attempt, min(max(self._outcome or 0.0, 0.0), 1.0)
@@ -165,7 +154,7 @@ class ToolEnv(TextEnv):
         kind = attempt.task.get("task_type")
         return {
             "task": self._task,
-            "source": self._tasks.source,
+            "source": self.source,
             "instruction": attempt.instruction,
             "actions": self._actions if self._outcome is None else (),
             "valid": valid,

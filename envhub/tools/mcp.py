@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from envhub.errors import ConfigError, EnvHubError, Fault, check_range, describe, require_extra
+from envhub.errors import ConfigError, EnvHubError, Fault, check_range, describe
+from envhub.extras import require_extra
 from envhub.tools.attempt import Attempt
 from envhub.tools.calls import BadCall
 from envhub.tools.functions import DEFAULT_TIMEOUT, Tool

@@ -8,18 +8,16 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from envhub.agents.agent import Agent
 from envhub.agents.messages import digest
 from envhub.agents.seeds import derive_seed
 from envhub.errors import ConfigError, DataError
-from envhub.integrations.datasets.chats import fingerprint
 from envhub.integrations.datasets.gui_steps import NO_ACTION
 from envhub.integrations.datasets.inputs import Reader, find_inputs
 from envhub.integrations.datasets.layouts import LAYOUTS
 from envhub.integrations.datasets.outputs import Drafts, drafted, validation_file
 from envhub.integrations.datasets.pictures import size_of
 from envhub.integrations.datasets.prompts import with_pictures
-from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step
+from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step, fingerprint
 from envhub.integrations.datasets.settings import BuildSettings
 from envhub.integrations.datasets.stats import BuildStats
 
@@ -152,6 +150,6 @@ class _Build:
     def _with_pictures(self, sample: Sample) -> Sample:
         """The agent's default number says nothing about prompts that others made."""
         most = 0 if self._settings.image_format == "skip" else self._settings.agent.screenshots
-        if most == Agent.screenshots:
+        if most is None:
             return sample
         return replace(sample, prompt=with_pictures(sample.prompt, most))

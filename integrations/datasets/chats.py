@@ -1,28 +1,29 @@
 """Reading rows of chats and of the three output formats, whichever tool wrote them."""
 
-import hashlib
 import itertools
-import json
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from envhub.agents.messages import Message
-from envhub.errors import DataError, describe
-from envhub.images import Image
-from envhub.integrations.datasets.dialects import TALKS, entries_of, is_target, tools_of, unpacked
-from envhub.integrations.datasets.gui_steps import Logged, read_steps, with_replies, with_samples
+from envhub.errors import DataError
+from envhub.integrations.datasets.dialects import TALKS, entries_of, is_target, tools_of
 from envhub.integrations.datasets.message_json import from_entry, from_text
+from envhub.integrations.datasets.phone_rows import action_line, from_action_lines, from_fields
 from envhub.integrations.datasets.pictures import Pictures
 from envhub.integrations.datasets.prompts import window_of, windowed
-from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step, step_facts
+from envhub.integrations.datasets.recordings import (
+    Reading,
+    Recording,
+    Sample,
+    Step,
+    explained,
+    fingerprint,
+    step_facts,
+)
 from envhub.rows import Row
 from envhub.tools.calls import load_json
-
-_GOAL = re.compile(r"^Task: (.*?)(?:\n\n|\Z)", re.MULTILINE | re.DOTALL)
 
 
 def layout_of(row: Row) -> str | None:
@@ -70,14 +71,14 @@ def read_recording(rows: Iterator[Row], pictures: Pictures, reading: Reading) ->
         goal = str(first.get("task_goal") or metadata.get("task_goal") or "")
         head = Recording(source=source, task="", goal=goal, score=_score(first))
         if layout_of(first) == "full_trajectory" and first.get("messages") is None:
-            return _from_fields(first, head, pictures, reading)
+            return from_fields(first, head, pictures, reading)
     steps = list[Step]()
     for row in itertools.chain([first], rows):
         with explained(row):
             steps += steps_of(row, pictures)
     samples = [step.sample for step in steps if step.sample]
-    if place_of(first) and "episode" not in metadata and all(map(old_target, samples)):
-        return _from_old_targets(steps, head, reading)
+    if place_of(first) and "episode" not in metadata and all(map(action_line, samples)):
+        return from_action_lines(steps, head, reading)
     if window_of(reading.agent) is not None:
         steps = [_windowed(step, reading) for step in steps]
     # In ReAct data, rules and an "OK" often come before the task.
@@ -112,36 +113,6 @@ def steps_of(row: Row, pictures: Pictures) -> list[Step]:
     return [Step(index=n, sample=sample) for n, sample in enumerate(samples, 1)]
 
 
-def old_target(sample: Sample) -> tuple[str, Any] | None:
-    """The two parts of a reply that is reasoning, then `Action: ` and `mobile_use`'s arguments."""
-    text = f"\n{sample.reply.content}"
-    for label in re.finditer(r"\nAction: *(?=\{)", text):
-        if isinstance(action := load_json(text[label.end() :]), dict) and "action" in action:
-            return text[: label.start()], action
-    return None
-
-
-@contextmanager
-def explained(row: Row) -> Iterator[None]:
-    """Whatever is wrong with a row is said with its file and line."""
-    try:
-        yield
-    except DataError as error:
-        if str(error).startswith(row.where):
-            raise
-        raise row.error(str(error)) from error
-    except KeyError as error:
-        raise row.error(f"{error} is missing") from error
-    except (ValueError, IndexError, TypeError, AttributeError, RecursionError) as error:
-        if type(error).__module__.startswith("envhub"):
-            raise
-        raise row.error(f"a value has the wrong form ({describe(error)})") from error
-
-
-def fingerprint(*parts: object) -> str:
-    return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
-
-
 def _indexed_steps(row: Row, pictures: Pictures) -> list[Step]:
     messages, steps = [from_entry(entry, pictures) for entry in row["messages"]], []
     for number, given in enumerate(row["steps"], 1):
@@ -154,33 +125,6 @@ def _indexed_steps(row: Row, pictures: Pictures) -> list[Step]:
         facts = step_facts(given)
         steps.append(Step(index=int(given.get("step_index", number)), sample=sample, **facts))
     return steps
-
-
-def _from_fields(row: Row, head: Recording, pictures: Pictures, reading: Reading) -> Recording:
-    if not all(isinstance(step, dict) for step in unpacked(row["steps"])):
-        raise DataError("the steps must be a list of objects")
-    rows = [Row(s, f"{row.where}, step {n}") for n, s in enumerate(unpacked(row["steps"]), 1)]
-    functions = [json.dumps(tool, ensure_ascii=False) for tool in tools_of(row.get("tools"))]
-    steps = with_samples(read_steps(rows, pictures, reading), head.goal, reading, (), functions)
-    return replace(head, task=f"phone/{fingerprint(head.goal)}", steps=steps)
-
-
-def _from_old_targets(steps: Sequence[Step], head: Recording, reading: Reading) -> Recording:
-    """Such a target is in no form that an agent's reply is read in, so the sample is made anew."""
-    samples = [step.sample for step in steps if step.sample]
-    shown = "\n\n".join(m.content for s in samples[:1] for m in s.prompt if m.role == "user")
-    goal = found[1].strip() if (found := _GOAL.search(shown)) else shown
-    logged = [
-        Logged(replace(step, sample=None), image=_last_picture(sample))
-        for step, sample in zip(steps, samples, strict=True)
-    ]
-    logged = with_replies(logged, [*filter(None, map(old_target, samples))], reading)
-    steps = with_samples(logged, goal, reading)
-    return replace(head, task=f"phone/{fingerprint(goal)}", goal=goal, steps=steps)
-
-
-def _last_picture(sample: Sample) -> Image | None:
-    return next((m.images[-1] for m in reversed(sample.prompt) if m.images), None)
 
 
 def _windowed(step: Step, reading: Reading) -> Step:

@@ -17,7 +17,7 @@ from envhub.integrations.datasets.gui_steps import NO_ACTION, mobile_call
 from envhub.integrations.datasets.pictures import size_of
 from envhub.integrations.datasets.prompts import opening, rebuild, window_of, windowed
 from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step
-from envhub.integrations.exports.files import read_entries
+from envhub.integrations.exports.sources import read_entries
 
 _HELD_OUT = ("val", "test", "eval")
 
@@ -47,7 +47,7 @@ def read_own(path: Path, reading: Reading) -> Iterator[Recording]:
                 task=f"{episode.task.env}/{episode.task.id}",
                 start=f"{episode.task.seed}/{trajectory.agent}",
                 goal=episode.instruction,
-                score=episode.score if trajectory.score is None else trajectory.score,
+                score=episode.score_of(trajectory),
                 steps=[_step(n, turn, sample, problem) for n, (turn, sample) in pairs],
             )
 
@@ -71,10 +71,7 @@ def _step(index: int, turn: Turn, sample: Sample | None, problem: str) -> Step:
 
 def _recorded(episode: Episode, turns: Sequence[Turn], reading: Reading) -> list[Sample]:
     agent, samples = reading.agent, []
-    if (
-        turns
-        and replace(agent, history=None, memory=None, screenshots=Agent.screenshots) != Agent()
-    ):
+    if turns and replace(agent, history=None, memory=None, screenshots=None) != Agent():
         reading.note("Recorded prompts keep their wording: only history and screenshots alter them")
     for number, turn in enumerate(turns):
         assert turn.chat is not None

@@ -14,7 +14,6 @@ from envhub.gui.actions import Action, BadAction
 from envhub.gui.geometry import Size, is_on_screen
 from envhub.gui.mai_ui import write_reply
 from envhub.gui.responses import Response
-from envhub.integrations.datasets.chats import explained, fingerprint
 from envhub.integrations.datasets.dialects import tools_of
 from envhub.integrations.datasets.gui_steps import (
     NO_ACTION,
@@ -28,7 +27,14 @@ from envhub.integrations.datasets.gui_steps import (
     with_samples,
 )
 from envhub.integrations.datasets.pictures import Pictures, read_picture, size_of
-from envhub.integrations.datasets.recordings import MAX_LINE_BYTES, Reading, Recording, Step
+from envhub.integrations.datasets.recordings import (
+    MAX_LINE_BYTES,
+    Reading,
+    Recording,
+    Step,
+    explained,
+    fingerprint,
+)
 from envhub.jsonstream import read_object
 from envhub.rows import Row, read_json_rows
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from envhub.errors import DataError
+from envhub.files import reading
 from envhub.integrations.datasets.recordings import MAX_LINE_BYTES
 from envhub.rows import Row, parse_row
 
@@ -30,11 +31,8 @@ class Line(NamedTuple):
 
 @contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
-    try:
-        with path.open("rb") as file:
-            yield file
-    except OSError as error:
-        raise DataError(f"can't read {path}: {error.strerror}") from error
+    with reading(path), path.open("rb") as file:
+        yield file
 
 
 def read_lines(path: Path) -> Iterator[Line]:

@@ -1,12 +1,15 @@
 """The one shape that every input is read into, and every output is written from."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from envhub.agents.agent import Agent
 from envhub.agents.messages import Message, Tools
-from envhub.rows import CutShort
+from envhub.errors import DataError, describe
+from envhub.rows import CutShort, Row
 
 MAX_LINE_BYTES = 1 << 28
 
@@ -101,3 +104,24 @@ def step_facts(given: Mapping[str, Any]) -> dict[str, Any]:
         facts["screenshot_path"] = ""
     facts["in_pixels"] = bool(given.get("in_pixels"))
     return facts | {"success": str(given.get("success")).lower() not in ("false", "0")}
+
+
+@contextmanager
+def explained(row: Row) -> Iterator[None]:
+    """Whatever is wrong with a row is said with its file and line."""
+    try:
+        yield
+    except DataError as error:
+        if str(error).startswith(row.where):
+            raise
+        raise row.error(str(error)) from error
+    except KeyError as error:
+        raise row.error(f"{error} is missing") from error
+    except (ValueError, IndexError, TypeError, AttributeError, RecursionError) as error:
+        if type(error).__module__.startswith("envhub"):
+            raise
+        raise row.error(f"a value has the wrong form ({describe(error)})") from error
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()

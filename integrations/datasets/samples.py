@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envhub.errors import DataError
@@ -22,13 +22,12 @@ class Demonstration:
     Attributes:
         task: Equal for episodes of one environment, task and start state.
         steps: How many samples it has.
-        places: The number and the byte offset of each of its lines.
     """
 
     task: str
     score: float | None
     steps: int
-    places: tuple[tuple[int, int], ...] = ()
+    _places: tuple[tuple[int, int], ...] = field(default=(), repr=False)  # lines' numbers, offsets
 
 
 class SampleFile:
@@ -48,7 +47,7 @@ class SampleFile:
         if self._current_stamp() != self._stamp:
             raise DataError(f"{self.path} has changed since it was opened")
         with opened(self.path) as file:
-            rows = (read_line(file, *place).row(self.path) for place in demonstration.places)
+            rows = (read_line(file, *place).row(self.path) for place in demonstration._places)
             reading = Reading()
             steps = read_recording(rows, Pictures(self.path.parent), reading).steps
         samples = [step.sample for step in steps if step.sample]
@@ -96,4 +95,4 @@ class SampleFile:
                 task = recording.task + f"#{recording.start}" * bool(recording.start)
                 found.append((Demonstration(task, recording.score, steps), lines))
         for demonstration, lines in found:
-            yield replace(demonstration, places=tuple(lines[step] for step in sorted(lines)))
+            yield replace(demonstration, _places=tuple(lines[step] for step in sorted(lines)))

@@ -22,7 +22,7 @@ class BuildSettings:
         agent: Builds the prompts that were not recorded. Its history and screenshots also
             shorten those that were.
         phase: Of our own episodes, keep only those of this phase.
-        min_score: Skip episodes with a lower score, or none.
+        min_score: Skip episodes with a lower score, or with no score.
         skip_failed_steps: Skip replies that were malformed, or whose action did not run.
         remove_duplicates: Skip a sample that was written before.
         val_fraction: The share of tasks that go to the validation file.

@@ -9,7 +9,7 @@ from envhub.integrations.datasets.recordings import Recording
 VERSION = 1
 
 
-@dataclass
+@dataclass(kw_only=True)
 class BuildStats:
     """`total_steps` is `written_steps` plus the sum of `skipped`.
 

@@ -13,9 +13,10 @@ from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID
 from envhub.gui.mai_ui import read_reply
 from envhub.images import Image
-from envhub.integrations.datasets.chats import old_target, read_recording
+from envhub.integrations.datasets.chats import read_recording
 from envhub.integrations.datasets.gui_steps import FINE_SCREEN, mobile_call, numbers_in
 from envhub.integrations.datasets.lines import read_lines
+from envhub.integrations.datasets.phone_rows import action_line
 from envhub.integrations.datasets.pictures import Pictures
 from envhub.integrations.datasets.recordings import Reading, Sample, Step
 from envhub.rows import Row
@@ -23,8 +24,8 @@ from envhub.rows import Row
 _LISTED = 1_000
 
 
-@dataclass
-class Validation:
+@dataclass(kw_only=True)
+class ValidationReport:
     """What was found. The lists name file and line, and stop at 1,000 entries. The counts go on.
 
     Attributes:
@@ -46,9 +47,9 @@ class Validation:
             listed.append(text)
 
 
-def validate_dataset(path: str | os.PathLike[str], *, progress: bool = False) -> Validation:
+def validate_dataset(path: str | os.PathLike[str], *, progress: bool = False) -> ValidationReport:
     """Check the structure, pictures and actions of every line of a JSONL file."""
-    path, report = Path(path).expanduser(), Validation()
+    path, report = Path(path).expanduser(), ValidationReport()
     whole = set[int]()  # hashes of the pictures that were decoded
     lines = tqdm(read_lines(path), unit=" rows", leave=False, disable=None if progress else True)
     try:
@@ -65,7 +66,7 @@ def validate_dataset(path: str | os.PathLike[str], *, progress: bool = False) ->
     return report
 
 
-def _check_row(row: Row, pictures: Pictures, whole: set[int], report: Validation) -> None:
+def _check_row(row: Row, pictures: Pictures, whole: set[int], report: ValidationReport) -> None:
     reading = Reading()
     steps = read_recording(iter([row]), pictures, reading).steps
     if not steps:
@@ -119,7 +120,9 @@ def _gui_problem(sample: Sample) -> str:
     try:
         read_reply(reply, FINE_SCREEN).action.check_complete()
     except BadAction as error:
-        return str(error) + ": `envhub dataset build` converts this form" * bool(old_target(sample))
+        return str(error) + ": `envhub dataset build` converts this form" * bool(
+            action_line(sample)
+        )
     numbers = numbers_in(call[1]) if (call := mobile_call(reply)) else []
     if wrong := [n for n in numbers if n != int(n) or not 0 <= n <= GRID]:
         return f"a coordinate is a whole number from 0 to {GRID}, not {wrong[0]}"

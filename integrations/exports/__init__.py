@@ -1,5 +1,6 @@
 """Episodes in the formats that other tools read."""
 
-from envhub.integrations.exports.files import FORMATS, Report, export, read_episodes
+from envhub.integrations.exports.files import FORMATS, ExportStats, export
+from envhub.integrations.exports.sources import read_episodes
 
-__all__ = ["FORMATS", "Report", "export", "read_episodes"]
+__all__ = ["FORMATS", "ExportStats", "export", "read_episodes"]

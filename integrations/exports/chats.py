@@ -74,7 +74,7 @@ def _chats(episode: Episode) -> Iterator[tuple[Json, _Chat]]:
     for trajectory in episode.own:
         facts = {"env": episode.task.env, "task": episode.task.id, "agent": trajectory.agent}
         outcome = {
-            "score": episode.score if trajectory.score is None else trajectory.score,
+            "score": episode.score_of(trajectory),
             "reward": trajectory.reward,
         }
         yield from ((facts | outcome, chat) for chat in _split(trajectory))

@@ -1,8 +1,6 @@
-"""Reading episodes from any place that holds them, and writing them to one file."""
+"""Writing episodes to one file, in any of the formats."""
 
-import itertools
 import json
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -10,74 +8,32 @@ from pathlib import Path
 from typing import Any
 
 from envhub.agents.records import CUT_SHORT, Episode
-from envhub.agents.store import Entry, EpisodeStore
+from envhub.agents.store import Entry
 from envhub.agents.views import NO_TOKENS
-from envhub.errors import ConfigError, DataError, check_choice, check_count, describe, require_extra
+from envhub.errors import ConfigError, DataError, check_choice, check_count
 from envhub.files import staged
 from envhub.integrations.exports.chats import openai_rows, sharegpt_rows
-from envhub.integrations.exports.flat import flatten, unflatten
+from envhub.integrations.exports.flat import flatten
 from envhub.integrations.exports.mobileworld import write_mobileworld
 from envhub.integrations.exports.parquet import write_parquet
+from envhub.integrations.exports.sources import Location, is_store, numbered
 from envhub.integrations.exports.verl import verl_rows, write_verl
-from envhub.rows import read_json_rows
 
 FORMATS = ("jsonl", "openai", "sharegpt", "parquet", "verl", "mobileworld")
 
-Location = str | os.PathLike[str]
 
 _BY_SUFFIX = {".jsonl": "jsonl", ".parquet": "parquet", ".npz": "verl"}
 _ARCHIVES = ("jsonl", "parquet", "mobileworld")  # the others are for training on
-_MAX_LINE_CHARS = 1 << 28
 _TOKENLESS = "without tokens"
 
 
-@dataclass
-class Report:
+@dataclass(kw_only=True)
+class ExportStats:
     """How many episodes were written, in how many rows, and how many left out for each reason."""
 
     episodes: int = 0
     rows: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
-
-
-def read_episodes(source: Location) -> Iterator[Episode]:
-    """Those of a store, a run's folder, our JSONL, or a folder of Strands sessions."""
-    return (entry.episode for entry in read_entries(source))
-
-
-def read_entries(
-    source: Location, phase: str | None = None, iteration: int | None = None
-) -> Iterator[Entry]:
-    if _is_store(path := locate(source)):
-        with EpisodeStore(path) as store:
-            yield from store.entries(phase=phase, iteration=iteration)
-        return
-    for entry in _read_sessions(path) if path.is_dir() else _read_jsonl(path):
-        if phase in (None, entry.phase) and iteration in (None, entry.iteration):
-            yield entry
-
-
-def _read_sessions(folder: Path) -> Iterator[Entry]:
-    require_extra("strands", f"{folder} has no episodes.sqlite, and reading Strands sessions")
-    from envhub.integrations.strands import read_sessions
-
-    return _numbered(read_sessions(folder))
-
-
-def _read_jsonl(path: Path) -> Iterator[Entry]:
-    for number, row in enumerate(read_json_rows(path, _MAX_LINE_CHARS), 1):
-        try:
-            entry = unflatten(row, number)
-        except (DataError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise row.error(f"can't read the episode: {describe(error)}") from error
-        yield entry
-
-
-def locate(source: Location) -> Path:
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise DataError(f"there is no file or folder {path}")
-    return store if (store := path / "episodes.sqlite").is_file() else path
 
 
 def export(
@@ -89,7 +45,7 @@ def export(
     compact: bool = False,
     min_score: float | None = None,
     pad_id: int = 0,
-) -> Report:
+) -> ExportStats:
     """Write one file, or for MobileWorld a new folder, whole or not at all.
 
     It is an error if no episode is left to write.
@@ -98,10 +54,10 @@ def export(
         format: One of `FORMATS`. By default, `.jsonl`, `.parquet` and `.npz` decide.
         by: For verl, whether a row is an `episode` or a `step`.
         compact: Leave out episodes that faulted, or were cut short by a limit.
-        min_score: Leave out episodes with a lower score, or none.
+        min_score: Leave out episodes with a lower score, or with no score.
         pad_id: For verl, the token to pad with.
     """
-    path, report = Path(path).expanduser(), Report()
+    path, stats = Path(path).expanduser(), ExportStats()
     if not (format := format or _BY_SUFFIX.get(path.suffix.lower())):
         raise ConfigError(f"give a format, or end the file's name in {', '.join(_BY_SUFFIX)}")
     check_choice("format", format, FORMATS)
@@ -111,23 +67,23 @@ def export(
         raise ConfigError("by and pad_id are settings of the verl format")
     if format == "mobileworld" and path.exists():
         raise ConfigError(f"{path} exists: name a new folder for the logs")
-    if path.is_dir() or _is_store(path):
+    if path.is_dir() or is_store(path):
         raise ConfigError(f"{path} is a folder or an episode store: write to another file")
 
     def rows() -> Iterator[Any]:
-        for entry in _numbered(episodes):
+        for entry in numbered(episodes):
             if min_score is not None and format not in _ARCHIVES:
                 entry = entry._replace(episode=_best_seats(entry.episode, min_score))
             if reason := _why_left_out(entry.episode, format, compact, min_score):
-                report.skipped[reason] += 1
+                stats.skipped[reason] += 1
                 continue
-            report.episodes += 1
+            stats.episodes += 1
             for row in _rows(entry, format, by):
-                report.rows += 1
+                stats.rows += 1
                 yield row
-        if not report.rows:
-            reasons = ", ".join(f"{count} {why}" for why, count in report.skipped.items())
-            advice = f". {NO_TOKENS}" * (_TOKENLESS in report.skipped)
+        if not stats.rows:
+            reasons = ", ".join(f"{count} {why}" for why, count in stats.skipped.items())
+            advice = f". {NO_TOKENS}" * (_TOKENLESS in stats.skipped)
             raise DataError(f"no episode is left to export ({reasons or 'there are none'}){advice}")
 
     with staged(path) as draft:
@@ -141,7 +97,7 @@ def export(
             # A lone surrogate is written as the escape that JSON has for it.
             with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
                 file.writelines(_line(row) for row in rows())
-    return report
+    return stats
 
 
 def _line(row: Any) -> str:
@@ -182,16 +138,3 @@ def _why_left_out(episode: Episode, format: str, compact: bool, min_score: float
         "below the minimum score": min_score is not None and (score or 0.0) < min_score,
     }
     return next((reason for reason, holds in reasons.items() if holds), "")
-
-
-def _numbered(episodes: Iterable[Episode | Entry]) -> Iterator[Entry]:
-    for number, item in zip(itertools.count(1), episodes):
-        yield item if isinstance(item, Entry) else Entry(number, "recorded", 0, item)
-
-
-def _is_store(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(16) == b"SQLite format 3\0"
-    except OSError:
-        return False

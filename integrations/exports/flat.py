@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from envhub.agents.codec import Json, from_json, to_json
-from envhub.agents.records import ChatRecord, Trajectory, shared_length
+from envhub.agents.model_calls import ChatRecord, shared_length
+from envhub.agents.records import Trajectory
 from envhub.agents.store import Entry
 from envhub.agents.validation import check_record
 from envhub.errors import DataError

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from envhub.agents.evaluation import Effort
 from envhub.agents.records import Episode, Turn, moves_among
 from envhub.gui.actions import Action, BadAction
 from envhub.gui.responses import response_in
@@ -27,9 +28,8 @@ def _write(episode: Episode, folder: Path) -> None:
         steps.append(_step(episode.instruction, number, turn))
         if image := turn.image:
             (folder / "screenshots" / f"{folder.name}-0-{number}.png").write_bytes(image.data)
-    records = [turn.tokens for turn in turns if turn.tokens]
-    read = sum(record.kept + len(record.suffix) for record in records)
-    said = sum(len(record.response_ids) for record in records)
+    effort = Effort.of(episode)
+    read, said = effort.input_tokens or 0, effort.output_tokens or 0
     usage = {"prompt_tokens": read, "completion_tokens": said, "cached_tokens": 0}
     log = {"tools": None, "traj": steps, "token_usage": usage | {"total_tokens": read + said}}
     texts = {"traj.json": json.dumps({"0": log} if steps else {}, indent=4, ensure_ascii=False)}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from envhub.agents.codec import Json
-from envhub.errors import require_extra
+from envhub.extras import require_extra
 
 _ROWS_PER_GROUP = 64
 _SURROGATE = re.compile(r"[\ud800-\udfff]")

@@ -7,10 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from envhub.errors import ConfigError, DataError, describe
-from envhub.files import write_text
+from envhub.files import claimed, write_text
 from envhub.integrations.reports.figures import FORMAT_VERSION, Json
 from envhub.integrations.reports.page import as_html
 from envhub.integrations.reports.results import Results
@@ -53,20 +51,10 @@ class ReportFolder:
         elif taken := [name for name in _REPORTS if (self.path / name).exists()]:
             problem = f"{self.path / taken[0]} is in the way, and is not from an evaluation"
             raise ConfigError(f"{problem}: choose another --report")
-        lock = FileLock(self.path / ".evaluation.lock")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise ConfigError(f"another evaluation is using {self.path}") from None
-        except OSError as error:
-            raise DataError(f"can't use {self.path} for a report: {describe(error)}") from error
-        try:
+        with claimed(self.path / ".evaluation.lock", "evaluation", "choose another --report"):
             index = {"version": FORMAT_VERSION, "results": digests}
             write_text(self.path / _INDEX, json.dumps(index, indent=2) + "\n")
             yield
-        finally:
-            lock.release()
 
     def write(self, report: Json) -> None:
         texts = as_markdown(report), as_html(report), json.dumps(report, indent=2) + "\n"

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envhub.agents import Episode, EpisodeStore, RolloutEngine, Task, Workflow
-from envhub.agents.engine import run_to_end, together
+from envhub.agents.loops import run_to_end, together
+from envhub.agents.records import FAULTS
 from envhub.errors import DataError, describe
 from envhub.files import write_text
 
@@ -36,7 +37,7 @@ class Outcome(NamedTuple):
 
     @property
     def faulted(self) -> bool:
-        return self.termination in ("timeout", "fault")
+        return self.termination in FAULTS
 
 
 @dataclass(frozen=True)

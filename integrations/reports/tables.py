@@ -76,8 +76,12 @@ def _escaped(text: str) -> str:
     return re.sub(special, r"\\\g<0>", one_line(text), flags=re.IGNORECASE)
 
 
+def _largest_k(report: Json) -> list[str]:
+    return [k for k in _ks(report) if k != "1"][-1:]
+
+
 def _main(report: Json) -> Table:
-    largest = [*filter(lambda k: k != "1", _ks(report))][-1:]
+    largest = _largest_k(report)
     rows = [
         [entry["name"], *_cells(entry, largest), f"{entry['seconds']:,.1f}"]
         for entry in report["checkpoints"]
@@ -118,7 +122,7 @@ def _attempts(report: Json) -> Table:
 
 
 def _types(report: Json) -> Table:
-    entries, largest = report["checkpoints"], [k for k in _ks(report) if k != "1"][-1:]
+    entries, largest = report["checkpoints"], _largest_k(report)
     rows = [
         [kind, entry["name"], *_cells(entry["task_types"][kind], largest)]
         for kind in sorted({kind for entry in entries for kind in entry["task_types"]})

@@ -1,6 +1,6 @@
 """The HTTP server behind `envhub serve`, and training any agent through its chat endpoint."""
 
-from envhub.errors import require_extra
+from envhub.extras import require_extra
 
 require_extra("serve", "The server")
 

@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import uvicorn
-from fastapi import APIRouter, Depends, FastAPI, WebSocket
+from fastapi import APIRouter, Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from envhub import __version__
-from envhub.agents.hosting import Over
+from envhub.agents.guests import Over
 from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.server.catalogue import Catalogue
 from envhub.integrations.server.chats import Chats
@@ -49,7 +49,7 @@ def make_app(
     for router in [*routers, *([chats.routes()] if chats else [])]:
         app.include_router(router, dependencies=asks)
     if envs:
-        router = env_routes(envs, limits, set[WebSocket]())
+        router = env_routes(envs, limits)
         app.include_router(router, prefix="/envs/{env}")
         app.include_router(router, include_in_schema=False)
         app.get("/envs", name="environments", tags=["environments"], dependencies=asks)(

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 from envhub.agents.agent import Agent
 from envhub.agents.call_constraint import calls_constraint
 from envhub.agents.conversation import Exchange
-from envhub.agents.hosting import Over
+from envhub.agents.guests import Over
 from envhub.agents.messages import Parts
 from envhub.agents.sampler import PromptTooLong, Request
 from envhub.errors import ConfigError, DataError, EnvHubError, describe

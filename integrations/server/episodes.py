@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from envhub.agents.engine import RolloutEngine
 from envhub.agents.evaluation import summarise
 from envhub.agents.pool import EnvPool
+from envhub.agents.records import moves_among
 from envhub.agents.store import Entry, EpisodeStore
 from envhub.agents.workflows import EnvWorkflow
 from envhub.contract import Split
@@ -123,11 +124,8 @@ def _brief(entry: Entry) -> dict[str, Any]:
     episode = entry.episode
     facts = {name: getattr(episode, name) for name in ("termination", "score", "success", "error")}
     place = {"id": entry.id, "phase": entry.phase, "iteration": entry.iteration}
-    return (
-        place
-        | {"env": episode.task.env, "task": episode.task.id, "turns": len(episode.turns)}
-        | facts
-    )
+    turns = len(moves_among(episode.own_turns))  # as in a summary
+    return place | {"env": episode.task.env, "task": episode.task.id, "turns": turns} | facts
 
 
 def _json(data: Any) -> Response:

@@ -38,6 +38,7 @@ class Observation(BaseModel):
     """The environment's observation in `text`, its info, and which kind of `done` it is."""
 
     text: str
+    image: str | None = Field(None, description="A GUI's screenshot, as a data URL.")
     task: str
     source: str
     instruction: str
@@ -129,9 +130,9 @@ def explain(errors: Any) -> str:
     return "; ".join(f"{'.'.join(map(str, e['loc']))[:100]}: {e['msg']}" for e in errors[:5])
 
 
-def env_routes(envs: Catalogue, limits: Limits, sockets: set[WebSocket]) -> APIRouter:
+def env_routes(envs: Catalogue, limits: Limits) -> APIRouter:
     """To mount at `/envs/{env}`, and at the root for the first environment."""
-    router = APIRouter(tags=["environments"])
+    router, sockets = APIRouter(tags=["environments"]), set[WebSocket]()
 
     @router.websocket("/ws")
     async def play(socket: WebSocket, env: str | None = None) -> None:

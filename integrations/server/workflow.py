@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from envhub.agents.hosting import Guest, HostingWorkflow
+from envhub.agents.guests import Guest, HostingWorkflow
 from envhub.agents.players import Player
 from envhub.agents.pool import EnvPool
 from envhub.errors import ConfigError, EnvHubError, Fault, describe

@@ -1,6 +1,6 @@
 """Strands agents: record them, run them on our samplers and environments, and train them."""
 
-from envhub.errors import require_extra
+from envhub.extras import require_extra
 
 require_extra("strands", "The Strands adapter")
 

@@ -9,10 +9,10 @@ from strands.hooks import AfterInvocationEvent
 from strands.types.tools import AgentTool
 
 from envhub.actions import ActionSchema
-from envhub.agents.engine import run_to_end
 from envhub.agents.formats import Menu
-from envhub.agents.hosting import Over, Stage
+from envhub.agents.guests import Over, Stage
 from envhub.agents.hosts import Env, InlineHost
+from envhub.agents.loops import run_to_end
 from envhub.agents.records import Task
 from envhub.agents.session import Session, Traits
 from envhub.contract import Info

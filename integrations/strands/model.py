@@ -16,7 +16,7 @@ from strands.types.exceptions import ContextWindowOverflowException, StructuredO
 
 from envhub.agents.call_constraint import calls_constraint
 from envhub.agents.conversation import Conversation, Exchange
-from envhub.agents.hosting import Over
+from envhub.agents.guests import Over
 from envhub.agents.loops import SharedSampler
 from envhub.agents.messages import Parts
 from envhub.agents.sampler import PromptTooLong, Request, Sampler
@@ -91,7 +91,8 @@ class SamplerModel(Model):
         self, messages: Any, tool_specs: Any = None, system_prompt: str | None = None, **kwargs: Any
     ) -> AsyncGenerator[Any, None]:
         request = self._request(messages, tool_specs, system_prompt)
-        if kwargs.get("tool_choice") or kwargs.get("invocation_state") is not None:  # no summary
+        # A summariser's call has neither, and stays unconstrained.
+        if kwargs.get("tool_choice") or kwargs.get("invocation_state") is not None:
             request = self._constrained(request, kwargs.get("tool_choice") or {})
         started, events = time.perf_counter(), _Events()
         try:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
+from envhub.agents.play import ending_of
 from envhub.agents.records import Episode
 from envhub.agents.store import EpisodeStore
 from envhub.agents.transcript import Anchor, Transcript, with_reward
-from envhub.errors import ConfigError, EnvTimeout, describe
+from envhub.errors import ConfigError, describe
 from envhub.integrations.exports import export
 from envhub.integrations.strands.watching import Invocation, Watcher
 
@@ -82,7 +83,7 @@ class Recorder:
             error = describe(overflow) if overflow else None
             episode = replace(episode, termination=ending, error=error)
         if failure := (stage and stage.failure) or invocation.fault:
-            ending = "timeout" if isinstance(failure, EnvTimeout) else "fault"
+            ending = ending_of(failure)
             facts: Any = {"error": describe(failure), "score": None, "success": False}
             episode = replace(episode, termination=ending, **facts)
         # With no episode, a reward must not go to the one before.

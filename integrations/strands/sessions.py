@@ -10,7 +10,8 @@ from typing import Any
 from strands.types.session import decode_bytes_values
 
 from envhub.agents.conversation import Exchange
-from envhub.agents.records import Episode, Usage
+from envhub.agents.model_calls import Usage
+from envhub.agents.records import Episode
 from envhub.agents.transcript import Transcript
 from envhub.errors import DataError, describe
 from envhub.integrations.strands.blocks import read_messages

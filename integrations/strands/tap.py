@@ -8,8 +8,8 @@ from strands.models import Model
 
 from envhub.agents.conversation import Exchange
 from envhub.agents.messages import Parts, ToolCall
+from envhub.agents.model_calls import Usage
 from envhub.agents.parts import put_together
-from envhub.agents.records import Usage
 from envhub.integrations.strands.blocks import read_messages, read_tools
 from envhub.integrations.strands.model import Listener, SamplerModel
 from envhub.tools.calls import load_json

@@ -16,7 +16,7 @@ from strands.multiagent.graph import Graph
 from strands.multiagent.swarm import Swarm
 from strands.types.exceptions import ContextWindowOverflowException
 
-from envhub.agents.hosting import Stage
+from envhub.agents.guests import Stage
 from envhub.agents.records import Termination
 from envhub.agents.transcript import Transcript
 from envhub.errors import ConfigError, EnvTimeout, Fault, describe

@@ -12,7 +12,7 @@ from strands.models import Model
 from strands.types import exceptions
 
 from envhub.agents.conversation import Exchange
-from envhub.agents.hosting import Guest, HostingWorkflow
+from envhub.agents.guests import Guest, HostingWorkflow
 from envhub.agents.players import Player
 from envhub.agents.pool import EnvPool
 from envhub.agents.sampler import PromptTooLong, Request

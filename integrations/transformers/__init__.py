@@ -1,6 +1,6 @@
 """Sampling from a Hugging Face model in this process."""
 
-from envhub.errors import require_extra
+from envhub.extras import require_extra
 
 require_extra("train", "A local model")
 

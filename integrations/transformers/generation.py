@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from envhub.agents.grammar import Allowed
-from envhub.agents.records import TokenRecord, shared_length
+from envhub.agents.model_calls import TokenRecord, shared_length
 from envhub.agents.sampler import PromptTooLong, Reply, Request
 from envhub.errors import Fault, ModelError
 from envhub.integrations.transformers.decoders import Cursor

@@ -185,15 +185,19 @@ class Policy:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `from_pretrained` loads, whole or not at all.
 
-        Adapters are merged into the weights there, and also saved alone in `adapter/`. Those of
-        roles can't be merged, and are in `roles/`, where `load` finds them.
+        It replaces an earlier model's folder, and refuses any other that is not empty. Adapters are
+        merged into the weights there, and also saved alone in `adapter/`. Those of roles can't be
+        merged, and are in `roles/`, where `load` finds them.
         """
         kept = "cpu" if self.ranks.is_first else "meta"
         # Copies, since safetensors refuses views of one buffer, which DeepSpeed makes them.
         weights = [weight.to(kept, copy=True) for _, weight in self.weights()]
-        self.ranks.first(lambda: self._write(Path(folder), weights))
+        self.ranks.first(lambda: self._write(Path(folder).expanduser(), weights))
 
     def _write(self, folder: Path, weights: Sequence[Tensor]) -> None:
+        is_model = (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
+        if folder.is_dir() and any(folder.iterdir()) and not is_model:
+            raise ConfigError(f"{folder} holds other files than a model: choose a new folder")
         model: Any = with_weights(self._skeleton or self._adapters or self.model, weights).cpu()
         with staged(folder) as draft, _as_os_errors():
             if self._adapters:

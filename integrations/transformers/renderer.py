@@ -8,7 +8,7 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from envhub.agents.messages import Message, Tools
-from envhub.agents.records import TokenRecord
+from envhub.agents.model_calls import TokenRecord
 from envhub.agents.tool_calls import inline_tools
 from envhub.errors import ConfigError, ModelError, describe
 from envhub.integrations.transformers.vision import MODEL_TYPES, Vision

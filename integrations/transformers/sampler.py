@@ -45,7 +45,7 @@ class TransformersSampler(PolicySampler):
         self.check(max_batch=max_batch, cache_tokens=cache_tokens)
         self._policy, self._max_batch, self._version = policy, max_batch, 0
         model = policy.whole_model()
-        self.dtype = dtype or model.dtype
+        self.dtype, self.context_length = dtype or model.dtype, policy.context_length
         # Buffers keep their precision: rotary frequencies need it.
         self._model = with_weights(model, [w.detach().to(self.dtype) for w in model.parameters()])
         self._plain = PlainDecoder(self._model)
@@ -124,7 +124,5 @@ def load_sampler(model: str) -> TransformersSampler:
 
 def _probe(model: PreTrainedModel, sequences: Sequence[tuple[int, ...]]) -> Tensor:
     decoder = TreeDecoder(model, capacity=1 << 10)
-    decoder.next_logits(
-        [Cursor(list(sequences[0][:-1]))]
-    )  # so that the second pass needs the cache
+    decoder.next_logits([Cursor(list(sequences[0][:-1]))])  # the next pass then needs the cache
     return decoder.next_logits([Cursor(list(sequence)) for sequence in sequences])

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from envhub.agents import EpisodeStore
+from envhub.agents.records import FAULTS
 from envhub.errors import check_choice
 
 PAGE_SIZE, MAX_GROUP = 50, 64
-_FAULTED = "termination IN ('fault', 'timeout')"
+_FAULTED = f"termination IN {FAULTS}"
 _OUTCOMES = {
     "": "1",
     "success": "success = 1",

@@ -1,6 +1,6 @@
 """Sampling with vLLM, in this process or on servers. Only the engine's side imports vLLM."""
 
-from envhub.errors import require_extra
+from envhub.extras import require_extra
 
 require_extra("train", "A vLLM sampler")
 

@@ -14,7 +14,8 @@ import torch
 
 from envhub.agents.sampler import Reply, Request
 from envhub.cache import cache_dir, locked
-from envhub.errors import ConfigError, EnvHubError, ModelError, describe, require_extra, suggestion
+from envhub.errors import ConfigError, EnvHubError, ModelError, describe, suggestion
+from envhub.extras import require_extra
 from envhub.files import staged
 from envhub.integrations.batching import Batcher
 from envhub.integrations.policy_sampler import PolicySampler
@@ -62,7 +63,7 @@ class VLLMSampler(PolicySampler):
 
             torch.cuda.empty_cache()
             self._engine = LLMEngine.from_engine_args(EngineArgs(**arguments))
-        self._context_length = min(policy.context_length, self._engine.model_config.max_model_len)
+        self.context_length = min(policy.context_length, self._engine.model_config.max_model_len)
         self._numbers = itertools.count()
         self._batcher = Batcher[str](self._step, lambda name: self._engine.abort_request([name]))
         self._version: int | None = None
@@ -89,7 +90,7 @@ class VLLMSampler(PolicySampler):
 
         if self._version is None:
             self.update_weights(0)
-        generation = Generation(request, self._policy, self._context_length)
+        generation = Generation(request, self._policy, self.context_length)
         if not generation.finished:
             settings, extra = sampling_settings(request, generation, self._policy)
             kind = RequestOutputKind.FINAL_ONLY

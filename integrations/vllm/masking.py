@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import AutoTokenizer
 
 from envhub.agents.grammar import Grammar
-from envhub.agents.records import Constraint
+from envhub.agents.model_calls import Constraint
 from envhub.integrations.transformers.renderer import Renderer
 from envhub.integrations.vllm.settings import CONSTRAINT
 

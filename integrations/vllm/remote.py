@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from envhub.agents.engine import run_to_end
+from envhub.agents.loops import run_to_end
 from envhub.agents.sampler import Reply, Request
 from envhub.errors import ConfigError, ModelError, check_count, check_range
 from envhub.integrations.policy_sampler import PolicySampler
@@ -58,7 +58,7 @@ class RemoteVLLMSampler(PolicySampler):
         if len(dtypes := {status["dtype"] for status in statuses}) > 1:
             raise ConfigError(f"the servers differ in --dtype: {', '.join(sorted(dtypes))}")
         self.dtype = getattr(torch, dtypes.pop())
-        self._context_length = min(policy.context_length, *(s["max_model_len"] for s in statuses))
+        self.context_length = min(policy.context_length, *(s["max_model_len"] for s in statuses))
         self._version: int | None = None
         self._lost: dict[str, str] = {}  # by a server's name, why
         turns = itertools.count(ranks.index)
@@ -75,7 +75,7 @@ class RemoteVLLMSampler(PolicySampler):
     async def sample(self, request: Request) -> Reply:
         if self._version is None:
             self.update_weights(0)
-        generation = Generation(request, self._policy, self._context_length)
+        generation = Generation(request, self._policy, self.context_length)
         version = self._version or 0
         if not generation.finished:
             settings, extra = sampling_settings(request, generation, self._policy)

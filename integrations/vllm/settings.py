@@ -79,7 +79,7 @@ def check_expansion(found: Sequence[int], expected: Sequence[int]) -> None:
 
 
 def _has_first_model_runner() -> bool:
-    """vLLM dropped it by 0.35, but CPU builds have no other."""
+    """CPU builds have only this one, and the official build only the second."""
     spec = find_spec("vllm")
     folders = (spec and spec.submodule_search_locations) or ()
     return any(Path(folder, "v1", "sample", "logits_processor").is_dir() for folder in folders)

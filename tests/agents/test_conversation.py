@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from envhub import ConfigError
 from envhub.actions import fill_slots
-from envhub.agents import Message, Reply, Request
+from envhub.agents import Message, Reply, Request, Usage
 from envhub.agents.call_constraint import calls_constraint
 from envhub.agents.conversation import Conversation
 from envhub.agents.messages import Parts, ToolCall
@@ -167,3 +167,7 @@ def test_a_constrained_call_has_the_types_of_its_tool():
     huge = {"required": [str(n) for n in range(100_000)]}
     with pytest.raises(ConfigError, match="limit for constrained"):
         calls_constraint([{"name": "f", "parameters": huge}], 9, False)
+
+
+def test_an_endpoints_count_of_tokens_is_kept():
+    assert exchange(Conversation(Script(Reply("a", usage=Usage(7, 1))))).usage == Usage(7, 1)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from envhub.agents import (
@@ -23,7 +25,7 @@ def test_outcome_format_and_step_rewards_compose():
 
 @pytest.mark.parametrize(
     ("when", "expected"),
-    [("format", [0, -1, 0, -1, 0]), ("action", [0, 0, -1, -1, 0]), ("both", [0, -1, -1, -1, 0])],
+    [("format", [0, -1, 0, -1, 0]), ("action", [0, 0, -1, -1, 0]), ("either", [0, -1, -1, -1, 0])],
 )
 def test_an_invalid_turn_pays_once_and_a_cut_reply_is_no_format_error(when, expected):
     turns = [make_turn(valid=v, well_formed=w) for v in (True, False) for w in (True, False)]
@@ -58,3 +60,9 @@ def test_only_repeats_that_lead_nowhere_are_penalised(actions, anchors, penalise
     ]
     episode = make_episode(*turns, last_anchor=anchors[-1])
     assert rewards(episode, RepetitionPenalty(value=1)) == [-(mark == "x") for mark in penalised]
+
+
+def test_turns_that_are_no_moves_or_have_no_tokens_cause_no_fault():
+    assert rewards(make_episode(make_turn(aside=True)), FormatReward()) == [0]
+    mixed = make_episode(make_turn(), replace(make_turn(), tokens=None))
+    assert rewards(mixed, LengthPenalty(limit=1)) == [-1, 0]

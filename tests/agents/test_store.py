@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from envhub import DataError
 from envhub.agents import Constraint, EpisodeStore, Task, TokenRecord, Trajectory, Turn
-from envhub.agents.records import shared_length
+from envhub.agents.model_calls import shared_length
 from tests.toys import make_episode
 
 IDS = st.lists(st.integers(0, 1), max_size=8).map(tuple)

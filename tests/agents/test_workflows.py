@@ -15,6 +15,7 @@ from envhub.agents import (
     EnvPool,
     ExpertPlayer,
     FunctionWorkflow,
+    LengthPenalty,
     ModelJudge,
     ModelPlayer,
     MultiTurn,
@@ -24,11 +25,13 @@ from envhub.agents import (
     SolverJudge,
     as_text,
 )
+from envhub.agents.rewards import apply_rewards
 from envhub.integrations.openai import OpenAISampler
 from envhub.tools import register_task
 from tests.scripts import Rule, Script, play
 from tests.servers import serving
 from tests.sums import SUMS
+from tests.toys import make_turn
 
 
 def rewards(episode):
@@ -50,6 +53,17 @@ def test_a_function_with_named_agents():
     assert "A draft says 5.\nchecker> answer[2]" in as_text(episode)
     cut_short = play(SUMS, Script("5"), Agent(), workflow)
     assert (cut_short.termination, rewards(cut_short)) == ("prompt_limit", [("writer", 0)])
+
+
+def test_a_second_model_is_neither_rewarded_nor_the_policys_own():
+    async def consult(run):
+        advice = await run.ask("critic", run.instruction, sampler=Script("2"))
+        await run.act("solver", f"answer[{await run.ask('solver', advice)}]")
+
+    reply = Reply("2", tokens=make_turn().tokens)
+    episode = play(SUMS, Script(reply), Agent(), partial(FunctionWorkflow, function=consult))
+    [solver] = apply_rewards(episode, [LengthPenalty(limit=1)]).own
+    assert (solver.agent, solver.reward, len(episode.trajectories)) == ("solver", -1, 2)
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_rejection_sampling_keeps_each_tasks_shortest_success(tmp_path, capsys):
 
 def test_a_persons_episode_is_stored_even_if_it_is_left_unfinished(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("1\nnonsense\n"))
-    files = [f"--output={tmp_path / 'mine'}", f"--screenshot={tmp_path / 'now.png'}"]
+    files = [f"--output={tmp_path / 'mine'}", f"--screen-file={tmp_path / 'now.png'}"]
     assert main(["play", *LAMPS, *files]) == 0
     [episode] = stored(tmp_path / "mine")
     assert [(t.well_formed, t.valid) for t in episode.turns] == [(True, True), (False, False)]

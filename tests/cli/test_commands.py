@@ -8,8 +8,8 @@ import sys
 import gymnasium as gym
 import pytest
 
-from envhub.agents import EpisodeStore
-from envhub.cli import lightning, main
+from envhub.agents import BestOfN, EpisodeStore
+from envhub.cli import lightning, main, parts
 from envhub.download import RemoteFile
 from envhub.envs.webshop import fetch
 from tests.catalogues import write_catalogue
@@ -248,3 +248,12 @@ def test_a_format_a_memory_and_a_workflow_of_ones_own(run):
 def test_a_wrong_part_is_refused_before_a_model_loads(flags, message, capsys):
     assert main(["eval", "envhub/Sokoban-v0", "--model=absent/", *flags.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+class Passing(BestOfN):
+    def __init__(self, envs, player, **settings):
+        super().__init__(envs, player, **settings)
+
+
+def test_a_part_that_passes_its_settings_on_takes_those_of_its_base():
+    assert parts.choose("workflow", [f"{__name__}:Passing", "n=3"]).keywords == {"n": 3}

@@ -141,14 +141,21 @@ def test_a_player_gets_the_figures_of_plain_eval(evaluate, capsys, tmp_path):
     assert capsys.readouterr().out.splitlines()[1].startswith("random  ")
 
 
-def test_an_edited_task_file_is_played_anew_and_secrets_stay_out(evaluate, tmp_path):
-    gym.register("Settable-v0", lambda tasks, api_key, server: Plain(), max_episode_steps=1)
+gym.register("Settable-v0", lambda tasks, api_key, server: Plain(), max_episode_steps=1)
+
+
+@pytest.mark.parametrize("tasks", ["tasks/a.csv", "tasks", "{test: tasks/a.csv}"])
+def test_an_edited_task_file_is_played_anew_and_secrets_stay_out(
+    evaluate, tasks, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tasks").mkdir()
     args = ["Settable-v0", "--player", "random", "--tasks", 1, "--isolation", "inline"]
-    for setting in (f"tasks={tmp_path}/a.csv", "api_key=hush", "server=db://me:hush@here"):
+    for setting in (f"tasks={tasks}", "api_key=hush", "server=db://me:hush@here"):
         args += ["--set", setting]
     stores = set()
     for text in ("one", "another"):
-        (tmp_path / "a.csv").write_text(text)
+        (tmp_path / "tasks/a.csv").write_text(text)
         stores |= {evaluate(*args)["checkpoints"][0]["store"] for _ in range(2)}
     assert len(stores) == 2
     assert not any("hush" in path.read_text() for path in evaluate.folder.glob("*.*"))

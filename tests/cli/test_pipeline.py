@@ -111,6 +111,18 @@ def test_each_round_collects_with_the_model_of_the_last(run, model, tmp_path):
     assert not weights(second / "dpo/model").equal(weights(first / "dpo/model"))
 
 
+def test_parts_are_named_as_in_training_and_false_overrides_a_file(run, tmp_path):
+    (tmp_path / "data.yaml").write_text("remove_duplicates: true")
+    stages = {
+        "rollout": {"player": "expert", "tasks": 1, "group_size": 2},
+        "dataset": {"config": str(tmp_path / "data.yaml"), "remove_duplicates": False},
+    }
+    run(agent={"reply_format": "ReAct", "memory": {"class_path": "Window"}}, stages=stages)
+    stats = json.loads((tmp_path / "the pipé/dataset/processing_stats.json").read_text())
+    assert stats["written_steps"] == stats["total_steps"]
+    assert "Action: " in (tmp_path / "the pipé/dataset/samples.jsonl").read_text()
+
+
 def test_a_failed_stage_is_tried_again_and_stores_nothing_twice(run, tmp_path, capsys):
     statuses = iter([1, 1, 1, 0, 0])
     flaky = {"call": lambda args: main(args) or next(statuses)}
@@ -124,6 +136,9 @@ def test_a_failed_stage_is_tried_again_and_stores_nothing_twice(run, tmp_path, c
     [
         ("stages.report.taks=3", "stage report: it has no setting 'taks'. Did you mean 'tasks'?"),
         ("stages.report.tasks=-1", "stage report: argument --tasks"),
+        ("stages.report.memory=Widow", "stage report: --memory is full, window"),
+        ("stages.report.workflow=mtcs", "Did you mean 'mcts'?"),
+        ("stages.report.set={size: 5}", "set is written as env_kwargs"),
         ("stages.rl.data.groups=0", "groups must be"),
         ("stages.sft.model.lr=1", "stage sft:"),
         ("stages.sft.trainer=null", "would never end"),

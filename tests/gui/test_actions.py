@@ -120,18 +120,12 @@ def test_a_swipe_can_keep_its_start():
 
 
 @pytest.mark.parametrize(
-    ("kind", "dialect", "fingers"),
-    [
-        ("swipe", "mobileworld", "up down left right"),
-        ("swipe", "androidworld", "up down right left"),
-        ("scroll", "mobileworld", "down up left right"),
-        ("scroll", "androidworld", "down up right left"),
-    ],
+    ("kind", "fingers"), [("swipe", "up down left right"), ("scroll", "down up left right")]
 )
-def test_directions_convert_both_ways(kind, dialect, fingers):
+def test_directions_convert_both_ways(kind, fingers):
     for direction, finger in zip(DIRECTIONS, fingers.split(), strict=True):
         action = Action(kind, direction=direction)
-        assert (finger_of(action, dialect), gesture(kind, finger, dialect)) == (finger, action)
+        assert (finger_of(action), gesture(kind, finger)) == (finger, action)
 
 
 def test_strokes_are_those_of_mobileworld():

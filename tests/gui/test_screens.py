@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import envhub
 from envhub import DataError
-from envhub.gui import Node, Screen
 from envhub.gui.responses import Response, response_in
+from envhub.gui.screen import Node, Screen
 from envhub.gui.uiautomator import read_dump, write_dump
 from tests import vision  # noqa: F401
 

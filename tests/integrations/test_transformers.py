@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from envhub import ModelError
+from envhub import ConfigError, ModelError
 from envhub.agents import Constraint, Message, PromptTooLong, Request, TokenRecord
 from envhub.integrations.transformers import Policy, TransformersSampler, generation
 from envhub.integrations.transformers.guesses import guess
@@ -179,6 +179,14 @@ def test_damaged_weights_stop_every_request():
     policy.model.model.norm.weight.data.fill_(float("nan"))
     with pytest.raises(ModelError, match="not finite"):
         sample(sampler, ask(), ask("b"))
+
+
+def test_saving_replaces_a_model_but_no_other_files(tmp_path):
+    for _ in range(2):
+        tiny_policy().save(tmp_path / "model")
+    with pytest.raises(ConfigError, match="holds other files"):
+        tiny_policy().save(tmp_path)
+    assert (tmp_path / "model/config.json").exists()
 
 
 def test_a_saved_policy_loads_and_a_broken_one_is_named(tmp_path):

@@ -276,6 +276,7 @@ def test_the_official_config_trains_on_the_real_catalogue(reference, tmp_path):
         ("--trainer.precision=16-true", "precision"),
         ("--trainer.strategy=fsdp", "trainer.strategy must be auto, ddp"),
         ("--trainer.strategy={class_path: DDPStrategy}", "DDP or DeepSpeed from envhub"),
+        ("--model=lightning.pytorch.demos.boring_classes.BoringModel", "must be RLModule"),
         ("--model.overlap=1", "RemoteVLLMSampler"),
         (
             "--model.sampler={class_path: envhub.integrations.vllm.RemoteVLLMSampler, "

@@ -189,7 +189,7 @@ def test_mini_batches_train_every_sampled_token_once_and_no_other(size):
 
 def test_under_lora_the_reference_is_the_model_without_its_adapters(tmp_path):
     policy, base = tiny_policy(), tiny_policy()
-    networks = Networks(policy, 4096, kl=KL(), has_adapters=True)
+    networks = Networks(policy, 4096, kl=KL(), starts_as_base=True)
     policy.add_adapters(LoRA(rank=2))
     disturb((w for w in policy.model.parameters() if w.requires_grad), 0.05)
     batch = make_batch(networks, roll_out(policy))

@@ -73,6 +73,7 @@ def colocated(request):
     sampler = VLLMSampler(
         policy, engine_args={"max_model_len": 1024, "kv_cache_memory_bytes": 10**8}
     )
+    assert sampler.context_length == min(1024, policy.context_length)
     yield policy, sampler
     sampler.close()
 

@@ -40,3 +40,10 @@ def test_a_folder_is_indexed_again_when_it_changes(tmp_path):
     (tmp_path / "more.csv").write_text("Title;Text\nNewt;Newts hide.\nToad;\n")
     with pytest.raises(DataError, match=r"more.csv, line 3: 'text' is empty"):
         Corpus(tmp_path)
+
+
+def test_titles_start_at_the_folder_that_was_given(tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/Heron.md").write_text("Herons wade.")
+    found = [Corpus(folder).search("wade") for folder in (tmp_path, tmp_path / "notes")]
+    assert found == ["notes/Heron: Herons wade.", "Heron: Herons wade."]

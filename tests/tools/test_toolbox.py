@@ -15,8 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envhub import ConfigError, EnvHubError, Fault
-from envhub.tools import Attempt, Call, Toolbox, calculator, tool
+from envhub.tools import Attempt, Call, calculator, tool
 from envhub.tools.calls import BadCall, read_calls
+from envhub.tools.toolbox import Toolbox
 
 
 @dataclass

@@ -8,7 +8,8 @@ from envhub.cli.data import alfworld, webshop
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     datasets = parser.add_subparsers(metavar="NAME", required=True)
     for name, module in (("webshop", webshop), ("alfworld", alfworld)):
-        command = datasets.add_parser(name, help=module.__doc__, description=module.__doc__)
+        summary = module.__doc__
+        command = datasets.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.add_argument("--data-dir", help="where the files go (default: the cache)")
         source = command.add_mutually_exclusive_group()
         source.add_argument("--mirror", metavar="URL", help="a base URL that serves the files")

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from envhub.errors import require_extra
+from envhub.extras import require_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,18 +7,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
 
+from envhub.agents import Agent
+from envhub.cli.options import agent_settings
 from envhub.cli.pipeline.config import Config
 from envhub.cli.pipeline.stages import FIT_CONFIG, Flow, Stage, naming
 from envhub.cli.pipeline.state import State
+from envhub.cli.players import workflow_maker
 from envhub.errors import ConfigError, DataError, EnvHubError, suggestion
-from envhub.files import recover, remove_drafts, write_text
+from envhub.files import claimed, recover, remove_drafts, write_text
 
 _PR_SET_PDEATHSIG = 1
 _WRONG_SETTING, _STOPPED = 2, (128 + signal.SIGINT, 128 + signal.SIGTERM)
@@ -31,7 +33,7 @@ def run_pipeline(config: Config, names: Sequence[str] | None, dry_run: bool) -> 
     for stage in chosen:
         with naming(stage.name):
             _check(stage, stages)
-    with _claimed(root, dry_run):
+    with nullcontext() if dry_run else claimed(root / ".lock", "pipeline", "choose another folder"):
         state, stale = State(root), list[Stage]()
         for stage in stages[: stages.index(chosen[-1]) + 1]:
             waits_for = next((s for s in stale if s in _needs(stage, stages)), None)
@@ -73,10 +75,14 @@ def _needs(stage: Stage, stages: Sequence[Stage]) -> list[Stage]:
 
 def _check(stage: Stage, stages: Sequence[Stage]) -> None:
     """Refuse now what would otherwise fail hours later."""
-    stage.command()
     if not stage.trains:
+        options = stage.options()
+        Agent(**agent_settings(options))
+        if words := getattr(options, "workflow", None):
+            workflow_maker(options, words)
         return
-    from envhub.lightning_modules.cli import TrainingCLI, prepare_command
+    from envhub.lightning_modules.cli import TrainingCLI
+    from envhub.lightning_modules.process import prepare_command
 
     prepare_command()
     text = _fit_config(stage)
@@ -177,23 +183,6 @@ def _call(arguments: Sequence[str]) -> int:
 
 def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-@contextmanager
-def _claimed(root: Path, dry_run: bool) -> Iterator[None]:
-    lock = FileLock(root / ".lock")
-    try:
-        if not dry_run:
-            root.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-    except Timeout:
-        raise ConfigError(f"another pipeline is using {root}: choose another folder") from None
-    except OSError as error:
-        raise DataError(f"can't use the folder {root}: {error.strerror}") from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _say(text: str) -> None:

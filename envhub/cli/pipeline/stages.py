@@ -47,21 +47,27 @@ class Stage:
 
     @property
     def texts(self) -> list[str]:
-        """All that are among its settings."""
+        """Every string in its settings."""
         return [*_texts(self.settings)]
 
     def command(self) -> list[str]:
         """The arguments of `envhub`."""
         if self.trains:
             return ["fit", f"--config={self.folder / FIT_CONFIG}"]
+        return [self.kind, *self._parser_and_words()[1]]
+
+    def options(self) -> argparse.Namespace:
+        """The flags of a stage that does not train, as its command will read them."""
+        parser, words = self._parser_and_words()
+        return parser.parse_args(words)
+
+    def _parser_and_words(self) -> tuple[argparse.ArgumentParser, list[str]]:
         parser = _Parser(allow_abbrev=False)
         importlib.import_module(f"envhub.cli.{self.kind}").add_arguments(parser)
         flags = dict(self.settings)
         start = "build" if self.kind == "dataset" else str(flags.pop("env"))
         known = _flags_of(parser, start)
-        words = [start, *(word for pair in flags.items() for word in _words(known, *pair))]
-        parser.parse_args(words)
-        return [self.kind, *words]
+        return parser, [start, *(word for pair in flags.items() for word in _words(known, *pair))]
 
 
 class Flow:
@@ -137,6 +143,8 @@ class Flow:
         config, given = self._config, dict(entry.settings)
         shared = {} if "env" in given else config.env_kwargs
         kwargs = shared | section("env_kwargs", given.pop("env_kwargs", None) or {})
+        if "set" in given:  # it would take the place of the shared arguments
+            raise ConfigError("in a pipeline, set is written as env_kwargs")
         flags = {"env": given.get("env") or self._env(), "set": kwargs}
         flags |= {"seed": config.seed + entry.round} | config.agent
         return _with_own(flags | given, own)
@@ -192,6 +200,8 @@ def _words(known: Mapping[str, argparse.Action], key: str, value: Any) -> list[s
     if key not in known:
         raise ConfigError(f"it has no setting {key!r}.{suggestion(key, known)}")
     flag, nargs = f"--{key.replace('_', '-')}", known[key].nargs
+    if value is False and isinstance(known[key], argparse.BooleanOptionalAction):
+        return [f"--no-{flag[2:]}"]
     if value is None or (nargs == 0 and isinstance(value, bool)):
         return [flag] * bool(value)
     if isinstance(value, dict) and "class_path" in value:  # as a training config names a part

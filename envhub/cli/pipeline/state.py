@@ -10,7 +10,7 @@ from typing import Any
 
 from envhub.cli.pipeline.stages import Stage
 from envhub.errors import DataError, describe
-from envhub.files import write_text
+from envhub.files import reading, stamp_of, write_text
 
 VERSION = 1
 _PATH_KEYS = (
@@ -79,18 +79,15 @@ class State:
 
     def _digest(self, path: Path) -> str:
         """The content is read again only if a size or a time has changed."""
-        try:
+        with reading():
             files = [*self._walk(path)]
-            facts = [(str(f), (s := f.stat()).st_size, s.st_mtime_ns) for f in files]
-            stamp, digest = hashlib.sha256(ascii(facts).encode()).hexdigest(), hashlib.sha256()
+            stamp, digest = stamp_of(files), hashlib.sha256()
             if self._digests.get(str(path), [""])[0] != stamp:
                 for file in files:
                     with file.open("rb") as handle:
                         digest.update(os.fsencode(file.relative_to(path)))
                         digest.update(hashlib.file_digest(handle, "sha256").digest())
                 self._digests[str(path)] = [stamp, digest.hexdigest()]
-        except OSError as error:
-            raise DataError(f"can't read {error.filename}: {error.strerror}") from error
         return self._digests[str(path)][1]
 
     def _walk(self, path: Path) -> Iterator[Path]:

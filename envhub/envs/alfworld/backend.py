@@ -78,6 +78,6 @@ class NativeBackend:
 
     def _enter(self, state: State) -> None:
         self._state, self._moves = state, admissible(self._game, state)
-        # Version 2 writes equal values alike, whichever of them are one object. `taken` is history.
+        # Version 2 has no back-references, so equal states give equal bytes. `taken` is history.
         digest = hashlib.blake2b(marshal.dumps(state[:-1], 2), digest_size=8).hexdigest()
         self.situation = Situation(tuple(sorted(self._moves)), is_won(self._game, state), digest)

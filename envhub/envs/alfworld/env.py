@@ -1,7 +1,7 @@
 """`envhub/ALFWorld-v0`."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 from envhub.actions import ActionSchema
@@ -14,6 +14,7 @@ from envhub.envs.alfworld.goals import TASK_TYPES, TaskType
 from envhub.envs.alfworld.layouts import Size
 from envhub.envs.alfworld.official import SPLIT_FOLDERS, GameFiles, find_root, task_type_of
 from envhub.envs.simulated import SimulatedEnv
+from envhub.envs.task_types import TaskTypes, choose_types, narrowed
 from envhub.errors import ConfigError, check_choice
 
 _PLAIN_SPLITS: dict[str, Split] = {"valid_seen": "val", "valid_unseen": "test"}
@@ -43,7 +44,7 @@ class ALFWorldEnv(SimulatedEnv):
         *,
         split: str = "train",
         data_dir: str | os.PathLike[str] | None = None,
-        task_types: str | Sequence[str] | None = None,
+        task_types: TaskTypes = None,
         size: Size | None = None,
         anchor: Literal["state", "observation"] = "state",
         expert: Literal["oracle", "search"] = "oracle",
@@ -57,11 +58,9 @@ class ALFWorldEnv(SimulatedEnv):
         check_choice("backend", backend, ("native", "official"))
         check_choice("render_mode", render_mode, (None,))
         super().__init__()
-        self.split, types = split, choose_types(task_types)
+        self.split, types = split, choose_types(task_types, TASK_TYPES)
         self.tasks = self._games = choose_games(data_dir, size, split, types)
-        self.source = self._games.source
-        if types != TASK_TYPES:
-            self.source += f", only {' and '.join(types)}"
+        self.source = narrowed(self._games.source, task_types)
         self._anchor_on_state = anchor == "state"
         self._backend: Backend = NativeBackend(self._games, searching=expert == "search")
         if backend == "official":
@@ -119,17 +118,6 @@ class ALFWorldEnv(SimulatedEnv):
             "success": won,
             "anchor": f"{self._task} {digest}" if self._anchor_on_state else observation,
         }
-
-
-def choose_types(chosen: str | Sequence[str] | None) -> tuple[TaskType, ...]:
-    if chosen is None:
-        return TASK_TYPES
-    names = chosen if isinstance(chosen, Collection) and not isinstance(chosen, str) else [chosen]
-    if not names:
-        raise ConfigError("task_types is empty: leave it out for all six")
-    for name in names:
-        check_choice("each of task_types", name, TASK_TYPES)
-    return tuple(task_type for task_type in TASK_TYPES if task_type in names)
 
 
 def choose_games(

@@ -11,6 +11,7 @@ from envhub.envs.alfworld.game import Game
 from envhub.envs.alfworld.problem import parse_problem
 from envhub.envs.alfworld.rules import recognise
 from envhub.errors import DataError
+from envhub.files import reading
 
 GAME_FILE = "game.tw-pddl"
 MAX_BYTES = 16 << 20  # the largest known file has 133 kB
@@ -39,10 +40,8 @@ def read_parts(path: Path) -> dict[str, Any]:
 
 def load_game(path: Path) -> Game:
     """Episodes of one game, as in a group, share one `Game`."""
-    try:
+    with reading(path):
         status = path.stat()
-    except OSError as error:
-        raise DataError(f"can't read {path}: {error.strerror}") from error
     return _load(path, status.st_mtime_ns, status.st_size)
 
 

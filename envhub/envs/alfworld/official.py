@@ -12,6 +12,7 @@ from envhub.envs.alfworld.game_file import GAME_FILE, is_listed, load_game, read
 from envhub.envs.alfworld.goals import TASK_TYPES, TaskType
 from envhub.envs.alfworld.rules import is_old_dialect
 from envhub.errors import DataError
+from envhub.files import reading
 from envhub.task_ids import TaskIds
 
 VERSION_FOLDER, METADATA_FILE = "json_2.1.1", "traj_data.json"
@@ -54,7 +55,7 @@ class GameFiles(TaskIds):
 
     def __init__(self, root: Path, split: str, task_types: Sequence[TaskType]) -> None:
         self._arguments, self._root = (root, split, task_types), root
-        try:
+        with reading():
             names = {*SPLIT_FOLDERS.values()} if split == "all" else {SPLIT_FOLDERS[split]}
             self._ids = sorted(
                 task
@@ -63,8 +64,6 @@ class GameFiles(TaskIds):
                 for task in _list_split(root / name, _version(root / name))
                 if task_type_of(task) in task_types
             )
-        except OSError as error:
-            raise DataError(f"can't read {error.filename}: {error.strerror}") from error
 
     def path(self, task: str) -> Path:
         return self._root / task / GAME_FILE

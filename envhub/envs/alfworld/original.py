@@ -13,7 +13,8 @@ from envhub.cache import cache_dir
 from envhub.envs.alfworld.backend import Situation
 from envhub.envs.alfworld.game_file import read_parts
 from envhub.envs.alfworld.official import GameFiles
-from envhub.errors import ConfigError, DataError, Fault, describe, require_extra
+from envhub.errors import ConfigError, DataError, Fault, describe
+from envhub.extras import require_extra
 from envhub.workers import ProcessWorker
 
 _T = TypeVar("_T")

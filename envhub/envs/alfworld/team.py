@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from pettingzoo import ParallelEnv
@@ -11,12 +11,14 @@ from envhub.actions import ActionSchema
 from envhub.contract import Split
 from envhub.envs.alfworld import commands, replies
 from envhub.envs.alfworld.engine import admissible, apply, is_won
-from envhub.envs.alfworld.env import choose_games, choose_types
+from envhub.envs.alfworld.env import choose_games
 from envhub.envs.alfworld.expert import Memory, next_move
 from envhub.envs.alfworld.game import NOTHING, Move, State
+from envhub.envs.alfworld.goals import TASK_TYPES
 from envhub.envs.alfworld.layouts import Size
 from envhub.envs.alfworld.official import task_type_of
 from envhub.envs.games.game import Game, quoted
+from envhub.envs.task_types import TaskTypes, choose_types, narrowed
 from envhub.errors import ConfigError, check_count
 
 _SAY = re.compile(r"say ?\[(.*\S.*)\]", re.DOTALL)
@@ -45,20 +47,21 @@ class TeamHouse(Game, ParallelEnv[str, str, str]):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         num_agents: int = 2,
         max_cycles: int = 50,
         data_dir: str | os.PathLike[str] | None = None,
-        task_types: str | Sequence[str] | None = None,
+        task_types: TaskTypes = None,
         size: Size | None = None,
         render_mode: None = None,
     ) -> None:
         check_count("num_agents", num_agents, 2, 4)
         check_count("max_cycles", max_cycles)
         super().__init__([f"agent_{number}" for number in range(num_agents)], split, render_mode)
-        self.tasks = self._games = choose_games(data_dir, size, split, choose_types(task_types))
-        self.source, self.max_cycles = self._games.source, max_cycles
+        types = choose_types(task_types, TASK_TYPES)
+        self.tasks = self._games = choose_games(data_dir, size, split, types)
+        self.source, self.max_cycles = narrowed(self._games.source, task_types), max_cycles
         is_old = bool(self.tasks) and self._games.is_old_dialect(self.tasks[0])
         self.tools = (*(commands.OLD_TOOLS if is_old else commands.NEW_TOOLS), *_TEAM_TOOLS)
 
@@ -98,6 +101,7 @@ class TeamHouse(Game, ParallelEnv[str, str, str]):
 
     def expert_action(self, agent: str) -> str:
         """It knows where everything is, and does not count on its teammates."""
+        self._require_reset()
         move = next_move(self._game, Memory(state := self._view(agent)))
         return next(
             (text for text, m in admissible(self._game, state).items() if m == move), "look"
@@ -113,6 +117,7 @@ class TeamHouse(Game, ParallelEnv[str, str, str]):
             if (held := self._bodies[agent][1]) != NOTHING:
                 self._move(agent, Move("go", self._origins[held]))
                 self._move(agent, Move("put", self._origins[held], held))
+                self._won |= is_won(self._game, self._view(agent))
             self.agents.remove(agent)
             return "You leave.", f"{agent} has left."
         if said := _SAY.fullmatch(command[:10_000]):

@@ -13,14 +13,15 @@ from envhub.envs.android.tasks import TaskSource, open_tasks
 from envhub.envs.devices.apps import Apps
 from envhub.envs.devices.env import DeviceEnv
 from envhub.envs.devices.functions import Functions
-from envhub.envs.devices.hooks import Function, find_function, run_function
 from envhub.envs.devices.leases import Leases, as_names
-from envhub.errors import ConfigError, check_count, check_range, require_extra, require_finite
+from envhub.errors import ConfigError, check_count, check_range, require_finite
+from envhub.extras import require_extra
 from envhub.gui import Action
 from envhub.gui.actions import NEEDS
 from envhub.gui.env import ObservationMode
 from envhub.tools import Attempt, Tool, exact_match
 from envhub.tools.env import Servers
+from envhub.tools.hooks import Function, find_function, run_function
 
 
 class AndroidEnv(DeviceEnv):
@@ -42,8 +43,8 @@ class AndroidEnv(DeviceEnv):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         serial: str | Sequence[str],
         tasks: TaskSource,
         reward: Function | None = None,

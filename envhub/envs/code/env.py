@@ -10,7 +10,7 @@ from envhub.contract import Split
 from envhub.envs.code.generator import KINDS
 from envhub.envs.code.layouts import LAYOUT
 from envhub.envs.generated_tasks import GeneratedTasks
-from envhub.errors import Fault
+from envhub.errors import Fault, check_choice
 from envhub.tools import Attempt, Sandbox, tool
 from envhub.tools.env import ToolEnv, as_settings
 from envhub.tools.tasks import Files, read_tasks
@@ -49,11 +49,13 @@ class CodeEnv(ToolEnv):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         data_dir: Files | None = None,
         sandbox: Sandbox | dict[str, Any] | None = None,
+        render_mode: None = None,
     ) -> None:
+        check_choice("render_mode", render_mode, (None,))
         tasks = GeneratedTasks(KINDS) if data_dir is None else read_tasks(data_dir, LAYOUT)
         box = as_settings(Sandbox, sandbox)
         tools = [tool(box.python, timeout=None)]

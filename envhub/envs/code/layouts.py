@@ -2,10 +2,8 @@
 
 import ast
 import warnings
-from contextlib import suppress
-from typing import Any
 
-from envhub.rows import Row
+from envhub.rows import Row, texts_of
 from envhub.task_ids import as_number
 from envhub.tools.tasks import QUESTIONS, Layout
 
@@ -22,9 +20,9 @@ def _prepare(row: Row) -> Row:
         reference = _parse(row, row.first("solution") or "")
         row = row.with_fields(
             instruction=row.need(*QUESTIONS),
-            tests=_texts(row.need("tests", "test")),
+            tests=texts_of(row.need("tests", "test")),
             setup=row.first("setup"),
-            names=_texts(row.first("entry_point") or _defined(reference)),
+            names=texts_of(row.first("entry_point") or _defined(reference)),
         )
     if not row["tests"]:
         raise row.error("there are no tests")
@@ -58,7 +56,7 @@ def _from_humaneval(row: Row) -> Row:
 
 def _from_mbpp(row: Row) -> Row:
     """The first test is shown, since nothing else names the function."""
-    tests, code = _texts(row.need("test_list")), str(row.first("code") or "")
+    tests, code = texts_of(row.need("test_list")), str(row.first("code") or "")
     reference = _parse(row, code)
     statements = reference.body
     imports = [ast.unparse(s) for s in statements if isinstance(s, ast.Import | ast.ImportFrom)]
@@ -67,7 +65,7 @@ def _from_mbpp(row: Row) -> Row:
     official = (name for name, numbers in _MBPP_SPLITS.items() if number in numbers)
     return row.with_fields(
         instruction="\n".join([str(row.need("text", "prompt")), "One of its tests:", *tests[:1]]),
-        setup="\n".join([*imports, *_texts(row.first("test_imports") or [])]),
+        setup="\n".join([*imports, *texts_of(row.first("test_imports") or [])]),
         names=_defined(reference),
         tests=[f"{start}\n{test}" for test in tests],
         solution=code,
@@ -77,14 +75,6 @@ def _from_mbpp(row: Row) -> Row:
 
 def _defined(code: ast.Module) -> list[str]:
     return [s.name for s in code.body if isinstance(s, ast.FunctionDef | ast.ClassDef)]
-
-
-def _texts(value: Any) -> list[str]:
-    """A CSV file holds a list as the text of one."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        with suppress(SyntaxError, ValueError, TypeError, RecursionError):
-            value = ast.literal_eval(value.strip())
-    return [*map(str, value if isinstance(value, list | tuple) else [value])]
 
 
 def _parse(row: Row, code: str) -> ast.Module:

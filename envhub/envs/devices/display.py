@@ -7,9 +7,10 @@ import numpy as np
 import PIL.Image
 
 from envhub.errors import DataError, check_count, describe
-from envhub.gui import Action, BadAction, Node
+from envhub.gui import Action, BadAction
 from envhub.gui.env import Pixels
 from envhub.gui.geometry import Size, is_on_screen, rescaled, to_pixel
+from envhub.gui.screen import Node
 
 
 class Display(NamedTuple):

@@ -17,9 +17,10 @@ from envhub.envs.devices.display import Display, size_at
 from envhub.envs.devices.functions import Functions
 from envhub.envs.devices.leases import Leases, Lost
 from envhub.errors import ConfigError, DataError, Fault, check_range
-from envhub.gui import Action, BadAction, GuiEnv, Node, Screen
-from envhub.gui.env import ObservationMode, Pixels
+from envhub.gui import Action, BadAction
+from envhub.gui.env import GuiEnv, ObservationMode, Pixels
 from envhub.gui.geometry import Size
+from envhub.gui.screen import Node, Screen
 from envhub.gui.uiautomator import read_dump
 
 _DUMP_TRIES = 5

@@ -9,7 +9,8 @@ from envhub.envs.gaia.attachments import as_text
 from envhub.envs.gaia.generator import KINDS
 from envhub.envs.gaia.scoring import is_right
 from envhub.envs.generated_tasks import GeneratedTasks
-from envhub.errors import DataError, EnvHubError, require_extra
+from envhub.errors import ConfigError, DataError, EnvHubError, check_choice
+from envhub.extras import require_extra
 from envhub.rows import Row, read_rows
 from envhub.tools import Attempt, Sandbox, calculator, tool
 from envhub.tools.corpus import one_page
@@ -41,13 +42,17 @@ class GAIAEnv(ToolEnv):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         data_dir: Location | None = None,
         python: bool = True,
         sandbox: Sandbox | dict[str, Any] | None = None,
         mcp_servers: Servers = (),
+        render_mode: None = None,
     ) -> None:
+        check_choice("render_mode", render_mode, (None,))
+        if sandbox is not None and not python:
+            raise ConfigError("sandbox has no effect without python=True")
         tasks = (
             GeneratedTasks(KINDS) if data_dir is None else _official(Path(data_dir).expanduser())
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from envhub.contract import Split
 from envhub.envs.games.discrete import DiscreteAsText
-from envhub.errors import require_extra
+from envhub.extras import require_extra
 
 _LINES = (0o7, 0o70, 0o700, 0o111, 0o222, 0o444, 0o421, 0o124)
 _COLUMNS, _ROWS, _DEPTH = 7, 6, 4
@@ -21,8 +21,8 @@ class TicTacToe(DiscreteAsText):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         illegal_cost: float = 0.1,
         opening: int = 0,
         render_mode: None = None,
@@ -50,8 +50,8 @@ class ConnectFour(DiscreteAsText):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         illegal_cost: float = 0.1,
         opening: int = 0,
         render_mode: None = None,

@@ -71,6 +71,7 @@ class DiscreteAsText(TurnBasedGame):
     def expert_action(self, agent: str) -> str:
         if not self._expert:
             raise ConfigError("this game has no expert")
+        self._require_reset()
         return self._moves[self._expert(self._seen(agent), self._chance("expert", *self._played))]
 
     def close(self) -> None:

@@ -54,7 +54,7 @@ class Game:
         self.agents = [*self.possible_agents]
 
     def _chance(self, *purpose: object) -> random.Random:
-        """Asking for the expert's move thus changes nothing."""
+        """A fresh generator for each purpose, so that asking the expert changes nothing."""
         return random.Random(ascii((self._task, self._seed, *purpose)))
 
     def _info(
@@ -71,6 +71,10 @@ class Game:
             "success": score == 1,
             "anchor": hashlib.blake2b(ascii(known).encode(), digest_size=8).hexdigest(),
         }
+
+    def _require_reset(self) -> None:
+        if not self._task:
+            raise ConfigError("call reset() first")
 
     def _require_ready_for(self, action: object) -> None:
         if not self.agents:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from envhub.actions import ActionSchema
 from envhub.contract import Split
 from envhub.envs.games.game import TurnBasedGame, quoted
-from envhub.envs.generated_tasks import split_of
 from envhub.errors import ConfigError, check_count
+from envhub.task_ids import split_of
 
 Amounts = tuple[int, ...]
 
@@ -47,8 +47,8 @@ class Negotiation(TurnBasedGame):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         max_cycles: int = 5,
         messages: bool = True,
         illegal_cost: float = 0.1,
@@ -87,6 +87,7 @@ class Negotiation(TurnBasedGame):
 
     def expert_action(self, agent: str) -> str:
         """It knows only its own values. It asks for less as time runs out, and for few items."""
+        self._require_reset()
         total, left = self._worth(agent, self._scenario.counts), self._turns_left
         wanted = total * (0.5 + 0.3 * (left - 1) / max(self.max_cycles - 1, 1))
         is_last = self._turns == 2 * self.max_cycles - 1

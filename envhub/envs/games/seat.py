@@ -36,7 +36,9 @@ class SeatEnv(gym.Env[str, str]):
         *,
         split: Split = "train",
         game_kwargs: Mapping[str, Any] | None = None,
+        render_mode: None = None,
     ) -> None:
+        check_choice("render_mode", render_mode, (None,))
         check_choice("split", split, SPLITS)
         self._table = _open(game, split, game_kwargs)
         roles = self._table.roles
@@ -78,6 +80,8 @@ class SeatEnv(gym.Env[str, str]):
         return observation, reward, True in self._ending, False in self._ending, info
 
     def expert_action(self) -> str:
+        if self._round is None:
+            raise ConfigError("call reset() first")
         return "" if self._ending else self._table.expert_action(self.role)
 
     def close(self) -> None:

@@ -62,7 +62,7 @@ def _compare(answer: str, expected: str, checker: Any) -> bool:
 
 
 def _is_undone(result: Any) -> bool:
-    """Whether it is a sum still to be done. math-verify would, and so pay for a copied task."""
+    """Whether it is a sum still to be done. math-verify would reward the copied question."""
     if getattr(result, "is_Equality", False):  # one side at least must be worked out
         return all(side.is_Symbol or _is_undone(side) for side in result.args)
     if getattr(result, "is_FiniteSet", False):

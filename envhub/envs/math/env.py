@@ -1,14 +1,15 @@
 """The maths environment, and the layouts of GSM8K and MATH."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from envhub.contract import Split
 from envhub.envs.generated_tasks import GeneratedTasks
 from envhub.envs.math.checking import is_right
 from envhub.envs.math.generator import KINDS
-from envhub.errors import ConfigError, check_choice, require_extra
+from envhub.envs.task_types import TaskTypes, choose_types, narrowed
+from envhub.errors import ConfigError, check_choice
+from envhub.extras import require_extra
 from envhub.rows import Row
 from envhub.tools import Attempt, Sandbox, calculator, tool
 from envhub.tools.env import Servers, ToolEnv, as_settings
@@ -23,7 +24,7 @@ class MathEnv(ToolEnv):
     Args:
         split: Which tasks to offer.
         data_dir: A file or folder in the layout of GSM8K or MATH. By default, tasks are generated.
-        kinds: Which kinds of task to generate. By default, all.
+        task_types: Which kinds of task to generate. By default, all.
         python: Offer sandboxed Python too.
         sandbox: Its settings.
         mcp_servers: Servers whose tools are offered too.
@@ -34,21 +35,24 @@ class MathEnv(ToolEnv):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         data_dir: Files | None = None,
-        kinds: Sequence[str] | None = None,
+        task_types: TaskTypes = None,
         python: bool = False,
         sandbox: Sandbox | dict[str, Any] | None = None,
         mcp_servers: Servers = (),
+        render_mode: None = None,
     ) -> None:
+        check_choice("render_mode", render_mode, (None,))
         require_extra("math", "envhub/Math-v0")
-        if kinds is not None and (data_dir is not None or isinstance(kinds, str) or not kinds):
-            raise ConfigError(f"kinds is for generated tasks: a list of some of {', '.join(KINDS)}")
-        for kind in kinds or ():
-            check_choice("each of kinds", kind, KINDS)
-        chosen = {kind: KINDS[kind] for kind in kinds or KINDS}
-        tasks = GeneratedTasks(chosen) if data_dir is None else read_tasks(data_dir, _LAYOUT)
+        if task_types is not None and data_dir is not None:
+            raise ConfigError("task_types is for generated tasks: leave it or data_dir out")
+        if sandbox is not None and not python:
+            raise ConfigError("sandbox has no effect without python=True")
+        chosen = {kind: KINDS[kind] for kind in choose_types(task_types, KINDS)}
+        generated = GeneratedTasks(chosen, narrowed("generated", task_types))
+        tasks = generated if data_dir is None else read_tasks(data_dir, _LAYOUT)
         tools = [_CALCULATOR]
         if python:
             tools.append(tool(as_settings(Sandbox, sandbox).python, timeout=None))

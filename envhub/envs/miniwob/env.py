@@ -2,7 +2,6 @@
 
 import importlib.util
 import io
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +9,14 @@ import numpy as np
 import PIL.Image
 
 from envhub.contract import Split
-from envhub.errors import ConfigError, check_count, require_extra, suggestion
-from envhub.gui import Action, BadAction, GuiEnv, Node, Screen
+from envhub.envs.task_types import TaskTypes, choose_types, narrowed
+from envhub.errors import ConfigError, check_count
+from envhub.extras import require_extra
+from envhub.gui import Action, BadAction
 from envhub.gui.actions import TAPS
-from envhub.gui.env import ObservationMode, Pixels
+from envhub.gui.env import GuiEnv, ObservationMode, Pixels
 from envhub.gui.geometry import finger_of, rescaled, stroke
+from envhub.gui.screen import Node, Screen
 from envhub.task_ids import NumberedTasks
 
 if TYPE_CHECKING:
@@ -38,7 +40,6 @@ class MiniWoBEnv(GuiEnv):
         chromium: The browser's program, and `chromedriver` its driver. By default, those on PATH.
     """
 
-    source = "miniwob"
     action_types = frozenset(
         {*TAPS, "input_text", "keyboard_enter", "scroll", "swipe", "drag", "wait"}
         | {"status", "finished", "unknown"}
@@ -46,9 +47,9 @@ class MiniWoBEnv(GuiEnv):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
-        task_types: Sequence[str] | str | None = None,
+        split: Split = "train",
+        task_types: TaskTypes = None,
         scale: int = 1,
         chromium: str | None = None,
         chromedriver: str | None = None,
@@ -62,6 +63,7 @@ class MiniWoBEnv(GuiEnv):
         super().__init__(split, (_PAGE[0] * scale, _PAGE[1] * scale), observation_mode, render_mode)
         self._pages, self._scale = _find_pages(task_types), scale
         self.tasks = NumberedTasks(_TASKS_OF_A_PAGE, split, [*self._pages])
+        self.source = narrowed("miniwob", task_types)
         self._programs = find_programs(chromium, chromedriver)
         self._opened: Browser | None = None
 
@@ -128,18 +130,11 @@ class MiniWoBEnv(GuiEnv):
         return {"task_type": self._kind}
 
 
-def _find_pages(names: Sequence[str] | str | None) -> dict[str, Path]:
+def _find_pages(names: TaskTypes) -> dict[str, Path]:
     """Without an import, which would add the package's own environments to the registry."""
     package: Any = importlib.util.find_spec("miniwob")
     folder = Path(package.origin).parent / "html" / "miniwob"
     pages = {
         page.stem: page for page in sorted(folder.glob("*.html")) if page.stem not in _REAL_TIME
     }
-    if names is None:
-        return pages
-    if not names or not isinstance(names, Sequence):
-        raise ConfigError(f"task_types is a list of names such as 'click-button', not {names!r}")
-    chosen = [names] if isinstance(names, str) else [*map(str, names)]
-    if unknown := [name for name in chosen if name not in pages]:
-        raise ConfigError(f"MiniWoB has no task {unknown[0]!r}.{suggestion(unknown[0], pages)}")
-    return {name: pages[name] for name in chosen}
+    return {name: pages[name] for name in choose_types(names, pages)}

@@ -13,13 +13,15 @@ from envhub.envs.mobile.layout import HEIGHT, WIDTH, lay_out
 from envhub.envs.mobile.look import Look
 from envhub.envs.mobile.nodes import PhoneScreen, to_pixels
 from envhub.envs.mobile.state import Frame, Phone
-from envhub.envs.mobile.tasks import TEMPLATES, PhoneTasks, matching, template_of
+from envhub.envs.mobile.tasks import TEMPLATES, PhoneTasks, template_of
 from envhub.envs.mobile.tasks.task import Draw
 from envhub.envs.simulated import SimulatedEnv
+from envhub.envs.task_types import TaskTypes, choose_types, narrowed
 from envhub.errors import check_choice, check_count
-from envhub.gui import Action, BadAction, GuiEnv, Node, Screen
-from envhub.gui.env import ObservationMode, Pixels
+from envhub.gui import Action, BadAction
+from envhub.gui.env import GuiEnv, ObservationMode, Pixels
 from envhub.gui.menu import tap
+from envhub.gui.screen import Node, Screen
 from envhub.gui.uiautomator import write_dump
 
 Start = Literal["home", "app"]
@@ -33,15 +35,14 @@ class MobileEnv(GuiEnv, SimulatedEnv):
     Args:
         width: Of the screen, in pixels. It is 9 wide to 20 high.
         font: A font file to use instead of Roboto, such as one with Chinese glyphs.
-        templates: Names of templates, or patterns such as `settings.*`.
+        task_types: Names of templates, or patterns such as `settings.*`.
         user: From the instruction and a question to the reply, for `ask_user`. The instruction
-            comes with what it leaves open. By default the user just tells that.
+            comes with what it leaves open. By default, the reply is that detail.
         start: `app` starts an episode inside its task's first app.
     """
 
     tasks: PhoneTasks
     simulated = forkable = True
-    source = "generated"
     apps = tuple(APPS)
     _shown: Phone | None = None
     _shared = frozenset(
@@ -60,12 +61,12 @@ class MobileEnv(GuiEnv, SimulatedEnv):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         observation_mode: ObservationMode = "screenshot",
         width: int = 720,
         font: str | os.PathLike[str] | None = None,
-        templates: str | Sequence[str] = "*",
+        task_types: TaskTypes = None,
         user: Callable[[str, str], Any] | str | None = None,
         start: Start = "home",
         render_mode: str | None = None,
@@ -74,7 +75,9 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         check_choice("start", start, get_args(Start))
         size = int(width), int(width) * HEIGHT // WIDTH
         super().__init__(split, size, observation_mode, render_mode)
-        self.tasks, self._starts_in_app = PhoneTasks(split, matching(templates)), start == "app"
+        self.tasks = PhoneTasks(split, choose_types(task_types, TEMPLATES))
+        self._starts_in_app = start == "app"
+        self.source = narrowed("generated", task_types) + ", from in the app" * self._starts_in_app
         self._font: str | None = None
         self._user: Callable[..., Any] | None = None
         if font is not None:
@@ -82,7 +85,7 @@ class MobileEnv(GuiEnv, SimulatedEnv):
 
             self._font = check_font(font)
         if user is not None:
-            from envhub.envs.devices.hooks import find_function
+            from envhub.tools.hooks import find_function
 
             self._user, self.simulated = find_function("user", user), False  # it may block
 
@@ -168,7 +171,7 @@ class MobileEnv(GuiEnv, SimulatedEnv):
     def _ask(self, question: str) -> str:
         if self._user is None:
             return self._goal.detail or _NOTHING_TO_ADD
-        from envhub.envs.devices.hooks import run_function
+        from envhub.tools.hooks import run_function
 
         known = f"{self._instruction} {self._goal.detail}".strip()
         return str(run_function("user", self._user, known, question))

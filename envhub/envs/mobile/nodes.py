@@ -4,8 +4,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from envhub.envs.mobile.layout import HEIGHT, WIDTH, Layout
-from envhub.gui import Node, Screen
-from envhub.gui.screen import Bounds
+from envhub.gui.screen import Bounds, Node, Screen
 
 _CLASSES = {
     kind: f"android.widget.{name}"

@@ -11,12 +11,12 @@ from envhub.envs.devices.apps import Apps
 from envhub.envs.devices.env import DeviceEnv
 from envhub.envs.devices.functions import Functions
 from envhub.envs.devices.leases import Leases, as_names
-from envhub.envs.generated_tasks import split_of
 from envhub.envs.mobileworld.server import Server, TaskFacts
 from envhub.errors import ConfigError, check_range
 from envhub.gui import Action, BadAction
 from envhub.gui.actions import NEEDS
 from envhub.gui.env import ObservationMode
+from envhub.task_ids import split_of
 from envhub.tools import Tool
 from envhub.tools.env import Servers
 
@@ -38,8 +38,8 @@ class MobileWorldEnv(DeviceEnv):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         servers: str | Sequence[str],
         spares: str | Sequence[str] = (),
         user_tasks: bool = False,

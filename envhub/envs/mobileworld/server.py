@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -17,13 +16,12 @@ from envhub.errors import ConfigError, DataError, EnvHubError, Fault, describe
 from envhub.gui import Action, BadAction
 from envhub.tools import Attempt, Tool
 from envhub.tools.calls import load_json
-from envhub.urls import parse_url, without_secrets
+from envhub.urls import authorization, needs_no_proxy, parse_url, tls, without_secrets
 
 _T = TypeVar("_T")
 
 _UNHEALTHY = "Device is not healthy"
 _INIT_SECONDS, _CONNECT_SECONDS = 300.0, 10.0  # a task's start restores a snapshot
-_tls = cache(httpx.create_ssl_context)
 _adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter)
 
 
@@ -59,12 +57,9 @@ class Server:
         given = parse_url(url, "a MobileWorld server's address looks like http://127.0.0.1:6800")
         self._url, self._device = str(given.copy_with(query=None)).rstrip("/"), device
         self.name = without_secrets(given).rstrip("/").replace("//localhost", "//127.0.0.1")
-        token = (token or os.environ.get("ENVHUB_TOKEN", "")).strip()
-        if not (token.isascii() and token.isprintable()):
-            raise ConfigError("the token holds characters that no token has: copy it again")
         self._headers = {"Content-Type": "application/json", "Accept": "application/json"}
-        self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
-        self._timeout, self._is_local = timeout, given.host in ("localhost", "127.0.0.1", "::1")
+        self._headers |= authorization(token)
+        self._timeout, self._is_local = timeout, needs_no_proxy(given)
 
     def init(self) -> About:
         return self._ask(About, "POST", "init", {"device": self._device})
@@ -166,7 +161,7 @@ class Server:
                 content=None if body is None else json.dumps(body),
                 headers=self._headers,
                 timeout=httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
-                verify=_tls(),
+                verify=tls(),
                 trust_env=not self._is_local,
             )
         except httpx.RequestError as error:

@@ -10,12 +10,11 @@ import numpy as np
 
 from envhub.actions import ActionSchema
 from envhub.contract import Split
-from envhub.envs.generated_tasks import split_of
 from envhub.envs.puzzles.drawing import Tile, draw
 from envhub.envs.puzzles.grid import MOVES, Cell
 from envhub.envs.simulated import SimulatedEnv
 from envhub.errors import check_choice
-from envhub.task_ids import NumberedTasks
+from envhub.task_ids import NumberedTasks, split_of
 
 ObservationMode = Literal["map", "local"]
 RenderMode = Literal["rgb_array", "ansi"]

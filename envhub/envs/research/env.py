@@ -11,7 +11,7 @@ from envhub.contract import Split
 from envhub.envs.generated_tasks import GeneratedTasks
 from envhub.envs.research import generator
 from envhub.errors import ConfigError, check_choice
-from envhub.rows import Row, read_rows
+from envhub.rows import Row, read_rows, texts_of
 from envhub.tools import Attempt, Corpus, tool
 from envhub.tools.env import Servers, ToolEnv
 from envhub.tools.tasks import QUESTIONS, Files, FileTasks, Layout, Location, Tasks, read_tasks
@@ -38,13 +38,15 @@ class ResearchEnv(ToolEnv):
 
     def __init__(
         self,
-        split: Split = "train",
         *,
+        split: Split = "train",
         data_dir: Files | None = None,
         corpus: Location | None = None,
         metric: Literal["exact", "f1"] = "exact",
         mcp_servers: Servers = (),
+        render_mode: None = None,
     ) -> None:
+        check_choice("render_mode", render_mode, (None,))
         check_choice("metric", metric, ("exact", "f1"))
         tasks: Tasks
         if data_dir is None:
@@ -56,6 +58,7 @@ class ResearchEnv(ToolEnv):
             documents = _own_corpus(files) if corpus is None else Corpus(corpus)
         tools = [tool(documents.search, timeout=None), tool(documents.read, timeout=None)]
         super().__init__(split, tasks, tools, partial(_reward, metric), mcp_servers=mcp_servers)
+        self.source += ", scored by F1" * (metric == "f1")
 
 
 def _reward(metric: str, attempt: Attempt) -> float:
@@ -77,10 +80,8 @@ def _f1(given: list[str], expected: list[str]) -> float:
 
 
 def _prepare(row: Row) -> Row:
-    given = row.need("answer", "golden_answers", "answers")
-    answers = given if isinstance(given, list) else [given]
-    aliases = row.get("answer_aliases")
-    answers = [*map(str, answers + (aliases if isinstance(aliases, list) else []))]
+    answers = texts_of(row.need("answer", "golden_answers", "answers"))
+    answers += texts_of(row.get("answer_aliases") or [])
     if not answers:
         raise row.error("the list of answers is empty")
     light = Row({name: row[name] for name in row if name not in _CONTEXTS}, row.where)

@@ -3,6 +3,7 @@
 import os
 from typing import Any, get_args
 
+from envhub.actions import as_pattern
 from envhub.cache import resolve_data_dir
 from envhub.contract import Split
 from envhub.envs.simulated import SimulatedEnv
@@ -152,7 +153,7 @@ class WebShopEnv(SimulatedEnv):
             self._page = self._shop.page(state, self._goal.instruction)
         self._state = state
         if self._suggest_query and state.kind == "start":
-            self._page = self._page._replace(actions=(self.expert_action(),))
+            self._page = self._page._replace(actions=(as_pattern(self.expert_action()),))
         # The query is left out, so that GiGPO compares all visits to a page, however reached.
         if state.product:
             place = f"{state.product.asin} {sorted(state.options)}"

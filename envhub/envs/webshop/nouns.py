@@ -8,7 +8,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 from envhub.envs.webshop.analysis import STOP_WORDS
-from envhub.errors import MissingExtraError, describe, require_extra
+from envhub.errors import MissingExtraError, describe
+from envhub.extras import require_extra
 from envhub.files import staged
 
 NOUNS_FILE = "title_nouns.json"

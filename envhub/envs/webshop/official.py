@@ -17,6 +17,7 @@ from envhub.envs.webshop.products import (
     texts,
 )
 from envhub.errors import DataError
+from envhub.files import reading
 from envhub.jsonstream import Progress, read_array, read_object
 
 Size = Literal["small", "full"]
@@ -119,12 +120,10 @@ class OfficialFiles:
 
 def _fingerprint(path: Path) -> str:
     """A file's content hash; for a large file, that of its start, with its size and time."""
-    try:
+    with reading(path):
         with path.open("rb") as file:
             digest = hashlib.sha256(file.read(_MAX_HASHED_BYTES)).hexdigest()
         stat = path.stat()
-    except OSError as error:
-        raise DataError(f"can't read {path}: {error.strerror}") from error
     large = stat.st_size > _MAX_HASHED_BYTES
     return f"{digest} {stat.st_size} {stat.st_mtime_ns}" if large else digest
 

@@ -14,7 +14,8 @@ from pathlib import Path
 import PIL.Image
 
 from envhub.envs.android.adb import KEYBOARD
-from envhub.gui import Action, Node
+from envhub.gui import Action
+from envhub.gui.screen import Node
 from envhub.gui.uiautomator import write_dump
 
 PROGRAMS = "am cat getprop input monkey reboot rm screencap settings uiautomator wm"

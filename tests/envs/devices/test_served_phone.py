@@ -117,7 +117,7 @@ def test_without_a_token_other_origins_are_refused(http):
 
 
 def test_the_command_takes_settings_and_asks_for_its_token():
-    with as_command("--phone", "--set", "templates=clock.*", ENVHUB_TOKEN=TOKEN) as url:
+    with as_command("--phone", "--set", "task_types=clock.*", ENVHUB_TOKEN=TOKEN) as url:
         with pytest.raises(ConfigError, match="401"):
             client(url)
         with client(url, token=TOKEN) as env:

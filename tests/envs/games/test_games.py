@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pettingzoo.classic.rps.rps import raw_env as rock_paper_scissors
 
 import envhub
-from envhub import ConfigError, registry
+from envhub import ConfigError, hub
 from envhub.envs.games import DiscreteAsText
 from tests import games  # noqa: F401
 
@@ -19,7 +19,7 @@ VALUES = {"player_0": [7001, 7002, 7003], "player_1": [9001, 9002, 9003]}
 
 def started(name, seed=0, **kwargs):
     env_id = f"envhub/{name}-v0"
-    game = pettingzoo.make(registry.GAMES[env_id][0], env_id, **kwargs)
+    game = pettingzoo.make(hub.GAMES[env_id][0], env_id, **kwargs)
     game.reset(seed=seed)
     return game
 
@@ -32,7 +32,7 @@ def played(game, *actions):
 
 @pytest.mark.parametrize(
     ("env_id", "kwargs"),
-    [*((env_id, {}) for env_id in registry.GAMES), ("envhub/TeamHouse-v0", {"num_agents": 4})],
+    [*((env_id, {}) for env_id in hub.GAMES), ("envhub/TeamHouse-v0", {"num_agents": 4})],
 )
 def test_every_game_passes_pettingzoos_tests_and_the_contract_in_each_seat(env_id, kwargs):
     assert envhub.check_env(env_id, episodes=3, **kwargs) is None
@@ -49,7 +49,7 @@ def test_importing_the_hub_leaves_the_audio_driver_alone():
     [("Negotiation", 0.6), ("TicTacToe", 0.9), ("ConnectFour", 0.95), ("TeamHouse", 1)],
 )
 def test_the_expert_does_well_beside_a_random_player(name, least):
-    env, scores = gym.make(registry.SEAT, game=f"envhub/{name}-v0"), []
+    env, scores = gym.make(hub.SEAT, game=f"envhub/{name}-v0"), []
     for seed in range(40):
         env.reset(seed=seed)
         done = False
@@ -127,9 +127,18 @@ def test_teammates_hear_what_is_said_and_see_only_their_own_commands():
     assert rewards == {"agent_0": 1, "agent_1": 1}
 
 
+@pytest.mark.parametrize("env_id", hub.GAMES)
+def test_the_expert_needs_a_reset(env_id):
+    game = pettingzoo.make(hub.GAMES[env_id][0], env_id).unwrapped
+    with pytest.raises(ConfigError, match="call reset"):
+        game.expert_action(game.possible_agents[0])
+    with pytest.raises(ConfigError, match="call reset"):
+        gym.make(hub.SEAT, game=env_id, render_mode=None).unwrapped.expert_action()
+
+
 def test_a_seat_of_a_users_game_earns_what_others_moves_pay_it():
-    env = gym.make(registry.SEAT, game="Relay-v0", seat="b", opponent=lambda seen, info: "xyz")
+    env = gym.make(hub.SEAT, game="Relay-v0", seat="b", opponent=lambda seen, info: "xyz")
     assert env.reset(seed=0)[0] == "b, 4 to go"
     assert [env.step("hi")[1:3] for _ in range(2)] == [(6, False), (0, True)]
     with pytest.raises(ConfigError, match="seat must be one of"):
-        gym.make(registry.SEAT, game="Relay-v0", seat="d")
+        gym.make(hub.SEAT, game="Relay-v0", seat="d")

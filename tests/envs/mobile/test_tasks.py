@@ -137,7 +137,7 @@ def test_test_holds_templates_out():
 
 
 def test_templates_are_chosen_by_name_or_pattern():
-    tasks = Fingers(templates=["settings.switch", "mcp.a*"]).env.unwrapped.tasks
+    tasks = Fingers(task_types=["settings.switch", "mcp.a*"]).env.unwrapped.tasks
     chosen = {"settings.switch", "mcp.alarm_for_train", "mcp.add_colleague"}
     assert {task.split("/")[1] for task in tasks[:50]} == chosen
 

@@ -53,3 +53,12 @@ def test_scoring_with_a_corpus_of_its_own(metric, answer, score, tmp_path):
     env = gym.make("envhub/Research-v0", corpus=tmp_path / "Vole.txt", **settings)
     env.reset()
     assert env.step(f"answer[{answer}]")[1] == pytest.approx(score)
+
+
+def test_a_list_of_answers_in_a_csv_cell(tmp_path):
+    (tmp_path / "test.csv").write_text("question,golden_answers\nWhere?,\"['Barn', 'Mill']\"\n")
+    (tmp_path / "Vole.txt").write_text("".join(SENTENCES))
+    files = {"data_dir": tmp_path / "test.csv", "corpus": tmp_path / "Vole.txt"}
+    env = gym.make("envhub/Research-v0", split="test", **files)
+    env.reset()
+    assert env.step("answer[Barn]")[1] == 1

@@ -6,7 +6,8 @@ import json
 import gymnasium as gym
 import numpy as np
 
-from envhub.gui import GuiEnv, Node, Screen
+from envhub.gui.env import GuiEnv
+from envhub.gui.screen import Node, Screen
 from envhub.images import Image
 from envhub.integrations.datasets import BuildSettings, SampleFile, build_dataset
 

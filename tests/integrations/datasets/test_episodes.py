@@ -80,8 +80,11 @@ def test_a_window_gives_the_prompts_of_an_agent_with_that_window(kind, history, 
 
 
 def test_fewer_screenshots_give_the_prompts_of_an_agent_with_as_many(tmp_path):
-    stored(tmp_path, played("phone")[0])
-    for most, settings in ((1, {"agent": Agent(screenshots=1)}), (0, {"image_format": "skip"})):
+    stored(tmp_path, played("phone", screenshots=9)[0])
+    cases = {9: {}, 0: {"image_format": "skip"}} | {
+        n: {"agent": Agent(screenshots=n)} for n in (1, 3)
+    }
+    for most, settings in cases.items():
         assert (
             said(built(tmp_path, tmp_path, **settings)[0]) == played("phone", screenshots=most)[1]
         )

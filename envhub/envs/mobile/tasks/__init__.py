@@ -1,7 +1,6 @@
 """The task templates, and the ids of their tasks: `<split>/<template>/<number>`."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from envhub.contract import Split
 from envhub.envs.mobile.tasks import (
@@ -14,7 +13,6 @@ from envhub.envs.mobile.tasks import (
     system,
     vague,
 )
-from envhub.errors import ConfigError, suggestion
 from envhub.task_ids import NumberedTasks
 
 TEMPLATES = {
@@ -37,19 +35,6 @@ _TASKS_OF_A_TEMPLATE = {"train": 10_000, "val": 100, "test": 100}
 
 def template_of(task: str) -> str:
     return task.split("/")[1]
-
-
-def matching(patterns: str | Sequence[str]) -> list[str]:
-    """The names of the templates that any of the patterns fits."""
-    given = [patterns] if isinstance(patterns, str) else patterns
-    if not (isinstance(given, Sequence) and given and all(isinstance(p, str) for p in given)):
-        raise ConfigError(f"templates takes names or patterns like 'clock.*', not {patterns!r}")
-    for pattern in given:
-        if not any(fnmatchcase(name, pattern) for name in TEMPLATES):
-            families = ", ".join(dict.fromkeys(f"{name.split('.')[0]}.*" for name in TEMPLATES))
-            hint = suggestion(pattern, TEMPLATES)
-            raise ConfigError(f"no template fits {pattern!r}.{hint} The families are: {families}")
-    return [name for name in TEMPLATES if any(fnmatchcase(name, pattern) for pattern in given)]
 
 
 class PhoneTasks(NumberedTasks):

@@ -1,4 +1,4 @@
-"""A user's own functions that a phone calls: to set a task up, judge it, or play the user."""
+"""A user's own functions that an environment calls: to set a task up, judge it or play the user."""
 
 import pkgutil
 from collections.abc import Callable

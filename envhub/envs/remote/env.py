@@ -1,34 +1,20 @@
 """A Gymnasium client for any server of OpenEnv's protocol, `envhub serve` among them."""
 
 import json
-import os
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import gymnasium as gym
-import httpx
 
 from envhub.actions import ActionSchema
 from envhub.contract import INFO_KEYS, SPLITS, Split
-from envhub.errors import (
-    ConfigError,
-    EnvTimeout,
-    Fault,
-    check_choice,
-    check_range,
-    describe,
-    require_extra,
-)
+from envhub.envs.remote.server import RemoteTasks, Server
+from envhub.errors import ConfigError, EnvTimeout, Fault, check_choice, check_range, describe
+from envhub.extras import require_extra
 from envhub.spaces import TextSpace
-from envhub.task_ids import TaskIds
 from envhub.tools.calls import BadCall, load_json, read_calls
 from envhub.tools.schema import ToolSchema
-from envhub.urls import parse_url, without_secrets
-
-_MAX_MESSAGE_BYTES, _TASKS_PER_PAGE = 100 << 20, 1_000
-_tls = cache(httpx.create_ssl_context)
 
 
 class RemoteEnv(gym.Env[str, str]):
@@ -39,24 +25,26 @@ class RemoteEnv(gym.Env[str, str]):
         split: Which tasks to offer, on a server of ours.
         token: By default `$ENVHUB_TOKEN`, if that is set.
         observation_field: The field to show of another server's observations. By default their
-            only text, or else all as JSON.
+            only field, or else all as JSON.
         timeout: Seconds to wait for an answer.
     """
 
     def __init__(
         self,
         url: str,
-        split: Split = "train",
         *,
+        split: Split = "train",
         token: str | None = None,
         observation_field: str | None = None,
         timeout: float = 60.0,
+        render_mode: None = None,
     ) -> None:
+        check_choice("render_mode", render_mode, (None,))
         require_extra("serve", "A remote environment")
         check_choice("split", split, SPLITS)
         check_range("timeout", timeout, 1e-3)
         self.observation_space = self.action_space = TextSpace()
-        self._server, self._field = _Server(url, token, timeout), observation_field
+        self._server, self._field = Server(url, token, timeout), observation_field
         self._socket: Any = None
         self._action: ToolSchema | None = None
         self.split, traits = split, self._server.get("traits", split=split)
@@ -66,7 +54,7 @@ class RemoteEnv(gym.Env[str, str]):
                 (ToolSchema if "parameters" in t else ActionSchema)(**t) for t in traits["tools"]
             ]
             if traits["tasks"] is not None:
-                self.tasks = _RemoteTasks(self._server, split, traits["tasks"])
+                self.tasks = RemoteTasks(self._server, split, traits["tasks"])
         else:
             self._describe_other()
 
@@ -148,13 +136,8 @@ class RemoteEnv(gym.Env[str, str]):
         self._info = {"source": self._server.name, "valid": True}
         if self._field and self._field not in seen:
             raise ConfigError(f"the observation has no field {self._field!r}, only {[*seen]}")
-        shown = (
-            seen[self._field]
-            if self._field
-            else next(iter(seen.values()))
-            if len(seen) == 1
-            else seen
-        )
+        field = self._field or (next(iter(seen)) if len(seen) == 1 else None)
+        shown = seen if field is None else seen[field]
         text = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
         return text, dict(self._info)
 
@@ -178,73 +161,3 @@ class RemoteEnv(gym.Env[str, str]):
                 raise Fault(f"lost {server.name}: {describe(error)}") from error
             raise
         return dict(data)
-
-
-class _Server:
-    def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        usual = "an OpenEnv server's address looks like http://127.0.0.1:8000"
-        given = parse_url("http" + url[2:] if str(url).startswith("ws") else str(url), usual)
-        self._url = str(given.copy_with(query=None)).rstrip("/").removesuffix("/ws")
-        self.name, self.timeout = without_secrets(httpx.URL(self._url)), timeout
-        token = (token or os.environ.get("ENVHUB_TOKEN", "")).strip()
-        if not (token.isascii() and token.isprintable()):
-            raise ConfigError("the token holds characters that no token has: copy it again")
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._is_local = given.host in ("localhost", "127.0.0.1", "::1")  # and needs no proxy
-
-    def get(self, route: str, **query: Any) -> Any:
-        """None if the server has no such route."""
-        try:
-            response = httpx.get(
-                f"{self._url}/{route}",
-                params=query,
-                headers=self._headers,
-                timeout=self.timeout,
-                verify=_tls(),
-                trust_env=not self._is_local,
-            )
-        except httpx.RequestError as error:
-            raise Fault(f"no answer from {self.name}: {describe(error)}") from error
-        data = load_json(response.text)
-        said = data.get("error") if isinstance(data, dict) else None
-        if response.is_success or (response.status_code in (404, 405) and not said):
-            return data if response.is_success else None
-        cause = said.get("message") if isinstance(said, dict) else response.text[:200]
-        kind = Fault if response.is_server_error or response.status_code == 429 else ConfigError
-        raise kind(f"{self.name} answered {response.status_code}: {cause}")
-
-    def connect(self) -> Any:
-        from websockets.sync.client import connect
-
-        return connect(
-            f"ws{self._url[4:]}/ws",
-            additional_headers=self._headers,
-            proxy=None if self._is_local else True,
-            open_timeout=self.timeout,
-            close_timeout=1,
-            ping_interval=None,
-            max_size=_MAX_MESSAGE_BYTES,
-        ).__enter__()
-
-
-class _RemoteTasks(TaskIds):
-    """Fetched a page at a time, as a split may have a million."""
-
-    def __init__(self, server: _Server, split: str, count: int) -> None:
-        self._server, self._split, self._count = server, split, count
-        self._pages: dict[int, list[str]] = {}
-
-    def __len__(self) -> int:
-        return self._count
-
-    def _at(self, index: int) -> str:
-        page, place = divmod(index, _TASKS_PER_PAGE)
-        if page not in self._pages:
-            self._pages[page] = self._get(start=index - place, count=_TASKS_PER_PAGE)["tasks"]
-        return self._pages[page][place]
-
-    def _find(self, task: str) -> int | None:
-        return int(self._get(find=task, count=1)["start"])
-
-    def _get(self, **query: Any) -> Any:
-        return self._server.get("tasks", split=self._split, **query)

@@ -1,0 +1,61 @@
+"""From the flags to a player, and the workflow that it plays in."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from envhub.agents import (
+    Agent,
+    Demonstrator,
+    EnvPool,
+    EnvWorkflow,
+    ExpertPlayer,
+    ModelPlayer,
+    Player,
+    RandomPlayer,
+    Sampler,
+)
+from envhub.cli import parts
+from envhub.cli.options import SAMPLING_FLAGS, agent_settings
+from envhub.errors import ConfigError
+
+
+def make_workflow(options: argparse.Namespace, envs: EnvPool, scores: bool) -> EnvWorkflow:
+    """If it `scores`, a game is by default played against fixed opponents."""
+    make = workflow_maker(
+        options, options.workflow or ["multi-agent" if envs.traits.roles else "multi-turn"]
+    )
+    make(envs, RandomPlayer())  # so that a wrong setting is refused before a model loads
+    workflow: EnvWorkflow = make(envs, make_player(options, demonstrates=not scores))
+    return workflow.for_validation() if scores and not options.workflow else workflow
+
+
+def workflow_maker(options: argparse.Namespace, words: Sequence[str]) -> Callable[..., Any]:
+    value = {"value": parts.choose("value", options.value)()} if options.value else {}
+    return parts.choose("workflow", words, **value)
+
+
+def make_player(options: argparse.Namespace, demonstrates: bool = False) -> Player | None:
+    """A script that `demonstrates` records the prompts that a model would have had."""
+    given = agent_settings(options)
+    if options.model is None:
+        unused = [name for name in given if name in SAMPLING_FLAGS or not demonstrates]
+        if unused := unused + ["endpoint"] * bool(options.endpoint):
+            instead = ", not --player" * bool(options.player)
+            raise ConfigError(f"--{unused[0].replace('_', '-')} needs --model{instead}")
+        scripts: dict[str, Player] = {"expert": ExpertPlayer(), "random": RandomPlayer()}
+        script = scripts.get(options.player)
+        return Demonstrator(script, Agent(**given)) if script and demonstrates else script
+    agent = Agent(**given)
+    return ModelPlayer(_make_sampler(options.model, options.endpoint), agent)
+
+
+def _make_sampler(model: str, endpoint: str | None) -> Sampler:
+    if endpoint is not None:
+        from envhub.integrations.openai import OpenAISampler
+
+        return OpenAISampler(endpoint, model)
+    from envhub.integrations.transformers import hardware, load_sampler
+
+    hardware.prepare_process()
+    return load_sampler(model)

@@ -1,0 +1,79 @@
+"""A server of OpenEnv's protocol, as its client reaches it."""
+
+from typing import Any
+
+import httpx
+
+from envhub.errors import ConfigError, Fault, describe
+from envhub.task_ids import TaskIds
+from envhub.tools.calls import load_json
+from envhub.urls import authorization, needs_no_proxy, parse_url, tls, without_secrets
+
+_MAX_MESSAGE_BYTES, _TASKS_PER_PAGE = 100 << 20, 1_000
+
+
+class Server:
+    def __init__(self, url: str, token: str | None, timeout: float) -> None:
+        usual = "an OpenEnv server's address looks like http://127.0.0.1:8000"
+        given = parse_url("http" + url[2:] if str(url).startswith("ws") else str(url), usual)
+        self._url = str(given.copy_with(query=None)).rstrip("/").removesuffix("/ws")
+        self.name, self.timeout = without_secrets(httpx.URL(self._url)), timeout
+        self._headers = authorization(token)
+        self._is_local = needs_no_proxy(given)
+
+    def get(self, route: str, **query: Any) -> Any:
+        """None if the server has no such route."""
+        try:
+            response = httpx.get(
+                f"{self._url}/{route}",
+                params=query,
+                headers=self._headers,
+                timeout=self.timeout,
+                verify=tls(),
+                trust_env=not self._is_local,
+            )
+        except httpx.RequestError as error:
+            raise Fault(f"no answer from {self.name}: {describe(error)}") from error
+        data = load_json(response.text)
+        said = data.get("error") if isinstance(data, dict) else None
+        if response.is_success or (response.status_code in (404, 405) and not said):
+            return data if response.is_success else None
+        cause = said.get("message") if isinstance(said, dict) else response.text[:200]
+        kind = Fault if response.is_server_error or response.status_code == 429 else ConfigError
+        raise kind(f"{self.name} answered {response.status_code}: {cause}")
+
+    def connect(self) -> Any:
+        from websockets.sync.client import connect
+
+        return connect(
+            f"ws{self._url[4:]}/ws",
+            additional_headers=self._headers,
+            proxy=None if self._is_local else True,
+            open_timeout=self.timeout,
+            close_timeout=1,
+            ping_interval=None,
+            max_size=_MAX_MESSAGE_BYTES,
+        ).__enter__()
+
+
+class RemoteTasks(TaskIds):
+    """Fetched a page at a time, as a split may have a million."""
+
+    def __init__(self, server: Server, split: str, count: int) -> None:
+        self._server, self._split, self._count = server, split, count
+        self._pages: dict[int, list[str]] = {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def _at(self, index: int) -> str:
+        page, place = divmod(index, _TASKS_PER_PAGE)
+        if page not in self._pages:
+            self._pages[page] = self._get(start=index - place, count=_TASKS_PER_PAGE)["tasks"]
+        return self._pages[page][place]
+
+    def _find(self, task: str) -> int | None:
+        return int(self._get(find=task, count=1)["start"])
+
+    def _get(self, **query: Any) -> Any:
+        return self._server.get("tasks", split=self._split, **query)

@@ -1,0 +1,32 @@
+"""The optional groups of dependencies, and the error that names a missing one."""
+
+import importlib.util
+
+from envhub.errors import MissingExtraError
+
+_EXTRAS = {
+    "train": ("torch", "transformers", "lightning", "jsonargparse", "omegaconf", "peft"),
+    "vllm": ("vllm",),
+    "deepspeed": ("deepspeed",),
+    "android": ("adbutils",),
+    "miniwob": ("miniwob", "selenium"),
+    "documents": ("docx", "openpyxl", "pptx", "pypdf"),
+    "games": ("pygame",),
+    "math": ("math_verify",),
+    "mcp": ("mcp",),
+    "parquet": ("pyarrow",),
+    "serve": ("fastapi", "uvicorn", "websockets"),
+    "strands": ("strands",),
+    "spacy": ("spacy",),
+    "alfworld": ("alfworld", "textworld", "fast_downward"),
+}
+
+
+def require_extra(extra: str, feature: str) -> None:
+    """Raise unless the packages of `extra` are installed. Imports none of them."""
+    for module in _EXTRAS[extra]:
+        if importlib.util.find_spec(module) is None:
+            raise MissingExtraError(
+                f"{feature} needs the '{extra}' extra ({module} is missing): "
+                f'run pip install ".[{extra}]" in an EnvHub checkout'
+            )

@@ -1,0 +1,71 @@
+"""Reading episodes from any place that holds them."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from envhub.agents.records import Episode
+from envhub.agents.store import Entry, EpisodeStore
+from envhub.errors import DataError, describe
+from envhub.extras import require_extra
+from envhub.integrations.exports.flat import unflatten
+from envhub.rows import read_json_rows
+
+Location = str | os.PathLike[str]
+
+
+_MAX_LINE_CHARS = 1 << 28
+
+
+def read_episodes(source: Location) -> Iterator[Episode]:
+    """Those of a store, a run's folder, our JSONL, or a folder of Strands sessions."""
+    return (entry.episode for entry in read_entries(source))
+
+
+def read_entries(
+    source: Location, phase: str | None = None, iteration: int | None = None
+) -> Iterator[Entry]:
+    if is_store(path := locate(source)):
+        with EpisodeStore(path) as store:
+            yield from store.entries(phase=phase, iteration=iteration)
+        return
+    for entry in _read_sessions(path) if path.is_dir() else _read_jsonl(path):
+        if phase in (None, entry.phase) and iteration in (None, entry.iteration):
+            yield entry
+
+
+def _read_sessions(folder: Path) -> Iterator[Entry]:
+    require_extra("strands", f"{folder} has no episodes.sqlite, and reading Strands sessions")
+    from envhub.integrations.strands import read_sessions
+
+    return numbered(read_sessions(folder))
+
+
+def _read_jsonl(path: Path) -> Iterator[Entry]:
+    for number, row in enumerate(read_json_rows(path, _MAX_LINE_CHARS), 1):
+        try:
+            entry = unflatten(row, number)
+        except (DataError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise row.error(f"can't read the episode: {describe(error)}") from error
+        yield entry
+
+
+def locate(source: Location) -> Path:
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise DataError(f"there is no file or folder {path}")
+    return store if (store := path / "episodes.sqlite").is_file() else path
+
+
+def numbered(episodes: Iterable[Episode | Entry]) -> Iterator[Entry]:
+    for number, item in zip(itertools.count(1), episodes):
+        yield item if isinstance(item, Entry) else Entry(number, "recorded", 0, item)
+
+
+def is_store(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+    except OSError:
+        return False
