@@ -1,9 +1,11 @@
 """TRL's side: its `GRPOTrainer`, with our environments behind `rollout_func`."""
 
 import os
+import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -13,6 +15,7 @@ from harness import peak_megabytes
 from iteration_work import LEARNING_RATE, MAX_TOKENS, Work, wait_for_turn
 
 from envhub.agents import Task
+from envhub.agents.seeds import derive_seed
 from envhub.integrations.transformers import hardware
 
 Ids = list[int]
@@ -24,10 +27,30 @@ class Row:
 
     env: Any
     ids: Ids
+    seed: int
     sampled: list[bool] = field(default_factory=list)  # after the first prompt
     turns: int = 0
     valid: int = 0
     score: float = 0.0
+
+
+class Dice:
+    """Draws a turn's tokens with the random numbers of our side, which then plays the same episodes
+    until rounding tips a draw. Otherwise luck would decide which side has more work."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rngs = [random.Random(derive_seed(row.seed, row.turns)) for row in rows]
+
+    def draw(self, logits: torch.Tensor, rows: Iterable[int]) -> torch.Tensor:
+        """From [rows, vocabulary] to [rows, 1]."""
+        cumulative = logits.double().softmax(-1).cumsum(-1)
+        points = cumulative.new_tensor([[self._rngs[row].random()] for row in rows])
+        return torch.searchsorted(cumulative, points * cumulative[:, -1:], right=True)
+
+    def __call__(self, ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        """As a logits processor."""
+        drawn = self.draw(logits, range(len(logits)))
+        return torch.full_like(logits, -torch.inf).scatter_(1, drawn, 0.0)
 
 
 class OwnGeneration:
@@ -37,6 +60,8 @@ class OwnGeneration:
         self._trainer = trainer
 
     def __call__(self, rows: Sequence[Row]) -> list[Ids]:
+        model = self._trainer.model
+        model.generate = partial(type(model).generate, model, logits_processor=[Dice(rows)])
         return self._trainer._generate_single_turn([row.ids for row in rows], None, {}, 1)[0]
 
 
@@ -63,11 +88,11 @@ class KeptCache:
             batch.update(_left_padded(keys, longest), _left_padded(values, longest), number)
         mask = torch.arange(longest + MAX_TOKENS) >= (longest - lengths)[:, None]
         tokens, live = torch.tensor([row.ids[-1:] for row in rows]), torch.arange(len(rows))
-        replies: list[Ids] = [[] for _ in rows]
+        replies, dice = [list[int]() for _ in rows], Dice(rows)
         for step in range(MAX_TOKENS):
             seen, places = mask[live, : longest + step + 1], lengths[live, None] + step
             output = model(tokens, attention_mask=seen, position_ids=places, cache=batch)
-            tokens = output.logits[:, -1].float().softmax(-1).multinomial(1)
+            tokens = dice.draw(output.logits[:, -1], live.tolist())
             for index, token in zip(live.tolist(), tokens[:, 0].tolist(), strict=True):
                 replies[index].append(token)
             if not (going := tokens[:, 0] != end).any():
@@ -83,21 +108,20 @@ def _left_padded(states: Sequence[torch.Tensor], length: int) -> torch.Tensor:
 
 
 def play(
-    work: Work, tasks: Sequence[Task], generate: Callable[..., list[Ids]], tokenizer: Any
+    work: Work, tasks: Sequence[Task], seed: int, generate: Callable[..., list[Ids]], tokenizer: Any
 ) -> list[Row]:
-    """The prompts are those of our agent, token for token."""
+    """The prompts are those of our agent, token for token, and the seeds those of our engine."""
 
-    def start(task: Task) -> Row:
+    def start(number: int, place: int) -> Row:
+        task = tasks[number]
         env = gym.make(work.env, **work.env_kwargs)
         page, _ = env.reset(seed=task.seed, options={"task": task.id})
         chat = [("system", env.unwrapped.guide), ("user", page)]
         messages = [{"role": role, "content": text} for role, text in chat]
-        return Row(
-            env,
-            tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False),
-        )
+        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+        return Row(env, ids, derive_seed(seed, number, place))
 
-    rows = live = [*map(start, tasks)]
+    rows = live = [start(n, k) for n in range(len(tasks)) for k in range(work.group_size)]
     while live:
         replies, playing, live = generate(live), live, []
         for row, reply in zip(playing, replies, strict=True):
@@ -131,9 +155,9 @@ def train(work: Work, folder: str, turns: Connection, sampler: type[Any], micro_
 
     def rollout(prompts: Sequence[str], trainer: Any) -> dict[str, Any]:
         started, drawn = time.perf_counter(), next(draws)
-        tasks = [task for task in drawn for _ in range(work.group_size)]
+        seed = derive_seed(0, trainer.state.global_step)
         with trainer.accelerator.autocast():
-            rows = play(work, tasks, sampler(trainer), trainer.processing_class)
+            rows = play(work, drawn, seed, sampler(trainer), trainer.processing_class)
         moves = sum(row.turns for row in rows)
         measured.update(
             tasks=[task.id for task in drawn],

@@ -87,7 +87,12 @@ register_task("Graded-v0", tasks=[{"id": "only", "question": "?"}], reward=grade
 
 @pytest.mark.parametrize(
     ("answer", "cause"),
-    [("nan", "returned nan"), ("none", "returned None"), ("text", "'1'"), ("x", "raised KeyError")],
+    [
+        ("nan", "gave the reward nan"),
+        ("none", "returned None"),
+        ("text", "'1'"),
+        ("x", "raised KeyError"),
+    ],
 )
 def test_a_broken_reward_fails_its_episode_by_name(answer, cause):
     episode = play("Graded-v0", Script(f"answer[{answer}]"), Agent())

@@ -150,8 +150,8 @@ def test_every_admissible_command_has_a_tool():
 @pytest.mark.parametrize(
     ("kwargs", "message"),
     [
-        ({"task_types": ["pick"]}, "each of task_types must be one of"),
-        ({"task_types": 3}, "each of task_types must be one of"),
+        ({"task_types": ["pick"]}, "task_types"),
+        ({"task_types": 3}, "task_types"),
         ({"task_types": []}, "task_types is empty"),
         ({"size": "huge"}, "size must be one of"),
         ({"size": "small", "data_dir": "."}, "leave it out with data_dir"),

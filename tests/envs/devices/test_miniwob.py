@@ -146,7 +146,7 @@ def test_it_keeps_the_contract_and_leaves_no_process():
     ("kwargs", "message"),
     [
         ({"task_types": ["click-buton"]}, "Did you mean 'click-button'"),
-        ({"task_types": []}, "a list of names"),
+        ({"task_types": []}, "is empty"),
         ({"scale": 1.5}, "scale must be a whole number"),
         ({"chromedriver": "/no/such"}, "/no/such is no program"),
     ],

@@ -204,7 +204,7 @@ def test_copies_play_on_alone_from_every_step(template):
         ({"font": __file__}, "can't read the font"),
         ({"font": 3}, "font is the path"),
         ({"task_types": "settings.swich"}, "Did you mean 'settings.switch'"),
-        ({"task_types": []}, "names or patterns"),
+        ({"task_types": []}, "is empty"),
         ({"task_types": 7}, "names or patterns"),
         ({"task_types": "settings.switch", "split": "test"}, "held out"),
         ({"user": 3}, "user is a function"),
