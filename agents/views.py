@@ -1,5 +1,6 @@
 """An episode as text, messages, steps or tokens."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from envhub.agents.messages import Message
@@ -69,15 +70,21 @@ def as_steps(episode: Episode, trajectory: int = 0) -> list[Step]:
 
 def as_tokens(episode: Episode, trajectory: int = 0) -> list[TokenRow]:
     """Turns share a row for as long as each prompt extends the last, as under full history."""
-    rows: list[TokenRow] = []
-    for turn in _pick(episode, trajectory).turns:
+    return [row for row, _ in token_rows(_pick(episode, trajectory).turns)]
+
+
+def token_rows(turns: Iterable[Turn]) -> list[tuple[TokenRow, list[Turn]]]:
+    """The same, each with its turns."""
+    rows: list[tuple[TokenRow, list[Turn]]] = []
+    for turn in turns:
         if not (record := turn.tokens):
             raise ConfigError(f"this episode has no tokens. {NO_TOKENS}")
-        prompt, last = [*record.prompt_ids], rows[-1] if rows else TokenRow([], [], [], [])
+        prompt, last = [*record.prompt_ids], rows[-1][0] if rows else TokenRow([], [], [], [])
         start = prompt[: len(last.ids)], [*record.images[: len(last.images)]]
         if not rows or start != (last.ids, last.images):
-            rows.append(TokenRow([], [], [], []))
-        ids, sampled, logprobs, images = rows[-1]
+            rows.append((TokenRow([], [], [], []), []))
+        (ids, sampled, logprobs, images), own = rows[-1]
+        own.append(turn)
         images[:] = record.images
         shown = prompt[len(ids) :]
         ids += [*shown, *record.response_ids]

@@ -70,9 +70,11 @@ def reading(path: Path | None = None) -> Iterator[None]:
 
 
 def stamp_of(files: Iterable[Path]) -> str:
-    """A digest of the files' paths, sizes and times."""
+    """A digest of the files' sizes, times and places in their common folder, which may move."""
+    paths = [file.absolute() for file in files]
+    root = os.path.commonpath([path.parent for path in paths]) if paths else ""
     with reading():
-        facts = [(str(file), (s := file.stat()).st_size, s.st_mtime_ns) for file in files]
+        facts = [(str(p.relative_to(root)), (s := p.stat()).st_size, s.st_mtime_ns) for p in paths]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 

@@ -33,13 +33,13 @@ class DPOModule(OfflineModule):
 
     def _backward(self, batch: Batch) -> dict[str, float]:
         """A pair may span packs and ranks, so its margin takes a pass of its own first."""
-        logprobs = self._logprobs(batch).requires_grad_()
+        logprobs = batch.gather(self.networks.logprobs).requires_grad_()
         measured = self._terms(batch, logprobs)
         self._descend(batch, *torch.autograd.grad(measured["loss"], logprobs))
         return {name: value.item() for name, value in measured.items()}
 
     def _measure(self, batch: Batch) -> tuple[dict[str, float], int]:
-        measured = self._terms(batch, self._logprobs(batch))
+        measured = self._terms(batch, batch.gather(self.networks.logprobs))
         return {k: value.item() for k, value in measured.items()}, len(batch.trajectories) // 2
 
     def _terms(self, batch: Batch, logprobs: Tensor) -> dict[str, Tensor]:

@@ -71,8 +71,3 @@ def sample_probes(rollouts: Rollouts, networks: Networks, temperature: float, se
     if faulted := [e for group in groups for e in group.episodes if e.faulted]:
         raise ModelError(f"the sampler failed a probe: {faulted[0].error}")
     return Batch(networks.packer, [g.trajectories for g in groups], networks.policy.model.device)
-
-
-@torch.no_grad()
-def trainer_logprobs(batch: Batch, networks: Networks) -> Tensor:
-    return batch.gather(lambda pack: networks.score(pack).logprobs)

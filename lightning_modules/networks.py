@@ -76,6 +76,11 @@ class Networks:
         return Scores(*self.run_pass(lambda: (*self._score(pack),)))
 
     @torch.no_grad()
+    def logprobs(self, pack: Pack) -> Tensor:
+        """The policy's, without a gradient."""
+        return self.score(pack).logprobs
+
+    @torch.no_grad()
     def reference_logprobs(self, pack: Pack) -> Tensor:
         model = (self.reference or self.policy).model
         with nullcontext() if self.reference else self.policy.without_adapters():

@@ -42,8 +42,7 @@ class Objective:
         old = torch.zeros_like(weights) if targets.old_logprobs is None else targets.old_logprobs
         log_ratios = torch.zeros_like(weights)
         if self.loss.uses_sequences and not on_policy and _share_a_sequence(parts, sequences):
-            with torch.no_grad():
-                log_ratios = batch.gather(lambda pack: networks.score(pack).logprobs, parts) - old
+            log_ratios = batch.gather(networks.logprobs, parts) - old
 
         totals = defaultdict[str, float](float)
         for pack, places in batch.own(parts):

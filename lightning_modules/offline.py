@@ -128,10 +128,6 @@ class OfflineModule(PolicyModule, ABC):
             raise DataError(f"every held-out sample has more than {self._limit} tokens")
         return {name: value / total for name, value in sums.items()}
 
-    def _logprobs(self, batch: Batch) -> Tensor:
-        with torch.no_grad():
-            return batch.gather(lambda pack: self.networks.score(pack).logprobs)
-
     def _descend(self, batch: Batch, slopes: Tensor) -> Tensor:
         """Back-propagate a loss with these slopes in the log-probs, which it returns."""
         row = torch.zeros_like(slopes)

@@ -19,7 +19,7 @@ from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpoints import LAST
 from envhub.lightning_modules.cli import TrainingCLI
 from envhub.lightning_modules.collection import policy_part
-from envhub.lightning_modules.mismatch import Gap, sample_probes, trainer_logprobs
+from envhub.lightning_modules.mismatch import Gap, sample_probes
 from envhub.lightning_modules.packing import Packer
 from envhub.lightning_modules.process import prepare_command
 from envhub.lightning_modules.rl import RLModule
@@ -82,7 +82,7 @@ def _check_packing(module: RLModule, episodes: Sequence[Episode]) -> tuple[bool,
     plain = Batch(rows, [group], module.device).gather(
         lambda pack: networks.run_pass(lambda: rows.score(pack)[0])
     )
-    gap = Gap.between(batch, trainer_logprobs(batch, networks), plain)
+    gap = Gap.between(batch, batch.gather(networks.logprobs), plain)
     kind = "with FlexAttention" if can_flex(module.policy.model) else "with attention in blocks"
     how = f"trees {kind}" if networks.packer.uses_trees else "chains, as the model takes no trees,"
     facts = f"{how} differ from plain rows by {gap.mean:.2g}; the limit is {module.gap_limit:.2g}"
@@ -102,12 +102,12 @@ def _check_sync(module: RLModule) -> tuple[bool, str]:
             scores = networks.score(pack)
             learner.backward((scores.logprobs + 0 * scores.values).sum() / len(before))
         learner.step(loss_is_finite=True)
-        stale = Gap.between(before, trainer_logprobs(before, networks), before.sampler_logprobs)
+        stale = Gap.between(before, before.gather(networks.logprobs), before.sampler_logprobs)
         if stale.mean > 3 * limit or not math.isfinite(stale.mean):
             break
     sampler.update_weights(module.global_step + 1)
     after = sample_probes(module.rollouts, networks, temperature, seed=1)
-    gap = Gap.between(after, trainer_logprobs(after, networks), after.sampler_logprobs)
+    gap = Gap.between(after, after.gather(networks.logprobs), after.sampler_logprobs)
     return gap.is_within(limit), (
         f"after a change of {stale.mean:.2g} in the trainer's log-probs, the sampler's are within "
         f"{gap.mean:.2g}; the limit is {limit:.2g}"

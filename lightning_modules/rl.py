@@ -41,7 +41,7 @@ from envhub.lightning_modules.importance import ImportanceWeights
 from envhub.lightning_modules.kl import KL
 from envhub.lightning_modules.losses import ClippedLoss, Loss
 from envhub.lightning_modules.method import Method
-from envhub.lightning_modules.mismatch import Gap, sample_probes, trainer_logprobs, usual_limit
+from envhub.lightning_modules.mismatch import Gap, sample_probes, usual_limit
 from envhub.lightning_modules.objective import Objective
 from envhub.lightning_modules.policy_module import DTYPES, PolicyModule
 from envhub.lightning_modules.replay import Replay, ReplayBuffer
@@ -259,7 +259,7 @@ class RLModule(PolicyModule):
     def _probe(self, seed: int) -> Gap:
         """Older weights sampled the episodes that were played ahead, so probes measure the gap."""
         batch = sample_probes(self.rollouts, self.networks, self.agent.temperature, seed)
-        return Gap.between(batch, trainer_logprobs(batch, self.networks), batch.sampler_logprobs)
+        return Gap.between(batch, batch.gather(self.networks.logprobs), batch.sampler_logprobs)
 
     @property
     def gap_limit(self) -> float:

@@ -36,7 +36,7 @@ SHORTER = {
     r"(lightning (fit|test)(?!.*sft\.yaml) .*)": r"\1 --data.val_tasks 2 --data.groups 1",
     r"(lightning test .*)": r"\1 --data.test_tasks 2",
     r"(fit --config (?!.*save_every)(run|webshop|sft|stock)\.yaml.*)": r"\1 --model.policy {text}",
-    r"(mobile\.yaml.*)": r"\1 --model.policy {vision}",
+    r"(--config mobile\.yaml.*)": r"\1 --model.policy {vision}",
     r"(pipeline --config \S+)": r"\1 --set model={text} --set stages.rl.trainer.max_steps=2 "
     "--set stages.rl.data.val_tasks=2 --set stages.report.tasks=2 --set stages.collect.tasks=8",
     r"max_steps=80": "max_steps=3",
@@ -75,7 +75,6 @@ def stand_ins(tmp_path_factory):
 @pytest.mark.parametrize("page", [page for page, commands in PAGES.items() if commands])
 def test_the_commands_of_a_page_run_in_order(page, stand_ins, tmp_path):
     shutil.copytree(ROOT / "examples/stock", tmp_path, dirs_exist_ok=True)
-    shutil.copytree(ROOT / "configs", tmp_path / "configs")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     shell = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "shell": True, "text": True}
     known = dict(stand_ins)

@@ -1,7 +1,7 @@
 import pytest
 
 from envhub import DataError
-from envhub.files import staged, write_text
+from envhub.files import staged, stamp_of, write_text
 
 
 def replace_folder(path, text, fail=False):
@@ -29,3 +29,13 @@ def test_a_path_through_a_file_is_named(tmp_path):
     with pytest.raises(DataError, match="can't write"):
         write_text(tmp_path / "file" / "inner", "lost")
     assert (tmp_path / "file").read_text() == "kept"
+
+
+def test_a_stamp_survives_a_move_but_no_rename_within(tmp_path):
+    (tmp_path / "a/b").mkdir(parents=True)
+    for name in ("a/one", "a/b/two"):
+        (tmp_path / name).touch()
+    before = stamp_of([tmp_path / "a/one", tmp_path / "a/b/two"])
+    moved = (tmp_path / "a").rename(tmp_path / "c")
+    assert stamp_of([moved / "one", moved / "b/two"]) == before
+    assert stamp_of([moved / "one", (moved / "b/two").rename(moved / "two")]) != before

@@ -1,16 +1,15 @@
 """Episodes in the layout of a verl batch: prompts padded on the left, responses on the right."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from envhub.agents.records import Episode, Turn
 from envhub.agents.seeds import derive_seed
 from envhub.agents.store import Entry
-from envhub.agents.views import as_tokens
+from envhub.agents.views import token_rows
 from envhub.errors import DataError
 
 _MAX_CELLS = 1 << 26  # rows times columns; all arrays together then take under 4 GiB
@@ -37,9 +36,9 @@ def verl_rows(entry: Entry, by_step: bool) -> Iterator[VerlRow]:
     for number, trajectory in enumerate(episode.trajectories):
         group = entry.phase, entry.iteration, task.env, task.id, task.seed, trajectory.agent
         names = {"uid": f"{derive_seed(*group):016x}", "traj_uid": f"{entry.id}-{number}"}
-        done = 0
-        for turns in _runs([turn for turn in trajectory.turns if turn.tokens], by_step):
-            [row] = as_tokens(_only(episode, number, turns))
+        done, sampled = 0, [turn for turn in trajectory.turns if turn.tokens]
+        runs = [[turn] for turn in sampled] if by_step else [sampled]
+        for row, turns in (pair for run in runs for pair in token_rows(run)):
             start, rewards = row.sampled.index(True), np.zeros(len(row.ids), np.float32)
             for turn in turns:
                 rewards[len(turn.tokens.ids) - 1] = turn.reward  # type: ignore[union-attr]
@@ -99,21 +98,3 @@ def write_verl(rows: Iterable[VerlRow], path: Path, pad_id: int) -> None:
     }
     with path.open("wb") as file:
         np.savez_compressed(file, **arrays, **facts)
-
-
-def _runs(turns: list[Turn], by_step: bool) -> list[list[Turn]]:
-    """Turns share a row for as long as each prompt extends the last."""
-    runs, before = list[list[Turn]](), tuple[int, ...]()
-    for turn in turns:
-        assert turn.tokens is not None
-        if by_step or not runs or turn.tokens.prompt_ids[: len(before)] != before:
-            runs.append([])
-        runs[-1].append(turn)
-        before = turn.tokens.ids
-    return runs
-
-
-def _only(episode: Episode, number: int, turns: list[Turn]) -> Episode:
-    return replace(
-        episode, trajectories=(replace(episode.trajectories[number], turns=tuple(turns)),)
-    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from envhub.agents.codec import Json
 from envhub.integrations.reports.curves import Curves
 from envhub.integrations.reports.results import Outcome
 from envhub.integrations.reports.statistics import (
@@ -15,8 +16,6 @@ from envhub.integrations.reports.statistics import (
     paired_difference,
     pass_at,
 )
-
-Json = dict[str, Any]
 
 FORMAT_VERSION = 1
 _COMPARED = ("success", "score")

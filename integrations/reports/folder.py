@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from envhub.agents.codec import Json
 from envhub.errors import ConfigError, DataError, describe
 from envhub.files import claimed, write_text
-from envhub.integrations.reports.figures import FORMAT_VERSION, Json
+from envhub.integrations.reports.figures import FORMAT_VERSION
 from envhub.integrations.reports.page import as_html
 from envhub.integrations.reports.results import Results
 from envhub.integrations.reports.tables import as_markdown

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
+from envhub.agents.codec import Json
 from envhub.integrations.reports.charts import escaped, line_chart, training_charts
-from envhub.integrations.reports.figures import Json
 from envhub.integrations.reports.tables import Table, remarks_on, tables_of, title_of
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from envhub.integrations.reports.figures import Json
+from envhub.agents.codec import Json
 from envhub.terminal import printable
 
 _NONE = "-"

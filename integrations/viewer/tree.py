@@ -5,8 +5,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from envhub.agents import Episode, Turn
+from envhub.agents.codec import Json
 from envhub.agents.store import Entry
-from envhub.integrations.viewer.turns import Json, in_order, label_of, speaker_of
+from envhub.integrations.viewer.turns import in_order, label_of, speaker_of
 
 
 class _Step(NamedTuple):

@@ -1,18 +1,16 @@
 """An episode and its prompts, as the page shows them."""
 
 import io
-from typing import Any
 
 import PIL.Image
 
 from envhub.agents import Episode, Message, Trajectory, Turn
+from envhub.agents.codec import Json
 from envhub.agents.formats import ACTION_SEPARATOR
 from envhub.agents.store import Entry
 from envhub.gui.actions import TAPS, Action, BadAction
 from envhub.gui.geometry import Size, stroke
 from envhub.images import Image
-
-Json = dict[str, Any]
 
 _OF_EPISODE = ("termination", "score", "success", "task_type", "instruction", "last_observation")
 _OF_TURN = ("observation", "reply", "action", "reward", "advantage", "valid", "well_formed")

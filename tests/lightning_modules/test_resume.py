@@ -91,7 +91,7 @@ def test_sigkill_sigterm_and_ctrl_c_change_neither_weights_nor_tasks(lake, tmp_p
         ]
 
 
-@pytest.mark.parametrize("lora", ["null", "{rank: 2}"])
+@pytest.mark.parametrize("lora", [pytest.param("null", marks=pytest.mark.thorough), "{rank: 2}"])
 def test_two_and_two_iterations_equal_four(command, tmp_path, lora):
     settings = (f"--model.lora={lora}", "--model.kl.weight=0.1", "--data.train_tasks=4")
     assert lightning(command(*settings, folder="whole")) == 0
@@ -107,14 +107,21 @@ def test_two_and_two_iterations_equal_four(command, tmp_path, lora):
     assert {"lora_" in name for name in saved} == {lora != "null"}
 
 
+STOPS = ("max_steps=1", "max_steps=2", "max_steps=3", "max_epochs=1")
+
+
 @pytest.mark.parametrize(
-    "then", ["max_steps=-1", pytest.param("max_steps=9", marks=pytest.mark.thorough)]
+    ("stops", "then"),
+    [
+        (STOPS[1:3], "max_steps=-1"),
+        *(pytest.param(STOPS, f"max_steps={n}", marks=pytest.mark.thorough) for n in (-1, 9)),
+    ],
 )
-def test_a_limit_in_epochs_holds_across_a_resume(lake, tmp_path, then):
+def test_a_limit_in_epochs_holds_across_a_resume(lake, tmp_path, stops, then):
     settings = ["--data.train_tasks=8", "--model.schedule.iterations=6", "--trainer.max_epochs=3"]
     settings += ["--trainer.max_steps=-1", "--trainer.val_check_interval=3"]
     assert lightning(lake(*settings, folder="whole")) == 0
-    for first in ("max_steps=1", "max_steps=2", "max_steps=3", "max_epochs=1"):
+    for first in stops:
         assert lightning(lake(*settings, f"--trainer.{first}")) == 0
         assert lightning(lake(*settings, f"--trainer.{then}", "--ckpt_path=last")) == 0
         assert summary(tmp_path / "run")["iterations"] == 6, first

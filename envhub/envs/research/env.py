@@ -80,7 +80,9 @@ def _f1(given: list[str], expected: list[str]) -> float:
 
 
 def _prepare(row: Row) -> Row:
-    answers = texts_of(row.need("answer", "golden_answers", "answers"))
+    given = row.need("answer", "golden_answers", "answers")
+    is_one = isinstance(given, str) and given == row.get("answer")  # even if it looks like a list
+    answers = [given] if is_one else texts_of(given)
     answers += texts_of(row.get("answer_aliases") or [])
     if not answers:
         raise row.error("the list of answers is empty")

@@ -55,10 +55,11 @@ def test_scoring_with_a_corpus_of_its_own(metric, answer, score, tmp_path):
     assert env.step(f"answer[{answer}]")[1] == pytest.approx(score)
 
 
-def test_a_list_of_answers_in_a_csv_cell(tmp_path):
-    (tmp_path / "test.csv").write_text("question,golden_answers\nWhere?,\"['Barn', 'Mill']\"\n")
+@pytest.mark.parametrize(("column", "score"), [("golden_answers", 1), ("answer", 0)])
+def test_a_list_of_answers_in_a_csv_cell(column, score, tmp_path):
+    (tmp_path / "test.csv").write_text(f"question,{column}\nWhere?,\"['Barn', 'Mill']\"\n")
     (tmp_path / "Vole.txt").write_text("".join(SENTENCES))
     files = {"data_dir": tmp_path / "test.csv", "corpus": tmp_path / "Vole.txt"}
     env = gym.make("envhub/Research-v0", split="test", **files)
     env.reset()
-    assert env.step("answer[Barn]")[1] == 1
+    assert env.step("answer[Barn]")[1] == score
