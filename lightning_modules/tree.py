@@ -11,7 +11,13 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from envhub.agents.model_calls import shared_length
-from envhub.integrations.transformers.attention import Block, tree_logits
+from envhub.integrations.transformers.attention import (
+    Block,
+    causal,
+    row_logits,
+    runs_unfused,
+    tree_logits,
+)
 from envhub.integrations.transformers.flex import can_flex, flex_logits
 from envhub.integrations.transformers.patches import Place, has_grids, model_inputs, place_after
 
@@ -61,6 +67,8 @@ class Tree:
         places = self._places() if has_grids(self.tokens) else self.depths
         if can_flex(model):
             return flex_logits(model, self.tokens, places, self.ends, nodes)
+        if self.depths[-1] == len(self) - 1 and not runs_unfused(model):  # it has no branches
+            return row_logits(model, self.tokens, places, nodes, causal)
         size = _CPU_BLOCK if model.device.type == "cpu" else _GPU_BLOCK
         return tree_logits(model, self.tokens, places, [*self._blocks(size)], nodes)
 

@@ -60,7 +60,7 @@ def tree_logits(
     store: KeyStore | None = None,
 ) -> Tensor:
     """The logits after the row's `wanted` tokens: [wanted, vocabulary]."""
-    device, dtype = model.device, attention_dtype(model)
+    device, dtype, is_unfused = model.device, attention_dtype(model), runs_unfused(model)
     seen = [torch.from_numpy(block.keys).to(device) for block in blocks]
     masks = [
         torch.where(torch.from_numpy(block.visible).to(device), 0.0, -torch.inf).to(dtype)
@@ -71,7 +71,7 @@ def tree_logits(
         keys, values = key[0].transpose(0, 1), value[0].transpose(0, 1)
         if store:
             keys, values = store(layer, keys, values)
-        if query.is_cpu and dtype == torch.bfloat16:
+        if is_unfused:
             output: Tensor = UnfusedAttention.apply(  # type: ignore[no-untyped-call]
                 query[0].transpose(0, 1), keys, values, seen, masks
             )
@@ -85,6 +85,11 @@ def tree_logits(
         return torch.cat([output.transpose(0, 1) for output in outputs])
 
     return row_logits(model, tokens, positions, wanted, attend)
+
+
+def causal(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """The `Attend` of a row without branches. It needs no masks, and no copies of keys."""
+    return _attend(query[0], key[0].transpose(0, 1), value[0].transpose(0, 1), None).transpose(0, 1)
 
 
 def row_logits(
@@ -108,6 +113,10 @@ def row_logits(
     return logits
 
 
+def runs_unfused(model: PreTrainedModel) -> bool:
+    return model.device.type == "cpu" and attention_dtype(model) == torch.bfloat16
+
+
 def attention_dtype(model: PreTrainedModel) -> torch.dtype:
     kind = model.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else model.dtype
@@ -129,12 +138,19 @@ def _attention(
     return tree_plan.attend(module.layer_idx, *states)[None], None
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-    """From [heads, tokens, size] and [keys, key heads, size] to [heads, tokens, size]."""
-    keys, values = keys.transpose(0, 1), values.transpose(0, 1)
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """From [heads, tokens, size] and [keys, key heads, size] to [heads, tokens, size].
+
+    Key heads go in as the batch. With `enable_gqa`, a CPU's threads would share out only those in
+    the backward pass, and some would idle.
+    """
+    grouped = queries.unflatten(0, (keys.shape[1], -1))
+    shared = (
+        s.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1) for s in (keys, values)
+    )
     return torch.nn.functional.scaled_dot_product_attention(
-        queries[None], keys[None], values[None], mask, scale=1.0, enable_gqa=True
-    )[0]
+        grouped, *shared, mask, is_causal=mask is None, scale=1.0
+    ).flatten(0, 1)
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attention)
