@@ -145,11 +145,11 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) 
     the backward pass, and some would idle.
     """
     grouped = queries.unflatten(0, (keys.shape[1], -1))
-    shared = (
+    keys, values = (
         s.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1) for s in (keys, values)
     )
     return torch.nn.functional.scaled_dot_product_attention(
-        grouped, *shared, mask, is_causal=mask is None, scale=1.0
+        grouped, keys, values, mask, is_causal=mask is None, scale=1.0
     ).flatten(0, 1)
 
 
