@@ -89,7 +89,7 @@ register_task("Graded-v0", tasks=[{"id": "only", "question": "?"}], reward=grade
     ("answer", "cause"),
     [
         ("nan", "gave the reward nan"),
-        ("none", "returned None"),
+        ("none", "gave the reward None"),
         ("text", "'1'"),
         ("x", "raised KeyError"),
     ],
