@@ -127,6 +127,21 @@ def test_teammates_hear_what_is_said_and_see_only_their_own_commands():
     assert rewards == {"agent_0": 1, "agent_1": 1}
 
 
+def test_what_a_leaver_puts_back_can_win_the_task_for_the_others():
+    game, plan = started("TeamHouse", task_types="pick_clean_then_place_in_recep"), []
+    while game.agents:
+        plan.append(game.expert_action("agent_0"))
+        game.step({"agent_0": plan[-1], "agent_1": "look"})
+    cleaning = next(n for n, command in enumerate(plan) if command.startswith("clean"))
+    thing, target = plan[-1].removeprefix("move ").split(" to ")
+    dirty = [*plan[:cleaning], *plan[cleaning + 1 :], f"take {thing} from {target}"]
+    game.reset(seed=0)
+    for command in [*dirty, *plan[cleaning - 1 : cleaning + 1], "leave"]:
+        _, rewards, *_, infos = game.step({"agent_0": command, "agent_1": "say[go on]"})
+        assert infos["agent_0"]["valid"]
+    assert (rewards, game.agents) == ({"agent_0": 0, "agent_1": 1}, [])
+
+
 @pytest.mark.parametrize("env_id", hub.GAMES)
 def test_the_expert_needs_a_reset(env_id):
     game = pettingzoo.make(hub.GAMES[env_id][0], env_id).unwrapped
