@@ -18,7 +18,7 @@ data:
       max_episode_steps: 1
     groups: 6
     group_size: 16
-    val_tasks: 128
+    val_tasks: 100
 
 model:
   class_path: envhub.lightning_modules.RLModule
