@@ -17,6 +17,7 @@ from envhub.agents.formats import (
 )
 from envhub.agents.grounding import Grounder
 from envhub.agents.judges import Case, Judge, ModelJudge, RuleJudge
+from envhub.agents.labelling import ExpertLabeller
 from envhub.agents.memory import (
     FullHistory,
     Memory,
@@ -75,6 +76,7 @@ __all__ = [
     "EnvWorkflow",
     "Episode",
     "EpisodeStore",
+    "ExpertLabeller",
     "ExpertPlayer",
     "FileMemory",
     "FormatReward",

@@ -52,7 +52,9 @@ class Agent:
             empty, there is no system message. By default all three, but the instruction only
             once; `MobileUse` has its own. For a GUI there are also `{apps}` and `{functions}`.
         turn_prompt: A template with any of `{observation}`, `{actions}` and `{instruction}`. By
-            default the first two, and only the observation where that is a tool's result.
+            default the first two, and only the observation where that is a tool's result, or where
+            the environment needs no list of actions.
+        unchanged_text: Shown in place of a turn's prompt if that is the same as the one before.
         reply_format: How a reply names its action. By default, `BareAction`.
         memory: What the prompt holds of the past. By default, all of the episode.
         history: Short for a `Window` of this many turns.
@@ -66,6 +68,7 @@ class Agent:
 
     system_prompt: str | None = None
     turn_prompt: str | None = None
+    unchanged_text: str | None = None
     reply_format: ReplyFormat | None = None
     memory: Memory | None = None
     history: int | None = None
@@ -159,7 +162,11 @@ class Agent:
         for turn, view in zip(new, views, strict=True):
             said = Message("assistant", turn.reply)
             messages.append(turn.chat.reply if turn.chat and turn.chat.reply == said else said)
-            messages += self._format.feedback(turn, view.content, menu)
+            shown = view.content
+            if self.unchanged_text is not None and not session.image:
+                is_same = shown == self._show(session, turn.observation, turn.actions)
+                shown = self.unchanged_text if is_same else shown
+            messages += self._format.feedback(turn, shown, menu)
             if view.images:
                 messages[-1] = replace(messages[-1], images=view.images)
         if not session.image:  # a screenshot leaves the prompt after some turns
@@ -191,6 +198,8 @@ class Agent:
             guide = "\n".join([guide, "The actions are:", *map(_describe, menu.tools)])
             if any(len(t.arguments) > max(t.pattern.count("<"), 1) for t in menu.tools):
                 guide += '\nFor optional arguments, write {"name": "...", "arguments": {...}}.'
+        elif self.turn_prompt is None and not session.needs_action_list and menu.tools:
+            guide += "\nThe commands are: " + ", ".join(tool.pattern for tool in menu.tools) + "."
         return template.format(
             guide=guide,
             format=self._format.instructions(menu),
@@ -202,7 +211,8 @@ class Agent:
     def _show(self, session: _Present, observation: str, actions: Sequence[str]) -> str:
         template = self.turn_prompt
         if template is None:
-            listing = "" if session.returns_results else "\n\nAdmissible actions:\n{actions}"
+            is_listed = session.needs_action_list and not session.returns_results
+            listing = "\n\nAdmissible actions:\n{actions}" * is_listed
             template = "" if isinstance(self._format, MobileUse) else "{observation}" + listing
         return template.format(
             observation=observation,

@@ -29,14 +29,18 @@ class Demonstrator:
             Moment(session, turns, seed, _Nobody(), write)
         )
         request, move = write(seed, recall), await self.player.act(session, turns, seed)
+        text, well_formed = self.write(move, session)
+        chat = chat_of(request, reply := Reply(text), turns)
+        return replace(move, reply=reply, well_formed=well_formed, chat=chat)
+
+    def write(self, move: Move, session: Session) -> tuple[str, bool]:
+        """The move as a reply in the agent's format, and whether that format can say it."""
         actions = move.action, *move.then
         menu = Menu(session.tools, self.agent.max_actions, session.screen)
         try:
-            text, well_formed = (self.agent.reply_format or BareAction()).write(actions, menu), True
-        except (ConfigError, BadAction):  # a slip of the keys, which the format can't say
-            text, well_formed = joined(actions), False
-        chat = chat_of(request, reply := Reply(text), turns)
-        return replace(move, reply=reply, well_formed=well_formed, chat=chat)
+            return (self.agent.reply_format or BareAction()).write(actions, menu), True
+        except (ConfigError, BadAction):  # a slip of the keys
+            return joined(actions), False
 
     def remember(self, session: Session, episode: Episode) -> None:
         self.agent.recollection.remember(session, episode)

@@ -23,6 +23,7 @@ class Move:
     Attributes:
         then: Further actions for the same turn.
         asides: What the model wrote to itself first, such as a summary.
+        expert_reply: What the expert would have replied, if it was asked.
     """
 
     action: str
@@ -31,6 +32,7 @@ class Move:
     then: tuple[str, ...] = ()
     asides: tuple[Turn, ...] = ()
     chat: ChatRecord | None = None
+    expert_reply: str | None = None
 
     def as_turn(self, observation: str, image: Image | None, info: Info, **outcome: Any) -> Turn:
         """Its turn, at the state that it was made in. `outcome` has the fields that came of it."""
@@ -46,6 +48,7 @@ class Move:
             well_formed=self.well_formed,
             tokens=reply.tokens,
             chat=self.chat,
+            expert_reply=self.expert_reply,
             **outcome,
         )
 

@@ -48,6 +48,7 @@ class Turn:
         node: In a tree of episodes, a number that the copies of one sampled turn share.
         clock: In a game, how many rounds came before it.
         advantage: The mean over its tokens, if RL trained on it.
+        expert_reply: What the expert would have replied, if it was asked. SFT learns that.
     """
 
     observation: str
@@ -67,6 +68,7 @@ class Turn:
     node: int | None = None
     clock: int | None = None
     advantage: float | None = None
+    expert_reply: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

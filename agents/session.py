@@ -37,6 +37,7 @@ class Traits(NamedTuple):
     screen: tuple[int, int] | None = None
     apps: tuple[str, ...] = ()
     cooperative: bool = False
+    needs_action_list: bool = True
 
     @classmethod
     def of(cls, env: Env) -> Self:
@@ -55,6 +56,7 @@ class Traits(NamedTuple):
             screen=shape and (shape[1], shape[0]),
             apps=tuple(inner.apps) if isinstance(inner, GuiEnv) else (),
             cooperative=bool(getattr(inner, "cooperative", False)),
+            needs_action_list=bool(getattr(inner, "needs_action_list", True)),
         )
 
 
@@ -68,6 +70,7 @@ class Situation:
     guide: str = ""
     tools: Sequence[ActionSchema] = ()
     returns_results: bool = False
+    needs_action_list: bool = True
     screen: tuple[int, int] | None = None
     apps: tuple[str, ...] = ()
     functions: tuple[str, ...] = ()
@@ -97,6 +100,7 @@ class Session:
         task: What is being played, and `split` from which split.
         guide: How to act in this environment.
         tools: Its kinds of action, and `returns_results` whether they are calls of tools.
+        needs_action_list: Whether the default prompt lists the admissible actions in each turn.
         observation: The current observation's text, and `image` its screenshot, in a GUI.
         screen: The width and height of screenshots.
         apps: What a GUI can open, and `functions` what it can call in this task, each as JSON.
@@ -115,6 +119,7 @@ class Session:
     def __init__(self, host: Host, task: Task, traits: Traits) -> None:
         self.guide, self.tools, self.returns_results, self._forkable, self.split = traits[:5]
         self.screen, self.apps = traits.screen, traits.apps
+        self.needs_action_list = traits.needs_action_list
         self.task, self.notes = task, dict[object, Any]()
         self._shared, self._total_reward = _Shared(host), 0.0
         self._fork: int | None = None

@@ -43,7 +43,7 @@ def on_the_tree(networks: Networks, loss: Loss, episodes: Sequence[Episode]) -> 
     """Add the gradient, and return the number of tokens computed."""
     batch = Batch(networks.packer, [e.trajectories for e in episodes], torch.device("cpu"))
     targets = Targets(batch.per_token([e.score for e in episodes for _ in e.turns]))
-    Objective(loss).backward(networks, batch, batch.parts, targets, backward)
+    Objective(loss).backward(networks, batch, batch.turns, targets, backward)
     return sum(len(part.pack.tree) for part in batch.parts)
 
 

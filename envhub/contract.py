@@ -90,6 +90,10 @@ class TextEnv(gym.Env[str, str]):
     """True says that an observation is the result of a call, not a view of the state. All actions
     of a turn then run, the agent sees each result, and `tools` is described in its prompt."""
 
+    needs_action_list: bool = True
+    """False says that an agent can work out its actions from `tools` and the observations. The
+    default prompt then describes `tools` once, and does not list the actions in every turn."""
+
     tasks: Sequence[str]
     """The task ids of this split. They do not depend on the seed."""
 

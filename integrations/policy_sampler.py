@@ -10,6 +10,7 @@ import torch
 from envhub.agents.sampler import Reply, Request
 
 if TYPE_CHECKING:
+    from envhub.integrations.transformers.decoders import TreeDecoder
     from envhub.integrations.transformers.policy import Policy
 
 
@@ -42,6 +43,10 @@ class PolicySampler(ABC):
     @abstractmethod
     def update_weights(self, version: int) -> None:
         """Take the policy's current weights, and drop all that the old ones computed."""
+
+    def prefix_cache(self) -> "TreeDecoder | None":
+        """What it has computed with its present weights, if the trainer can read that."""
+        return None
 
     def sleep(self) -> None:  # noqa: B027
         """Free what memory can be freed until the next `update_weights`."""

@@ -1,10 +1,11 @@
 """An iteration's sampled tokens in one row: episode after episode, and turn after turn."""
 
+import copy
 import itertools
 import random
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -31,6 +32,9 @@ class Batch:
 
     Args:
         groups: Each group's trajectories.
+
+    Attributes:
+        active: For each turn, whether it is packed. The others never go through a model.
     """
 
     def __init__(
@@ -43,28 +47,58 @@ class Batch:
         self._groups = _ranges(map(len, groups))
         self._episodes = _ranges(len(trajectory.turns) for trajectory in self.trajectories)
         self._turns = _ranges(len(record.response_ids) for record in self.records)
+        self.active: Sequence[bool] = [True] * len(self.records)
         self.sampler_logprobs = self.tensor([p for r in self.records for p in r.logprobs])
 
     def __len__(self) -> int:
         return len(self.sampler_logprobs)
 
+    @property
+    def turns(self) -> range:
+        return range(len(self.records))
+
     @cached_property
     def parts(self) -> list[Part]:
         """The whole batch, packed."""
-        return self._pack(range(len(self.trajectories)))
+        return self.pack(self.turns)
 
-    def token_counts(self) -> dict[str, float]:
-        return {
-            "tokens/in_turns": sum(r.usage.input_tokens for r in self.records) + len(self),
-            "tokens/computed": sum(map(_size, self.parts)),
-        }
+    @property
+    def tokens_in_turns(self) -> int:
+        """Prompts included."""
+        return sum(record.usage.input_tokens for record in self.records) + len(self)
+
+    def only(self, active: Sequence[bool]) -> Self:
+        """The same row, of which just these turns are packed."""
+        batch = copy.copy(self)
+        batch.active = active
+        if active != self.active:
+            vars(batch).pop("parts", None)
+        return batch
+
+    def pack(self, turns: Sequence[int], unlimited: bool = False) -> list[Part]:
+        """Those of `turns` that are active. There is always at least one part."""
+        turns, parts = [turn for turn in turns if self.active[turn]], []
+        for pack in self._packer.pack([self.records[turn] for turn in turns], unlimited):
+            parts.append(Part(pack, self.places([turns[index] for index in pack.turns])))
+        return parts or [Part(FILLER, self.places([]))]
+
+    def places(self, turns: Sequence[int]) -> Tensor:
+        """Where the tokens of those turns are in the row."""
+        places = [place for turn in turns for place in self._turns[turn]]
+        return torch.tensor(places, dtype=torch.long, device=self._device)
+
+    def drawn(self) -> Tensor:
+        """For each token, whether its turn is active and the constraint left a choice."""
+        pairs = zip(self.records, self.active, strict=True)
+        drawn = [active and own for record, active in pairs for own in self._packer.drawn(record)]
+        return torch.tensor(drawn, dtype=torch.bool, device=self._device)
 
     def own(self, parts: Sequence[Part]) -> list[Part]:
         """This rank's share. All get as many packs, with about as many tokens, round by round."""
         count = self.ranks.count
         if count == 1:
             return [*parts]
-        filler = Part(FILLER, torch.zeros(0, dtype=torch.long, device=self._device))
+        filler = Part(FILLER, self.places([]))
         waiting = sorted(parts, key=_size, reverse=True) + [filler] * (-len(parts) % count)
         shares: list[list[Part]] = [[] for _ in range(count)]
         for start in range(0, len(waiting), count):
@@ -88,21 +122,21 @@ class Batch:
     def is_split_by(self, size: int | None) -> bool:
         return size is not None and size < len(self.records)
 
-    def mini_batches(self, size: int | None, rng: random.Random) -> list[list[Part]]:
-        """As few equal shares of whole episodes as keep near `size` turns each, in random order.
+    def mini_batches(self, size: int | None, rng: random.Random) -> list[Sequence[int]]:
+        """The turns of as few equal shares of whole episodes as keep near `size`, in random order.
 
         A group's episodes stay next to each other, or their common tokens would not be shared.
         """
         if size is None or not self.is_split_by(size):
-            return [self.parts]
+            return [self.turns]
         total = len(self.records)
         shares: list[list[int]] = [[] for _ in range(-(-total // size))]
         before = 0
         for group in rng.sample(self._groups, len(self._groups)):
             for episode in rng.sample(group, len(group)):
-                shares[before * len(shares) // total].append(episode)
+                shares[before * len(shares) // total] += self._episodes[episode]
                 before += len(self._episodes[episode])
-        return [self._pack(share) for share in shares if share]
+        return [share for share in shares if share]
 
     def tensor(self, values: Sequence[float] | Floats) -> Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self._device)
@@ -127,13 +161,6 @@ class Batch:
         values = row.cpu().double().numpy()
         turns = [values[turn.start : turn.stop] for turn in self._turns]
         return [turns[episode.start : episode.stop] for episode in self._episodes]
-
-    def _pack(self, episodes: Sequence[int]) -> list[Part]:
-        turns, parts = [turn for episode in episodes for turn in self._episodes[episode]], []
-        for pack in self._packer.pack([self.records[turn] for turn in turns]):
-            places = [place for index in pack.turns for place in self._turns[turns[index]]]
-            parts.append(Part(pack, torch.tensor(places, device=self._device)))
-        return parts
 
 
 def _size(part: Part) -> int:

@@ -131,7 +131,8 @@ class TrainingCLI(LightningCLI):
         if settings.save_every is not None:
             check_count("save_every", settings.save_every)
         if settings.prompt_file is not None:
-            if "agent" not in settings.model.init_args:
+            data = settings.data.get("init_args", {})
+            if "agent" not in settings.model.init_args or ("path" in data and not data["env"]):
                 raise ConfigError("prompt_file is for RL: a data set holds its own prompts")
             for key, text in read_prompts(settings.prompt_file).items():
                 settings.model.init_args.agent[key] = text

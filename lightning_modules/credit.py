@@ -61,16 +61,14 @@ class Credit:
         )
 
     @torch.no_grad()
-    def assign(
-        self, groups: Sequence[Group], batch: Batch, networks: Networks, needs_old: bool
-    ) -> Targets:
+    def assign(self, groups: Sequence[Group], batch: Batch, networks: Networks) -> Targets:
         targets, penalty = (
             Targets(batch.tensor([])),
             self.kl if self.kl and self.kl.term == "reward" else None,
         )
         if self.kl:
             targets.reference_logprobs = batch.gather(networks.reference_logprobs)
-        if needs_old or penalty or networks.critic:
+        if penalty or networks.critic:
             scores = batch.gather(lambda pack: torch.stack(networks.score(pack)))
             targets.old_logprobs, _, targets.old_values = scores
 

@@ -32,11 +32,15 @@ class EnvShare:
         env: A Gymnasium id, or `module:id`.
         env_kwargs: Arguments for `gym.make`.
         share: Its part of each iteration's groups, in proportion to the others'.
+        train_split: Its own, in place of the data module's.
+        val_split: The same. With an empty list, it is not validated.
     """
 
     env: str
     env_kwargs: dict[str, Any] | None = None
     share: float = 1.0
+    train_split: str | None = None
+    val_split: str | list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,12 @@ class TaskDataModule(LightningDataModule):
         envs: In place of those two, several environments, by names of your choice.
         tasks: In their place, a file or folder of questions, for an agent that brings its tools.
         reward: With `tasks`, a function from an `Attempt` to a number. By default, `exact_match`.
+        train_split: The split to train on: `train`, or a name of the environment's.
+        val_split: The split to validate on, or a list of them. Each then has its own metrics.
         groups: Tasks per iteration.
         group_size: Episodes per task.
         train_tasks: Train on only this many tasks of each environment; null for all.
-        val_tasks: How many tasks of each `val` split a validation plays; null for all. They are
+        val_tasks: How many tasks of each `val_split` a validation plays; null for all. They are
             the same in every run.
         test_tasks: The same for `lightning test`.
         curriculum: Revisit the tasks that are sometimes solved.
@@ -78,6 +84,8 @@ class TaskDataModule(LightningDataModule):
         envs: dict[str, EnvShare] | None = None,
         tasks: str | None = None,
         reward: Callable[..., Any] | None = None,
+        train_split: str = "train",
+        val_split: str | list[str] = "val",
         groups: int = 16,
         group_size: int = 8,
         train_tasks: int | None = None,
@@ -102,6 +110,11 @@ class TaskDataModule(LightningDataModule):
         elif reward:
             raise ConfigError("data.reward goes with data.tasks: an environment has its own")
         self._envs = _choose_envs(env, env_kwargs, envs)
+        self._is_mixed = bool(envs)
+        self._splits = {
+            name: _choose_splits(entry, train_split, val_split)
+            for name, entry in self._envs.items()
+        }
         self._groups = _share_out(groups, {name: e.share for name, e in self._envs.items()})
         self.group_size, self._curriculum, self._seed = group_size, curriculum, torch.initial_seed()
         self._open = partial(
@@ -114,12 +127,24 @@ class TaskDataModule(LightningDataModule):
         if stage == "fit":
             self._pools_of("train")
         if stage != "fit" or (self.trainer and self.trainer.limit_val_batches):
-            for pool in self._pools_of("test" if stage == "test" else "val").values():
-                if not pool.has_splits:
-                    raise ConfigError(
-                        f"{pool.env} lists tasks but takes no `split`, so none can be held out: "
-                        "add that argument, or set trainer.limit_val_batches to 0"
-                    )
+            self.check_held_out("test" if stage == "test" else "val")
+
+    def check_held_out(self, split: Split) -> None:
+        if not (pools := self._pools_of(split)):
+            raise ConfigError("val_split is empty: name one, or set trainer.limit_val_batches to 0")
+        for pool in pools.values():
+            if not pool.has_splits:
+                raise ConfigError(
+                    f"{pool.env} lists tasks but takes no `split`, so none can be held out: "
+                    "add that argument, or set trainer.limit_val_batches to 0"
+                )
+        for splits in self._splits.values():
+            [trained] = splits["train"]
+            if seen := [own for own in splits[split] if {own, trained} & {"all"} or own == trained]:
+                raise ConfigError(
+                    f"the split {seen[0]!r} is not held out from training on {trained!r}: choose "
+                    "another train_split or val_split"
+                )
 
     def teardown(self, stage: str) -> None:
         for pools in self._pools.values():
@@ -161,16 +186,27 @@ class TaskDataModule(LightningDataModule):
         if limit := self._counts["train"]:
             indices = random.Random(0).sample(indices, min(limit, len(pool)))
         settings = [name, pool.env, self._envs[name].env_kwargs or {}, len(pool), len(indices)]
+        settings += [pool.split] * (pool.split != "train")
         setup = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
         return Stream(pool, self._groups[name], indices, setup.hexdigest()[:12])
 
     def _pools_of(self, split: Split) -> dict[str, EnvPool]:
+        """By name. Where an environment has several such splits, the name says which."""
         if split not in self._pools:
-            self._pools[split] = {
-                name: self._open(entry.env, entry.env_kwargs, split=split, name=name)
-                for name, entry in self._envs.items()
-            }
+            pools = self._pools[split] = {}
+            for env, entry in self._envs.items():
+                chosen = self._splits[env][split]
+                for own in chosen:
+                    name = env if len(chosen) == 1 else f"{env}/{own}" if self._is_mixed else own
+                    pools[name] = self._open(entry.env, entry.env_kwargs, split=own, name=name)
         return self._pools[split]
+
+
+def _choose_splits(entry: EnvShare, train: str, val: str | list[str]) -> dict[Split, list[str]]:
+    """The environment's own names for what is trained, validated and tested on."""
+    val = val if entry.val_split is None else entry.val_split
+    names = [val] if isinstance(val, str) else [*dict.fromkeys(val)]
+    return {"train": [entry.train_split or train], "val": names, "test": ["test"]}
 
 
 def _register(tasks: str, reward: Callable[..., Any] | None) -> str:

@@ -68,7 +68,10 @@ def batch_metrics(batch: Batch, targets: Targets) -> dict[str, float]:
     turns = [turn for trajectory in batch.trajectories for turn in trajectory.turns]
     once = {n if t.node is None else f"node {t.node}": t.tokens for n, t in enumerate(turns)}
     sampled = sum(len(record.response_ids) for record in once.values() if record)
-    metrics = batch.token_counts() | {"tokens/sampled": sampled}
+    metrics: dict[str, float] = {
+        "tokens/in_turns": batch.tokens_in_turns,
+        "tokens/sampled": sampled,
+    }
     if targets.returns is not None and targets.old_values is not None and len(batch) > 1:
         unexplained = (targets.returns - targets.old_values).var() / (targets.returns.var() + 1e-8)
         metrics["train/explained_variance"] = 1 - float(unexplained)

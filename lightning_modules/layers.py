@@ -8,13 +8,15 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
+from envhub.integrations.transformers.layers import decoder_layers
+
 
 def freeze(model: PreTrainedModel, embeddings: bool, layers: float) -> None:
     """Stop training the input and output embeddings, if asked, and the lowest share of layers."""
     if embeddings:
         model.get_input_embeddings().requires_grad_(False)
         model.get_output_embeddings().requires_grad_(False)
-    stack = _layers(model)
+    stack = decoder_layers(model)
     stack[: int(layers * len(stack))].requires_grad_(False)
 
 
@@ -30,7 +32,7 @@ def checkpoint_layers(model: PreTrainedModel) -> None:
 
     The model's own switch acts only in training mode, which would turn dropout on.
     """
-    for layer in _layers(model):
+    for layer in decoder_layers(model):
         layer.forward = partial(_recomputed, layer)
 
 
@@ -39,8 +41,3 @@ def _recomputed(layer: nn.Module, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args)
     return checkpoint(forward, *args, use_reentrant=False)
-
-
-def _layers(model: PreTrainedModel) -> nn.ModuleList:
-    stacks = (m for m in model.get_decoder().modules() if isinstance(m, nn.ModuleList))
-    return next(stacks, nn.ModuleList())  # the outermost, under whatever name

@@ -48,6 +48,11 @@ class Loss(ABC):
     uses_sequences: ClassVar[bool] = False
     usual_aggregation: ClassVar[Mode] = "token_mean"
 
+    @property
+    def needs_advantage(self) -> bool:
+        """Whether a token's loss is 0 if its advantage is. Turns with none are then skipped."""
+        return False
+
     @abstractmethod
     def __call__(self, tokens: LossInputs) -> TokenLosses:
         """Each token's loss. The trainer aggregates them over an optimiser step."""
@@ -75,6 +80,11 @@ class ClippedLoss(Loss):
         check_range("entropy_bonus", self.entropy_bonus)
         if self.dual_clip is not None and not 1 < self.dual_clip < torch.inf:
             raise ConfigError(f"dual_clip must be above 1, or null, not {self.dual_clip}")
+
+    @property
+    def needs_advantage(self) -> bool:
+        is_unchanged = type(self).__call__ is ClippedLoss.__call__  # a subclass may add terms
+        return is_unchanged and not self.entropy_bonus
 
     def __call__(self, tokens: LossInputs) -> TokenLosses:
         ratio, advantages = (

@@ -31,9 +31,7 @@ class Gap(NamedTuple):
     def between(cls, batch: Batch, one: Tensor, other: Tensor, version: int | None = None) -> Self:
         """Over the tokens that were not forced, and that the weights of `version` sampled."""
         compared = batch.per_token([version in (None, r.policy_version) for r in batch.records])
-        for pack, places in batch.parts:
-            compared[places] *= torch.tensor(pack.drawn_from, device=places.device) >= 0
-        gaps = (one - other).abs()[compared.bool()]
+        gaps = (one - other).abs()[compared.bool() & batch.drawn()]
         return cls(float(gaps.sum()) / max(len(gaps), 1), len(gaps))
 
     def is_within(self, limit: float) -> bool:

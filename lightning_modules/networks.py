@@ -1,7 +1,7 @@
 """A run's models, and what each says of a pack's tokens."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,10 +11,16 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from envhub.errors import ConfigError
+from envhub.integrations.transformers.decoders import TreeDecoder
 from envhub.integrations.transformers.policy import Policy
+from envhub.lightning_modules.batch import Part
 from envhub.lightning_modules.critic import Critic, ValueModel
 from envhub.lightning_modules.kl import KL
 from envhub.lightning_modules.packing import Pack, Packer
+from envhub.lightning_modules.segments import cut
+from envhub.lightning_modules.tree import CPU_BLOCK
+
+_CACHED_SEGMENT = 512  # tokens: enough for matrix products to reach their full speed
 
 
 class Scores(NamedTuple):
@@ -46,7 +52,7 @@ class Networks:
         starts_as_base: bool = False,
     ) -> None:
         self.policy, self._pack_tokens = policy, pack_tokens
-        self.run_pass: Callable[[Callable[[], Any]], Any] = lambda forward: forward()
+        self.run_pass: Callable[[Callable[[], Any]], Any] = _directly
         self.critic, self._critic_body, self.reference = None, None, None
         if critic:
             if critic.model:
@@ -70,6 +76,38 @@ class Networks:
         for other in others:
             other.model.to(self.policy.model.device)
         return Packer(self.policy, self._pack_tokens, others, for_critic=self.critic is not None)
+
+    @property
+    def can_cut(self) -> bool:
+        """Whether packs can go through the policy in segments."""
+        policy = self.policy
+        is_alone = policy.ranks.count == 1 and self.run_pass is _directly
+        is_plain = not (self.critic or policy.vision or policy.roles)
+        return (
+            is_alone and is_plain and policy.model.device.type == "cpu" and self.packer.uses_trees
+        )
+
+    def cuts(self, pack: Pack, cache: TreeDecoder | None) -> bool:
+        """Whether `passes` runs it in segments."""
+        is_worth_it = cache is not None or len(pack.tree) > self._segment_size(cache)
+        return is_worth_it and self.can_cut and self.packer.runs_as_tree(pack) and bool(pack.turns)
+
+    def passes(self, parts: Iterable[Part], cache: TreeDecoder | None = None) -> Iterator[Part]:
+        """The parts, in segments where that saves memory. Finish each before taking the next.
+
+        Without the sampler's `cache`, a segment's ancestors take a further forward pass.
+        """
+        for pack, places in parts:
+            if not self.cuts(pack, cache):
+                yield Part(pack, places)
+                continue
+            states = cache or TreeDecoder(self.policy.model, capacity=0)
+            for segment, indices in cut(pack, self._segment_size(cache), states):
+                yield Part(segment, places[indices])
+
+    def _segment_size(self, cache: TreeDecoder | None) -> int:
+        size = min(self._pack_tokens, _CACHED_SEGMENT) if cache else self._pack_tokens
+        return max(size, CPU_BLOCK)
 
     def score(self, pack: Pack) -> Scores:
         """With a value head on the policy, one forward pass gives all three."""
@@ -98,6 +136,10 @@ class Networks:
                 self.packer.logits(pack, body, [0])
         nodes = torch.tensor(pack.nodes, dtype=torch.long, device=logprobs.device)
         return Scores(logprobs, entropies, self.critic(hidden[0][0].index_select(0, nodes)))
+
+
+def _directly(forward: Callable[[], Any]) -> Any:
+    return forward()
 
 
 def _freeze_unused_head(model: PreTrainedModel) -> None:

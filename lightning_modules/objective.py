@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from envhub.integrations.transformers.decoders import TreeDecoder
 from envhub.lightning_modules.aggregation import Aggregation, sequence_sums
 from envhub.lightning_modules.batch import Batch, Part
 from envhub.lightning_modules.credit import Targets
@@ -27,25 +28,49 @@ class Objective:
     importance: ImportanceWeights | None = None
     critic: Critic | None = None
 
+    def turns_to_train(self, batch: Batch, targets: Targets) -> list[bool]:
+        """For each turn, whether the gradient depends on it."""
+        if self.critic or (self.kl and self.kl.term == "loss") or not self.loss.needs_advantage:
+            return [True] * len(batch.turns)
+        episodes = [[bool(t.any()) for t in turns] for turns in batch.split(targets.advantages)]
+        by_sequence = self.loss.uses_sequences or self.weighs_sequences
+        if by_sequence and self.aggregation.sequence == "episode":  # all its turns make its ratio
+            return [any(turns) for turns in episodes for _ in turns]
+        return [turn for turns in episodes for turn in turns]
+
+    @property
+    def weighs_sequences(self) -> bool:
+        return self.importance is not None and self.importance.level == "sequence"
+
     def backward(
         self,
         networks: Networks,
         batch: Batch,
-        parts: Sequence[Part],
+        turns: Sequence[int],
         targets: Targets,
         backward: Callable[[Tensor], object],
+        cache: TreeDecoder | None = None,
     ) -> dict[str, float]:
-        """Add this rank's part of a mini-batch's gradient, and return the whole's metrics."""
+        """Add this rank's part of the gradient of `turns`, and return the metrics of all ranks.
+
+        `cache` is the sampler's, if its weights are still the policy's.
+        """
         sequences = batch.sequences(self.aggregation.sequence)
-        weights = self._weights(sequences, torch.cat([part.places for part in parts]))
+        weights = self._weights(sequences, batch.places(turns))
+        parts = batch.pack(turns, unlimited=cache is not None)
         on_policy = targets.old_logprobs is None
         old = torch.zeros_like(weights) if targets.old_logprobs is None else targets.old_logprobs
         log_ratios = torch.zeros_like(weights)
-        if self.loss.uses_sequences and not on_policy and _share_a_sequence(parts, sequences):
+        is_split = any(networks.cuts(part.pack, cache) for part in parts)
+        if (
+            self.loss.uses_sequences
+            and not on_policy
+            and (is_split or _share_a_sequence(parts, sequences))
+        ):
             log_ratios = batch.gather(networks.logprobs, parts) - old
 
         totals = defaultdict[str, float](float)
-        for pack, places in batch.own(parts):
+        for pack, places in networks.passes(batch.own(parts), cache):
             logprobs, entropies, values = networks.score(pack)
             if on_policy:
                 old[places] = logprobs.detach()
@@ -83,7 +108,9 @@ class Objective:
         shares = batch.ranks.each(lambda: totals)
         sums = {name: sum(share[name] for share in shares) for name in totals}
         chosen = sums.pop("chosen")
-        return {k: v if k.endswith("loss") else v / max(chosen, 1) for k, v in sums.items()}
+        metrics = {name: sums.pop(name) for name in [*sums] if name.endswith("loss")}
+        metrics["computed"] = sum(len(part.pack.tree) for part in parts if part.pack.turns)
+        return metrics | {name: total / chosen for name, total in sums.items() if chosen}
 
     def _weights(self, sequences: Tensor, places: Tensor) -> Tensor:
         aggregation = self.aggregation

@@ -6,25 +6,44 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
+from envhub.agents.agent import Agent
+from envhub.agents.engine import RolloutEngine
 from envhub.agents.model_calls import TokenRecord, shared_length
-from envhub.agents.records import Trajectory, Turn
+from envhub.agents.records import Episode, Trajectory, Turn
+from envhub.agents.seeds import derive_seed
 from envhub.errors import ConfigError, DataError, check_count
 from envhub.integrations.datasets.samples import Sample
-from envhub.integrations.transformers import LoRA, Policy, RandomModel
+from envhub.integrations.transformers import LoRA, Policy, RandomModel, TransformersSampler
 from envhub.lightning_modules.batch import Batch
 from envhub.lightning_modules.blueprint import Blueprint
+from envhub.lightning_modules.data import TaskBatch
+from envhub.lightning_modules.diagnostics import episode_metrics
 from envhub.lightning_modules.kl import KL
-from envhub.lightning_modules.policy_module import PolicyModule
-from envhub.lightning_modules.sample_data import Example, ExampleFeed, HeldOut
+from envhub.lightning_modules.method import Method
+from envhub.lightning_modules.policy_module import DTYPES, PolicyModule
+from envhub.lightning_modules.rollouts import Rollouts
+from envhub.lightning_modules.sample_data import Example, ExampleFeed, HeldOut, Validation
 from envhub.lightning_modules.schedule import Schedule
 
 _log = logging.getLogger(__name__)
+
+
+class Outcome(NamedTuple):
+    """A validation's means over the held-out samples, and the episodes that it played."""
+
+    measured: dict[str, float]
+    episodes: list[Episode]
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        played = episode_metrics("val", self.episodes) if self.episodes else {}
+        return played | {f"val/{name}": value for name, value in self.measured.items()}
 
 
 class OfflineModule(PolicyModule, ABC):
@@ -32,6 +51,7 @@ class OfflineModule(PolicyModule, ABC):
 
     Args:
         policy: A model's name on the Hugging Face Hub, its folder, or a random model's settings.
+        agent: How the model is prompted when a validation plays the tasks of `data.env`.
         optimizer: By default, AdamW at a learning rate of 1e-5 for SFT, and 1e-6 for DPO.
         schedule: How the learning rate changes.
         max_grad_norm: The gradient is scaled down to this norm; null for no limit.
@@ -52,6 +72,7 @@ class OfflineModule(PolicyModule, ABC):
         self,
         policy: str | RandomModel,
         *,
+        agent: Agent = Agent(),
         optimizer: Callable[[Iterable[Tensor]], Optimizer] | None = None,
         schedule: Schedule = Schedule(),
         max_grad_norm: float | None = 1.0,
@@ -82,6 +103,7 @@ class OfflineModule(PolicyModule, ABC):
             check_count("max_tokens", max_tokens, 2)
         if lora and lora.roles:
             raise ConfigError("lora.roles is for self-play: a sample belongs to no role")
+        self.agent = agent
         self._max_tokens, self._has_warned = max_tokens, False
 
     @abstractmethod
@@ -103,18 +125,31 @@ class OfflineModule(PolicyModule, ABC):
             measured |= self._step(measured["loss"])
             samples = sum(len(episode) for example in examples for episode in example)
             measured["too_long"] = 1 - len(batch.records) / samples
-            metrics = batch.token_counts()
+            metrics["tokens/in_turns"] = batch.tokens_in_turns
+            metrics["tokens/computed"] = sum(len(part.pack.tree) for part in batch.parts)
         measured["lr"] = self._end_iteration()
         metrics["time/update"] = time.perf_counter() - started
         self._record(metrics | {f"train/{name}": value for name, value in measured.items()})
         return {}
 
-    def validation_step(self, held_out: HeldOut, batch_idx: int) -> dict[str, Any]:
-        measured = self.evaluate(held_out)
-        self._record({f"val/{name}": value for name, value in measured.items()})
-        return {"measured": measured}
+    def validation_step(self, validation: Validation, batch_idx: int) -> dict[str, Any]:
+        outcome = self.evaluate(validation)
+        self._record(outcome.metrics)
+        return {"outcome": outcome}
 
-    def evaluate(self, held_out: HeldOut) -> dict[str, float]:
+    def evaluate(self, validation: Validation) -> Outcome:
+        measured = self._measure_all(validation.samples) if validation.samples else {}
+        return Outcome(measured, self._play(validation.tasks) if validation.tasks else [])
+
+    def _play(self, tasks: TaskBatch) -> list[Episode]:
+        """Every call has the same seeds, so only the weights differ."""
+        sampler = TransformersSampler(self.policy, DTYPES[self.trainer.precision])
+        rollouts = Rollouts(sampler, RolloutEngine(), self.ranks, self.interrupts, overlap=0)
+        method = Method(self.agent, as_given=False)
+        groups = rollouts.play(method, tasks, derive_seed(self._seed, "held out"))
+        return [episode for group in groups for episode in group.episodes]
+
+    def _measure_all(self, held_out: HeldOut) -> dict[str, float]:
         """The means over all held-out examples."""
         sums, total = Counter[str](), 0
         with torch.no_grad(), self.trainer.precision_plugin.val_step_context():
@@ -131,7 +166,7 @@ class OfflineModule(PolicyModule, ABC):
     def _descend(self, batch: Batch, slopes: Tensor) -> Tensor:
         """Back-propagate a loss with these slopes in the log-probs, which it returns."""
         row = torch.zeros_like(slopes)
-        for pack, places in batch.own(batch.parts):
+        for pack, places in self.networks.passes(batch.own(batch.parts)):
             logprobs = self.networks.score(pack).logprobs
             self.learner.backward((slopes[places] * logprobs).sum())
             row[places] = logprobs.detach()

@@ -6,12 +6,12 @@ where siblings gave the same reply.
 
 import bisect
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache, partial
+from typing import NamedTuple, Protocol
 
-import numpy as np
-import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -19,18 +19,20 @@ from envhub.agents.grammar import Allowed
 from envhub.agents.model_calls import TokenRecord, shared_length
 from envhub.errors import check_count
 from envhub.integrations.transformers import roles
+from envhub.integrations.transformers.head import Head
 from envhub.integrations.transformers.patches import has_pictures
 from envhub.integrations.transformers.policy import Policy
 from envhub.integrations.transformers.probe import works_on_trees
+from envhub.lightning_modules.logprobs import Decision, score_tokens
 from envhub.lightning_modules.tree import Ids, Tree
 
 
-class Decision(NamedTuple):
-    """What a token was drawn from: the logits after `node`, restricted and scaled."""
+class Span(Protocol):
+    """Some of a tree's nodes, which can go through a model without the others."""
 
-    node: int
-    allowed: Allowed | None
-    temperature: float
+    nodes: range
+
+    def logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Pack:
         drawn_from: For each of these, its index in `decisions`; -1 if the constraint forced it.
         nodes: For each of these, the node before it. Only a packer for a critic gives them.
         adapter: Which role's adapter all of them ran on, where each has one.
+        segment: If the pack has been cut, the nodes that this part of it runs.
     """
 
     tree: Tree
@@ -52,6 +55,12 @@ class Pack:
     drawn_from: Sequence[int]
     nodes: Sequence[int]
     adapter: str = ""
+    segment: Span | None = None
+
+    @property
+    def computed(self) -> range:
+        """The nodes that go through the model."""
+        return self.segment.nodes if self.segment else range(len(self.tree))
 
 
 FILLER = Pack(Tree.of([(0,)]), [], [], [], [], [])
@@ -88,19 +97,36 @@ class Packer:
         self.ranks = policy.ranks
         self._max_depth = min(map(_deepest_tree, (policy, *others))) if trees else 0
         self.uses_trees = self._max_depth > 0
+        self._head = cache(partial(Head, grammar=policy.grammar))
+        for model in (policy, *others):  # now, since each takes a pass that all ranks must share
+            self._head(model.model)
 
-    def pack(self, records: Sequence[TokenRecord]) -> list[Pack]:
-        """Every record is in exactly one pack. Several ranks get even packs, as many each."""
+    def pack(self, records: Sequence[TokenRecord], unlimited: bool = False) -> list[Pack]:
+        """Every record is in exactly one pack. Several ranks get even packs, as many each.
+
+        If `unlimited`, a tree may have any size, for a caller that will cut it into segments.
+        """
         rows = sorted(self._row(turn, record) for turn, record in enumerate(records))
         adapters = sorted({record.adapter for record in records})
         apart = ([row for row in rows if records[row.turn].adapter == a] for a in adapters)
-        return [self._pack(p, records) for own in apart for p in self._split(own, self.ranks.count)]
+        budget = sys.maxsize if unlimited else self._budget
+        return [self._pack(p, records) for own in apart for p in self._split(own, budget)]
+
+    def drawn(self, record: TokenRecord) -> list[bool]:
+        """For each of its sampled tokens, whether the constraint left a choice."""
+        return [not (allowed and allowed.forced) for allowed in self._allowed(record)]
+
+    def runs_as_tree(self, pack: Pack) -> bool:
+        """If not, it is a chain, and runs as the plain row that any model takes."""
+        return max(pack.tree.depths) < self._max_depth
 
     def logits(self, pack: Pack, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
         """The logits after each of the pack's `nodes`."""
         roles.choose(model, pack.adapter)
+        if pack.segment:
+            return pack.segment.logits(model, nodes)
         tree, vision = pack.tree, self._policy.vision
-        forward = Tree.logits if max(tree.depths) < self._max_depth else Tree.chain_logits
+        forward = Tree.logits if self.runs_as_tree(pack) else Tree.chain_logits
         if vision and self.ranks.count > 1 and not has_pictures(tree.tokens):
             tree = tree.ending_with(vision.blank.patches)  # ranks must all run the image encoder
         return forward(tree, model, nodes)
@@ -108,43 +134,30 @@ class Packer:
     def score(self, pack: Pack, model: PreTrainedModel | None = None) -> tuple[Tensor, Tensor]:
         """For each of `pack.tokens`, its log-prob and the entropy of what it was drawn from."""
         model = self._policy.model if model is None else model
-        logprobs, entropies = torch.zeros(2, len(pack.tokens), device=model.device)
-        if not pack.decisions:  # sharded weights need the same passes on every rank, forth and back
-            nothing = self.logits(pack, model, [0])[0, :0].sum()
-            return logprobs + nothing, entropies + nothing
-        nodes, allowed, temperatures = zip(*pack.decisions, strict=True)
-        logits = self.logits(pack, model, nodes).float()
-        logits = logits / torch.tensor(temperatures, device=logits.device)[:, None]
-        if any(allowed):
-            size, grammar = logits.shape[1], self._policy.grammar
-            masks = np.stack([grammar.mask(a, size) if a else np.ones(size, bool) for a in allowed])
-            # A finite floor, since 0 times -inf would put NaN into the entropy's gradient.
-            logits = logits.masked_fill(torch.from_numpy(~masks).to(logits.device), -1e9)
-        table = logits.log_softmax(-1)
-
-        drawn_from = torch.tensor(pack.drawn_from, device=logits.device)
-        chosen = drawn_from >= 0
-        rows, tokens = drawn_from[chosen], torch.tensor(pack.tokens, device=logits.device)[chosen]
-        # Unlike plain indexing, index_select sums the gradients of repeats in a fixed order.
-        chosen_logprobs = table.flatten().index_select(0, rows * table.shape[1] + tokens)
-        chosen_entropies = -(table.exp() * table).sum(-1).index_select(0, rows)
-        return logprobs.masked_scatter(chosen, chosen_logprobs), entropies.masked_scatter(
-            chosen, chosen_entropies
+        head = self._head(model)
+        nodes = [decision.node for decision in pack.decisions] or [pack.computed.start]
+        scores = head.within(
+            partial(self.logits, pack, model, nodes),
+            partial(score_tokens, head, pack.decisions, pack.drawn_from, pack.tokens),
         )
+        return scores[:, 0], scores[:, 1]
 
-    def _row(self, turn: int, record: TokenRecord) -> _Row:
-        prompt = self._policy.keyed(record.prompt_ids, record.images)
+    def _allowed(self, record: TokenRecord) -> list[Allowed | None]:
         response, constraint = record.response_ids, record.constraint
-        allowed = [
+        return [
             self._policy.grammar.allowed(constraint, response[:index]) if constraint else None
             for index in range(len(response))
         ]
+
+    def _row(self, turn: int, record: TokenRecord) -> _Row:
+        prompt = self._policy.keyed(record.prompt_ids, record.images)
+        response, allowed = record.response_ids, self._allowed(record)
         chosen = [
             index for index, a in enumerate(allowed) if self._for_critic or not (a and a.forced)
         ]
         return _Row(prompt + response[: chosen[-1]] if chosen else (0,), turn, allowed, len(prompt))
 
-    def _split(self, rows: Sequence[_Row], ranks: int) -> list[list[_Row]]:
+    def _split(self, rows: Sequence[_Row], budget: int) -> list[list[_Row]]:
         chains = [*_chains(rows)]
         leaves = [chain[-1].context for chain in chains]
         shared = [0, *itertools.starmap(shared_length, itertools.pairwise(leaves))]
@@ -159,8 +172,7 @@ class Packer:
                 deep = length > self._max_depth
             return found
 
-        budget = self._budget
-        if ranks > 1:  # the lowest that takes no further round of passes
+        if (ranks := self.ranks.count) > 1:  # the lowest that takes no further round of passes
             most = ranks * -(-len(starts(budget)) // ranks)
             budget = bisect.bisect_left(range(budget), True, key=lambda b: len(starts(b)) <= most)
         bounds = itertools.pairwise([*starts(budget), len(chains)])

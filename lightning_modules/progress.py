@@ -54,7 +54,9 @@ class ScoreBar(ProgressBar):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._bar is not None:
             metrics = trainer.callback_metrics
-            figures = ", ".join(f"{n} {metrics[f'val/{n}']:.2f}" for n in _headline(pl_module))
+            names = dict.fromkeys((*_headline(pl_module), "score", "success"))
+            shown = {name: metrics[f"val/{name}"] for name in names if f"val/{name}" in metrics}
+            figures = ", ".join(f"{name} {value:.2f}" for name, value in shown.items())
             self.print(f"Iteration {trainer.global_step}, held out: {figures}")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

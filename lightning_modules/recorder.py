@@ -16,6 +16,7 @@ from envhub.agents.views import as_text
 from envhub.lightning_modules.ddp import ranks_of
 from envhub.lightning_modules.deepspeed import DeepSpeed
 from envhub.lightning_modules.diagnostics import by_environment, episode_metrics
+from envhub.lightning_modules.offline import Outcome
 from envhub.lightning_modules.run_folder import RunFolder
 from envhub.terminal import printable
 
@@ -145,8 +146,7 @@ class EpisodeRecorder(Recorder):
 
     def _store(self, trainer: Trainer, phase: str, episodes: Sequence[Episode]) -> None:
         self._folder.store(episodes, phase, trainer.global_step)
-        envs = {name: asdict(summarise(own)) for name, own in by_environment(episodes).items()}
-        self._keep(trainer, asdict(summarise(episodes)) | {"envs": envs})
+        self._keep(trainer, _figures(episodes))
         self._held_out = episodes
 
     def _describe(self) -> Iterator[str]:
@@ -169,23 +169,39 @@ class LossRecorder(Recorder):
         self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any
     ) -> None:
         if not trainer.sanity_checking:
-            self._keep(trainer, outputs["measured"])
+            self._store(trainer, outputs["outcome"])
 
     def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
-        self._keep(trainer, measured := pl_module.evaluate(trainer.datamodule.val_dataloader()))
-        return {f"val/{name}": value for name, value in measured.items()}
+        outcome: Outcome = pl_module.evaluate(trainer.datamodule.val_dataloader())
+        self._store(trainer, outcome)
+        return outcome.metrics
+
+    def _store(self, trainer: Trainer, outcome: Outcome) -> None:
+        played = {}
+        if outcome.episodes:
+            self._folder.store(outcome.episodes, "val", trainer.global_step)
+            played = _figures(outcome.episodes)
+        self._keep(trainer, outcome.measured | played)
 
     def _describe(self) -> Iterator[str]:
         results = [*self._results()]
-        yield "On the held-out samples:" if results else "Nothing was held out."
+        yield "On what was held out:" if results else "Nothing was held out."
         for label, result, weights in results:
-            figures = (f"{k} {v:.3f}" for k, v in result.items() if isinstance(v, float))
+            shown = (name for name in result if name not in ("turns", "model_calls", "invalid"))
+            figures = (f"{k} {result[k]:.3f}" for k in shown if isinstance(result[k], float))
             yield f"  {label:<6}  {'  '.join(figures)}  ({weights})"
+
+
+def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
+    envs = {name: asdict(summarise(own)) for name, own in by_environment(episodes).items()}
+    return asdict(summarise(episodes)) | {"envs": envs}
 
 
 def held_out_setup(config: dict[str, Any]) -> str:
     """A digest of all that a held-out score depends on, apart from the weights."""
     data, model = (config[section].get("init_args", {}) for section in ("data", "model"))
+    if "path" in data and not data.get("env"):  # it plays no tasks
+        data, model = data | {"val_tasks": None}, model | {"agent": None}
     relevant = [
         config["seed_everything"],
         *map(data.get, ("env", "env_kwargs", "envs", "tasks", "reward", "val_tasks")),
@@ -193,7 +209,17 @@ def held_out_setup(config: dict[str, Any]) -> str:
         *map(data.get, ("path", "val_path", "val_size", "min_score", "min_gap", "pairs_per_task")),
         *map(model.get, ("beta", "sft_weight", "max_tokens")),
     ]
-    return hashlib.sha256(yaml.safe_dump(relevant).encode()).hexdigest()[:12]
+    if data.get("val_split", "val") != "val":
+        relevant.append(data["val_split"])
+    return hashlib.sha256(yaml.safe_dump(_without_unset(relevant)).encode()).hexdigest()[:12]
+
+
+def _without_unset(value: Any) -> Any:
+    """Stored runs of format 1 lack these keys, and must keep their digests."""
+    if isinstance(value, dict):
+        optional = ("unchanged_text", "train_split", "val_split")
+        return {k: _without_unset(v) for k, v in value.items() if not (k in optional and v is None)}
+    return [*map(_without_unset, value)] if isinstance(value, list) else value
 
 
 def _is_inside(path: str, folder: Path) -> bool:

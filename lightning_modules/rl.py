@@ -25,6 +25,8 @@ from envhub.agents.workflows import EnvWorkflow
 from envhub.errors import ConfigError, check_count, check_range
 from envhub.integrations.policy_sampler import PolicySampler, check_sampler
 from envhub.integrations.transformers import LoRA, Policy, RandomModel, TransformersSampler
+from envhub.integrations.transformers.decoders import TreeDecoder
+from envhub.integrations.transformers.layers import last_frozen_layer
 from envhub.lightning_modules.advantages import GRPO, Estimator
 from envhub.lightning_modules.aggregation import Aggregation
 from envhub.lightning_modules.allocation import Allocation
@@ -191,6 +193,8 @@ class RLModule(PolicyModule):
     def training_step(self, feed: TaskFeed, batch_idx: int) -> dict[str, Any]:
         started, iteration = time.perf_counter(), self.global_step
         seed = self._begin_iteration()
+        if self._shared_cache:  # or the weights would depend, by rounding, on any validation
+            self._shared_cache.clear()
         later = self.trainer.max_steps - iteration - 1 if self.trainer.max_steps > 0 else math.inf
         play = partial(self.rollouts.next_round, self._current_method(), feed, later)
         harvest = self._collector.collect(feed, play, iteration, seed, self.ranks)
@@ -238,22 +242,31 @@ class RLModule(PolicyModule):
         networks, objective, learner = self.networks, self._objective, self.learner
         probed = self._probe(seed) if self._overlap else None
         batch = Batch(networks.packer, [group.trajectories for group in groups], self.device)
-        by_sequence = objective.importance is not None and objective.importance.level == "sequence"
-        needs_old = by_sequence or batch.is_split_by(self._mini_batch_size)
-        targets = self._credit.assign(groups, batch, networks, needs_old)
+        targets = self._credit.assign(groups, batch, networks)
+        batch = batch.only(objective.turns_to_train(batch, targets))
+        needs_old = objective.weighs_sequences or batch.is_split_by(self._mini_batch_size)
+        if needs_old and targets.old_logprobs is None:
+            targets.old_logprobs = batch.gather(networks.logprobs)
 
-        steps, rng = [], random.Random(seed)
+        steps, rng, cache = [], random.Random(seed), self._shared_cache
         for _ in range(self._epochs):
-            for parts in batch.mini_batches(self._mini_batch_size, rng):
-                measured = objective.backward(networks, batch, parts, targets, learner.backward)
+            for turns in batch.mini_batches(self._mini_batch_size, rng):
+                measured = objective.backward(
+                    networks, batch, turns, targets, learner.backward, cache
+                )
                 steps.append(measured | self._step(measured["loss"]))
-        means = {f"train/{name}": fmean(step[name] for step in steps) for name in steps[0]}
+                cache = None  # the weights have changed
+        computed = sum(step.pop("computed") for step in steps) / self._epochs
+        names = dict.fromkeys(name for step in steps for name in step)
+        means = {f"train/{name}": fmean(s[name] for s in steps if name in s) for name in names}
         assert targets.old_logprobs is not None
         gap = probed or Gap.between(
             batch, targets.old_logprobs, batch.sampler_logprobs, self.global_step
         )
         self.ranks.first(lambda: gap.check(self.gap_limit))
-        metrics = means | batch_metrics(batch, targets) | {"train/sampler_gap": gap.mean}
+        metrics = means | batch_metrics(batch, targets) | {"tokens/computed": computed}
+        if gap.tokens:
+            metrics["train/sampler_gap"] = gap.mean
         return metrics, batch.per_turn(targets.advantages)
 
     def _probe(self, seed: int) -> Gap:
@@ -295,8 +308,17 @@ class RLModule(PolicyModule):
             self._snapshots.load(checkpoint.get("snapshots", {}))
 
     def teardown(self, stage: str) -> None:
+        vars(self).pop("_shared_cache", None)
         if rollouts := vars(self).pop("rollouts", None):  # the next stage may load other weights
             rollouts.close()
+
+    @cached_property
+    def _shared_cache(self) -> TreeDecoder | None:
+        """The sampler's cache, if an iteration's first step can start from what is in it."""
+        cache = self.rollouts.sampler.prefix_cache() if self.networks.can_cut else None
+        if cache and (layer := last_frozen_layer(self.policy.model)) is not None:
+            cache.keep_outputs_of(layer)
+        return cache
 
     @cached_property
     def rollouts(self) -> Rollouts:

@@ -17,6 +17,7 @@ from envhub.agents.seeds import derive_seed
 from envhub.errors import ConfigError, DataError, check_count, check_range
 from envhub.integrations.datasets.outputs import validation_file
 from envhub.integrations.datasets.samples import Demonstration, Sample, SampleFile
+from envhub.lightning_modules.data import TaskBatch, TaskDataModule
 from envhub.lightning_modules.feed import permutation
 
 _log = logging.getLogger(__name__)
@@ -66,6 +67,20 @@ class HeldOut(_Picks):
             yield self._read(self.picks[start : start + self.size])
 
 
+@dataclass(frozen=True)
+class Validation:
+    """A loader whose one batch is itself: the samples to measure, and the tasks to play."""
+
+    samples: HeldOut | None
+    tasks: TaskBatch | None
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[Self]:
+        yield self
+
+
 class FileDataModule(LightningDataModule, ABC):
     """Reads a data set in any of the three formats of `envhub dataset build`.
 
@@ -74,6 +89,10 @@ class FileDataModule(LightningDataModule, ABC):
         val_path: The held-out one. By default NAME.val.jsonl, if that lies beside NAME.jsonl.
         batch_size: Episodes, or for DPO pairs, in an iteration.
         val_size: How many of them a validation takes, the same in every run; null for all.
+        env: If given, a validation also plays held-out tasks of this environment.
+        env_kwargs: Its arguments for `gym.make`.
+        val_split: The split of those tasks, or a list of them.
+        val_tasks: How many of each split are played, the same in every run; null for all.
     """
 
     def __init__(
@@ -83,11 +102,20 @@ class FileDataModule(LightningDataModule, ABC):
         *,
         batch_size: int = 8,
         val_size: int | None = 256,
+        env: str | None = None,
+        env_kwargs: dict[str, Any] | None = None,
+        val_split: str | list[str] = "val",
+        val_tasks: int | None = 128,
     ) -> None:
         super().__init__()
         check_count("batch_size", batch_size)
         if val_size is not None:
             check_count("val_size", val_size)
+        if env is None and (env_kwargs or val_split != "val" or val_tasks != 128):
+            raise ConfigError("env_kwargs, val_split and val_tasks need data.env, which is played")
+        self._tasks = None
+        if env is not None:
+            self._tasks = TaskDataModule(env, env_kwargs, val_split=val_split, val_tasks=val_tasks)
         self._path, self._val_path = Path(path).expanduser(), val_path
         self._batch_size, self._val_size, self._seed = batch_size, val_size, torch.initial_seed()
 
@@ -98,13 +126,21 @@ class FileDataModule(LightningDataModule, ABC):
     def setup(self, stage: str) -> None:
         """Indexes the files, so that a fault in one is reported before a model loads."""
         if stage == "test":
-            raise ConfigError("a data set has no tasks to play: use validate, or `envhub eval`")
+            raise ConfigError("a data set has no test split: use validate, or `envhub eval`")
         if stage == "fit":
             self.train_dataloader()
-        if self.trainer and self.trainer.limit_val_batches and not self._held_out:
+        if not (self.trainer and self.trainer.limit_val_batches):
+            return
+        if self._tasks:
+            self._tasks.check_held_out("val")
+        if self.val_dataloader() is None:
             if stage != "fit":
-                raise ConfigError("nothing is held out: set data.val_path")
+                raise ConfigError("nothing is held out: set data.val_path or data.env")
             self.trainer.limit_val_batches = 0
+
+    def teardown(self, stage: str) -> None:
+        if self._tasks:
+            self._tasks.teardown(stage)
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
@@ -114,8 +150,9 @@ class FileDataModule(LightningDataModule, ABC):
     def train_dataloader(self) -> ExampleFeed:
         return self._feed
 
-    def val_dataloader(self) -> HeldOut | None:
-        return self._held_out
+    def val_dataloader(self) -> Validation | None:
+        tasks = self._tasks.held_out("val") if self._tasks else None
+        return Validation(self._held_out, tasks) if self._held_out or tasks else None
 
     @cached_property
     def _feed(self) -> ExampleFeed:

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -23,7 +24,7 @@ from envhub.integrations.transformers.patches import Place, has_grids, model_inp
 
 Ids = tuple[int, ...]
 
-_CPU_BLOCK, _GPU_BLOCK = 128, 2048  # nodes that share one call of attention
+CPU_BLOCK, _GPU_BLOCK = 128, 2048  # nodes that share one call of attention
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,10 @@ class Tree:
             return flex_logits(model, self.tokens, places, self.ends, nodes)
         if self.depths[-1] == len(self) - 1 and not runs_unfused(model):  # it has no branches
             return row_logits(model, self.tokens, places, nodes, causal)
-        size = _CPU_BLOCK if model.device.type == "cpu" else _GPU_BLOCK
-        return tree_logits(model, self.tokens, places, [*self._blocks(size)], nodes)
+        size = CPU_BLOCK if model.device.type == "cpu" else _GPU_BLOCK
+        return tree_logits(
+            model, self.tokens, places, [*self.blocks(size, range(len(self)))], nodes
+        )
 
     def chain_logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
         """The same for a tree without branches, as the plain row that any model takes."""
@@ -94,10 +97,14 @@ class Tree:
             places.append(path[-1])
         return places
 
-    def _blocks(self, size: int) -> Iterator[Block]:
+    def ancestors(self, node: int) -> NDArray[np.intp]:
+        """From the root down."""
+        return np.flatnonzero(np.array(self.ends[:node]) > node)
+
+    def blocks(self, size: int, span: range) -> Iterator[Block]:
         """In depth-first order, a run of nodes sees only itself and its first node's ancestors."""
         ends = np.array(self.ends)
-        for start in range(0, len(self), size):
-            stop = min(start + size, len(self))
+        for start in span[::size]:
+            stop = min(start + size, span.stop)
             keys, nodes = np.flatnonzero(ends[:stop] > start), np.arange(start, stop)[:, None]
             yield Block(keys, (keys <= nodes) & (nodes < ends[keys]))

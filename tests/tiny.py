@@ -27,6 +27,7 @@ ARCHITECTURES = {
     "qwen2": ("qwen2", _SIZES),
     "qwen3": ("qwen3", _SIZES | {"head_dim": 16}),
     "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2}),
+    "scaled": ("granite", _SIZES | {"logits_scaling": 2.0}),
     "sliding": ("mistral", _SIZES | {"sliding_window": 100}),
     "convolutional": (
         "lfm2",

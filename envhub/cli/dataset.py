@@ -26,7 +26,7 @@ from envhub.yaml_text import load_yaml
 
 _SHOWN = 20
 _NO_SETTINGS = ("run", "command", "config")
-_TEXTS = ("output", "phase", "system_prompt", "turn_prompt")
+_TEXTS = ("output", "phase", "system_prompt", "turn_prompt", "unchanged_text")
 _LISTS = ("input", "reply_format", "memory")
 
 

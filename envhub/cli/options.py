@@ -15,6 +15,7 @@ SAMPLING_FLAGS = ("constrain", "temperature", "max_tokens", "max_prompt_tokens")
 _AGENT_FLAGS = (
     "system_prompt",
     "turn_prompt",
+    "unchanged_text",
     "reply_format",
     "memory",
     "history",
@@ -110,6 +111,7 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("the agent")
     group.add_argument("--system-prompt", metavar="TEMPLATE")
     group.add_argument("--turn-prompt", metavar="TEMPLATE")
+    group.add_argument("--unchanged-text", metavar="TEXT", help="shown for a repeated turn prompt")
     parts.add_argument(group, "reply_format", "bare")
     parts.add_argument(group, "memory", "full")
     group.add_argument(

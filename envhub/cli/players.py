@@ -9,6 +9,7 @@ from envhub.agents import (
     Demonstrator,
     EnvPool,
     EnvWorkflow,
+    ExpertLabeller,
     ExpertPlayer,
     ModelPlayer,
     Player,
@@ -26,7 +27,8 @@ def make_workflow(options: argparse.Namespace, envs: EnvPool, scores: bool) -> E
         options, options.workflow or ["multi-agent" if envs.traits.roles else "multi-turn"]
     )
     make(envs, RandomPlayer())  # so that a wrong setting is refused before a model loads
-    workflow: EnvWorkflow = make(envs, make_player(options, demonstrates=not scores))
+    player = make_player(options, demonstrates=not scores)
+    workflow: EnvWorkflow = make(envs, player if scores else _labelled(options, player))
     return workflow.for_validation() if scores and not options.workflow else workflow
 
 
@@ -48,6 +50,16 @@ def make_player(options: argparse.Namespace, demonstrates: bool = False) -> Play
         return Demonstrator(script, Agent(**given)) if script and demonstrates else script
     agent = Agent(**given)
     return ModelPlayer(_make_sampler(options.model, options.endpoint), agent)
+
+
+def _labelled(options: argparse.Namespace, player: Player | None) -> Player | None:
+    """The player with the expert's labels, if the flags of `rollout` ask for them."""
+    agent = Agent(**agent_settings(options))
+    if options.noise:
+        return ExpertLabeller(Demonstrator(RandomPlayer(), agent), agent, 1 - options.noise)
+    if player and options.expert_labels:
+        return ExpertLabeller(player, agent, options.expert_share or 0.0)
+    return player
 
 
 def _make_sampler(model: str, endpoint: str | None) -> Sampler:

@@ -4,7 +4,7 @@ import argparse
 
 from envhub.agents.rejection import Sieve
 from envhub.cli import episodes
-from envhub.errors import check_count, check_range
+from envhub.errors import ConfigError, check_count, check_range
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +14,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--keep", type=int, metavar="N", help="store only a task's N best, of --group-size"
     )
+    group = parser.add_argument_group("the expert's labels")
+    group.add_argument(
+        "--expert-labels",
+        action="store_true",
+        help="record the expert's reply in each state, for SFT to learn (DAgger)",
+    )
+    group.add_argument(
+        "--expert-share",
+        type=float,
+        metavar="P",
+        help="with --expert-labels, the chance that the expert's move is played (default: 0)",
+    )
+    group.add_argument(
+        "--noise",
+        type=float,
+        metavar="P",
+        help="with --player expert, the chance of a random move; the expert's stays the label",
+    )
 
 
 def run(options: argparse.Namespace) -> None:
@@ -21,4 +39,14 @@ def run(options: argparse.Namespace) -> None:
         check_range("--min-score", options.min_score, 0, 1)
     if options.keep is not None:
         check_count("--keep", options.keep)
+    if options.expert_share is not None:
+        check_range("--expert-share", options.expert_share, 0, 1)
+        if not options.expert_labels:
+            raise ConfigError("--expert-share needs --expert-labels")
+    if options.noise is not None:
+        check_range("--noise", options.noise, 0, 1)
+        if options.player != "expert" or options.expert_share is not None:
+            raise ConfigError("--noise needs --player expert, and no --expert-share")
+    if (options.expert_labels or options.noise) and options.workflow:
+        raise ConfigError("the expert labels plain episodes only: leave out --workflow")
     episodes.play(options, "rollout", Sieve(options.group_size, options.min_score, options.keep))

@@ -9,6 +9,7 @@ from pathlib import Path
 from envhub import registry
 from envhub.agents.agent import Agent
 from envhub.agents.formats import BareAction, Menu
+from envhub.agents.messages import Message
 from envhub.agents.records import Episode, Trajectory, Turn, moves_among
 from envhub.agents.session import Traits
 from envhub.errors import ConfigError, EnvHubError
@@ -53,18 +54,23 @@ def read_own(path: Path, reading: Reading) -> Iterator[Recording]:
 
 
 def _step(index: int, turn: Turn, sample: Sample | None, problem: str) -> Step:
+    if sample and turn.expert_reply is not None:
+        sample = replace(sample, reply=Message("assistant", turn.expert_reply))
+    is_corrected = turn.expert_reply not in (None, turn.reply)  # the move made is not the target
     kind, in_pixels = "", False
     with suppress(BadAction):
         action = Action.parse(turn.action)
-        kind = action.action_type
+        kind = "" if is_corrected else action.action_type
         has_point = turn.image is not None and (action.x, action.start_x) != (None, None)
         in_pixels = bool(has_point and sample and not mobile_call(sample.reply.content))
+    if is_corrected and sample and turn.image:  # it may name a point
+        in_pixels = not mobile_call(sample.reply.content)
     return Step(
         index=index,
         sample=sample,
         problem="" if sample else problem or NO_ACTION,
         action_type=kind,
-        success=turn.valid and turn.well_formed and turn.finish_reason == "stop",
+        success=is_corrected or (turn.valid and turn.well_formed and turn.finish_reason == "stop"),
         in_pixels=in_pixels,
     )
 
@@ -123,6 +129,7 @@ def _rebuilt(
         guide=traits.guide,
         tools=traits.tools,
         returns_results=traits.returns_results,
+        needs_action_list=traits.needs_action_list,
         screen=screen,
         apps=traits.apps,
     )

@@ -53,7 +53,7 @@ def _schema(pa: Any) -> Any:
         role=text, content=text, images=[whole], parts=parts, call_id=text, failed=flag
     )
     turn = record(
-        **each(text, "observation anchor reply action finish_reason tools adapter"),
+        **each(text, "observation anchor reply action finish_reason tools adapter expert_reply"),
         **each([text], "actions results"),
         **each(flag, "well_formed valid aside"),
         **each([pa.int32()], "prompt_ids response_ids"),

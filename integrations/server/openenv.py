@@ -178,6 +178,7 @@ def env_routes(envs: Catalogue, limits: Limits) -> APIRouter:
             "guide": pool.traits.guide,
             "tools": [*map(asdict, pool.traits.tools)],
             "returns_results": pool.traits.returns_results,
+            "needs_action_list": pool.traits.needs_action_list,
             "tasks": None if pool.task_ids is None else len(pool),
         }
 

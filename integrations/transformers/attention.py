@@ -60,12 +60,9 @@ def tree_logits(
     store: KeyStore | None = None,
 ) -> Tensor:
     """The logits after the row's `wanted` tokens: [wanted, vocabulary]."""
-    device, dtype, is_unfused = model.device, attention_dtype(model), runs_unfused(model)
-    seen = [torch.from_numpy(block.keys).to(device) for block in blocks]
-    masks = [
-        torch.where(torch.from_numpy(block.visible).to(device), 0.0, -torch.inf).to(dtype)
-        for block in blocks
-    ]
+    is_unfused = runs_unfused(model)
+    seen = [torch.from_numpy(block.keys).to(model.device) for block in blocks]
+    masks = [score_mask(model, block.visible, shortened=is_unfused) for block in blocks]
 
     def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         keys, values = key[0].transpose(0, 1), value[0].transpose(0, 1)
@@ -85,6 +82,14 @@ def tree_logits(
         return torch.cat([output.transpose(0, 1) for output in outputs])
 
     return row_logits(model, tokens, positions, wanted, attend)
+
+
+def score_mask(model: PreTrainedModel, visible: NDArray[np.bool_], shortened: bool) -> Tensor:
+    """What is added to a block's scores. If `shortened`, it starts at the first hidden key."""
+    if shortened:
+        visible = visible[:, visible.all(0).cumprod().sum() :]
+    mask = torch.where(torch.from_numpy(visible).to(model.device), 0.0, -torch.inf)
+    return mask.to(attention_dtype(model))
 
 
 def causal(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from envhub.integrations.transformers.attention import Block, tree_logits
+from envhub.integrations.transformers.layers import decoder_layers
 from envhub.integrations.transformers.patches import (
     Place,
     has_grids,
@@ -20,7 +22,8 @@ from envhub.integrations.transformers.patches import (
     place_after,
 )
 
-_ROOT = -1
+ROOT = -1
+_KEYS, _VALUES, _OUTPUTS = range(3)
 _TOKENS_PER_PASS = 2048
 _TOKENS_PER_SPAN = 256  # a long prompt in pieces skips most of the masked half of its attention
 _PAIRS_PER_BLOCK, _PAIRS_PER_GATHERED_KEY = 8192, 16  # overheads, in query-key pairs
@@ -67,9 +70,39 @@ class TreeDecoder:
 
     def __init__(self, model: PreTrainedModel, capacity: int) -> None:
         self._model, self._capacity = model, capacity
-        self._pools: dict[tuple[int, int], Tensor] = {}  # per layer, keys and values by slot
+        self._pools: dict[tuple[int, int], Tensor] = {}  # by layer and part, a row for each slot
+        self.kept_layer: int | None = None
         self.tokens_computed = 0
         self.clear()
+
+    def keep_outputs_of(self, layer: int) -> None:
+        """From now on, also cache what that layer returns for each token."""
+        self.clear()
+        self.kept_layer = layer
+
+    @torch.no_grad()
+    def slots_of(self, ids: Sequence[int]) -> list[int]:
+        """Where the tokens of a sequence are, until more is computed. Missing ones run first."""
+        if not ids:
+            return []
+        self._follow(cursor := Cursor([*ids]))
+        if len(cursor.slots) < len(ids):
+            self._compute({cursor: 1})
+        return cursor.slots
+
+    def find(self, parent: int, token: int) -> int | None:
+        """The slot of `token` after the one in the slot `parent`, or after `ROOT`."""
+        return self._children.get((parent, token))
+
+    def keys_and_values(self, layer: int, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """Each is [slots, key heads, size]."""
+        keys, values = self._pools[layer, _KEYS], self._pools[layer, _VALUES]
+        return keys.index_select(0, slots), values.index_select(0, slots)
+
+    def kept_outputs(self, slots: Tensor) -> Tensor | None:
+        """[slots, width], if the outputs of `kept_layer` could be kept."""
+        pool = None if self.kept_layer is None else self._pools.get((self.kept_layer, _OUTPUTS))
+        return None if pool is None else pool.index_select(0, slots)
 
     def clear(self) -> None:
         """Forget everything. No cursor from before may be used again."""
@@ -125,16 +158,16 @@ class TreeDecoder:
         return logits
 
     def _follow(self, cursor: Cursor) -> None:
-        slot = cursor.slots[-1] if cursor.slots else _ROOT
+        slot = cursor.slots[-1] if cursor.slots else ROOT
         for token in cursor.ids[len(cursor.slots) :]:
-            if (slot := self._children.get((slot, token), _ROOT)) == _ROOT:
+            if (slot := self._children.get((slot, token), ROOT)) == ROOT:
                 return
             cursor.slots.append(slot)
 
     def _extend(self, cursor: Cursor) -> None:
         for token in cursor.ids[len(cursor.slots) :]:
             slot = self._free.pop() if self._free else len(self._children)
-            self._children[cursor.slots[-1] if cursor.slots else _ROOT, token] = slot
+            self._children[cursor.slots[-1] if cursor.slots else ROOT, token] = slot
             cursor.slots.append(slot)
 
     def _drop_all_but(self, cursors: Sequence[Cursor]) -> None:
@@ -148,23 +181,38 @@ class TreeDecoder:
         positions = [place for span in spans for place in span.places]
         rows = [row for row, slot in enumerate(slots) if slot in wanted]
         blocks = [_block(neighbours) for neighbours in _neighbourhoods(spans)]
-        store = partial(self._store, torch.tensor(slots, device=self._model.device))
-        logits = tree_logits(self._model, tokens, positions, blocks, rows, store)
+        written = torch.tensor(slots, device=self._model.device)
+        with self._keeping_outputs(written):
+            store = partial(self._store, written)
+            logits = tree_logits(self._model, tokens, positions, blocks, rows, store)
         self.tokens_computed += len(tokens)
         return {slots[row]: values for row, values in zip(rows, logits, strict=True)}
+
+    def _keeping_outputs(self, slots: Tensor) -> AbstractContextManager[object]:
+        if (layer := self.kept_layer) is None:
+            return nullcontext()
+
+        def keep(module: object, inputs: object, output: object) -> None:
+            if isinstance(output, Tensor):  # and not a tuple, of which later layers may need more
+                self._write((layer, _OUTPUTS), slots, output[0])
+
+        return decoder_layers(self._model)[layer].register_forward_hook(keep)
 
     def _store(
         self, slots: Tensor, layer: int, keys: Tensor, values: Tensor
     ) -> tuple[Tensor, Tensor]:
+        return self._write((layer, _KEYS), slots, keys), self._write(
+            (layer, _VALUES), slots, values
+        )
+
+    def _write(self, name: tuple[int, int], slots: Tensor, states: Tensor) -> Tensor:
         size = len(self._children) + len(self._free)
-        for part, states in enumerate((keys, values)):
-            pool = self._pools.get((layer, part), states[:0])
-            if len(pool) < size:
-                pool = torch.cat(
-                    [pool, pool.new_empty(size + size // 2 - len(pool), *pool.shape[1:])]
-                )
-            self._pools[layer, part] = pool.index_copy_(0, slots, states)
-        return self._pools[layer, 0], self._pools[layer, 1]
+        pool = self._pools.get(name, states[:0])
+        if len(pool) < size:
+            room = size + size // 8
+            pool = torch.cat([pool, pool.new_empty(room - len(pool), *pool.shape[1:])])
+        self._pools[name] = pool.index_copy_(0, slots, states)
+        return pool
 
 
 def _passes(spans: Sequence[_Span]) -> Iterator[list[_Span]]:

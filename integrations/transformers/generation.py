@@ -1,18 +1,17 @@
-"""One reply in the making: which tokens may come next, and drawing among them."""
+"""One reply in the making: which tokens may come next, and which have been drawn."""
 
 import math
 import random
+from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
-
-import torch
-from torch import Tensor
 
 from envhub.agents.grammar import Allowed
 from envhub.agents.model_calls import TokenRecord, shared_length
 from envhub.agents.sampler import PromptTooLong, Reply, Request
 from envhub.errors import Fault, ModelError
 from envhub.integrations.transformers.decoders import Cursor
+from envhub.integrations.transformers.drawing import Draw, Drawn
 from envhub.integrations.transformers.guesses import guess
 from envhub.integrations.transformers.policy import Policy
 from envhub.integrations.transformers.roles import adapter_for
@@ -41,6 +40,7 @@ class Generation:
         if not request.constraint:  # which ends a reply by itself, and never in mid-action
             self._max_tokens = min(self._max_tokens, request.max_tokens)
         self._rng = random.Random(request.seed)
+        self._quantiles = deque[float]()  # taken from the generator, and not yet used
         self._ids: list[int] = []
         self._logprobs: list[float] = []
         self._allowed: Allowed | None = None
@@ -90,34 +90,27 @@ class Generation:
         is_worth_it = most > 0 and not (self._request.constraint or self.images)
         return guess(self.cursor.ids, most) if is_worth_it else ()
 
-    def advance_along(self, guessed: Sequence[int], logits: Sequence[Tensor]) -> None:
-        """Draw tokens for as long as they are the guessed ones. `logits` has one row more."""
-        for row, expected in zip(logits, (*guessed, None), strict=True):
-            self.advance(row.cpu())
-            if self.finished or self._ids[-1] != expected:
-                return
+    def draws(self, count: int) -> list[Draw]:
+        """How its next `count` tokens are to be drawn. Under a constraint, `count` is 1."""
+        while len(self._quantiles) < count:
+            self._quantiles.append(self._rng.random())
+        temperature = self._request.temperature
+        return [Draw(self._allowed, temperature, self._quantiles[n]) for n in range(count)]
 
-    def advance(self, logits: Tensor) -> None:
-        """Draw the next token from `logits`, of shape [vocabulary]."""
-        candidates = torch.arange(len(logits))
-        if self._allowed:
-            mask = self._policy.grammar.mask(self._allowed, len(logits))
-            candidates = torch.from_numpy(mask.nonzero()[0])
-            logits = logits[candidates]
-        if not logits.max().isfinite():
-            raise ModelError(_NOT_FINITE)
-        if self._request.temperature == 0:
-            choice, logprob = int(logits.argmax()), 0.0
-        else:
-            logprobs = (logits.double() / self._request.temperature).log_softmax(0)
-            cumulative = logprobs.exp().cumsum(0)
-            point = self._rng.random() * cumulative[-1]
-            choice = int(torch.searchsorted(cumulative, point, right=True))
-            logprob = float(logprobs[choice])
-        self._append(int(candidates[choice]), logprob)
-        self._skip_forced()
-        if self._request.on_text and not self.finished:
-            self._request.on_text(self._opening + self._policy.renderer.reply_text(self._ids))
+    def advance(self, drawn: Sequence[Drawn], guessed: Sequence[int] = ()) -> None:
+        """Take the drawn tokens for as long as they are the guessed ones, and then one more."""
+        for (token, logprob), expected in zip(drawn, (*guessed, None), strict=True):
+            if not math.isfinite(logprob):
+                raise ModelError(_NOT_FINITE)
+            self._quantiles.popleft()
+            self._append(token, logprob if self._request.temperature else 0.0)
+            self._skip_forced()
+            if self.finished:
+                return
+            if self._request.on_text:
+                self._request.on_text(self._opening + self._policy.renderer.reply_text(self._ids))
+            if token != expected:
+                return
 
     def reply(self, policy_version: int) -> Reply:
         earlier = self._request.earlier

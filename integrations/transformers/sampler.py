@@ -13,7 +13,9 @@ from envhub.integrations.batching import Batcher
 from envhub.integrations.policy_sampler import PolicySampler
 from envhub.integrations.transformers import hardware, roles
 from envhub.integrations.transformers.decoders import Cursor, PlainDecoder, TreeDecoder
+from envhub.integrations.transformers.drawing import draw_tokens
 from envhub.integrations.transformers.generation import Generation
+from envhub.integrations.transformers.head import Head
 from envhub.integrations.transformers.policy import Policy
 from envhub.integrations.transformers.probe import works_on_trees
 from envhub.integrations.transformers.weights import with_weights
@@ -48,6 +50,7 @@ class TransformersSampler(PolicySampler):
         self.dtype, self.context_length = dtype or model.dtype, policy.context_length
         # Buffers keep their precision: rotary frequencies need it.
         self._model = with_weights(model, [w.detach().to(self.dtype) for w in model.parameters()])
+        self._head = Head(self._model, policy.grammar)
         self._plain = PlainDecoder(self._model)
         self._trees: dict[str, TreeDecoder] = {}  # by adapter, since keys and values depend on it
         if works_on_trees(model, policy.vision, lambda sequences: _probe(model, sequences)):
@@ -79,6 +82,13 @@ class TransformersSampler(PolicySampler):
         self._forget()
         self._version = version
 
+    def prefix_cache(self) -> TreeDecoder | None:
+        return self._trees.get("")
+
+    def _forget(self) -> None:
+        for tree in self._trees.values():
+            tree.clear()
+
     def _step(self, waiting: Iterable[Generation]) -> list[tuple[Generation, None]]:
         """A broken pass leaves the cache half written, so everything under way fails with it."""
         batch = list(itertools.islice(waiting, self._max_batch))
@@ -92,10 +102,6 @@ class TransformersSampler(PolicySampler):
             raise ModelError(f"sampling failed: {describe(error)}") from error
         return [(generation, None) for generation in batch if generation.finished]
 
-    def _forget(self) -> None:
-        for tree in self._trees.values():
-            tree.clear()
-
     @torch.no_grad()
     def _advance(self, adapter: str, batch: Sequence[Generation]) -> None:
         roles.choose(self._model, adapter)
@@ -103,15 +109,23 @@ class TransformersSampler(PolicySampler):
         longest = self._policy.full_attention_length if tree else 0
         short = [generation for generation in batch if len(generation.cursor.ids) <= longest]
         long = [generation for generation in batch if len(generation.cursor.ids) > longest]
-        with torch.autocast(self._model.device.type, enabled=False):
+        guesses: list[Sequence[int]] = [()] * len(batch)
+        states: list[Tensor] = []
+        with torch.autocast(self._model.device.type, enabled=False), self._head.skipped():
             if tree and short:
                 most = _TOKENS_PER_CHEAP_PASS // len(short) - 1
-                guesses = [g.guess(min(most, longest - len(g.cursor.ids))) for g in short]
-                ahead = tree.logits_ahead([g.cursor for g in short], guesses)
-                for generation, guessed, rows in zip(short, guesses, ahead, strict=True):
-                    generation.advance_along(guessed, rows)
-            for generation in long:
-                generation.advance(self._plain.next_logits([generation.cursor])[0].cpu())
+                guesses[: len(short)] = [
+                    g.guess(min(most, longest - len(g.cursor.ids))) for g in short
+                ]
+                ahead = tree.logits_ahead([g.cursor for g in short], guesses[: len(short)])
+                states += itertools.chain(*ahead)
+            if long:
+                states += self._plain.next_logits([g.cursor for g in long])
+            plans = [*zip([*short, *long], guesses, strict=True)]
+            draws = [draw for g, guessed in plans for draw in g.draws(len(guessed) + 1)]
+            drawn = iter(draw_tokens(self._head, torch.stack(states), draws))
+        for generation, guessed in plans:
+            generation.advance([*itertools.islice(drawn, len(guessed) + 1)], guessed)
 
 
 def load_sampler(model: str) -> TransformersSampler:

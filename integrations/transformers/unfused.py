@@ -12,10 +12,7 @@ from torch import Tensor
 
 
 class UnfusedAttention(torch.autograd.Function):
-    """Queries and the output are [tokens, heads, size]; keys and values [keys, key heads, size].
-
-    Each block is the next `len(mask)` tokens, and adds its mask to the scores of its `seen` keys.
-    """
+    """`attend_in_blocks`, with `block_gradients` as its backward pass."""
 
     @staticmethod
     def forward(
@@ -28,30 +25,54 @@ class UnfusedAttention(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(queries, keys, values)
         ctx.seen, ctx.masks = seen, masks
-        outputs = []
-        for part, own, mask in zip(_fold(queries, keys, masks), seen, masks, strict=True):
-            outputs.append(_weights(part, _gather(keys, own), mask) @ _gather(values, own))
-        return _unfold(outputs, queries)
+        return attend_in_blocks(queries, keys, values, seen, masks)
 
     @staticmethod
     def backward(ctx: Any, by_output: Tensor) -> tuple[Tensor | None, ...]:
         queries, keys, values = ctx.saved_tensors
-        by_queries, (by_keys, by_values) = [], torch.zeros(2, len(keys), keys[0].numel())
-        parts, pulls = (_fold(whole, keys, ctx.masks) for whole in (queries, by_output))
-        for part, pull, own, mask in zip(parts, pulls, ctx.seen, ctx.masks, strict=True):
-            own_keys = _gather(keys, own)
-            weights, by_weights = _weights(part, own_keys, mask), pull @ _gather(values, own).mT
-            by_scores = torch.ops.aten._softmax_backward_data(by_weights, weights, -1, part.dtype)
-            by_queries.append(by_scores @ own_keys)
-            by_keys.index_add_(0, own, _by_key(by_scores.mT @ part))
-            by_values.index_add_(0, own, _by_key(weights.mT @ pull))
-        by_states = (sums.to(keys).view(keys.shape) for sums in (by_keys, by_values))
-        return _unfold(by_queries, queries), *by_states, None, None
+        return *block_gradients(by_output, queries, keys, values, ctx.seen, ctx.masks), None, None
+
+
+def attend_in_blocks(
+    queries: Tensor, keys: Tensor, values: Tensor, seen: Sequence[Tensor], masks: Sequence[Tensor]
+) -> Tensor:
+    """Queries and the output are [tokens, heads, size]; keys and values [keys, key heads, size].
+
+    Each block is the next `len(mask)` tokens, and adds its mask to the scores of the last of its
+    `seen` keys.
+    """
+    outputs = []
+    for part, own, mask in zip(_fold(queries, keys, masks), seen, masks, strict=True):
+        outputs.append(_weights(part, _gather(keys, own), mask) @ _gather(values, own))
+    return _unfold(outputs, queries)
+
+
+def block_gradients(
+    by_output: Tensor,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    seen: Sequence[Tensor],
+    masks: Sequence[Tensor],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the queries, keys and values. The last two are in float32."""
+    by_queries = []
+    by_keys, by_values = torch.zeros(2, len(keys), keys[0].numel(), device=keys.device)
+    parts, pulls = (_fold(whole, keys, masks) for whole in (queries, by_output))
+    for part, pull, own, mask in zip(parts, pulls, seen, masks, strict=True):
+        own_keys = _gather(keys, own)
+        weights, by_weights = _weights(part, own_keys, mask), pull @ _gather(values, own).mT
+        by_scores = torch.ops.aten._softmax_backward_data(by_weights, weights, -1, part.dtype)
+        by_queries.append(by_scores @ own_keys)
+        by_keys.index_add_(0, own, _by_key(by_scores.mT @ part))
+        by_values.index_add_(0, own, _by_key(weights.mT @ pull))
+    return _unfold(by_queries, queries), by_keys.view(keys.shape), by_values.view(keys.shape)
 
 
 def _weights(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
     scores = queries @ keys.mT
-    scores.view(len(keys), len(mask), -1, mask.shape[1]).add_(mask[:, None])
+    unmasked = keys.shape[1] - mask.shape[1]
+    scores.unflatten(1, (len(mask), -1))[..., unmasked:].add_(mask[:, None])
     return scores.softmax(-1)
 
 

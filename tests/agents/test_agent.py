@@ -8,6 +8,7 @@ from envhub.actions import fill_slots, rewrite_patterns
 from envhub.agents import (
     Agent,
     BareAction,
+    Demonstrator,
     EnvPool,
     ExpertPlayer,
     Menu,
@@ -155,3 +156,16 @@ def test_an_extended_prompt_is_the_one_that_is_written_from_scratch(history, for
     RolloutEngine().run(MultiTurn(envs, Checking(None)), envs.sample_tasks(3))
     assert len(same) > 12
     assert all(same)
+
+
+@pytest.mark.parametrize("history", [None, 1])
+def test_a_repeated_page_is_shortened_only_while_the_prompt_still_holds_it(history):
+    agent = Agent(turn_prompt="{observation}", unchanged_text="Same.", history=history)
+    with EnvPool("envhub/WebShop-v0") as envs:
+        workflow = MultiTurn(envs, Demonstrator(ExpertPlayer(), agent))
+        [group] = RolloutEngine().run(workflow, envs.sample_tasks(1))
+    turns = group.episodes[0].turns
+    start, results, item, *repeats = (turn.observation for turn in turns)
+    assert repeats == [item, item]
+    shown = [message.content for message in turns[-1].chat.prompt if message.role == "user"]
+    assert shown == ([item, "Same."] if history else [start, results, item, "Same.", "Same."])

@@ -99,16 +99,14 @@ def test_the_gradient_is_the_definitions_for_any_packing(loss, aggregation, crit
     groups = roll_out(policy)
     disturb(weights)  # now the sampler, the reference and the old policy all differ,
     batch = make_batch(networks, groups)
-    targets = Credit(GAE(lam=0.9), Allocation(), kl).assign(
-        groups, batch, networks, needs_old=False
-    )
+    targets = Credit(GAE(lam=0.9), Allocation(), kl).assign(groups, batch, networks)
     with torch.no_grad():
         old, old_values = plain(policy, batch)[0], plain_values(body, head, batch)
     torch.testing.assert_close(targets.old_values, old_values, atol=1e-4, rtol=0)
     disturb(weights)  # and so does the current one
 
     objective = Objective(loss, aggregation, kl, ImportanceWeights(cap=1.02), critic)
-    metrics = objective.backward(networks, batch, batch.parts, targets, torch.Tensor.backward)
+    metrics = objective.backward(networks, batch, batch.turns, targets, torch.Tensor.backward)
     found = take_gradient(weights)
 
     (logprobs, entropies), values = plain(policy, batch), plain_values(body, head, batch)
@@ -151,7 +149,7 @@ def test_kl_as_a_reward_reaches_a_group_estimator():
     disturb(policy.model.parameters(), 0.05)
     [group, _] = roll_out(policy)
     batch = make_batch(networks, [group])
-    targets = Credit(DrGRPO(), Allocation(), kl).assign([group], batch, networks, needs_old=False)
+    targets = Credit(DrGRPO(), Allocation(), kl).assign([group], batch, networks)
     apart = batch.split((plain(policy, batch)[0] - plain(reference, batch)[0]).detach())
     totals = torch.tensor(
         [
@@ -168,7 +166,7 @@ def test_kl_as_a_reward_reaches_a_group_estimator():
 def test_mini_batches_train_every_sampled_token_once_and_no_other(size):
     policy = tiny_policy()
     batch = make_batch(Networks(policy, 200), roll_out(policy))
-    shares = batch.mini_batches(size, random.Random(0))
+    shares = [*map(batch.pack, batch.mini_batches(size, random.Random(0)))]
     trained = {
         p: t
         for parts in shares

@@ -11,6 +11,7 @@ import transformers
 from lightning.pytorch import Callback
 
 from envhub import DataError
+from envhub.agents import EpisodeStore
 from envhub.cli import lightning, main
 from envhub.integrations.datasets import SampleFile
 from envhub.integrations.transformers import Policy
@@ -18,7 +19,7 @@ from envhub.lightning_modules import PairDataModule
 from envhub.lightning_modules.offline import tokenise
 from tests.integrations.datasets.inputs import chat, write_rows
 from tests.runs import QUICKSTART, metrics, summary, weights
-from tests.samples import DPO, LAMPS, SFT, build, collect
+from tests.samples import DPO, LAKE, LAMPS, SFT, build, collect
 from tests.tiny import plain_scores
 from tests.vision import save_vision_model
 
@@ -192,3 +193,28 @@ def test_a_held_out_part_without_a_pair_stops_only_a_run_that_named_it(tmp_path,
     assert "Nothing is held out" in caplog.text
     with pytest.raises(DataError, match="no two episodes"):
         PairDataModule(str(path), str(val)).val_dataloader()
+
+
+@pytest.mark.parametrize("has_samples", [True, False])
+def test_validation_plays_tasks_as_an_evaluation_would(fit, store, capsys, has_samples):
+    data = build(store, "whole", "--val-fraction=0")
+    play = ["--data.env=envhub/FrozenLake-v0", "--data.val_tasks=6", "--data.val_split=test"]
+    play += ["--data.env_kwargs={observation_mode: local, max_episode_steps: 8}"]
+    play += ["--model.agent={system_prompt: '', turn_prompt: '{observation}', history: 1}"]
+    play += ["--model.agent.constrain=true", "--model.agent.temperature=0"]
+    play += [] if has_samples else [f"--data.path={data}"]
+    run = fit(SFT, *play, "--trainer.max_steps=4", "--trainer.val_check_interval=2")
+    validated = [row for row in metrics(run) if "val/success" in row]
+    assert [row["step"] for row in validated] == [0, 2, 4]
+    assert ("val/loss" in validated[-1]) == has_samples
+    assert f"success {summary(run)['val_after']['success']:.3f}" in capsys.readouterr().out
+
+    flags = [f"--model={run / 'model'}", "--constrain", "--temperature=0", "--tasks=6"]
+    assert main(["eval", *LAKE, *flags, f"--output={run / 'episodes.sqlite'}"]) == 0
+    with EpisodeStore(run / "episodes.sqlite") as stored:
+        validation, evaluation = (
+            {e.task.id: [turn.action for turn in e.turns] for e in stored.episodes(**which)}
+            for which in ({"phase": "val", "iteration": 4}, {"phase": "eval"})
+        )
+    assert len(validation) == 6
+    assert validation == evaluation

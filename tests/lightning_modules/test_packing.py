@@ -51,7 +51,7 @@ class Update:
 
     def backward(self, backward=torch.Tensor.backward):
         batch = self.batch
-        return Objective(LOSS).backward(self.networks, batch, batch.parts, self.targets, backward)
+        return Objective(LOSS).backward(self.networks, batch, batch.turns, self.targets, backward)
 
 
 def plain_gradient(policy, records, advantages, old):
@@ -81,6 +81,7 @@ def assert_same_gradient(tree, plain):
         ("qwen3", {"suggest_query": True}),
         ("qwen3", {"history": 1}),
         ("gpt2", {}),
+        ("scaled", {}),  # it changes its output layer's logits
         ("sliding", {"suggest_query": True}),
         ("convolutional", {}),
     ],
@@ -163,7 +164,7 @@ def test_turns_without_a_choice_cost_one_token_and_give_no_gradient():
     policy = tiny_policy()
     forced = roll_out(policy, suggest_query=True, max_tokens=40)[:1]
     update = Update(policy, 100, forced, [1.0])
-    assert update.backward(torch.Tensor.backward)["entropy"] == 0
+    assert "entropy" not in update.backward(torch.Tensor.backward)
     assert not any(weight.grad.any() for weight in policy.model.parameters())
     assert [len(part.pack.tree) for part in update.batch.parts] == [1]
 

@@ -122,13 +122,13 @@ class Flow:
             section(k, given.get(k) or {}) for k in ("trainer", "model", "data")
         )
         model["policy"] = model.get("policy") or self._model()
-        if entry.kind == "rl":
+        if entry.kind != "rl" and not data.setdefault("path", self._samples):
+            raise ConfigError("it needs data.path, or a dataset stage before it")
+        if entry.kind == "rl" or {"env", "env_kwargs", "val_split", "val_tasks"} & data.keys():
             model["agent"] = config.agent | section("agent", model.get("agent") or {})
             if not {"env", "envs", "tasks"} & data.keys():
                 own = section("env_kwargs", data.get("env_kwargs") or {})
                 data |= {"env": self._env(), "env_kwargs": config.env_kwargs | own}
-        elif not data.setdefault("path", self._samples):
-            raise ConfigError("it needs data.path, or a dataset stage before it")
         if all(trainer.get(k) in (None, -1) for k in ("max_steps", "max_epochs", "max_time")):
             raise ConfigError("it would never end: set trainer.max_steps or trainer.max_epochs")
         paths = (f"envhub.lightning_modules.{name}" for name in _CLASSES[entry.kind])

@@ -36,6 +36,7 @@ class ALFWorldEnv(SimulatedEnv):
     """
 
     guide = commands.GUIDE
+    needs_action_list = False  # its commands follow from `tools` and what has been seen
     simulated = True
     _shared = frozenset({"_games", "_described"})
 

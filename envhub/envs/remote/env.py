@@ -50,6 +50,7 @@ class RemoteEnv(gym.Env[str, str]):
         self.split, traits = split, self._server.get("traits", split=split)
         if isinstance(traits, dict) and "returns_results" in traits:
             self.guide, self.returns_results = traits["guide"], traits["returns_results"]
+            self.needs_action_list = traits.get("needs_action_list", True)
             self.tools = [
                 (ToolSchema if "parameters" in t else ActionSchema)(**t) for t in traits["tools"]
             ]

@@ -47,6 +47,7 @@ function turnView(turn, query) {
     { class: "texts" },
     text("Observation", turn.observation),
     text("Reply", turn.reply, "reply"),
+    turn.expert_reply !== null && text("The expert's reply", turn.expert_reply, "reply"),
     turn.has_prompt && promptView(query),
   );
   const picture = turn.screenshot && screenshot(turn.screenshot, turn.label, query.store);

@@ -1,0 +1,45 @@
+"""Letting the expert label the states that another player reaches, as DAgger does (Ross et al.)."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from envhub.agents.agent import Agent
+from envhub.agents.demonstration import Demonstrator
+from envhub.agents.players import ExpertPlayer, Move, Player
+from envhub.agents.records import Episode, Turn
+from envhub.agents.seeds import derive_seed
+from envhub.agents.session import Session
+from envhub.errors import check_range
+
+
+@dataclass(frozen=True)
+class ExpertLabeller:
+    """`player` moves, and each turn also records what the expert would have replied there.
+
+    A data set takes that reply as the target, after the history that was really played. So a model
+    learns to recover from mistakes, which the expert's own episodes never show.
+
+    Attributes:
+        player: A `ModelPlayer`, or a `Demonstrator` of a script.
+        agent: The player's own. The expert's replies are written in its format.
+        expert_share: The chance in each turn that the expert's move is played instead.
+    """
+
+    player: Player
+    agent: Agent = field(default_factory=Agent)
+    expert_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_range("expert_share", self.expert_share, 0, 1)
+
+    async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
+        expert = Demonstrator(ExpertPlayer(), self.agent)
+        if random.Random(derive_seed(seed, "who moves")).random() < self.expert_share:
+            move = await expert.act(session, turns, seed)
+            return replace(move, expert_reply=move.reply and move.reply.text)
+        label, _ = expert.write(await expert.player.act(session, turns, seed), session)
+        return replace(await self.player.act(session, turns, seed), expert_reply=label)
+
+    def remember(self, session: Session, episode: Episode) -> None:
+        self.agent.recollection.remember(session, episode)

@@ -1,0 +1,153 @@
+"""The update on a prefix tree of any size, a few hundred tokens at a time.
+
+A segment is a run of the tree's nodes in depth-first order. It needs only the keys and values of
+its first node's ancestors, and the sampler has just computed those. So the segments run forth and
+back one by one, from the last to the first, and each hands the gradient of those keys and values
+on. The result is the whole tree's gradient, but only one segment's activations are ever in memory.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from envhub.integrations.transformers.attention import row_logits, score_mask
+from envhub.integrations.transformers.decoders import ROOT, TreeDecoder
+from envhub.integrations.transformers.layers import decoder_layers, forward_replaced
+from envhub.integrations.transformers.unfused import attend_in_blocks, block_gradients
+from envhub.lightning_modules.packing import Pack
+from envhub.lightning_modules.tree import CPU_BLOCK, Tree
+
+_Nodes = NDArray[np.intp]
+
+
+def cut(pack: Pack, size: int, cache: TreeDecoder) -> Iterator[tuple[Pack, Tensor]]:
+    """The pack's segments of up to `size` nodes, each with the indices of its sampled tokens.
+
+    Each must go through its backward pass before the next is taken. What `cache` lacks is computed.
+    """
+    drawn_from = np.array(pack.drawn_from, np.intp)
+    tokens = np.array(pack.tokens, np.intp)
+    decision_nodes = np.array([decision.node for decision in pack.decisions], np.intp)
+    token_nodes = np.append(decision_nodes, 0)[drawn_from]  # forced tokens go with the root
+    later = None
+    for stop in range(len(pack.tree), 0, -size):
+        start = max(stop - size, 0)
+        decisions = np.flatnonzero((start <= decision_nodes) & (decision_nodes < stop))
+        own = np.flatnonzero((start <= token_nodes) & (token_nodes < stop))
+        renumbered = np.where(drawn_from[own] < 0, -1, decisions.searchsorted(drawn_from[own]))
+        later = Segment(pack.tree, range(start, stop), cache, later)
+        part = replace(
+            pack,
+            tokens=tokens[own].tolist(),
+            decisions=[pack.decisions[index] for index in decisions.tolist()],
+            drawn_from=renumbered.tolist(),
+            segment=later,
+        )
+        yield part, torch.from_numpy(own)
+
+
+class Segment:
+    """The `nodes` of a `tree`. `later` is the segment after it, whose backward pass is done."""
+
+    def __init__(self, tree: Tree, nodes: range, cache: TreeDecoder, later: "Segment | None"):
+        self.nodes = nodes
+        self._tree = tree
+        self._cache = cache
+        self._ancestors = tree.ancestors(nodes.start)
+        self._keys: _Nodes = np.append(self._ancestors, nodes)
+        self._slots = cache.slots_of([tree.tokens[node] for node in self._ancestors])
+        self._ancestor_slots = torch.tensor(self._slots, dtype=torch.long)
+        # By layer, the gradients of ancestors' keys and values: those given, and those handed on.
+        self._given = later._handed_on if later else {}
+        self._given_rows = torch.from_numpy(
+            self._keys.searchsorted(later._ancestors if later else [])
+        )
+        self._handed_on: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
+        """The logits after each of `nodes`, which are its own: [nodes, vocabulary]."""
+        start, stop = self.nodes.start, self.nodes.stop
+        blocks = [*self._tree.blocks(CPU_BLOCK, self.nodes)]
+        seen = [torch.from_numpy(self._keys.searchsorted(block.keys)) for block in blocks]
+        masks = [score_mask(model, block.visible, shortened=True) for block in blocks]
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+            states = (state[0].transpose(0, 1) for state in (query, key, value))
+            return _Attention.apply(*states, self, layer, seen, masks)  # type: ignore[no-any-return, no-untyped-call]
+
+        tokens = self._tree.tokens[start:stop]
+        depths = self._tree.depths[start:stop]
+        with self._frozen_layers_skipped(model):
+            return row_logits(model, tokens, depths, [node - start for node in nodes], attend)
+
+    def with_ancestors(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Its own keys and values, after those of the ancestors."""
+        if not self._slots:
+            return keys, values
+        cached_keys, cached_values = self._cache.keys_and_values(layer, self._ancestor_slots)
+        return torch.cat([cached_keys, keys]), torch.cat([cached_values, values])
+
+    def own_gradients(self, layer: int, by_keys: Tensor, by_values: Tensor) -> list[Tensor]:
+        """Adds the gradients from later segments, and keeps the ancestors' for the next one."""
+        if given := self._given.pop(layer, None):
+            by_keys.index_add_(0, self._given_rows, given[0])
+            by_values.index_add_(0, self._given_rows, given[1])
+        count = len(self._ancestors)
+        self._handed_on[layer] = by_keys[:count], by_values[:count]
+        return [by_keys[count:], by_values[count:]]
+
+    def _frozen_layers_skipped(self, model: PreTrainedModel) -> AbstractContextManager[None]:
+        """Layers that are not trained need not run again, if the cache has kept their output."""
+        layer = self._cache.kept_layer
+        slots = None if layer is None else self._own_slots()
+        outputs = None if slots is None else self._cache.kept_outputs(torch.tensor(slots))
+        if layer is None or outputs is None:
+            return nullcontext()
+        states = outputs[None].to(model.dtype)
+        return forward_replaced([*decoder_layers(model)][: layer + 1], lambda *_, **__: states)
+
+    def _own_slots(self) -> list[int] | None:
+        """None if the cache has dropped any."""
+        path, slots = [ROOT, *self._slots], []
+        for node in self.nodes:
+            depth = self._tree.depths[node]
+            slot = self._cache.find(path[depth], self._tree.tokens[node])
+            if slot is None:
+                return None
+            path[depth + 1 :] = [slot]
+            slots.append(slot)
+        return slots
+
+
+class _Attention(torch.autograd.Function):
+    """A segment's attention. The ancestors' states are read again in the backward pass."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        segment: Segment,
+        layer: int,
+        seen: Sequence[Tensor],
+        masks: Sequence[Tensor],
+    ) -> Tensor:
+        ctx.save_for_backward(queries, keys, values)
+        ctx.settings = segment, layer, seen, masks
+        return attend_in_blocks(queries, *segment.with_ancestors(layer, keys, values), seen, masks)
+
+    @staticmethod
+    def backward(ctx: Any, by_output: Tensor) -> tuple[Tensor | None, ...]:
+        queries, keys, values = ctx.saved_tensors
+        segment, layer, seen, masks = ctx.settings
+        keys, values = segment.with_ancestors(layer, keys, values)
+        by_queries, *by_states = block_gradients(by_output, queries, keys, values, seen, masks)
+        return by_queries, *segment.own_gradients(layer, *by_states), None, None, None, None
