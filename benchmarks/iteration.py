@@ -37,7 +37,8 @@ def parse_arguments() -> argparse.Namespace:
         required="ENVHUB_REFERENCE_DATA" not in os.environ,
         help="the folder of recorded data (default: $ENVHUB_REFERENCE_DATA)",
     )
-    parser.add_argument("--iterations", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--quick", action="store_true", help="one short iteration, in 15 minutes")
+    parser.add_argument("--iterations", type=int, help="default: 3, or 1 with --quick")
     parser.add_argument("--groups", type=int, default=1, help="of 8 episodes (default: 1)")
     parser.add_argument("--policy", help="a checkpoint of your own, with SmolLM2's chat template")
     parser.add_argument("--skip-kept-cache", action="store_true", help="run TRL only as it comes")
@@ -91,6 +92,33 @@ def speedups(ours: Rows, theirs: Rows) -> list[float]:
     return sorted(b["seconds"] / a["seconds"] for a, b in zip(ours, theirs, strict=True))
 
 
+def prepare(args: argparse.Namespace, scratch: Path) -> dict[str, Work]:
+    """The work that the flags choose, by name, each with its checkpoint."""
+    names = [args.only] if args.only else [*WORKS]
+    works = [WORKS[name](Path(args.reference).absolute(), scratch) for name in names]
+    if args.quick:
+        works = [work.shortened() for work in works]
+    works = [
+        replace(work, groups=args.groups, iterations=args.iterations or work.iterations)
+        for work in works
+    ]
+    if args.policy:
+        works = [replace(work, policy=args.policy) for work in works]
+    else:
+        works = iteration_work.with_trained_policies(works)
+    return dict(zip(names, works, strict=True))
+
+
+def compare(work: Work, sides: dict[str, tuple[Any, ...]], scratch: Path) -> dict[str, Any]:
+    """Each side's figures, with our speed-up over it."""
+    rows = take_turns(work, sides, scratch)
+    figures: dict[str, Any] = {side: summarise(own) for side, own in rows.items()}
+    for side in [*sides][1:]:
+        ratios = speedups(rows["envhub"], rows[side])
+        figures[side] |= {"speedup": median(ratios), "speedups": [round(r, 2) for r in ratios]}
+    return figures
+
+
 def main() -> None:
     args, dtype = parse_arguments(), hardware.fast_dtype(torch.device("cpu"))
     results: dict[str, Any] = {
@@ -104,23 +132,10 @@ def main() -> None:
     sides["trl"] = (iteration_trl.train, iteration_trl.OwnGeneration, args.micro_batch)
     if not args.skip_kept_cache:
         sides["trl_kept_cache"] = (iteration_trl.train, iteration_trl.KeptCache, args.micro_batch)
-    for name in [args.only] if args.only else WORKS:
-        with tempfile.TemporaryDirectory() as scratch:
-            work = WORKS[name](Path(args.reference).absolute(), Path(scratch))
-            work = replace(work, groups=args.groups, iterations=args.iterations)
-            if args.policy:
-                work = replace(work, policy=args.policy)
-            else:
-                work = iteration_work.with_trained_policy(work)
-            rows = take_turns(work, sides, Path(scratch))
-        results[name] = {side: summarise(own) for side, own in rows.items()}
-        for side in [*sides][1:]:
-            ratios = speedups(rows["envhub"], rows[side])
-            results[name][side] |= {
-                "speedup": median(ratios),
-                "speedups": [round(r, 2) for r in ratios],
-            }
-        results["speedup_over_trl"][name] = results[name]["trl"]["speedup"]
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, work in prepare(args, Path(scratch)).items():
+            results[name] = compare(work, sides, Path(scratch, name))
+            results["speedup_over_trl"][name] = results[name]["trl"]["speedup"]
     report(results, args.json)
 
 

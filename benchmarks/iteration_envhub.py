@@ -28,7 +28,11 @@ class TakeTurns(Callback):
         seconds, episodes = time.perf_counter() - self._started, outputs["episodes"]
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
         update, computed = metrics["time/update"], metrics["tokens/computed"]
-        flops = _update_flops(module.policy.model, computed, metrics["tokens/sampled"])
+        flops = (
+            _update_flops(module.policy.model, computed, metrics["tokens/sampled"])
+            if computed
+            else 0
+        )
         self._turns.send(
             {
                 "tasks": [*dict.fromkeys(episode.task.id for episode in episodes)],
@@ -38,6 +42,7 @@ class TakeTurns(Callback):
                 "episode_tokens": sum(len(e.turns[-1].tokens.ids) for e in episodes),
                 "turn_tokens": metrics["tokens/in_turns"],
                 "computed_tokens": computed,
+                "no_signal": metrics["train/no_signal"],
                 "turns": metrics["train/turns"],
                 "valid": 1 - metrics["train/invalid"],
                 "score": fmean(episode.score for episode in episodes),

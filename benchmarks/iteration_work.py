@@ -2,15 +2,20 @@
 
 import ctypes
 import hashlib
+import os
 import platform
 import subprocess
 import sys
 import tarfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 
 from envhub.agents import Task
@@ -34,10 +39,14 @@ class Work:
     group_size: int = 8
     iterations: int = 3
 
+    def shortened(self) -> "Work":
+        """One iteration of up to 6 turns, from a checkpoint with a quarter of the training."""
+        kwargs = self.env_kwargs | {"max_episode_steps": 6}
+        fewer = self.demonstrations // 4
+        return replace(self, env_kwargs=kwargs, demonstrations=fewer, iterations=1)
+
     def draws(self) -> list[list[Task]]:
         """Each iteration's tasks, as `lightning fit` draws them with seed 0."""
-        import torch
-
         from envhub.lightning_modules import TaskDataModule
 
         torch.manual_seed(0)
@@ -69,8 +78,14 @@ def alfworld(reference: Path, scratch: Path) -> Work:
     return Work("envhub/ALFWorld-v0", kwargs, demonstrations=160)
 
 
-def with_trained_policy(work: Work) -> Work:
-    """SFT on the expert's episodes, once. The model stays in the cache."""
+def with_trained_policies(works: Sequence[Work]) -> list[Work]:
+    """SFT on the expert's episodes, once and side by side. The models stay in the cache."""
+    threads = max(torch.get_num_threads() // len(works), 1)
+    with ThreadPoolExecutor() as pool:
+        return [*pool.map(partial(_with_trained_policy, threads=threads), works)]
+
+
+def _with_trained_policy(work: Work, threads: int) -> Work:
     rate = {"class_path": "torch.optim.AdamW", "init_args": {"lr": 3e-4, "fused": True}}
     model = {"freeze_embeddings": True, "freeze_layers": 0.5, "optimizer": rate}
     stages = {
@@ -92,5 +107,6 @@ def with_trained_policy(work: Work) -> Work:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "pipeline.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
         command = [sys.executable, "-m", "envhub", "pipeline", f"--config={folder}/pipeline.yaml"]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        variables = os.environ | {"OMP_NUM_THREADS": str(threads)}
+        subprocess.run(command, check=True, stdout=sys.stderr, env=variables)
     return replace(work, policy=str(folder / "sft/model"))

@@ -9,7 +9,6 @@ on. The result is the whole tree's gradient, but only one segment's activations 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,10 +16,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from envhub.integrations.transformers.attention import row_logits, score_mask
+from envhub.integrations.transformers.attention import row_logits, with_mask
+from envhub.integrations.transformers.cpu_attention import BlockAttention
 from envhub.integrations.transformers.decoders import ROOT, TreeDecoder
 from envhub.integrations.transformers.layers import decoder_layers, forward_replaced
-from envhub.integrations.transformers.unfused import attend_in_blocks, block_gradients
 from envhub.lightning_modules.packing import Pack
 from envhub.lightning_modules.tree import CPU_BLOCK, Tree
 
@@ -74,27 +73,28 @@ class Segment:
     def logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
         """The logits after each of `nodes`, which are its own: [nodes, vocabulary]."""
         start, stop = self.nodes.start, self.nodes.stop
-        blocks = [*self._tree.blocks(CPU_BLOCK, self.nodes)]
-        seen = [torch.from_numpy(self._keys.searchsorted(block.keys)) for block in blocks]
-        masks = [score_mask(model, block.visible, shortened=True) for block in blocks]
+        blocks = [
+            with_mask(model, block._replace(keys=self._keys.searchsorted(block.keys)))
+            for block in self._tree.blocks(CPU_BLOCK, self.nodes)
+        ]
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
             states = (state[0].transpose(0, 1) for state in (query, key, value))
-            return _Attention.apply(*states, self, layer, seen, masks)  # type: ignore[no-any-return, no-untyped-call]
+            return BlockAttention.apply(*states, blocks, self, layer)  # type: ignore[no-any-return, no-untyped-call]
 
         tokens = self._tree.tokens[start:stop]
         depths = self._tree.depths[start:stop]
         with self._frozen_layers_skipped(model):
             return row_logits(model, tokens, depths, [node - start for node in nodes], attend)
 
-    def with_ancestors(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    def prepend(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Its own keys and values, after those of the ancestors."""
         if not self._slots:
             return keys, values
         cached_keys, cached_values = self._cache.keys_and_values(layer, self._ancestor_slots)
         return torch.cat([cached_keys, keys]), torch.cat([cached_values, values])
 
-    def own_gradients(self, layer: int, by_keys: Tensor, by_values: Tensor) -> list[Tensor]:
+    def take_gradients(self, layer: int, by_keys: Tensor, by_values: Tensor) -> list[Tensor]:
         """Adds the gradients from later segments, and keeps the ancestors' for the next one."""
         if given := self._given.pop(layer, None):
             by_keys.index_add_(0, self._given_rows, given[0])
@@ -124,30 +124,3 @@ class Segment:
             path[depth + 1 :] = [slot]
             slots.append(slot)
         return slots
-
-
-class _Attention(torch.autograd.Function):
-    """A segment's attention. The ancestors' states are read again in the backward pass."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        queries: Tensor,
-        keys: Tensor,
-        values: Tensor,
-        segment: Segment,
-        layer: int,
-        seen: Sequence[Tensor],
-        masks: Sequence[Tensor],
-    ) -> Tensor:
-        ctx.save_for_backward(queries, keys, values)
-        ctx.settings = segment, layer, seen, masks
-        return attend_in_blocks(queries, *segment.with_ancestors(layer, keys, values), seen, masks)
-
-    @staticmethod
-    def backward(ctx: Any, by_output: Tensor) -> tuple[Tensor | None, ...]:
-        queries, keys, values = ctx.saved_tensors
-        segment, layer, seen, masks = ctx.settings
-        keys, values = segment.with_ancestors(layer, keys, values)
-        by_queries, *by_states = block_gradients(by_output, queries, keys, values, seen, masks)
-        return by_queries, *segment.own_gradients(layer, *by_states), None, None, None, None

@@ -16,7 +16,6 @@ from envhub.integrations.transformers.attention import (
     Block,
     causal,
     row_logits,
-    runs_unfused,
     tree_logits,
 )
 from envhub.integrations.transformers.flex import can_flex, flex_logits
@@ -68,9 +67,10 @@ class Tree:
         places = self._places() if has_grids(self.tokens) else self.depths
         if can_flex(model):
             return flex_logits(model, self.tokens, places, self.ends, nodes)
-        if self.depths[-1] == len(self) - 1 and not runs_unfused(model):  # it has no branches
+        is_on_cpu = model.device.type == "cpu"
+        if self.depths[-1] == len(self) - 1 and not is_on_cpu:  # it has no branches
             return row_logits(model, self.tokens, places, nodes, causal)
-        size = CPU_BLOCK if model.device.type == "cpu" else _GPU_BLOCK
+        size = CPU_BLOCK if is_on_cpu else _GPU_BLOCK
         return tree_logits(
             model, self.tokens, places, [*self.blocks(size, range(len(self)))], nodes
         )

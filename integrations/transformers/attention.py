@@ -16,10 +16,11 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from envhub.integrations.transformers.cpu_attention import BlockAttention, MaskedBlock
 from envhub.integrations.transformers.patches import Place, model_inputs
-from envhub.integrations.transformers.unfused import UnfusedAttention
 
 _IMPLEMENTATION = "envhub_prefix_tree"
+_PAIRS_WORTH_A_CALL = 16_384  # of queries and keys that need no mask
 
 
 class Block(NamedTuple):
@@ -60,36 +61,36 @@ def tree_logits(
     store: KeyStore | None = None,
 ) -> Tensor:
     """The logits after the row's `wanted` tokens: [wanted, vocabulary]."""
-    is_unfused = runs_unfused(model)
-    seen = [torch.from_numpy(block.keys).to(model.device) for block in blocks]
-    masks = [score_mask(model, block.visible, shortened=is_unfused) for block in blocks]
+    masked = [with_mask(model, block) for block in blocks]
 
     def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         keys, values = key[0].transpose(0, 1), value[0].transpose(0, 1)
         if store:
             keys, values = store(layer, keys, values)
-        if is_unfused:
-            output: Tensor = UnfusedAttention.apply(  # type: ignore[no-untyped-call]
-                query[0].transpose(0, 1), keys, values, seen, masks
+        if model.device.type == "cpu":
+            output: Tensor = BlockAttention.apply(  # type: ignore[no-untyped-call]
+                query[0].transpose(0, 1), keys, values, masked
             )
             return output
+        parts = query[0].split([len(block.mask) for block in masked], 1)
         outputs = [
             _attend(part, keys.index_select(0, own), values.index_select(0, own), mask)
-            for part, own, mask in zip(
-                query[0].split([*map(len, masks)], 1), seen, masks, strict=True
-            )
+            for part, (own, mask) in zip(parts, masked, strict=True)
         ]
         return torch.cat([output.transpose(0, 1) for output in outputs])
 
     return row_logits(model, tokens, positions, wanted, attend)
 
 
-def score_mask(model: PreTrainedModel, visible: NDArray[np.bool_], shortened: bool) -> Tensor:
-    """What is added to a block's scores. If `shortened`, it starts at the first hidden key."""
-    if shortened:
-        visible = visible[:, visible.all(0).cumprod().sum() :]
+def with_mask(model: PreTrainedModel, block: Block) -> MaskedBlock:
+    """On a CPU, the mask leaves out the first keys if all tokens see them and they are many."""
+    keys, visible = block
+    if model.device.type == "cpu":
+        last_seen = len(keys) - 1 - visible[:, ::-1].argmax(1)
+        common = min(visible.all(0).cumprod().sum(), last_seen.min())
+        visible = visible[:, common:] if common * len(visible) >= _PAIRS_WORTH_A_CALL else visible
     mask = torch.where(torch.from_numpy(visible).to(model.device), 0.0, -torch.inf)
-    return mask.to(attention_dtype(model))
+    return MaskedBlock(torch.from_numpy(keys).to(model.device), mask.to(attention_dtype(model)))
 
 
 def causal(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -116,10 +117,6 @@ def row_logits(
         tree_plan=_Plan(attend, attention_dtype(model)),
     ).logits[0]
     return logits
-
-
-def runs_unfused(model: PreTrainedModel) -> bool:
-    return model.device.type == "cpu" and attention_dtype(model) == torch.bfloat16
 
 
 def attention_dtype(model: PreTrainedModel) -> torch.dtype:

@@ -10,7 +10,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from envhub.agents import Agent, EnvPool, ModelPlayer, MultiTurn, RolloutEngine, Trajectory
 from envhub.integrations.transformers import TransformersSampler
-from envhub.integrations.transformers.unfused import UnfusedAttention
+from envhub.integrations.transformers.attention import with_mask
+from envhub.integrations.transformers.cpu_attention import BlockAttention
 from envhub.lightning_modules import ClippedLoss
 from envhub.lightning_modules.batch import Batch
 from envhub.lightning_modules.credit import Targets
@@ -189,7 +190,8 @@ def test_the_probe_sends_a_convolutional_model_to_chains(caplog):
 @given(st.lists(st.lists(st.integers(0, 2), max_size=7).map(tuple), max_size=8), st.integers(1, 9))
 def test_a_node_sees_exactly_its_ancestors(sequences, block_size):
     tree = Tree.of(sequences)
-    seen = [block.keys[row].tolist() for block in tree._blocks(block_size) for row in block.visible]
+    blocks = tree.blocks(block_size, range(len(tree)))
+    seen = [block.keys[row].tolist() for block in blocks for row in block.visible]
     for sequence in sequences:
         path = tree.paths[sequence]
         assert tuple(tree.tokens[node] for node in path) == sequence
@@ -198,19 +200,26 @@ def test_a_node_sees_exactly_its_ancestors(sequences, block_size):
 
 
 @pytest.mark.parametrize("key_heads", [1, 2, 4])
-def test_unfused_attention_has_the_values_and_gradients_of_dense_attention(key_heads):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_attention_in_blocks_has_the_values_and_gradients_of_dense_attention(
+    key_heads, dtype, tolerance, threads, monkeypatch
+):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)  # which decides the shapes
     torch.manual_seed(0)
-    tree = Tree.of([(1, 2, 3, 4, 5), (1, 2, 6, 7), (1, 8), (9, 9, 9)])
-    blocks, dense = [*tree._blocks(4)], torch.zeros(len(tree), len(tree), dtype=torch.bool)
+    trunk, model = (1,) * 200, tiny_policy().model.to(dtype)
+    tree = Tree.of([trunk + (2,) * 150, trunk + (3,) * 90, (1, 8), (9,) * 9])
+    dense = torch.zeros(len(tree), len(tree), dtype=torch.bool)
     for path in tree.paths.values():
         for depth, node in enumerate(path):
             dense[node, path[: depth + 1]] = True
-    seen = [torch.from_numpy(block.keys) for block in blocks]
-    masks = [torch.from_numpy(block.visible).float().log() for block in blocks]
+    blocks = [with_mask(model, block) for block in tree.blocks(100, range(len(tree)))]
+    assert {bool(block.unmasked) for block in blocks} == {True, False}
     states = [torch.randn(len(tree), n, 8, requires_grad=True) for n in (4, key_heads, key_heads)]
     by_head = (state.transpose(0, 1) for state in states)
     expected = scaled_dot_product_attention(*by_head, dense, scale=1, enable_gqa=True)
-    outputs = UnfusedAttention.apply(*states, seen, masks), expected.transpose(0, 1)
-    pull = torch.randn_like(states[0])
-    torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*(torch.autograd.grad(o, states, pull) for o in outputs))
+    found = BlockAttention.apply(*(state.to(dtype) for state in states), blocks).float()
+    outputs, pull = (found, expected.transpose(0, 1)), torch.randn_like(found)
+    results = ((output, *torch.autograd.grad(output, states, pull)) for output in outputs)
+    for one, other in zip(*results, strict=True):
+        assert (one - other).norm() < tolerance * other.norm()
