@@ -41,7 +41,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--iterations", type=int, help="default: 3, or 1 with --quick")
     parser.add_argument("--groups", type=int, default=1, help="of 8 episodes (default: 1)")
     parser.add_argument("--policy", help="a checkpoint of your own, with SmolLM2's chat template")
-    parser.add_argument("--skip-kept-cache", action="store_true", help="run TRL only as it comes")
+    peers = parser.add_mutually_exclusive_group()
+    peers.add_argument("--skip-kept-cache", action="store_true", help="run TRL only as it comes")
+    peers.add_argument("--skip-plain", action="store_true", help="run TRL only with a kept cache")
     parser.add_argument("--micro-batch", type=int, default=1, help="TRL's (default: %(default)s)")
     return parser.parse_args()
 
@@ -126,16 +128,18 @@ def main() -> None:
         "precision": str(dtype),
         "threads": torch.get_num_threads(),
         "matmul_gflops": iteration_envhub.matmul_gflops(dtype),
-        "speedup_over_trl": {},
     }
     sides: dict[str, tuple[Any, ...]] = {"envhub": (iteration_envhub.train,)}
-    sides["trl"] = (iteration_trl.train, iteration_trl.OwnGeneration, args.micro_batch)
+    if not args.skip_plain:
+        sides["trl"] = (iteration_trl.train, iteration_trl.OwnGeneration, args.micro_batch)
     if not args.skip_kept_cache:
         sides["trl_kept_cache"] = (iteration_trl.train, iteration_trl.KeptCache, args.micro_batch)
     with tempfile.TemporaryDirectory() as scratch:
         for name, work in prepare(args, Path(scratch)).items():
             results[name] = compare(work, sides, Path(scratch, name))
-            results["speedup_over_trl"][name] = results[name]["trl"]["speedup"]
+            for peer in [*sides][1:]:
+                summary = results.setdefault(f"speedup_over_{peer}", {})
+                summary[name] = results[name][peer]["speedup"]
     report(results, args.json)
 
 

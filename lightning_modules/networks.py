@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 
 from envhub.errors import ConfigError
 from envhub.integrations.transformers.decoders import TreeDecoder
+from envhub.integrations.transformers.in_place import gradients_in_place
 from envhub.integrations.transformers.policy import Policy
 from envhub.lightning_modules.batch import Part
 from envhub.lightning_modules.critic import Critic, ValueModel
@@ -20,7 +21,7 @@ from envhub.lightning_modules.packing import Pack, Packer
 from envhub.lightning_modules.segments import cut
 from envhub.lightning_modules.tree import CPU_BLOCK
 
-_CACHED_SEGMENT = 512  # tokens: enough for matrix products to reach their full speed
+_CACHED_SEGMENT = 256  # tokens: enough for matrix products to come close to their full speed
 
 
 class Scores(NamedTuple):
@@ -102,8 +103,9 @@ class Networks:
                 yield Part(pack, places)
                 continue
             states = cache or TreeDecoder(self.policy.model, capacity=0)
-            for segment, indices in cut(pack, self._segment_size(cache), states):
-                yield Part(segment, places[indices])
+            with gradients_in_place(self.policy.model):
+                for segment, indices in cut(pack, self._segment_size(cache), states):
+                    yield Part(segment, places[indices])
 
     def _segment_size(self, cache: TreeDecoder | None) -> int:
         size = min(self._pack_tokens, _CACHED_SEGMENT) if cache else self._pack_tokens

@@ -99,7 +99,7 @@ class Packer:
         self.uses_trees = self._max_depth > 0
         self._head = cache(partial(Head, grammar=policy.grammar))
         for model in (policy, *others):  # now, since each takes a pass that all ranks must share
-            self._head(model.model)
+            self._head(model.model, adds_in_place=False)
 
     def pack(self, records: Sequence[TokenRecord], unlimited: bool = False) -> list[Pack]:
         """Every record is in exactly one pack. Several ranks get even packs, as many each.
@@ -134,7 +134,7 @@ class Packer:
     def score(self, pack: Pack, model: PreTrainedModel | None = None) -> tuple[Tensor, Tensor]:
         """For each of `pack.tokens`, its log-prob and the entropy of what it was drawn from."""
         model = self._policy.model if model is None else model
-        head = self._head(model)
+        head = self._head(model, adds_in_place=pack.segment is not None)
         nodes = [decision.node for decision in pack.decisions] or [pack.computed.start]
         scores = head.within(
             partial(self.logits, pack, model, nodes),

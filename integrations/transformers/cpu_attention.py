@@ -18,6 +18,7 @@ class MaskedBlock(NamedTuple):
     """The next `len(mask)` tokens. They attend to `keys`, of which the last ones are masked.
 
     Attributes:
+        keys: Their indices, in ascending order.
         mask: [tokens, masked keys], added to the scores. It leaves each token at least one key.
     """
 
@@ -27,6 +28,11 @@ class MaskedBlock(NamedTuple):
     @property
     def unmasked(self) -> int:
         return len(self.keys) - self.mask.shape[1]
+
+    @property
+    def has_first_keys(self) -> bool:
+        """Whether its keys are the first of all, with no gap, so that they need not be copied."""
+        return int(self.keys[-1]) == len(self.keys) - 1
 
 
 class Ancestors(Protocol):
@@ -125,8 +131,14 @@ def _fused_gradients(
         results = output.view(shape), normaliser.reshape(shape[:-1])
         found.append(_fused_backward(*inputs, *results, 0.0, False, attn_mask=mask, scale=1.0))
     by_queries = torch.stack([own[0].reshape(queries.shape) for own in found]).sum(0)
-    by_keys, by_values = (torch.cat([own[part].sum(1) for own in found], 1) for part in (1, 2))
+    by_keys, by_values = (_over_heads([own[part] for own in found]) for part in (1, 2))
     return by_queries, by_keys, by_values
+
+
+def _over_heads(gradients: Sequence[Tensor]) -> Tensor:
+    """Each call's gradient of its keys or values, summed over the heads that share them."""
+    sums = [own.sum(1) if own.shape[1] > 1 else own[:, 0] for own in gradients]
+    return torch.cat([own.transpose(0, 1) for own in sums]).transpose(0, 1)  # laid out by key
 
 
 def _calls(
@@ -175,7 +187,8 @@ def _weights(queries: Tensor, keys: Tensor, block: MaskedBlock) -> Tensor:
 
 
 def _gather(states: Tensor, block: MaskedBlock) -> Tensor:
-    return states.index_select(0, block.keys).transpose(0, 1)
+    rows = states[: len(block.keys)] if block.has_first_keys else states.index_select(0, block.keys)
+    return rows.transpose(0, 1)
 
 
 def _by_block(rows: Tensor, keys: Tensor, blocks: Sequence[MaskedBlock]) -> Iterator[Tensor]:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from envhub.agents.grammar import Allowed, Grammar
+from envhub.integrations.transformers import in_place
 from envhub.integrations.transformers.layers import forward_replaced
 from envhub.integrations.transformers.patches import model_inputs
 
@@ -43,9 +44,15 @@ class Head:
     """The output layer of `model`.
 
     Some models change that layer's output, as Gemma 2 caps it. Their states are their logits.
+
+    Args:
+        adds_in_place: Whether the layer's gradient is added up as in `in_place`.
     """
 
-    def __init__(self, model: PreTrainedModel, grammar: Grammar) -> None:
+    def __init__(
+        self, model: PreTrainedModel, grammar: Grammar, adds_in_place: bool = False
+    ) -> None:
+        self._functions = in_place if adds_in_place else nn.functional
         self._layer = _plain_output_layer(model)
         self._grammar = grammar
 
@@ -83,9 +90,10 @@ class Head:
         weight: Tensor = self._layer.weight
         bias: Tensor | None = self._layer.bias
         if tokens is not None:
-            weight = weight.index_select(0, tokens)
+            weight = self._functions.embedding(tokens, weight)
             bias = None if bias is None else bias.index_select(0, tokens)
-        return nn.functional.linear(states, weight, bias)
+        logits: Tensor = self._functions.linear(states, weight, bias)
+        return logits
 
     def _mask(
         self, allowed: Sequence[Allowed | None], listed: NDArray[np.int64] | None, size: int

@@ -65,7 +65,8 @@ def count_rows(layer):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "history"), [("llama", None), ("qwen3", 1), ("gpt2", 0), ("scaled", None)]
+    ("architecture", "history"),
+    [("llama", None), ("qwen2", 1), ("qwen3", 1), ("gpt2", 0), ("scaled", None)],
 )
 def test_segments_give_the_gradient_of_the_whole_tree(architecture, history):
     policy = tiny_policy(architecture)
@@ -94,6 +95,16 @@ def test_what_the_cache_lacks_is_computed_whatever_is_trained(trained, cache_tok
     groups, cache = play(policy, cache_tokens or 1)
     expected, _ = update(policy, groups, WHOLE)
     assert_same(update(policy, groups, SEGMENT, cache_tokens and cache)[0], expected)
+
+
+def test_an_embedding_of_padding_is_not_trained_and_the_layers_are_left_as_they_were():
+    policy = tiny_policy(tie_word_embeddings=False)
+    groups, cache = play(policy)
+    embeddings = policy.model.get_input_embeddings()
+    embeddings.padding_idx = groups[0][0].turns[0].tokens.prompt_ids[0]
+    expected, _ = update(policy, groups, WHOLE)
+    assert_same(update(policy, groups, SEGMENT, cache)[0], expected)
+    assert not any("forward" in vars(layer) for layer in policy.model.modules())
 
 
 def test_frozen_layers_do_not_run_again():
