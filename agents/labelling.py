@@ -37,7 +37,7 @@ class ExpertLabeller:
         expert = Demonstrator(ExpertPlayer(), self.agent)
         if random.Random(derive_seed(seed, "who moves")).random() < self.expert_share:
             move = await expert.act(session, turns, seed)
-            return replace(move, expert_reply=move.reply and move.reply.text)
+            return replace(move, expert_reply=move.reply.text if move.reply else None)
         label, _ = expert.write(await expert.player.act(session, turns, seed), session)
         return replace(await self.player.act(session, turns, seed), expert_reply=label)
 

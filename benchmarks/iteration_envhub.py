@@ -28,11 +28,7 @@ class TakeTurns(Callback):
         seconds, episodes = time.perf_counter() - self._started, outputs["episodes"]
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
         update, computed = metrics["time/update"], metrics["tokens/computed"]
-        flops = (
-            _update_flops(module.policy.model, computed, metrics["tokens/sampled"])
-            if computed
-            else 0
-        )
+        flops = _update_flops(module.policy.model, computed, metrics["tokens/sampled"])
         self._turns.send(
             {
                 "tasks": [*dict.fromkeys(episode.task.id for episode in episodes)],

@@ -68,7 +68,15 @@ class Batch:
         return sum(record.usage.input_tokens for record in self.records) + len(self)
 
     def only(self, active: Sequence[bool]) -> Self:
-        """The same row, of which just these turns are packed."""
+        """The same row, of which just these turns are packed.
+
+        If they have no drawn token, the shortest turn that has one is packed too. It keeps the
+        sampler checked and the entropy measured.
+        """
+        records = self.records
+        ranked = sorted(self.turns, key=lambda t: (not active[t], records[t].usage.input_tokens))
+        measured = next((t for t in ranked if any(self._packer.drawn(records[t]))), None)
+        active = [is_active or turn == measured for turn, is_active in enumerate(active)]
         batch = copy.copy(self)
         batch.active = active
         if active != self.active:

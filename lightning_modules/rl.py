@@ -265,8 +265,7 @@ class RLModule(PolicyModule):
         )
         self.ranks.first(lambda: gap.check(self.gap_limit))
         metrics = means | batch_metrics(batch, targets) | {"tokens/computed": computed}
-        if gap.tokens:
-            metrics["train/sampler_gap"] = gap.mean
+        metrics["train/sampler_gap"] = gap.mean
         return metrics, batch.per_turn(targets.advantages)
 
     def _probe(self, seed: int) -> Gap:
@@ -315,7 +314,9 @@ class RLModule(PolicyModule):
     @cached_property
     def _shared_cache(self) -> TreeDecoder | None:
         """The sampler's cache, if an iteration's first step can start from what is in it."""
-        cache = self.rollouts.sampler.prefix_cache() if self.networks.can_cut else None
+        sampler = self.rollouts.sampler
+        is_usable = self.networks.can_cut and sampler.dtype == DTYPES[self.trainer.precision]
+        cache = sampler.prefix_cache() if is_usable else None
         if cache and (layer := last_frozen_layer(self.policy.model)) is not None:
             cache.keep_outputs_of(layer)
         return cache

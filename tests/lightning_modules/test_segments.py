@@ -149,6 +149,20 @@ def test_turns_without_an_advantage_are_skipped_and_the_gradient_stays(objective
     assert metrics["computed"] < whole["computed"]
 
 
+def test_with_no_advantage_at_all_one_short_turn_is_still_measured():
+    policy = tiny_policy()
+    networks = Networks(policy, WHOLE)
+    batch = Batch(networks.packer, play(policy)[0], policy.model.device)
+    batch = batch.only([False] * len(batch.turns))
+    targets = Targets(torch.zeros(len(batch)))
+    metrics = Objective(ClippedLoss()).backward(
+        networks, batch, batch.turns, targets, torch.Tensor.backward
+    )
+    assert sum(batch.active) == 1
+    assert metrics["entropy"] > 0
+    assert not any(weight.grad.any() for weight in policy.model.parameters())
+
+
 @dataclass(frozen=True)
 class Imitating(ClippedLoss):
     def __call__(self, tokens):
