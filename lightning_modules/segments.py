@@ -62,13 +62,15 @@ class Segment:
         self._ancestors = tree.ancestors(nodes.start)
         self._keys: _Nodes = np.append(self._ancestors, nodes)
         self._slots = cache.slots_of([tree.tokens[node] for node in self._ancestors])
-        self._ancestor_slots = torch.tensor(self._slots, dtype=torch.long)
-        # By layer, the gradients of ancestors' keys and values: those given, and those handed on.
-        self._given = later._handed_on if later else {}
-        self._given_rows = torch.from_numpy(
-            self._keys.searchsorted(later._ancestors if later else [])
-        )
-        self._handed_on: dict[int, tuple[Tensor, Tensor]] = {}
+        # With room for its own keys, which saves joining the two.
+        self._gathered = torch.tensor(self._slots + self._slots[:1] * len(nodes), dtype=torch.long)
+        # By layer, the gradients of keys and values. All segments use the same tensors in turn.
+        self._gradients: dict[int, Tensor] = later._gradients if later else {}
+        self._most_keys: int = later._most_keys if later else max(tree.depths) + len(nodes)
+        # The later segment's ancestors start as this one's do, and end with some of its nodes.
+        given = later._ancestors if later else self._ancestors[:0]
+        self._common = int(given.searchsorted(nodes.start))
+        self._given_rows = torch.from_numpy(self._keys.searchsorted(given[self._common :]))
 
     def logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
         """The logits after each of `nodes`, which are its own: [nodes, vocabulary]."""
@@ -91,17 +93,19 @@ class Segment:
         """Its own keys and values, after those of the ancestors."""
         if not self._slots:
             return keys, values
-        cached_keys, cached_values = self._cache.keys_and_values(layer, self._ancestor_slots)
-        return torch.cat([cached_keys, keys]), torch.cat([cached_values, values])
+        all_keys, all_values = self._cache.keys_and_values(layer, self._gathered)
+        all_keys[len(self._slots) :] = keys
+        all_values[len(self._slots) :] = values
+        return all_keys, all_values
 
-    def take_gradients(self, layer: int, by_keys: Tensor, by_values: Tensor) -> list[Tensor]:
-        """Adds the gradients from later segments, and keeps the ancestors' for the next one."""
-        if given := self._given.pop(layer, None):
-            by_keys.index_add_(0, self._given_rows, given[0])
-            by_values.index_add_(0, self._given_rows, given[1])
-        count = len(self._ancestors)
-        self._handed_on[layer] = by_keys[:count], by_values[:count]
-        return [by_keys[count:], by_values[count:]]
+    def gradients(self, layer: int, keys: Tensor) -> Tensor:
+        """What later segments have found of the gradients of those keys, and of their values."""
+        if layer not in self._gradients:
+            self._gradients[layer] = torch.zeros(2, self._most_keys, *keys.shape[1:])
+        gradients = self._gradients[layer]
+        given = gradients[:, self._common : self._common + len(self._given_rows)].clone()
+        gradients[:, self._common : len(keys)] = 0
+        return gradients.index_copy_(1, self._given_rows, given)[:, : len(keys)]
 
     def _frozen_layers_skipped(self, model: PreTrainedModel) -> AbstractContextManager[None]:
         """Layers that are not trained need not run again, if the cache has kept their output."""

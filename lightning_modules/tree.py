@@ -103,8 +103,11 @@ class Tree:
 
     def blocks(self, size: int, span: range) -> Iterator[Block]:
         """In depth-first order, a run of nodes sees only itself and its first node's ancestors."""
-        ends = np.array(self.ends)
-        for start in span[::size]:
-            stop = min(start + size, span.stop)
+        ends, depths = np.array(self.ends), np.array(self.depths)
+        stop = span.start
+        while (start := stop) < span.stop:
+            # A node that is much nearer to the root sees few of those ancestors, so it starts anew.
+            is_far = depths[start : min(start + size, span.stop)] < depths[start] - size
+            stop = start + int(np.append(is_far, True).argmax())
             keys, nodes = np.flatnonzero(ends[:stop] > start), np.arange(start, stop)[:, None]
             yield Block(keys, (keys <= nodes) & (nodes < ends[keys]))

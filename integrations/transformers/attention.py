@@ -16,7 +16,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from envhub.integrations.transformers.cpu_attention import BlockAttention, MaskedBlock
+from envhub.integrations.transformers.cpu_attention import KEY_SHARES, BlockAttention, MaskedBlock
 from envhub.integrations.transformers.patches import Place, model_inputs
 
 _IMPLEMENTATION = "envhub_prefix_tree"
@@ -87,7 +87,7 @@ def with_mask(model: PreTrainedModel, block: Block) -> MaskedBlock:
     keys, visible = block
     if model.device.type == "cpu":
         last_seen = len(keys) - 1 - visible[:, ::-1].argmax(1)
-        common = min(visible.all(0).cumprod().sum(), last_seen.min())
+        common = min(visible.all(0).cumprod().sum(), last_seen.min()) // KEY_SHARES * KEY_SHARES
         visible = visible[:, common:] if common * len(visible) >= _PAIRS_WORTH_A_CALL else visible
     mask = torch.where(torch.from_numpy(visible).to(model.device), 0.0, -torch.inf)
     return MaskedBlock(torch.from_numpy(keys).to(model.device), mask.to(attention_dtype(model)))

@@ -108,6 +108,7 @@ class TreeDecoder:
         """Forget everything. No cursor from before may be used again."""
         self._children: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
         self._free: list[int] = []
+        self._newest: list[tuple[int, int]] = []  # what the latest computation added to those
 
     def next_logits(self, cursors: Sequence[Cursor]) -> Tensor:
         """The logits after each cursor's last token: [cursors, vocabulary]."""
@@ -126,6 +127,15 @@ class TreeDecoder:
         logits = self._compute(lasts)
         return [[logits[slot] for slot in cursor.slots[-n:]] for cursor, n in lasts.items()]
 
+    def drop_wrong_guesses(self, cursors: Sequence[Cursor]) -> None:
+        """After `logits_ahead`, and once the cursors have grown, free what none of them took."""
+        for cursor in cursors:
+            self._follow(cursor)
+        taken = {slot for cursor in cursors for slot in cursor.slots}
+        wrong = [key for key in self._newest if self._children[key] not in taken]
+        self._free += map(self._children.pop, wrong)
+        self._newest = []
+
     def _compute(self, lasts: Mapping[Cursor, int]) -> dict[int, Tensor]:
         """By slot, the logits after that many of each cursor's last tokens."""
         cursors = [*lasts]
@@ -133,6 +143,7 @@ class TreeDecoder:
         if len(self._children) + missing > self._capacity:
             self._drop_all_but(cursors)
 
+        self._newest = []
         spans: list[_Span] = []
         computed: set[int] = set()
         for cursor in sorted(cursors, key=lambda cursor: cursor.ids):  # neighbours share most
@@ -167,7 +178,8 @@ class TreeDecoder:
     def _extend(self, cursor: Cursor) -> None:
         for token in cursor.ids[len(cursor.slots) :]:
             slot = self._free.pop() if self._free else len(self._children)
-            self._children[cursor.slots[-1] if cursor.slots else ROOT, token] = slot
+            self._newest.append((cursor.slots[-1] if cursor.slots else ROOT, token))
+            self._children[self._newest[-1]] = slot
             cursor.slots.append(slot)
 
     def _drop_all_but(self, cursors: Sequence[Cursor]) -> None:

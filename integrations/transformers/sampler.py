@@ -126,6 +126,8 @@ class TransformersSampler(PolicySampler):
             drawn = iter(draw_tokens(self._head, torch.stack(states), draws))
         for generation, guessed in plans:
             generation.advance([*itertools.islice(drawn, len(guessed) + 1)], guessed)
+        if tree and any(guesses):
+            tree.drop_wrong_guesses([generation.cursor for generation in short])
 
 
 def load_sampler(model: str) -> TransformersSampler:

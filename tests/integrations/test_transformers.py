@@ -231,6 +231,14 @@ def test_guesses_save_passes_and_change_no_reply(cache_tokens, monkeypatch):
         assert_matches_a_plain_row(policy, reply)
 
 
+def test_wrong_guesses_take_no_room_in_the_cache(monkeypatch):
+    monkeypatch.setattr(generation, "guess", lambda ids, most: [5] * min(most, 8))
+    sampler = TransformersSampler(tiny_policy())
+    [reply] = sample(sampler, ask(max_tokens=20))
+    assert sampler.tokens_computed > len(reply.tokens.ids) + 50
+    assert len(sampler.prefix_cache()._children) == len(reply.tokens.ids) - 1
+
+
 def test_a_guess_goes_on_from_the_latest_of_the_longest_matches():
     assert guess([1, 2, 3, 4, 5, 6, 9, 2, 7, 1, 2], 9) == [3, 4, 5, 6]
     assert guess([1, 2, 1, 3, 4, 5, 1], 9) == [3, 4]

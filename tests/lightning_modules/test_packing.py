@@ -201,7 +201,7 @@ def test_a_node_sees_exactly_its_ancestors(sequences, block_size):
 
 @pytest.mark.parametrize("key_heads", [1, 2, 4])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
-@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("threads", [1, 2, 3, 64])
 def test_attention_in_blocks_has_the_values_and_gradients_of_dense_attention(
     key_heads, dtype, tolerance, threads, monkeypatch
 ):
