@@ -22,6 +22,7 @@ from envhub.lightning_modules.segments import cut
 from envhub.lightning_modules.tree import CPU_BLOCK
 
 _CACHED_SEGMENT = 256  # tokens: enough for matrix products to come close to their full speed
+_LARGE_TREE = 7168  # tokens, whose cached keys take about as much memory as such a segment
 
 
 class Scores(NamedTuple):
@@ -90,7 +91,7 @@ class Networks:
 
     def cuts(self, pack: Pack, cache: TreeDecoder | None) -> bool:
         """Whether `passes` runs it in segments."""
-        is_worth_it = cache is not None or len(pack.tree) > self._segment_size(cache)
+        is_worth_it = cache is not None or len(pack.tree) > self._segment_size(pack, cache)
         return is_worth_it and self.can_cut and self.packer.runs_as_tree(pack) and bool(pack.turns)
 
     def passes(self, parts: Iterable[Part], cache: TreeDecoder | None = None) -> Iterator[Part]:
@@ -104,12 +105,16 @@ class Networks:
                 continue
             states = cache or TreeDecoder(self.policy.model, capacity=0)
             with gradients_in_place(self.policy.model):
-                for segment, indices in cut(pack, self._segment_size(cache), states):
+                for segment, indices in cut(pack, self._segment_size(pack, cache), states):
                     yield Part(segment, places[indices])
 
-    def _segment_size(self, cache: TreeDecoder | None) -> int:
-        size = min(self._pack_tokens, _CACHED_SEGMENT) if cache else self._pack_tokens
-        return max(size, CPU_BLOCK)
+    def _segment_size(self, pack: Pack, cache: TreeDecoder | None) -> int:
+        """Where memory is tightest, with a large tree and no frozen layers, it is the smallest."""
+        if cache is None:
+            return max(self._pack_tokens, CPU_BLOCK)
+        if len(pack.tree) > _LARGE_TREE and cache.kept_layer is None:
+            return CPU_BLOCK
+        return max(min(self._pack_tokens, _CACHED_SEGMENT), CPU_BLOCK)
 
     def score(self, pack: Pack) -> Scores:
         """With a value head on the policy, one forward pass gives all three."""
