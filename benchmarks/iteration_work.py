@@ -34,14 +34,15 @@ class Work:
     env: str
     env_kwargs: dict[str, Any]
     demonstrations: int
+    quick_kwargs: dict[str, Any]  # for the environment, in `shortened`
     policy: str = MODEL
     groups: int = 1
     group_size: int = 8
     iterations: int = 3
 
     def shortened(self) -> "Work":
-        """One iteration of up to 6 turns, from a checkpoint with a quarter of the training."""
-        kwargs = self.env_kwargs | {"max_episode_steps": 6}
+        """One iteration of short episodes, from a checkpoint with a quarter of the training."""
+        kwargs = self.env_kwargs | self.quick_kwargs
         fewer = self.demonstrations // 4
         return replace(self, env_kwargs=kwargs, demonstrations=fewer, iterations=1)
 
@@ -65,7 +66,8 @@ def wait_for_turn(turns: Connection) -> None:
 def webshop(reference: Path, scratch: Path) -> Work:
     """The pages are `compact`: a model of this size can't copy the ASINs of the `text` ones."""
     kwargs = {"data_dir": str(reference / "webshop/data"), "observation_mode": "compact"}
-    return Work("envhub/WebShop-v0", kwargs | {"max_episode_steps": 15}, demonstrations=96)
+    quick = {"max_episode_steps": 6, "page_size": 3}
+    return Work("envhub/WebShop-v0", kwargs | {"max_episode_steps": 15}, 96, quick)
 
 
 def alfworld(reference: Path, scratch: Path) -> Work:
@@ -75,7 +77,7 @@ def alfworld(reference: Path, scratch: Path) -> Work:
     (games := scratch / "games").mkdir()
     (games / "train").symlink_to(scratch / "patched/json_2.1.1/valid_train")
     kwargs = {"data_dir": str(games), "expert": "search", "max_episode_steps": 15}
-    return Work("envhub/ALFWorld-v0", kwargs, demonstrations=160)
+    return Work("envhub/ALFWorld-v0", kwargs, 160, {"max_episode_steps": 6})
 
 
 def with_trained_policies(works: Sequence[Work]) -> list[Work]:
