@@ -60,7 +60,7 @@ class Batch:
     @cached_property
     def parts(self) -> list[Part]:
         """The whole batch, packed."""
-        return self.pack(self.turns)
+        return self._pack(self.turns, unlimited=False)
 
     @property
     def tokens_in_turns(self) -> int:
@@ -85,6 +85,11 @@ class Batch:
 
     def pack(self, turns: Sequence[int], unlimited: bool = False) -> list[Part]:
         """Those of `turns` that are active. There is always at least one part."""
+        if turns == self.turns and not unlimited:  # as in every epoch without mini-batches
+            return self.parts
+        return self._pack(turns, unlimited)
+
+    def _pack(self, turns: Sequence[int], unlimited: bool) -> list[Part]:
         turns, parts = [turn for turn in turns if self.active[turn]], []
         for pack in self._packer.pack([self.records[turn] for turn in turns], unlimited):
             parts.append(Part(pack, self.places([turns[index] for index in pack.turns])))

@@ -61,13 +61,10 @@ class Objective:
         on_policy = targets.old_logprobs is None
         old = torch.zeros_like(weights) if targets.old_logprobs is None else targets.old_logprobs
         log_ratios = torch.zeros_like(weights)
-        is_split = any(networks.cuts(part.pack, cache) for part in parts)
-        if (
-            self.loss.uses_sequences
-            and not on_policy
-            and (is_split or _share_a_sequence(parts, sequences))
-        ):
-            log_ratios = batch.gather(networks.logprobs, parts) - old
+        if self.loss.uses_sequences and not on_policy:
+            is_cut = any(networks.cuts(part.pack, cache) for part in parts)
+            if is_cut or _share_a_sequence(parts, sequences):
+                log_ratios = batch.gather(networks.logprobs, parts) - old
 
         totals = defaultdict[str, float](float)
         for pack, places in networks.passes(batch.own(parts), cache):

@@ -213,9 +213,9 @@ class TreeDecoder:
     def _store(
         self, slots: Tensor, layer: int, keys: Tensor, values: Tensor
     ) -> tuple[Tensor, Tensor]:
-        return self._write((layer, _KEYS), slots, keys), self._write(
-            (layer, _VALUES), slots, values
-        )
+        all_keys = self._write((layer, _KEYS), slots, keys)
+        all_values = self._write((layer, _VALUES), slots, values)
+        return all_keys, all_values
 
     def _write(self, name: tuple[int, int], slots: Tensor, states: Tensor) -> Tensor:
         size = len(self._children) + len(self._free)

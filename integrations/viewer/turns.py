@@ -49,8 +49,8 @@ def label_of(turn: Turn) -> str:
 
 
 def _turn(turn: Turn) -> Json:
-    return {name: getattr(turn, name) for name in (*_OF_TURN, "finish_reason", "aside")} | {
-        "expert_reply": turn.expert_reply,
+    names = (*_OF_TURN, "finish_reason", "aside", "expert_reply")
+    return {name: getattr(turn, name) for name in names} | {
         "label": label_of(turn),
         "has_prompt": turn.chat is not None,
         "screenshot": turn.image and _screenshot(turn.image, turn.action),
