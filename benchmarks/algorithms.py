@@ -3,20 +3,14 @@
 Each is its tiny config on a larger lake. All take one optimiser step on each iteration's episodes.
 """
 
-import csv
 import os
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
+from fits import Fit, fit
 from harness import make_parser, report
 
-CONFIGS = Path(__file__).parents[1] / "configs"
 ALGORITHMS = {"PPO": "tiny_ppo", "GRPO": "tiny_grpo", "GiGPO": "tiny_gigpo"}
 GROUPS, GROUP_SIZE, VALIDATIONS = 8, 8, 10
 SETTINGS = {
@@ -31,32 +25,16 @@ SETTINGS = {
 }
 
 
-class Run(NamedTuple):
-    successes: dict[int, float]  # held out, by the number of training episodes before
-    seconds: float
+def train(config: str, seed: int, iterations: int) -> Fit:
+    settings = {
+        "seed_everything": seed,
+        "trainer.max_steps": iterations,
+        "trainer.val_check_interval": max(iterations // VALIDATIONS, 1),
+    }
+    return fit(config, SETTINGS | settings, threads=1)
 
 
-def train(config: str, seed: int, iterations: int) -> Run:
-    with tempfile.TemporaryDirectory() as folder:
-        settings = SETTINGS | {
-            "seed_everything": seed,
-            "trainer.max_steps": iterations,
-            "trainer.val_check_interval": max(iterations // VALIDATIONS, 1),
-            "trainer.default_root_dir": folder,
-        }
-        command = [sys.executable, "-m", "envhub", "fit", "--config", CONFIGS / f"{config}.yaml"]
-        command += [f"--{key}={value}" for key, value in settings.items()]
-        started, one_thread = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": "1"}
-        done = subprocess.run(command, env=one_thread, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stderr)
-        with Path(folder, "metrics.csv").open() as file:
-            rows = [row for row in csv.DictReader(file) if row["val/success"]]
-    successes = {int(row["step"]) * GROUPS * GROUP_SIZE: float(row["val/success"]) for row in rows}
-    return Run(successes, time.perf_counter() - started)
-
-
-def summarise(runs: list[Run]) -> dict[str, float]:
+def summarise(runs: list[Fit]) -> dict[str, float]:
     curves = [[*run.successes.values()] for run in runs]
     return {
         "before": statistics.fmean(curve[0] for curve in curves),
@@ -68,17 +46,16 @@ def summarise(runs: list[Run]) -> dict[str, float]:
     }
 
 
-def draw(results: dict[str, list[Run]], path: Path) -> None:
+def draw(results: dict[str, list[Fit]], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(6.4, 3.6), layout="constrained")
     axes = figure.subplots()
     for name, runs in results.items():
-        points = [[run.successes[episodes] for run in runs] for episodes in runs[0].successes]
-        axes.plot([*runs[0].successes], [*map(statistics.fmean, points)], label=name)
-        axes.fill_between(
-            [*runs[0].successes], [*map(min, points)], [*map(max, points)], alpha=0.15
-        )
+        points = [[run.successes[iteration] for run in runs] for iteration in runs[0].successes]
+        episodes = [iteration * GROUPS * GROUP_SIZE for iteration in runs[0].successes]
+        axes.plot(episodes, [*map(statistics.fmean, points)], label=name)
+        axes.fill_between(episodes, [*map(min, points)], [*map(max, points)], alpha=0.15)
     axes.set(xlabel="training episodes", ylabel="success on held-out maps", ylim=(0, 1))
     axes.legend(title=f"mean and range of {len(runs)} seeds", loc="upper left")
     axes.grid(alpha=0.3)

@@ -1,0 +1,33 @@
+"""Running a shipped config as a user would, and reading its held-out success."""
+
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+
+
+class Fit(NamedTuple):
+    successes: dict[int, float]  # held out, by the number of iterations before
+    seconds: float
+
+
+def fit(config: str, settings: Mapping[str, object], threads: int) -> Fit:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "envhub", "fit", f"--config={CONFIGS / config}.yaml"]
+        command += [f"--{key}={value}" for key, value in settings.items()]
+        command += [f"--trainer.default_root_dir={folder}"]
+        started, variables = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": str(threads)}
+        done = subprocess.run(command, env=variables, capture_output=True, text=True)
+        seconds = time.perf_counter() - started
+        if done.returncode:
+            sys.exit(done.stderr)
+        with Path(folder, "metrics.csv").open() as file:
+            rows = [row for row in csv.DictReader(file) if row["val/success"]]
+    return Fit({int(row["step"]): float(row["val/success"]) for row in rows}, seconds)
