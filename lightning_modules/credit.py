@@ -70,7 +70,7 @@ class Credit:
             targets.reference_logprobs = batch.gather(networks.reference_logprobs)
         if penalty or networks.critic:
             scores = batch.gather(lambda pack: torch.stack(networks.score(pack)))
-            targets.old_logprobs, _, targets.old_values = scores
+            targets.old_logprobs, *_, targets.old_values = scores
 
         rewards = [self.allocation(trajectory) for trajectory in batch.trajectories]
         if penalty and targets.old_logprobs is not None and targets.reference_logprobs is not None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from envhub.agents.grammar import Allowed
-from envhub.integrations.transformers.head import Head, is_short_list
+from envhub.integrations.transformers.head import Distributions, Head, is_short_list
 
 _CPU_ROWS, _GPU_ROWS = 128, 512  # of logits over the whole vocabulary
 
@@ -30,12 +30,12 @@ def score_tokens(
     tokens: Sequence[int],
     states: Tensor,
 ) -> Tensor:
-    """[tokens, 2]: each token's log-prob, and the entropy of the decision that it was drawn from.
+    """[tokens, 3]: each token's log-prob, and the entropy and uniform KL of its decision.
 
     `states` has a row for each decision. A token that is drawn from -1 was forced, and gets zeros.
     """
     device = states.device
-    scores = torch.zeros(len(tokens), 2, device=device)
+    scores = torch.zeros(len(tokens), 3, device=device)
     if not decisions:  # sharded weights need the same passes on every rank, forth and back
         return scores + head.logits(states)[:, :0].sum()
     sources, ids = np.array(drawn_from), np.array(tokens)
@@ -75,7 +75,17 @@ def _score_chunk(
     places = rows * table.shape[1] + distributions.columns_of(tokens)
     logprobs = table.flatten().index_select(0, places)
     entropies = _Entropy.apply(table)  # type: ignore[no-untyped-call]
-    return torch.stack([logprobs, entropies.index_select(0, rows)], 1)
+    by_decision = torch.stack([entropies, _uniform_kls(distributions)], 1)
+    return torch.cat([logprobs[:, None], by_decision.index_select(0, rows)], 1)
+
+
+def _uniform_kls(distributions: Distributions) -> Tensor:
+    """KL(uniform, policy) over listed tokens. Free text, where most tokens are nonsense, has 0."""
+    table, allowed = distributions.logprobs, distributions.allowed
+    if distributions.tokens is None or allowed is None:
+        return table.new_zeros(len(table))
+    counts = allowed.sum(-1)
+    return -table.where(allowed, 0).sum(-1) / counts - counts.log()
 
 
 class _Entropy(torch.autograd.Function):

@@ -21,6 +21,8 @@ class LossInputs(NamedTuple):
         advantages: With any importance weight already multiplied in.
         sequence_log_ratios: For a loss that `uses_sequences`, the mean of `logprobs` less
             `old_logprobs` over the token's sequence, without a gradient.
+        uniform_kls: Where a constraint lists the tokens to choose from, the KL divergence of an
+            even choice among them from the policy's. It is 0 in free text.
     """
 
     logprobs: Tensor
@@ -28,6 +30,7 @@ class LossInputs(NamedTuple):
     advantages: Tensor
     entropies: Tensor
     sequence_log_ratios: Tensor | None = None
+    uniform_kls: Tensor | float = 0.0
 
 
 class TokenLosses(NamedTuple):
@@ -60,31 +63,35 @@ class Loss(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class ClippedLoss(Loss):
-    """PPO's clipped objective (Schulman et al. 2017), with an entropy bonus.
+    """PPO's clipped objective (Schulman et al. 2017), with two terms that keep it exploring.
 
     Args:
         clip_low: The ratio to the old policy is clipped below at 1 - `clip_low`,
         clip_high: and above at 1 + `clip_high`.
         dual_clip: A cap on the ratio where the advantage is negative (Ye et al. 2020).
         entropy_bonus: The weight of each token's entropy.
+        barrier: The weight of each token's uniform KL, the log barrier of Agarwal et al. (2021).
+            The entropy's pull on a choice fades as the choice becomes rare, and this one's doesn't.
     """
 
     clip_low: float = 0.2
     clip_high: float = 0.2
     dual_clip: float | None = None
     entropy_bonus: float = 0.0
+    barrier: float = 0.0
 
     def __post_init__(self) -> None:
         check_range("clip_low", self.clip_low, 0, 1)
         check_range("clip_high", self.clip_high)
         check_range("entropy_bonus", self.entropy_bonus)
+        check_range("barrier", self.barrier)
         if self.dual_clip is not None and not 1 < self.dual_clip < torch.inf:
             raise ConfigError(f"dual_clip must be above 1, or null, not {self.dual_clip}")
 
     @property
     def needs_advantage(self) -> bool:
         is_unchanged = type(self).__call__ is ClippedLoss.__call__  # a subclass may add terms
-        return is_unchanged and not self.entropy_bonus
+        return is_unchanged and not (self.entropy_bonus or self.barrier)
 
     def __call__(self, tokens: LossInputs) -> TokenLosses:
         ratio, advantages = (
@@ -97,7 +104,8 @@ class ClippedLoss(Loss):
         )
         if self.dual_clip:
             losses = losses.where(advantages >= 0, losses.minimum(-self.dual_clip * advantages))
-        return TokenLosses(losses - self.entropy_bonus * tokens.entropies, losses != plain)
+        exploration = self.barrier * tokens.uniform_kls - self.entropy_bonus * tokens.entropies
+        return TokenLosses(losses + exploration, losses != plain)
 
     def _log_ratios(self, tokens: LossInputs) -> Tensor:
         return tokens.logprobs - tokens.old_logprobs

@@ -30,6 +30,7 @@ class Scores(NamedTuple):
 
     logprobs: Tensor
     entropies: Tensor
+    uniform_kls: Tensor
     values: Tensor
 
 
@@ -134,15 +135,16 @@ class Networks:
 
     def _score(self, pack: Pack) -> Scores:
         if self.critic is None:
-            logprobs, entropies = self.packer.score(pack)
-            return Scores(logprobs, entropies, torch.zeros_like(logprobs))
+            logprobs, entropies, uniform_kls = self.packer.score(pack)
+            return Scores(logprobs, entropies, uniform_kls, torch.zeros_like(logprobs))
         body = (self._critic_body or self.policy).model
         with _last_hidden_states(body) as hidden:
-            logprobs, entropies = self.packer.score(pack)
+            logprobs, entropies, uniform_kls = self.packer.score(pack)
             if not hidden:
                 self.packer.logits(pack, body, [0])
         nodes = torch.tensor(pack.nodes, dtype=torch.long, device=logprobs.device)
-        return Scores(logprobs, entropies, self.critic(hidden[0][0].index_select(0, nodes)))
+        values = self.critic(hidden[0][0].index_select(0, nodes))
+        return Scores(logprobs, entropies, uniform_kls, values)
 
 
 def _directly(forward: Callable[[], Any]) -> Any:

@@ -68,11 +68,12 @@ class Objective:
 
         totals = defaultdict[str, float](float)
         for pack, places in networks.passes(batch.own(parts), cache):
-            logprobs, entropies, values = networks.score(pack)
+            logprobs, entropies, uniform_kls, values = networks.score(pack)
             if on_policy:
                 old[places] = logprobs.detach()
             log_ratios[places] = logprobs.detach() - old[places]
-            inputs = LossInputs(logprobs, old[places], targets.advantages[places], entropies)
+            advantages = targets.advantages[places]
+            inputs = LossInputs(logprobs, old[places], advantages, entropies, None, uniform_kls)
             if self.importance:  # the losses are linear in a positive factor on the advantage
                 factors = self.importance(old - batch.sampler_logprobs, sequences)[places]
                 inputs = inputs._replace(advantages=factors * inputs.advantages)

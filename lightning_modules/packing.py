@@ -131,8 +131,8 @@ class Packer:
             tree = tree.ending_with(vision.blank.patches)  # ranks must all run the image encoder
         return forward(tree, model, nodes)
 
-    def score(self, pack: Pack, model: PreTrainedModel | None = None) -> tuple[Tensor, Tensor]:
-        """For each of `pack.tokens`, its log-prob and the entropy of what it was drawn from."""
+    def score(self, pack: Pack, model: PreTrainedModel | None = None) -> tuple[Tensor, ...]:
+        """For each of `pack.tokens`, its log-prob, and its decision's entropy and uniform KL."""
         model = self._policy.model if model is None else model
         head = self._head(model, adds_in_place=pack.segment is not None)
         nodes = [decision.node for decision in pack.decisions] or [pack.computed.start]
@@ -140,7 +140,7 @@ class Packer:
             partial(self.logits, pack, model, nodes),
             partial(score_tokens, head, pack.decisions, pack.drawn_from, pack.tokens),
         )
-        return scores[:, 0], scores[:, 1]
+        return scores.unbind(1)
 
     def _allowed(self, record: TokenRecord) -> list[Allowed | None]:
         response, constraint = record.response_ids, record.constraint

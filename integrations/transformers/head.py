@@ -28,10 +28,12 @@ class Distributions(NamedTuple):
     Attributes:
         logprobs: [rows, columns], in float32.
         tokens: The token of each column, in ascending order. None stands for the whole vocabulary.
+        allowed: [rows, columns], false where a constraint rules the token out. None allows all.
     """
 
     logprobs: Tensor
     tokens: Tensor | None
+    allowed: Tensor | None
 
     def columns_of(self, tokens: Tensor) -> Tensor:
         return tokens if self.tokens is None else torch.searchsorted(self.tokens, tokens)
@@ -78,10 +80,11 @@ class Head:
         tokens = None if listed is None else torch.from_numpy(listed).to(states.device)
         logits = self.logits(states, tokens).float()
         logits = logits / torch.tensor(temperatures, device=logits.device)[:, None]
+        mask = None
         if any(allowed):
-            mask = torch.from_numpy(self._mask(allowed, listed, logits.shape[1]))
-            logits = logits.masked_fill(~mask.to(logits.device), _RULED_OUT)
-        return Distributions(logits.log_softmax(-1), tokens)
+            mask = torch.from_numpy(self._mask(allowed, listed, logits.shape[1])).to(logits.device)
+            logits = logits.masked_fill(~mask, _RULED_OUT)
+        return Distributions(logits.log_softmax(-1), tokens, mask)
 
     def logits(self, states: Tensor, tokens: Tensor | None = None) -> Tensor:
         """Of those tokens, or of all."""

@@ -24,6 +24,14 @@ def whole_distribution(policy, state, allowed, temperature):
     return torch.distributions.Categorical(logits=logits)
 
 
+def uniform_kl(distribution, allowed):
+    if allowed is None or allowed.free:
+        return torch.tensor(0.0)
+    even = torch.distributions.Categorical(torch.ones(len(allowed.ids)))
+    own = torch.distributions.Categorical(logits=distribution.logits[[*allowed.ids]])
+    return torch.distributions.kl_divergence(even, own)
+
+
 @pytest.mark.parametrize("bonus", [0, 0.3])
 def test_chunks_give_the_same_values_and_gradients(bonus):
     policy, decisions = tiny_policy(), random_decisions(600)
@@ -31,13 +39,16 @@ def test_chunks_give_the_same_values_and_gradients(bonus):
     sources = [*torch.randperm(600).tolist(), 3, 3, -1]
     distributions = [whole_distribution(policy, states[n], *decisions[n][1:]) for n in sources[:-1]]
     tokens = [distribution.sample() for distribution in distributions]
-    expected = [(d.log_prob(t), d.entropy()) for d, t in zip(distributions, tokens, strict=True)]
-    expected = torch.stack([*map(torch.stack, expected), torch.zeros(2)])
+    expected = [
+        (d.log_prob(t), d.entropy(), uniform_kl(d, decisions[n].allowed))
+        for d, t, n in zip(distributions, tokens, sources[:-1], strict=True)
+    ]
+    expected = torch.stack([*map(torch.stack, expected), torch.zeros(3)])
     head = Head(policy.model, policy.grammar)
     found = score_tokens(head, decisions, sources, [*map(int, tokens), 9], states)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
     slopes, inputs = (
-        torch.randn(603, 2) * torch.tensor([1, bonus]),
+        torch.randn(603, 3) * torch.tensor([1, bonus, bonus]),
         (states, policy.model.lm_head.weight),
     )
     gradients = [torch.autograd.grad(scores, inputs, slopes) for scores in (found, expected)]

@@ -30,6 +30,12 @@ def test_the_clipped_loss_by_hand():
     assert found == pytest.approx([-1.38, 1.4, -0.6, 0.7, -1.35, 0, 1.5, -0.5, 0, -1.25])
 
 
+def test_the_barrier_adds_the_uniform_kl_even_where_there_is_no_advantage():
+    zeros, loss = torch.zeros(2), ClippedLoss(barrier=0.5)
+    inputs = LossInputs(zeros, zeros, zeros, zeros, uniform_kls=torch.tensor([3.0, 0]))
+    assert (loss(inputs).losses.tolist(), loss.needs_advantage) == ([1.5, 0], False)
+
+
 def test_dual_clip_bounds_only_negative_advantages():
     found = losses_and_gradients(ClippedLoss(dual_clip=3), [2.0, 5, 1e38, 5], [-2.0, -2, -9, 1])
     assert found == pytest.approx([4, 6, 27, -1.2, 4, 0, 0, 0])

@@ -97,7 +97,7 @@ def test_tree_sampler_and_plain_rows_agree(architecture, settings):
         packs = packer.pack(records)
         for pack in packs:
             expected = (torch.cat([plain[turn][k] for turn in pack.turns]) for k in (0, 1))
-            torch.testing.assert_close(packer.score(pack), tuple(expected), atol=1e-4, rtol=0)
+            torch.testing.assert_close(packer.score(pack)[:2], tuple(expected), atol=1e-4, rtol=0)
     for record, (logprobs, _) in zip(records, plain, strict=True):
         assert record.logprobs == pytest.approx(logprobs.tolist(), abs=1e-4)
     assert sorted(turn for pack in packs for turn in pack.turns) == list(range(len(records)))
@@ -146,9 +146,9 @@ def test_bfloat16_stays_close_to_float32():
     policy = tiny_policy(initializer_range=0.05)
     packer = Packer(policy, 4096)
     [pack] = packer.pack(roll_out(policy))
-    exact, _ = packer.score(pack)
+    exact, *_ = packer.score(pack)
     with torch.autocast("cpu", torch.bfloat16):
-        rounded, _ = packer.score(pack)
+        rounded, *_ = packer.score(pack)
     assert 0 < (rounded - exact).abs().max() < 0.02
 
 
