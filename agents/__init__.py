@@ -31,12 +31,7 @@ from envhub.agents.messages import Message, Parts, ToolCall
 from envhub.agents.mobile_use import MobileUse
 from envhub.agents.model_calls import ChatRecord, Constraint, TokenRecord, Usage
 from envhub.agents.multi_agent import MultiAgent
-from envhub.agents.penalties import (
-    InvalidActionPenalty,
-    LengthPenalty,
-    RepetitionPenalty,
-    RevisitPenalty,
-)
+from envhub.agents.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.players import ExpertPlayer, ModelPlayer, Move, Player, RandomPlayer
 from envhub.agents.pool import EnvPool
 from envhub.agents.records import Episode, Group, Task, Trajectory, Turn
@@ -117,7 +112,6 @@ __all__ = [
     "Reply",
     "ReplyFormat",
     "Request",
-    "RevisitPenalty",
     "Reward",
     "RolloutEngine",
     "RolloutValue",

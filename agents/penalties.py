@@ -103,24 +103,3 @@ class RepetitionPenalty(Reward):
             if start >= 0 and steps[start : end - period] == steps[start + period : end]:
                 return True
         return False
-
-
-@dataclass(frozen=True)
-class RevisitPenalty(Reward):
-    """Takes `value` from each turn that leads to a state in which the episode has been before.
-
-    States are told by their anchors. Where a task is a search, this says which turns were wasted,
-    even in a group whose episodes all fail.
-    """
-
-    value: float = 0.1
-
-    def __post_init__(self) -> None:
-        check_range("value", self.value)
-
-    def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
-        anchors = [*(turn.anchor for turn in moves_among(trajectory.turns)), trajectory.last_anchor]
-        first_visits: dict[str, int] = {}
-        is_known = [first_visits.setdefault(state, n) < n for n, state in enumerate(anchors)]
-        costs = (-self.value * known for known in is_known[1:])
-        return [0.0 if turn.aside else next(costs) for turn in trajectory.turns]

@@ -8,7 +8,6 @@ from envhub.agents import (
     LengthPenalty,
     OutcomeReward,
     RepetitionPenalty,
-    RevisitPenalty,
     StepReward,
 )
 from envhub.agents.rewards import apply_rewards
@@ -61,16 +60,6 @@ def test_only_repeats_that_lead_nowhere_are_penalised(actions, anchors, penalise
     ]
     episode = make_episode(*turns, last_anchor=anchors[-1])
     assert rewards(episode, RepetitionPenalty(value=1)) == [-(mark == "x") for mark in penalised]
-
-
-@pytest.mark.parametrize(
-    ("anchors", "penalised"),
-    [("abcd", "..."), ("aa", "x"), ("abcab", "..xx"), ("abacbd", ".x.x.")],
-)
-def test_each_return_to_a_known_state_is_penalised(anchors, penalised):
-    turns = [make_turn(aside=True), *map(make_turn, anchors[:-1])]
-    episode = make_episode(*turns, last_anchor=anchors[-1])
-    assert rewards(episode, RevisitPenalty(1)) == [0, *(-(mark == "x") for mark in penalised)]
 
 
 def test_turns_that_are_no_moves_or_have_no_tokens_cause_no_fault():
