@@ -10,6 +10,7 @@ from envhub.envs.alfworld.expert import Memory, next_move
 from envhub.envs.alfworld.game import Game, State
 from envhub.envs.alfworld.generator import Households
 from envhub.envs.alfworld.official import GameFiles
+from envhub.envs.alfworld.progress import progress
 
 
 class Situation(NamedTuple):
@@ -32,8 +33,8 @@ class Backend(Protocol):
     def start(self, task: str) -> str:
         """Begin a game, and return its first observation."""
 
-    def step(self, command: str) -> str:
-        """Carry out an admissible command, and return the reply."""
+    def step(self, command: str) -> tuple[str, float]:
+        """Carry out an admissible command, and return the reply and the reward."""
 
     def expert_action(self) -> str: ...
 
@@ -41,31 +42,40 @@ class Backend(Protocol):
 
 
 class NativeBackend:
-    """With `searching`, the expert knows only what the replies of this episode have shown."""
+    """The engine in plain Python.
+
+    Args:
+        searching: The expert knows only what the replies of this episode have shown.
+        dense: The reward is each step's progress, in place of 1 for a win.
+    """
 
     _game: Game
     situation: Situation
 
-    def __init__(self, games: GameFiles | Households, searching: bool) -> None:
-        self._games, self._searching = games, searching
+    def __init__(self, games: GameFiles | Households, searching: bool, dense: bool) -> None:
+        self._games, self._searching, self._dense = games, searching, dense
 
     def start(self, task: str) -> str:
         self._game = self._games.game(task)
-        self._memory = Memory.at_start(self._game) if self._searching else None
+        self._memory = Memory.at_start(self._game) if self._searching or self._dense else None
         self._enter(self._game.start)
         return replies.introduction(self._game)
 
-    def step(self, command: str) -> str:
-        game, move = self._game, self._moves[command]
-        state = apply(game, self._state, move)
-        if state is not self._state:
+    def step(self, command: str) -> tuple[str, float]:
+        game, move, before, seen = self._game, self._moves[command], self._state, self._memory
+        state = apply(game, before, move)
+        if state is not before:
             self._enter(state)
-        if self._memory:
-            self._memory = self._memory.after(game, move, state)
-        return replies.reply(game, state, move)
+        reward = float(self.situation.won)
+        if seen:
+            self._memory = seen.after(game, move, state)
+            if self._dense:
+                reward = progress(game, (before, state), (seen, self._memory))
+        return replies.reply(game, state, move), reward
 
     def expert_action(self) -> str:
-        best = next_move(self._game, self._memory or Memory(self._state))
+        known = self._memory if self._searching else None
+        best = next_move(self._game, known or Memory(self._state))
         return next(text for text, move in self._moves.items() if move == best)
 
     def close(self) -> None:

@@ -32,6 +32,7 @@ class ALFWorldEnv(SimulatedEnv):
         size: How large generated households are: `small`, `medium` or `full` (the default).
         anchor: What `info["anchor"]` stands for: the true `state`, or the `observation`.
         expert: `oracle` knows where everything is; `search` knows only what it has been shown.
+        reward: `win` gives 1 for a win. `progress` rewards each step that brings a win nearer.
         backend: `native`, or `official` for the original engine in a worker process.
     """
 
@@ -49,6 +50,7 @@ class ALFWorldEnv(SimulatedEnv):
         size: Size | None = None,
         anchor: Literal["state", "observation"] = "state",
         expert: Literal["oracle", "search"] = "oracle",
+        reward: Literal["win", "progress"] = "win",
         backend: Literal["native", "official"] = "native",
         render_mode: None = None,
     ) -> None:
@@ -56,6 +58,7 @@ class ALFWorldEnv(SimulatedEnv):
         check_choice("size", size, (*get_args(Size), None))
         check_choice("anchor", anchor, ("state", "observation"))
         check_choice("expert", expert, ("oracle", "search"))
+        check_choice("reward", reward, ("win", "progress"))
         check_choice("backend", backend, ("native", "official"))
         check_choice("render_mode", render_mode, (None,))
         super().__init__()
@@ -63,9 +66,11 @@ class ALFWorldEnv(SimulatedEnv):
         self.tasks = self._games = choose_games(data_dir, size, split, types)
         self.source = narrowed(self._games.source, task_types)
         self._anchor_on_state = anchor == "state"
-        self._backend: Backend = NativeBackend(self._games, searching=expert == "search")
+        self._backend: Backend = NativeBackend(
+            self._games, expert == "search", reward == "progress"
+        )
         if backend == "official":
-            self.simulated, self._backend = False, _official_backend(self._games, expert)
+            self.simulated, self._backend = False, _official_backend(self._games, expert, reward)
 
     @property
     def tools(self) -> Sequence[ActionSchema]:  # type: ignore[override]
@@ -94,9 +99,9 @@ class ALFWorldEnv(SimulatedEnv):
         self._require_ready_for(action)
         command = action.strip()
         valid = command in self._backend.situation.actions
-        observation = self._backend.step(command) if valid else replies.INVALID
+        observation, reward = self._backend.step(command) if valid else (replies.INVALID, 0.0)
         info = self._info(observation, valid)
-        return observation, info["score"], info["success"], False, info
+        return observation, reward, info["success"], False, info
 
     def expert_action(self) -> str:
         """The next step to a win, from any state that still allows one. Otherwise, `look`."""
@@ -137,11 +142,13 @@ def choose_games(
     return Households(size or "full", plain, task_types)
 
 
-def _official_backend(games: GameFiles | Households, expert: str) -> Backend:
+def _official_backend(games: GameFiles | Households, expert: str, reward: str) -> Backend:
     from envhub.envs.alfworld.original import OfficialBackend
 
     if not isinstance(games, GameFiles):
         raise ConfigError("backend='official' plays game files: set data_dir as well")
     if expert == "search":
         raise ConfigError("backend='official' has only its planner: leave out expert='search'")
+    if reward == "progress":
+        raise ConfigError("backend='official' rewards only a win: leave out reward='progress'")
     return OfficialBackend(games)

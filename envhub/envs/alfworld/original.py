@@ -77,9 +77,9 @@ class OfficialBackend:
         observation, self.situation = self._call("reset", lambda engine: engine.start(path))
         return observation
 
-    def step(self, command: str) -> str:
+    def step(self, command: str) -> tuple[str, float]:
         observation, self.situation = self._call("step", lambda engine: engine.step(command))
-        return observation
+        return observation, float(self.situation.won)
 
     def expert_action(self) -> str:
         return self._call("planner", OriginalEngine.expert_action)
