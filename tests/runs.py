@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).parents[1]
-CONFIGS = sorted(path for path in (ROOT / "configs").glob("*.yaml") if path.stem != "pipeline")
+CONFIGS = sorted(path for path in ROOT.glob("configs/*.yaml") if "stages:" not in path.read_text())
 GPU_CONFIGS = [path for path in CONFIGS if "accelerator: gpu" in path.read_text()]
 QUICKSTART, TINY = ROOT / "configs/webshop.yaml", ROOT / "configs/tiny_grpo.yaml"
 MIXED = ROOT / "tests/scale/mixed.yaml"

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.learning
 ELSEWHERE = {
     r"^make |^pip |^apt ": "the rest of CI does this",
     r"^envhub data ": "it downloads",
+    r"pipeline --config \w+_cpu": "test_recipes.py runs it, on the recorded data",
     r"^adb |spares=": "it needs a device",
     r"alfworld_7b|^envhub preflight|^torchrun|^srun|serve-vllm|kwargs.data_dir": "it needs GPUs",
 }
