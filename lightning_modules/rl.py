@@ -69,7 +69,7 @@ class RLModule(PolicyModule):
         resample_rounds: How many times more tasks may be played to replace flat groups.
         filters: Which episodes and groups to train on.
         estimator: From rewards to advantages. By default, GRPO. A GAE brings a critic with it.
-        loss: From advantages to each token's loss. By default, `ClippedLoss`.
+        loss: From advantages to each token's loss.
         aggregation: From the tokens' losses to a step's.
         kl: A penalty for straying from a reference model.
         importance: Weights that correct for a sampler that differs from the trainer.
@@ -111,8 +111,8 @@ class RLModule(PolicyModule):
         replay: Replay | None = None,
         resample_rounds: int = 0,
         filters: list[Filter] | None = None,
-        estimator: Estimator | CriticEstimator | None = None,
-        loss: Loss | None = None,
+        estimator: Estimator | CriticEstimator | None = GRPO(),
+        loss: Loss | None = ClippedLoss(),
         aggregation: Aggregation = Aggregation(),
         kl: KL | None = None,
         importance: ImportanceWeights | None = None,

@@ -8,6 +8,8 @@ import yaml
 
 from envhub.agents import EpisodeStore
 from envhub.cli import lightning
+from envhub.lightning_modules import ClippedLoss
+from envhub.lightning_modules.cli import TrainingCLI
 from tests.runs import ROOT, TINY, metrics, summary, weights
 
 
@@ -130,6 +132,15 @@ def test_another_class_starts_from_its_own_defaults(lake, tmp_path):
     assert model["loss"]["init_args"]["clip_low"] == 3e-4
     assert model["estimator"]["init_args"]["gamma"] == 0.95
     assert model["optimizer"]["init_args"]["lr"] == 1e-3  # the class is the same
+
+
+def test_the_default_loss_and_estimator_take_settings_without_being_named(tmp_path):
+    args = ["--model=RLModule", "--model.policy=unused", "--data.env=envhub/FrozenLake-v0"]
+    args += [f"--trainer.default_root_dir={tmp_path}"]
+    args += ["--model.loss.barrier=0.1", "--model.estimator.epsilon=0.5"]
+    cli = TrainingCLI(args, run=False)
+    assert cli.model.loss == ClippedLoss(barrier=0.1)
+    assert cli.config.model.init_args.estimator.init_args.epsilon == 0.5
 
 
 def test_a_decay_needs_an_end(lake, capsys):
