@@ -143,6 +143,24 @@ def test_the_gradient_is_the_definitions_for_any_packing(loss, aggregation, crit
     torch.testing.assert_close(found, take_gradient(weights), atol=2e-5, rtol=1e-3)
 
 
+def test_the_barrier_alone_brings_the_choices_nearer_to_even():
+    policy = tiny_policy()
+    networks, groups = Networks(policy, 4096), roll_out(policy)
+    batch, objective = make_batch(networks, groups), Objective(ClippedLoss(barrier=1.0))
+
+    def step():
+        targets = Credit(DrGRPO(), Allocation(), None).assign(groups, batch, networks)
+        targets.advantages.zero_()
+        metrics = objective.backward(networks, batch, batch.turns, targets, torch.Tensor.backward)
+        torch.optim.SGD(policy.model.parameters(), lr=0.01).step()
+        policy.model.zero_grad()
+        return metrics
+
+    before, after = step(), step()
+    assert 0 < after["loss"] < before["loss"]
+    assert after["entropy"] > before["entropy"]
+
+
 def test_kl_as_a_reward_reaches_a_group_estimator():
     policy, kl = tiny_policy(), KL(weight=0.5, term="reward")
     networks, reference = Networks(policy, 4096, kl=kl), copy.deepcopy(policy)

@@ -68,6 +68,29 @@ def test_taking_the_wrong_thing_costs(rooms):
     assert max(costs) <= -1
 
 
+@pytest.mark.reference
+def test_the_step_that_loses_the_game_costs_one_and_later_ones_nothing(roots):
+    """In the real games, some things can be taken but not put down again."""
+    env, rng = make(reward="progress", data_dir=roots / "patched", split="all"), random.Random(0)
+    losses = 0
+    for task in env.unwrapped.tasks:
+        _, info = env.reset(options={"task": task})
+        game = env.unwrapped.tasks.game(task)
+        stuck = set(game.object_types).difference(*game.accepts)
+        for _ in range(30):
+            command = random_command(rng, info["actions"])
+            _, reward, done, _, info = env.step(command)
+            if command.startswith("take") and f"{command.split()[1]}type" in stuck:
+                if not follow_expert(copy.deepcopy(env)):
+                    assert reward == -1
+                    assert {reward_of(env, action) for action in info["actions"]} == {0}
+                    losses += 1
+                break
+            if done:
+                break
+    assert losses > 0
+
+
 def test_the_official_backend_refuses_it(roots):
     with pytest.raises(ConfigError, match="rewards only a win"):
         make(reward="progress", backend="official", data_dir=roots / "patched")
