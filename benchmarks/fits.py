@@ -1,6 +1,5 @@
 """Running a shipped config as a user would, and reading its held-out success."""
 
-import csv
 import os
 import subprocess
 import sys
@@ -9,6 +8,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+from envhub.integrations.reports.curves import read_curves
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 
@@ -28,6 +29,5 @@ def fit(config: str, settings: Mapping[str, object], threads: int) -> Fit:
         seconds = time.perf_counter() - started
         if done.returncode:
             sys.exit(done.stderr)
-        with Path(folder, "metrics.csv").open() as file:
-            rows = [row for row in csv.DictReader(file) if row["val/success"]]
-    return Fit({int(row["step"]): float(row["val/success"]) for row in rows}, seconds)
+        successes = read_curves(Path(folder, "metrics.csv"))["val/success"]
+    return Fit({int(step): success for step, success in successes}, seconds)
