@@ -81,5 +81,29 @@ stages:
         init_args: {lr: 4.0e-5, betas: [0.9, 0.99], weight_decay: 0.0, fused: true}
       schedule: {warmup: 5, decay: linear, floor: 0.2}
 
-  unseen: {run: eval, split: valid_unseen, tasks: all}
-  seen: {run: eval, split: valid_seen, tasks: all}
+  # The same with longer episodes, since it is late in a search that the model starts to go in circles.
+  rl_long:
+    run: rl
+    seed_everything: 1 # other tasks than above
+    trainer: ${stages.rl.trainer}
+    checkpoint_every: 10
+    data:
+      env_kwargs: {reward: progress, anchor: observation, max_episode_steps: 30}
+      train_split: valid_train
+      groups: 3
+      group_size: 4
+    model: ${stages.rl.model}
+
+  unseen:
+    run: eval
+    split: valid_unseen
+    tasks: all
+    checkpoints:
+      - base=${model}
+      - sft=${folder}/sft/model
+      - rl_long=${folder}/rl_long/model
+  seen:
+    run: eval
+    split: valid_seen
+    tasks: all
+    checkpoints: ${stages.unseen.checkpoints}
