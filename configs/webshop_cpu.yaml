@@ -34,16 +34,19 @@ stages:
   rl:
     seed_everything: 1 # other goals than in the demonstrations
     trainer:
-      max_steps: 100
+      max_steps: 40
       limit_val_batches: 0 # no goal is played twice, so train/success is measured on new ones too
     checkpoint_every: 10
     data:
       env_kwargs: {winnable_only: true, max_episode_steps: 8}
-      groups: 2
-      group_size: 8
+      groups: 4
+      group_size: 16
     model:
       freeze_embeddings: true
       freeze_layers: 0.5
+      workflow:
+        class_path: envhub.agents.Branching
+        init_args: {shared: 1, at: []} # a group has one search, and so one page of results
       rewards:
         - class_path: envhub.agents.EnvReward
         - class_path: envhub.agents.SuccessBonus
@@ -51,10 +54,10 @@ stages:
         class_path: envhub.lightning_modules.GiGPO
         init_args:
           gamma: 1.0 # with a discount, buying at once would look better than it is
-          mode: mean_norm
+          step_weight: 4 # so that an option is judged mostly against others of the same product
       optimizer:
         class_path: torch.optim.AdamW
-        init_args: {lr: 4.0e-5, betas: [0.9, 0.99], weight_decay: 0.0, fused: true}
+        init_args: {lr: 5.0e-5, betas: [0.9, 0.99], weight_decay: 0.0, fused: true}
       schedule: {warmup: 5, decay: linear, floor: 0.2}
 
   eval: {split: test, tasks: 200}
