@@ -38,15 +38,28 @@ stages:
       limit_val_batches: 0 # no goal is played twice, so train/success is measured on new ones too
     checkpoint_every: 10
     data:
-      env_kwargs: {winnable_only: true, max_episode_steps: 8}
-      groups: 4
-      group_size: 16
+      envs:
+        # These end after the search, so the model never has to read the long page of results.
+        search:
+          env: ${env}
+          env_kwargs:
+            data_dir: ${env_kwargs.data_dir}
+            search_reward: 2
+            max_episode_steps: 1
+          share: 7
+        shop:
+          env: ${env}
+          env_kwargs:
+            data_dir: ${env_kwargs.data_dir}
+            search_reward: 2
+            winnable_only: true
+            max_episode_steps: 7
+          share: 1
+      groups: 8
+      group_size: 8
     model:
       freeze_embeddings: true
       freeze_layers: 0.5
-      workflow:
-        class_path: envhub.agents.Branching
-        init_args: {shared: 1, at: []} # a group has one search, and so one page of results
       rewards:
         - class_path: envhub.agents.EnvReward
         - class_path: envhub.agents.SuccessBonus
@@ -54,7 +67,6 @@ stages:
         class_path: envhub.lightning_modules.GiGPO
         init_args:
           gamma: 1.0 # with a discount, buying at once would look better than it is
-          step_weight: 4 # so that an option is judged mostly against others of the same product
       optimizer:
         class_path: torch.optim.AdamW
         init_args: {lr: 5.0e-5, betas: [0.9, 0.99], weight_decay: 0.0, fused: true}

@@ -65,7 +65,10 @@ def test_alfworld_cut_short_trains_on_no_reported_game(roots, tmp_path, cut_shor
 
 def test_webshop_cut_short_trains_on_no_held_out_goal(reference, tmp_path, cut_short):
     settings = [*cut_short, "stages.rollout.tasks=2", "stages.eval.tasks=2"]
-    settings += ["stages.rl.data.env_kwargs.max_episode_steps=2", "stages.rl.data.group_size=2"]
+    settings += [
+        "stages.rl.data.envs.shop.env_kwargs.max_episode_steps=2",
+        "stages.rl.data.group_size=2",
+    ]
     run("webshop_cpu", tmp_path, reference / "webshop/data", [*settings, "stages.eval.max_steps=2"])
 
     assert min(map(int, tasks_played(tmp_path, "rollout", "rl"))) >= 1500

@@ -1,6 +1,7 @@
 """`envhub/WebShop-v0`."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, get_args
 
 from envhub.actions import as_pattern
@@ -17,7 +18,7 @@ from envhub.envs.webshop.reward import score_purchase
 from envhub.envs.webshop.shop import ObservationMode, Shop
 from envhub.envs.webshop.state import State
 from envhub.envs.webshop.tasks import GoalIds, SplitBy
-from envhub.errors import ConfigError, DataError, check_choice, check_count
+from envhub.errors import ConfigError, DataError, check_choice, check_count, check_range
 
 
 class WebShopEnv(SimulatedEnv):
@@ -42,6 +43,8 @@ class WebShopEnv(SimulatedEnv):
         page_size: Products on a page of results.
         max_results: Products that a search finds at most.
         suggest_query: List one good search among the admissible actions, in place of free text.
+        search_reward: For training, a search earns this over the rank of the goal's product among
+            its results, less what earlier searches have earned. The score stays the purchase's.
     """
 
     guide = (
@@ -70,6 +73,7 @@ class WebShopEnv(SimulatedEnv):
         page_size: int = 10,
         max_results: int = 50,
         suggest_query: bool = False,
+        search_reward: float = 0.0,
         render_mode: None = None,
     ) -> None:
         super().__init__(split)
@@ -84,6 +88,7 @@ class WebShopEnv(SimulatedEnv):
         check_count("num_prev_actions", num_prev_actions, 0)
         check_count("page_size", page_size)
         check_count("max_results", max_results)
+        check_range("search_reward", search_reward)
 
         shape = {"option_values": option_values, "look_alikes": look_alikes}
         content = _choose_content(data_dir, catalogue, goals, num_products, shape)
@@ -107,6 +112,7 @@ class WebShopEnv(SimulatedEnv):
         self._shop = Shop(opened, observation_mode, page_size, max_results)
         self._goal_set, self._suggest_query = goals, suggest_query
         self._num_prev_obs, self._num_prev_actions = num_prev_obs, num_prev_actions
+        self._search_reward = search_reward
         self._state = State()
 
     def reset(
@@ -116,6 +122,7 @@ class WebShopEnv(SimulatedEnv):
         self._task = self.choose_task(options)
         self._goal = self._shop.catalogue.goals[self._goal_set][int(self._task)]
         self._past: tuple[tuple[str, str], ...] = ()  # (page, the action taken on it)
+        self._earned_by_search = 0.0
         self._enter(State())
         return self._page.text, self._info(valid=True)
 
@@ -132,6 +139,8 @@ class WebShopEnv(SimulatedEnv):
                 purchase = {"asin": product.asin, "options": chosen, "price": product.price}
                 receipt = {"reward_info": breakdown, "purchase": purchase}
                 state = state._replace(score=reward)
+            elif self._search_reward:
+                reward = self._pay_for(state.results)
             self._enter(state)
         info = self._info(valid=state is not None) | receipt
         return self._observation(), reward, self._state.kind == "done", False, info
@@ -147,6 +156,13 @@ class WebShopEnv(SimulatedEnv):
         if verb == "search" and self._state.kind != "done":
             return self._shop.search(self._state, argument, self.np_random)
         return None
+
+    def _pay_for(self, results: Sequence[int]) -> float:
+        if self._goal.position not in results:
+            return 0.0
+        earlier, rank = self._earned_by_search, results.index(self._goal.position) + 1
+        self._earned_by_search = max(earlier, self._search_reward / rank)
+        return self._earned_by_search - earlier
 
     def _enter(self, state: State) -> None:
         if not self._shop.looks_the_same(self._state, state):

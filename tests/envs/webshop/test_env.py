@@ -19,6 +19,8 @@ from envhub.envs.webshop.reward import score_purchase
 from tests.catalogues import ITEMS, item, write_catalogue
 from tests.toys import SHOP, SMALL_SHOP
 
+BUTTONS = ("click[back to search]", "click[next >]")
+
 
 @pytest.fixture
 def start(tmp_path):
@@ -36,6 +38,30 @@ def play(env, *actions):
     for action in actions:
         observation, _, _, _, info = env.step(action)
     return observation, info
+
+
+def test_a_search_earns_by_the_rank_of_the_goals_product_and_only_for_a_gain():
+    env, plain = gym.make(SHOP, search_reward=2), gym.make(SHOP)
+    ranks = set()
+    for task in env.unwrapped.tasks[:400:20]:
+        instruction = env.reset(options={"task": task})[1]["instruction"]
+        plain.reset(options={"task": task})
+        good = plain.unwrapped.expert_action()
+        plain.step(good)
+        link, earned = plain.unwrapped.expert_action(), 0
+        for search in ("search[zzz]", f"search[{instruction.split()[3]}]", good, good):
+            (page, reward, *rest), (same, _, *same_rest) = env.step(search), plain.step(search)
+            assert (page, rest) == (same, same_rest)
+            products = [a for a in rest[-1]["actions"] if a not in BUTTONS]
+            if link in products:
+                ranks.add(rank := products.index(link) + 1)
+                assert reward == pytest.approx(max(2 / rank - earned, 0))
+            else:
+                assert 0 <= reward <= 2 / 11
+            earned += reward
+        assert env.step(link)[1] == 0
+        assert env.step("click[buy now]")[1] == play(plain, link, "click[buy now]")[1]["score"]
+    assert {1, 2} <= ranks
 
 
 def body(observation):
@@ -263,6 +289,7 @@ def test_copies_share_the_catalogue():
         {"observation_mode": "html"},
         {"num_products": 0},
         {"page_size": 2.5},
+        {"search_reward": -1},
         {"option_values": 6},
         {"winnable_only": "no"},
         {"look_alikes": 1, "data_dir": "."},
