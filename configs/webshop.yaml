@@ -1,5 +1,5 @@
 # The quickstart: GiGPO teaches a 135M model to shop, in about ten minutes on two CPU cores.
-# The shop is generated and far easier than the benchmark. For that, see webshop_official.yaml.
+# The shop is generated and far easier than the benchmark. For that, see webshop_cpu.yaml.
 seed_everything: 0
 
 trainer:
@@ -44,11 +44,14 @@ model:
     loss:
       class_path: envhub.lightning_modules.ClippedLoss
       init_args:
-        entropy_bonus: 0.08 # keeps it trying options until it finds that they pay
+        entropy_bonus: 0.05 # keeps it trying options until it finds that they pay
+        barrier: 0.04 # and brings them back if it has learnt to buy at once
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
-        lr: 5.0e-5
+        lr: 6.0e-5
         betas: [0.9, 0.99]
         weight_decay: 0.0
         fused: true
+    schedule: {decay: linear, floor: 0.3, iterations: 90}
+    val_temperature: 0.4 # as in the GiGPO paper; at 1, it still explores

@@ -323,7 +323,7 @@ def test_a_mistake_in_the_file_is_located(tmp_path, capsys, old, new, message):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4177])
 def test_the_quickstart_learns(tmp_path, seed):
     in_fresh_process(
         [
@@ -337,6 +337,7 @@ def test_the_quickstart_learns(tmp_path, seed):
     result = summary(tmp_path)
     assert result["val_after"]["episodes"] >= 64
     assert result["val_after"]["score"] >= result["val_before"]["score"] + 0.30
+    assert result["val_after"]["success"] >= 0.85
 
 
 def test_the_store_has_the_advantage_of_each_turn_that_was_trained_on(lake, tmp_path):
