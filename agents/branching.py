@@ -22,27 +22,23 @@ class Branching(ForkingWorkflow):
 
     Args:
         at: After how many turns they part again. Each fork splits about as many ways.
-        shared: After how many turns they first part. Those turns have no rival in the group.
     """
 
     envs: EnvPool
     player: Player
     at: list[int] = field(default_factory=lambda: [2, 4])
-    shared: int = 0
 
     def __post_init__(self) -> None:
-        check_count("shared", self.shared, 0)
         for turn in self.at:
-            check_count("each turn to branch at", turn, self.shared)
+            check_count("each turn to branch at", turn, 0)
 
     @property
     def plays_groups(self) -> bool:
         return True
 
     async def play_group(self, task: Task, seeds: Sequence[int]) -> Sequence[Episode]:
-        forks = sorted({self.shared, *self.at})
         async with self.envs.session(task) as session:
-            episodes = await self._grow(Play(session, in_tree=True), seeds, forks)
+            episodes = await self._grow(Play(session, in_tree=True), seeds, sorted({0, *self.at}))
             return [self.remembered(session, episode) for episode in episodes]
 
     async def _grow(

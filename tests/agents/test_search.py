@@ -154,18 +154,11 @@ def test_one_search_can_give_a_whole_group():
 
 
 @pytest.mark.parametrize(
-    ("size", "shared", "copies"),
-    [
-        (8, 0, [4, 4, 2, 2, 1]),
-        (4, 0, [2, 2, 1, 1, 1]),
-        (1, 0, [1] * 5),
-        (8, 1, [8, 4, 2, 2, 1]),
-        (4, 2, [4, 4, 2, 2, 1]),
-    ],
+    ("size", "copies"), [(8, [4, 4, 2, 2, 1]), (4, [2, 2, 1, 1, 1]), (1, [1] * 5)]
 )
-def test_branches_share_their_past_and_sample_it_once(size, shared, copies):
+def test_branches_share_their_past_and_sample_it_once(size, copies):
     sampler, envs = walker(), EnvPool("envhub/Sokoban-v0", {"max_episode_steps": 5})
-    branching = Branching(envs, ModelPlayer(sampler), at=[2, 4], shared=shared)
+    branching = Branching(envs, ModelPlayer(sampler), at=[2, 4])
     [group] = RolloutEngine().run(branching, [envs.task(3)], group_size=size)
     assert group.copies == [copies] * size
     assert (
@@ -175,15 +168,9 @@ def test_branches_share_their_past_and_sample_it_once(size, shared, copies):
     )
 
 
-def test_branches_cannot_part_within_their_shared_turns():
-    with pytest.raises(ConfigError, match="each turn to branch at"):
-        Branching(EnvPool("envhub/Sokoban-v0"), RandomPlayer(), at=[2], shared=3)
-
-
-@pytest.mark.parametrize("plan", [{}, {"shared": 99, "at": []}])
 @pytest.mark.parametrize("size", [3, 8, 13])
-def test_a_branching_group_is_full_however_early_its_episodes_end(size, plan):
-    for group in run(Branching, group_size=size, **plan):
+def test_a_branching_group_is_full_however_early_its_episodes_end(size):
+    for group in run(Branching, group_size=size):
         assert len(group.episodes) == size
         assert_lineage(group)
 

@@ -60,15 +60,6 @@ def test_every_sampled_token_of_a_memory_is_trained(
     assert any(map(sign, turns))
 
 
-@pytest.mark.parametrize("estimator", ["GRPO", "RLOO"])
-def test_a_turn_that_the_whole_group_shares_gets_no_advantage(lake, tmp_path, estimator):
-    workflow = part("workflow", "Branching", shared=1, at=[])
-    easy = "--data.env_kwargs={size: 3, holes: 0, max_episode_steps: 8}"
-    _, played, _ = train(lake, tmp_path, workflow, easy, f"--model.estimator={estimator}")
-    assert any(turn.advantage for episode in played for turn in episode.turns[1:])
-    assert not any(episode.turns[0].advantage for episode in played)
-
-
 def test_branches_train_their_past_once_and_validation_plays_plainly(lake, tmp_path):
     row, played, held_out = train(lake, tmp_path, part("workflow", "Branching", at=[2]))
     turns = [turn for episode in played for turn in episode.turns]
