@@ -84,7 +84,7 @@ stages:
   # The same with longer episodes, since it is late in a search that the model starts to go in circles.
   rl_long:
     run: rl
-    seed_everything: 1 # other tasks than above
+    seed_everything: 1 # so that the games come in another order than above
     trainer: ${stages.rl.trainer}
     checkpoint_every: 10
     data:

@@ -32,10 +32,10 @@ stages:
       schedule: {warmup: 5, decay: linear, floor: 0.05, iterations: 160}
 
   rl:
-    seed_everything: 1 # other goals than in the demonstrations
+    seed_everything: 1 # so that goals do not come in the order of the demonstrations
     trainer:
       max_steps: 40
-      limit_val_batches: 0 # no goal is played twice, so train/success is measured on new ones too
+      limit_val_batches: 0 # a validation would take as long as many iterations
     checkpoint_every: 10
     data:
       envs:

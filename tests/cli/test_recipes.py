@@ -33,7 +33,7 @@ def tasks_played(folder, *stages):
 
 def assert_reached(found, tasks, success):
     [gain] = [own for own in found["differences"] if own["against"] == "sft"]
-    assert found["tasks"] >= tasks
+    assert found["tasks"] == tasks
     assert found["checkpoints"][-1]["success"] >= success
     assert gain["success_interval"][0] > 0
 
