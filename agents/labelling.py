@@ -18,7 +18,8 @@ class ExpertLabeller:
     """`player` moves, and each turn also records what the expert would have replied there.
 
     A data set takes that reply as the target, after the history that was really played. So a model
-    learns to recover from mistakes, which the expert's own episodes never show.
+    learns to recover from mistakes, which the expert's own episodes never show. Where the expert is
+    stuck, the label is empty, and a data set skips the turn.
 
     Attributes:
         player: A `ModelPlayer`, or a `Demonstrator` of a script.
@@ -37,9 +38,11 @@ class ExpertLabeller:
         expert = Demonstrator(ExpertPlayer(), self.agent)
         if random.Random(derive_seed(seed, "who moves")).random() < self.expert_share:
             move = await expert.act(session, turns, seed)
-            return replace(move, expert_reply=move.reply.text if move.reply else None)
-        label, _ = expert.write(await expert.player.act(session, turns, seed), session)
-        return replace(await self.player.act(session, turns, seed), expert_reply=label)
+            label, _ = expert.write(move, session)
+        else:
+            label, _ = expert.write(await expert.player.act(session, turns, seed), session)
+            move = await self.player.act(session, turns, seed)
+        return replace(move, expert_reply="" if await session.expert_is_stuck() else label)
 
     def remember(self, session: Session, episode: Episode) -> None:
         self.agent.recollection.remember(session, episode)

@@ -28,6 +28,10 @@ class Seat(Session):
     async def expert_action(self) -> str:
         return await self._call("expert_action", partial(_ask_expert, self.role))
 
+    async def expert_is_stuck(self) -> bool:
+        """A game's expert always has a best move, even on its way to a loss."""
+        return False
+
 
 class Match:
     """`EnvPool.match` starts one.

@@ -49,6 +49,7 @@ class Turn:
         clock: In a game, how many rounds came before it.
         advantage: The mean over its tokens, if RL trained on it.
         expert_reply: What the expert would have replied, if it was asked. SFT learns that.
+            It is empty where the expert was stuck.
     """
 
     observation: str

@@ -150,6 +150,10 @@ class Session:
         """The next action of the environment's scripted solution."""
         return await self._call("expert_action", partial(_ask_expert, self.task.env))
 
+    async def expert_is_stuck(self) -> bool:
+        """Whether that action is a filler, as in a game that can't be won any more."""
+        return await self._call("expert_is_stuck", _is_stuck)
+
     async def note_calls(self, calls: Sequence[tuple[Call, str]]) -> None:
         """Show a task's reward function the calls of tools that the agent brought along."""
         await self._call("note_calls", partial(_note_calls, calls))
@@ -252,3 +256,8 @@ def _ask_expert(env_id: str, env: Env) -> str:
     if not env.has_wrapper_attr("expert_action"):
         raise ConfigError(f"{env_id} has no expert")
     return str(env.get_wrapper_attr("expert_action")())
+
+
+def _is_stuck(env: Env) -> bool:
+    name = "expert_is_stuck"
+    return env.has_wrapper_attr(name) and bool(env.get_wrapper_attr(name)())

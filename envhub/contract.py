@@ -131,3 +131,7 @@ class TextEnv(gym.Env[str, str]):
     def expert_action(self) -> str:
         """The next action of a scripted solution, from the current state."""
         raise ConfigError(f"{type(self).__name__} has no expert")
+
+    def expert_is_stuck(self) -> bool:
+        """Whether the expert has no move that leads anywhere, so that its action is a filler."""
+        return False

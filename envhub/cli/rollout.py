@@ -45,8 +45,10 @@ def run(options: argparse.Namespace) -> None:
             raise ConfigError("--expert-share needs --expert-labels")
     if options.noise is not None:
         check_range("--noise", options.noise, 0, 1)
-        if options.player != "expert" or options.expert_share is not None:
-            raise ConfigError("--noise needs --player expert, and no --expert-share")
+        if options.player != "expert":
+            raise ConfigError("--noise needs --player expert")
+        if options.expert_share is not None:
+            raise ConfigError("--noise sets how often the expert moves: drop --expert-share")
     if (options.expert_labels or options.noise) and options.workflow:
         raise ConfigError("the expert labels plain episodes only: leave out --workflow")
     episodes.play(options, "rollout", Sieve(options.group_size, options.min_score, options.keep))

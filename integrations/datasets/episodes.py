@@ -54,7 +54,9 @@ def read_own(path: Path, reading: Reading) -> Iterator[Recording]:
 
 
 def _step(index: int, turn: Turn, sample: Sample | None, problem: str) -> Step:
-    if sample and turn.expert_reply is not None:
+    if turn.expert_reply == "":
+        sample, problem = None, problem or "the expert had no way left to win"
+    elif sample and turn.expert_reply is not None:
         sample = replace(sample, reply=Message("assistant", turn.expert_reply))
     is_corrected = turn.expert_reply not in (None, turn.reply)  # the move made is not the target
     kind, in_pixels = "", False
@@ -99,10 +101,22 @@ def _within(window: int | None, sample: Sample, episode: Episode, turns: Sequenc
     kept = int(prompt[0].role == "system")
     is_phone = "mobile_use" in prompt[0].content or any(mobile_call(t.reply) for t in turns)
     prompt = windowed(prompt, window, kept + is_phone)
+    if _loses_page(sample.prompt, prompt, turns[-window - 2 :]):
+        raise ConfigError(
+            f"history would cut off the page that unchanged_text stands for in {episode.task.env}: "
+            "leave it out, or play the episodes with that history"
+        )
     if not (is_phone or any(goal in message.content for message in prompt[: kept + 1])):
         told = f"{prompt[0].content}\n\n" * kept + f"Your task: {goal}".strip()
         prompt = (replace(prompt[0], role="system", content=told, images=()), *prompt[kept:])
     return replace(sample, prompt=prompt)
+
+
+def _loses_page(whole: Sequence[Message], short: Sequence[Message], turns: Sequence[Turn]) -> bool:
+    """`turns` start with the last one that is cut off. Whether only that showed the next's page."""
+    if len(turns) < 2 or (page := turns[0].observation) != turns[1].observation:
+        return False
+    return any(page in m.content for m in whole) and not any(page in m.content for m in short)
 
 
 def _rebuilt(

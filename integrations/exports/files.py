@@ -24,6 +24,7 @@ FORMATS = ("jsonl", "openai", "sharegpt", "parquet", "verl", "mobileworld")
 
 _BY_SUFFIX = {".jsonl": "jsonl", ".parquet": "parquet", ".npz": "verl"}
 _ARCHIVES = ("jsonl", "parquet", "mobileworld")  # the others are for training on
+_CHATS = ("openai", "sharegpt")
 _TOKENLESS = "without tokens"
 
 
@@ -111,7 +112,7 @@ def _line(row: Any) -> str:
 def _rows(entry: Entry, format: str, by: str) -> Iterable[Any]:
     if format == "verl":
         return verl_rows(entry, by == "step")
-    if format in ("openai", "sharegpt"):
+    if format in _CHATS:
         return (openai_rows if format == "openai" else sharegpt_rows)(entry.episode)
     return [entry.episode if format == "mobileworld" else flatten(entry)]
 
@@ -130,6 +131,8 @@ def _why_left_out(episode: Episode, format: str, compact: bool, min_score: float
     reasons = {
         "faulted": episode.faulted and (trains or compact),
         "without turns": trains and not episode.own_turns,
+        "corrected by the expert, which needs `envhub dataset build`": format in _CHATS
+        and any(turn.expert_reply not in (None, turn.reply) for turn in episode.turns),
         _TOKENLESS: format == "verl" and not any(turn.tokens for turn in episode.turns),
         "with pictures, which the layout lacks": format == "verl"
         and any(turn.tokens and turn.tokens.images for turn in episode.turns),

@@ -1,5 +1,7 @@
 """The expert's labels on states that a student or noise has led to, from `rollout` to SFT."""
 
+import copy
+import json
 from dataclasses import replace
 
 import gymnasium as gym
@@ -56,6 +58,45 @@ def test_a_sample_has_the_played_history_and_the_experts_reply(tmp_path, flags, 
         assert history == [turn.reply for turn in episode.turns[:-1]]
     agrees = [turn.reply == turn.expert_reply for episode in episodes for turn in episode.turns]
     assert agreement[0] <= sum(agrees) / len(agrees) <= agreement[1]
+
+
+def test_a_game_that_is_lost_teaches_no_filler_moves(tmp_path):
+    store, output = tmp_path / "episodes.sqlite", tmp_path / "samples.jsonl"
+    play = ["--player=random", "--expert-labels", "--tasks=8", "--max-steps=20"]
+    assert main(["rollout", "envhub/Sokoban-v0", *play, f"--output={store}"]) == 0
+    assert main(["dataset", "build", f"--input={store}", f"--output={output}"]) == 0
+    env, labels, lost = gym.make("envhub/Sokoban-v0").unwrapped, [], 0
+    with EpisodeStore(store) as opened:
+        for episode in opened.episodes():
+            env.reset(seed=episode.task.seed, options={"task": episode.task.id})
+            for turn in episode.turns:
+                twin = copy.deepcopy(env)
+                wins = any(twin.step(twin.expert_action())[-1]["success"] for _ in range(60))
+                labels += [env.expert_action()] * wins
+                lost += not wins
+                env.step(turn.action)
+    file = SampleFile(output)
+    assert [s.reply.content for own in file.demonstrations for s in file.read(own)] == labels
+    stats = json.loads((tmp_path / "processing_stats.json").read_text())
+    assert stats["skipped"] == {"the expert had no way left to win": lost}
+
+
+@pytest.mark.parametrize("layout", ["openai", "sharegpt"])
+def test_an_export_of_chats_does_not_teach_the_corrected_moves(tmp_path, capsys, layout):
+    collect(tmp_path, "--player=random", "--expert-labels")
+    flags = [f"--format={layout}", f"--output={tmp_path / 'chats.jsonl'}"]
+    assert main(["export", str(tmp_path / "episodes.sqlite"), *flags]) == 1
+    assert "6 corrected by the expert" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 0), (["--unchanged-text=Done."], 2)])
+def test_a_window_never_cuts_off_the_only_copy_of_a_page(tmp_path, capsys, flags, status):
+    store, output = tmp_path / "episodes.sqlite", tmp_path / "samples.jsonl"
+    play = ["--player=expert", "--tasks=3", "--turn-prompt={observation}", *flags]
+    assert main(["rollout", "envhub/WebShop-v0", *play, f"--output={store}"]) == 0
+    build = ["dataset", "build", f"--input={store}", f"--output={output}", "--history=0"]
+    assert main(build) == status
+    assert ("unchanged_text" in capsys.readouterr().err) == bool(status)
 
 
 def test_labels_cost_sft_only_their_own_tokens(tmp_path):

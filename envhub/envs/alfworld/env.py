@@ -108,6 +108,9 @@ class ALFWorldEnv(SimulatedEnv):
         self._require_reset()
         return self._backend.expert_action()
 
+    def expert_is_stuck(self) -> bool:
+        return self.expert_action() == "look"
+
     def close(self) -> None:
         self._backend.close()
 

@@ -38,7 +38,7 @@ class Position(Hashable, Protocol):
 
     def after(self, move: str, rng: np.random.Generator) -> Self: ...
 
-    def best_move(self) -> str: ...
+    def best_move(self) -> str | None: ...
 
     def layout(self) -> object:
         """What makes this level the one it is, as plain data. No two splits share one."""
@@ -104,7 +104,11 @@ class PuzzleEnv(SimulatedEnv, ABC):
     def expert_action(self) -> str:
         """The next move of a solution. Where there is none any more, some move."""
         self._require_reset()
-        return self._position.best_move()
+        return self._position.best_move() or "up"
+
+    def expert_is_stuck(self) -> bool:
+        self._require_reset()
+        return self._position.best_move() is None
 
     def render(self) -> Any:
         """The whole level, whatever the observation shows."""

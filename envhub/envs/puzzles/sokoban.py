@@ -67,8 +67,8 @@ class Room(NamedTuple):
             return self._replace(player=cell, boxes=self.boxes - {cell} | {beyond})
         return self
 
-    def best_move(self) -> str:
-        return pushes.next_move(self.floor, self.targets, self.boxes, self.player) or "up"
+    def best_move(self) -> str | None:
+        return pushes.next_move(self.floor, self.targets, self.boxes, self.player)
 
     def layout(self) -> object:
         return sorted(self.floor), sorted(self.targets), sorted(self.boxes)
