@@ -15,7 +15,7 @@ from lightning.pytorch import LightningDataModule
 
 from envhub.agents.pool import EnvPool, Isolation
 from envhub.agents.records import Task
-from envhub.contract import Split
+from envhub.contract import SPLITS, Split
 from envhub.errors import ConfigError, check_count, check_range
 from envhub.lightning_modules.curriculum import Curriculum
 from envhub.lightning_modules.feed import Stream, TaskFeed
@@ -138,12 +138,12 @@ class TaskDataModule(LightningDataModule):
                     f"{pool.env} lists tasks but takes no `split`, so none can be held out: "
                     "add that argument, or set trainer.limit_val_batches to 0"
                 )
-        for splits in self._splits.values():
-            [trained] = splits["train"]
-            if seen := [own for own in splits[split] if {own, trained} & {"all"} or own == trained]:
+        for name, splits in self._splits.items():
+            [trained], entry = splits["train"], self._envs[name]
+            if seen := [own for own in splits[split] if self._overlap(entry, trained, own)]:
                 raise ConfigError(
                     f"the split {seen[0]!r} is not held out from training on {trained!r}: choose "
-                    "another train_split or val_split"
+                    "splits that share no task"
                 )
 
     def teardown(self, stage: str) -> None:
@@ -190,6 +190,16 @@ class TaskDataModule(LightningDataModule):
         setup = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
         return Stream(pool, self._groups[name], indices, setup.hexdigest()[:12])
 
+    def _overlap(self, entry: EnvShare, trained: str, held_out: str) -> bool:
+        """An environment's own name for a split may stand for one of the usual ones."""
+        if trained == held_out or "all" in (trained, held_out):
+            return True
+        if trained == "train" or {trained, held_out} <= {*SPLITS}:
+            return False
+        open_split = partial(self._open, entry.env, entry.env_kwargs)
+        with open_split(split=trained) as one, open_split(split=held_out) as other:
+            return not {*(other.task_ids or ())}.isdisjoint(one.task_ids or ())
+
     def _pools_of(self, split: Split) -> dict[str, EnvPool]:
         """By name. Where an environment has several such splits, the name says which."""
         if split not in self._pools:
@@ -205,7 +215,7 @@ class TaskDataModule(LightningDataModule):
 def _choose_splits(entry: EnvShare, train: str, val: str | list[str]) -> dict[Split, list[str]]:
     """The environment's own names for what is trained, validated and tested on."""
     val = val if entry.val_split is None else entry.val_split
-    names = [val] if isinstance(val, str) else [*dict.fromkeys(val)]
+    names = [val] if isinstance(val, str) else [*dict.fromkeys(val or ())]
     return {"train": [entry.train_split or train], "val": names, "test": ["test"]}
 
 

@@ -158,8 +158,7 @@ class EpisodeRecorder(Recorder):
             faults = f"; {result['faults']} faults left out" if result["faults"] else ""
             search = f"; with look-ahead by {result['look_ahead']}" * bool(result["look_ahead"])
             yield f"  {label:<6}  {figures}  ({weights}{faults}{search})"
-            for name, kind in (result["envs"] | result["task_types"] | result["roles"]).items():
-                yield f"    {kind['success']:.2f} of {kind['episodes']:<4} {name}"
+            yield from _parts(result["envs"] | result["task_types"] | result["roles"])
 
 
 class LossRecorder(Recorder):
@@ -190,6 +189,12 @@ class LossRecorder(Recorder):
             shown = (name for name in result if name not in ("turns", "model_calls", "invalid"))
             figures = (f"{k} {result[k]:.3f}" for k in shown if isinstance(result[k], float))
             yield f"  {label:<6}  {'  '.join(figures)}  ({weights})"
+            yield from _parts(result.get("envs", {}))
+
+
+def _parts(parts: dict[str, Any]) -> Iterator[str]:
+    for name, part in parts.items():
+        yield f"    {part['success']:.2f} of {part['episodes']:<4} {name}"
 
 
 def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:

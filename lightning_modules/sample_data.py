@@ -133,6 +133,8 @@ class FileDataModule(LightningDataModule, ABC):
             return
         if self._tasks:
             self._tasks.check_held_out("val")
+            if stage == "fit":
+                self._warn_of_seen(self._tasks.held_out("val"))
         if self.val_dataloader() is None:
             if stage != "fit":
                 raise ConfigError("nothing is held out: set data.val_path or data.env")
@@ -153,6 +155,17 @@ class FileDataModule(LightningDataModule, ABC):
     def val_dataloader(self) -> Validation | None:
         tasks = self._tasks.held_out("val") if self._tasks else None
         return Validation(self._held_out, tasks) if self._held_out or tasks else None
+
+    def _warn_of_seen(self, played: TaskBatch) -> None:
+        """It is no error, as other data of that environment may use the same ids."""
+        trained = {own.task.rpartition("#")[0] for pick in self._feed.picks for own in pick}
+        if seen := sum(f"{played.envs[t.env].env}/{t.id}" in trained for t in played.tasks):
+            _log.warning(
+                "%d of the tasks that validation plays have episodes in %s, so they are not held "
+                "out. Collect on another split, or change data.val_split.",
+                seen,
+                self._path,
+            )
 
     @cached_property
     def _feed(self) -> ExampleFeed:

@@ -1,11 +1,12 @@
 """Choosing the splits that a run trains and validates on."""
 
 import pytest
+from lightning.pytorch import Trainer
 
 from envhub import ConfigError
 from envhub.agents import EpisodeStore
-from envhub.cli import lightning
-from envhub.lightning_modules import EnvShare, TaskDataModule
+from envhub.cli import lightning, main
+from envhub.lightning_modules import EnvShare, SampleDataModule, TaskDataModule
 from tests.runs import metrics, summary
 
 HOUSE = "envhub/ALFWorld-v0"
@@ -46,6 +47,9 @@ def test_each_of_several_environments_may_have_its_own_splits():
     ("train", "val", "message"),
     [
         ("val", "val", "'val' is not held out"),
+        ("valid_seen", "val", "'val' is not held out"),
+        ("val", ["test", "valid_seen"], "'valid_seen' is not held out"),
+        ("train", None, "val_split is empty"),
         ("all", "val", "'val' is not held out"),
         ("train", ["val", "all"], "'all' is not held out"),
         ("train", [], "val_split is empty"),
@@ -55,3 +59,20 @@ def test_each_of_several_environments_may_have_its_own_splits():
 def test_a_split_that_is_not_held_out_is_refused(train, val, message):
     with pytest.raises(ConfigError, match=message):
         TaskDataModule(HOUSE, train_split=train, val_split=val).setup("validate")
+
+
+def test_the_test_split_must_be_held_out_under_any_name():
+    with pytest.raises(ConfigError, match="'test' is not held out"):
+        TaskDataModule(HOUSE, train_split="valid_unseen").setup("test")
+
+
+@pytest.mark.parametrize(("split", "warns"), [("train", False), ("val", True)])
+def test_sft_warns_if_it_validates_on_tasks_that_it_learns_from(tmp_path, caplog, split, warns):
+    store, path, lake = tmp_path / "e.sqlite", tmp_path / "s.jsonl", "envhub/FrozenLake-v0"
+    play = ["--player=expert", "--tasks=3", f"--split={split}", f"--output={store}"]
+    assert main(["rollout", lake, *play]) == 0
+    assert main(["dataset", "build", f"--input={store}", f"--output={path}"]) == 0
+    data = SampleDataModule(str(path), env=lake, val_tasks=3)
+    data.trainer = Trainer(logger=False)
+    data.setup("fit")
+    assert ("3 of the tasks that validation plays have episodes" in caplog.text) == warns
