@@ -173,6 +173,8 @@ class RLModule(PolicyModule):
         self._collector = Collector(choose_rewards(rewards), filters or (), resample_rounds, buffer)
         self._credit = Credit(estimator, allocation, kl)
         self.loss = loss or ClippedLoss()
+        if isinstance(loss, ClippedLoss) and loss.barrier and not agent.constrain:
+            raise ConfigError("loss.barrier needs agent.constrain: in free text, use entropy_bonus")
         self._objective = Objective(self.loss, aggregation, kl, importance, critic)
         self._watch = Watch(self._credit.has_signal)
         self._epochs, self._mini_batch_size = epochs, mini_batch_size

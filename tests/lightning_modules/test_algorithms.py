@@ -8,6 +8,7 @@ import yaml
 
 from envhub.agents import EpisodeStore
 from envhub.cli import lightning
+from envhub.errors import ConfigError
 from envhub.lightning_modules import ClippedLoss
 from envhub.lightning_modules.cli import TrainingCLI
 from tests.runs import ROOT, TINY, metrics, summary, weights
@@ -138,7 +139,9 @@ def test_the_default_loss_and_estimator_take_settings_without_being_named(tmp_pa
     args = ["--model=RLModule", "--model.policy=unused", "--data.env=envhub/FrozenLake-v0"]
     args += [f"--trainer.default_root_dir={tmp_path}"]
     args += ["--model.loss.barrier=0.1", "--model.estimator.epsilon=0.5"]
-    cli = TrainingCLI(args, run=False)
+    with pytest.raises(ConfigError, match=r"barrier needs agent\.constrain"):
+        TrainingCLI(args, run=False)
+    cli = TrainingCLI([*args, "--model.agent.constrain=true"], run=False)
     assert cli.model.loss == ClippedLoss(barrier=0.1)
     assert cli.config.model.init_args.estimator.init_args.epsilon == 0.5
 
