@@ -36,7 +36,10 @@ def resolve_data_dir(data_dir: str | os.PathLike[str], name: str) -> Path:
         raise ConfigError(f"data_dir must be a folder or 'official', not {data_dir!r}")
     if data_dir == "official":
         if not official_dir(name).is_dir():
-            raise DataError(f"the official data is not downloaded yet: run `envhub data {name}`")
+            raise DataError(
+                f"the official data is not downloaded yet: run `envhub data {name}`, or give the "
+                "folder of your own copy as data_dir"
+            )
         return official_dir(name)
     folder = Path(data_dir).expanduser().absolute()
     if not folder.is_dir():

@@ -93,6 +93,8 @@ def read_settings(flag: str, words: Sequence[str]) -> dict[str, Any]:
         name, equals, text = word.partition("=")
         if not (name and equals):
             raise ConfigError(f"{flag} takes NAME=VALUE, not {word!r}")
+        if not text:  # most often a shell variable that is not set
+            raise ConfigError(f"{flag} {name} has no value: give one, or write null")
         try:
             settings[name] = load_yaml(text)
         except yaml.YAMLError as error:

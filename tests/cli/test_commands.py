@@ -183,6 +183,7 @@ def test_data_tags_titles(run, tmp_path):
         ("check Plain-v0", "has no `tasks`"),
         ("config webshp", "Did you mean 'webshop'"),
         ("data webshop --mirror URL", "can't download"),
+        ("eval envhub/WebShop-v0 --player expert --set data_dir=", "data_dir has no value"),
         ("data webshop --no-download", "not downloaded yet"),
     ],
 )

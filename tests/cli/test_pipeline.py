@@ -111,6 +111,14 @@ def test_each_round_collects_with_the_model_of_the_last(run, model, tmp_path):
     assert not weights(second / "dpo/model").equal(weights(first / "dpo/model"))
 
 
+def test_a_data_set_can_take_the_episodes_of_all_rounds(run, tmp_path):
+    stages = {"rollout": {"player": "expert", "tasks": 2}, "dataset": {"all_episodes": True}}
+    shown = {"run": "rollout", "player": "expert", "tasks": 1}
+    run(stages={"shown": shown, "dagger": {"run": "rounds", "count": 2, "stages": stages}})
+    stats = (tmp_path / f"the pipé/dagger/{n}/dataset/processing_stats.json" for n in (1, 2))
+    assert [json.loads(path.read_text())["written_trajectories"] for path in stats] == [3, 5]
+
+
 def test_parts_are_named_as_in_training_and_false_overrides_a_file(run, tmp_path):
     (tmp_path / "data.yaml").write_text("remove_duplicates: true")
     stages = {
@@ -149,6 +157,8 @@ def test_a_failed_stage_is_tried_again_and_stores_nothing_twice(run, tmp_path, c
         ("model=null", "it needs a model"),
         ("modle=x", "Did you mean 'model'?"),
         ("retries=x", "retries must be"),
+        ("env_kwargs.data_dir=", "--set env_kwargs.data_dir has no value"),
+        ("stages.data.all_episodes=2", "all_episodes must be true or false"),
         ("seed", "--set takes KEY=VALUE"),
     ],
 )

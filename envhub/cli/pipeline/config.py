@@ -53,6 +53,8 @@ class Config:
 def read_config(path: Path, overrides: Sequence[str]) -> Config:
     if wrong := [word for word in overrides if not re.match(r"[^=]+=", word)]:
         raise ConfigError(f"--set takes KEY=VALUE, not {wrong[0]!r}")
+    if empty := [word[:-1] for word in overrides if not word.partition("=")[2]]:
+        raise ConfigError(f"--set {empty[0]} has no value: give one, or write null")
     try:
         with path.expanduser().open("rb") as file:
             data = file.read(_MAX_BYTES + 1)

@@ -77,6 +77,7 @@ class Flow:
         self._config, self._root = config, Path(config.folder).expanduser()
         self._models = {"base": config.model} if config.model else {}
         self._episodes, self._fresh, self._samples = list[str](), list[str](), ""
+        self._all_episodes = list[str]()
 
     def stage(self, entry: Entry) -> Stage:
         folder = self._root / entry.name
@@ -87,6 +88,7 @@ class Flow:
             self._models[stage.name] = str(stage.output)
         elif stage.kind == "rollout":
             self._episodes = self._fresh = [*self._fresh, str(stage.output)]
+            self._all_episodes = [*self._all_episodes, str(stage.output)]
         elif stage.kind == "dataset":
             self._fresh, self._samples = [], str(stage.output)
         return stage
@@ -98,13 +100,15 @@ class Flow:
         return {k: v for k, v in flags.items() if k in entry.settings or k not in SAMPLING_FLAGS}
 
     def _dataset(self, entry: Entry, folder: Path) -> dict[str, Any]:
-        config = entry.settings.get("config")
+        given, config = dict(entry.settings), entry.settings.get("config")
+        if not isinstance(takes_all := given.pop("all_episodes", False), bool):
+            raise ConfigError(f"all_episodes must be true or false, not {takes_all!r:.60}")
+        episodes = self._all_episodes if takes_all else self._episodes
         filed = dataset.read_config(Path(str(config)).expanduser()) if config else {}
-        inputs = entry.settings.get("input") or self._episodes or filed.get("input")
+        inputs = given.get("input") or episodes or filed.get("input")
         if not inputs:
             raise ConfigError("it needs an input, or a rollout stage before it")
-        given = entry.settings | {"input": inputs}
-        return _with_own(given, {"output": str(folder / _OUTPUTS["dataset"])})
+        return _with_own(given | {"input": inputs}, {"output": str(folder / _OUTPUTS["dataset"])})
 
     def _eval(self, entry: Entry, folder: Path) -> dict[str, Any]:
         flags, shared = self._playing(entry, {"report": str(folder)}), self._config.agent
