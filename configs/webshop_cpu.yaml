@@ -34,7 +34,7 @@ stages:
   rl:
     seed_everything: 1 # so that goals do not come in the order of the demonstrations
     trainer:
-      max_steps: 40
+      max_steps: 120
       limit_val_batches: 0 # a validation would take as long as many iterations
     checkpoint_every: 10
     data:
@@ -72,4 +72,4 @@ stages:
         init_args: {lr: 5.0e-5, betas: [0.9, 0.99], weight_decay: 0.0, fused: true}
       schedule: {warmup: 5, decay: linear, floor: 0.2}
 
-  eval: {split: test, tasks: 200}
+  eval: {split: test, tasks: 400}

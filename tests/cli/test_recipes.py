@@ -89,4 +89,4 @@ def test_alfworld_reaches_its_figures(roots, tmp_path):
 @pytest.mark.long
 def test_webshop_reaches_its_figures(reference, tmp_path):
     run("webshop_cpu", tmp_path, reference / "webshop/data")
-    assert_reached(report(tmp_path / "eval"), tasks=200, success=0.40)
+    assert_reached(report(tmp_path / "eval"), tasks=400, success=0.40)
