@@ -29,7 +29,7 @@ class Seat(Session):
         return await self._call("expert_action", partial(_ask_expert, self.role))
 
     async def expert_is_stuck(self) -> bool:
-        """A game's expert always has a best move, even on its way to a loss."""
+        """Games have no way to say so, and each move of their experts counts as a label."""
         return False
 
 

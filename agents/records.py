@@ -71,6 +71,11 @@ class Turn:
     advantage: float | None = None
     expert_reply: str | None = None
 
+    @property
+    def is_corrected(self) -> bool:
+        """Whether the expert's label says that the reply made is not the one to learn."""
+        return self.expert_reply not in (None, self.reply)
+
 
 @dataclass(frozen=True, slots=True)
 class Trajectory:

@@ -58,21 +58,21 @@ def _step(index: int, turn: Turn, sample: Sample | None, problem: str) -> Step:
         sample, problem = None, problem or "the expert had no way left to win"
     elif sample and turn.expert_reply is not None:
         sample = replace(sample, reply=Message("assistant", turn.expert_reply))
-    is_corrected = turn.expert_reply not in (None, turn.reply)  # the move made is not the target
     kind, in_pixels = "", False
     with suppress(BadAction):
         action = Action.parse(turn.action)
-        kind = "" if is_corrected else action.action_type
+        kind = "" if turn.is_corrected else action.action_type
         has_point = turn.image is not None and (action.x, action.start_x) != (None, None)
         in_pixels = bool(has_point and sample and not mobile_call(sample.reply.content))
-    if is_corrected and sample and turn.image:  # it may name a point
+    if turn.is_corrected and sample and turn.image:  # it may name a point
         in_pixels = not mobile_call(sample.reply.content)
     return Step(
         index=index,
         sample=sample,
         problem="" if sample else problem or NO_ACTION,
         action_type=kind,
-        success=is_corrected or (turn.valid and turn.well_formed and turn.finish_reason == "stop"),
+        success=turn.is_corrected
+        or (turn.valid and turn.well_formed and turn.finish_reason == "stop"),
         in_pixels=in_pixels,
     )
 

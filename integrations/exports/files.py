@@ -132,7 +132,7 @@ def _why_left_out(episode: Episode, format: str, compact: bool, min_score: float
         "faulted": episode.faulted and (trains or compact),
         "without turns": trains and not episode.own_turns,
         "corrected by the expert, which needs `envhub dataset build`": format in _CHATS
-        and any(turn.expert_reply not in (None, turn.reply) for turn in episode.turns),
+        and any(turn.is_corrected for turn in episode.turns),
         _TOKENLESS: format == "verl" and not any(turn.tokens for turn in episode.turns),
         "with pictures, which the layout lacks": format == "verl"
         and any(turn.tokens and turn.tokens.images for turn in episode.turns),
