@@ -23,7 +23,10 @@ from envhub.agents.seeds import derive_seed
 from envhub.cache import cache_dir
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LEARNING_RATE, MAX_TOKENS = 1e-6, 48
+# A step costs the same at any rate. At one that moves the weights, the sides' rounding would
+# differ, and they would go on to play episodes of different lengths.
+LEARNING_RATE = 1e-15
+MAX_TOKENS = 48
 AGENT = {"system_prompt": "{guide}", "turn_prompt": "{observation}", "max_tokens": MAX_TOKENS}
 
 
