@@ -110,6 +110,12 @@ class TreeDecoder:
         self._free: list[int] = []
         self._newest: list[tuple[int, int]] = []  # what the latest computation added to those
 
+    def shrink(self) -> None:
+        """Give up the room that holds nothing."""
+        for name, pool in self._pools.items():
+            if len(pool) > self._size:
+                self._pools[name] = pool[: self._size].clone()
+
     def next_logits(self, cursors: Sequence[Cursor]) -> Tensor:
         """The logits after each cursor's last token: [cursors, vocabulary]."""
         return torch.stack([row for [row] in self.logits_ahead(cursors, [()] * len(cursors))])
@@ -218,13 +224,16 @@ class TreeDecoder:
         return all_keys, all_values
 
     def _write(self, name: tuple[int, int], slots: Tensor, states: Tensor) -> Tensor:
-        size = len(self._children) + len(self._free)
         pool = self._pools.get(name, states[:0])
-        if len(pool) < size:
-            room = size + size // 8
+        if len(pool) < self._size:
+            room = self._size + self._size // 8
             pool = torch.cat([pool, pool.new_empty(room - len(pool), *pool.shape[1:])])
         self._pools[name] = pool.index_copy_(0, slots, states)
         return pool
+
+    @property
+    def _size(self) -> int:
+        return len(self._children) + len(self._free)
 
 
 def _passes(spans: Sequence[_Span]) -> Iterator[list[_Span]]:

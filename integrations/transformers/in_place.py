@@ -19,7 +19,7 @@ from envhub.integrations.transformers.layers import forward_replaced
 @contextmanager
 def gradients_in_place(model: nn.Module) -> Iterator[None]:
     """Meanwhile, the model's plain linear layers and embeddings work in this way."""
-    with ExitStack() as replaced:
+    with _gradients_reserved(model), ExitStack() as replaced:
         for layer in model.modules():
             if type(layer) is nn.Linear:
                 forward = partial(linear, weight=layer.weight, bias=layer.bias)
@@ -29,6 +29,17 @@ def gradients_in_place(model: nn.Module) -> Iterator[None]:
                 continue
             replaced.enter_context(forward_replaced([layer], forward))
         yield
+
+
+@contextmanager
+def _gradients_reserved(model: nn.Module) -> Iterator[None]:
+    """Made in the backward pass, they would lie among the activations, and fragment the heap."""
+    new = [weight for weight in model.parameters() if weight.requires_grad and weight.grad is None]
+    versions = [_gradient_of(weight)._version for weight in new]
+    yield
+    for weight, version in zip(new, versions, strict=True):
+        if _gradient_of(weight)._version == version:  # no token reached it, so it takes no step
+            weight.grad = None
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -82,6 +82,10 @@ class TransformersSampler(PolicySampler):
         self._forget()
         self._version = version
 
+    def sleep(self) -> None:
+        for tree in self._trees.values():
+            tree.shrink()
+
     def prefix_cache(self) -> TreeDecoder | None:
         return self._trees.get("")
 

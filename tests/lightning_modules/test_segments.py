@@ -7,6 +7,8 @@ import torch
 
 from envhub.agents import Agent, EnvPool, ModelPlayer, MultiTurn, RolloutEngine
 from envhub.integrations.transformers import LoRA, TransformersSampler
+from envhub.integrations.transformers.decoders import TreeDecoder
+from envhub.integrations.transformers.in_place import gradients_in_place
 from envhub.integrations.transformers.layers import decoder_layers, last_frozen_layer
 from envhub.lightning_modules import GSPO, KL, Aggregation, ClippedLoss, TokenLosses
 from envhub.lightning_modules.batch import Batch
@@ -105,6 +107,29 @@ def test_an_embedding_of_padding_is_not_trained_and_the_layers_are_left_as_they_
     expected, _ = update(policy, groups, WHOLE)
     assert_same(update(policy, groups, SEGMENT, cache)[0], expected)
     assert not any("forward" in vars(layer) for layer in policy.model.modules())
+
+
+def test_a_weight_that_no_token_reaches_gets_no_gradient():
+    model = torch.nn.ModuleList([torch.nn.LayerNorm(2), *(torch.nn.Linear(2, 2) for _ in "ab")])
+    norm, used, unused = model
+    with gradients_in_place(model):
+        (0 * used(norm(torch.ones(1, 2)))).sum().backward()
+    assert all(weight.grad is not None for weight in (*norm.parameters(), *used.parameters()))
+    assert all(weight.grad is None for weight in unused.parameters())
+
+
+def test_a_cache_that_was_larger_before_shrinks_and_keeps_what_it_holds():
+    cache = TreeDecoder(tiny_policy().model, capacity=1000)
+    cache.slots_of(range(100))
+    cache.clear()
+    slots = torch.tensor(cache.slots_of([5, 6, 7]))
+    expected = cache.keys_and_values(1, slots)
+    cache.shrink()
+    torch.testing.assert_close(cache.keys_and_values(1, slots), expected, atol=0, rtol=0)
+    with pytest.raises(IndexError):
+        cache.keys_and_values(1, torch.tensor([3]))
+    longer = torch.tensor(cache.slots_of([5, 6, 7, 8, 9]))
+    torch.testing.assert_close(cache.keys_and_values(1, longer[:3]), expected, atol=0, rtol=0)
 
 
 def test_frozen_layers_do_not_run_again():
