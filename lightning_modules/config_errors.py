@@ -18,6 +18,10 @@ _NOISE = re.compile(  # the parser reports on every member of every union on the
 _OTHER_MEMBER = re.compile(  # these count only if no member got further
     r"Import path .* does not correspond to a subclass|Expected a <class 'str'>|Expected a str"
 )
+_CALLABLE = re.compile(r"Type .* expects a function or a callable class: ")
+_NO_CLASS = re.compile(  # for an optimiser, the parser first tries the base class
+    r"Dict must include a class_path|class_path='torch.optim.Optimizer'"
+)
 
 
 @contextmanager
@@ -44,4 +48,7 @@ def condense(message: str) -> str:
     cause = " ".join([line for line in causes if not _OTHER_MEMBER.match(line)] or causes)
     cause = re.sub(r"<class '([\w.]+)'>", r"\1", cause).replace('in "<unicode string>", ', "at ")
     key = ".".join(_KEY.findall(message))
+    if key and _CALLABLE.match(cause) and _NO_CLASS.search(cause):
+        return f"{key} has settings but no class: give its class_path, or put --{key}=CLASS first"
+    cause = _CALLABLE.sub("", cause)
     return f"{key or 'the config is not valid'}: {cause or message}"

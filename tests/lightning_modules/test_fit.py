@@ -247,6 +247,7 @@ def test_the_official_config_trains_on_the_real_catalogue(reference, tmp_path):
         ("--trainer.val_check_interval=0", "val_check_interval"),
         ("--data.group_size=1", "group_size"),
         ("--model.optimizer.lr=.inf", "model.optimizer makes weights"),
+        ("--model.workflow.opponent=random", "model.workflow has settings but no class"),
         ("--model.optimizer=LBFGS", "model.optimizer can't be used"),
         ("--model.kl.reference=./nowhere", "model.kl.reference: the model folder"),
         ("--model.rewards=[]", "rewards is empty"),
@@ -300,6 +301,12 @@ def test_a_mistake_gives_one_short_message_and_writes_nothing(
     assert re.search(f"^error: .*({message})", line)
     assert len(line) < 500
     assert not (tmp_path / "run").exists()
+
+
+def test_a_rate_for_no_optimiser_asks_for_its_class(command, capsys):
+    flags = ["--model.optimizer=null", "--model.optimizer.lr=1e-5"]
+    assert lightning(command(*flags)) != 0
+    assert "put --model.optimizer=CLASS first" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
