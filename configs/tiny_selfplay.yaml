@@ -41,7 +41,7 @@ model:
     loss:
       class_path: envhub.lightning_modules.ClippedLoss
       init_args:
-        entropy_bonus: 0.1 # with 0.01, most seeds stop improving at about 0.6
+        entropy_bonus: 0.1 # with 0.01, some seeds stop improving at about 0.6
     epochs: 2
     mini_batch_size: 128
     optimizer:
