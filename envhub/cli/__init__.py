@@ -5,6 +5,7 @@ import gc
 import importlib
 import io
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from contextlib import contextmanager
 from envhub import __version__
 from envhub.errors import ConfigError, EnvHubError
 from envhub.extras import require_extra
+from envhub.signals import stopping_like_ctrl_c
 from envhub.terminal import printable
 
 _COMMANDS = {
@@ -102,7 +104,8 @@ def _guarded(command: Callable[[Sequence[str]], None], argv: Sequence[str] | Non
     if isinstance(sys.stdout, io.TextIOWrapper):  # pages hold text that some terminals can't encode
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        command(sys.argv[1:] if argv is None else argv)
+        with stopping_like_ctrl_c() as received:
+            command(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except EnvHubError as error:
         if os.environ.get("ENVHUB_DEBUG"):
@@ -110,7 +113,7 @@ def _guarded(command: Callable[[Sequence[str]], None], argv: Sequence[str] | Non
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
-        return 130
+        return 128 + (received[0] if received else signal.SIGINT)
     except BrokenPipeError:  # as after `| head`; the interpreter would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

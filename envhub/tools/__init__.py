@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from envhub.tools.calls import Call
     from envhub.tools.corpus import Corpus
     from envhub.tools.functions import Tool, tool
+    from envhub.tools.matching import exact_match
     from envhub.tools.mcp import MCPServer
-    from envhub.tools.own_task import exact_match, register_task
+    from envhub.tools.own_task import register_task
     from envhub.tools.sandbox import Sandbox
 
 __all__ = [
@@ -38,7 +39,7 @@ _MODULES = {
     "Sandbox": "sandbox",
     "Tool": "functions",
     "calculator": "arithmetic",
-    "exact_match": "own_task",
+    "exact_match": "matching",
     "register_task": "own_task",
     "tool": "functions",
 }

@@ -1,11 +1,9 @@
 """An environment from a file of tasks, plain functions and a reward function."""
 
 import os
-import re
 import string
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +13,11 @@ from envhub.contract import Split
 from envhub.errors import ConfigError, check_count
 from envhub.plugins import release
 from envhub.rows import Row
-from envhub.tools.attempt import Attempt
 from envhub.tools.calls import Call
 from envhub.tools.env import GUIDE, RewardFunction, Servers, ToolEnv
 from envhub.tools.functions import Tool, tool
+from envhub.tools.matching import exact_match
 from envhub.tools.tasks import ANSWERS, QUESTIONS, Files, Layout, TableTasks, Tasks, read_tasks
-
-_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
-
-
-def exact_match(attempt: Attempt) -> bool:
-    """Whether the answer is the task's, up to letter case, spacing and the spelling of a number."""
-    expected = Row(attempt.task, "the task").need(*ANSWERS)
-    accepted = expected if isinstance(expected, list) else [expected]
-    return _plain(attempt.answer) in map(_plain, accepted)
 
 
 def register_task(
@@ -142,12 +131,3 @@ def _open(tasks: Files | Sequence[Mapping[str, Any]], prepare: _Prepare, env_id:
         )
     rows = (prepare(Row(row, f"tasks[{number}]")) for number, row in enumerate(tasks))
     return TableTasks({"task": rows}, env_id)
-
-
-def _plain(value: object) -> str | Decimal:
-    text = " ".join(str(value).casefold().split())
-    digits = text.replace(",", "") if _THOUSANDS.fullmatch(text) else text
-    try:
-        return number if (number := Decimal(digits)).is_finite() else text
-    except InvalidOperation:
-        return text
