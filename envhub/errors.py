@@ -33,11 +33,19 @@ class ContractError(EnvHubError):
 
 
 class Fault(EnvHubError):
-    """Infrastructure failed during an episode. It is retried, and never scored."""
+    """Infrastructure failed during an episode. It is retried, and then counts as unsolved."""
 
 
 class EnvTimeout(Fault):
     """A call to an environment did not return in time."""
+
+
+class Failure(EnvHubError):
+    """The agent's own doing ended an episode. It scores 0, and is not retried."""
+
+
+class RewardBug(EnvHubError):
+    """A reward function raises on every answer, or on the expert's. Its traceback follows."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
