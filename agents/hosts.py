@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import gymnasium as gym
 
-from envhub.errors import ConfigError, EnvTimeout, Fault, describe
+from envhub.errors import ConfigError, EnvTimeout, Failure, Fault, RewardBug, describe
 from envhub.workers import ProcessWorker
 
 Env = gym.Env[Any, Any]
@@ -24,7 +24,10 @@ class Host(Protocol):
     """Owns one environment."""
 
     async def call(self, name: str, function: Callable[[Env], _T]) -> _T:
-        """`function(env)`. What it raises becomes a `Fault`, unless it is a `ConfigError`."""
+        """`function(env)`.
+
+        What it raises becomes a `Fault`, unless it is a `ConfigError`, `Failure` or `RewardBug`.
+        """
 
     def close(self, wait: bool) -> None:
         """Close the environment, as soon as it is free."""
@@ -33,7 +36,7 @@ class Host(Protocol):
 def _guarded(name: str, function: Callable[[], _T]) -> _T:
     try:
         return function()
-    except (ConfigError, Fault):
+    except (ConfigError, Failure, Fault, RewardBug):
         raise
     except (Exception, SystemExit) as error:
         raise Fault(f"the environment's {name} raised {describe(error)}") from error

@@ -17,6 +17,7 @@ from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session, Traits
 from envhub.contract import SPLITS, TextEnv
 from envhub.errors import ConfigError, check_choice, check_count, check_range
+from envhub.task_ids import TaskIds
 from envhub.worker_loop import Unsendable
 from envhub.workers import ProcessWorker
 
@@ -117,6 +118,14 @@ class EnvPool:
         return None if isinstance(self._ids, range) else self._ids
 
     @property
+    def is_unsplit(self) -> bool:
+        """Whether the tasks are the user's rows, and no column, file or mapping names a split.
+
+        Only a hash then divides them into `train`, `val` and `test`.
+        """
+        return isinstance(self._ids, TaskIds) and self._ids.is_unsplit
+
+    @property
     def has_vacancy(self) -> bool:
         """Whether a session would start without waiting for a worker."""
         return self._loop is not asyncio.get_running_loop() or not self._vacancies.locked()
@@ -142,13 +151,18 @@ class EnvPool:
             )
         return self.task(self._ids.index(name), seed)  # type: ignore[arg-type]
 
-    def sample_tasks(self, count: int | None = None, seed: int = 0) -> list[Task]:
-        """`count` distinct tasks in their order, or all if there are no more than that."""
-        indices: Sequence[int] = range(len(self))
+    def sample_tasks(
+        self, count: int | None = None, seed: int = 0, *, shuffle: bool = True
+    ) -> list[Task]:
+        """`count` distinct tasks, or all if there are no more than that.
+
+        The seed shuffles them, so that the start of the list is a fair sample too. Without
+        `shuffle`, the same tasks come in the environment's order.
+        """
         if count is not None:
             check_count("the number of tasks", count)
-            indices = sorted(random.Random(seed).sample(indices, min(count, len(self))))
-        return [self.task(index, seed) for index in indices]
+        indices = random.Random(seed).sample(range(len(self)), min(count or len(self), len(self)))
+        return [self.task(index, seed) for index in (indices if shuffle else sorted(indices))]
 
     def session(self, task: Task) -> AbstractAsyncContextManager[Session]:
         """An instance, reset to `task`, or if its id is empty to the task that its seed picks.

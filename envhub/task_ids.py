@@ -18,6 +18,9 @@ def split_of(content: str) -> str:
 class TaskIds(Sequence[str]):
     """Read-only. A subclass gives `__len__`, `_at` and `_find`."""
 
+    is_unsplit = False
+    """Whether the ids are of a user's rows, none of which names a split."""
+
     @abstractmethod
     def _at(self, index: int) -> str:
         """The id at an index from 0 to below the length."""

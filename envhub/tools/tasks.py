@@ -60,8 +60,9 @@ class TableTasks:
         if not self._rows:
             raise DataError(f"there are no tasks in {source}")
         splits = _assign_splits(self._rows)
+        is_unsplit = not any(row.first("split") for row in self._rows.values())
         self._ids = {
-            name: _Listed([task for task in self._rows if name in (splits[task], "all")])
+            name: _Listed([t for t in self._rows if name in (splits[t], "all")], is_unsplit)
             for name in ("train", "val", "test", "all")
         }
 
@@ -189,7 +190,8 @@ def _point(text: str) -> float:
 
 
 class _Listed(TaskIds):
-    def __init__(self, ids: Sequence[str]) -> None:
+    def __init__(self, ids: Sequence[str], is_unsplit: bool) -> None:
+        self.is_unsplit = is_unsplit
         self._ids, self._places = ids, {task: place for place, task in enumerate(ids)}
 
     def __len__(self) -> int:
