@@ -9,6 +9,9 @@ from envhub.agents.model_calls import ChatRecord, Constraint, TokenRecord, Usage
 from envhub.agents.records import FinishReason, Task, Turn
 from envhub.errors import EnvHubError
 
+TEMPERATURE = 1.0
+MAX_TOKENS = 256
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:

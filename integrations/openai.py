@@ -40,6 +40,7 @@ class OpenAISampler:
         model: str,
         *,
         api_key: str | None = None,
+        api_key_env: str | None = None,
         timeout: float = 300.0,
         retries: int = 3,
     ) -> None:
@@ -47,7 +48,7 @@ class OpenAISampler:
         check_count("retries", retries, 0)
         self._url = _chat_url(base_url)
         self._name = without_secrets(self._url)
-        key = (api_key or os.environ.get("OPENAI_API_KEY", "")).strip()
+        key = (api_key or os.environ.get(api_key_env or "OPENAI_API_KEY", "")).strip()
         if not (key.isascii() and key.isprintable()):
             raise ConfigError("the API key holds characters that no key has: copy it again")
         self._headers = {"Content-Type": "application/json"}

@@ -3,11 +3,9 @@
 import argparse
 from typing import Any, get_args
 
-from envhub.agents import (
-    Agent,
-    EnvPool,
-)
+from envhub.agents import EnvPool
 from envhub.agents.pool import Isolation
+from envhub.agents.sampler import MAX_TOKENS, TEMPERATURE
 from envhub.cli import parts
 from envhub.contract import SPLITS, Split
 
@@ -89,10 +87,11 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
     who = group.add_mutually_exclusive_group(required=not serves)
     who.add_argument("--player", choices=("expert", "random"), help="a scripted player")
     who.add_argument("--model", help="a Hugging Face name or folder, or its name at --endpoint")
+    group.add_argument("--endpoint", metavar="URL", help="an OpenAI-compatible base URL")
     group.add_argument(
-        "--endpoint",
-        metavar="URL",
-        help="an OpenAI-compatible base URL; its key is read from OPENAI_API_KEY",
+        "--api-key-env",
+        metavar="NAME",
+        help="the variable that holds the endpoint's key (default for OpenAI: OPENAI_API_KEY)",
     )
     parts.add_argument(group, "workflow", "multi-turn, or for a game multi-agent", repeats=serves)
     parts.add_argument(group, "value", "rollouts")
@@ -100,8 +99,12 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
     group.add_argument(
         "--constrain", action="store_true", default=None, help="sample admissible actions only"
     )
-    group.add_argument("--temperature", type=float, help=f"default: {Agent.temperature}")
-    group.add_argument("--max-tokens", type=int, metavar="N", help=f"default: {Agent.max_tokens}")
+    group.add_argument(
+        "--temperature", type=float, help=f"default: {TEMPERATURE}, or the endpoint's own"
+    )
+    group.add_argument(
+        "--max-tokens", type=int, metavar="N", help=f"default: {MAX_TOKENS}, or the endpoint's own"
+    )
     group.add_argument("--max-prompt-tokens", type=int, metavar="N", help="default: the model's")
     return who
 

@@ -40,6 +40,8 @@ def workflow_maker(options: argparse.Namespace, words: Sequence[str]) -> Callabl
 def make_player(options: argparse.Namespace, demonstrates: bool = False) -> Player | None:
     """A script that `demonstrates` records the prompts that a model would have had."""
     given = agent_settings(options)
+    if options.api_key_env is not None and options.endpoint is None:
+        raise ConfigError("--api-key-env needs --endpoint")
     if options.model is None:
         unused = [name for name in given if name in SAMPLING_FLAGS or not demonstrates]
         if unused := unused + ["endpoint"] * bool(options.endpoint):
@@ -49,7 +51,7 @@ def make_player(options: argparse.Namespace, demonstrates: bool = False) -> Play
         script = scripts.get(options.player)
         return Demonstrator(script, Agent(**given)) if script and demonstrates else script
     agent = Agent(**given)
-    return ModelPlayer(_make_sampler(options.model, options.endpoint), agent)
+    return ModelPlayer(_make_sampler(options), agent)
 
 
 def _labelled(options: argparse.Namespace, player: Player | None) -> Player | None:
@@ -62,12 +64,12 @@ def _labelled(options: argparse.Namespace, player: Player | None) -> Player | No
     return player
 
 
-def _make_sampler(model: str, endpoint: str | None) -> Sampler:
-    if endpoint is not None:
+def _make_sampler(options: argparse.Namespace) -> Sampler:
+    if options.endpoint is not None:
         from envhub.integrations.openai import OpenAISampler
 
-        return OpenAISampler(endpoint, model)
+        return OpenAISampler(options.endpoint, options.model, api_key_env=options.api_key_env)
     from envhub.integrations.transformers import hardware, load_sampler
 
     hardware.prepare_process()
-    return load_sampler(model)
+    return load_sampler(options.model)
