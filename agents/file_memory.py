@@ -1,12 +1,13 @@
 """A memory that lasts across episodes, in a SQLite file."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from envhub.agents.databases import DatabaseFormat
+from envhub.agents.databases import DatabaseFormat, prepare_to_write, when_free
 from envhub.agents.memory import FullHistory, Memory, Moment, Recall
 from envhub.agents.records import Episode, moves_among
 from envhub.agents.sampler import Request
@@ -86,8 +87,8 @@ class FileMemory(Memory):
         actions = "; ".join(turn.action for turn in moves_among(episode.turns) if turn.valid)
         if session.split in self.splits and actions:
             texts = (episode.task.env, episode.task.id, episode.instruction, actions)
-            with self._opened() as db, db:
-                db.execute(_ADD, (*map(storable, texts), episode.score))
+            row = (*map(storable, texts), episode.score)
+            _use(self.path, lambda db: db.execute(_ADD, row), writes=True)
         if self.within:
             self.within.remember(session, episode)
 
@@ -99,21 +100,45 @@ class FileMemory(Memory):
             "same_task": self.same_task,
             "count": self.episodes,
         }
-        with self._opened() as db:
-            rows = db.execute(_FIND, values).fetchall()
+        rows = _use(self.path, lambda db: db.execute(_FIND, values))
         return "\n\n".join(
             self.note.format(instruction=_cut(text), actions=_cut(actions), score=f"{score:.2g}")
             for text, actions, score in rows
         )
 
-    @contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
-        path = Path(self.path).expanduser()
-        try:
-            with closing(_FORMAT.connect(path, create=True)) as db:
-                yield db
-        except (sqlite3.Error, OSError) as error:
-            raise DataError(f"can't use {path} as a memory: {error}") from error
+
+def read_memory(path: str | Path) -> list[Any]:
+    """The rows of a memory's file, for `write_memory`."""
+    return _use(path, lambda db: db.execute("SELECT * FROM episodes ORDER BY id"))
+
+
+def write_memory(path: str | Path, rows: Sequence[Sequence[object]]) -> None:
+    """Make a memory's file hold these rows and no others."""
+
+    def write(db: sqlite3.Connection) -> sqlite3.Cursor:
+        db.execute("DELETE FROM episodes")
+        db.execute("INSERT INTO words (words) VALUES ('delete-all')")
+        return db.executemany("INSERT INTO episodes VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    _use(path, write, writes=True)
+
+
+def _use(
+    name: str | Path, work: Callable[[sqlite3.Connection], sqlite3.Cursor], writes: bool = False
+) -> list[Any]:
+    """Do `work` in one transaction, and return the rows that it selects."""
+    path = Path(name).expanduser()
+
+    def attempt() -> list[Any]:
+        with closing(_FORMAT.connect(path, create=True)) as db, db:
+            if writes:
+                prepare_to_write(db, path)
+            return work(db).fetchall()
+
+    try:
+        return when_free(path, attempt)
+    except (sqlite3.Error, OSError) as error:
+        raise DataError(f"can't use {path} as a memory: {error}") from error
 
 
 def _cut(text: str) -> str:

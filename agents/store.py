@@ -5,14 +5,13 @@ import os
 import sqlite3
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from envhub.agents.codec import from_json, to_json
-from envhub.agents.databases import DatabaseFormat
+from envhub.agents.databases import DatabaseFormat, prepare_to_write, when_free
 from envhub.agents.evaluation import Effort
 from envhub.agents.records import Episode
 from envhub.errors import DataError, describe
@@ -20,7 +19,8 @@ from envhub.images import Image
 
 FORMAT_VERSION = 1
 PHASES = ("train", "val", "test", "eval", "rollout", "demonstration", "recorded")
-_ROWS_PER_READ, _IMAGES_KEPT = 256, 1_024
+_ROWS_PER_READ, _CHARS_PER_READ = 256, 1 << 18
+_T = TypeVar("_T")
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS episodes (
@@ -78,12 +78,19 @@ class EpisodeStore:
         path: The file.
         create: Make the file if there is none. Otherwise that is an error.
         read_only: Refuse every change.
+        wait: Wait for a program that has locked the file. Otherwise a change is refused then.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, create: bool = False, read_only: bool = False
+        self,
+        path: str | os.PathLike[str],
+        *,
+        create: bool = False,
+        read_only: bool = False,
+        wait: bool = True,
     ) -> None:
         self.path, self._lock = Path(path).expanduser(), threading.Lock()
+        self._wait, self._has_written = wait, False
         if not create and not self.path.exists():
             raise DataError(f"there is no episode store at {self.path}")
         with self._explained():
@@ -96,9 +103,7 @@ class EpisodeStore:
         images = dict[str, Image]()
         rows = [(phase, iteration, *_columns(episode, images)) for episode in episodes]
         insert = f"INSERT INTO episodes (phase, iteration, {_NAMES}) VALUES (?, ?, {_VALUES})"
-        with self._explained(), self._db:
-            self._keep(images)
-            return [self._db.execute(insert, row).lastrowid or 0 for row in rows]
+        return self._write(insert, rows, images)
 
     def get(self, number: int) -> Entry | None:
         """The entry with this id, if there is one."""
@@ -109,9 +114,18 @@ class EpisodeStore:
         """Put `episode` in the place of the one with this id."""
         update = f"UPDATE episodes SET ({_NAMES}) = ({_VALUES}) WHERE id = ?"
         row = _columns(episode, images := dict[str, Image]())
-        with self._explained(), self._db:
-            self._keep(images)
-            self._db.execute(update, (*row, number))
+        self._write(update, [(*row, number)], images)
+
+    def move(self, numbers: Iterable[int], target: "EpisodeStore") -> None:
+        """Move the episodes with these ids to the end of `target`.
+
+        They are deleted here once all are there. Their pictures stay, as others may show them too.
+        """
+        moved = []
+        for entry in filter(None, map(self.get, numbers)):
+            target.add([entry.episode], phase=entry.phase, iteration=entry.iteration)
+            moved.append((entry.id,))
+        self._write("DELETE FROM episodes WHERE id = ?", moved, {})
 
     def episodes(
         self, *, phase: str | None = None, iteration: int | None = None, task: str | None = None
@@ -138,34 +152,33 @@ class EpisodeStore:
             "SELECT id, phase, iteration, episode FROM episodes "
             f"WHERE id > :last{conditions} ORDER BY id LIMIT :n"
         )
-        last, read_image = after, lru_cache(_IMAGES_KEPT)(self._image)
-        while True:  # in short reads, so that a slow reader never holds a lock against the writer
-            with self._explained():
-                rows = self._db.execute(
-                    query, filters | {"last": last, "n": min(limit, _ROWS_PER_READ)}
-                ).fetchall()
-            if not rows:
-                return
+        last, shown = after, dict[str, Image]()
+        while rows := self._first_rows(query, filters | {"last": last, "n": limit}):
             limit -= len(rows)
             for last, its_phase, its_iteration, text in rows:
                 try:
-                    episode = from_json(json.loads(text), read_image)
-                except (ValueError, LookupError, TypeError) as error:
+                    data = json.loads(text)
+                    # Neighbours often show the same pictures, so the last episode's are reused.
+                    shown = {d: shown.get(d) or self._image(d) for d in data.get("images", ())}
+                    episode = from_json(data, shown.__getitem__)
+                except (ValueError, LookupError, TypeError, AttributeError) as error:
                     cause = describe(error)
                     raise DataError(f"{self.path}: episode {last} is damaged ({cause})") from error
                 yield Entry(last, its_phase, its_iteration, episode)
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """The rows of a `SELECT`. Columns answer far sooner than whole episodes are decoded."""
-        with self._explained():
-            return self._db.execute(sql, values).fetchall()
+        return self._run(lambda: self._db.execute(sql, values).fetchall())
 
     def __len__(self) -> int:
-        with self._explained():
-            return int(self._db.execute("SELECT count(*) FROM episodes").fetchone()[0])
+        return int(self.query("SELECT count(*) FROM episodes")[0][0])
 
     def close(self) -> None:
-        self._db.close()
+        with self._lock:
+            if self._has_written:  # so that the file is whole by itself, even if others stay
+                with suppress(sqlite3.Error):  # the log then keeps the rest
+                    self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            self._db.close()
 
     def __enter__(self) -> Self:
         return self
@@ -173,16 +186,46 @@ class EpisodeStore:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _keep(self, images: dict[str, Image]) -> None:
-        rows = ((digest, _utf8(image.media_type), image.data) for digest, image in images.items())
-        self._db.executemany("INSERT OR IGNORE INTO images VALUES (?,?,?)", rows)
+    def _write(
+        self, sql: str, rows: Sequence[Sequence[object]], images: dict[str, Image]
+    ) -> list[int]:
+        """Keep `images` and run `sql` for each row, in one transaction. Returns the rows' ids."""
+        pictures = [(digest, _utf8(i.media_type), i.data) for digest, i in images.items()]
+
+        def write() -> list[int]:
+            if not self._has_written:  # only now, so that opening a file leaves it as it is
+                prepare_to_write(self._db, self.path)
+                self._has_written = True
+            with self._db:
+                self._db.executemany("INSERT OR IGNORE INTO images VALUES (?,?,?)", pictures)
+                return [self._db.execute(sql, row).lastrowid or 0 for row in rows]
+
+        return self._run(write, self._wait)
+
+    def _first_rows(self, query: str, values: dict[str, Any]) -> list[Any]:
+        """One short read, so that a slow reader holds little memory and no lock."""
+
+        def read() -> list[Any]:
+            rows, size = [], 0
+            with closing(self._db.execute(query, values)) as cursor:
+                for row in cursor:
+                    rows.append(row)
+                    size += len(row[-1])
+                    if len(rows) == _ROWS_PER_READ or size >= _CHARS_PER_READ:
+                        break
+            return rows
+
+        return self._run(read)
 
     def _image(self, digest: str) -> Image:
-        query = "SELECT data, media_type FROM images WHERE digest = ?"
+        rows = self.query("SELECT data, media_type FROM images WHERE digest = ?", [digest])
+        if not rows:
+            raise LookupError(f"its picture {digest} is missing")
+        return Image(*rows[0])
+
+    def _run(self, work: Callable[[], _T], wait: bool = True) -> _T:
         with self._explained():
-            if not (row := self._db.execute(query, [digest]).fetchone()):
-                raise LookupError(f"its picture {digest} is missing")
-        return Image(*row)
+            return when_free(self.path, work, wait)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from envhub.agents.databases import SIDE_FILES
 from envhub.agents.records import Episode
 from envhub.agents.store import EpisodeStore
 from envhub.errors import ConfigError, DataError
@@ -20,7 +21,8 @@ _SECONDS_TO_APPEAR = 10
 _ADVICE = "choose another trainer.default_root_dir"
 _MARK = "# The resolved config of an EnvHub run.\n"
 _PARTS = (
-    *(_SUMMARY, _STORE, f"{_STORE}-journal", "metrics.csv", "checkpoints", "model", "models"),
+    *(_SUMMARY, _STORE, "metrics.csv", "checkpoints", "model", "models"),
+    *(_STORE + ending for ending in SIDE_FILES),
     *("validate", "test", _CONFIG),  # the config last: it marks the rest as a run's
 )
 

@@ -1,16 +1,25 @@
+import os
 import pickle
+import shutil
 import sqlite3
+import threading
+import tracemalloc
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from envhub import DataError
-from envhub.agents import Constraint, EpisodeStore, Task, TokenRecord, Trajectory, Turn
+from envhub.agents import Constraint, EpisodeStore, Task, TokenRecord, Trajectory, Turn, databases
+from envhub.agents.file_memory import read_memory, write_memory
 from envhub.agents.model_calls import shared_length
-from tests.toys import make_episode
+from envhub.images import Image
+from tests.toys import make_episode, wait_until
 
+V1 = Path(__file__).parents[1] / "stored/v1"
 IDS = st.lists(st.integers(0, 1), max_size=8).map(tuple)
 
 
@@ -86,3 +95,105 @@ def test_other_files_are_refused_and_left_alone(tmp_path):
         assert (tmp_path / name).read_bytes() == before
     with pytest.raises(DataError, match="no episode store"):
         EpisodeStore(tmp_path / "absent")
+
+
+@contextmanager
+def unfinished_select(path):
+    with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as db:
+        rows = db.execute("SELECT * FROM episodes")
+        rows.fetchone()
+        yield
+        rows.close()
+
+
+def test_an_unfinished_select_holds_up_no_writer(tmp_path):
+    path, memory = tmp_path / "episodes.sqlite", tmp_path / "memory.sqlite"
+    rows = [(number, "env", f"task {number}", "go", "up", 1.0) for number in range(1, 5)]
+    write_memory(memory, rows[:3])
+    with EpisodeStore(path, create=True) as store:
+        store.add([make_episode()] * 3)
+    with (
+        unfinished_select(path),
+        unfinished_select(memory),
+        EpisodeStore(path, wait=False) as store,
+    ):
+        assert store.add([make_episode()]) == [4]
+        write_memory(memory, rows)
+    with EpisodeStore(path) as store:
+        assert (len(store), read_memory(memory)) == (4, rows)
+    assert {*tmp_path.iterdir()} == {path, memory}
+
+
+def test_a_closed_store_can_be_copied_alone_while_another_program_has_it_open(tmp_path):
+    with EpisodeStore(tmp_path / "one", create=True):
+        with EpisodeStore(tmp_path / "one") as store:
+            store.add([make_episode()])
+        shutil.copy(tmp_path / "one", tmp_path / "copy")
+    with EpisodeStore(tmp_path / "copy") as store:
+        assert len(store) == 1
+
+
+def test_a_file_with_a_journal_changes_only_at_a_write_which_waits_for_its_reader(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(databases, "_QUIET_SECONDS", 0)
+    path = Path(shutil.copy(V1 / "run/episodes.sqlite", tmp_path))
+    with EpisodeStore(path, create=True) as store:
+        assert len([*store.episodes()]) == 6
+        assert path.read_bytes() == (V1 / "run/episodes.sqlite").read_bytes()
+        with unfinished_select(path):
+            (writer := threading.Thread(target=store.add, args=[[make_episode()]])).start()
+            wait_until(lambda: "Waiting for another program" in caplog.text)
+        writer.join()
+    with unfinished_select(path), EpisodeStore(path, wait=False) as store:
+        assert store.add([make_episode()]) == [8]
+
+
+def test_a_store_that_may_not_be_written_is_read_without_side_files(tmp_path, monkeypatch):
+    with EpisodeStore(path := tmp_path / "a?b#.sqlite", create=True) as store:
+        store.add([make_episode()])
+    monkeypatch.setattr(os, "access", lambda *_: False)  # permissions don't bind root
+    with EpisodeStore(path) as store:
+        assert ([*store.episodes()], [*tmp_path.iterdir()]) == ([make_episode()], [path])
+        with pytest.raises(DataError, match="readonly"):
+            store.add([make_episode()])
+
+
+def test_a_network_file_system_gets_no_write_ahead_log(tmp_path, monkeypatch):
+    mounts = f"a / ext4 rw 0 0\nb:/ {tmp_path}/far\\040off nfs4 rw 0 0\n"
+    (tmp_path / "mounts").write_text(mounts)
+    monkeypatch.setattr(databases, "_MOUNTS", tmp_path / "mounts")
+    for folder, mode in (("far off/run", "delete"), ("near", "wal")):
+        with EpisodeStore(tmp_path / folder / "episodes.sqlite", create=True) as store:
+            store.add([make_episode()])
+            assert store.query("PRAGMA journal_mode") == [(mode,)]
+
+
+def test_only_sqlite_files_are_databases(tmp_path):
+    for name, data in {
+        "empty": b"",
+        "line": b"\n",
+        "short": b"{}\n",
+        "rows": b"{}\n" * 999,
+    }.items():
+        (tmp_path / name).write_bytes(data)
+    (tmp_path / "cut").write_bytes((V1 / "memory.sqlite").read_bytes()[:5000])
+    with EpisodeStore(tmp_path / "open", create=True):
+        found = {path.name for path in tmp_path.iterdir() if databases.is_database(path)}
+    assert found == {"cut", "open"}
+
+
+def test_reading_holds_few_episodes_and_pictures():
+    size = 100_000
+    with EpisodeStore(":memory:", create=True) as store:
+        for number in range(100):
+            episode = make_episode(("a", 1))
+            picture = Image(bytes([number]) * size, "image/png")
+            turn = replace(episode.turns[0], observation="x" * size, image=picture)
+            store.add([replace(episode, trajectories=(Trajectory((turn,)),))])
+        tracemalloc.start()
+        count = sum(1 for _ in store.episodes())
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert count == 100
+    assert peak < 20 * size
