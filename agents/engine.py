@@ -1,16 +1,19 @@
-"""The rollout engine: runs any workflow on many tasks at once, and contains its faults."""
+"""The rollout engine: runs any workflow on many tasks at once, and contains its errors."""
 
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from envhub.agents import deadline
+from envhub.agents.failures import ended_by
 from envhub.agents.loops import run_to_end, together
-from envhub.agents.records import Episode, Group, Task, Termination
+from envhub.agents.records import Episode, Group, Task
 from envhub.agents.seeds import derive_seed
-from envhub.errors import EnvHubError, EnvTimeout, Fault, check_count, check_range, describe
+from envhub.agents.underway import tracked, underway
+from envhub.blame import blame
+from envhub.errors import EnvHubError, Failure, Fault, OutOfTime, check_count, check_range
 
 Workflow = Callable[[Task, int], Awaitable[Episode]]
 """Plays one episode of a task. The seed is the root of all its players' randomness."""
@@ -18,11 +21,11 @@ Workflow = Callable[[Task, int], Awaitable[Episode]]
 
 @dataclass(frozen=True, kw_only=True)
 class RolloutEngine:
-    """Episodes run independently: none waits for another, and a fault ends only its own.
+    """Episodes run independently: none waits for another, and an error ends only its own.
 
     Args:
         concurrency: How many episodes may be under way at once.
-        timeout: Seconds after which an attempt at an episode is given up.
+        timeout: Seconds after which an episode has failed.
         retries: How often a faulted episode starts again before it is recorded as such.
     """
 
@@ -71,8 +74,8 @@ class RolloutEngine:
         """A group of `group_size` episodes per task, in the order of `tasks`.
 
         Where `tasks` is one share of a longer list, `numbers` gives their places in it, on which
-        their seeds depend. `on_episode` sees each episode as it ends. An `EnvHubError` other than a
-        `Fault`, such as an unreachable model, would recur in every episode, so it stops them all.
+        their seeds depend. `on_episode` sees each episode as it ends. An `EnvHubError` that is no
+        `Fault` or `Failure`, such as a missing model, would recur in every episode, and stops all.
         """
         results = dict[tuple[int, int], Sequence[Episode]]()
 
@@ -136,10 +139,13 @@ class RolloutEngine:
         await together(work() for _ in range(min(self.concurrency, len(jobs))))
 
     async def _play(self, workflow: Workflow, task: Task, seeds: list[int]) -> Sequence[Episode]:
-        for _ in range(self.retries + 1):
+        with tracked() as attempts:
             episodes = await self._attempt(workflow, task, seeds)
-            if not all(episode.faulted for episode in episodes):
-                break
+            for _ in range(self.retries):
+                if not all(episode.faulted for episode in episodes):
+                    break
+                attempts.start_again()
+                episodes = await self._attempt(workflow, task, seeds)
         return episodes
 
     async def _attempt(self, workflow: Any, task: Task, seeds: list[int]) -> Sequence[Episode]:
@@ -149,10 +155,15 @@ class RolloutEngine:
                 if getattr(workflow, "plays_groups", False):
                     return [*await workflow.play_group(task, seeds)]
                 return [await workflow(task, seeds[0])]
+        except (Failure, Fault) as error:
+            cause: EnvHubError = error
+        except EnvHubError:
+            raise
         except Exception as error:
-            if isinstance(error, EnvHubError) and not isinstance(error, Fault):
-                raise
-            late = limit.expired()
-            ending: Termination = "timeout" if late or isinstance(error, EnvTimeout) else "fault"
-            cause = f"the episode took over {self.timeout:g} s" if late else describe(error)
-            return [Episode(task=task, seed=s, termination=ending, error=cause) for s in seeds]
+            cause = blame("the agent", error)
+        if limit.expired():
+            cause = OutOfTime(f"the episode took over {self.timeout:g} s")
+        so_far = underway().so_far
+        if so_far and len(seeds) == 1:
+            return [ended_by(cause, replace(so_far(), task=task, seed=seeds[0]))]
+        return [ended_by(cause, Episode(task=task, seed=s, termination="fault")) for s in seeds]

@@ -1,14 +1,19 @@
 """What a set of episodes adds up to."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple, Self
 
+from envhub.agents.failures import Suspects
 from envhub.agents.penalties import RepetitionPenalty
-from envhub.agents.records import Episode, Trajectory, Turn, moves_among
+from envhub.agents.records import Episode, Outcome, Trajectory, Turn, moves_among, outcome_of
 from envhub.errors import ConfigError, Fault
+
+NO_TYPE = "unknown"
+"""Among typed tasks, the type of an episode that ended before its task told one."""
 
 _REPEATS = RepetitionPenalty(value=1.0)
 
@@ -58,17 +63,19 @@ class TypeSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """Means over the episodes that did not fault.
+    """Means over all episodes. One that failed or faulted counts as unsolved.
 
     Attributes:
-        episodes: How many episodes the means are over.
-        faults: How many others ended in a fault or a timeout.
+        episodes: How many there are.
+        failures: How many of them the agent's own doing ended.
+        faults: How many of them infrastructure ended. They are left out of the next four figures.
         turns: Turns per episode, without asides.
         model_calls: Replies per episode, or what a search spent.
+        invalid: The share of turns whose action was not admissible.
+        cut_off: The share of replies that ran into the limit on tokens.
         look_ahead: The search that chose the episodes, if any. It has seen the scores of futures
             that were not played, so its results are not a policy's.
-        invalid: The share of turns whose action was not admissible.
-        terminations: How many episodes, faulted ones included, ended for each reason.
+        terminations: How many episodes ended for each reason.
         source: Which data the tasks came from.
         task_types: The results for each type of task, where the environment has several.
         roles: In a game, the player's results in each seat.
@@ -77,46 +84,96 @@ class Summary:
     score: float
     success: float
     episodes: int
+    failures: int
     faults: int
     turns: float
     model_calls: float
     look_ahead: str
     invalid: float
+    cut_off: float
     terminations: dict[str, int]
     source: str
     task_types: dict[str, TypeSummary]
     roles: dict[str, TypeSummary]
 
 
+class Tally:
+    """Adds episodes up as they end, without keeping them.
+
+    Attributes:
+        first_errors: The error of the first episode that `failed`, and of the first `fault`.
+    """
+
+    def __init__(self, episodes: Iterable[Episode] = ()) -> None:
+        self.first_errors: dict[Outcome, str] = {}
+        self._results: defaultdict[str, _Results] = defaultdict(_Results)  # by type of task
+        self._roles: defaultdict[str, _Results] = defaultdict(_Results)
+        self._all, self._counts, self._endings = _Results(), Counter[str](), Counter[str]()
+        self._sources, self._searches = set[str](), set[str]()
+        self._suspects, self._too_long = Suspects(), ""
+        for episode in episodes:
+            self.add(episode)
+
+    def add(self, episode: Episode) -> None:
+        outcome = outcome_of(episode.termination, episode.score)
+        if outcome != "scored":
+            self.first_errors.setdefault(outcome, episode.error or episode.termination)
+        self._counts[outcome] += 1
+        self._endings[episode.termination] += 1
+        self._suspects.add(episode)
+        self._all.add(episode.score, episode.success)
+        self._results[episode.task_type].add(episode.score, episode.success)
+        for role, seats in by_role([episode]).items():
+            for seat in seats:
+                counts = not episode.faulted
+                self._roles[role].add(seat.score if counts else 0.0, counts and bool(seat.success))
+        if not episode.faulted:
+            self._add_effort(episode)
+
+    def summary(self) -> Summary:
+        """Raises where a score would mean nothing, as if no episode finished."""
+        counts, total = self._counts, self._endings.total()
+        if not (finished := total - counts["fault"]):
+            cause = f"; the first: {self.first_errors['fault']}" if total else ""
+            raise Fault(f"none of {total} episodes finished{cause}")
+        self._suspects.check()
+        if self._too_long and not counts["moves"]:
+            raise ConfigError(f"not even the first prompt of any episode fits: {self._too_long}")
+        overall, types = self._all.summary(), self._results if any(self._results) else {}
+        return Summary(
+            score=overall.score,
+            success=overall.success,
+            episodes=total,
+            failures=counts["failed"],
+            faults=counts["fault"],
+            turns=counts["moves"] / finished,
+            model_calls=counts["calls"] / finished,
+            look_ahead=", ".join(sorted(self._searches - {""})),
+            invalid=counts["invalid"] / max(counts["moves"], 1),
+            cut_off=counts["cut off"] / max(counts["replies"], 1),
+            terminations=dict(sorted(self._endings.items())),
+            source="; ".join(sorted(self._sources - {""})),
+            task_types={name or NO_TYPE: types[name].summary() for name in sorted(types)},
+            roles={role: self._roles[role].summary() for role in sorted(self._roles)},
+        )
+
+    def _add_effort(self, episode: Episode) -> None:
+        turns = episode.own_turns
+        moves, counts = moves_among(turns), self._counts
+        counts["moves"] += len(moves)
+        counts["invalid"] += sum(not turn.valid for turn in moves)
+        counts["replies"] += len(turns)
+        counts["cut off"] += sum(turn.finish_reason == "length" for turn in turns)
+        counts["calls"] += len(turns) if episode.model_calls is None else episode.model_calls
+        self._sources.add(episode.source)
+        self._searches.add(episode.look_ahead)
+        if episode.termination == "prompt_limit":
+            self._too_long = self._too_long or str(episode.error)
+
+
 def summarise(episodes: Iterable[Episode]) -> Summary:
-    """Raises if no episode finished or none could start: a score would then mean nothing."""
-    episodes = list(episodes)
-    finished = [episode for episode in episodes if not episode.faulted]
-    if not finished:
-        cause = f"; the first: {episodes[0].error}" if episodes else ""
-        raise Fault(f"none of {len(episodes)} episodes finished{cause}")
-    turns = moves_among(turn for episode in finished for turn in episode.own_turns)
-    if not turns and finished[0].termination == "prompt_limit":
-        raise ConfigError(f"not even the first prompt of any episode fits: {finished[0].error}")
-    return Summary(
-        score=fmean(episode.score or 0.0 for episode in finished),
-        success=fmean(episode.success for episode in finished),
-        episodes=len(finished),
-        faults=len(episodes) - len(finished),
-        turns=len(turns) / len(finished),
-        model_calls=fmean(
-            len(e.own_turns) if e.model_calls is None else e.model_calls for e in finished
-        ),
-        look_ahead=", ".join(sorted({episode.look_ahead for episode in finished} - {""})),
-        invalid=fmean(not turn.valid for turn in turns) if turns else 0.0,
-        terminations=dict(sorted(Counter(episode.termination for episode in episodes).items())),
-        source="; ".join(sorted({episode.source for episode in finished})),
-        task_types={
-            name: _summarise_type([episode for episode in finished if episode.task_type == name])
-            for name in sorted({episode.task_type for episode in finished} - {""})
-        },
-        roles={role: _summarise_type(own) for role, own in by_role(finished).items()},
-    )
+    """The means of some episodes. Raises where a score would mean nothing, as if none finished."""
+    return Tally(episodes).summary()
 
 
 def by_role(episodes: Iterable[Episode]) -> dict[str, list[Trajectory]]:
@@ -125,9 +182,16 @@ def by_role(episodes: Iterable[Episode]) -> dict[str, list[Trajectory]]:
     return {r: [t for t in seated if t.agent == r] for r in sorted({t.agent for t in seated})}
 
 
-def _summarise_type(episodes: Sequence[Episode | Trajectory]) -> TypeSummary:
-    return TypeSummary(
-        score=fmean(episode.score or 0.0 for episode in episodes),
-        success=fmean(bool(episode.success) for episode in episodes),
-        episodes=len(episodes),
-    )
+class _Results:
+    def __init__(self) -> None:
+        self._scores, self._successes = array("d"), 0  # their exact sum does not depend on order
+
+    def add(self, score: float | None, success: bool) -> None:
+        self._scores.append(score or 0.0)
+        self._successes += success
+
+    def summary(self) -> TypeSummary:
+        count = len(self._scores)
+        return TypeSummary(
+            score=fmean(self._scores), success=self._successes / count, episodes=count
+        )

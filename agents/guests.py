@@ -4,9 +4,11 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Coroutine
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from envhub.agents.conversation import Conversation
+from envhub.agents.failures import ended_by
 from envhub.agents.formats import Menu
 from envhub.agents.loops import in_own_thread, run_on
 from envhub.agents.play import Play
@@ -15,8 +17,9 @@ from envhub.agents.records import Episode, Task, Termination
 from envhub.agents.sampler import PromptTooLong, Reply, Request
 from envhub.agents.session import Session
 from envhub.agents.transcript import Anchor, Transcript, with_total
+from envhub.agents.underway import underway
 from envhub.agents.workflows import EnvWorkflow
-from envhub.errors import ConfigError, check_count
+from envhub.errors import ConfigError, Failure, check_count
 
 _T = TypeVar("_T")
 
@@ -43,9 +46,14 @@ class Stage:
     def is_over(self) -> bool:
         return bool(self._play.termination or self.failure)
 
-    def end(self, ending: Termination, error: str | None = None) -> None:
-        if not self._play.termination:
-            self._play.termination, self._play.error = ending, error
+    def end(self, ending: Termination | PromptTooLong | Failure) -> None:
+        """End the episode, unless it has ended."""
+        if self._play.termination:
+            return
+        if isinstance(ending, str):
+            self._play.termination = ending
+        else:
+            self._play.stop(ending)
 
     async def step(self, action: str) -> tuple[str, float, bool]:
         """The observation, the reward, and whether it was admissible. Calls keep their order."""
@@ -63,7 +71,9 @@ class Stage:
 
     def episode(self, transcript: Transcript, seed: int = 0) -> Episode:
         trajectories = with_total(transcript.trajectories(), self._total)
-        return replace(self._play.episode(seed), trajectories=trajectories)
+        episode, cause = self._play.episode(seed), self.failure or self._play.cause
+        episode = replace(episode, trajectories=trajectories)
+        return ended_by(cause, episode) if isinstance(cause, Failure) else episode
 
     async def _step(self, action: str) -> tuple[str, float, bool]:
         async with self._in_turn:
@@ -72,10 +82,8 @@ class Stage:
             final = Menu(self.session.tools).final
             if self.transcript and final and final.arguments_of(action) is not None:
                 await self.session.note_calls(self.transcript.take_own_calls())
-            reward, terminated, truncated = await self.session.step(action)
+            reward = await self._play.step(action)
             self._total += reward
-            if terminated or truncated:
-                self.end("done" if terminated else "turn_limit")
             return self.session.observation, reward, self.session.info["valid"]
 
 
@@ -98,6 +106,7 @@ class Guest:
         self.transcript, self.conversation = Transcript(workflow.anchor), Conversation(self, seed)
         self.stage.transcript = self.transcript
         self.too_long: PromptTooLong | None = None
+        self._underway = underway()  # its requests come from threads that don't know the episode
 
     async def sample(self, request: Request) -> Reply:
         try:
@@ -125,7 +134,7 @@ class Guest:
             constraint=constraint,
             task=self.stage.session.task,
         )
-        return await self.player.sampler.sample(request)
+        return await self._underway.sample(self.player.sampler, request)
 
 
 class HostingWorkflow(EnvWorkflow):
@@ -144,11 +153,12 @@ class HostingWorkflow(EnvWorkflow):
     async def __call__(self, task: Task, seed: int) -> Episode:
         async with self.envs.session(task) as session:
             guest = Guest(self, session, seed)
+            underway().so_far = partial(guest.stage.episode, guest.transcript, seed)
             try:
                 await self._play(guest)
             finally:
                 guest.stage.end("done")  # also for any thread that the agent left running
-            if guest.stage.failure:
+            if guest.stage.failure and not isinstance(guest.stage.failure, Failure):
                 raise guest.stage.failure
             return guest.stage.episode(guest.transcript, seed)
 
@@ -156,8 +166,8 @@ class HostingWorkflow(EnvWorkflow):
         stage = guest.stage
         try:
             answer = await in_own_thread(lambda: self._run(guest))
-        except PromptTooLong as error:
-            return stage.end("prompt_limit", str(error))
+        except (PromptTooLong, Failure) as error:
+            return stage.end(error)
         except Exception:
             if stage.is_over:  # the model's refusal to go on, in whatever form it came through
                 return None

@@ -3,20 +3,22 @@
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean
 from typing import Any, Literal, Self, get_args
 
+from envhub.agents.failures import ended_by
 from envhub.agents.loops import together
 from envhub.agents.match import Match, Seat
-from envhub.agents.play import ending_of
 from envhub.agents.players import ModelPlayer, Move, Player
 from envhub.agents.pool import EnvPool
 from envhub.agents.records import Episode, Task, Termination, Trajectory, Turn
 from envhub.agents.sampler import PromptTooLong
 from envhub.agents.seats import EARLIER, POLICY, Occupant, Seated
 from envhub.agents.seeds import derive_seed
+from envhub.agents.underway import underway
 from envhub.agents.workflows import EnvWorkflow, MultiTurn
-from envhub.errors import ConfigError, Fault, check_choice
+from envhub.errors import ConfigError, EnvHubError, Failure, Fault, check_choice, describe
 
 Sharing = Literal["individual", "team"]
 
@@ -76,11 +78,12 @@ class MultiAgent(EnvWorkflow):
         seated = self._seat(task)
         async with self.envs.match(task) as match:
             game = _Game(match, seated, self.rewards == "team")
+            underway().so_far = partial(game.episode, seed, "budget")
             try:
                 while match.round.acting:
                     await game.advance(seed)
-            except Fault as error:
-                return game.episode(seed, ending_of(error), str(error))
+            except (Failure, Fault) as error:
+                return ended_by(error, game.episode(seed, "budget"))
             if game.overflows:
                 return game.episode(seed, "prompt_limit", next(iter(game.overflows.values())))
             return game.episode(seed, "turn_limit" if game.was_truncated else "done")
@@ -137,8 +140,6 @@ class _Game:
             instruction=shown.info["instruction"] if shown else "",
             last_observation=shown.observation if shown else "",
         )
-        if episode.faulted:
-            return episode
         score = fmean(t.score or 0.0 for t in own) if own else 0.0
         return replace(episode, score=score, success=bool(own) and all(t.success for t in own))
 
@@ -155,6 +156,10 @@ class _Game:
                 raise Fault(f"the prompt of the opponent {name} is too long: {error}") from error
             self.overflows[role] = str(error)
             return None
+        except Exception as error:
+            if name and (isinstance(error, Failure) or not isinstance(error, EnvHubError)):
+                raise Fault(f"the opponent {name} failed: {describe(error)}") from error
+            raise
 
     def _turn(self, seat: Seat, move: Move) -> Turn:
         return replace(move.as_turn(seat.observation, seat.image, seat.info), clock=self._clock)

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from envhub.agents.failures import ended_by, ending_of
 from envhub.agents.formats import joined
 from envhub.agents.players import Move, Player
-from envhub.agents.records import FAULTS, Episode, Termination, Trajectory, Turn, moves_among
+from envhub.agents.records import Episode, Termination, Trajectory, Turn, moves_among
 from envhub.agents.sampler import PromptTooLong
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session
-from envhub.errors import EnvTimeout, Fault
+from envhub.errors import EnvHubError, Failure, Fault
 
 
 @dataclass
@@ -18,13 +19,14 @@ class Play:
 
     Attributes:
         in_tree: Whether turns get a `node`, as forks will share them.
+        cause: The error that ended it, if one did.
     """
 
     session: Session
     in_tree: bool = False
     turns: list[Turn] = field(default_factory=list)
     termination: Termination | None = None
-    error: str | None = None
+    cause: EnvHubError | None = None
 
     @property
     def moves(self) -> int:
@@ -32,16 +34,16 @@ class Play:
 
     @property
     def score(self) -> float:
-        return self.session.info["score"]
+        return 0.0 if isinstance(self.cause, Failure) else self.session.info["score"]
 
     async def advance(self, player: Player, seed: int) -> None:
-        """Play one turn. A fault ends the play, and is not raised."""
+        """Play one turn. A failure or a fault ends the play, and is not raised."""
         seed, session = derive_seed(seed, len(self.turns)), self.session
         try:
             move = await player.act(session, self.turns, seed)
             added = [*move.asides, await self._carry_out(move)]
-        except (PromptTooLong, Fault) as error:
-            self.termination, self.error = ending_of(error), str(error)
+        except (PromptTooLong, Failure, Fault) as error:
+            self.stop(error)
         else:
             if self.in_tree:
                 added = [replace(t, node=derive_seed(seed, n)) for n, t in enumerate(added)]
@@ -51,10 +53,22 @@ class Play:
         while not self.termination:
             await self.advance(player, seed)
 
+    async def step(self, action: str) -> float:
+        """Act, and note whether that ended the episode. Returns the reward."""
+        reward, terminated, truncated = await self.session.step(action)
+        if self.session.failure:
+            self.stop(self.session.failure)
+        elif terminated or truncated:
+            self.termination = "done" if terminated else "turn_limit"
+        return reward
+
+    def stop(self, cause: EnvHubError) -> None:
+        self.termination, self.cause = ending_of(cause), cause
+
     def raise_any_fault(self) -> None:
         """For a workflow that can't go on without this play."""
-        if self.termination in FAULTS:
-            raise (EnvTimeout if self.termination == "timeout" else Fault)(self.error)
+        if isinstance(self.cause, Fault):
+            raise self.cause
 
     async def fork(self) -> Self:
         return replace(self, session=await self.session.fork(), turns=[*self.turns])
@@ -71,12 +85,12 @@ class Play:
             task_type=session.task_type,
             instruction=info["instruction"],
             last_observation=session.observation,
-            error=self.error,
+            score=info["score"],
+            success=info["success"],
+            error=str(self.cause) if self.cause else None,
             **facts,
         )
-        if episode.faulted:
-            return episode
-        return replace(episode, score=info["score"], success=info["success"])
+        return ended_by(self.cause, episode) if isinstance(self.cause, Failure | Fault) else episode
 
     async def _carry_out(self, move: Move) -> Turn:
         """The move's actions, until the end. Unless they are calls, an invalid one is the last."""
@@ -84,12 +98,10 @@ class Play:
         before = session.observation, session.image, session.info
         taken, results, total, valid = list[str](), list[str](), 0.0, True
         for action in (move.action, *move.then):
-            reward, terminated, truncated = await session.step(action)
+            reward = await self.step(action)
             taken.append(action)
             results.append(session.observation)
             total, valid = total + reward, valid and session.info["valid"]
-            if terminated or truncated:
-                self.termination = "done" if terminated else "turn_limit"
             if self.termination or not (valid or session.returns_results):
                 break
         if session.returns_results and len(results) > 1:
@@ -99,9 +111,3 @@ class Play:
         return move.as_turn(
             *before, action=joined(taken), reward=total, valid=valid, results=tuple(results)
         )
-
-
-def ending_of(error: BaseException) -> Termination:
-    if isinstance(error, PromptTooLong):
-        return "prompt_limit"
-    return "timeout" if isinstance(error, EnvTimeout) else "fault"

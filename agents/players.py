@@ -12,6 +12,7 @@ from envhub.agents.model_calls import ChatRecord
 from envhub.agents.records import Episode, Turn
 from envhub.agents.sampler import Reply, Sampler, chat_of
 from envhub.agents.session import Session
+from envhub.agents.underway import underway
 from envhub.contract import Info, random_action
 from envhub.images import Image
 
@@ -75,7 +76,7 @@ class ModelPlayer:
         recall = await self.agent.recollection.recall(
             Moment(session, turns, seed, self.sampler, write)
         )
-        reply = await self.sampler.sample(request := write(seed, recall))
+        reply = await underway().sample(self.sampler, request := write(seed, recall))
         actions, well_formed = self.agent.parse(reply.text, session.tools, session.screen)
         chat = chat_of(request, reply, (*turns[-1:], *recall.asides))
         return Move(actions[0], reply, well_formed, actions[1:], recall.asides, chat)

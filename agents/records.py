@@ -10,11 +10,21 @@ from envhub.images import Image
 
 FinishReason = Literal["stop", "length"]
 
-Termination = Literal["done", "turn_limit", "prompt_limit", "budget", "timeout", "fault"]
+Termination = Literal[
+    "done", "turn_limit", "prompt_limit", "budget", "error", "unreadable", "timeout", "fault"
+]
 """Why an episode ended."""
 
-FAULTS: tuple[Termination, ...] = ("timeout", "fault")
-"""The failures of infrastructure, not of the agent."""
+Outcome = Literal["scored", "failed", "fault"]
+"""Whether an episode was judged, ended by the agent's own doing, or ended by infrastructure."""
+
+
+def outcome_of(termination: str, score: float | None) -> Outcome:
+    """A `timeout` with a score is the agent's, and one without is that of an environment's call."""
+    if termination not in ("error", "unreadable", "timeout", "fault"):
+        return "scored"
+    return "fault" if score is None else "failed"
+
 
 Shortfall = Literal["turn_limit", "prompt_limit", "length"]
 CUT_SHORT: tuple[Shortfall, ...] = get_args(Shortfall)
@@ -108,7 +118,8 @@ class Episode:
         score: The environment's verdict, from 0 to 1. None if it faulted or nobody scored it.
         source: Which data the task came from.
         task_type: The kind of task, where the environment has several.
-        error: What went wrong, after a fault, a timeout or the prompt limit.
+        error: What went wrong, after a failure, a fault or the prompt limit.
+        traceback: Of the exception that failed it, unless that is known to be no bug.
         parent: For a branch, the seed of the episode that it left before turn `fork_turn`.
         look_ahead: The search that chose it among futures that it had tried out, if any.
         model_calls: What that search spent.
@@ -125,6 +136,7 @@ class Episode:
     instruction: str = ""
     last_observation: str = ""
     error: str | None = None
+    traceback: str = ""
     parent: int | None = None
     fork_turn: int | None = None
     look_ahead: str = ""
@@ -132,8 +144,13 @@ class Episode:
 
     @property
     def faulted(self) -> bool:
-        """Whether infrastructure ended it. Such an episode is never scored or trained on."""
-        return self.termination in FAULTS
+        """Whether infrastructure ended it. It counts as unsolved, and is never trained on."""
+        return outcome_of(self.termination, self.score) == "fault"
+
+    @property
+    def failed(self) -> bool:
+        """Whether the agent's own doing ended it. It scores 0, and is trained on."""
+        return outcome_of(self.termination, self.score) == "failed"
 
     @property
     def own(self) -> tuple[Trajectory, ...]:

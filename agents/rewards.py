@@ -5,8 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from envhub.agents.failures import ended_by
 from envhub.agents.records import Episode, Trajectory, moves_among
-from envhub.errors import Fault, check_range, describe
+from envhub.blame import blame
+from envhub.errors import Failure, Fault, Unreadable, check_range
 
 
 class Reward(ABC):
@@ -86,31 +88,51 @@ class StepReward(Reward):
 
 
 def apply_rewards(episode: Episode, rewards: Sequence[Reward]) -> Episode:
-    """The episode with the terms' sum as its turns' rewards. A broken term makes it a fault."""
+    """The episode with the terms' sum as its turns' rewards.
+
+    A term that raises fails the episode. A failed episode gains nothing, but pays its penalties.
+    """
     if episode.faulted:
         return episode
+    errors = list[Failure]()
     try:
-        rewarded = [
-            _apply(episode, t, rewards) if t.turns and not t.player else t
-            for t in episode.trajectories
-        ]
+        terms = [_terms(episode, own, rewards, errors) for own in episode.trajectories]
     except Fault as fault:
-        return replace(episode, termination="fault", score=None, success=False, error=str(fault))
+        return ended_by(fault, episode)
+    if errors and not episode.failed:
+        episode = ended_by(errors[0], episode)
+    limit = 0.0 if episode.failed else math.inf
+    rewarded = [_paid(t, own, limit) for t, own in zip(episode.trajectories, terms, strict=True)]
+    if not math.isfinite(sum(abs(turn.reward) for t in rewarded for turn in t.turns)):
+        return ended_by(Fault("the rewards overflow"), episode)
     return replace(episode, trajectories=tuple(rewarded))
 
 
-def _apply(episode: Episode, trajectory: Trajectory, rewards: Sequence[Reward]) -> Trajectory:
-    totals = [0.0] * len(trajectory.turns)
-    for reward in rewards:
-        name = type(reward).__name__
+def _terms(
+    episode: Episode, trajectory: Trajectory, rewards: Sequence[Reward], errors: list[Failure]
+) -> list[list[float]]:
+    """Each term's rewards. The error of a term that can't read the episode goes to `errors`."""
+    terms = []
+    for reward in rewards if trajectory.turns and not trajectory.player else ():
+        who = f"the reward {type(reward).__name__}"
         try:
-            terms = [float(term) for term in reward(episode, trajectory)]
+            term = [float(value) for value in reward(episode, trajectory)]
+            if len(term) != len(trajectory.turns) or not all(map(math.isfinite, term)):
+                raise ValueError(f"it must give one finite number per turn, not {term}")
         except Exception as error:
-            raise Fault(f"the reward {name} raised {describe(error)}") from error
-        if len(terms) != len(totals) or not all(map(math.isfinite, terms)):
-            raise Fault(f"the reward {name} must give one finite number per turn, not {terms}")
-        totals = [total + term for total, term in zip(totals, terms, strict=True)]
-    if not math.isfinite(sum(map(abs, totals))):
-        raise Fault("the rewards overflow")
-    turns = (replace(turn, reward=r) for turn, r in zip(trajectory.turns, totals, strict=True))
+            if not isinstance(cause := blame(who, error, Unreadable), Failure):
+                raise cause from error
+            errors.append(cause)
+        else:
+            terms.append(term)
+    return terms
+
+
+def _paid(trajectory: Trajectory, terms: list[list[float]], limit: float) -> Trajectory:
+    if trajectory.player:
+        return trajectory
+    turns = (
+        replace(turn, reward=sum((min(term[place], limit) for term in terms), 0.0))
+        for place, turn in enumerate(trajectory.turns)
+    )
     return replace(trajectory, turns=tuple(turns))

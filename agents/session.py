@@ -12,7 +12,7 @@ from envhub.actions import ActionSchema
 from envhub.agents.hosts import Env, Host
 from envhub.agents.records import Task
 from envhub.contract import INFO_KEYS, Info
-from envhub.errors import ConfigError, Fault, require_finite
+from envhub.errors import ConfigError, Failure, Fault, RewardBug, Unreadable, require_finite
 from envhub.gui.env import GuiEnv
 from envhub.images import Image
 from envhub.registry import is_simulated
@@ -108,6 +108,7 @@ class Session:
         task_type: The kind of task, if the environment names one.
         role: Which of several agents it is for, if any.
         notes: What a player keeps for the length of this episode.
+        failure: Why the last step failed the episode, if it did.
     """
 
     observation: str
@@ -115,6 +116,7 @@ class Session:
     image: Image | None = None
     functions: tuple[str, ...] = ()
     task_type = role = ""
+    failure: Failure | None = None
 
     def __init__(self, host: Host, task: Task, traits: Traits) -> None:
         self.guide, self.tools, self.returns_results, self._forkable, self.split = traits[:5]
@@ -123,6 +125,8 @@ class Session:
         self.task, self.notes = task, dict[object, Any]()
         self._shared, self._total_reward = _Shared(host), 0.0
         self._fork: int | None = None
+        self._advice: str | None = None
+        self._follows_expert = True
 
     @property
     def faulted(self) -> bool:
@@ -135,20 +139,26 @@ class Session:
 
     async def step(self, action: str) -> tuple[float, bool, bool]:
         """Act. Returns the reward, and whether the episode terminated or was truncated."""
-        observation, reward, terminated, truncated, info = await self._call(
-            "step", partial(_step, action)
-        )
+        self._follows_expert &= action == self._advice
+        result = await self._call("step", partial(_step, action))
+        if isinstance(result, Failure):
+            self._fail(result)
+            return 0.0, True, False
+        observation, reward, terminated, truncated, info = result
         try:
             self._total_reward += require_finite("reward", reward)
             self._see(observation, info, terminated)
         except Fault:
             self._shared.faulted = True
             raise
+        if terminated and isinstance(why := info.get("unreadable"), str):
+            self._fail(Unreadable(why, str(info.get("traceback", ""))))
         return float(reward), bool(terminated), bool(truncated)
 
     async def expert_action(self) -> str:
         """The next action of the environment's scripted solution."""
-        return await self._call("expert_action", partial(_ask_expert, self.task.env))
+        self._advice = await self._call("expert_action", partial(_ask_expert, self.task.env))
+        return self._advice
 
     async def expert_is_stuck(self) -> bool:
         """Whether that action is a filler, as in a game that can't be won any more."""
@@ -182,6 +192,11 @@ class Session:
         except BaseException:
             self._shared.faulted = True
             raise
+
+    def _fail(self, failure: Failure) -> None:
+        if self._follows_expert and isinstance(failure, Unreadable):
+            raise RewardBug(f"{failure}, on the expert's answer\n{failure.traceback}".strip())
+        self.failure = failure
 
     def _see(self, observation: object, info: Mapping[str, Any], terminated: bool) -> None:
         if isinstance(observation := _portable(observation), _Shot):
@@ -222,8 +237,12 @@ def _reset(seed: int, options: dict[str, Any] | None, env: Env) -> tuple[Any, di
     return _portable(observation), {key: info[key] for key in INFO_KEYS if key in info}
 
 
-def _step(action: str, env: Env) -> tuple[Any, ...]:
-    observation, *outcome, info = env.step(action)
+def _step(action: str, env: Env) -> tuple[Any, ...] | Failure:
+    try:
+        observation, *outcome, info = env.step(action)
+    except Failure as failure:  # returned, since the instance is sound and can be used again
+        kind = Unreadable if isinstance(failure, Unreadable) else Failure
+        return kind(str(failure), failure.traceback)
     return _portable(observation), *outcome, {key: info[key] for key in INFO_KEYS if key in info}
 
 

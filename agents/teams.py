@@ -9,6 +9,7 @@ from typing import Any
 
 from envhub.actions import as_pattern
 from envhub.agents.agent import Agent
+from envhub.agents.failures import ended_by
 from envhub.agents.judges import Case, Judge
 from envhub.agents.loops import together
 from envhub.agents.messages import Message, digest
@@ -20,8 +21,10 @@ from envhub.agents.records import Episode, Task, Trajectory, Turn, moves_among
 from envhub.agents.sampler import PromptTooLong, Request, Sampler, after_reasoning, chat_of
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session
+from envhub.agents.underway import underway
 from envhub.agents.workflows import EnvWorkflow
-from envhub.errors import ConfigError, Fault, check_count, require_finite
+from envhub.blame import blame
+from envhub.errors import ConfigError, EnvHubError, Failure, Fault, check_count, require_finite
 from envhub.templates import check_template
 
 
@@ -81,7 +84,12 @@ class Run:
             task=self.session.task,
             role=name,
         )
-        reply = await (sampler or player.sampler).sample(request)  # type: ignore[attr-defined]
+        try:
+            reply = await underway().sample(sampler or player.sampler, request)  # type: ignore[attr-defined]
+        except Failure as error:
+            if sampler:
+                raise Fault(f"the model of {name!r} failed: {error}") from error
+            raise
         text = after_reasoning(reply.text)
         turn = Turn(
             observation=messages[-1].content,
@@ -104,9 +112,7 @@ class Run:
         self._turn_to_credit(name)
         if self.ended:
             raise ConfigError("the workflow acts after the episode's end: check run.ended")
-        reward, terminated, truncated = await self.session.step(action)
-        if terminated or truncated:
-            self._main.termination = "done" if terminated else "turn_limit"
+        reward = await self._main.step(action)
         turn = replace(self._turn_to_credit(name), action=action, valid=self.session.info["valid"])
         self._spoken[name][-1] = replace(turn, reward=turn.reward + reward)
         return self.session.observation
@@ -132,11 +138,19 @@ class Run:
 
     async def _record(self, function: Callable[["Run"], Awaitable[Any]]) -> Episode:
         """Call the workflow's function, and sum up what it did."""
+        underway().so_far = lambda: self._with_all_turns(self._main.episode(self._seed))
+        result = None
         try:
             result = await function(self)
-        except PromptTooLong as error:
-            self._main.termination, self._main.error, result = "prompt_limit", str(error), None
+        except (PromptTooLong, Failure) as error:
+            self._main.stop(error)
+        except EnvHubError:
+            raise
+        except Exception as error:
+            self._main.stop(blame("the workflow", error))
         self._main.termination = self._main.termination or "done"
+        if isinstance(cause := self._main.cause, Failure | Fault):
+            return ended_by(cause, self._with_all_turns(self._main.episode(self._seed)))
         episode = result if isinstance(result, Episode) else self._main.episode(self._seed)
         if not isinstance(result, Episode | None):
             if not 0 <= (score := _finite("score", result)) <= 1:
@@ -144,6 +158,9 @@ class Run:
             episode = replace(episode, score=score, success=score == 1)
         for name in [n for n, turns in self._spoken.items() if turns and n not in self._credited]:
             self.reward(name, episode.score or 0.0)
+        return self._with_all_turns(episode)
+
+    def _with_all_turns(self, episode: Episode) -> Episode:
         played = [t for trajectories in self._played.values() for t in trajectories]
         spoken = [
             Trajectory(tuple(turns), name, player=self._players.get(name, ""))

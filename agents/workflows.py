@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from envhub.agents.demonstration import Demonstrator
 from envhub.agents.formats import Menu, PlainAnswer
@@ -13,6 +14,7 @@ from envhub.agents.players import ModelPlayer, Player
 from envhub.agents.pool import EnvPool
 from envhub.agents.records import Episode, Task
 from envhub.agents.session import Session
+from envhub.agents.underway import underway
 from envhub.agents.views import as_text
 
 
@@ -74,9 +76,11 @@ class MultiTurn(EnvWorkflow):
 
     async def __call__(self, task: Task, seed: int) -> Episode:
         async with self.envs.session(task) as session:
-            await self._play(play := Play(session), seed)
+            play = Play(session)
+            underway().so_far = partial(play.episode, seed)
+            await self._play(play, seed)
             episode = play.episode(seed)
-            if self.judge and episode.turns and not episode.faulted:
+            if self.judge and episode.turns and not (episode.faulted or episode.failed):
                 episode = await _judged(episode, session, self.judge)
             return self.remembered(session, episode)
 

@@ -9,9 +9,11 @@ from envhub.errors import (
     ContractError,
     DataError,
     EnvHubError,
+    Failure,
     Fault,
     MissingExtraError,
     ModelError,
+    RewardBug,
 )
 from envhub.hub import register_hub as _register_hub
 from envhub.spaces import TextSpace
@@ -25,10 +27,12 @@ __all__ = [
     "ContractError",
     "DataError",
     "EnvHubError",
+    "Failure",
     "Fault",
     "Info",
     "MissingExtraError",
     "ModelError",
+    "RewardBug",
     "Split",
     "TextEnv",
     "TextSpace",

@@ -36,8 +36,15 @@ class Info(TypedDict):
     """Equal for equal states of one task. GiGPO groups turns on it."""
 
 
-INFO_KEYS = (*Info.__annotations__, "is_success", "task_type", "functions", "seat")
-"""All that EnvHub reads of an info."""
+INFO_KEYS = (
+    *Info.__annotations__,
+    *("is_success", "task_type", "functions", "seat", "unreadable", "traceback"),
+)
+"""All that EnvHub reads of an info.
+
+In a last step, `unreadable` says why the reward could not read the answer, and the episode then
+counts as failed. `traceback` comes with it, unless the reward is known to read other answers.
+"""
 
 _RANDOM_WORDS = 3
 

@@ -41,7 +41,23 @@ class EnvTimeout(Fault):
 
 
 class Failure(EnvHubError):
-    """The agent's own doing ended an episode. It scores 0, and is not retried."""
+    """The agent's own doing ended an episode. It scores 0, and is not retried.
+
+    Attributes:
+        traceback: Of the exception behind it, unless that is known to be no bug.
+    """
+
+    def __init__(self, message: str = "the agent failed", traceback: str = "") -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
+class OutOfTime(Failure):
+    """The agent used up the time that it was given."""
+
+
+class Unreadable(Failure):
+    """The reward could not read the agent's answer."""
 
 
 class RewardBug(EnvHubError):

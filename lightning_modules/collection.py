@@ -54,6 +54,7 @@ class Collector:
     ) -> None:
         self._rewards, self._filters = rewards, filters
         self._resample_rounds, self.buffer = resample_rounds, buffer
+        self._judged = set[str]()  # the environments whose rewards have read some answer
 
     def collect(
         self, feed: TaskFeed, play: PlayRound, iteration: int, seed: int, ranks: Ranks
@@ -97,7 +98,11 @@ class Collector:
             replace(group, episodes=tuple(apply_rewards(e, self._rewards) for e in group.episodes))
             for group in groups[ranks.index :: ranks.count]
         )
-        return share_out(ranks, lambda: own)
+        rewarded = share_out(ranks, lambda: own)
+        for group in rewarded:
+            if any(episode.termination == "done" for episode in group.episodes):
+                self._judged.add(group.task.env)
+        return [_cleared(group) if group.task.env in self._judged else group for group in rewarded]
 
     def _rescue(self, group: Group, key: str, iteration: int) -> Group:
         """Leave out what can't be trained on. If all the rest failed, bring back a success."""
@@ -105,7 +110,7 @@ class Collector:
         group = replace(group, episodes=tuple(episode for episode in finished if episode.turns))
         if self.buffer and len(group.episodes) > 1 and not _has_success(group):
             success = self.buffer.recall(key, iteration)
-            if success and not (success := apply_rewards(success, self._rewards)).faulted:
+            if success and (success := apply_rewards(success, self._rewards)).success:
                 return replace(group, episodes=(*group.episodes[:-1], policy_part(success)))
         return group
 
@@ -139,6 +144,12 @@ def policy_part(episode: Episode) -> Episode:
         replace(t, turns=tuple(u for u in t.turns if u.tokens)) for t in episode.trajectories
     )
     return replace(episode, trajectories=tuple(t for t in own if t.turns))
+
+
+def _cleared(group: Group) -> Group:
+    """Without tracebacks, or a later batch in which every episode fails would pass for a bug."""
+    episodes = (replace(e, traceback="") if e.traceback else e for e in group.episodes)
+    return replace(group, episodes=tuple(episodes))
 
 
 def _require_tokens(groups: Sequence[Group]) -> None:

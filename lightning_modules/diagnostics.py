@@ -36,14 +36,14 @@ def by_environment(episodes: Sequence[Episode]) -> dict[str, list[Episode]]:
 
 def _episode_metrics(prefix: str, episodes: Sequence[Episode]) -> dict[str, float]:
     summary, finished = summarise(episodes), [e for e in episodes if not e.faulted]
-    turns = [turn for episode in finished for turn in episode.own_turns]
     metrics = {
         "score": summary.score,
         "success": summary.success,
         "reward": fmean([t.reward for episode in finished for t in episode.own] or [0]),
         "turns": summary.turns,
         "invalid": summary.invalid,
-        "cut_replies": sum(turn.finish_reason == "length" for turn in turns) / max(len(turns), 1),
+        "cut_replies": summary.cut_off,
+        "failures": summary.failures,
         "faults": summary.faults,
     }
     if summary.look_ahead:

@@ -13,9 +13,10 @@ from envhub.agents.records import Turn
 from envhub.agents.sampler import Reply, Request, Sampler
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session
+from envhub.errors import EnvHubError
 
 
-class OutOfBudget(Exception):
+class OutOfBudget(EnvHubError):
     """The search may make no further call."""
 
 
@@ -75,7 +76,7 @@ class Tree:
 
     def spend(self) -> None:
         if self.is_over:
-            raise OutOfBudget
+            raise OutOfBudget("the search has spent its budget: check tree.is_over first")
         self.calls += 1
 
     async def rollout(self, node: Node, turns: int | None = None) -> Node:

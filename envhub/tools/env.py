@@ -3,16 +3,19 @@
 import copy
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from envhub.contract import Split, TextEnv
-from envhub.errors import ConfigError, require_finite
+from envhub.errors import ConfigError, EnvHubError, Failure, RewardBug
+from envhub.rows import Row
 from envhub.tools.attempt import Attempt
 from envhub.tools.calls import BadCall, Call, read_calls
 from envhub.tools.functions import Tool, tool
-from envhub.tools.hooks import run_function
+from envhub.tools.hooks import run_reward
 from envhub.tools.mcp import Connection, MCPServer
-from envhub.tools.tasks import Tasks
+from envhub.tools.tasks import ANSWERS, Tasks
 from envhub.tools.toolbox import Result, Toolbox
 
 _T = TypeVar("_T")
@@ -35,6 +38,8 @@ ANSWER = tool(_answer, name="answer", timeout=None)
 class ToolEnv(TextEnv):
     """The last step's reward is the reward function's result. The score is that, from 0 to 1.
 
+    If that function raises, the reward is 0, and `info["unreadable"]` says why.
+
     A row may have a `task_type`, and in `expert_actions` the actions that solve it.
 
     Args:
@@ -43,6 +48,7 @@ class ToolEnv(TextEnv):
 
     guide = GUIDE
     returns_results = True
+    _reward_works = False
 
     def __init__(
         self,
@@ -84,6 +90,7 @@ class ToolEnv(TextEnv):
         row = self._tasks.row(self._task)
         self._attempt = Attempt(copy.deepcopy(row), row["instruction"])
         self._outcome: float | None = None
+        self._failure: dict[str, str] = {}
         return self._attempt.instruction, self._info(valid=True)
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
@@ -143,10 +150,34 @@ class ToolEnv(TextEnv):
         return [self._toolbox.call(c, self._attempt) for c in calls if not self._is_handed_in]
 
     def _score(self) -> float:
+        try:
+            return self._judge(self._attempt)
+        except Failure as failure:
+            self._failure = {"unreadable": str(failure)}
+            if failure.traceback and not self._reads_some_answer(failure):
+                self._failure["traceback"] = failure.traceback
+            return 0.0
+
+    def _judge(self, attempt: Attempt) -> float:
         inner = getattr(self._reward, "func", self._reward)
         name = getattr(inner, "__name__", type(inner).__name__)
         who = f"on task {self._task!r}, the reward function {name}"
-        return require_finite("reward", run_function(who, self._reward, self._attempt), who)
+        reward, self._reward_works = run_reward(who, self._reward, attempt), True
+        return reward
+
+    def _reads_some_answer(self, failure: Failure) -> bool:
+        """Whether the reward has judged an earlier answer, or judges the one that the task has."""
+        attempt = self._attempt
+        expected = Row(attempt.task, "the task").first(*ANSWERS)
+        expected = next(iter(expected), None) if isinstance(expected, list) else expected
+        if expected is None:
+            return self._reward_works
+        if attempt.answer == str(expected) and len(self.tools) == 1:  # with tools, more may be due
+            raise RewardBug(f"{failure}, on the task's own answer\n{failure.traceback}")
+        if not self._reward_works:
+            with suppress(EnvHubError):
+                self._judge(replace(attempt, answer=str(expected)))
+        return self._reward_works
 
     def _info(self, valid: bool) -> dict[str, Any]:
         attempt, score = self._attempt, min(max(self._outcome or 0.0, 0.0), 1.0)
@@ -162,6 +193,7 @@ class ToolEnv(TextEnv):
             "success": score == 1,
             "anchor": hashlib.blake2b(history.encode(), digest_size=8).hexdigest(),
             **({"task_type": str(kind)} if kind else {}),
+            **self._failure,
         }
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from envhub.errors import ConfigError, Fault, ModelError, describe
+from envhub.blame import blame, checked_reward
+from envhub.errors import ConfigError, Fault, ModelError, Unreadable, describe
 from envhub.tools.waiting import call_within
 
 Function = Callable[..., Any] | str
@@ -31,3 +32,12 @@ def run_function(who: str, function: Callable[..., Any], *arguments: object) -> 
         raise
     except (Exception, SystemExit) as error:
         raise Fault(f"{who} raised {describe(error)}") from error
+
+
+def run_reward(who: str, function: Callable[..., Any], *arguments: object) -> float:
+    """Call a reward function, which may be async. If it can't judge, raise `Unreadable`."""
+    try:
+        value = call_within(partial(function, *arguments), None)
+    except (Exception, SystemExit) as error:
+        raise blame(who, error, Unreadable) from error
+    return checked_reward(who, value)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from envhub.agents import Episode, EpisodeStore, RolloutEngine, Task, Workflow
 from envhub.agents.loops import run_to_end, together
-from envhub.agents.records import FAULTS
+from envhub.agents.records import outcome_of
 from envhub.errors import DataError, describe
 from envhub.files import write_text
 
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
 
     @property
     def faulted(self) -> bool:
-        return self.termination in FAULTS
+        return outcome_of(self.termination, self.score) == "fault"
 
 
 @dataclass(frozen=True)

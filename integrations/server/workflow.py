@@ -12,7 +12,8 @@ from typing import Any
 from envhub.agents.guests import Guest, HostingWorkflow
 from envhub.agents.players import Player
 from envhub.agents.pool import EnvPool
-from envhub.errors import ConfigError, EnvHubError, Fault, describe
+from envhub.blame import blame
+from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.server.app import listen, make_app, server_of, url_of
 from envhub.integrations.server.chats import Chat, completion_routes
 from envhub.integrations.server.limits import Limits, Refusal
@@ -64,7 +65,7 @@ class EndpointWorkflow(HostingWorkflow):
                 raise guest.too_long from error
             if guest.transcript.was_cut:  # which many frameworks raise at
                 return None
-            raise Fault(f"the agent raised {describe(error)}") from error
+            raise blame("the agent", error) from error
         finally:
             del _chats[name]
         return None if answer is None or guest.transcript.was_cut else str(answer)

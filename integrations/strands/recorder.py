@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
-from envhub.agents.play import ending_of
+from envhub.agents.failures import ended_by
 from envhub.agents.records import Episode
 from envhub.agents.store import EpisodeStore
 from envhub.agents.transcript import Anchor, Transcript, with_reward
@@ -83,9 +83,7 @@ class Recorder:
             error = describe(overflow) if overflow else None
             episode = replace(episode, termination=ending, error=error)
         if failure := (stage and stage.failure) or invocation.fault:
-            ending = ending_of(failure)
-            facts: Any = {"error": describe(failure), "score": None, "success": False}
-            episode = replace(episode, termination=ending, **facts)
+            episode = ended_by(failure, episode)
         # With no episode, a reward must not go to the one before.
-        kept = self._store.add([episode] * bool(episode.turns or episode.faulted), phase="recorded")
+        kept = self._store.add([episode] * bool(episode.turns or failure), phase="recorded")
         self._last[self] = self._last[invocation.root] = kept[0] if kept else None

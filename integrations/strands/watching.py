@@ -19,7 +19,7 @@ from strands.types.exceptions import ContextWindowOverflowException
 from envhub.agents.guests import Stage
 from envhub.agents.records import Termination
 from envhub.agents.transcript import Transcript
-from envhub.errors import ConfigError, EnvTimeout, Fault, describe
+from envhub.errors import ConfigError, Failure, Fault, OutOfTime, describe
 from envhub.integrations.strands.blocks import read_result
 from envhub.integrations.strands.environment import EnvTool
 from envhub.integrations.strands.tap import tapped
@@ -42,16 +42,17 @@ class Invocation:
     ending: Termination = "done"
     errors: dict[str, Exception] = field(default_factory=dict)
     stage: Stage | None = None
-    failure: Fault | None = None
+    failure: Failure | Fault | None = None
     is_open: bool = True
     _names: "weakref.WeakKeyDictionary[Any, str]" = field(default_factory=weakref.WeakKeyDictionary)
     _taken: Counter[str] = field(default_factory=Counter)
 
     @property
-    def fault(self) -> Fault | None:
-        """Any agent's failure counts, though the others went on without it."""
+    def fault(self) -> Failure | Fault | None:
+        """What ended it. Any agent's error counts, though the others went on without that one."""
         errors = (e for e in self.errors.values() if not isinstance(e, _TOO_LONG))
-        return self.failure or next((Fault(describe(error)) for error in errors), None)
+        causes = (e if isinstance(e, Failure) else Fault(describe(e)) for e in errors)
+        return self.failure or next(causes, None)
 
     def name_of(self, agent: Any, place: str = "") -> str:
         """Its own name, or else that of its node or tool. Namesakes get numbers."""
@@ -137,7 +138,7 @@ class Watcher:
             elif invocation.name_of(agent) in invocation.errors:
                 invocation.ending = "prompt_limit"  # unless it is a fault
             elif not (invocation.transcript.was_cut or invocation.fault):
-                invocation.failure = Fault("the invocation ended with an error")
+                invocation.failure = Failure("the invocation ended with an error")
         self._leave(agent)
 
     def _before_team(self, event: Any) -> None:
@@ -155,10 +156,10 @@ class Watcher:
         self._check_time(event.source, event.node_id, event.source.node_timeout)
 
     def _check_time(self, team: Any, node: str | None, limit: float | None) -> None:
-        """Strands reports a timeout as it does any other limit, but the machine was to blame."""
+        """Strands reports a timeout as it does any other limit."""
         taken = time.monotonic() - self._started.get(team, {}).get(node, math.inf)
         if limit is not None and taken >= limit and (invocation := self._running.get(team)):
-            late = EnvTimeout(f"{node or 'the team'} took longer than its {limit:g} s")
+            late = OutOfTime(f"{node or 'the team'} took longer than its {limit:g} s")
             invocation.failure = invocation.failure or late
 
     def _after_team(self, event: Any) -> None:

@@ -16,7 +16,8 @@ from envhub.agents.guests import Guest, HostingWorkflow
 from envhub.agents.players import Player
 from envhub.agents.pool import EnvPool
 from envhub.agents.sampler import PromptTooLong, Request
-from envhub.errors import ConfigError, EnvHubError, Fault, describe
+from envhub.blame import blame
+from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.strands.environment import EnvTools
 from envhub.integrations.strands.model import SamplerModel
 from envhub.integrations.strands.watching import Invocation, Watcher
@@ -132,7 +133,7 @@ def _answer(result: Any) -> str | None:
 
 
 def _raise_unless_own(error: BaseException) -> None:
-    """A reply that is cut off, or never fits its schema, is the agent's failure: it scores 0."""
+    """A reply that is cut off, or never fits its schema, just leaves the task undone."""
     while isinstance(error, exceptions.EventLoopException):
         error = error.original_exception
     if isinstance(error, exceptions.ContextWindowOverflowException):
@@ -140,4 +141,4 @@ def _raise_unless_own(error: BaseException) -> None:
     if isinstance(error, EnvHubError):
         raise error
     if not isinstance(error, _OWN_FAILURES):
-        raise Fault(f"the agent raised {describe(error)}") from error
+        raise blame("the agent", error) from error

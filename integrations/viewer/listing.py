@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from envhub.agents import EpisodeStore
-from envhub.agents.records import FAULTS
 from envhub.errors import check_choice
 
 PAGE_SIZE, MAX_GROUP = 50, 64
-_FAULTED = f"termination IN {FAULTS}"
+_FAULTED = "(termination = 'fault' OR (termination = 'timeout' AND score IS NULL))"
 _OUTCOMES = {
     "": "1",
     "success": "success = 1",

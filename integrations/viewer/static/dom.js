@@ -21,8 +21,8 @@ export function figure(value, signed = false) {
 
 export const signOf = (value) => (value > 0 ? "good" : value < 0 ? "bad" : "");
 
-export function outcomeOf({ success, termination }) {
-  if (termination === "fault" || termination === "timeout") return { word: "fault", kind: "" };
+export function outcomeOf({ success, termination, score }) {
+  if (termination === "fault" || (termination === "timeout" && score === null)) return { word: "fault", kind: "" };
   return success ? { word: "success", kind: "good" } : { word: "failure", kind: "bad" };
 }
 

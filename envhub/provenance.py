@@ -1,0 +1,163 @@
+"""Which of the user's own files a result depends on, so that it is reused only while it holds.
+
+Modules are found by reading their source, so none is imported, and an import inside a function
+counts too.
+"""
+
+import ast
+import hashlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+from envhub import plugins
+from envhub.files import reading
+
+_NAME = re.compile(r"(?P<module>[A-Za-z_][\w.]*)(?P<separator>[:.])[\w./-]+")
+_READS = re.compile(r"open|read(_\w+)?|load\w*|register(_task)?|Corpus")
+_WRITES = re.compile(r"write(_\w+)?|to_\w+|save\w*|touch|unlink")
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def user_code_digest(names: Iterable[str]) -> str:
+    """A digest of the content of `user_files(names)`. It is empty if there are none."""
+    digests = sorted(map(content_digest, user_files(names)))
+    return hashlib.sha256("".join(digests).encode()).hexdigest()[:16] if digests else ""
+
+
+def user_files(names: Iterable[str]) -> list[Path]:
+    """The user's modules behind `names`, all that they import, and the files they read by name.
+
+    Args:
+        names: Any texts of a config. Those count that have the form `module:name` or
+            `module.name`, or that are the id of a plug-in's environment. An installed package
+            counts as the user's only if it is named with a colon, or is a plug-in.
+    """
+    offered, waiting, own = plugins.offered(), list[str](), set[str]()
+    for name in names:
+        text = f"{offered[name].module}:_" if name in offered else name
+        if match := _NAME.fullmatch(text):
+            waiting.append(match["module"])
+            if match["separator"] == ":":
+                own.add(match["module"].partition(".")[0])
+    modules, data = set[Path](), set[Path]()
+    while waiting:
+        for spec in _specs(waiting.pop(), own):
+            if spec.has_location and (path := Path(str(spec.origin))) not in modules:
+                modules.add(path)
+                tree = _parsed(path)
+                waiting += _imports(tree, spec.parent or "")
+                data.update(_files_read(tree, path.parent))
+    return sorted(modules | data)
+
+
+def content_digest(path: Path) -> str:
+    """The SHA-256 of a file, or of the files in a folder with their names."""
+    digest = hashlib.sha256()
+    with reading():
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            name = file.relative_to(path)
+            if file.is_file() and not any(p.startswith((".", "__pycache__")) for p in name.parts):
+                with file.open("rb") as handle:
+                    digest.update(os.fsencode(name))
+                    digest.update(hashlib.file_digest(handle, "sha256").digest())
+    return digest.hexdigest()
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """Every string among the values of nested settings."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def _specs(module: str, own: set[str]) -> Iterator[ModuleSpec]:
+    """Of the module and the packages above it, if they are the user's."""
+    top, *inner = module.split(".")
+    if top in ("", "envhub", "__main__") or top in sys.stdlib_module_names:
+        return
+    try:
+        spec = importlib.util.find_spec(top)
+    except ValueError:  # it was made in memory
+        return
+    place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
+    if not place or (top not in own and _INSTALLED & {*Path(place).parts}):
+        return
+    while spec:
+        yield spec
+        folders = [*(spec.submodule_search_locations or ())]
+        spec = _inner_spec(spec.name, inner.pop(0), folders) if inner and folders else None
+
+
+def _inner_spec(package: str, name: str, folders: list[str]) -> ModuleSpec | None:
+    # Under its full name, a folder with no __init__.py would need its package to be imported.
+    if spec := PathFinder.find_spec(name, folders):
+        spec.name = f"{package}.{name}"
+        if spec.submodule_search_locations is not None:
+            spec.submodule_search_locations = [str(Path(folder, name)) for folder in folders]
+    return spec
+
+
+def _parsed(path: Path) -> ast.AST:
+    try:
+        return ast.parse(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):  # a compiled module; or importing it will say why
+        return ast.Module([], [])
+
+
+def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            module = ".".join(filter(None, (above, node.module)))
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Call) and _name_of(node) in ("import_module", "__import__"):
+            yield from _constants(node, {})
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):  # an entry point
+            match = _NAME.fullmatch(node.value)
+            if match and match["separator"] == ":":
+                yield match["module"]
+
+
+def _files_read(tree: ast.AST, folder: Path) -> Iterator[Path]:
+    """Those that it also writes, such as a log or a cache, are no input."""
+    nodes = [*ast.walk(tree)]
+    values = {
+        target.id: node.value
+        for node in nodes
+        if isinstance(node, ast.Assign)
+        for target in node.targets
+        if isinstance(target, ast.Name)
+    }
+    read, written = set[str](), set[str]()
+    for call in (node for node in nodes if isinstance(node, ast.Call)):
+        name, texts = _name_of(call), {*_constants(call, values)}
+        appends = name == "open" and any(re.fullmatch(r"[wax][bt+]*", text) for text in texts)
+        if appends or _WRITES.fullmatch(name):
+            written |= texts
+        elif _READS.fullmatch(name):
+            read |= texts
+    for text in read - written:
+        places = (os.path.join(start, text) for start in ("", folder))  # noqa: PTH118
+        yield from (Path(place).absolute() for place in places if os.path.isfile(place))  # noqa: PTH113
+
+
+def _name_of(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+
+
+def _constants(node: ast.AST, values: dict[str, ast.expr]) -> Iterator[str]:
+    """The strings in an expression, and in those that were assigned to its names."""
+    for part in ast.walk(node):
+        if isinstance(part, ast.Constant) and isinstance(part.value, str):
+            yield part.value
+        elif isinstance(part, ast.Name) and part.id in values:
+            yield from _constants(values[part.id], {})
