@@ -13,10 +13,10 @@ from envhub.agents.messages import Message
 from envhub.agents.mobile_use import MobileUse
 from envhub.agents.model_calls import Constraint
 from envhub.agents.records import Turn
-from envhub.agents.sampler import Request
+from envhub.agents.sampler import MAX_TOKENS, TEMPERATURE, Request, check_sampling
 from envhub.agents.session import Session, Situation
 from envhub.agents.tool_calls import inline_tools
-from envhub.errors import ConfigError, check_count, check_range
+from envhub.errors import ConfigError, check_count
 from envhub.gui.menu import GuiTool
 from envhub.gui.responses import response_in
 from envhub.templates import check_template
@@ -61,8 +61,10 @@ class Agent:
         screenshots: How many of the latest a prompt keeps, the current one included. By default, 3.
         max_actions: How many actions a reply may name.
         constrain: Sample only replies that name an admissible action.
-        temperature: The sampling temperature; 0 takes the likeliest token.
-        max_tokens: The limit on a reply. With `constrain`, it cuts only free text short.
+        temperature: The sampling temperature; 0 takes the likeliest token. By default 1 for a
+            local model, and an endpoint's own.
+        max_tokens: The limit on a reply. With `constrain`, it cuts only free text short. By default
+            256 for a local model, and an endpoint's own.
         max_prompt_tokens: A longer prompt ends the episode. By default the model's own limit.
     """
 
@@ -75,15 +77,14 @@ class Agent:
     screenshots: int | None = None
     max_actions: int = 1
     constrain: bool = False
-    temperature: float = 1.0
-    max_tokens: int = 256
+    temperature: float | None = 1.0
+    max_tokens: int | None = 256
     max_prompt_tokens: int | None = None
 
     def __post_init__(self) -> None:
         for name, known in _PROMPT_FIELDS.items():
             check_template(name, getattr(self, name) or "", known)
-        check_range("temperature", self.temperature)
-        check_count("max_tokens", self.max_tokens)
+        check_sampling(self.max_tokens, self.temperature)
         check_count("max_actions", self.max_actions)
         if self.screenshots is not None:
             check_count("screenshots", self.screenshots, 0)
@@ -98,6 +99,21 @@ class Agent:
     def recollection(self) -> Memory:
         """The memory that the settings stand for."""
         return self.memory or (FullHistory() if self.history is None else Window(self.history))
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """`max_tokens` and `temperature`, as arguments of a `Request`."""
+        return {"max_tokens": self.max_tokens, "temperature": self.temperature}
+
+    @property
+    def local_temperature(self) -> float:
+        """The temperature at which a local model samples."""
+        return TEMPERATURE if self.temperature is None else self.temperature
+
+    @property
+    def local_max_tokens(self) -> int:
+        """The limit on a local model's reply."""
+        return self.max_tokens or MAX_TOKENS
 
     def request(
         self, session: _Present, turns: Sequence[Turn], seed: int, recall: Recall
@@ -116,10 +132,9 @@ class Agent:
         return Request(
             messages=messages,
             tools=tools,
-            max_tokens=self.max_tokens,
+            **self.sampling,
             max_prompt_tokens=self.max_prompt_tokens,
-            temperature=self.temperature,
-            constraint=Constraint(choices, self.max_tokens, banned) if choices else None,
+            constraint=Constraint(choices, self.local_max_tokens, banned) if choices else None,
             seed=seed,
             earlier=(recall.asides or turns)[-1].tokens if turns else None,
             task=session.task,

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from envhub.agents.messages import Message
-from envhub.agents.sampler import PromptTooLong, Request, Sampler
-from envhub.errors import EnvHubError, Fault, check_count, describe
+from envhub.agents.sampler import PromptTooLong, Request, Sampler, check_sampling, or_default
+from envhub.errors import EnvHubError, Failure, Fault, describe
 from envhub.images import Image
 from envhub.rows import Row
 from envhub.templates import check_template
@@ -52,7 +52,7 @@ class Judge(ABC):
             if 0 <= verdict <= 1:
                 return float(verdict)
         except Exception as error:
-            if isinstance(error, EnvHubError) and not isinstance(error, PromptTooLong):
+            if isinstance(error, EnvHubError) and not isinstance(error, PromptTooLong | Failure):
                 raise
             raise Fault(f"the judge {type(self).__name__} raised {describe(error)}") from error
         raise Fault(f"the judge {type(self).__name__} gave {verdict!r}, not a score from 0 to 1")
@@ -85,7 +85,8 @@ class ModelJudge(Judge):
     Args:
         sampler: For images, an endpoint whose model takes them.
         prompt: A template with any of `{instruction}`, `{answer}` and `{reference}`.
-        max_tokens: The limit on its reply.
+        max_tokens: The limit on its reply. By default 512 for a local model, and an endpoint's own.
+        temperature: By default 0 for a local model, and an endpoint's own.
     """
 
     sampler: Sampler
@@ -95,20 +96,24 @@ class ModelJudge(Judge):
         '\n\nGive your reasons briefly. End with "Score: " and a number from 0 to 10, where 10 '
         "means that the task is fully done."
     )
-    max_tokens: int = 512
+    max_tokens: int | None = None
+    temperature: float | None = None
 
     def __post_init__(self) -> None:
         check_template("the judge's prompt", self.prompt, ("instruction", "answer", "reference"))
-        check_count("the judge's max_tokens", self.max_tokens)
+        check_sampling(self.max_tokens, self.temperature, "the judge's ")
 
     async def __call__(self, case: Case) -> float:
         text = self.prompt.format(
             instruction=case.instruction, answer=case.answer, reference=case.reference or "Unknown."
         )
         message = Message("user", text, tuple(map(Image.of, case.images)))
-        reply = await self.sampler.sample(
-            Request(messages=(message,), max_tokens=self.max_tokens, temperature=0.0)
+        request = Request(
+            messages=(message,),
+            max_tokens=or_default(self.max_tokens, 512),
+            temperature=or_default(self.temperature, 0.0),
         )
+        reply = await self.sampler.sample(request)
         if reply.finish_reason == "length" or not (scores := _SCORE.findall(reply.text)):
             raise Fault(f"the judge's reply does not end with a score: {reply.text[-200:]!r}")
         points, out_of = scores[-1]

@@ -8,13 +8,22 @@ from typing import NamedTuple
 
 from envhub.agents.messages import Message
 from envhub.agents.records import Episode, Turn, moves_among
-from envhub.agents.sampler import PromptTooLong, Request, Sampler, after_reasoning, chat_of
+from envhub.agents.sampler import (
+    PromptTooLong,
+    Request,
+    Sampler,
+    after_reasoning,
+    chat_of,
+    check_sampling,
+    or_default,
+)
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session
 from envhub.errors import check_count
 from envhub.templates import check_template
 
 _BYTES_PER_TOKEN, _TOKENS_PER_MESSAGE = 3, 8
+_ASIDE_TOKENS = 128
 
 
 class Recall(NamedTuple):
@@ -53,16 +62,18 @@ class Moment:
         sizes = (len(text.encode(errors="replace")) for text in texts)
         return sum(size // _BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE for size in sizes)
 
-    async def ask(self, recall: Recall, question: str, max_tokens: int) -> Turn:
-        """The model's answer to a question at the end of the prompt, as an aside."""
+    async def ask(self, recall: Recall, question: str, max_tokens: int | None = None) -> Turn:
+        """The model's answer to a question at the end of the prompt, as an aside.
+
+        By default a local model has 128 tokens for it, and an endpoint its own limit.
+        """
         request = self.write(derive_seed(self.seed, "aside"), recall)
         *before, last = request.messages
         ending = [last, Message("user", question)]
         if last.role == "user":
             ending = [replace(last, content=f"{last.content}\n\n{question}")]
-        request = replace(
-            request, messages=(*before, *ending), constraint=None, max_tokens=max_tokens
-        )
+        request = replace(request, messages=(*before, *ending), constraint=None)
+        request = request.with_sampling(max_tokens=or_default(max_tokens, _ASIDE_TOKENS))
         reply = await self.sampler.sample(request)
         return Turn(
             observation=question,
@@ -136,19 +147,19 @@ class RunningSummary(Memory):
 
     Args:
         every: After this many turns, they and the last summary give way to a new one.
-        max_tokens: The limit on a summary.
+        max_tokens: The limit on a summary. By default 128 for a local model, and an endpoint's own.
         prompt: The request for one.
         note: How it is shown: a template with `{summary}`.
     """
 
     every: int = 8
-    max_tokens: int = 128
+    max_tokens: int | None = None
     prompt: str = "Do not act now. Sum up what you have done and found, for your own later use."
     note: str = "Your summary of what came before: {summary}"
 
     def __post_init__(self) -> None:
         check_count("every", self.every)
-        check_count("the summary's max_tokens", self.max_tokens)
+        check_sampling(self.max_tokens, None, "the summary's ")
         check_template("note", self.note, ("summary",))
 
     async def recall(self, moment: Moment) -> Recall:

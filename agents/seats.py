@@ -61,7 +61,8 @@ def _resolve(given: Any) -> Any:
         try:
             return pkgutil.resolve_name("envhub.integrations.openai:EndpointSeat")(**given)
         except TypeError as error:
-            raise ConfigError(f"an endpoint has base_url, model and max_tokens: {error}") from None
+            known = "base_url, model, max_tokens, temperature, and api_key or api_key_env"
+            raise ConfigError(f"an endpoint has {known}: {error}") from None
     if isinstance(given, str):
         if given in _SCRIPTS:
             return _SCRIPTS[given]

@@ -1,6 +1,7 @@
 """The addresses of servers, and what every request to one needs."""
 
 import os
+import re
 from functools import cache
 
 import httpx
@@ -10,6 +11,9 @@ from envhub.errors import ConfigError
 tls = cache(httpx.create_ssl_context)
 """Making a context takes longer than a request on loopback."""
 
+_VARIABLE = re.compile(r"[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,15})*")
+_MIN_SECRET_CHARS = 6  # anything shorter is a placeholder, and may occur in any word
+
 
 def parse_url(text: str, usual: str) -> httpx.URL:
     """An HTTP address. `usual` says what one looks like, for the error."""
@@ -18,7 +22,8 @@ def parse_url(text: str, usual: str) -> httpx.URL:
     except (httpx.InvalidURL, UnicodeError):
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host:
-        raise ConfigError(f"{usual}, not {text!r}")
+        shown = re.sub(r"[^/]*@|\?.*", "", text)  # without any password or query
+        raise ConfigError(f"{usual}, not {shown!r}")
     return url
 
 
@@ -30,9 +35,31 @@ def needs_no_proxy(url: httpx.URL) -> bool:
     return url.host in ("localhost", "127.0.0.1", "::1")
 
 
-def authorization(token: str | None) -> dict[str, str]:
-    """The header for `token`, or else for `$ENVHUB_TOKEN`. With neither, there is none."""
-    token = (token or os.environ.get("ENVHUB_TOKEN", "")).strip()
-    if not (token.isascii() and token.isprintable()):
-        raise ConfigError("the token holds characters that no token has: copy it again")
+def read_secret(argument: str, given: str | None, variable: str | None) -> str:
+    """The key or token that the user gave as `argument`, or named as `argument`_env, or else ""."""
+    if variable is not None:
+        if given:
+            raise ConfigError(f"give {argument} or {argument}_env, not both")
+        given = os.environ.get(str(variable), "")
+        if not given.strip():
+            # A secret that was put in the place of its variable's name must not be printed.
+            name = f"${variable}" if _VARIABLE.fullmatch(str(variable)) else "a variable"
+            raise ConfigError(f"{argument}_env names {name}, which is not set")
+    secret = str(given or "").strip()
+    if not (secret.isascii() and secret.isprintable()):
+        raise ConfigError(f"the {argument} holds characters that none has: copy it again")
+    return secret
+
+
+def authorization(token: str | None, token_env: str | None = None) -> dict[str, str]:
+    """The header for `token`, or for the variable `token_env`. With neither, there is none."""
+    token = read_secret("token", token, token_env)
     return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def redacted(text: str, url: httpx.URL, secret: str) -> str:
+    """A server's text without the secret that it was sent, or any that its address holds."""
+    for hidden in (secret, url.password, *url.params.values()):
+        if len(hidden) >= _MIN_SECRET_CHARS:
+            text = text.replace(hidden, "***")
+    return text

@@ -81,12 +81,12 @@ class ModelValue(Value):
             raise ConfigError("ModelValue asks the model, and the player is a script")
         episode, agent, ratings = node.play.episode(node.seed), player.agent, list[int]()
         text = self.prompt.format(instruction=episode.instruction, episode=as_text(episode))
+        constraint = Constraint(_RATINGS, agent.local_max_tokens) if agent.constrain else None
         for _ in range(self.samples):
             request = Request(
                 messages=(Message("user", text),),
-                max_tokens=agent.max_tokens,
-                temperature=agent.temperature,
-                constraint=Constraint(_RATINGS, agent.max_tokens) if agent.constrain else None,
+                **agent.sampling,
+                constraint=constraint,
                 seed=node.next_seed(),
                 task=episode.task,
             )

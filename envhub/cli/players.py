@@ -68,7 +68,12 @@ def _make_sampler(options: argparse.Namespace) -> Sampler:
     if options.endpoint is not None:
         from envhub.integrations.openai import OpenAISampler
 
-        return OpenAISampler(options.endpoint, options.model, api_key_env=options.api_key_env)
+        return OpenAISampler(
+            options.endpoint,
+            options.model,
+            api_key_env=options.api_key_env,
+            send_seed=bool(getattr(options, "seed", 0)),
+        )
     from envhub.integrations.transformers import hardware, load_sampler
 
     hardware.prepare_process()

@@ -19,11 +19,12 @@ from envhub.agents.conversation import Conversation, Exchange
 from envhub.agents.guests import Over
 from envhub.agents.loops import SharedSampler
 from envhub.agents.messages import Parts
-from envhub.agents.sampler import PromptTooLong, Request, Sampler
-from envhub.errors import ConfigError, check_count, check_range, suggestion
+from envhub.agents.sampler import PromptTooLong, Request, Sampler, check_sampling, or_default
+from envhub.errors import ConfigError, suggestion
 from envhub.integrations.strands.blocks import read_messages, read_tools
 
 _T = TypeVar("_T", bound=BaseModel)
+_MAX_TOKENS = 1024
 
 Listener = Callable[[Exchange], None]
 
@@ -33,8 +34,8 @@ class SamplerModel(Model):
 
     Args:
         sampler: A sampler, or the Hugging Face name or folder of a model to run in this process.
-        temperature: 0 takes the likeliest token.
-        max_tokens: The limit on a reply.
+        temperature: 0 takes the likeliest token. By default 1, or an endpoint's own.
+        max_tokens: The limit on a reply. By default 1,024, or an endpoint's own.
         constrain: Where there are tools, sample only one well-formed call or one line of text.
         seed: Makes a run repeat. By default, each differs.
     """
@@ -43,8 +44,8 @@ class SamplerModel(Model):
         self,
         sampler: Sampler | str | os.PathLike[str],
         *,
-        temperature: float = 1.0,
-        max_tokens: int = 1024,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
         constrain: bool = False,
         seed: int | None = None,
     ) -> None:
@@ -68,8 +69,7 @@ class SamplerModel(Model):
                 f"SamplerModel has no setting {name!r}.{suggestion(name, self.config)}"
             )
         config = self.config | model_config
-        check_range("temperature", config["temperature"])
-        check_count("max_tokens", config["max_tokens"])
+        check_sampling(config["max_tokens"], config["temperature"])
         self.config.update(config)
 
     def get_config(self) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class SamplerModel(Model):
         return Request(
             messages=read_messages(messages, system_prompt),
             tools=read_tools(tool_specs),
-            max_tokens=self.config["max_tokens"],
+            max_tokens=or_default(self.config["max_tokens"], _MAX_TOKENS),
             temperature=self.config["temperature"],
         )
 

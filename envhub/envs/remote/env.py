@@ -23,7 +23,8 @@ class RemoteEnv(gym.Env[str, str]):
     Args:
         url: Such as `http://127.0.0.1:8000`, or with `/envs/WebShop-v0` one of several.
         split: Which tasks to offer, on a server of ours.
-        token: By default `$ENVHUB_TOKEN`, if that is set.
+        token: The server's secret. By default none is sent.
+        token_env: In place of `token`, the variable that holds it, such as `ENVHUB_TOKEN`.
         observation_field: The field to show of another server's observations. By default their
             only field, or else all as JSON.
         timeout: Seconds to wait for an answer.
@@ -35,6 +36,7 @@ class RemoteEnv(gym.Env[str, str]):
         *,
         split: Split = "train",
         token: str | None = None,
+        token_env: str | None = None,
         observation_field: str | None = None,
         timeout: float = 60.0,
         render_mode: None = None,
@@ -44,7 +46,7 @@ class RemoteEnv(gym.Env[str, str]):
         check_choice("split", split, SPLITS)
         check_range("timeout", timeout, 1e-3)
         self.observation_space = self.action_space = TextSpace()
-        self._server, self._field = Server(url, token, timeout), observation_field
+        self._server, self._field = Server(url, token, token_env, timeout), observation_field
         self._socket: Any = None
         self._action: ToolSchema | None = None
         self.split, traits = split, self._server.get("traits", split=split)

@@ -7,18 +7,18 @@ import httpx
 from envhub.errors import ConfigError, Fault, describe
 from envhub.task_ids import TaskIds
 from envhub.tools.calls import load_json
-from envhub.urls import authorization, needs_no_proxy, parse_url, tls, without_secrets
+from envhub.urls import authorization, needs_no_proxy, parse_url, redacted, tls, without_secrets
 
 _MAX_MESSAGE_BYTES, _TASKS_PER_PAGE = 100 << 20, 1_000
 
 
 class Server:
-    def __init__(self, url: str, token: str | None, timeout: float) -> None:
+    def __init__(self, url: str, token: str | None, token_env: str | None, timeout: float) -> None:
         usual = "an OpenEnv server's address looks like http://127.0.0.1:8000"
         given = parse_url("http" + url[2:] if str(url).startswith("ws") else str(url), usual)
         self._url = str(given.copy_with(query=None)).rstrip("/").removesuffix("/ws")
         self.name, self.timeout = without_secrets(httpx.URL(self._url)), timeout
-        self._headers = authorization(token)
+        self._headers = authorization(token, token_env)
         self._is_local = needs_no_proxy(given)
 
     def get(self, route: str, **query: Any) -> Any:
@@ -38,7 +38,11 @@ class Server:
         said = data.get("error") if isinstance(data, dict) else None
         if response.is_success or (response.status_code in (404, 405) and not said):
             return data if response.is_success else None
-        cause = said.get("message") if isinstance(said, dict) else response.text[:200]
+        cause = str(said.get("message")) if isinstance(said, dict) else response.text
+        token = self._headers.get("Authorization", "").removeprefix("Bearer ")
+        cause = redacted(cause, httpx.URL(self._url), token)[:400]
+        if response.status_code == 401 and not token:
+            cause += " (no token was sent: name its variable, as in token_env=ENVHUB_TOKEN)"
         kind = Fault if response.is_server_error or response.status_code == 429 else ConfigError
         raise kind(f"{self.name} answered {response.status_code}: {cause}")
 

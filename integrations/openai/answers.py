@@ -1,0 +1,111 @@
+"""Reading an endpoint's answer: a reply, or the reason why there is none."""
+
+import re
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from envhub.agents.model_calls import Usage
+from envhub.agents.sampler import Reply
+from envhub.integrations.chat_format import read_message
+from envhub.tools.calls import load_json
+
+# Providers add their own finish reasons to OpenAI's.
+_CUT_OFF = {"length", "max_tokens", "model_length", "model_context_window_exceeded"}
+_BROKEN_OFF = re.compile("error|abort|cancel|fail|timeout|overloaded|insufficient_system_resource")
+_FILTERED_REPLY = re.compile(
+    "content_filter|safety|sensitive|recitation|prohibited|blocklist|spii|guardrail|refusal"
+)
+_FILTERED_PROMPT = re.compile(
+    r"content.?(filter|policy|management policy|exists risk)|responsibleaipolicy|usage polic"
+    r"|data_?inspection_?failed|prohibited_content|input was flagged"
+)
+_TOO_LONG = re.compile(
+    r"context_length_exceeded|maximum (context|model) length|exceed_context_size"
+    r"|prompt is too long|exceeds the (context window|maximum number of tokens)"
+)
+_ERROR_FIELDS = ("code", "type", "message", "innererror", "inner_error", "detail")
+
+
+class Kind(Enum):
+    """Why a request got no reply."""
+
+    TOO_LONG = auto()
+    FILTERED = auto()
+    PASSING = auto()
+    """The endpoint is the right one, but it is busy, slow or broke off."""
+    REFUSED = auto()
+    """The cause may be the prompt, a bad moment, or a wrong address, key or model."""
+    UNREACHABLE = auto()
+    LOCKED_OUT = auto()
+    """The key or its quota is no good, which can begin at any time."""
+
+
+class Problem(NamedTuple):
+    """An answer without a reply. `may_pass` says whether to send the request again."""
+
+    kind: Kind
+    cause: str
+    may_pass: bool = False
+    status: int | None = None
+
+
+def read_answer(status: int, text: str) -> Reply | Problem:
+    """The reply in an HTTP response, or what went wrong. An error may have the status 200."""
+    body = load_json(text)
+    body = body if isinstance(body, dict) else {}
+    cause = f"HTTP {status} {text}"
+    if status >= 300 or body.get("error") or not isinstance(body.get("choices"), list):
+        return _refusal(status, _complaint(body) if body else text.lower(), cause)
+    try:
+        return _reply(body, cause)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return Problem(Kind.PASSING, f"no chat completion in {cause}", True)
+
+
+def _reply(body: Mapping[str, Any], cause: str) -> Reply | Problem:
+    choice = body["choices"][0]
+    reason = str(choice.get("finish_reason") or "").lower()
+    if _FILTERED_REPLY.search(reason):
+        return Problem(Kind.FILTERED, f"the reply ended with {reason!r}", True)
+    message = choice.get("message")
+    said = {
+        "content": message.get("content") or message.get("refusal"),
+        "tool_calls": message.get("tool_calls"),
+    }
+    is_void = not reason and not any(said.values())
+    if is_void or choice.get("error") or _BROKEN_OFF.search(reason):
+        return Problem(Kind.PASSING, f"the reply was broken off: {cause}", True)
+    text = read_message(said).content
+    return Reply(text, "length" if reason in _CUT_OFF else "stop", usage=_usage(body.get("usage")))
+
+
+def _refusal(status: int, complaint: str, cause: str) -> Problem:
+    if status in (401, 402) or "insufficient_quota" in complaint:
+        return Problem(Kind.LOCKED_OUT, cause, False, status)
+    if status in (408, 429):
+        return Problem(Kind.PASSING, cause, True, status)
+    if _TOO_LONG.search(complaint):
+        return Problem(Kind.TOO_LONG, cause, False, status)
+    if status < 500 and _FILTERED_PROMPT.search(complaint):  # a 5xx: the filter itself is down
+        return Problem(Kind.FILTERED, cause, status < 300, status)
+    if status < 300:
+        return Problem(Kind.REFUSED, f"no chat completion in {cause}", True, status)
+    if status < 400:
+        return Problem(Kind.REFUSED, f"HTTP {status}, a redirect: give the address it leads to")
+    return Problem(Kind.REFUSED, cause, status in (403, 409) or status >= 500, status)
+
+
+def _complaint(body: Mapping[str, Any]) -> str:
+    """The server's own words. The rest of an error may quote the prompt."""
+    error = body.get("error") or body
+    if not isinstance(error, dict):
+        return str(error).lower()
+    fields = (error.get(name) for name in _ERROR_FIELDS)
+    return " ".join(str(field) for field in fields if field and not isinstance(field, list)).lower()
+
+
+def _usage(given: object) -> Usage | None:
+    names = ("prompt_tokens", "completion_tokens")
+    counts: list[Any] = [given.get(name) if isinstance(given, dict) else None for name in names]
+    return Usage(*counts) if all(type(n) is int and 0 <= n < 2**31 for n in counts) else None

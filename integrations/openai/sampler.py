@@ -1,0 +1,139 @@
+"""Sampling through a chat endpoint, and deciding what its refusals mean for a run."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from envhub.agents.messages import Message
+from envhub.agents.sampler import PromptTooLong, Reply, Request
+from envhub.errors import (
+    ConfigError,
+    EnvHubError,
+    Failure,
+    Fault,
+    ModelError,
+    check_count,
+    check_range,
+)
+from envhub.integrations.chat_format import write_messages, write_tools
+from envhub.integrations.openai.answers import Kind, Problem
+from envhub.integrations.openai.connection import Connection
+
+_TEST_PROMPT = (Message("user", "Reply with the word OK."),)
+_UNSUPPORTED = re.compile("unsupported|not support|unknown|unrecognized|not permitted|not allowed")
+# A sign in the refusal of each field that a request can do without.
+_SIGNS = {"max_tokens": "max_completion_tokens", "stop": r"\bstop\b", "seed": r"\bseed\b"}
+
+
+class OpenAISampler:
+    """Samples through `POST <base_url>/chat/completions`. Replies have text and no tokens.
+
+    It sends only the settings that the user chose, and leaves the rest to the endpoint.
+
+    Args:
+        base_url: Such as `http://127.0.0.1:8000/v1`.
+        model: The model's name at that endpoint.
+        api_key: By default `$OPENAI_API_KEY` for OpenAI itself and for `$OPENAI_BASE_URL`, and
+            none for any other address.
+        api_key_env: In place of `api_key`, the name of the variable that holds it.
+        timeout: Seconds for one whole answer.
+        retries: How often a request is sent again after a problem that may pass.
+        send_seed: Send each request's seed, with which some endpoints repeat their replies.
+    """
+
+    def __init__(
+        self,
+        base_url: str,
+        model: str,
+        *,
+        api_key: str | None = None,
+        api_key_env: str | None = None,
+        timeout: float = 300.0,
+        retries: int = 3,
+        send_seed: bool = False,
+    ) -> None:
+        check_range("timeout", timeout, 1e-3)
+        check_count("retries", retries, 0)
+        self._connection = Connection(base_url, api_key, api_key_env, timeout, retries)
+        self._model, self._send_seed = model, send_seed
+        self._unsupported: set[str] = set()
+        self._has_answered = False
+
+    async def sample(self, request: Request) -> Reply:
+        if request.constraint or request.max_prompt_tokens:
+            setting = "constrain" if request.constraint else "max_prompt_tokens"
+            raise ConfigError(
+                f"{setting} needs a local model: an endpoint does not show its tokens"
+            )
+        outcome = await self._ask(request)
+        if isinstance(outcome, Reply):
+            return _until_stop(outcome, request.stop)
+        if self._may_be_setup(outcome):
+            # A harmless prompt tells a wrong address, key or model from one refused request.
+            test = outcome
+            if outcome.kind is not Kind.UNREACHABLE:
+                test = await self._ask(replace(request, messages=_TEST_PROMPT), insist=True)
+            if isinstance(test, Problem) and self._may_be_setup(test):
+                raise ModelError(self._describe(test))
+        raise self._error(outcome)
+
+    async def _ask(self, request: Request, insist: bool = False) -> Reply | Problem:
+        body = self._body(request)
+        outcome = await self._connection.post(body, insist)
+        if isinstance(outcome, Reply):
+            self._has_answered = True
+        elif refused := _unsupported_in(outcome) & body.keys():
+            self._unsupported |= refused
+            return await self._ask(request, insist)
+        return outcome
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        messages = [_without_reasoning(message) for message in write_messages(request.messages)]
+        body: dict[str, Any] = {"model": self._model, "messages": messages, **request.chosen}
+        if request.tools:
+            body["tools"] = write_tools(request.tools)
+        if request.stop:
+            body["stop"] = request.stop
+        if self._send_seed:
+            body["seed"] = request.seed % 2**31
+        # OpenAI's reasoning models refuse `max_tokens`, and many other servers know nothing else.
+        if "max_tokens" in body and "max_tokens" in self._unsupported:
+            body["max_completion_tokens"] = body["max_tokens"]
+        return {name: value for name, value in body.items() if name not in self._unsupported}
+
+    def _may_be_setup(self, problem: Problem) -> bool:
+        """Whether the problem could be one that every request will meet."""
+        if problem.kind in (Kind.REFUSED, Kind.UNREACHABLE):
+            return not self._has_answered
+        return problem.kind is Kind.LOCKED_OUT
+
+    def _error(self, problem: Problem) -> EnvHubError:
+        """The error that ends only this request's episode."""
+        if problem.kind is Kind.TOO_LONG:
+            return PromptTooLong(problem.cause)
+        if problem.kind is Kind.FILTERED:
+            name = self._connection.name
+            return Failure(f"the content filter of {name} withheld the reply: {problem.cause}")
+        return Fault(self._describe(problem))
+
+    def _describe(self, problem: Problem) -> str:
+        return f"no answer from {self._connection.name} for {self._model}: {problem.cause}"
+
+
+def _unsupported_in(problem: Problem) -> set[str]:
+    cause = problem.cause.lower()
+    is_bad_request = problem.kind is Kind.REFUSED and problem.status in (400, 422)
+    if not (is_bad_request and _UNSUPPORTED.search(cause)):
+        return set()
+    return {name for name, sign in _SIGNS.items() if re.search(sign, cause)}
+
+
+def _until_stop(reply: Reply, stops: tuple[str, ...]) -> Reply:
+    """The reply up to its first stop sequence, for an endpoint that takes none."""
+    ends = [reply.text.index(stop) for stop in stops if stop in reply.text]
+    return replace(reply, text=reply.text[: min(ends)], finish_reason="stop") if ends else reply
+
+
+def _without_reasoning(message: dict[str, Any]) -> dict[str, Any]:
+    """Some endpoints refuse to be sent any."""
+    return {key: value for key, value in message.items() if key != "reasoning_content"}
