@@ -12,9 +12,8 @@ Invalid = Literal["format", "action", "either"]
 
 
 def is_invalid(turn: Turn, when: Invalid) -> bool:
-    """A reply that the token limit cut off is too long, and not a fault of format."""
-    malformed = not turn.well_formed and turn.finish_reason != "length"
-    return (malformed and when != "action") or (not turn.valid and when != "format")
+    """Whether the turn is invalid. Being cut off is no excuse, or running on would pay."""
+    return (not turn.well_formed and when != "action") or (not turn.valid and when != "format")
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,8 @@ class RepetitionPenalty(Reward):
     """Takes `value` from each turn that goes on repeating what leads nowhere.
 
     States are told by their anchors, so an action that is repeated to some effect, such as a swipe
-    down a long page, costs nothing.
+    down a long page, costs nothing. All malformed replies count as one action, so that running on
+    in new words is no way round it.
 
     Args:
         repeats: An action that changes nothing counts from this many times in a row.
@@ -93,7 +93,8 @@ class RepetitionPenalty(Reward):
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
         moves = moves_among(trajectory.turns)
         anchors = [*(turn.anchor for turn in moves), trajectory.last_anchor]
-        steps = [(anchors[t], turn.action, anchors[t + 1]) for t, turn in enumerate(moves)]
+        actions = [turn.action if turn.well_formed else "" for turn in moves]
+        steps = [(anchors[t], action, anchors[t + 1]) for t, action in enumerate(actions)]
         costs = (-self.value * self._loops(steps, end) for end in range(1, len(steps) + 1))
         return [0.0 if turn.aside else next(costs) for turn in trajectory.turns]
 

@@ -20,7 +20,10 @@ class Estimator(ABC):
 
     @abstractmethod
     def __call__(self, group: Group) -> Sequence[Sequence[float]]:
-        """For each of `group.trajectories`, an advantage per turn. The group has no faults."""
+        """For each of `group.trajectories`, an advantage per turn.
+
+        In training the group has no faults, and two or more trajectories, each with turns.
+        """
 
 
 class GroupBaseline(Estimator):
@@ -76,7 +79,8 @@ class Stepwise(Estimator):
 
     Args:
         mode: `broadcast` gives each turn its episode's advantage. `per_step` compares the rewards
-            of the turns that have the same index, whatever their states.
+            of the turns that have the same index, whatever their states. A turn with no
+            such rival gets 0.
         baseline: How values are compared. By default, `GRPO`.
         gamma: With `per_step`, compare returns at this discount. 0 is the turn's reward alone.
         divide_by_turns: With `broadcast`, share the advantage out among the episode's turns.
@@ -100,6 +104,8 @@ class Stepwise(Estimator):
         self._gamma, self._divide = gamma, divide_by_turns
 
     def __call__(self, group: Group) -> Sequence[Sequence[float]]:
+        if len(group.trajectories) == 1:
+            return [[0.0] * len(group.trajectories[0].turns)]
         if self._mode == "broadcast":
             rows = self._baseline(group)
             return [[a / len(row) if self._divide else a for a in row] for row in rows]
@@ -110,6 +116,9 @@ class Stepwise(Estimator):
                 for number, t in enumerate(group.trajectories)
                 if t.agent == agent and index < len(t.turns)
             ]
+            if len(rivals) == 1:
+                values[rivals[0]][index] = 0.0
+                continue
             advantages = self._baseline.compare(np.array([values[n][index] for n in rivals]))
             weights = sharing_weights([copies[n][index] for n in rivals], len(rivals))
             for number, advantage in zip(rivals, advantages * weights, strict=True):
@@ -144,7 +153,8 @@ def are_equal(values: ArrayLike) -> bool:
 def centre(values: ArrayLike) -> Floats:
     """Subtract the mean. A lone value has nothing to be compared with, and stays, as in verl.
 
-    Equal values give exactly 0, since scaling would magnify a mean that is one rounding step off.
+    That is no advantage, so training never asks for a lone value's. Equal values give exactly 0,
+    since scaling would magnify a mean that is one rounding step off.
     """
     values = np.array(values, np.float64)
     if len(values) <= 1:

@@ -43,13 +43,16 @@ class Credit:
     kl: KL | None
 
     def trainable(self, groups: Sequence[Group]) -> list[Group]:
-        """Without a critic, an episode that is left alone in its group has no baseline."""
-        return [
-            g for g in groups if len(g.episodes) > 1 or isinstance(self.estimator, CriticEstimator)
-        ]
+        """The groups without what has no turns, if enough is left of them.
+
+        Without a critic, an episode that is left alone in its group has no baseline.
+        """
+        needed = 1 if isinstance(self.estimator, CriticEstimator) else 2
+        return [group for group in map(_with_turns, groups) if len(group.episodes) >= needed]
 
     def has_signal(self, group: Group) -> bool:
         """Whether its rewards, before any KL term, tell some turns from others."""
+        group = _with_turns(group)
         rewards = [self.allocation(trajectory) for trajectory in group.trajectories]
         group = _rewarded(group, iter(rewards))
         if isinstance(self.estimator, CriticEstimator):
@@ -85,15 +88,19 @@ class Credit:
                 targets, advantages=batch.tensor(advantages), returns=batch.tensor(returns)
             )
         remaining = iter(rewards)
-        per_turn = [a for g in groups for a in estimate(self.estimator, _rewarded(g, remaining))]
+        estimated = (a for g in groups for a in estimate(self.estimator, _rewarded(g, remaining)))
+        per_turn = batch.ranks.first(lambda: [*estimated])  # a user's estimator may draw at random
         return replace(targets, advantages=batch.per_token(per_turn))
 
 
 def estimate(estimator: Estimator, group: Group) -> list[float]:
-    """Each turn's advantage. Named agents are compared only with their own kind."""
-    rows = {}
+    """Each turn's advantage. Named agents are compared only with their own kind.
+
+    A trajectory with no rival gets 0, whatever the estimator would make of it.
+    """
+    rows, group = {}, _with_turns(group)
     for agent, own in group.by_agent().items():
-        is_alone = len(own.trajectories) == 1 < len(group.trajectories)
+        is_alone = len(own.trajectories) == 1
         rows[agent] = iter(
             [[0.0] * len(own.trajectories[0].turns)] if is_alone else _checked(estimator, own)
         )
@@ -135,6 +142,15 @@ def _checked(estimator: Estimator, group: Group) -> list[list[float]]:
     if (found := [*map(len, advantages)]) != lengths:
         raise ConfigError(f"the estimator {name} gave {found} advantages for {lengths} turns")
     return advantages
+
+
+def _with_turns(group: Group) -> Group:
+    """The group without trajectories and episodes that failed before their first turn."""
+    episodes = (
+        replace(episode, trajectories=tuple(t for t in episode.trajectories if t.turns))
+        for episode in group.episodes
+    )
+    return replace(group, episodes=tuple(episode for episode in episodes if episode.trajectories))
 
 
 def _rewarded(group: Group, rewards: Iterator[Sequence[Floats]]) -> Group:

@@ -75,7 +75,9 @@ class GiGPO(Estimator):
         if self.baseline == "turns":
             return weights * self._compare(scores)
         episodes = _by_episode(group, scores)
-        means = [rows.mean() for rows in episodes]
+        if len(episodes) == 1:
+            return np.zeros_like(scores)
+        means = [rows.mean() if len(rows) else 0.0 for rows in episodes]
         return weights * self._compare(means).repeat([*map(len, episodes)])
 
     def step_advantages(self, group: Group) -> Floats:
@@ -89,7 +91,7 @@ class GiGPO(Estimator):
         return advantages
 
     def episode_scores(self, group: Group) -> Floats:
-        totals = [returns(t, self.episode_gamma)[0] for t in group.trajectories]
+        totals = [returns(t, self.episode_gamma)[0] if t.turns else 0.0 for t in group.trajectories]
         lengths = [len(t.turns) for t in group.trajectories]
         return self._penalised(group, np.repeat(totals, lengths))
 

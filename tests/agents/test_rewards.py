@@ -25,12 +25,18 @@ def test_outcome_format_and_step_rewards_compose():
 
 @pytest.mark.parametrize(
     ("when", "expected"),
-    [("format", [0, -1, 0, -1, 0]), ("action", [0, 0, -1, -1, 0]), ("either", [0, -1, -1, -1, 0])],
+    [("format", [0, -1, 0, -1]), ("action", [0, 0, -1, -1]), ("either", [0, -1, -1, -1])],
 )
-def test_an_invalid_turn_pays_once_and_a_cut_reply_is_no_format_error(when, expected):
+@pytest.mark.parametrize("reason", ["stop", "length"])
+def test_an_invalid_turn_pays_once_whether_or_not_it_was_cut_off(when, expected, reason):
     turns = [make_turn(valid=v, well_formed=w) for v in (True, False) for w in (True, False)]
-    episode = make_episode(*turns, make_turn(well_formed=False, finish_reason="length"))
+    episode = make_episode(*(replace(turn, finish_reason=reason) for turn in turns))
     assert rewards(episode, InvalidActionPenalty(1, when)) == expected
+
+
+def test_running_on_in_new_words_is_repetition_too():
+    turns = [make_turn(action=text, well_formed=False, finish_reason="length") for text in "xyz"]
+    assert rewards(make_episode(*turns, last_anchor="a"), RepetitionPenalty(value=1)) == [0, 0, -1]
 
 
 def test_the_length_penalty_is_dapos():

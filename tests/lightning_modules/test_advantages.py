@@ -1,9 +1,11 @@
 import json
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,7 +21,8 @@ from envhub.lightning_modules import (
     Stepwise,
 )
 from envhub.lightning_modules.advantages import returns
-from envhub.lightning_modules.credit import estimate
+from envhub.lightning_modules.credit import Credit, estimate
+from tests.runs import GPU_CONFIGS
 from tests.toys import make_episode, make_group, make_turn
 
 EPISODES = st.lists(
@@ -29,6 +32,12 @@ EPISODES = st.lists(
     min_size=2,
     max_size=5,
 )
+
+
+ESTIMATORS = [
+    *(GRPO(), DrGRPO(), RLOO(), GiGPO(), GiGPO(baseline="turns"), Stepwise(divide_by_turns=True)),
+    *(Stepwise("per_step"), Stepwise("per_step", RLOO())),
+]
 
 
 def flat(advantages):
@@ -134,8 +143,43 @@ def test_stepwise_by_hand():
     group, plain = make_group([("a", 1), ("b", 4)], [("c", 3)]), DrGRPO()
     assert Stepwise("broadcast", plain)(group) == [[1, 1], [-1]]
     assert Stepwise("broadcast", plain, divide_by_turns=True)(group) == [[0.5, 0.5], [-1]]
-    assert Stepwise("per_step", plain)(group) == [[-1, 4], [1]]  # a lone turn has no baseline
-    assert Stepwise("per_step", plain, gamma=1)(group) == [[1, 4], [-1]]
+    assert Stepwise("per_step", plain)(group) == [[-1, 0], [1]]  # a lone turn has no baseline
+    assert Stepwise("per_step", plain, gamma=1)(group) == [[1, 0], [-1]]
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_an_episode_with_no_rival_has_no_advantage(estimator):
+    won = [("a", 0), ("a", 10)]
+    credit = Credit(estimator, Allocation(), None)
+    for group in (make_group(won), make_group([], won)):
+        assert estimate(estimator, group) == [0, 0]
+        assert (credit.trainable([group]), credit.has_signal(group)) == ([], False)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_a_failure_is_in_the_baseline_if_it_has_turns(estimator):
+    played = make_group([("a", 1)], [("a", 0)])
+    nothing = replace(make_episode(), trajectories=())
+    group = replace(played, episodes=(make_episode(), nothing, *played.episodes))
+    won, lost = estimate(estimator, group)
+    assert won == -lost > 0
+    assert [*map(len, estimator(group))] == [0, 1, 1]
+    assert Credit(estimator, Allocation(mode="last_token"), None).trainable([group]) == [played]
+
+
+@given(EPISODES, st.integers(-10, 10))
+def test_per_step_advantages_ignore_a_constant_in_every_reward(episodes, shift):
+    shifted = [[(anchor, reward + shift) for anchor, reward in turns] for turns in episodes]
+    one, other = (flat(Stepwise("per_step")(make_group(*e))) for e in (episodes, shifted))
+    assert one == pytest.approx(other)
+
+
+@pytest.mark.parametrize("config", [c for c in GPU_CONFIGS if "GiGPO" in c.read_text()])
+def test_under_the_gpu_configs_running_on_costs_what_a_malformed_reply_does(config):
+    estimator = yaml.safe_load(config.read_text())["model"]["init_args"]["estimator"]
+    bad = [[make_turn(well_formed=False, finish_reason=why)] for why in ("stop", "length")]
+    good, complete, cut = flat(GiGPO(**estimator["init_args"])(make_group([make_turn()], *bad)))
+    assert cut == complete < 0 < good
 
 
 def test_gigpos_episode_discount_and_penalty_over_episodes():
