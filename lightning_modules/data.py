@@ -19,7 +19,9 @@ from envhub.contract import SPLITS, Split
 from envhub.errors import ConfigError, check_count, check_range
 from envhub.lightning_modules.curriculum import Curriculum
 from envhub.lightning_modules.feed import Stream, TaskFeed
-from envhub.tools.own_task import exact_match, register_task
+from envhub.lightning_modules.seeding import first_ranks_seed
+from envhub.tools.matching import exact_match
+from envhub.tools.own_task import register_task
 
 _OWN_TASKS = "Tasks-v0"
 
@@ -125,7 +127,7 @@ class TaskDataModule(LightningDataModule):
     def setup(self, stage: str) -> None:
         """Opens the environments, so that a wrong id or path is reported before a model loads."""
         if stage == "fit":
-            self._pools_of("train")
+            self._feed.seed = first_ranks_seed(self.trainer, self._feed.seed)
         if stage != "fit" or (self.trainer and self.trainer.limit_val_batches):
             self.check_held_out("test" if stage == "test" else "val")
 
@@ -158,7 +160,8 @@ class TaskDataModule(LightningDataModule):
 
     def held_out(self, split: Split) -> TaskBatch:
         pools, count = self._pools_of(split), self._counts[split]
-        return TaskBatch(pools, [task for p in pools.values() for task in p.sample_tasks(count)])
+        tasks = [task for p in pools.values() for task in p.sample_tasks(count, shuffle=False)]
+        return TaskBatch(pools, tasks)
 
     def train_dataloader(self) -> TaskFeed:
         return self._feed

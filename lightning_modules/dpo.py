@@ -22,6 +22,7 @@ class DPOModule(OfflineModule):
 
     data_kind, usual_rate, headline = PairDataModule, 1e-6, ("margin", "accuracy")
     has_reference = True
+    needs_whole_examples = True
 
     def __init__(
         self, *args: Any, beta: float = 0.1, sft_weight: float = 0.0, **kwargs: Any

@@ -42,6 +42,9 @@ class TaskFeed:
 
     Draws count only once they are committed, so an iteration that is stopped leaves no trace.
     They may run ahead of that.
+
+    Attributes:
+        seed: What the order follows from. A place means nothing without it, so it is saved too.
     """
 
     def __init__(
@@ -52,7 +55,7 @@ class TaskFeed:
         seed: int,
     ) -> None:
         self.streams, self.group_size = streams, group_size
-        self._curriculum, self._seed = curriculum, seed
+        self._curriculum, self.seed = curriculum, seed
         # Each task that is drawn but not committed: its index, and whether it came in order.
         self._pending = {name: deque[tuple[int, bool]]() for name in streams}
 
@@ -74,7 +77,7 @@ class TaskFeed:
         ahead = sum(in_order for _, in_order in pending)
         while len(chosen) < stream.groups:
             epoch, place = divmod(stream.drawn + ahead, len(stream.indices))
-            order = derive_seed(self._seed, "tasks", epoch)
+            order = derive_seed(self.seed, "tasks", epoch)
             chosen.append((stream.indices[permutation(len(stream.indices), order)[place]], order))
             pending.append((chosen[-1][0], True))
             ahead += 1
@@ -91,10 +94,13 @@ class TaskFeed:
                 self._curriculum.observe(stream.rates, index, fmean(successes))
 
     def position(self) -> dict[str, Any]:
-        return {s.setup: {"drawn": s.drawn, "rates": dict(s.rates)} for s in self.streams.values()}
+        streams = self.streams.values()
+        places = {s.setup: {"drawn": s.drawn, "rates": dict(s.rates)} for s in streams}
+        return {"seed": self.seed, **places}
 
     def go_to(self, state: Mapping[str, Any]) -> None:
         """An environment whose settings have changed starts afresh."""
+        self.seed = state.get("seed", self.seed)
         for stream in self.streams.values():
             if saved := state.get(stream.setup):
                 stream.drawn, stream.rates = saved["drawn"], dict(saved["rates"])

@@ -26,10 +26,11 @@ from envhub.lightning_modules.data import TaskBatch
 from envhub.lightning_modules.diagnostics import episode_metrics
 from envhub.lightning_modules.kl import KL
 from envhub.lightning_modules.method import Method
-from envhub.lightning_modules.policy_module import DTYPES, PolicyModule
+from envhub.lightning_modules.policy_module import DTYPES
 from envhub.lightning_modules.rollouts import Rollouts
 from envhub.lightning_modules.sample_data import Example, ExampleFeed, HeldOut, Validation
 from envhub.lightning_modules.schedule import Schedule
+from envhub.lightning_modules.seeding import SeededModule
 
 _log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Outcome(NamedTuple):
         return played | {f"val/{name}": value for name, value in self.measured.items()}
 
 
-class OfflineModule(PolicyModule, ABC):
+class OfflineModule(SeededModule, ABC):
     """Learns from a file of samples.
 
     Args:
@@ -55,7 +56,8 @@ class OfflineModule(PolicyModule, ABC):
         optimizer: By default, AdamW at a learning rate of 1e-5 for SFT, and 1e-6 for DPO.
         schedule: How the learning rate changes.
         max_grad_norm: The gradient is scaled down to this norm; null for no limit.
-        max_tokens: A longer sample, with its prompt, is left out. By default, the model's limit.
+        max_tokens: A longer sample, with its prompt, is left out, and in DPO its whole pair. By
+            default, the model's limit.
         lora: Train adapters, and not the model's own weights.
         freeze_embeddings: Leave the input and output embeddings as they are.
         freeze_layers: The share of the layers, from the lowest, to leave as they are.
@@ -67,6 +69,8 @@ class OfflineModule(PolicyModule, ABC):
 
     usual_rate: ClassVar[float]
     has_reference: ClassVar[bool] = False
+    needs_whole_examples: ClassVar[bool] = False
+    """Whether the loss compares episodes, so that none of their samples may be missing."""
 
     def __init__(
         self,
@@ -160,7 +164,11 @@ class OfflineModule(PolicyModule, ABC):
                     sums.update({name: value * count for name, value in measured.items()})
                     total += count
         if not total:
-            raise DataError(f"every held-out sample has more than {self._limit} tokens")
+            which = "pair has a sample of" if self.needs_whole_examples else "sample has"
+            raise DataError(
+                f"every held-out {which} more than {self._limit} tokens: raise "
+                "model.max_tokens, or set trainer.limit_val_batches to 0"
+            )
         return {name: value / total for name, value in sums.items()}
 
     def _descend(self, batch: Batch, slopes: Tensor) -> Tensor:
@@ -173,9 +181,13 @@ class OfflineModule(PolicyModule, ABC):
         return self.ranks.sum(row)
 
     def _batch(self, examples: Sequence[Example]) -> Batch | None:
-        """An example is left out if one of its episodes has no sample within the limit."""
-        groups = [[self._trajectory(episode) for episode in example] for example in examples]
-        groups = [group for group in groups if all(trajectory.turns for trajectory in group)]
+        """Without the samples that are over the limit, or the examples that need those."""
+        groups = []
+        for example in examples:
+            group = [self._trajectory(episode) for episode in example]
+            needed = [len(episode) if self.needs_whole_examples else 1 for episode in example]
+            if all(len(t.turns) >= count for t, count in zip(group, needed, strict=True)):
+                groups.append(group)
         return Batch(self.networks.packer, groups, self.device) if groups else None
 
     def _trajectory(self, samples: Sequence[Sample]) -> Trajectory:
@@ -183,7 +195,10 @@ class OfflineModule(PolicyModule, ABC):
         kept = [r for r in records if r.kept + len(r.suffix) + len(r.response_ids) <= self._limit]
         if len(kept) < len(records) and not self._has_warned:
             self._has_warned = True
-            _log.warning("Samples of over %d tokens are left out: see train/too_long.", self._limit)
+            which = "Pairs with a sample" if self.needs_whole_examples else "Samples"
+            _log.warning(
+                "%s of over %d tokens are left out: see train/too_long.", which, self._limit
+            )
         turn = partial(Turn, observation="", anchor="", reply="", action="", reward=0.0)
         return Trajectory(tuple(turn(tokens=record) for record in kept))
 

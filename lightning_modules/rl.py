@@ -45,16 +45,17 @@ from envhub.lightning_modules.losses import ClippedLoss, Loss
 from envhub.lightning_modules.method import Method
 from envhub.lightning_modules.mismatch import Gap, sample_probes, usual_limit
 from envhub.lightning_modules.objective import Objective
-from envhub.lightning_modules.policy_module import DTYPES, PolicyModule
+from envhub.lightning_modules.policy_module import DTYPES
 from envhub.lightning_modules.replay import Replay, ReplayBuffer
 from envhub.lightning_modules.rollouts import Rollouts
 from envhub.lightning_modules.schedule import Schedule
+from envhub.lightning_modules.seeding import SeededModule
 from envhub.lightning_modules.snapshots import SnapshotPool, Snapshots
 
 _log = logging.getLogger(__name__)
 
 
-class RLModule(PolicyModule):
+class RLModule(SeededModule):
     """Improves a language model by RL. One step of the Trainer is one iteration.
 
     Args:
@@ -272,13 +273,13 @@ class RLModule(PolicyModule):
 
     def _probe(self, seed: int) -> Gap:
         """Older weights sampled the episodes that were played ahead, so probes measure the gap."""
-        batch = sample_probes(self.rollouts, self.networks, self.agent.temperature, seed)
+        batch = sample_probes(self.rollouts, self.networks, self.agent.local_temperature, seed)
         return Gap.between(batch, batch.gather(self.networks.logprobs), batch.sampler_logprobs)
 
     @property
     def gap_limit(self) -> float:
         dtypes = {self.rollouts.sampler.dtype, DTYPES[self.trainer.precision]}
-        return self._max_sampler_gap or usual_limit(dtypes, self.agent.temperature)
+        return self._max_sampler_gap or usual_limit(dtypes, self.agent.local_temperature)
 
     # What follows connects the module to Lightning.
 

@@ -5,7 +5,7 @@ import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +19,8 @@ from envhub.integrations.datasets.outputs import validation_file
 from envhub.integrations.datasets.samples import Demonstration, Sample, SampleFile
 from envhub.lightning_modules.data import TaskBatch, TaskDataModule
 from envhub.lightning_modules.feed import permutation
+from envhub.lightning_modules.resume import check_structure
+from envhub.lightning_modules.seeding import first_ranks_seed
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +50,7 @@ class _Picks:
 
 @dataclass(frozen=True)
 class ExampleFeed(_Picks):
-    """A new order in each epoch. It follows from the seed, so there is no state to restore."""
+    """A new order in each epoch. It follows from the seed, which is all the state there is."""
 
     seed: int
 
@@ -128,13 +130,11 @@ class FileDataModule(LightningDataModule, ABC):
         if stage == "test":
             raise ConfigError("a data set has no test split: use validate, or `envhub eval`")
         if stage == "fit":
-            self.train_dataloader()
+            self._order_by(first_ranks_seed(self.trainer, self._feed.seed))
         if not (self.trainer and self.trainer.limit_val_batches):
             return
         if self._tasks:
             self._tasks.check_held_out("val")
-            if stage == "fit":
-                self._warn_of_seen(self._tasks.held_out("val"))
         if self.val_dataloader() is None:
             if stage != "fit":
                 raise ConfigError("nothing is held out: set data.val_path or data.env")
@@ -153,24 +153,50 @@ class FileDataModule(LightningDataModule, ABC):
         return self._feed
 
     def val_dataloader(self) -> Validation | None:
-        tasks = self._tasks.held_out("val") if self._tasks else None
+        tasks = self._unseen_tasks
         return Validation(self._held_out, tasks) if self._held_out or tasks else None
 
-    def _warn_of_seen(self, played: TaskBatch) -> None:
-        """It is no error, as other data of that environment may use the same ids."""
-        trained = {own.task.rpartition("#")[0] for pick in self._feed.picks for own in pick}
-        if seen := sum(f"{played.envs[t.env].env}/{t.id}" in trained for t in played.tasks):
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self._seed, "data.batch_size": self._batch_size}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.trainer and self.trainer.state.fn == "fit":
+            # The place in the order is counted in batches.
+            check_structure(state_dict, {"data.batch_size": self._batch_size})
+            self._order_by(state_dict["seed"])
+
+    def _order_by(self, seed: int) -> None:
+        self._seed = seed
+        self._feed = replace(self._feed, seed=seed)
+
+    @cached_property
+    def _unseen_tasks(self) -> TaskBatch | None:
+        """The tasks to play, without those that have episodes in the training data."""
+        if not self._tasks:
+            return None
+        played = self._tasks.held_out("val")
+        if not self._path.is_file():  # a validation alone needs no training data
+            return played
+        episodes = self._file.demonstrations
+        trained = {episode.task.rpartition("#")[0] for episode in episodes}
+        unseen = [t for t in played.tasks if f"{played.envs[t.env].env}/{t.id}" not in trained]
+        if seen := len(played.tasks) - len(unseen):
             _log.warning(
-                "%d of the tasks that validation plays have episodes in %s, so they are not held "
-                "out. Collect on another split, or change data.val_split.",
+                "%d of the tasks that validation plays have episodes in %s, so they are left out. "
+                "To play them all, collect on another split, or change data.val_split.",
                 seen,
                 self._path,
             )
+        return replace(played, tasks=unseen) if unseen else None
+
+    @cached_property
+    def _file(self) -> SampleFile:
+        return SampleFile(self._path)
 
     @cached_property
     def _feed(self) -> ExampleFeed:
-        file = SampleFile(self._path)
-        return ExampleFeed(file, self._pick(file, self._path), self._batch_size, self._seed)
+        picks = self._pick(self._file, self._path)
+        return ExampleFeed(self._file, picks, self._batch_size, self._seed)
 
     @cached_property
     def _held_out(self) -> HeldOut | None:
@@ -191,7 +217,7 @@ class FileDataModule(LightningDataModule, ABC):
 
 
 class SampleDataModule(FileDataModule):
-    """Every episode of a data set, for SFT.
+    """Every episode of a data set that did not fail, for SFT.
 
     Args:
         min_score: Leave out episodes with a lower score, or with no score.
@@ -202,7 +228,7 @@ class SampleDataModule(FileDataModule):
         self._min_score = min_score
 
     def _pick(self, file: SampleFile, path: Path) -> list[Pick]:
-        kept = [episode for episode in file.demonstrations if episode.steps]
+        kept = [episode for episode in file.demonstrations if episode.steps and not episode.failed]
         if (low := self._min_score) is not None:
             kept = [e for e in kept if e.score is not None and e.score >= low]
         if not kept:

@@ -103,6 +103,21 @@ def test_dpo_raises_the_held_out_margin(fit, flags, tmp_path):
     assert result["val_after"]["margin"] > 0.05
 
 
+def test_dpo_leaves_out_the_whole_pair_of_a_long_sample(fit, model, tmp_path):
+    def episode(task, score, *replies):
+        texts = [text for reply in replies for text in (task, reply)]
+        return chat(*texts, metadata={"task": task, "episode": f"{task}{score}", "score": score})
+
+    short = [episode("a", 1, "up"), episode("a", 0, "down")]
+    long = [episode("b", 1, "left", "up " * 200), episode("b", 0, "right")]
+    runs = []
+    for name, rows in {"short": short, "both": short + long}.items():
+        write_rows(path := tmp_path / f"{name}.jsonl", rows)
+        runs.append(fit(DPO, f"--data.path={path}", "--model.max_tokens=99", *SGD, folder=name))
+    assert [metrics(run)[0]["train/too_long"] for run in runs] == pytest.approx([0, 3 / 5])
+    assert weights(runs[0] / "model").equal(weights(runs[1] / "model"))
+
+
 def test_a_pair_is_the_better_and_the_worse_episode_of_one_task(tmp_path):
     scores = {"a": [0.5, 1, 0, 0.6, None], "b": [1, 1], "c": [0]}
     messages = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "!"}]
@@ -152,7 +167,9 @@ def test_a_stopped_run_resumes_exactly_and_keeps_models_on_the_way(fit, tmp_path
     with pytest.raises(SystemExit, match="143"):
         fit(SFT, f"--trainer.callbacks={__name__}.Terminate")
     assert main(["export-model", str(tmp_path / "run"), f"--output={tmp_path / 'out'}"]) == 0
-    resumed = fit(SFT, "--ckpt_path=last")
+    fit(SFT, "--ckpt_path=last", "--data.batch_size=3", status=2)
+    torch.manual_seed(1)  # the order comes from the checkpoint
+    resumed = fit(SFT, "--ckpt_path=last", "--seed_everything=false")
     assert weights(resumed / "model").equal(weights(whole / "model"))
     assert not weights(tmp_path / "out").equal(weights(whole / "model"))
     assert sorted(path.name for path in (whole / "models").iterdir())[0] == "iteration-3"

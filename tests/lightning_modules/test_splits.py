@@ -67,7 +67,7 @@ def test_the_test_split_must_be_held_out_under_any_name():
 
 
 @pytest.mark.parametrize(("split", "warns"), [("train", False), ("val", True)])
-def test_sft_warns_if_it_validates_on_tasks_that_it_learns_from(tmp_path, caplog, split, warns):
+def test_sft_does_not_validate_on_tasks_that_it_learns_from(tmp_path, caplog, split, warns):
     store, path, lake = tmp_path / "e.sqlite", tmp_path / "s.jsonl", "envhub/FrozenLake-v0"
     play = ["--player=expert", "--tasks=3", f"--split={split}", f"--output={store}"]
     assert main(["rollout", lake, *play]) == 0
@@ -76,3 +76,6 @@ def test_sft_warns_if_it_validates_on_tasks_that_it_learns_from(tmp_path, caplog
     data.trainer = Trainer(logger=False)
     data.setup("fit")
     assert ("3 of the tasks that validation plays have episodes" in caplog.text) == warns
+    assert (data.val_dataloader() is None) == warns
+    many = SampleDataModule(str(path), env=lake, val_tasks=5).val_dataloader()
+    assert len(many.tasks.tasks) == (2 if warns else 5)

@@ -2,10 +2,12 @@
 
 import json
 import math
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+import torch
 from torch import distributed
 
 from envhub.cli import main
@@ -35,5 +37,6 @@ class NaNOnOneRank(ClippedLoss):
 if __name__ == "__main__":
     for arguments in json.loads(Path(sys.argv[1]).read_text()):
         print(arguments[3], flush=True)  # its folder, for the log
+        torch.manual_seed(int(os.environ["RANK"]))  # for the runs without seed_everything
         if status := main(arguments):
             sys.exit(status)

@@ -120,7 +120,8 @@ def _runs(command, root, request):
         assert main(command(name, name)) == 0
     assert main(command("from_one", "adam", half)) == 0
 
-    runs = [command(f"{name}-{s}", name, strategy=s) for name, s in chosen(CASES)]
+    unseeded = "--seed_everything=false"  # so only the first rank has the one process's seed
+    runs = [command(f"{name}-{s}", name, unseeded, strategy=s) for name, s in chosen(CASES)]
     runs.append(command("from_one", "adam", resume, strategy=ZERO[2]))
     runs.append(command("to_one", "adam", half, strategy=ZERO[2]))
     for [s] in chosen(RESUMED):

@@ -1,0 +1,36 @@
+"""A run has one seed, whatever its processes start with. Two ranks are in tests/scale."""
+
+import torch
+
+from envhub.agents import Group
+from envhub.cli import lightning
+from envhub.lightning_modules import TaskDataModule
+from tests.runs import weights
+
+LAKE = "envhub/FrozenLake-v0"
+
+
+def test_a_run_without_a_named_seed_resumes_with_its_own(lake, tmp_path, capsys):
+    def fit(start, *flags, folder="run"):
+        torch.manual_seed(start)
+        unseeded = ["--seed_everything=false", "--model.kl.weight=1", "--model.schedule.warmup=0"]
+        unseeded += ["--model.schedule.iterations=2", "--trainer.max_steps=2"]
+        return lightning(lake(*unseeded, "--trainer.limit_val_batches=0", *flags, folder=folder))
+
+    assert fit(2**64 - 1, folder="whole") == fit(2**64 - 1, "--trainer.max_steps=1") == 0
+    assert fit(6, "--ckpt_path=last", "--seed_everything=6") == 2
+    assert "seed_everything can't change" in capsys.readouterr().err
+    assert fit(7, "--ckpt_path=last") == 0
+    assert weights(tmp_path / "run/model").equal(weights(tmp_path / "whole/model"))
+
+
+def test_a_pass_takes_each_task_once_across_a_resume_with_another_seed():
+    played, position = [], {}
+    for seed in (1, 2):
+        torch.manual_seed(seed)
+        feed = TaskDataModule(LAKE, groups=10, train_tasks=20).train_dataloader()
+        feed.go_to(position)
+        played += (tasks := feed.draw(LAKE, 0))
+        feed.commit([Group(task, ()) for task in tasks])
+        position = feed.position()
+    assert len({task.id for task in played}) == 20
