@@ -76,7 +76,8 @@ def measure_viewer(folder: Path, count: int, iterations: int) -> dict[str, float
     with Viewer(Subject(folder)) as viewer, httpx.Client(trust_env=False) as client:
 
         def get(route: str) -> None:
-            client.get(f"{viewer.url}/api/{route}").raise_for_status()
+            url = httpx.URL(viewer.url).join(f"api/{route}")
+            client.get(url.copy_add_param("token", viewer.token)).raise_for_status()
 
         threading.Thread(target=viewer.serve_forever).start()
         try:

@@ -5,6 +5,7 @@ import os
 import threading
 from contextlib import closing, contextmanager
 
+import httpx
 import pytest
 
 from envhub.integrations.viewer.server import Viewer
@@ -21,6 +22,13 @@ def viewing(path):
             yield viewer.url
         finally:
             viewer.shutdown()
+
+
+def fetch(url, route, headers=None, **query):
+    """Ask the viewer at `url` for a route, with the token."""
+    page = httpx.URL(url)
+    params = page.params.merge(query)
+    return httpx.get(page.join(route), params=params, headers=headers, trust_env=False)
 
 
 @pytest.fixture(scope="module")

@@ -36,6 +36,11 @@ class Answer(NamedTuple):
     allowed: str = _OWN_FILES
 
 
+def is_public(path: str) -> bool:
+    """Whether it is a script, style or icon. These hold nothing of a run, and need no token."""
+    return path.endswith((".js", ".css", ".svg"))
+
+
 def answer(subject: Subject, path: str, query: Query) -> Answer:
     name = path.removeprefix("/") or "index.html"
     static = {file.name: file for file in (files(__package__) / "static").iterdir()}

@@ -1,6 +1,7 @@
-"""The viewer's HTTP server: on loopback, for reading only, and for no other site."""
+"""The viewer's HTTP server: on loopback, for reading only, and for whoever has its token."""
 
 import re
+import secrets
 import sys
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -8,12 +9,13 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from envhub.errors import ConfigError, EnvHubError, describe
-from envhub.integrations.viewer.routes import Answer, NotFound, answer, as_json
+from envhub.integrations.viewer.routes import Answer, NotFound, answer, as_json, is_public
 from envhub.integrations.viewer.subject import Subject
 
 # Any port, since a tunnel may change it. A site that points its own name here is kept out.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _FORBIDDEN = "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+_NO_TOKEN = "The token is missing or old. Open the whole address that `envhub view` printed."
 _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -23,13 +25,18 @@ _HEADERS = {
 
 
 class Viewer(ThreadingTCPServer):
-    """It listens once it is made, and answers during `serve_forever`. Port 0 is any free one."""
+    """It listens once it is made, and answers during `serve_forever`. Port 0 is any free one.
+
+    Each request for the run must have `token` in its query. A cookie would not do, since browsers
+    send it to every other port of the machine too.
+    """
 
     daemon_threads, request_queue_size = True, 64
     allow_reuse_address = sys.platform != "win32"  # there it would let two servers share a port
 
     def __init__(self, subject: Subject, port: int = 0) -> None:
         self.subject = subject
+        self.token = secrets.token_hex(24)
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -40,7 +47,8 @@ class Viewer(ThreadingTCPServer):
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.server_address[1]}"
+        """The page's address, with the token."""
+        return f"http://127.0.0.1:{self.server_address[1]}/?token={self.token}"
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), ConnectionError):  # as when a tab is closed
@@ -71,9 +79,13 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self) -> tuple[int, Answer]:
         if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
             return 403, as_json({"error": "the viewer answers only as 127.0.0.1 or localhost"})
-        path, _, query = self.path.partition("?")
+        path, _, query_text = self.path.partition("?")
+        query = dict(parse_qsl(query_text))
+        token = query.get("token", "").encode()
+        if not (secrets.compare_digest(token, self.server.token.encode()) or is_public(path)):
+            return 403, as_json({"error": _NO_TOKEN})
         try:
-            return 200, answer(self.server.subject, path, dict(parse_qsl(query)))
+            return 200, answer(self.server.subject, path, query)
         except (EnvHubError, OSError) as error:
             status = {NotFound: 404, ConfigError: 400}.get(type(error), 500)  # type: ignore[arg-type]
             return status, as_json({"error": describe(error)})

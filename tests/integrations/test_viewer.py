@@ -16,7 +16,7 @@ from envhub.cli import main
 from envhub.integrations.viewer.listing import MAX_GROUP, group_of
 from envhub.integrations.viewer.tree import tree_of
 from envhub.integrations.viewer.turns import episode_json
-from tests.pages import MARKUP, page, viewing  # noqa: F401
+from tests.pages import MARKUP, fetch, page, viewing  # noqa: F401
 from tests.toys import make_episode, make_turn
 
 SCREEN = Image.of(np.full((200, 100, 3), 200, np.uint8))
@@ -58,7 +58,7 @@ def run(tmp_path):
 
 
 def get(url, route, status=200, **query):
-    response = httpx.get(f"{url}/{route}", params=query, trust_env=False)
+    response = fetch(url, route, **query)
     assert response.status_code == status, response.text
     return response.json()
 
@@ -82,7 +82,7 @@ def test_filters_and_pages(run):
 
 
 def test_bad_requests_and_other_hosts_are_refused(run):
-    with viewing(run) as url, httpx.Client(base_url=url, trust_env=False) as client:
+    with viewing(run) as url:
         assert "whole number" in get(url, "api/episodes", 400, iteration="9" * 30)["error"]
         assert "outcome" in get(url, "api/episodes", 400, outcome="won")["error"]
         for route in ("api/episode", "api/group", "api/prompt"):
@@ -90,12 +90,26 @@ def test_bad_requests_and_other_hosts_are_refused(run):
         assert "no turn" in get(url, "api/prompt", 404, episode=1, turn=0)["error"]
         assert "no such" in get(url, "api/episodes", 404, store="../other.sqlite")["error"]
         for path in ("/..%2Froutes.py", "/metrics.csv", "/report.html"):
-            assert client.get(path).status_code == 404
+            assert fetch(url, path).status_code == 404
         for host, status in [("localhost:9", 200), ("127.0.0.1.invalid", 403), ("a.invalid", 403)]:
-            response = client.get("/api/overview", headers={"Host": host})
+            response = fetch(url, "api/overview", headers={"Host": host})
             assert response.status_code == status
             assert "default-src 'none'" in response.headers["Content-Security-Policy"]
-        assert client.post("/api/episodes").status_code == 501
+        assert httpx.post(url, trust_env=False).status_code == 501
+
+
+def test_nothing_of_a_run_is_served_without_its_viewers_token(run):
+    routes = ["", "api/overview", "api/curves", "api/episodes", "api/episode", "api/group"]
+    routes += ["api/prompt", "api/image"]
+    query = {"episode": 4, "turn": 1, "digest": SCREEN.digest}
+    with viewing(run) as url, viewing(run) as other:
+        for route in routes:
+            response = fetch(url, route, **query)
+            assert (response.status_code, response.cookies) == (200, {})
+            for token in ("", "é", httpx.URL(other).params["token"]):
+                assert "envhub view" in get(url, route, 403, token=token, **query)["error"]
+        assert fetch(url, "report.html", token="").status_code == 403
+        assert fetch(url, "api/overview.js", token="").status_code == 404
 
 
 def test_odd_stored_values_do_no_harm(tmp_path):
@@ -106,7 +120,7 @@ def test_odd_stored_values_do_no_harm(tmp_path):
     with viewing(store.path) as url:
         [shown] = get(url, "api/episode", episode=1)["turns"]
         assert (shown["advantage"], shown["reply"], shown["screenshot"]) == ("NaN", "\ud800", None)
-        served = httpx.get(f"{url}/api/image?digest={image.digest}", trust_env=False)
+        served = fetch(url, "api/image", digest=image.digest)
         assert served.headers["Content-Type"] == "application/octet-stream"
 
 
@@ -134,7 +148,7 @@ def test_what_can_not_be_viewed_is_named(run, capsys):
             ([run.parent], f"try {run}"),
             ([run / "metrics.csv"], "not a database"),
             ([run / "empty.sqlite"], "not an episode store"),
-            ([run, "--port", url.rpartition(":")[2]], "another --port"),
+            ([run, "--port", httpx.URL(url).port], "another --port"),
         ]:
             assert main(["view", *map(str, args)]) in (1, 2)
             assert cause in capsys.readouterr().err
@@ -199,13 +213,13 @@ def test_in_a_browser_markup_stays_text_and_no_request_leaves(run, page):  # noq
         assert page.complaints() == []
         requests = page.requests()
         assert len(requests) > 10
-        assert all(request.startswith(f"{url}/") for request in requests)
+        assert all(request.startswith(url.partition("?")[0]) for request in requests)
 
 
 @pytest.mark.browser
 def test_in_a_browser_pages_the_tree_and_drawn_actions(run, page):  # noqa: F811
     with viewing(run) as url:
-        page.open(f"{url}/#tab=episodes&page=2&episode=2")
+        page.open(f"{url}#tab=episodes&page=2&episode=2")
         assert page.until(".branch > .badge") == ["1 of 3", "1 of 1", "0 of 2", "0 of 1"]
         assert page.each(".branch:has(em) code") == ["1a", "2b"]
         page.find("#pages a:last-child").click()

@@ -3,7 +3,7 @@
 import { byId, element, fill } from "./dom.js";
 import { episodeView } from "./episode.js";
 import { showList, watchFilters } from "./list.js";
-import { get, link, state } from "./state.js";
+import { get, link, state, withToken } from "./state.js";
 
 const POLL_MILLISECONDS = 2000;
 const drawn = {}; // for each part of the page, what it was last drawn from
@@ -28,7 +28,7 @@ async function update() {
     byId(`to-${name}`).classList.toggle("current", name === shown);
     byId(name).hidden = name !== shown;
   }
-  byId("to-report").hidden = !overview.has_report;
+  Object.assign(byId("to-report"), { hidden: !overview.has_report, href: withToken("report.html") });
   byId("waiting").hidden = Boolean(shown);
   if (shown === "curves") await whenChanged("curves", overview.changes, showCurves);
   if (shown === "episodes") {

@@ -4,11 +4,15 @@ export const state = () => Object.fromEntries(new URLSearchParams(location.hash.
 
 export const link = (changes) => `#${encoded({ ...state(), ...changes })}`;
 
-export const address = (route, query = {}) => `api/${route}?${encoded(query)}`;
+const token = new URLSearchParams(location.search).get("token");
+
+export const withToken = (path, query = {}) => `${path}?${encoded({ ...query, token })}`;
+
+export const address = (route, query) => withToken(`api/${route}`, query);
 
 export async function get(route, query) {
   const response = await fetch(address(route, query)).catch(() => {
-    throw new Error("The viewer has stopped. This page goes on when it is started again.");
+    throw new Error("The viewer has stopped. Start it again, and open the address that it prints.");
   });
   const body = await response.json();
   if (!response.ok) throw new Error(body.error);
