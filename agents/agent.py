@@ -77,8 +77,8 @@ class Agent:
     screenshots: int | None = None
     max_actions: int = 1
     constrain: bool = False
-    temperature: float | None = 1.0
-    max_tokens: int | None = 256
+    temperature: float | None = None
+    max_tokens: int | None = None
     max_prompt_tokens: int | None = None
 
     def __post_init__(self) -> None:
