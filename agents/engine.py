@@ -19,6 +19,11 @@ Workflow = Callable[[Task, int], Awaitable[Episode]]
 """Plays one episode of a task. The seed is the root of all its players' randomness."""
 
 
+def episode_seed(seed: int, place: int, number: int) -> int:
+    """The seed of the episode with this number in the group of the task at `place`."""
+    return derive_seed(seed, place, number)
+
+
 @dataclass(frozen=True, kw_only=True)
 class RolloutEngine:
     """Episodes run independently: none waits for another, and an error ends only its own.
@@ -131,7 +136,7 @@ class RolloutEngine:
 
         async def work() -> None:
             for index, first in waiting:
-                seeds = [derive_seed(seed, places[index], first + k) for k in range(at_once)]
+                seeds = [episode_seed(seed, places[index], first + k) for k in range(at_once)]
                 if not any(own in skip for own in seeds):
                     take(index, first, await self._play(workflow, tasks[index], seeds))
                 await asyncio.sleep(0)  # a scripted player never yields, and Ctrl-C must get in

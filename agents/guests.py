@@ -123,15 +123,9 @@ class Guest:
             raise Over("The episode is over.")
         self._calls_left -= 1
         settings = self.player.agent
-        constraint = request.constraint and replace(
-            request.constraint, max_tokens=settings.max_tokens
-        )
         request = replace(
-            request,
-            max_tokens=settings.max_tokens,
+            request.with_sampling(**settings.sampling),
             max_prompt_tokens=settings.max_prompt_tokens,
-            temperature=settings.temperature,
-            constraint=constraint,
             task=self.stage.session.task,
         )
         return await self._underway.sample(self.player.sampler, request)

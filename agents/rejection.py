@@ -1,6 +1,7 @@
 """Rejection sampling: keeping only the best of each task's episodes."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from envhub.agents.records import Episode, Task
@@ -11,7 +12,7 @@ class Sieve:
     """Takes episodes as they end, and gives back those to keep as soon as that is known.
 
     Args:
-        min_score: Reject lower scores, and faults.
+        min_score: Reject lower scores. With it or `keep`, failed and faulted episodes are rejected.
         keep: Of each task's `group_size` episodes, at most this many: the best, then the shortest.
 
     Attributes:
@@ -31,6 +32,12 @@ class Sieve:
         is_whole = len(self._waiting[episode.task]) == self.group_size
         return self._best(self._waiting.pop(episode.task)) if is_whole else []
 
+    def sift(self, episodes: Iterable[Episode]) -> Iterator[Episode]:
+        """Those to keep, of all that there are."""
+        for episode in episodes:
+            yield from self.add(episode)
+        yield from self.rest()
+
     def rest(self) -> list[Episode]:
         """From the groups that are not whole, as after an interruption or a search."""
         return [e for task in [*self._waiting] for e in self._best(self._waiting.pop(task))]
@@ -38,7 +45,9 @@ class Sieve:
     def _best(self, episodes: list[Episode]) -> list[Episode]:
         if self.min_score is not None or self.keep:
             low = self.min_score or 0
-            episodes = [e for e in episodes if e.score is not None and e.score >= low]
+            episodes = [
+                e for e in episodes if e.score is not None and e.score >= low and not e.failed
+            ]
         best = sorted(episodes, key=lambda e: (-(e.score or 0), len(e.turns), e.seed))[: self.keep]
         self.kept += len(best)
         return best

@@ -75,10 +75,9 @@ class Run:
         patterns = tuple(map(as_pattern, choices)) if settings.constrain and not sampler else ()
         request = Request(
             messages=messages,
-            max_tokens=settings.max_tokens,
+            **settings.sampling,
             max_prompt_tokens=None if sampler else settings.max_prompt_tokens,
-            temperature=settings.temperature,
-            constraint=Constraint(patterns, settings.max_tokens) if patterns else None,
+            constraint=Constraint(patterns, settings.local_max_tokens) if patterns else None,
             seed=self._next_seed(name),
             earlier=turns[-1].tokens if turns else None,
             task=self.session.task,

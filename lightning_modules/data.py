@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-import gymnasium as gym
 import torch
 from lightning.pytorch import LightningDataModule
 
+from envhub.agents.play_settings import OWN_TASKS, register_own_tasks
 from envhub.agents.pool import EnvPool, Isolation
 from envhub.agents.records import Task
 from envhub.contract import SPLITS, Split
@@ -20,10 +20,6 @@ from envhub.errors import ConfigError, check_count, check_range
 from envhub.lightning_modules.curriculum import Curriculum
 from envhub.lightning_modules.feed import Stream, TaskFeed
 from envhub.lightning_modules.seeding import first_ranks_seed
-from envhub.tools.matching import exact_match
-from envhub.tools.own_task import register_task
-
-_OWN_TASKS = "Tasks-v0"
 
 
 @dataclass(frozen=True)
@@ -108,7 +104,8 @@ class TaskDataModule(LightningDataModule):
         if tasks is not None:
             if env or envs:
                 raise ConfigError("tasks takes the place of env and envs: set those to null")
-            env = _register(tasks, reward)
+            env = OWN_TASKS
+            register_own_tasks(tasks, reward)
         elif reward:
             raise ConfigError("data.reward goes with data.tasks: an environment has its own")
         self._envs = _choose_envs(env, env_kwargs, envs)
@@ -220,12 +217,6 @@ def _choose_splits(entry: EnvShare, train: str, val: str | list[str]) -> dict[Sp
     val = val if entry.val_split is None else entry.val_split
     names = [val] if isinstance(val, str) else [*dict.fromkeys(val or ())]
     return {"train": [entry.train_split or train], "val": names, "test": ["test"]}
-
-
-def _register(tasks: str, reward: Callable[..., Any] | None) -> str:
-    gym.registry.pop(_OWN_TASKS, None)
-    register_task(_OWN_TASKS, tasks=tasks, reward=reward or exact_match)
-    return _OWN_TASKS
 
 
 def _choose_envs(

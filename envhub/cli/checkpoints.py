@@ -11,6 +11,7 @@ from pathlib import Path
 from envhub.errors import ConfigError, DataError, ModelError, describe
 from envhub.extras import require_extra
 from envhub.files import reading, stamp_of
+from envhub.integrations.saved_settings import run_of
 
 _NOT_SEARCHED = ("previous", "adapter", "roles")
 _MODEL_FILES = (".safetensors", ".json", ".jinja", ".txt", ".model")
@@ -62,7 +63,7 @@ def _find(name: str, given: str) -> list[Checkpoint]:
     require_extra("train", "A local model")
     path = Path(given).expanduser()
     if not given or not os.path.exists(path):  # noqa: PTH110 (unlike Path's, it never raises)
-        return [Checkpoint(name or given, given, _revision_at_hub(given))]
+        return [Checkpoint(name or given, given, revision_at_hub(given))]
     if _is_ckpt(path) or _is_model(path):
         return [_hashed(_located(name or path.as_posix(), path))]
     if not (found := _search(path, name or path.resolve().name)):
@@ -106,7 +107,7 @@ def _walk(folder: Path) -> Iterator[Path]:
             is_export = is_report and path.name == "results"
             if path.name.startswith(".") or path.name in _NOT_SEARCHED or is_export:
                 continue
-            if _is_model(path) or (_is_ckpt(path) and _run_of(path)):
+            if _is_model(path) or (_is_ckpt(path) and run_of(path)):
                 yield path
             elif not path.is_symlink():  # one could lead in a circle
                 yield from _walk(path)
@@ -122,15 +123,8 @@ def _is_model(path: Path) -> bool:
     return (path / "config.json").is_file() and any(path.glob("*.safetensors"))
 
 
-def _run_of(path: Path) -> Path | None:
-    parent = path.resolve().parent
-    run = parent.parent if parent.name in ("models", "checkpoints") else parent
-    is_part = run != parent or path.resolve().name == "model" or _is_ckpt(path)
-    return run if is_part and (run / "config.yaml").is_file() else None
-
-
 def _located(name: str, path: Path) -> Checkpoint:
-    run, iteration = _run_of(path), None
+    run, iteration = run_of(path), None
     if _is_ckpt(path):
         if run is None:
             raise ConfigError(f"{path} is not in a run's folder, whose config.yaml it needs")
@@ -168,7 +162,8 @@ def _hashed(checkpoint: Checkpoint) -> Checkpoint:
     return replace(checkpoint, weights=digest.hexdigest(), stamp=stamp)
 
 
-def _revision_at_hub(name: str) -> str:
+def revision_at_hub(name: str) -> str:
+    """The name of a model at the Hugging Face Hub, with the commit that it stands for now."""
     owner = name.partition("/")[0]
     is_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not name.endswith(".ckpt")
     if not is_id or Path(owner).is_dir():

@@ -2,10 +2,8 @@
 
 import argparse
 import gc
-import hashlib
 import json
 import os
-import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,73 +11,103 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
-from envhub import __version__
-from envhub.agents import Agent, EnvPool, RandomPlayer
+from envhub.agents import Agent, EnvPool, RandomPlayer, Task
+from envhub.cli.as_trained import as_trained, find_saved, open_for_scoring, tell_saved
 from envhub.cli.checkpoints import Checkpoint, find_checkpoints
 from envhub.cli.devices import Job, device_settings, run_jobs
-from envhub.cli.episodes import choose_tasks, make_engine
-from envhub.cli.options import agent_settings, env_kwargs, open_pool
+from envhub.cli.episodes import choose_tasks, make_engine, tell_first_errors
+from envhub.cli.options import agent_settings, env_kwargs, open_pool, settings_in_force
 from envhub.cli.players import make_workflow, workflow_maker
-from envhub.errors import ConfigError, DataError, EnvHubError, Fault, check_count
-from envhub.files import remove_drafts, stamp_of
+from envhub.cli.progress import Progress
+from envhub.cli.reuse import digest_of, flags_in_effect, public
+from envhub.errors import ConfigError, DataError, EnvHubError, Fault, RewardBug, check_count
+from envhub.files import remove_drafts
 from envhub.integrations.reports.curves import Curves, read_curves
 from envhub.integrations.reports.figures import Played, make_report
 from envhub.integrations.reports.folder import ReportFolder
 from envhub.integrations.reports.results import Results, Round
 from envhub.integrations.reports.tables import as_text, one_line, remarks_on, tables_of
+from envhub.redaction import without_secrets
 
-# Any other flag may change an episode, and so keeps results apart.
-_WITHOUT_EFFECT = (
-    *("run", "report", "devices", "output", "json", "checkpoints", "model", "player", "endpoint"),
-    *("tasks", "task", "concurrency", "timeout", "retries"),
-    *("isolation", "max_workers", "step_timeout"),
-)
-_SECRET = re.compile(r"((?:key|token|secret|password)=).*|(://)[^/\s]*(?=@)", re.I | re.S)
+Options = Mapping[str, argparse.Namespace]
+"""Each checkpoint's, by its name. They differ only in the saved settings behind them."""
 
 
 def compare(options: argparse.Namespace) -> None:
+    """If faults are left, this writes the report and then raises."""
     check_count("--devices", options.devices)
     engine = make_engine(options)
-    with open_pool(options, options.env, options.split) as envs:
-        tasks = choose_tasks(options, envs)
-        _check_flags(options, envs)
-    round = Round(engine, tasks, options.group_size, options.seed)
+    Agent(**agent_settings(options))  # before any weights are read
     folder, checkpoints = ReportFolder(Path(options.report).expanduser()), _players(options)
-    settings = {
-        f"--{name.replace('_', '-')}": value
-        for name, value in vars(options).items()
-        if name not in (*_WITHOUT_EFFECT, "env") and value not in (None, [])
-    }
-    common = [__version__, sorted(settings.items()), tasks, _data_stamps(options, folder.path)]
-    digests = {
-        c.name: _digest(*common, c.weights or (c.model, options.player, options.endpoint))
-        for c in checkpoints
-    }
-    with folder.claimed(digests):
+    each = _as_trained(options, checkpoints)
+    envs, tasks = _common_tasks(each)
+    round = Round(engine, tasks, options.group_size, options.seed)
+    with folder.claimed() as finished:
+        digests = {
+            c.name: digest_of(each[c.name], c, [tasks, envs.tasks_digest], finished)
+            for c in checkpoints
+        }
+        folder.write_index(digests, finished)
         results = {name: folder.results(digest) for name, digest in digests.items()}
-        _play_all(options, round, checkpoints, results)
-        setup = {"env": options.env, "split": options.split if envs.has_splits else "all"}
+        _play_all(each, round, checkpoints, results)
+        setup = {"env": envs.env, "split": envs.split if envs.has_splits else "all"}
         setup |= {"tasks": len(tasks), "group_size": round.group_size, "seed": round.seed}
-        setup["settings"] = {flag: _public(value) for flag, value in settings.items()}
-        played = [_played(c, results[c.name], folder.path) for c in checkpoints]
+        setup["settings"] = public(flags_in_effect(each[checkpoints[0].name]))
+        played = [_played(c, each[c.name], results[c.name], folder.path) for c in checkpoints]
         report = make_report(setup, played, _training(checkpoints))
         folder.write(report)
+        faults = sum(entry["faults"] for entry in report["checkpoints"])
+        folder.write_index(digests, finished + (not faults))
     if options.json:
-        print(json.dumps(report))
+        print(json.dumps(report), flush=True)
     else:
         remarks = [*remarks_on(report), f"The report is in {folder.path / 'report.html'}"]
-        print(as_text(tables_of(report)[0]), "", *map(one_line, remarks), sep="\n")
+        print(as_text(tables_of(report)[0]), "", *map(one_line, remarks), sep="\n", flush=True)
+    if faults:
+        raise Fault(f"{faults} episodes faulted. The same command plays them again")
+
+
+def _as_trained(options: argparse.Namespace, checkpoints: Sequence[Checkpoint]) -> Options:
+    """A model with no saved settings, such as the one before training, borrows another's."""
+    found = {c.name: find_saved(options, c.model) for c in checkpoints}
+    borrowed = next(filter(None, found.values()), None)
+    each = {name: as_trained(options, saved or borrowed) for name, saved in found.items()}
+    for own in {ascii(settings_in_force(own)): own for own in each.values()}.values():
+        tell_saved(own)
+    return each
+
+
+def _common_tasks(each: Options) -> tuple[EnvPool, list[Task]]:
+    """The first checkpoint's pool, closed, and its tasks. All options are given its split."""
+    first, *others = each.values()
+    with open_for_scoring(first, [own.saved for own in each.values() if own.saved]) as envs:
+        tasks = choose_tasks(first, envs)
+        _check_flags(first, envs)
+    kwargs = env_kwargs(first, first.env)
+    for own in (first, *others):
+        own.split, its = envs.split, env_kwargs(own, own.env)
+        if own.env != first.env:
+            raise ConfigError("the checkpoints were trained on different environments: name one")
+        if differing := sorted(n for n in {*kwargs, *its} if kwargs.get(n) != its.get(n)):
+            with open_pool(own, own.env, own.split) as other:
+                is_same = (choose_tasks(own, other), other.tasks_digest) == (
+                    tasks,
+                    envs.tasks_digest,
+                )
+            if not is_same or "data_dir" in differing:
+                raise ConfigError(
+                    "the checkpoints were trained on different tasks, and are compared on the "
+                    f"same: give {', '.join(differing)}, or add --saved-settings agent"
+                )
+    return envs, tasks
 
 
 def _check_flags(options: argparse.Namespace, envs: EnvPool) -> None:
-    """Before any weights are read, and before the folder's index points to new results."""
+    """Before the folder's index points to new results."""
     if options.player:
         make_workflow(options, envs, scores=True)
     elif options.workflow:
         workflow_maker(options, options.workflow)(envs, RandomPlayer())
-    Agent(**agent_settings(options))
 
 
 def _players(options: argparse.Namespace) -> list[Checkpoint]:
@@ -88,47 +116,23 @@ def _players(options: argparse.Namespace) -> list[Checkpoint]:
     return find_checkpoints(options.checkpoints or [options.model], bool(options.endpoint))
 
 
-def _public(value: Any) -> Any:
-    """Reports get passed around, so they leave out what looks like a key or a password."""
-    if isinstance(value, list):
-        return [*map(_public, value)]
-    return _SECRET.sub(r"\1\2...", value) if isinstance(value, str) else value
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
-
-
-def _data_stamps(options: argparse.Namespace, report: Path) -> list[str]:
-    """Of the files that the environment's arguments name: a task keeps its id when it is edited."""
-    stamps, own = [], report.resolve()
-    for name, given in env_kwargs(options).items():
-        takes_folders = name.endswith("_dir") or name in ("tasks", "corpus")
-        for value in given.values() if isinstance(given, dict) else [given]:  # a file per split
-            path = os.path.expanduser(value) if isinstance(value, str) else ""  # noqa: PTH111
-            if os.path.isfile(path) or (takes_folders and os.path.isdir(path)):  # noqa: PTH112, PTH113
-                found = Path(path).resolve()
-                files = sorted(found.rglob("*")) if found.is_dir() else [found]
-                stamps.append(stamp_of(f for f in files if f.is_file() and own not in f.parents))
-    return stamps
-
-
 def _play_all(
-    options: argparse.Namespace,
+    each: Options,
     round: Round,
     checkpoints: Sequence[Checkpoint],
     results: Mapping[str, Results],
 ) -> None:
     distinct = {results[c.name]: c for c in checkpoints}  # equal weights play once
     jobs: dict[str, Job] = {
-        checkpoint.name: partial(_play, options, round, checkpoint, own)
+        checkpoint.name: partial(_play, each[checkpoint.name], round, checkpoint, own)
         for own, checkpoint in distinct.items()
         if not own.is_complete()
     }
+    options = each[checkpoints[0].name]
     is_local = bool(jobs) and not (options.player or options.endpoint)
     failures = []
     for name, error in run_jobs(jobs, device_settings(options.devices, is_local)):
-        if isinstance(error, ConfigError) or len(checkpoints) == 1:
+        if isinstance(error, ConfigError | RewardBug) or len(checkpoints) == 1:
             raise error
         failures.append(f"{name}: {error}")
     if failures:
@@ -140,25 +144,25 @@ def _play(
     options: argparse.Namespace, round: Round, checkpoint: Checkpoint, results: Results, device: int
 ) -> None:
     gc.collect()  # the model before this one may still hold the device's memory
-    export = results.folder / "model"
+    export, label = results.folder / "model", one_line(checkpoint.name)
     try:
         model = _exported(checkpoint, export) if checkpoint.needs_export else checkpoint.model
-        own = argparse.Namespace(**vars(options) | {"model": model})
+        own = as_trained(options, options.saved)  # this may be a new process
+        own.model = model
         with open_pool(own, own.env, own.split) as envs:
             workflow = make_workflow(own, envs, scores=True)
             checkpoint.check_unchanged()
-            label, size = one_line(checkpoint.name), round.size
-            with tqdm(desc=label, total=size, position=device, leave=False, disable=None) as bar:
-                results.play(workflow, round, bar.update, options.output)
+            with Progress(round.size, label, device) as progress:
+                results.play(workflow, round, progress.add, options.output)
     finally:
         shutil.rmtree(export, ignore_errors=True)
+    results.check_for_bugs()
     outcomes = results.outcomes()
     if all(outcome.faulted for outcome in outcomes):
-        raise Fault(f"none of {len(outcomes)} episodes finished: {results.first_fault()}")
+        raise Fault(f"none of {len(outcomes)} episodes finished: {results.first_errors()['fault']}")
     if all(o.faulted or (o.termination == "prompt_limit" and not o.steps) for o in outcomes):
         print(f"warning: {label} has room for no episode's first prompt", file=sys.stderr)
-    elif any(outcome.faulted for outcome in outcomes):
-        print(one_line(f"The first fault of {label}: {results.first_fault()}"), file=sys.stderr)
+    tell_first_errors(results.first_errors(), label)
 
 
 def _exported(checkpoint: Checkpoint, folder: Path) -> str:
@@ -171,10 +175,15 @@ def _exported(checkpoint: Checkpoint, folder: Path) -> str:
     return str(folder)
 
 
-def _played(checkpoint: Checkpoint, results: Results, report: Path) -> Played:
+def _played(
+    checkpoint: Checkpoint, options: argparse.Namespace, results: Results, report: Path
+) -> Played:
+    results.check_for_bugs()
     facts: dict[str, Any] = {"model": checkpoint.model, "iteration": checkpoint.iteration}
     facts["store"] = results.store.relative_to(report).as_posix()
-    return Played(checkpoint.name, results.outcomes(), results.progress.seconds, facts)
+    facts["saved_settings"] = without_secrets(settings_in_force(options))
+    seconds = results.progress.seconds
+    return Played(checkpoint.name, results.outcomes(), seconds, facts, results.replies())
 
 
 def _training(checkpoints: Sequence[Checkpoint]) -> dict[str, Curves]:

@@ -5,10 +5,12 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from envhub.errors import ConfigError, EnvHubError
+from envhub.signals import stopping_like_ctrl_c
 
 Job = Callable[[int], None]
 """It is given its device's number, and must be picklable."""
@@ -80,7 +82,8 @@ def _work(job: Job, device: int, settings: Mapping[str, str], answer: Connection
     os.environ.update(settings)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent, which ends this
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    answer.send(_attempt(job, device))
+    with suppress(KeyboardInterrupt), stopping_like_ctrl_c():
+        answer.send(_attempt(job, device))
 
 
 def _end_with_parent() -> None:

@@ -3,27 +3,31 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
-from envhub.agents import EnvPool, Episode, EpisodeStore, RolloutEngine, Task, summarise
+from envhub.agents import EnvPool, Episode, RolloutEngine, Task
+from envhub.agents.engine import episode_seed
+from envhub.agents.evaluation import Tally
+from envhub.agents.loops import run_to_end
+from envhub.agents.records import Outcome
 from envhub.agents.rejection import Sieve
-from envhub.cli.options import add_env_arguments, add_player_arguments, open_pool
+from envhub.cli.as_trained import as_trained, find_saved, open_for_scoring, tell_saved
+from envhub.cli.options import add_env_arguments, add_player_arguments
 from envhub.cli.players import make_workflow
+from envhub.cli.progress import Progress
 from envhub.contract import Split
-from envhub.errors import check_count
+from envhub.errors import Fault, check_count
+from envhub.integrations.collection import Collection, collecting, resuming
 from envhub.terminal import printable
-
-_EPISODES_PER_WRITE = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser, split: Split, needs_output: bool) -> Any:
     """Returns the group of flags that name the player."""
-    add_env_arguments(parser, split)
+    add_env_arguments(parser, split, has_model=True)
     players = add_player_arguments(parser)
     group = parser.add_argument_group("episodes")
     which = group.add_mutually_exclusive_group()
@@ -37,12 +41,19 @@ def add_arguments(parser: argparse.ArgumentParser, split: Split, needs_output: b
     which.add_argument("--task", action="append", metavar="ID", help="a task; may be repeated")
     group.add_argument("--group-size", type=int, default=1, metavar="N", help="episodes per task")
     group.add_argument("--concurrency", type=int, default=32, metavar="N", help="default: 32")
-    group.add_argument("--timeout", type=float, metavar="SECONDS", help="per attempt at an episode")
+    group.add_argument(
+        "--timeout", type=float, metavar="SECONDS", help="after which an episode fails"
+    )
     group.add_argument(
         "--retries", type=int, default=2, metavar="N", help="after a fault (default: %(default)s)"
     )
     group.add_argument(
         "--output", required=needs_output, metavar="FILE", help="a SQLite store to add episodes to"
+    )
+    group.add_argument(
+        "--endpoint-version",
+        metavar="TEXT",
+        help="names the weights behind an endpoint, so that their finished results can be reused",
     )
     group.add_argument("--json", action="store_true", help="print the summary as JSON")
     return players
@@ -61,22 +72,65 @@ def choose_tasks(options: argparse.Namespace, envs: EnvPool) -> list[Task]:
 
 
 def play(options: argparse.Namespace, phase: str, sieve: Sieve | None = None) -> None:
-    engine = make_engine(options)
-    with open_pool(options, options.env, options.split) as envs:
-        tasks = choose_tasks(options, envs)
+    """An evaluation with faults prints its summary, and then raises."""
+    engine, sieve, tally = make_engine(options), sieve or Sieve(options.group_size), Tally()
+    options = as_trained(options, saved := find_saved(options, options.model))
+    tell_saved(options)
+    with open_for_scoring(options, filter(None, [saved])) as envs:
+        tasks, size = choose_tasks(options, envs), options.group_size
         workflow = make_workflow(options, envs, scores=phase == "eval")
-        sieve, total = sieve or Sieve(options.group_size), len(tasks) * options.group_size
-        with _recording(options.output, phase, total, sieve) as record:
-            groups = engine.run(
-                workflow, tasks, group_size=options.group_size, seed=options.seed, on_episode=record
+        with (
+            _collection(options, phase, sieve, tasks) as collection,
+            Progress(len(tasks) * size) as progress,
+        ):
+
+            def record(episode: Episode) -> None:
+                collection.add(episode)
+                tally.add(episode)
+                progress.add()
+
+            done = set[int]()
+            for episode in collection.earlier:
+                done.add(episode.seed)
+                tally.add(episode)
+            progress.add(len(done))
+            run_to_end(
+                engine.stream(
+                    workflow, tasks, record, group_size=size, seed=options.seed, skip=done
+                )
             )
-    episodes = [episode for group in groups for episode in group.episodes]
-    split = options.split if envs.has_splits else "all"
-    summary = {"env": options.env, "split": split} | asdict(summarise(episodes))
-    summary |= {"stored": sieve.kept} if phase == "rollout" else {}
-    if fault := next((episode.error for episode in episodes if episode.faulted), None):
-        print(printable(f"Faulted episodes are not scored. The first: {fault}"), file=sys.stderr)
-    print(json.dumps(summary) if options.json else printable(_table(summary)))
+            result = tally.summary()
+    summary = {"env": options.env, "split": envs.split if envs.has_splits else "all"}
+    summary |= asdict(result) | ({"stored": sieve.kept} if phase == "rollout" else {})
+    print(json.dumps(summary) if options.json else printable(_table(summary)), flush=True)
+    tell_first_errors(tally.first_errors)
+    if result.cut_off:
+        advice = "--max-tokens sets that limit"
+        print(f"{result.cut_off:.1%} of the replies were cut off: {advice}.", file=sys.stderr)
+    if result.faults and phase == "eval":
+        counted = f"{result.faults} of {result.episodes} episodes faulted, and count as unsolved"
+        raise Fault(f"{counted}. With --report, a rerun plays only those again")
+
+
+def tell_first_errors(errors: Mapping[Outcome, str], label: str = "") -> None:
+    for outcome, error in errors.items():
+        kind = "fault" if outcome == "fault" else "failure"
+        print(
+            printable(f"The first {kind}{f' of {label}' * bool(label)}: {error}"), file=sys.stderr
+        )
+
+
+def _collection(
+    options: argparse.Namespace, phase: str, sieve: Sieve, tasks: Sequence[Task]
+) -> AbstractContextManager[Collection]:
+    if options.output is None:
+        return nullcontext(Collection(lambda _: None, iter(())))
+    path = Path(options.output).expanduser()
+    if not getattr(options, "resume", False):
+        return collecting(path, phase, sieve)
+    numbers = range(options.group_size)
+    job = {episode_seed(options.seed, p, n): task for p, task in enumerate(tasks) for n in numbers}
+    return resuming(path, phase, sieve, job)
 
 
 def _table(summary: dict[str, Any]) -> str:
@@ -97,35 +151,6 @@ def _table(summary: dict[str, Any]) -> str:
             width = max(map(len, results))
             lines.append(f"  {name:<{width}}  {result['success']:.3f} of {result['episodes']}")
     return "\n".join(lines)
-
-
-@contextmanager
-def _recording(
-    path: str | None, phase: str, total: int, sieve: Sieve
-) -> Iterator[Callable[[Episode], None]]:
-    """Show progress and store episodes as they end, so that an interruption loses none."""
-    store = None if path is None else EpisodeStore(path, create=True)
-    unsaved: list[Episode] = []
-
-    def save() -> None:
-        if store is not None:
-            store.add(unsaved, phase=phase)
-        unsaved.clear()
-
-    def record(episode: Episode) -> None:
-        bar.update()
-        unsaved.extend(sieve.add(episode))
-        if len(unsaved) >= _EPISODES_PER_WRITE:
-            save()
-
-    try:
-        with tqdm(total=total, unit=" episodes", leave=False, disable=None) as bar:
-            yield record
-    finally:
-        unsaved += sieve.rest()
-        save()
-        if store is not None:
-            store.close()
 
 
 def _count_or_all(text: str) -> int | None:

@@ -4,10 +4,12 @@ import argparse
 from typing import Any, get_args
 
 from envhub.agents import EnvPool
+from envhub.agents.part_configs import from_config
 from envhub.agents.pool import Isolation
 from envhub.agents.sampler import MAX_TOKENS, TEMPERATURE
 from envhub.cli import parts
 from envhub.contract import SPLITS, Split
+from envhub.integrations.saved_settings import Following, SavedSettings
 
 SAMPLING_FLAGS = ("constrain", "temperature", "max_tokens", "max_prompt_tokens")
 _AGENT_FLAGS = (
@@ -23,14 +25,24 @@ _AGENT_FLAGS = (
 )
 
 
-def add_env_arguments(parser: argparse.ArgumentParser, split: Split | None) -> None:
-    parser.add_argument("env", help="an id from `envhub list`, or module:id for your own")
+def add_env_arguments(
+    parser: argparse.ArgumentParser, split: Split | None, has_model: bool = False
+) -> None:
+    """If the command `has_model`, the environment may be left to that model's saved settings."""
+    parser.add_argument(
+        "env",
+        nargs="?" if has_model else None,
+        help="an id from `envhub list`, or module:id for your own"
+        + " (default: the one that the model was trained on)" * has_model,
+    )
     group = parser.add_argument_group("environment")
     if split:
         group.add_argument(
             "--split",
-            default=split,
-            help=f"{', '.join(SPLITS)}, or a name of the environment's (default: %(default)s)",
+            default=None if split == "test" else split,
+            help=f"{', '.join(SPLITS)}, or a name of the environment's (default: {split}"
+            + ", or all of a file that names no split" * (split == "test")
+            + ")",
         )
         group.add_argument("--seed", type=int, default=0, help="fixes tasks and sampling")
         add_isolation_arguments(group)
@@ -62,7 +74,13 @@ def add_setting_arguments(group: Any) -> None:
     )
 
 
-def env_kwargs(options: argparse.Namespace) -> dict[str, Any]:
+def env_kwargs(options: argparse.Namespace, env: str = "") -> dict[str, Any]:
+    """The arguments that flags gave, over those that the model has saved for `env`."""
+    given = _env_flags(options)
+    return (saved.env_kwargs(env, given) if (saved := _saved(options)) else {}) | given
+
+
+def _env_flags(options: argparse.Namespace) -> dict[str, Any]:
     kwargs = parts.read_settings("--set", options.set)
     flags = {"data_dir": options.data_dir, "max_episode_steps": options.max_steps}
     return kwargs | {name: value for name, value in flags.items() if value is not None}
@@ -73,7 +91,7 @@ def open_pool(
 ) -> EnvPool:
     return EnvPool(
         env,
-        kwargs or env_kwargs(options),
+        kwargs or env_kwargs(options, env),
         split=split,
         isolation=options.isolation,
         max_workers=options.max_workers,
@@ -87,6 +105,13 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
     who = group.add_mutually_exclusive_group(required=not serves)
     who.add_argument("--player", choices=("expert", "random"), help="a scripted player")
     who.add_argument("--model", help="a Hugging Face name or folder, or its name at --endpoint")
+    group.add_argument(
+        "--saved-settings",
+        choices=get_args(Following),
+        default="all",
+        help="which of the settings that a trained model carries stand in for missing flags: "
+        "all (the default), only the agent's, or none",
+    )
     group.add_argument("--endpoint", metavar="URL", help="an OpenAI-compatible base URL")
     group.add_argument(
         "--api-key-env",
@@ -97,7 +122,7 @@ def add_player_arguments(parser: argparse.ArgumentParser, serves: bool = False) 
     parts.add_argument(group, "value", "rollouts")
     group = add_agent_arguments(parser)
     group.add_argument(
-        "--constrain", action="store_true", default=None, help="sample admissible actions only"
+        "--constrain", action=argparse.BooleanOptionalAction, help="sample admissible actions only"
     )
     group.add_argument(
         "--temperature", type=float, help=f"default: {TEMPERATURE}, or the endpoint's own"
@@ -126,8 +151,45 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> Any:
 
 
 def agent_settings(options: argparse.Namespace) -> dict[str, Any]:
-    """The arguments of `Agent` that flags gave."""
-    given = {n: value for n in _AGENT_FLAGS if (value := getattr(options, n, None)) is not None}
-    return given | {
-        n: parts.choose(n, given[n])() for n in ("reply_format", "memory") if n in given
-    }
+    """The arguments of `Agent` that flags gave, over those that the model has saved."""
+    given = _agent_flags(options)
+    parts_given = {n: parts.choose(n, given[n])() for n in ("reply_format", "memory") if n in given}
+    return dict(from_config(_saved_agent(options))) | given | parts_given
+
+
+def saved_workflow(options: argparse.Namespace) -> dict[str, Any] | None:
+    """The config of the model's workflow, unless a flag names another."""
+    if not (saved := _saved(options)) or options.workflow:
+        return None
+    is_trained_on = not hasattr(options, "env") or saved.settings.entries_of(options.env)
+    return saved.workflow(with_opponents=_scores(options)) if is_trained_on else None
+
+
+def settings_in_force(options: argparse.Namespace) -> dict[str, Any]:
+    """The model's saved settings that no flag overrides, by name."""
+    if not (saved := _saved(options)):
+        return {}
+    workflow = saved_workflow(options)
+    env = saved.env_kwargs(getattr(options, "env", ""), _env_flags(options))
+    return _saved_agent(options) | ({"workflow": workflow} if workflow else {}) | env
+
+
+def _agent_flags(options: argparse.Namespace) -> dict[str, Any]:
+    return {n: value for n in _AGENT_FLAGS if (value := getattr(options, n, None)) is not None}
+
+
+def _saved_agent(options: argparse.Namespace) -> dict[str, Any]:
+    if not (saved := _saved(options)):
+        return {}
+    given = _agent_flags(options)
+    agent, temperature = saved.agent(given), saved.settings.val_temperature
+    is_followed = _scores(options) and saved.following != "none" and "temperature" not in given
+    return agent | ({"temperature": temperature} if is_followed and temperature is not None else {})
+
+
+def _saved(options: argparse.Namespace) -> SavedSettings | None:
+    return getattr(options, "saved", None)
+
+
+def _scores(options: argparse.Namespace) -> bool:
+    return hasattr(options, "report")  # which only `eval` has

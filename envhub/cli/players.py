@@ -16,16 +16,17 @@ from envhub.agents import (
     RandomPlayer,
     Sampler,
 )
+from envhub.agents.part_configs import maker_of
 from envhub.cli import parts
-from envhub.cli.options import SAMPLING_FLAGS, agent_settings
+from envhub.cli.options import SAMPLING_FLAGS, agent_settings, saved_workflow
 from envhub.errors import ConfigError
 
 
 def make_workflow(options: argparse.Namespace, envs: EnvPool, scores: bool) -> EnvWorkflow:
     """If it `scores`, a game is by default played against fixed opponents."""
-    make = workflow_maker(
-        options, options.workflow or ["multi-agent" if envs.traits.roles else "multi-turn"]
-    )
+    usual = ["multi-agent" if envs.traits.roles else "multi-turn"]
+    saved = saved_workflow(options)
+    make = maker_of(saved) if saved else workflow_maker(options, options.workflow or usual)
     make(envs, RandomPlayer())  # so that a wrong setting is refused before a model loads
     player = make_player(options, demonstrates=not scores)
     workflow: EnvWorkflow = make(envs, player if scores else _labelled(options, player))
@@ -43,7 +44,8 @@ def make_player(options: argparse.Namespace, demonstrates: bool = False) -> Play
     if options.api_key_env is not None and options.endpoint is None:
         raise ConfigError("--api-key-env needs --endpoint")
     if options.model is None:
-        unused = [name for name in given if name in SAMPLING_FLAGS or not demonstrates]
+        named = [name for name, value in given.items() if value is not False]
+        unused = [name for name in named if name in SAMPLING_FLAGS or not demonstrates]
         if unused := unused + ["endpoint"] * bool(options.endpoint):
             instead = ", not --player" * bool(options.player)
             raise ConfigError(f"--{unused[0].replace('_', '-')} needs --model{instead}")

@@ -9,6 +9,11 @@ from envhub.errors import ConfigError, check_count, check_range
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     episodes.add_arguments(parser, split="train", needs_output=True)
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="go on with the same command: play only the episodes that --output lacks",
+    )
     group = parser.add_argument_group("rejection sampling")
     group.add_argument("--min-score", type=float, metavar="S", help="store no lower score")
     group.add_argument(

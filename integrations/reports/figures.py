@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 from envhub.agents.codec import Json
+from envhub.agents.evaluation import NO_TYPE
 from envhub.integrations.reports.curves import Curves
 from envhub.integrations.reports.results import Outcome
 from envhub.integrations.reports.statistics import (
@@ -26,6 +27,7 @@ class Played:
     """A checkpoint's outcomes, of which at least one is no fault.
 
     Attributes:
+        replies: By an outcome's id, its replies and how many of them were cut off.
         facts: Further keys for its entry, such as its path.
     """
 
@@ -33,6 +35,7 @@ class Played:
     outcomes: Sequence[Outcome]
     seconds: float
     facts: Mapping[str, Any]
+    replies: Mapping[int, tuple[int, int]] = field(default_factory=dict)
 
 
 def make_report(
@@ -59,37 +62,41 @@ def make_report(
 
 def _entry(played: Played) -> Json:
     outcomes = played.outcomes
-    finished = [outcome for outcome in outcomes if not outcome.faulted]
-    # A faulted episode may have ended before its task told its type.
-    type_of = {outcome.task: outcome.task_type for outcome in finished}
-    types = _grouped(outcomes, lambda outcome: type_of.get(outcome.task, ""))
+    # An episode may have ended before its task told its type.
+    type_of = {outcome.task: outcome.task_type for outcome in outcomes if outcome.task_type}
+    types = (
+        _grouped(outcomes, lambda outcome: type_of.get(outcome.task, NO_TYPE)) if type_of else {}
+    )
     return {
         "name": played.name,
         **played.facts,
-        **_figures(outcomes),
+        **_figures(outcomes, played.replies),
         "seconds": played.seconds,
         "terminations": dict(sorted(Counter(o.termination for o in outcomes).items())),
-        "source": "; ".join(sorted({outcome.source for outcome in finished})),
-        "look_ahead": ", ".join(sorted({outcome.look_ahead for outcome in finished} - {""})),
-        "task_types": {name: _figures(types[name]) for name in sorted(types) if name},
+        "source": "; ".join(sorted({outcome.source for outcome in outcomes} - {""})),
+        "look_ahead": ", ".join(sorted({outcome.look_ahead for outcome in outcomes} - {""})),
+        "task_types": {name: _figures(types[name], played.replies) for name in sorted(types)},
     }
 
 
-def _figures(outcomes: Sequence[Outcome]) -> Json:
+def _figures(outcomes: Sequence[Outcome], replies: Mapping[int, tuple[int, int]]) -> Json:
     tasks = _by_task(outcomes)
-    finished = [outcome for own in tasks.values() for outcome in own]
+    finished = [outcome for outcome in outcomes if not outcome.faulted]
     steps = sum(outcome.steps for outcome in finished)
+    counts = [replies.get(outcome.id, (0, 0)) for outcome in finished]
     figures: Json = {}
     for figure in _COMPARED:
         figures |= _with_interval(figure, mean_of([*_means(tasks, figure).values()]))
     return figures | {
         "pass_at": _pass_at(tasks.values()),
         "tasks": len(tasks),
-        "episodes": len(finished),
+        "episodes": len(outcomes),
+        "failures": sum(outcome.kind == "failed" for outcome in outcomes),
         "faults": len(outcomes) - len(finished),
-        "steps": steps / len(finished),
+        "steps": steps / max(len(finished), 1),
         "repetition": sum(outcome.repeated for outcome in finished) / max(steps, 1),
         "invalid": sum(outcome.invalid for outcome in finished) / max(steps, 1),
+        "cut_off": sum(cut for _, cut in counts) / max(sum(count for count, _ in counts), 1),
         "input_tokens": _mean_of_known(outcome.input_tokens for outcome in finished),
         "output_tokens": _mean_of_known(outcome.output_tokens for outcome in finished),
     }
@@ -126,7 +133,7 @@ def _with_interval(name: str, estimate: Estimate | None) -> Json:
 
 
 def _by_task(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
-    return _grouped((o for o in outcomes if not o.faulted), lambda outcome: outcome.task)
+    return _grouped(outcomes, lambda outcome: outcome.task)
 
 
 def _grouped(

@@ -45,17 +45,21 @@ class ReportFolder:
             raise DataError(f"{path} is no index of an evaluation ({describe(error)})") from error
 
     @contextmanager
-    def claimed(self, digests: Mapping[str, str]) -> Iterator[None]:
-        """Keep other evaluations out. `digests` says by name which results belong to this one."""
+    def claimed(self) -> Iterator[int]:
+        """Keep other evaluations out. Yields how many have ended here with no fault left."""
         if self.exists:
             self.index()
         elif taken := [name for name in _REPORTS if (self.path / name).exists()]:
             problem = f"{self.path / taken[0]} is in the way, and is not from an evaluation"
             raise ConfigError(f"{problem}: choose another --report")
         with claimed(self.path / ".evaluation.lock", "evaluation", "choose another --report"):
-            index = {"version": FORMAT_VERSION, "results": digests}
-            write_text(self.path / _INDEX, json.dumps(index, indent=2) + "\n")
-            yield
+            index = json.loads((self.path / _INDEX).read_bytes()) if self.exists else {}
+            yield int(index.get("finished", 0))
+
+    def write_index(self, digests: Mapping[str, str], finished: int) -> None:
+        """`digests` says by name which results belong to the latest evaluation."""
+        index = {"version": FORMAT_VERSION, "results": digests, "finished": finished}
+        write_text(self.path / _INDEX, json.dumps(index, indent=2) + "\n")
 
     def write(self, report: Json) -> None:
         texts = as_markdown(report), as_html(report), json.dumps(report, indent=2) + "\n"

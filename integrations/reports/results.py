@@ -1,6 +1,5 @@
 """One checkpoint's episodes under one set of settings, on disk, and playing those it lacks."""
 
-import asyncio
 import json
 import time
 from collections.abc import Callable, Sequence
@@ -9,18 +8,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from envhub.agents import Episode, EpisodeStore, RolloutEngine, Task, Workflow
-from envhub.agents.loops import run_to_end, together
-from envhub.agents.records import outcome_of
+from envhub.agents import Episode, EpisodeStore, RolloutEngine, Task, Workflow, records
+from envhub.agents.failures import Suspects
+from envhub.agents.loops import run_to_end
 from envhub.errors import DataError, describe
 from envhub.files import write_text
 
-_SECONDS_PER_WRITE = 0.2  # a write waits for the disk, and a script ends thousands in a second
+_SECONDS_PER_WRITE = 1.0  # of the time spent; such a write waits for the disk
+
+# The player's replies, and those of them that were cut off. No column has these counts.
+_REPLIES = """
+SELECT episodes.id, count(*), sum(json_extract(turn.value, '$.finish_reason') = 'length')
+FROM episodes, json_each(episode, '$.trajectories') AS own, json_each(own.value, '$.turns') AS turn
+WHERE json_extract(own.value, '$.player') = '' GROUP BY episodes.id
+"""
 
 
 class Outcome(NamedTuple):
     """The columns of a stored episode that its figures come from."""
 
+    id: int
     seed: str
     task: str
     task_type: str
@@ -37,7 +44,11 @@ class Outcome(NamedTuple):
 
     @property
     def faulted(self) -> bool:
-        return outcome_of(self.termination, self.score) == "fault"
+        return self.kind == "fault"
+
+    @property
+    def kind(self) -> records.Outcome:
+        return records.outcome_of(self.termination, self.score)
 
 
 @dataclass(frozen=True)
@@ -83,11 +94,29 @@ class Results:
         """One for each seed: the latest, where a faulted episode was played again."""
         query = f"SELECT {', '.join(Outcome._fields)} FROM episodes ORDER BY id"
         with EpisodeStore(self.store, create=True) as store:
-            return [*{row[0]: Outcome(*row) for row in store.query(query)}.values()]
+            return [*{row[1]: Outcome(*row) for row in store.query(query)}.values()]
 
-    def first_fault(self) -> str | None:
+    def replies(self) -> dict[int, tuple[int, int]]:
+        """By an outcome's id, how many replies the player gave, and how many were cut off."""
         with EpisodeStore(self.store) as store:
-            return next((e.error for e in store.episodes() if e.faulted), None)
+            return {number: (count, cut) for number, count, cut in store.query(_REPLIES)}
+
+    def first_errors(self) -> dict[records.Outcome, str]:
+        """The error of the first episode that failed, and of the first that is still a fault."""
+        firsts = {o.kind: o.id for o in reversed(self.outcomes()) if o.kind != "scored"}
+        with EpisodeStore(self.store) as store:
+            entries = {kind: store.get(number) for kind, number in firsts.items()}
+        return {kind: str(entry.episode.error) for kind, entry in entries.items() if entry}
+
+    def check_for_bugs(self) -> None:
+        """Raise if the reward, or the agent, raised in every episode."""
+        endings = {outcome.termination for outcome in self.outcomes()}
+        if "done" not in endings and endings & {"unreadable", "error"}:
+            suspects = Suspects()
+            with EpisodeStore(self.store) as store:
+                for episode in store.episodes():
+                    suspects.add(episode)
+            suspects.check()
 
     def is_complete(self) -> bool:
         outcomes = self.outcomes() if self.progress.ended else []
@@ -108,48 +137,30 @@ class Results:
         """
         done = {int(outcome.seed) for outcome in self.outcomes() if not outcome.faulted}
         on_count(len(done))
-        unsaved, started = list[Episode](), time.monotonic() - self.progress.seconds
+        noted = time.monotonic()
+        started = noted - self.progress.seconds
+
+        def note_progress(ended: bool = False) -> None:
+            nonlocal noted
+            progress = Progress((noted := time.monotonic()) - started, ended)
+            write_text(self.folder / "progress.json", json.dumps(progress._asdict()))
+
         with ExitStack() as stack:
             paths = [self.store, Path(copy)] if copy else [self.store]
             stores = [stack.enter_context(EpisodeStore(path, create=True)) for path in paths]
+            stack.callback(note_progress)
 
-            def save(ended: bool = False) -> None:
-                episodes, unsaved[:] = unsaved[:], []
-                if episodes or ended:
-                    for store in stores:
-                        store.add(episodes, phase="eval")
-                    progress = Progress(time.monotonic() - started, ended)
-                    write_text(self.folder / "progress.json", json.dumps(progress._asdict()))
-                    on_count(len(episodes))
+            def keep(episode: Episode) -> None:
+                for store in stores:
+                    store.add([episode], phase="eval")
+                on_count(1)
+                if time.monotonic() - noted > _SECONDS_PER_WRITE:
+                    note_progress()
 
-            stack.callback(save)
-            run_to_end(_play(workflow, round, done, unsaved.append, save))
-            save(ended=True)
-
-
-async def _play(
-    workflow: Workflow,
-    round: Round,
-    done: set[int],
-    on_episode: Callable[[Episode], object],
-    save: Callable[[], None],
-) -> None:
-    ended = asyncio.Event()
-
-    async def play() -> None:
-        await round.engine.stream(
-            workflow,
-            round.tasks,
-            on_episode,
-            group_size=round.group_size,
-            seed=round.seed,
-            skip=done,
-        )
-        ended.set()
-
-    async def keep_saving() -> None:
-        while not ended.is_set():
-            await asyncio.sleep(_SECONDS_PER_WRITE)
-            save()
-
-    await together([play(), keep_saving()])
+            tasks, size = round.tasks, round.group_size
+            run_to_end(
+                round.engine.stream(
+                    workflow, tasks, keep, group_size=size, seed=round.seed, skip=done
+                )
+            )
+        note_progress(ended=True)

@@ -1,5 +1,6 @@
 """A report's tables as plain text, from which the terminal's, Markdown and HTML are made."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -37,7 +38,11 @@ def remarks_on(report: Json) -> list[str]:
     if searches := ", ".join(sorted({entry["look_ahead"] for entry in entries} - {""})):
         remarks.append(f"With look-ahead by {searches}: it saw futures that it did not play.")
     if any(entry["faults"] for entry in entries):
-        remarks.append("Faulted episodes are not scored. The same command plays them again.")
+        remarks.append("Faulted episodes count as unsolved. The same command plays them again.")
+    followed = [entry.get("saved_settings", {}) for entry in entries]
+    names = dict.fromkeys(name for settings in followed for name in settings)
+    if differing := [n for n in names if any(s.get(n) != followed[0].get(n) for s in followed)]:
+        remarks.append(f"Each played as it was trained, so they differ in {', '.join(differing)}.")
     return remarks
 
 
@@ -88,7 +93,8 @@ def _main(report: Json) -> Table:
     ]
     note = (
         f"In brackets are {report['confidence']:.0%} confidence intervals over tasks. "
-        "Steps and tokens are per episode. Repeated and invalid are shares of the steps."
+        "Steps and tokens are per episode. Repeated and invalid are shares of the steps, "
+        "and cut off is a share of the replies. Failures and faults count as unsolved."
     )
     return Table("Results", note, ["checkpoint", *_header(largest), "seconds"], rows)
 
@@ -138,7 +144,11 @@ def _settings(report: Json) -> Table:
         [name, " ".join(map(str, value)) if isinstance(value, list) else str(value)]
         for name, value in report["settings"].items()
     ]
-    return Table("Settings", "The same for every checkpoint.", ["flag", "value"], rows, labels=2)
+    for entry in report["checkpoints"]:
+        saved = entry.get("saved_settings", {}).items()
+        rows += [[f"{name} of {entry['name']}", json.dumps(value)] for name, value in saved]
+    note = "The flags, and the saved settings that stood in for others."
+    return Table("Settings", note, ["setting", "value"], rows, labels=2)
 
 
 def _ks(report: Json) -> list[str]:
@@ -146,18 +156,20 @@ def _ks(report: Json) -> list[str]:
 
 
 def _header(ks: Sequence[str]) -> list[str]:
-    rest = ["steps", "repeated", "invalid", "episodes", "faults", "tokens in", "tokens out"]
-    return ["success", "score", *(f"pass@{k}" for k in ks), *rest]
+    counts = ["episodes", "failures", "faults", "tokens in", "tokens out"]
+    shares = ["repeated", "invalid", "cut off"]
+    return ["success", "score", *(f"pass@{k}" for k in ks), "steps", *shares, *counts]
 
 
 def _cells(figures: Json, ks: Sequence[str]) -> list[str]:
-    formats = {"steps": ".1f", "repetition": ".1%", "invalid": ".1%", "episodes": ","}
-    formats |= {"faults": ",", "input_tokens": ",.0f", "output_tokens": ",.0f"}
+    formats = {"steps": ".1f", "repetition": ".1%", "invalid": ".1%", "cut_off": ".1%"}
+    formats |= {"episodes": ",", "failures": ",", "faults": ","}
+    formats |= {"input_tokens": ",.0f", "output_tokens": ",.0f"}
     return [
         _estimate(figures, "success"),
         _number(figures["score"], ".3f"),
         *(_number(figures["pass_at"].get(k), ".3f") for k in ks),
-        *(_number(figures[name], spec) for name, spec in formats.items()),
+        *(_number(figures.get(name), spec) for name, spec in formats.items()),
     ]
 
 

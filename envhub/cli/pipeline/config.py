@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from envhub.errors import ConfigError, check_choice, check_count, describe, suggestion
+from envhub.redaction import note_variables
 from envhub.yaml_text import load_yaml
 
 KINDS = ("rollout", "dataset", "sft", "dpo", "rl", "eval")
@@ -63,6 +64,7 @@ def read_config(path: Path, overrides: Sequence[str]) -> Config:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         section(str(path), load_yaml(text))
         merged = OmegaConf.merge(OmegaConf.create(text), OmegaConf.from_dotlist([*overrides]))
+        note_variables([text, *overrides])
         given: Any = OmegaConf.to_container(merged, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise ConfigError(f"{error.full_key} is required: add --set {error.full_key}=...") from None

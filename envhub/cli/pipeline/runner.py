@@ -2,13 +2,14 @@
 
 import ctypes
 import itertools
+import json
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import yaml
@@ -17,13 +18,16 @@ from envhub.agents import Agent
 from envhub.cli.options import agent_settings
 from envhub.cli.pipeline.config import Config
 from envhub.cli.pipeline.stages import FIT_CONFIG, Flow, Stage, naming
-from envhub.cli.pipeline.state import State
+from envhub.cli.pipeline.state import RUN, State
 from envhub.cli.players import workflow_maker
 from envhub.errors import ConfigError, DataError, EnvHubError, suggestion
-from envhub.files import claimed, recover, remove_drafts, write_text
+from envhub.files import claimed, remove_drafts, write_text
+from envhub.redaction import unresolved
+from envhub.signals import STOP_SIGNALS
 
 _PR_SET_PDEATHSIG = 1
-_WRONG_SETTING, _STOPPED = 2, (128 + signal.SIGINT, 128 + signal.SIGTERM)
+_WRONG_SETTING = 2
+_STOPPED = [128 + number for number in STOP_SIGNALS]
 
 
 def run_pipeline(config: Config, names: Sequence[str] | None, dry_run: bool) -> None:
@@ -37,8 +41,9 @@ def run_pipeline(config: Config, names: Sequence[str] | None, dry_run: bool) -> 
         state, stale = State(root), list[Stage]()
         for stage in stages[: stages.index(chosen[-1]) + 1]:
             waits_for = next((s for s in stale if s in _needs(stage, stages)), None)
-            if not waits_for and _is_finished(stage, state):
+            if not waits_for and _is_finished(stage, state, is_chosen=stage in chosen):
                 _say(f"{stage.name}: up to date")
+                state.stages[stage.name].setdefault("sources", state.sources(stage))
             elif dry_run or stage not in chosen:
                 stale.append(stage)
                 _say(f"{stage.name}: {'would run' if stage in chosen else 'left out'}")
@@ -49,6 +54,9 @@ def run_pipeline(config: Config, names: Sequence[str] | None, dry_run: bool) -> 
                 )
             else:
                 _run(stage, state, root, config.retries)
+        if not dry_run:
+            state.runs += chosen[-1] is stages[-1]
+            state.save()
     if not dry_run:
         _say(f"The last stage's result is {chosen[-1].output}")
 
@@ -85,36 +93,59 @@ def _check(stage: Stage, stages: Sequence[Stage]) -> None:
     from envhub.lightning_modules.process import prepare_command
 
     prepare_command()
-    text = _fit_config(stage)
+    text = yaml.safe_dump(stage.settings)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.json").touch()  # it stands in for the models that are yet to come
         settings = yaml.safe_load(text)
         model = settings["model"]["init_args"]
         if any(model["policy"] == str(other.output) for other in stages):
             model["policy"] = scratch
-        Path(scratch, FIT_CONFIG).write_text(yaml.safe_dump(settings))
-        TrainingCLI([f"--config={Path(scratch, FIT_CONFIG)}"], run=False)
+        Path(scratch, FIT_CONFIG).write_text(yaml.safe_dump(unresolved(settings)))
+        TrainingCLI([*stage.shared_flags, f"--config={Path(scratch, FIT_CONFIG)}"], run=False)
 
 
 def _fit_config(stage: Stage) -> str:
-    return yaml.safe_dump(stage.settings, sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(unresolved(stage.settings), sort_keys=False, allow_unicode=True)
 
 
-def _is_finished(stage: Stage, state: State) -> bool:
+def _is_finished(stage: Stage, state: State, is_chosen: bool) -> bool:
+    """A stage that was left out of `--stages` may keep what an endpoint gave it."""
     known = state.stages.get(stage.name, {})
-    is_whole = known.get("finished", False) and stage.output.exists()
-    return bool(is_whole and known.get("fingerprint") == state.fingerprint(stage))
+    if not (known.get("finished") and stage.output.exists()) or _has_faults(stage):
+        return False
+    return not _what_changed(stage, state) - ({RUN} if not is_chosen else set())
+
+
+def _has_faults(stage: Stage) -> bool:
+    if stage.kind != "eval":
+        return False
+    try:
+        return any(
+            entry["faults"] for entry in json.loads(stage.output.read_bytes())["checkpoints"]
+        )
+    except (OSError, ValueError, LookupError, TypeError):  # the evaluation writes it again
+        return True
+
+
+def _what_changed(stage: Stage, state: State) -> set[str]:
+    known = state.stages[stage.name]
+    if known.get("fingerprint") != state.fingerprint(stage):
+        return {"its inputs or settings"}
+    before = known.get("sources", {})
+    return {name for name, now in state.sources(stage).items() if before.get(name, now) != now}
 
 
 def _run(stage: Stage, state: State, root: Path, retries: int) -> None:
-    facts = {"fingerprint": state.fingerprint(stage), "code": state.code(stage)}
-    known = state.stages.get(stage.name)
-    if known is None and stage.folder.exists():
+    if stage.name not in state.stages and stage.folder.exists():
         raise ConfigError(f"{stage.folder} is in the way, and is not from this pipeline")
-    # An evaluation tells for itself which of its results still hold, but sees no change of code.
-    key = "code" if stage.kind == "eval" else "fingerprint"
-    if known and known.get(key, []) != facts[key]:
-        _set_aside(stage, root)
+    # An evaluation tells for itself which of its results still hold.
+    if stage.name in state.stages and stage.kind != "eval":
+        if (changed := _what_changed(stage, state)) == {RUN}:
+            why = "the weights behind its endpoint may have changed, as no endpoint_version is set"
+            _set_aside(stage, root, why)
+        elif changed:
+            _set_aside(stage, root, f"{' and '.join(sorted(changed - {RUN}))} changed")
+    facts = {"fingerprint": state.fingerprint(stage), "sources": state.sources(stage)}
     state.note(stage, **facts, finished=False)
     started = time.monotonic()
     for attempt in range(retries + 1):
@@ -131,19 +162,17 @@ def _run(stage: Stage, state: State, root: Path, retries: int) -> None:
 
 def _prepare(stage: Stage) -> list[str]:
     """Ready its folder for an attempt, and return any flags with which that resumes."""
-    if stage.kind == "rollout":  # the same episodes are played again, and would be there twice
-        for path in stage.folder.glob(f"{stage.output.name}*"):
-            path.unlink()
+    if stage.kind == "rollout":
+        return ["--resume"]
     if stage.kind == "dataset":  # a killed build's are as large as its output
         remove_drafts(stage.folder / "*")
     if not stage.trains:
         return []
     write_text(stage.folder / FIT_CONFIG, _fit_config(stage))
-    recover(last := stage.folder / "checkpoints" / "last.ckpt")
-    return ["--ckpt_path=last"] * last.exists()
+    return ["--ckpt_path=last"]
 
 
-def _set_aside(stage: Stage, root: Path) -> None:
+def _set_aside(stage: Stage, root: Path, why: str) -> None:
     if stage.folder.exists():
         places = (root / "previous" / stage.name / str(number) for number in itertools.count(1))
         place = next(place for place in places if not place.exists())
@@ -152,7 +181,7 @@ def _set_aside(stage: Stage, root: Path) -> None:
             stage.folder.rename(place)
         except OSError as error:
             raise DataError(f"can't move {stage.folder} to {place}: {error.strerror}") from error
-        _say(f"{stage.name}: its inputs or settings have changed. The old result is in {place}")
+        _say(f"{stage.name}: {why}. The old result is in {place}")
 
 
 def _call(arguments: Sequence[str]) -> int:
@@ -164,19 +193,21 @@ def _call(arguments: Sequence[str]) -> int:
         process.send_signal(number)
 
     process = subprocess.Popen(
-        [sys.executable, "-m", "envhub", *arguments],
+        [sys.executable, "-m", __package__, *unresolved([*arguments])],
         stdin=subprocess.DEVNULL,
         start_new_session=True,  # or a terminal's Ctrl-C would reach it twice
         preexec_fn=_die_with_parent if sys.platform == "linux" else None,
     )
-    earlier = {n: signal.signal(n, pass_on) for n in (signal.SIGINT, signal.SIGTERM)}
+    heeded = (number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN)
+    earlier = {number: signal.signal(number, pass_on) for number in heeded}
     try:
         status = process.wait()
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
     if received or status in _STOPPED:
-        _say("Stopped. Run the same command to go on from here.")
+        with suppress(OSError):  # after SIGHUP there is no terminal
+            _say("Stopped. Run the same command to go on from here.")
         raise SystemExit(128 + received[0] if received else status)
     return status
 

@@ -14,6 +14,7 @@ from envhub.cli import dataset
 from envhub.cli.options import SAMPLING_FLAGS
 from envhub.cli.pipeline.config import Config, Entry, section
 from envhub.errors import ConfigError, suggestion
+from envhub.provenance import texts_in
 
 FIT_CONFIG = "fit.yaml"
 _OUTPUTS = {"rollout": "episodes.sqlite", "dataset": "samples.jsonl", "eval": "report.json"}
@@ -30,12 +31,14 @@ class Stage:
 
     Attributes:
         settings: A command's flags by name, or the config of `fit`.
+        shared_flags: Further words of its command, which follow from what all stages share.
     """
 
     name: str
     kind: str
     folder: Path
     settings: dict[str, Any]
+    shared_flags: tuple[str, ...] = ()
 
     @property
     def trains(self) -> bool:
@@ -48,13 +51,14 @@ class Stage:
     @property
     def texts(self) -> list[str]:
         """Every string in its settings."""
-        return [*_texts(self.settings)]
+        return [*texts_in(self.settings)]
 
     def command(self) -> list[str]:
         """The arguments of `envhub`."""
         if self.trains:
-            return ["fit", f"--config={self.folder / FIT_CONFIG}"]
-        return [self.kind, *self._parser_and_words()[1]]
+            return ["fit", *self.shared_flags, f"--config={self.folder / FIT_CONFIG}"]
+        start, *flags = self._parser_and_words()[1]
+        return [self.kind, start, *self.shared_flags, *flags]
 
     def options(self) -> argparse.Namespace:
         """The flags of a stage that does not train, as its command will read them."""
@@ -83,7 +87,7 @@ class Flow:
         folder = self._root / entry.name
         make = self._fit if entry.kind in _CLASSES else getattr(self, f"_{entry.kind}")
         with naming(entry.name):
-            stage = Stage(entry.name, entry.kind, folder, make(entry, folder))
+            stage = Stage(entry.name, entry.kind, folder, make(entry, folder), self._flags(entry))
         if stage.trains:
             self._models[stage.name] = str(stage.output)
         elif stage.kind == "rollout":
@@ -92,6 +96,15 @@ class Flow:
         elif stage.kind == "dataset":
             self._fresh, self._samples = [], str(stage.output)
         return stage
+
+    def _flags(self, entry: Entry) -> tuple[str, ...]:
+        """A file that gives the environment's arguments takes none from a model.
+
+        Those of one stage, such as a short limit on turns, would otherwise reach all later ones.
+        """
+        if entry.kind == "dataset" or not self._config.env_kwargs:
+            return ()
+        return ("--saved_settings=agent" if entry.kind in _CLASSES else "--saved-settings=agent",)
 
     def _rollout(self, entry: Entry, folder: Path) -> dict[str, Any]:
         flags = self._playing(entry, {"output": str(folder / _OUTPUTS["rollout"])})
@@ -170,14 +183,6 @@ def naming(stage: str) -> Iterator[None]:
         yield
     except ConfigError as error:
         raise ConfigError(f"stage {stage}: {error}") from error
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
 
 
 def _with_own(given: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

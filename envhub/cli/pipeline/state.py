@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from envhub.cli.pipeline.sources import code_and_data, hub_revisions
 from envhub.cli.pipeline.stages import Stage
+from envhub.cli.reuse import has_unknown_weights
 from envhub.errors import DataError, describe
 from envhub.files import reading, stamp_of, write_text
 
 VERSION = 1
+RUN = "the run that asked the endpoint"
 _PATH_KEYS = (
     *("input", "config", "path", "val_path", "data_dir", "corpus", "tasks"),
     *("policy", "model", "checkpoints"),
@@ -23,11 +26,16 @@ _HARMLESS_KEYS = ("checkpoint_every", "enable_progress_bar", "concurrency", "max
 
 
 class State:
-    """For each stage that has begun: its `fingerprint`, its `code`, and if it has `finished`."""
+    """For each stage that has begun: its `fingerprint`, its `sources`, and if it has `finished`.
+
+    Attributes:
+        runs: How often the pipeline has come to its end.
+    """
 
     def __init__(self, root: Path) -> None:
         self.path, self._root = root / "pipeline.json", root
         self.stages: dict[str, dict[str, Any]] = {}
+        self.runs = 0
         self._digests: dict[str, list[str]] = {}  # by path: its sizes and times, and its content
         try:
             if self.path.exists():
@@ -35,23 +43,33 @@ class State:
                 if saved["version"] > VERSION:
                     raise DataError(f"{self.path} has a newer format: upgrade EnvHub to read it")
                 self.stages = {name: dict(stage) for name, stage in saved["stages"].items()}
-                self._digests = dict(saved["digests"])
+                self._digests, self.runs = dict(saved["digests"]), int(saved.get("runs", 0))
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise DataError(f"{self.path} is damaged ({describe(error)}): move it away") from error
 
     def note(self, stage: Stage, **facts: Any) -> None:
         self.stages[stage.name] = facts
-        saved = {"version": VERSION, "stages": self.stages, "digests": self._digests}
-        write_text(self.path, json.dumps(saved, indent=2) + "\n")
+        self.save()
+
+    def save(self) -> None:
+        saved = {"version": VERSION, "stages": self.stages, "runs": self.runs}
+        write_text(self.path, json.dumps(saved | {"digests": self._digests}, indent=2) + "\n")
 
     def fingerprint(self, stage: Stage) -> str:
         """Of its settings, and of the content of the files that they name."""
-        facts = [stage.kind, self._facts("", stage.settings)]
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+        return _hash([stage.kind, self._facts("", stage.settings)])
 
-    def code(self, stage: Stage) -> list[str]:
-        """The digests of the user's modules that its settings name."""
-        return sorted({self._digest(path) for text in stage.texts for path in _modules_in(text)})
+    def sources(self, stage: Stage) -> dict[str, object]:
+        """What else it depends on, as far as that can be found out now.
+
+        Nothing shows whether the weights behind an endpoint have changed. So their result serves
+        until the pipeline has come to its end, and no longer.
+        """
+        files = sorted(map(self._digest, code_and_data(stage)))
+        sources: dict[str, object] = {"your code": _hash(files), **hub_revisions(stage)}
+        if stage.kind in ("rollout", "eval") and has_unknown_weights(stage.options()):
+            sources[RUN] = self.runs
+        return sources
 
     def _facts(self, key: str, value: Any) -> Any:
         if isinstance(value, dict):
@@ -100,8 +118,17 @@ class State:
                 continue
             seen.add(real)
             folders.sort()
-            paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+            paths = (Path(folder, name) for name in sorted(names) if not _is_fleeting(name))
             yield from filter(Path.is_file, paths)
+
+
+def _hash(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _is_fleeting(name: str) -> bool:
+    """A hidden file, or the index of a store that somebody has open."""
+    return name.startswith(".") or name.endswith("-shm")
 
 
 def _modules_in(text: str) -> list[Path]:

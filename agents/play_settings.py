@@ -1,0 +1,156 @@
+"""How a model is to be played. An episode, a data set and a model each carry this, in turn."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium as gym
+
+from envhub import tools
+from envhub.agents.agent import Agent
+from envhub.agents.part_configs import UNSAVED, changed_fields, part_config, to_config
+from envhub.errors import DataError, describe
+from envhub.files import reading
+from envhub.redaction import without_secrets
+
+FILE_NAME, VERSION = "envhub.json", 1
+OWN_TASKS = "Tasks-v0"
+"""The id under which a config's `data.tasks` are registered."""
+
+_MAX_BYTES = 1 << 20
+_NOT_CARRIED = ("split", "winnable_only")  # with the second, a benchmark's score would be too high
+_MEMORY_KEYS = {"history", "memory"}
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlaySettings:
+    """Plain data, in the form of a training config, with no key or password in it.
+
+    Attributes:
+        agent: The arguments of `Agent` that are not its defaults.
+        val_temperature: The temperature for evaluation, if that is not the agent's.
+        workflow: Its `class_path` and `init_args`, if it is not the usual one.
+        envs: Each has `env` and `env_kwargs`. A config's `tasks` and `reward` are beside them.
+        trained_on: The digests of the task files that it, or a model before it, learnt from.
+    """
+
+    agent: Json = field(default_factory=dict)
+    val_temperature: float | None = None
+    workflow: Json | None = None
+    envs: list[Json] = field(default_factory=list)
+    trained_on: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        kinds = {"agent": dict, "workflow": dict | None, "envs": list, "trained_on": list}
+        for name, kind in kinds.items():
+            if not isinstance(getattr(self, name), kind):  # type: ignore[arg-type]
+                raise TypeError(f"{name} can't be {getattr(self, name)!r:.60}")
+        if unknown := self.agent.keys() - {setting.name for setting in fields(Agent)}:
+            raise TypeError(f"an agent has no setting {min(unknown)!r}")
+        if not all(
+            isinstance(e["env"], str) and isinstance(e["env_kwargs"], dict) for e in self.envs
+        ):
+            raise TypeError("each of envs needs an env and env_kwargs")
+
+    @classmethod
+    def of(cls, workflows: Iterable[Any]) -> Self:
+        """Those of workflows that differ only in their environments."""
+        [first, *_] = workflows = [*workflows]
+        agent, name = getattr(first.player, "agent", None), type(first).__name__
+        workflow = part_config(first, without=("envs", "player"))
+        is_usual = name == "MultiTurn" and workflow.get("init_args") == {}
+        pools = [own.envs for own in workflows]
+        return cls(
+            agent=changed_fields(agent) if isinstance(agent, Agent) else {},
+            workflow=None if is_usual else workflow,
+            envs=distinct(env_entry(pool.env, pool.env_kwargs) for pool in pools),
+            trained_on=sorted({pool.tasks_digest for pool in pools if pool.is_unsplit}),
+        )
+
+    @classmethod
+    def of_config(cls, config: Mapping[str, Any]) -> Self:
+        """Those that the config of a run gives."""
+        data, model = (config[section].get("init_args") or {} for section in ("data", "model"))
+        entries = (data.get("envs") or {}).values() or [data] * bool(data.get("env"))
+        envs = [env_entry(entry["env"], entry.get("env_kwargs") or {}) for entry in entries]
+        if data.get("tasks"):
+            own = {name: data.get(name) for name in ("tasks", "reward")}
+            envs = [env_entry(OWN_TASKS, data.get("env_kwargs") or {}) | own]
+        usual = asdict(Agent())
+        return cls(
+            agent={k: v for k, v in (model.get("agent") or {}).items() if v != usual.get(k)},
+            val_temperature=model.get("val_temperature"),
+            workflow=model.get("val_workflow") or model.get("workflow"),
+            envs=distinct(envs),
+        )
+
+    @classmethod
+    def from_json(cls, text: str | bytes, where: object) -> Self:
+        try:
+            given = dict(json.loads(text))
+            if given.pop("version") > VERSION:
+                raise DataError(f"{where} has a newer format: upgrade EnvHub to read it")
+            return cls(**given)
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise DataError(f"{where} is damaged ({describe(error)})") from error
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """Those in a file, or None if there is no such file."""
+        if not path.is_file():
+            return None
+        with reading(path), path.open("rb") as file:
+            if len(text := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
+                raise DataError(f"{path} is over the limit of 1 MiB")
+        return cls.from_json(text, path)
+
+    def to_json(self, indent: int | None = None) -> str:
+        given = {name: value for name, value in asdict(self).items() if value not in (None, [], {})}
+        return json.dumps({"version": VERSION, **without_secrets(given)}, indent=indent)
+
+    def agent_under(self, overrides: Mapping[str, Any]) -> Json:
+        """The agent's saved arguments that `overrides` leave in force."""
+        replaced = {*overrides, *(_MEMORY_KEYS if _MEMORY_KEYS & overrides.keys() else ())}
+        return {name: value for name, value in self.agent.items() if name not in replaced}
+
+    def entries_of(self, env: str) -> list[Json]:
+        """Those of `envs` that are this environment, with or without its `module:`."""
+        wanted = env.rpartition(":")[2]
+        return [entry for entry in self.envs if entry["env"].rpartition(":")[2] == wanted]
+
+    def env_arguments(self, env: str) -> tuple[Json, list[str]]:
+        """The arguments on which an environment's entries agree, and the names of the others."""
+        listed = [entry["env_kwargs"] for entry in self.entries_of(env)]
+        names = dict.fromkeys(name for kwargs in listed for name in kwargs)
+        disputed = [n for n in names if any(own.get(n) != listed[0].get(n) for own in listed)]
+        return {name: listed[0].get(name) for name in names if name not in disputed}, disputed
+
+
+def register_own_tasks(tasks: str, reward: Callable[..., Any] | None) -> None:
+    """Make `OWN_TASKS` the environment of a config's `data.tasks` and `data.reward`."""
+    gym.registry.pop(OWN_TASKS, None)
+    tools.register_task(OWN_TASKS, tasks=tasks, reward=reward or tools.exact_match)
+
+
+def env_entry(env: str, env_kwargs: Mapping[str, Any]) -> Json:
+    kwargs = {k: v for k, v in env_kwargs.items() if k not in _NOT_CARRIED and v is not None}
+    if isinstance(kwargs.get("tasks"), list):  # rows, which would be repeated in every episode
+        kwargs["tasks"] = {UNSAVED: "rows"}
+    return {"env": env, "env_kwargs": to_config(kwargs)}
+
+
+def distinct(entries: Iterable[Json]) -> list[Json]:
+    """Each entry once, in order."""
+    kept: list[Json] = []
+    for entry in entries:
+        kept += [entry] * (entry not in kept)
+    return kept
+
+
+def beside(data_set: Path) -> Path:
+    """Where a data set keeps the settings of its episodes."""
+    return data_set.with_suffix(f".{FILE_NAME}")

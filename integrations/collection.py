@@ -1,0 +1,61 @@
+"""Playing episodes into a store as they end, so that an interruption loses none."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from envhub.agents.databases import SIDE_FILES
+from envhub.agents.records import Episode, Task
+from envhub.agents.rejection import Sieve
+from envhub.agents.store import EpisodeStore
+
+
+class Collection(NamedTuple):
+    """`add` takes each new episode. `earlier` are those that need not be played again."""
+
+    add: Callable[[Episode], None]
+    earlier: Iterator[Episode]
+
+
+@contextmanager
+def collecting(path: Path, phase: str, sieve: Sieve) -> Iterator[Collection]:
+    """Store each episode that the sieve keeps, as soon as that is known."""
+    with EpisodeStore(path, create=True) as store:
+
+        def add(episode: Episode) -> None:
+            if kept := sieve.add(episode):
+                store.add(kept, phase=phase)
+
+        try:
+            yield Collection(add, iter(()))
+        finally:
+            store.add(sieve.rest(), phase=phase)
+
+
+@contextmanager
+def resuming(path: Path, phase: str, sieve: Sieve, job: Mapping[int, Task]) -> Iterator[Collection]:
+    """The same for a job that may have been begun. `job` has each episode's task by its seed.
+
+    If the sieve rejects any, all wait in a second file until the last has ended. So a rejected
+    episode is not played again, and a task's best are chosen from its whole group.
+    """
+    rejects = sieve.min_score is not None or sieve.keep is not None
+    waiting = path.with_name(f"{path.name}.played") if rejects else path
+
+    def finished(store: EpisodeStore) -> Iterator[Episode]:
+        episodes = store.episodes(phase=phase)
+        return (e for e in episodes if job.get(e.seed) == e.task and not e.faulted)
+
+    with EpisodeStore(path, create=True) as store, EpisodeStore(waiting, create=True) as played:
+
+        def add(episode: Episode) -> None:
+            played.add([episode], phase=phase)
+
+        yield Collection(add, finished(played))
+        stored = {episode.seed for episode in finished(store)}
+        for kept in sieve.sift(finished(played)):
+            if kept.seed not in stored:
+                store.add([kept], phase=phase)
+    for ending in ("", *SIDE_FILES) if rejects else ():
+        Path(f"{waiting}{ending}").unlink(missing_ok=True)

@@ -1,0 +1,210 @@
+"""Finding the settings that a saved model carries, and handing out those that are safe to follow.
+
+A model may be a stranger's. So its settings can't start a program, reach an address, or run code
+other than EnvHub's own parts and the user's modules.
+"""
+
+import importlib.util
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from envhub.agents.file_memory import FileMemory
+from envhub.agents.formats import ReplyFormat
+from envhub.agents.judges import Judge
+from envhub.agents.memory import Memory
+from envhub.agents.multi_agent import MultiAgent
+from envhub.agents.part_configs import UNSAVED, find, function_arguments
+from envhub.agents.play_settings import FILE_NAME, Json, PlaySettings
+from envhub.agents.workflows import EnvWorkflow, ForkingWorkflow
+from envhub.errors import ConfigError, DataError, ModelError, describe
+from envhub.provenance import user_files
+from envhub.redaction import resolved
+
+Following = Literal["all", "agent", "none"]
+"""Which of a model's saved settings to follow. `agent` leaves out those of its environment."""
+
+_PARTS = (ReplyFormat, Memory, EnvWorkflow, Judge)
+_OUTWARD = {
+    *("mcp_servers", "sandbox", "tools", "chromium", "chromedriver"),
+    *("url", "base_url", "servers", "host", "port", "serial", "spares", "token_env"),
+}
+_NAMING_CODE = {"env", "game", "user", "setup", "reward", "opponent", "seats"}
+_OUR_FUNCTIONS = ("stock_agent", "exact_match")
+_DATA = ("tasks", "data_dir")
+
+
+@dataclass(frozen=True)
+class SavedSettings:
+    """Each method leaves out what `overrides` replace, and refuses the rest if it is not safe."""
+
+    model: str
+    settings: PlaySettings
+    following: Following = "all"
+
+    def agent(self, overrides: Mapping[str, Any]) -> Json:
+        """Arguments of `Agent`, as a config has them."""
+        return self._vetted(self.settings.agent_under(overrides) if self._follows_agent else {})
+
+    def workflow(self, with_opponents: bool) -> Json | None:
+        """The workflow's config. Search and branching are left out, since they look ahead."""
+        if not (self._follows_agent and (config := self.settings.workflow)):
+            return None
+        left_out = (ForkingWorkflow,) if with_opponents else (ForkingWorkflow, MultiAgent)
+        if "class_path" in config and issubclass(self._part("workflow", config), left_out):
+            return None
+        return dict(self._vetted({"workflow": config})["workflow"])
+
+    def env(self) -> Json:
+        """The `env` of its only environment, with `tasks` and `reward` if a config gave those."""
+        entries = self.settings.envs if self.following == "all" else []
+        if len(names := {entry["env"] for entry in entries}) != 1:
+            known = f" It was trained on {', '.join(sorted(names))}." * bool(names)
+            raise ConfigError(f"name the environment that {self.model} is to play.{known}")
+        return self._vetted({k: v for k, v in entries[0].items() if k != "env_kwargs"})
+
+    def env_kwargs(self, env: str, overrides: Mapping[str, Any], strict: bool = True) -> Json:
+        """If it is `strict`, an argument that had several values in training must be overridden."""
+        if self.following != "all":
+            return {}
+        agreed, disputed = self.settings.env_arguments(env)
+        if strict and (missing := [name for name in disputed if name not in overrides]):
+            raise ConfigError(
+                f"{self.model} was trained on {env} with several values of {', '.join(missing)}: "
+                "give the ones to play with, or add --saved-settings agent"
+            )
+        return self._vetted({name: v for name, v in agreed.items() if name not in overrides})
+
+    def has_learnt(self, env: str, env_kwargs: Mapping[str, Any], tasks_digest: str) -> bool:
+        """Whether it trained on these tasks, or on the same file before that was edited."""
+
+        def places(kwargs: Mapping[str, Any]) -> list[str]:
+            return [os.path.realpath(str(kwargs[name])) for name in _DATA if kwargs.get(name)]
+
+        entries = self.settings.entries_of(env)
+        is_same = any(places(entry["env_kwargs"]) == places(env_kwargs) for entry in entries)
+        return is_same or tasks_digest in self.settings.trained_on
+
+    @property
+    def _follows_agent(self) -> bool:
+        return self.following != "none"
+
+    def _vetted(self, settings: Json) -> Json:
+        settings = resolved(settings)
+        for name, value in settings.items():
+            self._vet(name, name, value)
+        return settings
+
+    def _vet(self, setting: str, key: str, value: Any) -> None:
+        if key in _OUTWARD and value:
+            raise self._refusal(setting, f"{key} would start a program or reach an address")
+        if isinstance(value, str) and key in _NAMING_CODE:
+            self._vet_name(setting, key, value)
+        elif isinstance(value, list):
+            for item in value:
+                self._vet(setting, key, item)
+        elif isinstance(value, dict):
+            if UNSAVED in value:
+                raise self._refusal(setting, f"{value[UNSAVED]} could not be saved")
+            if "class_path" in value:
+                self._vet_part(setting, value)
+            for name, item in value.items():
+                self._vet(setting, key if key == "seats" and name not in _OUTWARD else name, item)
+
+    def _vet_part(self, setting: str, config: Json) -> None:
+        kind, arguments = self._part(setting, config), config.get("init_args") or {}
+        for name in function_arguments(kind) & arguments.keys():
+            if isinstance(arguments[name], str):
+                self._vet_function(setting, arguments[name])
+        if (
+            issubclass(kind, FileMemory)
+            and not Path(str(arguments.get("path"))).expanduser().exists()
+        ):
+            raise self._refusal(setting, f"there is no memory at {arguments.get('path')}")
+
+    def _vet_name(self, setting: str, key: str, name: str) -> None:
+        if key in ("env", "game"):
+            module = name.rpartition(":")[0]
+            if module and module != "envhub":
+                self._vet_module(setting, module)
+        elif "." in name or ":" in name:
+            self._vet_function(setting, name)
+
+    def _vet_function(self, setting: str, name: str) -> None:
+        self._vet_module(setting, name)
+        found = find(name)
+        module, own = str(getattr(found, "__module__", "")), getattr(found, "__name__", "")
+        is_ours = module.startswith("envhub.") and own in _OUR_FUNCTIONS
+        if not (is_ours or user_files([f"{module}._"])):
+            raise self._refusal(setting, f"{name} is not in a module of your own")
+
+    def _part(self, setting: str, config: Json) -> Any:
+        self._vet_module(setting, name := str(config["class_path"]))
+        if not (isinstance(kind := find(name), type) and issubclass(kind, _PARTS)):
+            raise self._refusal(setting, f"{name} is no reply format, memory, workflow or judge")
+        return kind
+
+    def _vet_module(self, setting: str, name: str) -> None:
+        top = name.replace(":", ".").partition(".")[0]
+        spec = importlib.util.find_spec(top) if top.isidentifier() else None
+        if spec is None:
+            raise self._refusal(setting, f"there is no module {top} here")
+        folders = (Path(folder).resolve() for folder in spec.submodule_search_locations or ())
+        if top != "envhub" and any(map(Path(self.model).resolve().is_relative_to, folders)):
+            raise self._refusal(setting, f"the code of {name} came with the model")
+
+    def _refusal(self, setting: str, why: str) -> ConfigError:
+        return ConfigError(
+            f"{self.model} was trained with a setting of {setting} that is not followed by itself, "
+            f"since {why}: give that setting yourself, or turn saved settings off"
+        )
+
+
+def saved_settings(model: str, following: Following = "all") -> SavedSettings | None:
+    """Those of a model's folder, a run's checkpoint or a name at the Hub, if it has any."""
+    path = Path(model).expanduser()
+    is_here = os.path.exists(path)  # noqa: PTH110 (unlike Path's, it never raises)
+    settings = (
+        PlaySettings.read(path / FILE_NAME) or _of_run(run_of(path)) if is_here else _at_hub(model)
+    )
+    return settings and SavedSettings(str(path) if is_here else model, settings, following)
+
+
+def run_of(path: Path) -> Path | None:
+    """The folder of the run that saved this model or checkpoint, if it is still in there."""
+    parent = path.resolve().parent
+    run = parent.parent if parent.name in ("models", "checkpoints") else parent
+    is_part = run != parent or path.resolve().name == "model" or path.suffix == ".ckpt"
+    return run if is_part and (run / "config.yaml").is_file() else None
+
+
+def settings_of_run(run: Path) -> PlaySettings:
+    """Those in a run's own file, or else those of its config."""
+    path = run / "config.yaml"
+    try:
+        read_config = partial(yaml.safe_load, path.read_bytes())
+        return PlaySettings.read(run / FILE_NAME) or PlaySettings.of_config(read_config())
+    except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
+        raise DataError(f"{path} is no config of a run ({describe(error)})") from error
+
+
+def _of_run(run: Path | None) -> PlaySettings | None:
+    return run and settings_of_run(run)
+
+
+def _at_hub(name: str) -> PlaySettings | None:
+    if not importlib.util.find_spec("huggingface_hub"):
+        return None
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return PlaySettings.read(Path(hf_hub_download(name, FILE_NAME)))
+    except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.HFValidationError):
+        return None  # if it is the model that is missing, loading it will say so
+    except OSError as error:
+        raise ModelError(f"can't ask the Hub for {name}: {describe(error):.300}") from error
