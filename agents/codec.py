@@ -26,7 +26,8 @@ def to_json(episode: Episode, write_image: Callable[[Image], Any] = _inline) -> 
     Each picture is written once, in `images`, and records give its index.
     """
     images: dict[Image, int] = {}
-    return fields(episode) | {
+    own = {name: getattr(episode, name) for name in Episode.__dataclass_fields__}  # no subclass's
+    return own | {
         "task": fields(episode.task),
         "trajectories": [_write_trajectory(t, images) for t in episode.trajectories],
         "images": [*map(write_image, images)],

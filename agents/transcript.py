@@ -133,10 +133,15 @@ def with_total(trajectories: Iterable[Trajectory], total: float) -> tuple[Trajec
 
 
 def with_reward(episode: Episode, reward: float, task: str | None = None) -> Episode:
-    """With a user's verdict in the place of any other. The score is that, held to 0 to 1."""
+    """With a user's verdict in the place of any other. The score is that, held to 0 to 1.
+
+    An episode that failed can be given a cost, but no gain.
+    """
     check_range("the reward", reward, float("-inf"))
     if episode.faulted:
         raise ConfigError(f"an episode that faulted takes no reward: {episode.error}")
+    if episode.failed:
+        reward = min(reward, 0.0)
     unpaid = (
         replace(t, turns=tuple(replace(turn, reward=0.0) for turn in t.turns))
         for t in episode.trajectories

@@ -10,7 +10,6 @@ from typing import Any, get_args
 import yaml
 
 from envhub.agents import Agent
-from envhub.agents.store import PHASES
 from envhub.cli.options import add_agent_arguments, agent_settings
 from envhub.errors import ConfigError, DataError, describe, suggestion
 from envhub.integrations.datasets import (
@@ -21,6 +20,7 @@ from envhub.integrations.datasets import (
 from envhub.integrations.datasets.outputs import validation_file
 from envhub.integrations.datasets.recordings import Coordinates
 from envhub.integrations.datasets.settings import ImageFormat, OutputFormat
+from envhub.integrations.exports.phases import PHASE_HELP
 from envhub.terminal import printable
 from envhub.yaml_text import load_yaml
 
@@ -70,8 +70,8 @@ def _add_build_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--coordinates", choices=get_args(Coordinates), help="in a trajectory.jsonl (default: auto)"
     )
-    group = parser.add_argument_group("filters (default: none)")
-    group.add_argument("--phase", help=f"of our episodes: {', '.join(PHASES)}")
+    group = parser.add_argument_group("filters")
+    group.add_argument("--phase", help=f"of our episodes: {PHASE_HELP}")
     group.add_argument("--min-score", type=float, metavar="SCORE")
     group.add_argument("--skip-failed-steps", action=argparse.BooleanOptionalAction)
     group.add_argument("--remove-duplicates", action=argparse.BooleanOptionalAction)

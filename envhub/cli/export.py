@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from envhub.agents.store import PHASES
 from envhub.errors import ConfigError, check_range
 from envhub.integrations.exports.files import FORMATS, export
+from envhub.integrations.exports.phases import ALL, PHASE_HELP
 from envhub.integrations.exports.sources import locate, read_entries
 
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format", choices=FORMATS, help="default: by the file's ending, .jsonl, .parquet or .npz"
     )
     group = parser.add_argument_group("which episodes")
-    group.add_argument("--phase", help=", ".join(PHASES))
+    group.add_argument("--phase", help=PHASE_HELP)
     group.add_argument("--iteration", type=int, metavar="N")
     group.add_argument("--min-score", type=float, metavar="SCORE")
     group.add_argument(
@@ -37,14 +37,17 @@ def run(options: argparse.Namespace) -> None:
     if options.min_score is not None:
         check_range("--min-score", options.min_score, 0, 1)
     report = export(
-        read_entries(source, options.phase, options.iteration),
+        read_entries(source, None if options.phase == ALL else options.phase, options.iteration),
         output,
         options.format,
         by=options.by,
         compact=options.compact,
         min_score=options.min_score,
         pad_id=options.pad_id,
+        phase=options.phase,
     )
     print(f"Wrote {report.episodes:,} episodes, in {report.rows:,} rows, to {output}")
     for reason, count in report.skipped.items():
         print(f"Left out {count:,} {reason}")
+    for note in report.notes:
+        print(note)

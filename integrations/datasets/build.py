@@ -96,7 +96,7 @@ class _Build:
         is_val = derive_seed("validation", recording.task) / 2**63 < settings.val_fraction
         replies = [step.sample.reply.content for step in kept if step.sample]
         name = fingerprint(stats.total_trajectories, recording.source, recording.task, replies)
-        layout, locate = LAYOUTS[settings.output_format], self._drafts.locator()
+        layout, locate = LAYOUTS[settings.output_format], self._drafts.locator(recording.source)
         for row in layout(replace(recording, steps=kept), name, locate):
             self._drafts.write(row, is_val, recording.source)
             stats.total_output_samples += 1

@@ -25,6 +25,9 @@ from envhub.integrations.datasets.recordings import (
 from envhub.rows import Row
 from envhub.tools.calls import load_json
 
+HELD_OUT_OF = "held_out_of"
+"""In the metadata of a validation file's rows, the name of the training file."""
+
 
 def layout_of(row: Row) -> str | None:
     """Any chat counts as `openai_messages`."""
@@ -69,7 +72,8 @@ def read_recording(rows: Iterator[Row], pictures: Pictures, reading: Reading) ->
         metadata = metadata_of(first)
         source = str(metadata.get("source") or metadata.get("source_file") or first.where)
         goal = str(first.get("task_goal") or metadata.get("task_goal") or "")
-        head = Recording(source=source, task="", goal=goal, score=_score(first))
+        failed = metadata.get("failed") is True
+        head = Recording(source=source, task="", goal=goal, score=_score(first), failed=failed)
         if layout_of(first) == "full_trajectory" and first.get("messages") is None:
             return from_fields(first, head, pictures, reading)
     steps = list[Step]()

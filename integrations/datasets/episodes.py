@@ -18,9 +18,8 @@ from envhub.integrations.datasets.gui_steps import NO_ACTION, mobile_call
 from envhub.integrations.datasets.pictures import size_of
 from envhub.integrations.datasets.prompts import opening, rebuild, window_of, windowed
 from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step
+from envhub.integrations.exports.phases import why_excluded
 from envhub.integrations.exports.sources import read_entries
-
-_HELD_OUT = ("val", "test", "eval")
 
 
 def read_own(path: Path, reading: Reading) -> Iterator[Recording]:
@@ -28,20 +27,16 @@ def read_own(path: Path, reading: Reading) -> Iterator[Recording]:
     traits_of = cache(_traits)
     for entry in reading.until_cut(read_entries(path)):
         episode = entry.episode
-        if reading.phase is None and entry.phase in _HELD_OUT:
-            reading.note(f"{path} has episodes of the phase {entry.phase}: see --phase")
+        excluded = why_excluded(entry.phase, reading.phase)
         for trajectory in episode.trajectories or (Trajectory(()),):
-            reasons = {
-                "of another phase": reading.phase not in (None, entry.phase),
-                "an opponent's": trajectory.player,
-                "the episode faulted": episode.faulted,
-            }
-            problem = next((reason for reason, holds in reasons.items() if holds), "")
+            reasons = {"an opponent's": trajectory.player, "the episode faulted": episode.faulted}
+            problem = excluded or next((reason for reason, holds in reasons.items() if holds), "")
             samples: Sequence[Sample | None] = [None] * len(trajectory.turns)
             if not problem and all(turn.chat for turn in trajectory.turns):
                 samples = _recorded(episode, trajectory.turns, reading)
             elif not problem:
                 samples = _rebuilt(episode, trajectory, traits_of(episode.task.env), reading)
+            is_labelled = all(turn.expert_reply is not None for turn in trajectory.turns)
             pairs = enumerate(zip(trajectory.turns, samples, strict=True), 1)
             yield Recording(
                 source=f"{path}, episode {entry.id}",
@@ -49,6 +44,7 @@ def read_own(path: Path, reading: Reading) -> Iterator[Recording]:
                 start=f"{episode.task.seed}/{trajectory.agent}",
                 goal=episode.instruction,
                 score=episode.score_of(trajectory),
+                failed=episode.failed and not is_labelled,
                 steps=[_step(n, turn, sample, problem) for n, (turn, sample) in pairs],
             )
 

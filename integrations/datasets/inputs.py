@@ -2,15 +2,25 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from envhub.agents.databases import is_database
 from envhub.errors import DataError
-from envhub.integrations.datasets.chats import by_episode, layout_of, read_recording
+from envhub.integrations.datasets.chats import (
+    HELD_OUT_OF,
+    by_episode,
+    layout_of,
+    metadata_of,
+    read_recording,
+)
 from envhub.integrations.datasets.episodes import read_own
 from envhub.integrations.datasets.gui_logs import read_bundle, read_log_folder, read_trajectory
 from envhub.integrations.datasets.lines import opened
 from envhub.integrations.datasets.pictures import Pictures
 from envhub.integrations.datasets.recordings import MAX_LINE_BYTES, Reading, Recording
+from envhub.integrations.exports.mobileworld import PHASE_FILE
+from envhub.integrations.exports.phases import why_excluded
 from envhub.jsonstream import read_object
 from envhub.rows import CutShort, Row, read_json_rows, read_rows
 
@@ -67,7 +77,7 @@ def _search(
             is_data = name.lower().removesuffix(".gz").endswith(_SUFFIXES)
             if is_data and path.is_file() and path.resolve() not in outputs:
                 try:
-                    yield path, _reader(path)
+                    yield path, _reader(path, is_named=False)
                 except _Unknown as error:
                     reading.note(f"Passed over {error}")
 
@@ -77,14 +87,16 @@ def _is_wanted(name: str) -> bool:
     return not is_stray and name != STATS_NAME
 
 
-def _reader(path: Path) -> Reader:
+def _reader(path: Path, is_named: bool = True) -> Reader:
+    """A validation file is read only if the user named it."""
+    if is_database(path):
+        return read_own
     with opened(path) as file:
-        if (start := file.read(16)) == b"SQLite format 3\0":
-            return read_own
+        start = file.read(1)
     if not start and path.name not in _BY_NAME:
         raise _Unknown(f"{path}: it is empty")
     if path.name == "traj.json":
-        return read_log_folder
+        return _read_log
     if path.name.lower().removesuffix(".gz").endswith(".json") and (reader := _log_reader(path)):
         return reader
     try:
@@ -104,6 +116,8 @@ def _reader(path: Path) -> Reader:
             raise _Unknown(f"{path}: episodes are read from a store or JSONL, not from Parquet")
         return read_own
     if layout_of(row):
+        if metadata_of(row).get(HELD_OUT_OF) and not is_named:
+            raise _Unknown(f"{path}: it is held out. To read it, name it as an input")
         return _read_chats
     if path.name in _BY_NAME or ("action" in row and "step_index" in row):
         return read_trajectory
@@ -126,6 +140,19 @@ def _log_reader(path: Path) -> Reader | None:
 def _rows(path: Path) -> Iterator[Row]:
     is_table = path.suffix.lower() in (".parquet", ".csv", ".tsv")
     return read_rows(path) if is_table else read_json_rows(path, MAX_LINE_BYTES)
+
+
+def _read_log(path: Path, reading: Reading) -> Iterator[Recording]:
+    """A MobileWorld log. One that we exported may be of a held-out episode."""
+    excluded = ""
+    if (marker := path.with_name(PHASE_FILE)).is_file():
+        with opened(marker) as file:
+            excluded = why_excluded(file.read(64).decode(errors="replace").strip(), reading.phase)
+    for recording in read_log_folder(path, reading):
+        if excluded:
+            steps = [replace(step, sample=None, problem=excluded) for step in recording.steps]
+            recording = replace(recording, steps=steps)
+        yield recording
 
 
 def _read_chats(path: Path, reading: Reading) -> Iterator[Recording]:

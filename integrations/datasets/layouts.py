@@ -80,6 +80,7 @@ def _about(recording: Recording, name: str) -> Json:
         "task": recording.task,
         "start": recording.start,
         "score": recording.score,
+        "failed": recording.failed,
         "source": recording.source,
     }
 

@@ -1,12 +1,11 @@
 """The files of a data set, which are written as drafts and take their places together."""
 
-import json
 import mimetypes
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,17 +13,15 @@ from envhub.agents.codec import Json
 from envhub.errors import ConfigError, DataError
 from envhub.files import staged
 from envhub.images import Image
-from envhub.integrations.datasets.chats import metadata_of
+from envhub.integrations.datasets.chats import HELD_OUT_OF, metadata_of
 from envhub.integrations.datasets.inputs import STATS_NAME
 from envhub.integrations.datasets.lines import read_lines
 from envhub.integrations.datasets.message_json import Locate
-from envhub.integrations.datasets.pictures import shrunk
-from envhub.integrations.datasets.recordings import MAX_LINE_BYTES
+from envhub.integrations.datasets.pictures import checked, shrunk
 from envhub.integrations.datasets.settings import BuildSettings
+from envhub.integrations.exports.lines import encode_line
 
 _PICTURE_NAME = re.compile(r"[0-9a-f]{32}\.\w+")
-_MARK = "held_out_of"
-_LINE_BREAKS = "\x85\u2028\u2029"  # to some readers
 
 
 def validation_file(output: Path) -> Path:
@@ -52,24 +49,20 @@ class Drafts:
     notes: list[str]
 
     def write(self, row: Json, is_val: bool, source: str) -> None:
-        row = row | {"metadata": row["metadata"] | {_MARK: self.name * is_val}}
-        text = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
-        for character in "" if text.isascii() else _LINE_BREAKS:
-            text = text.replace(character, f"\\u{ord(character):04x}")
-        # A lone surrogate is written as the escape that JSON has for it.
-        if len(line := text.encode(errors="backslashreplace")) >= MAX_LINE_BYTES:
-            raise DataError(
-                f"{source} makes a line of over {MAX_LINE_BYTES:,} bytes: store its pictures by "
-                "path, or smaller"
-            )
-        (self.val if is_val and self.val else self.train).writelines((line, b"\n"))
+        row = row | {"metadata": row["metadata"] | {HELD_OUT_OF: self.name * is_val}}
+        line = encode_line(row, source, "store its pictures by path, or smaller")
+        (self.val if is_val and self.val else self.train).write(line)
 
-    def locator(self) -> Locate:
+    def locator(self, source: str) -> Locate:
         """For one episode, each of whose pictures it encodes once."""
-        return cache(self._locate)
+        return cache(partial(self._locate, source))
 
-    def _locate(self, image: Image) -> str:
-        image = shrunk(image, self.settings.max_image_side, self.settings.jpeg_quality)
+    def _locate(self, source: str, image: Image) -> str:
+        try:
+            image = shrunk(image, self.settings.max_image_side, self.settings.jpeg_quality)
+            checked(image.data)  # as the data set's reader will
+        except DataError as error:
+            raise DataError(f"{source}: {error}") from error
         if self.images is None:
             return image.data_url
         name = image.digest[:32] + (mimetypes.guess_extension(image.media_type) or ".img")
@@ -124,6 +117,6 @@ def _is_own_folder(path: Path) -> bool:
 def _is_held_out_of(val: Path, output: Path) -> bool:
     try:
         rows = (line.row(val) for line in read_lines(val))
-        return all(metadata_of(row).get(_MARK) == output.name for row in rows)
+        return all(metadata_of(row).get(HELD_OUT_OF) == output.name for row in rows)
     except DataError:
         return False

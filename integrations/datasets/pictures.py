@@ -41,13 +41,13 @@ class Pictures:
 
     def _load(self, source: str | bytes) -> Image:
         if isinstance(source, bytes):
-            return _checked(source)
+            return checked(source)
         if not source.startswith(("data:", "http://", "https://")):
             return read_picture(self.find(source))
         if len(source) > MAX_IMAGE_BYTES * 4 // 3 + 100:
             raise DataError(_TOO_LARGE)
         given = Image.from_data_url(source)
-        image = _checked(given.data)
+        image = checked(given.data)
         self.mislabelled |= given.media_type not in (image.media_type, "image/unknown")
         return image
 
@@ -65,7 +65,7 @@ class Pictures:
 def read_picture(path: Path) -> Image:
     try:
         with path.open("rb") as file:
-            return _checked(file.read(MAX_IMAGE_BYTES + 1))
+            return checked(file.read(MAX_IMAGE_BYTES + 1))
     except (OSError, DataError) as error:
         raise DataError(f"{path}: {describe(error)}") from error
 
@@ -96,7 +96,7 @@ def _is_file(path: Path) -> bool:
         return False
 
 
-def _checked(data: bytes) -> Image:
+def checked(data: bytes) -> Image:
     """With the type that its bytes have."""
     if len(data) > MAX_IMAGE_BYTES:
         raise DataError(_TOO_LARGE)

@@ -9,9 +9,10 @@ from typing import Any, Literal, TypeVar
 from envhub.agents.agent import Agent
 from envhub.agents.messages import Message, Tools
 from envhub.errors import DataError, describe
+from envhub.integrations.exports import lines
 from envhub.rows import CutShort, Row
 
-MAX_LINE_BYTES = 1 << 28
+MAX_LINE_BYTES = lines.MAX_LINE_BYTES
 
 Coordinates = Literal["auto", "fractions", "grid", "pixels"]
 
@@ -57,6 +58,7 @@ class Recording:
         source: Where it was read.
         task: Its environment and task. The validation split goes by this.
         start: What tells the task's start states apart.
+        failed: Whether the agent's own doing ended it. It can lose a pair, and is no demonstration.
     """
 
     source: str
@@ -64,6 +66,7 @@ class Recording:
     start: str = ""
     goal: str = ""
     score: float | None = None
+    failed: bool = False
     steps: Sequence[Step] = ()
 
 

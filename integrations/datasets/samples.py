@@ -22,11 +22,13 @@ class Demonstration:
     Attributes:
         task: Equal for episodes of one environment, task and start state.
         steps: How many samples it has.
+        failed: Whether the agent's own doing ended it. It can lose a pair, but SFT leaves it out.
     """
 
     task: str
     score: float | None
     steps: int
+    failed: bool = False
     _places: tuple[tuple[int, int], ...] = field(default=(), repr=False)  # lines' numbers, offsets
 
 
@@ -93,6 +95,6 @@ class SampleFile:
             elif steps:
                 latest |= {name: len(found)} if name else {}
                 task = recording.task + f"#{recording.start}" * bool(recording.start)
-                found.append((Demonstration(task, recording.score, steps), lines))
+                found.append((Demonstration(task, recording.score, steps, recording.failed), lines))
         for demonstration, lines in found:
             yield replace(demonstration, _places=tuple(lines[step] for step in sorted(lines)))

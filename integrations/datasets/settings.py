@@ -14,14 +14,14 @@ ImageFormat = Literal["base64", "path", "skip"]
 
 @dataclass(frozen=True, kw_only=True)
 class BuildSettings:
-    """By default nothing is filtered, and no picture is altered.
+    """By default only held-out episodes are filtered, and no picture is altered.
 
     Attributes:
         jpeg_quality: Store pictures as JPEG, with this quality.
         max_image_side: Shrink pictures whose longer side has more pixels.
         agent: Builds the prompts that were not recorded. Its history and screenshots also
             shorten those that were.
-        phase: Of our own episodes, keep only those of this phase.
+        phase: Of our own episodes, keep only those of this phase, or with `all` every one.
         min_score: Skip episodes with a lower score, or with no score.
         skip_failed_steps: Skip replies that were malformed, or whose action did not run.
         remove_duplicates: Skip a sample that was written before.

@@ -1,16 +1,24 @@
 """Episodes as chats to fine-tune on: OpenAI's messages, and ShareGPT as LLaMA-Factory reads it."""
 
 import json
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from envhub.agents.codec import Json
-from envhub.agents.messages import Message, Tools
+from envhub.agents.messages import Message, Tools, digest
 from envhub.agents.records import Episode, Trajectory
 from envhub.agents.views import as_exchange
 from envhub.integrations.chat_format import write_messages, write_tools
 from envhub.tools.calls import load_json
+
+Taught = set[tuple[int, str]]
+"""The turns of a tree of episodes that a row has taught. Other branches have them as history."""
+
+_MODEL = ("gpt", "function_call")
+_AS_HISTORY = {"weight": 0, "loss": False}  # trainers know it by one name or the other
 
 
 @dataclass
@@ -22,9 +30,9 @@ class _Chat:
     own: set[int] = field(default_factory=set)
 
 
-def openai_rows(episode: Episode) -> Iterator[Json]:
+def openai_rows(episode: Episode, taught: Taught) -> Iterator[Json]:
     """A reply that is only history in a row has the weight 0."""
-    for facts, chat in _chats(episode):
+    for facts, chat in _chats(episode, taught):
         messages = write_messages(chat.messages, calls_at_end=bool(chat.tools))
         for place, message in enumerate(messages):
             if message["role"] == "assistant" and place not in chat.own:
@@ -33,12 +41,12 @@ def openai_rows(episode: Episode) -> Iterator[Json]:
         yield {"messages": messages, **tools, "metadata": facts}
 
 
-def sharegpt_rows(episode: Episode) -> Iterator[Json]:
+def sharegpt_rows(episode: Episode, taught: Taught) -> Iterator[Json]:
     """The two sides alternate, so neighbours of one side are joined."""
-    for facts, chat in _chats(episode):
-        system, talk, images = [], list[dict[str, str]](), list[str]()
+    for facts, chat in _chats(episode, taught):
+        system, talk, images = [], list[Json](), list[str]()
         written = write_messages(chat.messages, calls_at_end=bool(chat.tools))
-        for message, entry in zip(chat.messages, written, strict=True):
+        for place, (message, entry) in enumerate(zip(chat.messages, written, strict=True)):
             if message.role == "system":
                 system.append(message.content)
                 continue
@@ -48,13 +56,42 @@ def sharegpt_rows(episode: Episode) -> Iterator[Json]:
             if talk and (who in _MODEL) == (talk[-1]["from"] in _MODEL):
                 who = "gpt" if who in _MODEL else talk[-1]["from"]
                 text = f"{talk.pop()['value']}\n{text}"
-            talk.append({"from": who, "value": text})
+            is_history = who in _MODEL and place not in chat.own
+            talk.append({"from": who, "value": text} | (_AS_HISTORY if is_history else {}))
         tools = json.dumps(chat.tools, ensure_ascii=False) if chat.tools else ""
         head = {"conversations": talk, "system": "\n".join(system), "tools": tools}
         yield head | {"images": images, "metadata": facts}
 
 
-_MODEL = ("gpt", "function_call")
+def has_history(row: Json) -> bool:
+    """Whether a ShareGPT row shows a reply that it must not teach."""
+    return any("weight" in turn for turn in row["conversations"])
+
+
+def maskable(rows: Iterable[Json], folder: Path) -> Iterator[Json]:
+    """ShareGPT rows. If any has history, each row of the file teaches only its last reply.
+
+    LLaMA-Factory reads no mark on a reply: it learns all of a row's replies, or under
+    `mask_history` the last. Until it is known which fits, the rows wait in a file in `folder`.
+    """
+    with tempfile.TemporaryFile("w+", encoding="ascii", dir=folder) as waiting:
+        must_mask = False
+        for row in rows:
+            must_mask |= has_history(row)
+            waiting.write(json.dumps(row) + "\n")
+        waiting.seek(0)
+        for row in map(json.loads, waiting):
+            yield from _by_reply(row) if must_mask else [row]
+
+
+def _by_reply(row: Json) -> Iterator[Json]:
+    history, pictures = list[Json](), 0
+    for turn in row["conversations"]:
+        pictures += turn["value"].count("<image>")
+        is_reply = turn["from"] in _MODEL
+        if is_reply and "weight" not in turn:
+            yield row | {"conversations": [*history, turn], "images": row["images"][:pictures]}
+        history.append(turn | _AS_HISTORY if is_reply else turn)
 
 
 def _speech(message: Message, entry: Json) -> tuple[str, str]:
@@ -70,17 +107,17 @@ def _speech(message: Message, entry: Json) -> tuple[str, str]:
     return "function_call", json.dumps(calls if calls[1:] else calls[0], ensure_ascii=False)
 
 
-def _chats(episode: Episode) -> Iterator[tuple[Json, _Chat]]:
+def _chats(episode: Episode, taught: Taught) -> Iterator[tuple[Json, _Chat]]:
     for trajectory in episode.own:
         facts = {"env": episode.task.env, "task": episode.task.id, "agent": trajectory.agent}
         outcome = {
             "score": episode.score_of(trajectory),
             "reward": trajectory.reward,
         }
-        yield from ((facts | outcome, chat) for chat in _split(trajectory))
+        yield from ((facts | outcome, chat) for chat in _split(trajectory, taught) if chat.own)
 
 
-def _split(trajectory: Trajectory) -> list[_Chat]:
+def _split(trajectory: Trajectory, taught: Taught) -> list[_Chat]:
     """Turns share a chat for as long as each prompt extends the last. A script's always do."""
     chats: list[_Chat] = []
     for turn in trajectory.turns:
@@ -95,6 +132,10 @@ def _split(trajectory: Trajectory) -> list[_Chat]:
         ):
             chats.append(last := _Chat())
         last.messages, last.tools = messages, tools
+        if turn.node is not None:
+            if (key := (turn.node, digest(messages))) in taught:
+                continue
+            taught.add(key)
         last.own.add(len(messages) - 1)
     return chats
 

@@ -1,22 +1,31 @@
 """Writing episodes to one file, in any of the formats."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
+from envhub.agents.codec import Json
+from envhub.agents.databases import is_database
 from envhub.agents.records import CUT_SHORT, Episode
 from envhub.agents.store import Entry
 from envhub.agents.views import NO_TOKENS
-from envhub.errors import ConfigError, DataError, check_choice, check_count
+from envhub.errors import ConfigError, DataError, check_choice, check_count, describe
 from envhub.files import staged
-from envhub.integrations.exports.chats import openai_rows, sharegpt_rows
-from envhub.integrations.exports.flat import flatten
+from envhub.integrations.exports.chats import (
+    Taught,
+    has_history,
+    maskable,
+    openai_rows,
+    sharegpt_rows,
+)
+from envhub.integrations.exports.flat import check_readable, flatten, to_line
+from envhub.integrations.exports.lines import create, encode_line
 from envhub.integrations.exports.mobileworld import write_mobileworld
 from envhub.integrations.exports.parquet import write_parquet
-from envhub.integrations.exports.sources import Location, is_store, numbered
+from envhub.integrations.exports.phases import HELD_OUT, OF_A_RUN, why_excluded
+from envhub.integrations.exports.sources import Location, numbered
 from envhub.integrations.exports.verl import verl_rows, write_verl
 
 FORMATS = ("jsonl", "openai", "sharegpt", "parquet", "verl", "mobileworld")
@@ -25,16 +34,29 @@ FORMATS = ("jsonl", "openai", "sharegpt", "parquet", "verl", "mobileworld")
 _BY_SUFFIX = {".jsonl": "jsonl", ".parquet": "parquet", ".npz": "verl"}
 _ARCHIVES = ("jsonl", "parquet", "mobileworld")  # the others are for training on
 _CHATS = ("openai", "sharegpt")
+_LINES = ("jsonl", *_CHATS)
+_NOT_LINES = (".parquet", ".csv", ".tsv")  # readers go by these endings
 _TOKENLESS = "without tokens"
+_MASK_HISTORY = (
+    "Each row teaches its last reply, and marks the others as history. LLaMA-Factory does not read "
+    "the marks: set mask_history: true there"
+)
+
+_T = TypeVar("_T")
 
 
 @dataclass(kw_only=True)
 class ExportStats:
-    """How many episodes were written, in how many rows, and how many left out for each reason."""
+    """How many episodes were written, in how many rows, and how many left out for each reason.
+
+    Attributes:
+        notes: What a trainer must know of the file.
+    """
 
     episodes: int = 0
     rows: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
 
 
 def export(
@@ -46,6 +68,7 @@ def export(
     compact: bool = False,
     min_score: float | None = None,
     pad_id: int = 0,
+    phase: str | None = None,
 ) -> ExportStats:
     """Write one file, or for MobileWorld a new folder, whole or not at all.
 
@@ -57,6 +80,8 @@ def export(
         compact: Leave out episodes that faulted, or were cut short by a limit.
         min_score: Leave out episodes with a lower score, or with no score.
         pad_id: For verl, the token to pad with.
+        phase: Write only this phase, or with `all` every one. By default, held-out episodes are
+            left out.
     """
     path, stats = Path(path).expanduser(), ExportStats()
     if not (format := format or _BY_SUFFIX.get(path.suffix.lower())):
@@ -68,53 +93,78 @@ def export(
         raise ConfigError("by and pad_id are settings of the verl format")
     if format == "mobileworld" and path.exists():
         raise ConfigError(f"{path} exists: name a new folder for the logs")
-    if path.is_dir() or is_store(path):
+    if path.is_dir() or is_database(path):
         raise ConfigError(f"{path} is a folder or an episode store: write to another file")
-
-    def rows() -> Iterator[Any]:
-        for entry in numbered(episodes):
-            if min_score is not None and format not in _ARCHIVES:
-                entry = entry._replace(episode=_best_seats(entry.episode, min_score))
-            if reason := _why_left_out(entry.episode, format, compact, min_score):
-                stats.skipped[reason] += 1
-                continue
-            stats.episodes += 1
-            for row in _rows(entry, format, by):
-                stats.rows += 1
-                yield row
-        if not stats.rows:
-            reasons = ", ".join(f"{count} {why}" for why, count in stats.skipped.items())
-            advice = f". {NO_TOKENS}" * (_TOKENLESS in stats.skipped)
-            raise DataError(f"no episode is left to export ({reasons or 'there are none'}){advice}")
-
+    if format in _LINES and path.suffix.lower() in _NOT_LINES:
+        raise ConfigError(f"the {format} format is JSONL: end the name {path.name!r} in .jsonl")
+    entries = _selected(numbered(episodes), format, phase, compact, min_score, stats)
     with staged(path) as draft:
         if format == "parquet":
-            write_parquet(rows(), draft)
+            write_parquet(_counted(map(flatten, entries), stats), draft)
         elif format == "mobileworld":
-            write_mobileworld(rows(), draft)
+            write_mobileworld(_counted(entries, stats), draft)
         elif format == "verl":
-            write_verl(rows(), draft, pad_id)
+            rows = (row for entry in entries for row in verl_rows(entry, by == "step"))
+            write_verl(_counted(rows, stats), draft, pad_id)
         else:
-            # A lone surrogate is written as the escape that JSON has for it.
-            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                file.writelines(_line(row) for row in rows())
+            with create(draft, path) as file:
+                file.writelines(_counted(_lines(entries, format, path.parent, stats), stats))
     return stats
 
 
-def _line(row: Any) -> str:
-    """Some readers also break lines at these three."""
-    text = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
-    for character in "\x85\u2028\u2029":
-        text = text.replace(character, f"\\u{ord(character):04x}")
-    return text + "\n"
+def _selected(
+    entries: Iterable[Entry],
+    format: str,
+    phase: str | None,
+    compact: bool,
+    min_score: float | None,
+    stats: ExportStats,
+) -> Iterator[Entry]:
+    """Those to write. An archive keeps an evaluation's episodes, and says that they are such."""
+    held_out = OF_A_RUN if format in _ARCHIVES else HELD_OUT
+    for entry in entries:
+        if min_score is not None and format not in _ARCHIVES:
+            entry = entry._replace(episode=_best_seats(entry.episode, min_score))
+        reason = why_excluded(entry.phase, phase, held_out)
+        if reason := reason or _why_left_out(entry.episode, format, compact, min_score):
+            stats.skipped[reason] += 1
+        else:
+            stats.episodes += 1
+            yield entry
 
 
-def _rows(entry: Entry, format: str, by: str) -> Iterable[Any]:
-    if format == "verl":
-        return verl_rows(entry, by == "step")
-    if format in _CHATS:
-        return (openai_rows if format == "openai" else sharegpt_rows)(entry.episode)
-    return [entry.episode if format == "mobileworld" else flatten(entry)]
+def _counted(rows: Iterable[_T], stats: ExportStats) -> Iterator[_T]:
+    for row in rows:
+        stats.rows += 1
+        yield row
+    if not stats.rows:
+        reasons = ", ".join(f"{count} {why}" for why, count in stats.skipped.items())
+        advice = f". {NO_TOKENS}" * (_TOKENLESS in stats.skipped)
+        raise DataError(f"no episode is left to export ({reasons or 'there are none'}){advice}")
+
+
+def _lines(
+    entries: Iterable[Entry], format: str, folder: Path, stats: ExportStats
+) -> Iterator[bytes]:
+    if format == "jsonl":
+        yield from map(_own_line, entries)
+        return
+    taught = Taught()
+    rows_of = openai_rows if format == "openai" else sharegpt_rows
+    rows: Iterator[Json] = (row for entry in entries for row in rows_of(entry.episode, taught))
+    for row in rows if format == "openai" else maskable(rows, folder):
+        if format == "sharegpt" and has_history(row):
+            stats.notes = [_MASK_HISTORY]
+        source = f"an episode of the task {row['metadata']['task']!r:.80}"
+        yield encode_line(row, source, "use `envhub dataset build --image-format path`")
+
+
+def _own_line(entry: Entry) -> bytes:
+    try:
+        check_readable(entry)
+    except (DataError, ValueError, TypeError) as error:
+        raise DataError(f"episode {entry.id} could not be read back: {describe(error)}") from error
+    return encode_line(to_line(entry), f"episode {entry.id}", "keep it in its store")
 
 
 def _best_seats(episode: Episode, min_score: float) -> Episode:
@@ -130,6 +180,7 @@ def _why_left_out(episode: Episode, format: str, compact: bool, min_score: float
     trains, score = format not in _ARCHIVES, episode.score
     reasons = {
         "faulted": episode.faulted and (trains or compact),
+        "failed": episode.failed and format in _CHATS,
         "without turns": trains and not episode.own_turns,
         "corrected by the expert, which needs `envhub dataset build`": format in _CHATS
         and any(turn.is_corrected for turn in episode.turns),

@@ -1,24 +1,47 @@
-"""Our JSONL: an episode on each line, in which every turn has its whole prompt."""
+"""Our JSONL: an episode on each line.
 
+In version 1 every turn has its whole prompt, which other tools read easily, but which grows with
+the square of an episode's length. A long episode has version 2, the store's linear form.
+"""
+
+import itertools
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from envhub.agents.codec import Json, from_json, to_json
 from envhub.agents.model_calls import ChatRecord, shared_length
-from envhub.agents.records import Trajectory
+from envhub.agents.records import Episode, Trajectory, Turn
 from envhub.agents.store import Entry
 from envhub.agents.validation import check_record
 from envhub.errors import DataError
 
-VERSION = 1
+WHOLE, SHARED = 1, 2
+
+_MAX_REPEATED_CHARS = 1 << 22
+_CHARS_PER_TOKEN = 6
+_CHARS_AROUND_MESSAGE = 32
 
 _SAMPLED: tuple[str, ...] = ("response_ids", "logprobs", "temperature", "constraint")
 _SAMPLED += ("policy_version", "adapter", "images")
 _SAID = ("messages", "tools", "message", "usage")
 
 
+def to_line(entry: Entry) -> Json:
+    """With whole prompts, unless they would repeat too much."""
+    repeated = itertools.accumulate(map(_repeated_chars, entry.episode.turns))
+    is_long = any(total > _MAX_REPEATED_CHARS for total in repeated)
+    return _shared(entry) if is_long else flatten(entry)
+
+
+def check_readable(entry: Entry) -> None:
+    """Raise what `from_line` would raise for this episode's line."""
+    from_line(json.loads(json.dumps(_shared(entry))), entry.id)
+
+
 def flatten(entry: Entry) -> Json:
+    """With each turn's whole prompt."""
     data = to_json(entry.episode)
     for trajectory in data["trajectories"]:
         ids, talks, tools = dict[int, list[Any]](), dict[int, list[Any]](), dict[int, Any]()
@@ -36,16 +59,55 @@ def flatten(entry: Entry) -> Json:
                 turn |= zip(
                     _SAID, (prompt, tools[index], chat["reply"], chat["usage"]), strict=True
                 )
-    return {"version": VERSION, "phase": entry.phase, "iteration": entry.iteration} | data
+    return _head(entry, WHOLE) | data
 
 
-def unflatten(data: Mapping[str, Any], number: int) -> Entry:
+def from_line(data: Mapping[str, Any], number: int) -> Entry:
     data = dict(data)
     if "trajectories" not in data or "version" not in data:
         raise DataError("this is no episode of EnvHub's JSONL: it has no trajectories and version")
-    if (version := data.pop("version")) > VERSION:
+    if (version := data.pop("version")) > SHARED:
         raise DataError(f"it has format {version}: upgrade EnvHub to read it")
     phase, iteration = str(data.pop("phase")), int(data.pop("iteration"))
+    episode = _read_shared(data) if version == SHARED else _read_whole(data)
+    return Entry(number, phase, iteration, episode)
+
+
+def _head(entry: Entry, version: int) -> Json:
+    return {"version": version, "phase": entry.phase, "iteration": entry.iteration}
+
+
+def _shared(entry: Entry) -> Json:
+    return _head(entry, SHARED) | to_json(entry.episode)
+
+
+def _repeated_chars(turn: Turn) -> int:
+    """About how much of the turn's prompt an earlier turn has already."""
+    chars = turn.tokens.kept * _CHARS_PER_TOKEN if turn.tokens else 0
+    if chat := turn.chat:
+        chars += sum(len(m.content) + _CHARS_AROUND_MESSAGE for m in chat.prompt[: chat.kept])
+    return chars
+
+
+def _read_shared(data: Json) -> Episode:
+    check_record(episode := from_json(data), "episode")
+    for turn in episode.turns:
+        if tokens := turn.tokens:
+            before = tokens.earlier
+            length = before.kept + len(before.suffix) + len(before.response_ids) if before else 0
+            _check_kept(tokens.kept, length)
+        if chat := turn.chat:
+            earlier = chat.earlier
+            _check_kept(chat.kept, earlier.kept + len(earlier.suffix) + 1 if earlier else 0)
+    return episode
+
+
+def _check_kept(kept: int, length: int) -> None:
+    if not 0 <= kept <= length:
+        raise DataError(f"kept can't be {kept}, as the earlier turn's length is {length}")
+
+
+def _read_whole(data: Json) -> Episode:
     for trajectory in data["trajectories"]:
         for turn in trajectory["turns"]:
             prompt, sampled = turn.pop("prompt_ids"), {name: turn.pop(name) for name in _SAMPLED}
@@ -55,8 +117,7 @@ def unflatten(data: Mapping[str, Any], number: int) -> Entry:
             said = {"suffix": messages, "tools": tools, "reply": reply, "usage": usage}
             turn["chat"] = None if messages is None else whole | said
     check_record(episode := from_json(data), "episode")
-    shared = tuple(map(_sharing, episode.trajectories))
-    return Entry(number, phase, iteration, replace(episode, trajectories=shared))
+    return replace(episode, trajectories=tuple(map(_sharing, episode.trajectories)))
 
 
 def _prompt(record: Json, wholes: Mapping[int, list[Any]]) -> list[Any]:

@@ -1,24 +1,36 @@
 """Episodes as MobileWorld logs them: a folder each, with the steps, screenshots and result."""
 
-import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from envhub.agents.evaluation import Effort
 from envhub.agents.records import Episode, Turn, moves_among
+from envhub.agents.store import Entry
+from envhub.errors import DataError
 from envhub.gui.actions import Action, BadAction
 from envhub.gui.responses import response_in
+from envhub.integrations.exports.phases import HELD_OUT
+from envhub.jsonstream import MAX_MEMBER_CHARS
+
+PHASE_FILE = ".phase"
+"""In the folder of a held-out episode, its phase. MobileWorld's own files have no place for it."""
 
 
-def write_mobileworld(episodes: Iterable[Episode], root: Path) -> None:
+def write_mobileworld(entries: Iterable[Entry], root: Path) -> None:
     root.mkdir()
-    for episode in episodes:
-        stem = re.sub(r"[^A-Za-z0-9_-]+", "_", episode.task.id)[:100] or "task"
-        names = itertools.chain([stem], (f"{stem}.{count}" for count in itertools.count(2)))
-        _write(episode, next(root / name for name in names if not (root / name).exists()))
+    counts = Counter[str]()
+    for entry in entries:
+        stem = re.sub(r"[^A-Za-z0-9_-]+", "_", entry.episode.task.id)[:100] or "task"
+        counts[stem.lower()] += 1  # some file systems ignore case
+        count = counts[stem.lower()]
+        folder = root / (stem if count == 1 else f"{stem}.{count}")
+        _write(entry.episode, folder)
+        if entry.phase in HELD_OUT:
+            (folder / PHASE_FILE).write_text(entry.phase, encoding="utf-8")
 
 
 def _write(episode: Episode, folder: Path) -> None:
@@ -37,7 +49,13 @@ def _write(episode: Episode, folder: Path) -> None:
         reason = "success" if episode.success else f"not achieved ({episode.termination})"
         texts["result.txt"] = f"score: {float(episode.score)}\nreason: {reason}"
     for name, text in texts.items():
-        (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        data = text.encode(errors="backslashreplace")
+        if len(data.decode()) > MAX_MEMBER_CHARS:
+            raise DataError(
+                f"the {name} of {folder.name} would have over {MAX_MEMBER_CHARS:,} characters, "
+                "and could not be read back: use JSONL"
+            )
+        (folder / name).write_bytes(data)
 
 
 def _step(goal: str, number: int, turn: Turn) -> dict[str, Any]:

@@ -1,16 +1,17 @@
 """Our JSONL's rows as Parquet, with one schema whatever the episodes hold."""
 
-import itertools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from envhub.agents.codec import Json
+from envhub.errors import DataError, describe
 from envhub.extras import require_extra
 
 _ROWS_PER_GROUP = 64
+_BYTES_PER_GROUP = 1 << 24
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -19,10 +20,27 @@ def write_parquet(rows: Iterable[Json], path: Path) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    schema, storable = _schema(pyarrow), map(_storable, rows)
-    with pyarrow.parquet.ParquetWriter(path, schema, compression="zstd") as writer:
-        while group := [*itertools.islice(storable, _ROWS_PER_GROUP)]:
-            writer.write_table(pyarrow.Table.from_pylist(group, schema))
+    schema = _schema(pyarrow)
+    tables = (pyarrow.Table.from_pylist([_storable(row)], schema) for row in rows)
+    try:
+        with pyarrow.parquet.ParquetWriter(path, schema, compression="zstd") as writer:
+            for group in _groups(tables):
+                writer.write_table(pyarrow.concat_tables(group))
+    except (pyarrow.ArrowException, OverflowError) as error:
+        raise DataError(f"Parquet can't hold an episode ({describe(error)}): use JSONL") from error
+
+
+def _groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
+    """A row group is in memory whole, so large episodes make short ones."""
+    group, size = [], 0
+    for table in tables:
+        group.append(table)
+        size += table.get_total_buffer_size()
+        if len(group) == _ROWS_PER_GROUP or size >= _BYTES_PER_GROUP:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def _storable(value: Any) -> Any:
@@ -73,6 +91,7 @@ def _schema(pa: Any) -> Any:
         score=real,
         success=flag,
         look_ahead=text,
+        traceback=text,
         trajectories=[
             record(
                 agent=text, last_anchor=text, player=text, score=real, success=flag, turns=[turn]

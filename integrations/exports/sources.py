@@ -5,28 +5,31 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from envhub.agents.databases import is_database
 from envhub.agents.records import Episode
 from envhub.agents.store import Entry, EpisodeStore
 from envhub.errors import DataError, describe
 from envhub.extras import require_extra
-from envhub.integrations.exports.flat import unflatten
+from envhub.integrations.exports.flat import from_line
+from envhub.integrations.exports.lines import MAX_LINE_BYTES
+from envhub.integrations.exports.phases import StoredEpisode
 from envhub.rows import read_json_rows
 
 Location = str | os.PathLike[str]
 
 
-_MAX_LINE_CHARS = 1 << 28
-
-
 def read_episodes(source: Location) -> Iterator[Episode]:
-    """Those of a store, a run's folder, our JSONL, or a folder of Strands sessions."""
-    return (entry.episode for entry in read_entries(source))
+    """All those of a store, a run's folder, our JSONL, or a folder of Strands sessions.
+
+    Each also has its `phase` and `iteration`, by which `export` leaves out the held-out ones.
+    """
+    return (StoredEpisode.of(entry) for entry in read_entries(source))
 
 
 def read_entries(
     source: Location, phase: str | None = None, iteration: int | None = None
 ) -> Iterator[Entry]:
-    if is_store(path := locate(source)):
+    if is_database(path := locate(source)):
         with EpisodeStore(path) as store:
             yield from store.entries(phase=phase, iteration=iteration)
         return
@@ -43,9 +46,9 @@ def _read_sessions(folder: Path) -> Iterator[Entry]:
 
 
 def _read_jsonl(path: Path) -> Iterator[Entry]:
-    for number, row in enumerate(read_json_rows(path, _MAX_LINE_CHARS), 1):
+    for number, row in enumerate(read_json_rows(path, MAX_LINE_BYTES), 1):
         try:
-            entry = unflatten(row, number)
+            entry = from_line(row, number)
         except (DataError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise row.error(f"can't read the episode: {describe(error)}") from error
         yield entry
@@ -60,12 +63,7 @@ def locate(source: Location) -> Path:
 
 def numbered(episodes: Iterable[Episode | Entry]) -> Iterator[Entry]:
     for number, item in zip(itertools.count(1), episodes):
-        yield item if isinstance(item, Entry) else Entry(number, "recorded", 0, item)
-
-
-def is_store(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(16) == b"SQLite format 3\0"
-    except OSError:
-        return False
+        if isinstance(item, StoredEpisode):
+            yield Entry(number, item.phase, item.iteration, item)
+        else:
+            yield item if isinstance(item, Entry) else Entry(number, "recorded", 0, item)

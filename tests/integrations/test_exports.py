@@ -1,10 +1,11 @@
 import json
+import signal
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from envhub import DataError
+from envhub import ConfigError, DataError
 from envhub.agents import (
     Agent,
     EpisodeStore,
@@ -14,8 +15,12 @@ from envhub.agents import (
     TokenRecord,
     ToolCalls,
 )
+from envhub.agents.failures import ended_by
+from envhub.agents.transcript import with_reward
 from envhub.cli import main
-from envhub.integrations.exports import export, read_episodes
+from envhub.errors import Failure
+from envhub.integrations.datasets import SampleFile
+from envhub.integrations.exports import FORMATS, export, flat, mobileworld, read_episodes
 from envhub.integrations.strands import Recorder
 from tests.scripts import Script, play
 from tests.strands_parts import add, agent, call
@@ -72,7 +77,7 @@ def test_our_jsonl_has_whole_prompts_and_reads_back_exactly(tmp_path, foreign, s
     assert [*read_episodes(path)] == episodes
     for damaged, cause in {
         whole[:-9]: "line 5: this is not one whole",
-        whole.replace(b'"version":1', b'"version":2'): "line 1.*upgrade",
+        whole.replace(b'"version":1', b'"version":3'): "line 1.*upgrade",
         b'{"messages": []}': "line 1.*no episode",
     }.items():
         path.write_bytes(damaged)
@@ -116,6 +121,108 @@ def test_under_a_window_each_reply_is_learnt_once(tmp_path):
     said = [m for row in lines(path) for m in row["messages"] if m["role"] == "assistant"]
     assert [m["content"] for m in said if m.get("weight", 1)] == [t.reply for t in episode.turns]
     assert len(said) > 4
+
+
+def test_under_a_window_a_sharegpt_row_teaches_only_its_last_reply(tmp_path):
+    replies = "spell[0]", "spell[1]", "spell[2]", "answer[2]"
+    long = play(SUMS, Script(*replies), Agent(history=1))
+    short = play(SUMS, Script("spell[3]", "answer[3]"), Agent(history=1))
+    stats = export([short], path := tmp_path / "chats.jsonl", "sharegpt")
+    assert (stats.rows, stats.notes) == (1, [])
+    stats, turns = export([short, long], path, "sharegpt"), (*short.turns, *long.turns)
+    assert (stats.rows, "mask_history" in stats.notes[0]) == (6, True)
+    for row, turn in zip(lines(path), turns, strict=True):
+        *history, last = row["conversations"]
+        assert last == {"from": "gpt", "value": turn.reply}
+        assert {(t["weight"], t["loss"]) for t in history if t["from"] == "gpt"} <= {(0, False)}
+    file = SampleFile(path)
+    samples = [sample for episode in file.demonstrations for sample in file.read(episode)]
+    assert [(*s.prompt, s.reply) for s in samples] == [turn.chat.messages for turn in turns]
+
+
+def test_a_reply_that_branches_share_is_learnt_once(tmp_path):
+    def branch(answer, nodes):
+        [own] = (episode := play(SUMS, Script("spell[0]", answer), Agent())).trajectories
+        turns = tuple(replace(t, node=node) for t, node in zip(own.turns, nodes, strict=True))
+        return replace(episode, trajectories=(replace(own, turns=turns),))
+
+    export([branch("answer[1]", (1, 2)), branch("answer[2]", (1, 3))], tmp_path / "c", "openai")
+    said = [m for row in lines(tmp_path / "c") for m in row["messages"] if m["role"] == "assistant"]
+    assert [m.get("weight", 1) for m in said] == [1, 1, 0, 1]
+
+
+def test_a_long_episode_is_written_in_linear_form_and_reads_back(tmp_path, monkeypatch, foreign):
+    long = play("envhub/Sokoban-v0", Script(*["word " * 10_000] * 15), Agent())
+    export([long], path := tmp_path / "long.jsonl")
+    with EpisodeStore(tmp_path / "long.sqlite", create=True) as store:
+        store.add([long])
+    assert path.stat().st_size < store.path.stat().st_size
+    assert [*read_episodes(path)] == [long]
+    monkeypatch.setattr(flat, "_MAX_REPEATED_CHARS", 0)
+    export(episodes := [sampled(), sampled(0), foreign], path)
+    assert [line["version"] for line in lines(path)][::2] == [2, 2]
+    assert [*read_episodes(path)] == episodes
+    path.write_bytes(path.read_bytes().replace(b'"kept":4', b'"kept":5'))
+    with pytest.raises(DataError, match=r"line 1.*kept can't be 5"):
+        [*read_episodes(path)]
+
+
+def test_no_file_is_written_that_could_not_be_read(tmp_path, monkeypatch):
+    export([episode := sampled()], packed := tmp_path / "all.jsonl.gz", "jsonl")
+    assert [*read_episodes(packed)] == [episode]
+    with pytest.raises(ConfigError, match="is JSONL"):
+        export([episode], tmp_path / "chats.parquet", "openai")
+    with pytest.raises(DataError, match=r"episode 1 could not be read back.*score can't be nan"):
+        export([replace(episode, score=float("nan"))], tmp_path / "nan.jsonl")
+    monkeypatch.setattr("envhub.integrations.exports.lines.MAX_LINE_BYTES", 100)
+    monkeypatch.setattr(mobileworld, "MAX_MEMBER_CHARS", 100)
+    for format in ("jsonl", "openai", "sharegpt", "mobileworld"):
+        with pytest.raises(DataError, match="over 100 "):
+            export([episode], tmp_path / "long", format)
+    assert [*tmp_path.iterdir()] == [packed]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_held_out_episodes_are_written_only_when_asked_for(tmp_path, format, capsys):
+    with EpisodeStore(tmp_path / "episodes.sqlite", create=True) as store:
+        for phase in ("train", "val", "val", "test", "eval", "rollout"):
+            store.add([sampled()], phase=phase)
+    usual = 3 if format in ("jsonl", "parquet", "mobileworld") else 2
+    for phase, count in {"val": 2, "all": 6, "": usual}.items():
+        flags = [f"--format={format}", f"--output={tmp_path / f'out{phase}'}"]
+        assert main(["export", str(tmp_path), *flags, *[f"--phase={phase}"] * bool(phase)]) == 0
+        assert f"Wrote {count} episodes" in (printed := capsys.readouterr().out)
+    assert "Left out 2 held out (--phase val" in printed
+    export(read_episodes(tmp_path), archive := tmp_path / "all.jsonl", phase="all")
+    chosen = [replace(episode, seed=1) for episode in read_episodes(archive) if episode.success]
+    assert export(chosen, tmp_path / "again", format).episodes == usual
+
+
+def test_a_failed_episode_is_a_loser_and_no_demonstration(tmp_path):
+    failed = ended_by(Failure("it raised"), sampled())
+    stats = export([sampled(), failed], tmp_path / "chats", "openai")
+    assert (stats.episodes, stats.skipped) == (1, {"failed": 1})
+    export([sampled(), failed], tmp_path / "batch.npz", compact=True)
+    assert np.load(tmp_path / "batch.npz")["token_level_rewards"].sum(1).tolist() == [1.25, 0]
+    export([failed], tmp_path / "all.jsonl")
+    [again] = read_episodes(tmp_path / "all.jsonl")
+    assert (again, again.failed, with_reward(again, 1).score) == (failed, True, 0)
+
+
+@pytest.mark.parametrize("command", ["export {} --format=sharegpt", "dataset build --input={}"])
+def test_a_stop_signal_leaves_no_draft(tmp_path, monkeypatch, command):
+    with EpisodeStore(source := tmp_path / "episodes.sqlite", create=True) as store:
+        store.add([sampled()] * 2)
+    entries = EpisodeStore.entries
+
+    def until_stopped(store, **filters):
+        yield next(entries(store, **filters))
+        assert [*(tmp_path / "out").iterdir()]
+        signal.raise_signal(signal.SIGUSR2)
+
+    monkeypatch.setattr(EpisodeStore, "entries", until_stopped)
+    flags = [*command.format(source).split(), f"--output={tmp_path / 'out/set.jsonl'}"]
+    assert (main(flags), [*(tmp_path / "out").iterdir()]) == (128 + signal.SIGUSR2, [])
 
 
 def test_sharegpt(tmp_path, foreign):

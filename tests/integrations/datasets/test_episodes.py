@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from envhub import ConfigError
+from envhub import ConfigError, DataError
 from envhub.agents import (
     Agent,
     EnvPool,
     EpisodeStore,
     ExpertPlayer,
+    Message,
     MobileUse,
     MultiTurn,
     ReAct,
@@ -17,11 +18,22 @@ from envhub.agents import (
     RunningSummary,
     ToolCalls,
 )
+from envhub.agents.failures import ended_by
+from envhub.errors import Failure
 from envhub.gui import Action
 from envhub.gui.mai_ui import write_reply
+from envhub.images import Image
 from envhub.integrations.datasets import SampleFile, validate_dataset
-from envhub.integrations.exports import export
-from tests.integrations.datasets.inputs import DIMMER, FORMATS, SIZE, built, samples_in
+from envhub.integrations.exports import export, read_episodes
+from tests.integrations.datasets.inputs import (
+    DIMMER,
+    FORMATS,
+    SIZE,
+    built,
+    chat,
+    samples_in,
+    write_rows,
+)
 from tests.scripts import Script, play
 
 TAP, ASK, END = (
@@ -143,7 +155,6 @@ def test_what_is_not_learnt_is_counted(tmp_path):
     stored(tmp_path, replace(episode, trajectories=(*episode.trajectories, theirs)), phase="train")
     stored(tmp_path, replace(episode, termination="fault", score=None), phase="train")
     stored(tmp_path, episode, phase="val")
-    assert "phase val" in built(tmp_path, tmp_path)[1].notes[0]
     samples, stats = built(tmp_path, tmp_path, phase="train", skip_failed_steps=True)
     assert [sample.reply.content for sample in samples] == ["up", "left", "down"]
     assert stats.skipped == {
@@ -152,6 +163,48 @@ def test_what_is_not_learnt_is_counted(tmp_path):
         "the episode faulted": 4,
         "of another phase": 4,
     }
+
+
+def test_held_out_episodes_are_learnt_only_when_asked_for(tmp_path):
+    run, episode = tmp_path / "run", played("text")[0]
+    with pytest.raises(DataError, match="--phase eval"):
+        built(stored(run, episode, phase="eval"), tmp_path)
+    for phase in ("train", "val", "test", "rollout"):
+        stored(run, episode, phase=phase)
+    export(read_episodes(run), tmp_path / "all.jsonl", phase="all")
+    for source in (run, tmp_path / "all.jsonl"):
+        samples, stats = built(source, tmp_path)
+        assert (len(samples), [*stats.skipped.values()]) == (8, [4, 4, 4])
+        assert [len(built(source, tmp_path, phase=p)[0]) for p in ("val", "all")] == [4, 20]
+
+
+def test_exported_logs_and_validation_files_stay_held_out(tmp_path):
+    episode = played("phone")[0]
+    run = stored(stored(tmp_path / "run", episode, phase="eval"), episode)
+    export(read_episodes(run), tmp_path / "logs", "mobileworld")
+    assert [len(built(tmp_path / "logs", tmp_path, phase=p)[0]) for p in (None, "all")] == [7, 14]
+    chats = write_rows(tmp_path / "chats.jsonl", [chat(str(n), "ok") for n in range(10)])
+    train, _ = built(chats, tmp_path / "first", val_fraction=0.5)
+    assert built(tmp_path / "first", tmp_path)[0] == train
+    assert len(built(tmp_path / "first/out/set.val.jsonl", tmp_path)[0]) == 10 - len(train)
+
+
+@pytest.mark.parametrize("output_format", FORMATS)
+def test_a_failed_episode_is_marked_as_such(output_format, tmp_path):
+    episode = played("text")[0]
+    stored(tmp_path, episode, ended_by(Failure("it raised"), episode))
+    built(tmp_path, tmp_path, output_format=output_format)
+    found = SampleFile(tmp_path / "out/set.jsonl").demonstrations
+    assert [(d.failed, d.score) for d in found] == [(False, episode.score), (True, 0)]
+
+
+def test_a_picture_that_a_trainer_would_refuse_is_not_written(tmp_path):
+    [own] = (episode := played("text")[0]).trajectories
+    shown = Message("user", "Look", (Image(b"no picture", "image/png"),))
+    turn = replace(own.turns[0], chat=replace(own.turns[0].chat, suffix=(shown,)))
+    stored(tmp_path, replace(episode, trajectories=(replace(own, turns=(turn,)),)))
+    with pytest.raises(DataError, match="episode 1: the picture is damaged"):
+        built(tmp_path, tmp_path)
 
 
 @pytest.mark.parametrize("output_format", FORMATS)

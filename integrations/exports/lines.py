@@ -1,0 +1,31 @@
+"""Writing JSONL whose lines our readers accept."""
+
+import gzip
+import json
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from envhub.agents.codec import Json
+from envhub.errors import DataError
+
+MAX_LINE_BYTES = 1 << 28
+
+_LINE_BREAKS = "\x85\u2028\u2029"  # to some readers
+
+
+def encode_line(row: Json, source: str, advice: str) -> bytes:
+    """The row and its line break. If that is too long, the error has `source` and `advice`."""
+    text = json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n"
+    for character in "" if text.isascii() else _LINE_BREAKS:
+        text = text.replace(character, f"\\u{ord(character):04x}")
+    # A lone surrogate is written as the escape that JSON has for it.
+    if len(line := text.encode(errors="backslashreplace")) > MAX_LINE_BYTES:
+        raise DataError(f"{source} makes a line of over {MAX_LINE_BYTES:,} bytes: {advice}")
+    return line
+
+
+def create(draft: Path, path: Path) -> BinaryIO:
+    """Open the draft of `path`. Readers unpack a file that ends in `.gz`, so that one is packed."""
+    if path.suffix.lower() == ".gz":
+        return cast(BinaryIO, gzip.open(draft, "wb", compresslevel=6))
+    return draft.open("wb")
