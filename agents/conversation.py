@@ -67,6 +67,14 @@ class Conversation:
             place = _place_after(place, messages[index])
         return replace(request, messages=tuple(messages), earlier=earlier)
 
+    def remember(self, exchange: Exchange) -> None:
+        """Know this reply again, when a later request passes it back."""
+        assert exchange.reply.parts is not None
+        for key in _keys(exchange.reply.parts, reduce(_place_after, exchange.messages, "")):
+            self._said.pop(key, None)
+            self._said[key] = _Said(exchange.reply, exchange.tokens)
+        _trim(self._said)
+
     async def stream(self, request: Request) -> AsyncGenerator[Parts | Exchange, None]:
         """Each further piece of the reply's reasoning and text, and then the whole exchange."""
         request, sent = self._seeded(self.restore(request)), Parts()
@@ -103,21 +111,18 @@ class Conversation:
         if not (parts.text.startswith(sent.text) and parts.reasoning.startswith(sent.reasoning)):
             rest = f"\n{parts.text}".rstrip()  # what was streamed can't be taken back
             parts = replace(parts, text=sent.text + rest, reasoning=sent.reasoning)
-        message = Message("assistant", reply.text, parts=parts)
-        for key in _keys(parts, reduce(_place_after, request.messages, "")):
-            self._said.pop(key, None)
-            self._said[key] = _Said(message, reply.tokens)
-        _trim(self._said)
         tokens = reply.tokens
-        return Exchange(
+        exchange = Exchange(
             request.messages,
             request.tools,
-            message,
+            Message("assistant", reply.text, parts=parts),
             reply.finish_reason,
             tokens,
             tokens.usage if tokens else reply.usage,
             well_formed=not may_call or parse_calls(text).well_formed,
         )
+        self.remember(exchange)
+        return exchange
 
 
 def _place_after(place: str, message: Message) -> str:

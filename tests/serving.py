@@ -25,7 +25,7 @@ def in_thread(app):
 
 
 @contextmanager
-def as_command(*flags, **variables):
+def as_command(*flags, stop=signal.SIGTERM, **variables):
     command = [sys.executable, "-m", "envhub", "serve", *map(str, flags), "--port", "0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=ROOT, env=os.environ | variables, **pipes) as process:
@@ -34,5 +34,5 @@ def as_command(*flags, **variables):
             assert line, process.stderr.read()
             yield line.split()[2].rstrip(".")
         finally:
-            process.send_signal(signal.SIGTERM)
+            process.send_signal(stop)
         assert "Traceback" not in process.stderr.read()

@@ -83,12 +83,12 @@ def run(options: argparse.Namespace) -> None:
         if player or options.store:
             path = Path(options.store or _STORE)
             store = stack.enter_context(EpisodeStore(path, create=bool(player)))
-            routers.append(store_routes(store))
+            if isinstance(player, ModelPlayer):
+                chats = Chats(player, options.model, store, limits)
+            routers.append(store_routes(store, chats))
         if player:
             workflows = {name: partial(make, player=player) for name, make in makers.items()}
             routers.append(rollout_routes(envs, workflows, engine, store, limits))
-        if isinstance(player, ModelPlayer):
-            chats = Chats(player, options.model, store, limits)
         url = url_of(listening)
         print(f"Serving on {url}. The routes are on {url}/docs", flush=True)
         server_of(make_app(routers, limits, token, envs, chats), limits).run([listening])

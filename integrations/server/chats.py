@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
@@ -11,41 +11,35 @@ from typing import Annotated, Any
 import fastapi
 from fastapi import APIRouter, Path
 from fastapi.responses import Response
-from pydantic import BaseModel, Field
 
 from envhub.agents.agent import Agent
 from envhub.agents.conversation import Conversation, Exchange
 from envhub.agents.messages import digest
 from envhub.agents.players import ModelPlayer
+from envhub.agents.records import Episode
 from envhub.agents.sampler import Request
-from envhub.agents.store import EpisodeStore
-from envhub.agents.transcript import Transcript, with_reward
+from envhub.agents.store import Entry, EpisodeStore
+from envhub.agents.transcript import Transcript
 from envhub.errors import DataError
 from envhub.integrations.server.completions import ChatRequest, Pieces, respond
 from envhub.integrations.server.limits import Limits, Refusal
+from envhub.integrations.server.stored_chats import ChatRow, StoredChats, Verdict
 
 Name = Annotated[str, Path(pattern=r"^[\w.:@-]{1,128}$")]
 
-_REMEMBERED_NAMES = 100_000
 _log = logging.getLogger(__name__)
-
-
-class Verdict(BaseModel):
-    """1 is success. Episodes with one `task` form a group; by default, those that start alike."""
-
-    reward: float = Field(allow_inf_nan=False, strict=True, ge=-1e30, le=1e30)
-    task: str | None = Field(None, min_length=1, max_length=1_000)
 
 
 @dataclass
 class Chat:
-    """An episode under way."""
+    """An episode under way. With a `row`, it is stored at each turn."""
 
     conversation: Conversation
     transcript: Transcript
     settings: Agent
     used_at: float = field(default_factory=time.monotonic)
     under_way: int = 0
+    row: ChatRow | None = None
     _latest: dict[str, Exchange] = field(default_factory=dict)
 
     async def pieces(self, agent: str, request: Request, is_retry: bool) -> Pieces:
@@ -53,6 +47,7 @@ class Chat:
         latest, asked = self._latest.get(agent), self.conversation.restore(request).messages
         if is_retry and latest and digest(latest.messages) == digest(asked):
             assert latest.reply.parts is not None
+            await self.save()  # storing it may be what failed
             yield replace(latest.reply.parts, calls=())
             yield latest
             return
@@ -63,12 +58,40 @@ class Chat:
                     if isinstance(piece, Exchange):
                         self.transcript.add(agent, piece)
                         self._latest[agent] = piece
+                        await self.save()
                     yield piece
         finally:
             self.under_way, self.used_at = self.under_way - 1, time.monotonic()
 
+    async def save(self) -> None:
+        if self.row:
+            await self.row.save()
 
-def completion_routes(find: Callable[[str], Chat], max_reply_tokens: int | None) -> APIRouter:
+    def replay(self, episode: Episode) -> None:
+        """Take on the turns of a stored episode, to go on from there."""
+        for trajectory in episode.trajectories:
+            for turn in trajectory.turns:
+                assert turn.chat is not None
+                exchange = Exchange(
+                    turn.chat.prompt,
+                    turn.chat.tools,
+                    turn.chat.reply,
+                    turn.finish_reason,
+                    turn.tokens,
+                    turn.chat.usage,
+                    turn.well_formed,
+                )
+                self.conversation.remember(exchange)
+                self.transcript.add(trajectory.agent, exchange)
+                self._latest[trajectory.agent] = exchange
+
+
+def completion_routes(
+    find: Callable[[str], Chat],
+    max_reply_tokens: int | None,
+    reopen: Callable[[str, str, bool], Awaitable[None]] | None = None,
+) -> APIRouter:
+    """`reopen` is told the episode, the agent, and whether the request seems the agent's first."""
     router = APIRouter(tags=["chat"])
 
     @router.post("/chats/{name}/agents/{agent}/v1/chat/completions")
@@ -76,7 +99,11 @@ def completion_routes(find: Callable[[str], Chat], max_reply_tokens: int | None)
         name: Name, agent: Name, body: ChatRequest, http: fastapi.Request
     ) -> Response:
         """A turn of one of the episode's several agents."""
-        chat, is_retry = find(name), http.headers.get("x-stainless-retry-count", "0") != "0"
+        is_retry = http.headers.get("x-stainless-retry-count", "0") != "0"
+        if reopen:
+            shows_reply = any(message.role == "assistant" for message in body.messages)
+            await reopen(name, agent, not (shows_reply or is_retry))
+        chat = find(name)
         request = body.request(chat.settings, max_reply_tokens)
         chat.under_way += 1  # from now, though sampling starts in a task of its own
         try:
@@ -93,34 +120,33 @@ def completion_routes(find: Callable[[str], Chat], max_reply_tokens: int | None)
 
 
 class Chats:
-    """The open episodes. One that stays idle, or is open at shutdown, is stored with no reward."""
+    """The episodes that clients have named. Each turn is stored before its answer is complete.
+
+    So nothing depends on how the server ends. An idle episode, or one of an earlier server, is read
+    from the store again when it goes on.
+    """
 
     def __init__(
         self, player: ModelPlayer, model: str, store: EpisodeStore, limits: Limits
     ) -> None:
-        self._player, self._model, self._store, self._limits = player, model, store, limits
+        self._player, self._model, self._limits = player, model, limits
+        self._stored = StoredChats(store)
         self._open: dict[str, Chat] = {}
-        self._stored: dict[str, int] = {}
+        self._rewarded: set[str] = set()
 
     def routes(self) -> APIRouter:
-        router = completion_routes(self._find, self._limits.max_reply_tokens)
+        router = completion_routes(self._find, self._limits.max_reply_tokens, self._reopen)
 
         @router.post("/v1/chat/completions")
         async def alone(body: ChatRequest, http: fastapi.Request) -> Response:
             """Stored as an episode of one turn."""
             request = body.request(self._player.agent, self._limits.max_reply_tokens)
-            return await respond(body, http, self._alone(request))
+            return await respond(body, http, self._new(None).pieces("agent", request, False))
 
         @router.post("/chats/{name}/reward")
         async def reward(name: Name, verdict: Verdict) -> dict[str, int]:
-            """End the episode and store it, or correct its reward. Returns its id in the store."""
-            if (chat := self._open.get(name)) and chat.under_way:
-                raise Refusal(409, f"a reply of {name!r} is still being sampled", "conflict")
-            if chat:
-                self._close(name)
-            if name not in self._stored:
-                raise Refusal(404, f"no episode named {name!r} has had a turn", "not_found")
-            return set_reward(self._store, self._stored[name], verdict)
+            """End the episode, or correct its reward. Returns its id in the store."""
+            return await self._reward(name, verdict)
 
         @router.get("/v1/models")
         @router.get("/chats/{name}/v1/models", include_in_schema=False)
@@ -131,64 +157,83 @@ class Chats:
 
         return router
 
+    async def reward_by_id(self, number: int, verdict: Verdict) -> dict[str, int]:
+        """Set a recorded episode's reward. If that is a chat, it ends."""
+        if name := await self._stored.name_of(number):
+            return await self._reward(name, verdict)
+        return await self._stored.set_reward(number, verdict)
+
     async def expire(self) -> None:
-        """Runs until it is cancelled, and then stores all."""
-        idle = self._limits.idle_seconds
+        """Free idle episodes' places until it is cancelled, and then finish all writing."""
         try:
             while True:
-                await asyncio.sleep(min(idle / 4, 10))
-                now = time.monotonic()
-                self._put_away(lambda c, now=now: not c.under_way and now - c.used_at > idle)
+                await asyncio.sleep(min(self._limits.idle_seconds / 4, 10))
+                for name, chat in [*self._open.items()]:
+                    if self._is_idle(name, chat):
+                        await self._put_away(name, chat)
         finally:
-            self._put_away(lambda chat: True)
+            self._stored.close(chat.row for chat in self._open.values() if chat.row)
 
-    def _put_away(self, is_due: Callable[..., bool]) -> None:
+    def _is_idle(self, name: str, chat: Chat) -> bool:
+        is_unused = time.monotonic() - chat.used_at > self._limits.idle_seconds
+        return is_unused and not chat.under_way and self._open.get(name) is chat
+
+    async def _put_away(self, name: str, chat: Chat) -> None:
         try:
-            for name in [name for name, chat in self._open.items() if is_due(chat)]:
-                self._close(name)
+            await chat.save()
         except DataError as error:
-            _log.error("Idle episodes stay in memory: %s", error)
+            _log.error("An idle episode stays in memory: %s", error)
+            return
+        if self._is_idle(name, chat):
+            del self._open[name]
 
-    def _new(self) -> Chat:
-        return Chat(Conversation(self._player.sampler), Transcript(), self._player.agent)
-
-    def _find(self, name: str) -> Chat:
-        limits = self._limits
-        if name in self._stored:
-            raise Refusal(409, f"the episode {name!r} has ended: use a new name", "episode_over")
-        for empty in [n for n, c in self._open.items() if not (c.under_way or len(c.transcript))]:
-            del self._open[empty]  # its only request failed
-        if name not in self._open and len(self._open) >= limits.max_chats:
-            full = f"{limits.max_chats} episodes are open, which is the limit: reward some"
-            raise Refusal(429, full, "rate_limit_exceeded")
-        chat = self._open[name] = self._open.get(name) or self._new()
-        if len(chat.transcript) >= limits.max_chat_turns:
-            raise Refusal(409, f"an episode may have {limits.max_chat_turns} turns", "episode_over")
+    def _new(self, name: str | None, entry: Entry | None = None) -> Chat:
+        chat = Chat(Conversation(self._player.sampler), Transcript(), self._player.agent)
+        if entry:
+            chat.replay(entry.episode)
+        chat.row = self._stored.row(name, chat.transcript, entry)
         return chat
 
-    async def _alone(self, request: Request) -> Pieces:
-        chat = self._new()
-        async with aclosing(chat.pieces("agent", request, False)) as pieces:
-            async for piece in pieces:
-                if isinstance(piece, Exchange):
-                    self._keep(chat)
-                yield piece
+    async def _reopen(self, name: str, agent: str, is_first_call: bool) -> None:
+        """Open the stored episode `name` again, unless a new one takes over the name."""
+        if name in self._open or name in self._rewarded:
+            return
+        entry = await self._stored.find(name)
+        if entry is None or entry.episode.score is not None:
+            return
+        has_spoken = any(trajectory.agent == agent for trajectory in entry.episode.trajectories)
+        if is_first_call and has_spoken and self._stored.is_inherited(entry):
+            return
+        chat = await asyncio.to_thread(self._new, name, entry)
+        if name not in self._open and name not in self._rewarded:
+            self._make_room(name)
+            self._open[name] = chat
 
-    def _keep(self, chat: Chat) -> int:
-        return self._store.add([chat.transcript.episode("chat")], phase="recorded")[0]
+    def _make_room(self, name: str) -> None:
+        for empty in [n for n, c in self._open.items() if not (c.under_way or len(c.transcript))]:
+            del self._open[empty]  # its only request failed
+        if name not in self._open and len(self._open) >= self._limits.max_chats:
+            full = f"{self._limits.max_chats} episodes are open, which is the limit: reward some"
+            raise Refusal(429, full, "rate_limit_exceeded")
 
-    def _close(self, name: str) -> None:
-        if len(self._open[name].transcript):
-            self._stored[name] = self._keep(self._open[name])
-        del self._open[name]
-        if len(self._stored) > _REMEMBERED_NAMES:
-            del self._stored[next(iter(self._stored))]
+    def _find(self, name: str) -> Chat:
+        most = self._limits.max_chat_turns
+        if name in self._rewarded:
+            raise Refusal(409, f"the episode {name!r} has ended: use a new name", "episode_over")
+        self._make_room(name)
+        chat = self._open[name] = self._open.get(name) or self._new(name)
+        if len(chat.transcript) >= most:
+            raise Refusal(409, f"an episode may have {most} turns", "episode_over")
+        return chat
 
-
-def set_reward(store: EpisodeStore, number: int, verdict: Verdict) -> dict[str, int]:
-    if not (entry := store.get(number)):
-        raise Refusal(404, f"no episode has the id {number}", "not_found")
-    if entry.phase != "recorded":
-        raise Refusal(409, f"episode {number} was scored by its environment", "conflict")
-    store.replace(number, with_reward(entry.episode, verdict.reward, verdict.task))
-    return {"id": number}
+    async def _reward(self, name: str, verdict: Verdict) -> dict[str, int]:
+        chat = self._open.get(name)
+        if chat and chat.under_way:
+            raise Refusal(409, f"a reply of {name!r} is still being sampled", "conflict")
+        if not ((chat and len(chat.transcript)) or self._stored.has(name)):
+            raise Refusal(404, f"no episode named {name!r} has had a turn", "not_found")
+        self._rewarded.add(name)  # at once, so that no turn slips in while the store is written
+        if chat:
+            await chat.save()
+            self._open.pop(name, None)
+        return await self._stored.set_reward(self._stored.id_of(name), verdict)

@@ -18,7 +18,7 @@ from envhub.agents.conversation import Exchange
 from envhub.agents.guests import Over
 from envhub.agents.messages import Parts
 from envhub.agents.sampler import PromptTooLong, Request
-from envhub.errors import ConfigError, DataError, EnvHubError, describe
+from envhub.errors import ConfigError, DataError, EnvHubError, Failure, describe
 from envhub.integrations.chat_format import read_message, write_parts
 from envhub.integrations.server.limits import Refusal
 
@@ -80,7 +80,9 @@ class ChatRequest(BaseModel):
             messages = tuple(read_message(message.model_dump()) for message in self.messages)
         except (EnvHubError, LookupError, TypeError, AttributeError) as error:
             raise Refusal(400, f"can't read the messages: {describe(error)}") from error
-        choice, max_tokens = self.tool_choice, asked or usual.max_tokens
+        choice, max_tokens = self.tool_choice, asked or usual.local_max_tokens
+        given: dict[str, Any] = {"max_tokens": asked, "temperature": self.temperature}
+        sampling = usual.sampling | {name: v for name, v in given.items() if v is not None}
         tools = tuple(t.function.model_dump(exclude_none=True) for t in self.tools or ())
         if isinstance(choice, Tool) or choice == "none":
             tools = tuple(
@@ -97,9 +99,8 @@ class ChatRequest(BaseModel):
         return Request(
             messages=messages,
             tools=tools,
-            max_tokens=max_tokens,
+            **sampling,
             max_prompt_tokens=usual.max_prompt_tokens,
-            temperature=usual.temperature if self.temperature is None else self.temperature,
             constraint=constraint,
             seed=secrets.randbits(63) if self.seed is None else self.seed,
             stop=(self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ()),
@@ -128,6 +129,8 @@ def as_refusal(error: Exception) -> Refusal:
         return Refusal(400, str(error), "context_length_exceeded")
     if isinstance(error, Over):
         return Refusal(409, str(error), "episode_over")
+    if isinstance(error, Failure):
+        return Refusal(400, str(error), "content_filter")
     if isinstance(error, ConfigError):
         return Refusal(400, str(error))
     return Refusal(507 if isinstance(error, DataError) else 500, describe(error), "server_error")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -14,18 +15,20 @@ from pydantic import BaseModel, ConfigDict, Field
 from envhub.agents.engine import RolloutEngine
 from envhub.agents.evaluation import summarise
 from envhub.agents.pool import EnvPool
-from envhub.agents.records import moves_among
+from envhub.agents.records import Episode, moves_among
 from envhub.agents.store import Entry, EpisodeStore
 from envhub.agents.workflows import EnvWorkflow
 from envhub.contract import Split
 from envhub.errors import EnvHubError
-from envhub.integrations.exports.flat import flatten
+from envhub.integrations.exports.flat import to_line
 from envhub.integrations.server.catalogue import Catalogue
-from envhub.integrations.server.chats import Verdict, set_reward
+from envhub.integrations.server.chats import Chats
 from envhub.integrations.server.limits import Limits, Refusal
+from envhub.integrations.server.stored_chats import Verdict, set_reward
 
 Workflows = Mapping[str, Callable[[EnvPool], EnvWorkflow]]
 _Whole = Annotated[int, Query(ge=0, lt=2**63)]
+_FACTS = ("termination", "score", "success", "failed", "faulted", "error")
 
 
 class Rollouts(BaseModel):
@@ -70,17 +73,25 @@ def rollout_routes(
             tasks = pool.sample_tasks(wanted, asked.seed)
         else:
             tasks = [pool.find_task(task, asked.seed) for task in wanted]
-        playing, ids = playing + count, dict[int, int]()
+        playing += count
+        writer, added = ThreadPoolExecutor(1, "store"), dict[int, Future[list[int]]]()
+
+        def keep(episode: Episode) -> None:
+            added[id(episode)] = writer.submit(store.add, [episode])
+
         try:
             groups = await engine.run_async(
                 workflows[name](pool),
                 tasks,
                 group_size=asked.group_size,
                 seed=asked.seed,
-                on_episode=lambda episode: ids.setdefault(id(episode), *store.add([episode])),
+                on_episode=keep,
             )
         finally:
             playing -= count
+            # Shielded, so that a server that stops still waits for the finished episodes.
+            await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, writer.shutdown))
+        ids = {key: future.result()[0] for key, future in added.items()}
         episodes, summary = [episode for group in groups for episode in group.episodes], None
         with suppress(EnvHubError):  # none finished, and each says why
             summary = asdict(summarise(episodes))
@@ -90,7 +101,7 @@ def rollout_routes(
     return router
 
 
-def store_routes(store: EpisodeStore) -> APIRouter:
+def store_routes(store: EpisodeStore, chats: Chats | None = None) -> APIRouter:
     router = APIRouter(tags=["episodes"])
 
     @router.get("/episodes")
@@ -107,22 +118,24 @@ def store_routes(store: EpisodeStore) -> APIRouter:
 
     @router.get("/episodes/{number}")
     def one(number: int) -> Response:
-        """Whole, as a line of `envhub export` has it."""
+        """Whole, as a line of `envhub export` has it, but with no traceback of our code."""
         if not (entry := store.get(number)):
             raise Refusal(404, f"no episode has the id {number}", "not_found")
-        return _json(flatten(entry))
+        return _json(to_line(entry) | {"traceback": ""})
 
     @router.post("/episodes/{number}/reward")
     async def reward(number: int, verdict: Verdict) -> dict[str, int]:
         """Set the reward of a recorded episode."""
-        return set_reward(store, number, verdict)
+        if chats:
+            return await chats.reward_by_id(number, verdict)
+        return await asyncio.to_thread(set_reward, store, number, verdict)
 
     return router
 
 
 def _brief(entry: Entry) -> dict[str, Any]:
     episode = entry.episode
-    facts = {name: getattr(episode, name) for name in ("termination", "score", "success", "error")}
+    facts = {name: getattr(episode, name) for name in _FACTS}
     place = {"id": entry.id, "phase": entry.phase, "iteration": entry.iteration}
     turns = len(moves_among(episode.own_turns))  # as in a summary
     return place | {"env": episode.task.env, "task": episode.task.id, "turns": turns} | facts

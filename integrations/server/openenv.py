@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from envhub.agents.records import Task
 from envhub.agents.session import Session
 from envhub.contract import Split
-from envhub.errors import ConfigError, EnvHubError
+from envhub.errors import ConfigError, EnvHubError, Unreadable
 from envhub.integrations.server.catalogue import Catalogue
 from envhub.integrations.server.limits import Limits, Refusal
 
@@ -50,6 +50,8 @@ class Observation(BaseModel):
     task_type: str
     terminated: bool
     truncated: bool
+    error: str | None = Field(None, description="Why the agent's own doing ended the episode.")
+    unreadable: str | None = Field(None, description="The same, if it was an unreadable answer.")
 
 
 class State(BaseModel):
@@ -121,6 +123,9 @@ class _Connection:
         facts = {"task_type": session.task_type, "terminated": terminated, "truncated": truncated}
         seen = {"text": session.observation, **session.info, **facts}
         seen |= {"image": session.image.data_url} if session.image else {}
+        if failure := session.failure:  # its traceback shows the server's code, and stays here
+            seen |= {"score": 0.0, "success": False, "error": str(failure)}
+            seen |= {"unreadable": str(failure)} if isinstance(failure, Unreadable) else {}
         data = {"observation": seen, "reward": reward, "done": terminated or truncated}
         return {"type": "observation", "data": data}
 

@@ -1,7 +1,10 @@
 import asyncio
+import signal
+import sqlite3
 import threading
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from functools import partial
 
 import httpx
@@ -11,10 +14,13 @@ import torch
 from strands.models.openai import OpenAIModel
 
 from envhub.agents import Agent, EpisodeStore, ModelPlayer, as_tokens
+from envhub.errors import Failure
 from envhub.integrations.server import EndpointWorkflow
 from envhub.integrations.server.app import make_app
 from envhub.integrations.server.chats import Chats
+from envhub.integrations.server.episodes import store_routes
 from envhub.integrations.server.limits import Limits
+from tests import servers
 from tests.scripts import Rule, Script, play
 from tests.serving import as_command, in_thread
 from tests.strands_parts import add, agent, call
@@ -31,11 +37,17 @@ def client(url):
     return openai.OpenAI(base_url=url, api_key="unused", max_retries=0)
 
 
+def say(url, name, *texts):
+    roles = ("user", "assistant") * len(texts)
+    talk = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+    return post(f"{url}/chats/{name}/v1/chat/completions", json={"messages": talk}, timeout=60)
+
+
 @contextmanager
-def serving(sampler, **limits):
-    store, limits = EpisodeStore(":memory:", create=True), Limits(**limits)
+def serving(sampler, path=":memory:", **limits):
+    store, limits = EpisodeStore(path, create=True), Limits(**limits)
     chats = Chats(ModelPlayer(sampler), "name", store, limits)
-    with in_thread(make_app([], limits, chats=chats)) as url:
+    with in_thread(make_app([store_routes(store, chats)], limits, chats=chats)) as url:
         yield url, store
 
 
@@ -139,13 +151,83 @@ def test_requests_past_a_limit_or_with_a_url_are_refused():
             )
 
 
-def test_an_idle_episode_is_stored_and_takes_its_reward_later():
-    with serving(Rule(lambda _: "ok"), idle_seconds=0.05) as (url, store):
-        post(f"{url}/chats/a/v1/chat/completions", json={"messages": ASK})
-        while not len(store):
-            time.sleep(0.02)
-        post(f"{url}/chats/a/reward", json={"reward": 1})
-    assert [episode.success for episode in store.episodes()] == [True]
+def test_a_filtered_reply_is_refused_as_openai_does():
+    def withhold(request):
+        raise Failure("a content filter withheld the reply")
+
+    with serving(Rule(withhold)) as (url, store):
+        refused = say(url, "a", "Hello")
+    assert (refused.status_code, refused.json()["error"]["code"]) == (400, "content_filter")
+    assert not len(store)
+
+
+def test_an_idle_episode_frees_its_place_and_goes_on_later():
+    with serving(Rule(lambda _: "ok"), idle_seconds=0.05, max_chats=1) as (url, store):
+        for name in "aba":
+            while say(url, name, "Hello").status_code == 429:
+                time.sleep(0.02)
+        post(f"{url}/chats/b/reward", json={"reward": 1})
+    assert [(len(e.turns), e.score) for e in store.episodes()] == [(2, None), (1, 1)]
+
+
+def test_after_a_restart_an_episode_goes_on_or_gives_up_its_name(tmp_path):
+    path, thought = tmp_path / "store.sqlite", "<think>Hm.</think>ok"
+    with serving(Rule(lambda _: thought), path) as (url, store), store:
+        for name in ("goes-on", "waits", "reused", "over"):
+            say(url, name, "Hello").raise_for_status()
+        post(f"{url}/episodes/4/reward", json={"reward": 0.5})
+        assert say(url, "over", "Hello", "ok", "More").status_code == 409
+    with serving(sampler := Script("1", "2", "3"), path) as (url, store), store:
+        for name, *texts in [("goes-on", "Hello", "ok", "More"), ("reused", "Hi"), ("over", "Hi")]:
+            say(url, name, *texts).raise_for_status()
+        names = "goes-on", "waits", "reused", "over"
+        ids = [post(f"{url}/chats/{name}/reward", json={"reward": 1}).json() for name in names]
+        kept = [(len(episode.turns), episode.score) for episode in store.episodes()]
+    assert (sampler.requests[0].messages[1].content, [i["id"] for i in ids]) == (
+        thought,
+        [1, 2, 5, 6],
+    )
+    assert kept == [(2, 1), (1, 1), (1, None), (1, 0.5), (1, 1), (1, 1)]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGUSR1])
+def test_an_answered_turn_is_stored_however_the_server_ends(tmp_path, stop):
+    path, sent = tmp_path / "store.sqlite", []
+
+    def respond(handler):
+        sent.append(handler.body)
+        handler.send_chat("ok")
+
+    with servers.serving(respond) as upstream:
+        flags = "envhub/FrozenLake-v0", "--model=m", f"--endpoint={upstream}", f"--store={path}"
+        with as_command(*flags, stop=stop) as url:
+            say(url, "a", "Hello").raise_for_status()
+            post(f"{url}/v1/chat/completions", json={"messages": ASK, "temperature": 0})
+    settings = [body.keys() - {"model", "messages"} for body in sent]
+    assert settings == [set(), {"temperature"}]
+    with serving(Script(), path) as (url, store), store:
+        assert post(f"{url}/chats/a/reward", json={"reward": 1}).json() == {"id": 1}
+        assert [(e.turns[0].reply, e.score) for e in store.episodes()] == [("ok", 1), ("ok", None)]
+
+
+def test_another_program_in_the_store_does_not_stall_the_server(tmp_path):
+    path, sampler = tmp_path / "store.sqlite", Rule(lambda _: "ok")
+    with serving(sampler, path) as (url, store), store, closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN")
+        other.execute("SELECT * FROM episodes")
+        say(url, "a", "Hello").raise_for_status()
+        other.execute("COMMIT")
+        other.execute("BEGIN IMMEDIATE")
+        with ThreadPoolExecutor(1) as thread:
+            waiting = thread.submit(say, url, "b", "Hello")
+            while len(sampler.requests) < 2:
+                time.sleep(0.01)
+            try:
+                assert httpx.get(f"{url}/v1/models", trust_env=False).is_success
+                assert not waiting.done()
+            finally:
+                other.execute("COMMIT")
+        assert (waiting.result().status_code, len(store)) == (200, 2)
 
 
 def test_a_reply_that_is_lost_or_sent_twice_is_no_extra_turn():

@@ -10,8 +10,13 @@ from websockets.asyncio.client import connect as connect_async
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from envhub import ConfigError, Fault
+from envhub import ConfigError, Fault, TextSpace
+from envhub.agents import EnvPool
 from envhub.cli import main
+from envhub.errors import Failure
+from envhub.integrations.server.app import make_app
+from envhub.integrations.server.catalogue import Catalogue
+from envhub.integrations.server.limits import Limits
 from tests.servers import refusing
 from tests.serving import as_command, in_thread
 
@@ -131,6 +136,34 @@ def test_a_crash_is_a_fault_and_a_full_pool_says_so_at_once(url):
         assert env.reset(options={"task": "fine"})[1]["task"] == "fine"
     with refusing() as nowhere, pytest.raises(Fault, match="no answer from"):
         gym.make("envhub/Remote-v0", url=nowhere)
+
+
+class Picky(gym.Env):
+    observation_space = action_space = TextSpace()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return "Say a number.", {"score": 0.5}
+
+    def step(self, action):
+        if action == "raise":
+            raise Failure("no number", "File secret.py")
+        return "", 0.0, True, False, {"unreadable": "no number", "traceback": "File secret.py"}
+
+
+@pytest.mark.parametrize("action", ["raise", "no idea"])
+def test_a_failure_is_passed_on_without_its_traceback(action):
+    name = f"Picky{len(action)}-v0"
+    gym.register(name, Picky)
+    envs = Catalogue([name], lambda env, split: EnvPool(env, isolation="inline"))
+    app = make_app([], Limits(), envs=envs)
+    with in_thread(app) as url, connect(socket_url(url), proxy=None) as socket:
+        ask(socket, "reset")
+        last = ask(socket, "step", action=action)
+    envs.close()
+    seen = last["observation"]
+    assert (last["done"], seen["score"], seen["error"]) == (True, 0, "no number")
+    assert (("unreadable" in seen), "secret" in json.dumps(last)) == (action != "raise", False)
 
 
 def test_rollouts_are_played_stored_and_read(url):
