@@ -126,9 +126,10 @@ class _HttpClient(httpx2.AsyncClient):
         self._seconds, self._insist = seconds, insist
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        options["stream"] = False
         try:
             async with asyncio.timeout(self._seconds):
-                response = await super().send(request, **options | {"stream": False})
+                response = await super().send(request, **options)
         except TimeoutError as error:
             raise httpx2.ReadTimeout("the answer took too long", request=request) from error
         self.outcome = read_answer(response.status_code, response.text)

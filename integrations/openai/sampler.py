@@ -70,7 +70,7 @@ class OpenAISampler:
             return _until_stop(outcome, request.stop)
         if self._may_be_setup(outcome):
             # A harmless prompt tells a wrong address, key or model from one refused request.
-            test = outcome
+            test: Reply | Problem = outcome
             if outcome.kind is not Kind.UNREACHABLE:
                 test = await self._ask(replace(request, messages=_TEST_PROMPT), insist=True)
             if isinstance(test, Problem) and self._may_be_setup(test):
