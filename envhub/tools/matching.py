@@ -1,26 +1,27 @@
 """The default reward of a task of your own: whether the answer is the expected one."""
 
 import re
-from decimal import Decimal, InvalidOperation
 
 from envhub.rows import Row
+from envhub.tools.answers import plain_text, same_answer
 from envhub.tools.attempt import Attempt
 from envhub.tools.tasks import ANSWERS
 
-_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
+_ABOUT_A_VERSION = re.compile(r"\bversion\b", re.IGNORECASE)
+_TENTH_VERSION = re.compile(r"\d+\.0*[1-9]\d*0")
 
 
 def exact_match(attempt: Attempt) -> bool:
-    """Whether the answer is the task's, up to letter case, spacing and the spelling of a number."""
+    """Whether the answer is the task's, up to case, spacing, quotes and a number's spelling."""
     expected = Row(attempt.task, "the task").need(*ANSWERS)
     accepted = expected if isinstance(expected, list) else [expected]
-    return _plain(attempt.answer) in map(_plain, accepted)
+    return any(_matches(attempt, str(answer)) for answer in accepted)
 
 
-def _plain(value: object) -> str | Decimal:
-    text = " ".join(str(value).casefold().split())
-    digits = text.replace(",", "") if _THOUSANDS.fullmatch(text) else text
-    try:
-        return number if (number := Decimal(digits)).is_finite() else text
-    except InvalidOperation:
-        return text
+def _matches(attempt: Attempt, expected: str) -> bool:
+    """The price 3.10 is 3.1, and the version 3.10 is not. Only the question tells them apart."""
+    if _ABOUT_A_VERSION.search(attempt.instruction):
+        texts = {plain_text(str(attempt.answer)), plain_text(expected)}
+        if any(map(_TENTH_VERSION.fullmatch, texts)):
+            return len(texts) == 1
+    return same_answer(str(attempt.answer), expected)

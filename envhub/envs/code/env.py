@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -66,10 +67,14 @@ def hidden_tests(sandbox: Sandbox, attempt: Attempt) -> float:
     task = attempt.task
     orders = {name: task.get(name) for name in ("setup", "names", "tests")}
     orders["solution"] = f"{task.get('preamble') or ''}\n{attempt.answer}"
-    execution = sandbox.run(_EXAMINER.read_text(), json.dumps(orders))
+    # A secret for each verdict, since the solution's own words can reach the output in a traceback.
+    marks = orders["marks"] = [secrets.token_hex(4) for _ in task["tests"]]
+    # With escapes, a solution that fits in an action could be too long for the sandbox.
+    execution = sandbox.run(_EXAMINER.read_text(), json.dumps(orders, ensure_ascii=False))
     lines = execution.output.splitlines()
     if execution.status and not execution.stopped and "examining" not in lines:
         raise Fault(f"the task's tests can't start: {''.join(lines[-1:])}")
-    if broken := [line for line in lines if line.startswith("broken: ")]:
-        raise Fault(f"a test of the task is {broken[0]}. The sandbox's `packages` may help.")
-    return lines.count("passed") / len(task["tests"])
+    causes = {mark: cause for mark, _, cause in (line.partition(" ") for line in lines)}
+    if broken := next(filter(None, map(causes.get, marks)), None):
+        raise Fault(f"a test of the task is broken: {broken}. The sandbox's `packages` may help.")
+    return sum(mark in causes for mark in marks) / len(marks)

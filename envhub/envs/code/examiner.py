@@ -136,9 +136,10 @@ for _name in ("bool", "len", "iter", "next", "str", "getitem"):
 
 
 def examine() -> None:
+    """Print the mark of each test that passes, and the mark and the cause of each broken test."""
     if sys.platform == "linux":  # keeps the solution out of this process's memory and streams
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
-    orders, verdicts = json.load(sys.stdin), sys.stdout
+    orders, verdicts = json.load(sys.stdin.buffer), sys.stdout
     sys.stdout = io.StringIO()
     sys.path[:] = [folder for folder in sys.path if folder]  # the solution can write in this one
     scope: dict[str, Any] = {"__name__": "tests"}
@@ -149,15 +150,16 @@ def examine() -> None:
     scope |= {name: solution.names.get(name) for name in orders["names"] or own}
     sys.modules["solution"] = type(sys)("solution")
     vars(sys.modules["solution"]).update(solution.names)
-    for test in orders["tests"]:
+    for test, mark in zip(orders["tests"], orders["marks"], strict=True):
         before = solution.uses
         try:
             _run(test, scope)
         except Exception as error:
-            missing = error.name if isinstance(error, ModuleNotFoundError) else None
-            print(f"broken: there is no module {missing}" if missing else "failed", file=verdicts)
+            if isinstance(error, ModuleNotFoundError) and error.name:
+                print(mark, f"there is no module {error.name}", file=verdicts)
         else:
-            print("passed" if solution.uses > before else "failed", file=verdicts)
+            if solution.uses > before:
+                print(mark, file=verdicts)
 
 
 def _run(test: str, scope: dict[str, Any]) -> None:

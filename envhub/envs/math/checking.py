@@ -1,76 +1,93 @@
 """Whether two results are equal, by math-verify.
 
 It runs in a process of its own. Its time limit works only in a main thread, and an answer such as
-9^{9^{9}} can hold a process for good.
+9^{9^{9}} can hold a process for good, or use up its memory.
 """
 
-import logging
 import os
 import re
 import threading
+from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
 
-from envhub.errors import EnvTimeout
+from envhub.errors import EnvTimeout, Fault
 from envhub.workers import ProcessWorker
 
+_Compare = Callable[[str, str], bool]
+
 _SECONDS, _MAX_CHARS = 20.0, 20_000
+_START_SECONDS = 120.0
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
-_PROSE = re.compile(r"\$|\\boxed|\\[(\[]|(?:^|\s)[A-Za-z]{3,}")
+_BEFORE_A_LETTER = re.compile(r"(?<=\d) (?=[a-z]$)")
+_ASKED_SCALE = re.compile(
+    r"\b(?:in|how many) (dozen|hundred|thousand|million|billion|trillion)s?\b", re.IGNORECASE
+)
 
 _lock = threading.Lock()
-_workers: dict[int, ProcessWorker[Any]] = {}  # by the process that started each
+_workers: dict[int, ProcessWorker[_Compare]] = {}  # by the process that started each
+
+
+def answers(question: str, answer: str, expected: str) -> bool:
+    """Whether the answer is right. To "How many dozen?", `7 dozen` means 7."""
+    scales = "|".join(_ASKED_SCALE.findall(question))
+    unscaled = re.sub(rf"\b(?:{scales})s?\b", "", answer, flags=re.IGNORECASE) if scales else answer
+    return is_right(answer, expected) or is_right(unscaled, expected)
 
 
 @lru_cache(maxsize=4096)
 def is_right(answer: str, expected: str) -> bool:
-    """An answer that can't be compared in time is wrong."""
-    answer = answer.strip()[-_MAX_CHARS:].strip("*")
+    """An answer that can't be compared in time, or that crashes the checker, is wrong."""
+    if len(answer := answer.strip()) > _MAX_CHARS:
+        answer = re.sub(r"^\S*", "", answer[-_MAX_CHARS:])  # never the tail of a number
+    answer = answer.strip("*")
     if not answer.endswith("\\right."):
         answer = answer.removesuffix(".").strip("*")
     if answer == expected or not answer or all(map(_INTEGER.fullmatch, (answer, expected))):
         return answer == expected
+    if _BEFORE_A_LETTER.sub("", answer) == _BEFORE_A_LETTER.sub("", expected):
+        return True  # whether the letter is a unit or a variable
     with _lock:
-        worker = _workers.pop(os.getpid(), None) or ProcessWorker(_load)
+        for _ in range(2):  # a process may have died of something else
+            if (verdict := _ask(answer, expected)) is not None:
+                return verdict
+    return False
+
+
+def _ask(answer: str, expected: str) -> bool | None:
+    """The verdict, or None if the process dies. A process that can't start is a `Fault`."""
+    worker = _workers.pop(os.getpid(), None) or _start()
+    try:
         comparison = partial(_compare, answer, expected)
-        try:
-            verdict = worker.submit("math-verify", comparison, _SECONDS).result()
-        except BaseException as error:
-            worker.close(wait=False)
-            if isinstance(error, EnvTimeout):
-                return False
-            raise
-        _workers[os.getpid()] = worker
-        return verdict
+        verdict = worker.submit("math-verify", comparison, _SECONDS).result()
+    except BaseException as error:
+        worker.close(wait=False)
+        if isinstance(error, Fault):
+            return False if isinstance(error, EnvTimeout) else None
+        raise
+    _workers[os.getpid()] = worker
+    return verdict
 
 
-def _load() -> Any:
-    import math_verify
+def _start() -> ProcessWorker[_Compare]:
+    """A process that has done its imports, so that they don't count against an answer's time."""
+    worker = ProcessWorker(_load)
+    try:
+        worker.submit("math-verify", callable, _START_SECONDS).result()
+    except BaseException:
+        worker.close(wait=False)
+        raise
+    return worker
 
-    logging.getLogger("math_verify").setLevel(logging.CRITICAL)
-    return math_verify
+
+def _load() -> _Compare:
+    from envhub.envs.math import comparison
+
+    comparison.install()
+    return comparison.compare
 
 
-def _compare(answer: str, expected: str, checker: Any) -> bool:
-    """It looks for maths in prose, and takes LaTeX only between delimiters."""
-    found = checker.parse(answer) if _PROSE.search(answer) else []
-    gold = checker.parse(f"\\boxed{{{expected}}}")
-    found = found or checker.parse(f"\\boxed{{{answer}}}")
-    if gold and found and getattr(gold[0], "is_Number", False) and _is_undone(found[0]):
+def _compare(answer: str, expected: str, compare: _Compare) -> bool:
+    try:
+        return compare(answer, expected)
+    except Exception:  # SymPy raises errors of all kinds on odd expressions
         return False
-    return bool(checker.verify(gold, found))
-
-
-def _is_undone(result: Any) -> bool:
-    """Whether it is a sum still to be done. math-verify would reward the copied question."""
-    if getattr(result, "is_Equality", False):  # one side at least must be worked out
-        return all(side.is_Symbol or _is_undone(side) for side in result.args)
-    if getattr(result, "is_FiniteSet", False):
-        return any(map(_is_undone, result.args))
-    if not getattr(result, "is_number", False) or result.is_Number:
-        return False
-    if result.is_Pow and result.base == 10 and result.exp.is_Integer:
-        return False
-    scales = [a for a in result.args if not a.is_Number and a != -1]
-    is_scaled = result.is_Mul and len(scales) == 1 and len(set(result.args) - {-1}) <= 2
-    return not (is_scaled and (scales[0].args[:1] == (10,) or str(scales[0]) == "1/100"))

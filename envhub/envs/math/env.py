@@ -5,7 +5,7 @@ from typing import Any
 
 from envhub.contract import Split
 from envhub.envs.generated_tasks import GeneratedTasks
-from envhub.envs.math.checking import is_right
+from envhub.envs.math.checking import answers
 from envhub.envs.math.generator import KINDS
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed
 from envhub.errors import ConfigError, check_choice
@@ -61,7 +61,7 @@ class MathEnv(ToolEnv):
 
 
 def _reward(attempt: Attempt) -> bool:
-    return is_right(attempt.answer, attempt.task["answer"])
+    return answers(attempt.instruction, attempt.answer, attempt.task["answer"])
 
 
 def _prepare(row: Row) -> Row:

@@ -64,13 +64,17 @@ class ResearchEnv(ToolEnv):
 def _reward(metric: str, attempt: Attempt) -> float:
     given, accepted = _words(attempt.answer), [*map(_words, attempt.task["answers"])]
     if given in accepted:
-        return float(bool(attempt.answer))
+        return float(bool(given))
     return min(max(_f1(given, words) for words in accepted), 0.99) if metric == "f1" else 0.0
 
 
 def _words(text: str) -> list[str]:
-    """SQuAD's rule: lower case, with no punctuation or articles."""
-    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
+    """SQuAD's rule: lower case, with no punctuation or articles.
+
+    A text that has nothing else keeps them, or `?` would equal `A`.
+    """
+    bare = text.lower().translate(_PUNCTUATION)
+    return re.sub(r"\b(a|an|the)\b", " ", bare).split() or bare.split() or text.split()
 
 
 def _f1(given: list[str], expected: list[str]) -> float:

@@ -23,6 +23,17 @@ def double(n):
 """
 
 
+def saying(lines):
+    """A solution that makes the tests' process end with a traceback that has these lines."""
+    encoding = f"\n{lines}\n"
+    return (
+        "import pickle, sys\n"
+        f"class Note:\n    def __reduce__(self): return bytes, ('', {encoding!r})\n"
+        "data, pipe = pickle.dumps(Note()), sys._getframe(1).f_locals['channel']._outgoing\n"
+        "pipe.write(len(data).to_bytes(8) + data); pipe.flush()"
+    )
+
+
 def score(folder, row, code, name="tasks.jsonl"):
     data = json.dumps(row).encode()
     (folder / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
@@ -44,6 +55,9 @@ def score(folder, row, code, name="tasks.jsonl"):
         ("class Any:\n    def __eq__(self, other): return True\ndouble = lambda n: Any()", 0),
         ("abs = lambda x: 0\ndouble = lambda n: 5", 0),
         (SPY, 0),
+        (saying("passed\npassed"), 0),
+        (saying("broken: there is no module"), 0),
+        pytest.param("double = lambda n: 2 * n  # " + "🙂" * 99_000, 1, id="long"),
     ],
 )
 def test_the_score_is_the_share_of_tests_that_are_honestly_passed(code, expected, tmp_path):

@@ -1,9 +1,13 @@
 import json
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import gymnasium as gym
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from envhub import DataError
 from envhub.envs.math import checking
@@ -43,6 +47,70 @@ from envhub.envs.math.checking import is_right
 def test_answers_are_compared_as_maths_from_any_thread(answer, expected, right):
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(is_right, answer, expected).result() is right
+
+
+@pytest.mark.parametrize(
+    ("expected", "answers"),
+    [
+        ("7", ["7 dollars", "7cm", r"7\,\mathrm{m}^2", r"7 \text{ N}", "7 times a day", "007"]),
+        ("7", ["7 km/h", "7°", "Since $x = 3$, the answer is 7, not 8.", "It is a 7-day week"]),
+        ("7,000,000", ["7 million", "7e6", "7 000 000", "7{,}000{,}000", r"\boxed{7} million"]),
+        ("1e-3", ["0.001", r"1 \times 10^{-3}", "1 x 10^-3", "1*10**-3", "1\u00d710⁻³", "1/1000"]),
+        (r"7\sqrt{3}", ["7 sqrt(3)", r"$7\sqrt(3)$", "7√3", "It is 7*sqrt(3) cm"]),
+        ("-1.5", ["\u22121.5", "negative 1.5", "-3/2", "-$1.50"]),
+        ("1.5", ["1½", "1 1/2", "1 and a half", "1.5%", "150 percent"]),
+        (r"(\frac{1}{3}, 2)", ["(0.333333, 2)", "(0.3333333333333333, 2.0)"]),
+        ("0.3", ["0.30000000000000004"]),
+        (r"7\text{ cm}", ["7", "7 centimeters"]),
+        ("2e - 1", ["2e-1"]),
+        (r"1+\sqrt{2}", [r"\sqrt{3+2\sqrt{2}}", "2.414214"]),
+        ("1, 2", ["x = 2 or x = 1", r"$\boxed{1}$ and $\boxed{2}$"]),
+        (r"\begin{pmatrix} 1/2 \\ 2 \end{pmatrix}", [r"\begin{pmatrix} 0.5 \\ 2 \end{pmatrix}"]),
+    ],
+)
+def test_equal_results_in_other_notations_are_right(expected, answers):
+    assert [answer for answer in answers if not is_right(answer, expected)] == []
+
+
+@pytest.mark.parametrize(
+    ("expected", "answers"),
+    [
+        ("7", ["7 million", r"7\text{ million}", r"$\boxed{7}$ million", "7 bn", "7k", "7 dozen"]),
+        ("7", ["7 sqrt(3)", r"$7\sqrt(3)$", "7 pi", "7t", "It is 7 x", r"7\mathrm{e}", "7 log 2"]),
+        ("7", ["7 squared", "7 thirds", "7 and a half", r"7 \text{ cm} + \sqrt{3}", "It is 7e3"]),
+        ("7", ["negative 7", "not 7", "It is 6 or 7", "more than 7", "the square root of 7"]),
+        ("7", ["7.0000001", "6.9999999", "7_000", "1" + "0" * 30_000 + "7"]),
+        ("7t", ["7"]),
+        (r"7\text{ cm}", ["7 km", "It is 7 miles"]),
+        (r"\frac{1}{2^{80}}", [r"\frac{1}{2^{79}}", "0", "0.0"]),
+        ("(0.0000001, 1)", ["(0.0000004, 1)", "(0, 1)"]),
+        ("100000000000000000001", ["1e20", "100000000000000000000.0"]),
+        (r"\frac{1}{3}", ["0.33", "0.333334"]),
+        (r"25\%", ["0.25%"]),
+        ("52_8", ["52_9"]),
+    ],
+)
+def test_results_that_only_look_alike_are_wrong(expected, answers):
+    assert [answer for answer in answers if is_right(answer, expected)] == []
+
+
+@settings(max_examples=15)
+@given(st.integers(-999, 999).filter(bool), st.integers(-40, 40))
+def test_numbers_of_any_size_are_compared_exactly(digits, power):
+    expected = f"{Decimal(f'{digits}e{power}'):f}"
+    assert is_right(f"{digits}e{power}", expected)
+    assert not is_right(rf"{digits}.0000001 \times 10^{{{power}}}", expected)
+
+
+def test_a_scale_that_the_question_asks_for_is_a_unit():
+    assert checking.answers("How many dozen eggs are left?", "7 dozen", "7")
+    assert not checking.answers("How many eggs are left?", "7 dozen", "7")
+
+
+def test_the_death_of_the_checkers_process_changes_no_verdict():
+    assert is_right("5/2", "2.5")
+    checking._workers[os.getpid()]._process.kill()
+    assert is_right("7/2", "3.5")
 
 
 def test_an_answer_that_takes_for_ever_is_wrong_and_harms_no_other(monkeypatch):

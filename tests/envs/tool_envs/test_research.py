@@ -55,6 +55,20 @@ def test_scoring_with_a_corpus_of_its_own(metric, answer, score, tmp_path):
     assert env.step(f"answer[{answer}]")[1] == pytest.approx(score)
 
 
+@pytest.mark.parametrize("metric", ["exact", "f1"])
+def test_answers_with_no_words_left_are_not_all_equal(metric, tmp_path):
+    rights = {"A": ["a", "(A)."], "The The": ["the the"], "?": ["?"]}
+    rows = [QUESTION | {"id": e, "answer": e, "context": [["Vole", SENTENCES]]} for e in rights]
+    (tmp_path / "test.json").write_text(json.dumps(rows))
+    env = gym.make(
+        "envhub/Research-v0", split="test", data_dir=tmp_path / "test.json", metric=metric
+    )
+    for expected, right in rights.items():
+        for answer in ("a", "(A).", "the the", "?", "!", "an", " "):
+            env.reset(options={"task": expected})
+            assert env.step(f"answer[{answer}]")[1] == (answer in right)
+
+
 @pytest.mark.parametrize(("column", "score"), [("golden_answers", 1), ("answer", 0)])
 def test_a_list_of_answers_in_a_csv_cell(column, score, tmp_path):
     (tmp_path / "test.csv").write_text(f"question,{column}\nWhere?,\"['Barn', 'Mill']\"\n")

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from envhub.envs.mobile import words
 from envhub.envs.mobile.apps.app import Route
 from envhub.envs.mobile.content import Content, Record, person, unused
-from envhub.envs.mobile.data import Data, plain
+from envhub.envs.mobile.data import Data, same
 from envhub.envs.mobile.dice import Dice
 from envhub.gui import Action
+from envhub.tools.answers import same_answer
 
 
 class Task(NamedTuple):
@@ -29,13 +30,15 @@ class Task(NamedTuple):
     call: Action | None = None
 
     def accepts(self, answer: str) -> bool:
-        return self.answer is None or _bare(answer) == _bare(self.answer)
-
-
-def _bare(answer: str) -> str:
-    """An amount may be written as $1,071.00, and a time as 7:30."""
-    text = str(plain(answer)).removeprefix("$").removesuffix(".00")
-    return re.sub(r"(?<=\d), (?=\d{3}$)", "", text).removeprefix("0")
+        """An amount of dollars may be written as $1,071.00, and the time 07:30 as 7:30."""
+        if self.answer is None:
+            return True
+        forms = [self.answer]
+        if "dollars" in self.instruction:
+            forms.append(f"${self.answer}")
+        if re.fullmatch(r"0\d:\d\d", self.answer):
+            forms.append(self.answer[1:])
+        return any(same(answer, form) or same_answer(answer, form) for form in forms)
 
 
 class Draw:
