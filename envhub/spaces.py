@@ -1,4 +1,4 @@
-"""A space of arbitrary text that works in every Gymnasium vector mode.
+"""Spaces of arbitrary text and of images, which work in every Gymnasium vector mode.
 
 Gymnasium's own `Text` accepts only a fixed alphabet, and under `AsyncVectorEnv`'s default shared
 memory it returns the buffer as it stood at construction, whatever the environments wrote since.
@@ -10,6 +10,7 @@ import string
 from collections.abc import Sequence
 from typing import Any, overload
 
+import numpy as np
 from gymnasium import spaces
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 from gymnasium.vector import utils as vector_utils
@@ -53,6 +54,23 @@ class TextSpace(spaces.Space[str]):
 
     def __repr__(self) -> str:
         return "TextSpace()"
+
+
+class ImageSpace(spaces.Box):
+    """Every RGB image of one size, as a `Box` whose bounds take no memory.
+
+    A plain `Box` holds four arrays of the image's size. Here each is a read-only view of one value.
+    """
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__(0, 255, (1,), np.uint8)
+        self._shape = (height, width, 3)
+        for name in ("low", "high", "bounded_below", "bounded_above"):
+            setattr(self, name, np.broadcast_to(getattr(self, name), self._shape))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """NumPy would copy or pickle each view as a whole array."""
+        return ImageSpace, self._shape[:2], {"_np_random": self._np_random}
 
 
 class _SharedTexts(Sequence[str]):

@@ -1,4 +1,9 @@
+import copy
+import pickle
+import tracemalloc
+
 import gymnasium as gym
+import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 
@@ -80,3 +85,26 @@ def test_samples_are_seeded_members():
     assert first == second
     assert all(type(text) is str for text in first)
     assert ("" in TextSpace(), b"" in TextSpace()) == (True, False)
+
+
+def test_a_phones_space_is_a_box_that_takes_no_memory():
+    gym.make("envhub/Mobile-v0")
+    tracemalloc.start()
+    space = gym.make("envhub/Mobile-v0").observation_space["image"]
+    space.seed(1)
+    copies = [copy.deepcopy(space), pickle.loads(pickle.dumps(space))]
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 1 << 20
+    plain = gym.spaces.Box(0, 255, (1600, 720, 3), np.uint8, seed=1)
+    assert plain == space == copies[0]
+    assert np.array_equal(plain.sample(), copies[1].sample())
+
+
+def test_a_vector_of_phones_gives_their_screenshots():
+    vector = gym.make_vec("envhub/Mobile-v0", 2, "async", width=180)
+    observations, _ = vector.reset(seed=0)
+    vector.close()
+    single, _ = gym.make("envhub/Mobile-v0", width=180).reset(seed=1)
+    assert observations in vector.observation_space
+    assert np.array_equal(observations["image"][1], single["image"])

@@ -28,6 +28,7 @@ NEEDS: Mapping[str, tuple[str, ...]] = {
 
 MAX_CHARS = 100_000
 _LARGEST = 10**9
+_MAX_DEPTH = 50
 
 
 class BadAction(EnvHubError):
@@ -75,6 +76,7 @@ class Action(NamedTuple):
         """It checks what MobileWorld does, and so not that a type has its fields."""
         if not isinstance(data, dict):
             raise BadAction("an action is a JSON object")
+        check_depth(data)
         fields = {"action_type": _READERS["action_type"](data.get("action_type"))}
         for name, value in data.items():
             if value is not None and name in _READERS:
@@ -96,6 +98,16 @@ class Action(NamedTuple):
         for name in NEEDS[self.action_type]:
             if getattr(self, name) in (None, "") and (self.index is None or name not in ("x", "y")):
                 raise BadAction(f"{self.action_type} needs {name}")
+
+
+def check_depth(data: dict[str, Any]) -> None:
+    """Refuse JSON that is nested so deeply that copying or printing it could overflow the stack."""
+    level: list[Any] = [data]
+    for _ in range(_MAX_DEPTH):
+        held = (part.values() if isinstance(part, dict) else part for part in level)
+        if not (level := [v for values in held for v in values if isinstance(v, dict | list)]):
+            return
+    raise BadAction(f"an action may be nested {_MAX_DEPTH} deep")
 
 
 def _rounded(value: Any) -> int | None:

@@ -19,7 +19,7 @@ from envhub.gui.geometry import Size, is_on_screen
 from envhub.gui.menu import admissible, gui_tools
 from envhub.gui.responses import REFUSAL, Response
 from envhub.gui.screen import Screen
-from envhub.spaces import TextSpace
+from envhub.spaces import ImageSpace, TextSpace
 
 ObservationMode = Literal["screenshot", "text"]
 Pixels = NDArray[np.uint8]
@@ -65,7 +65,7 @@ class GuiEnv(TextEnv, ABC):
         pixels = "Coordinates are pixels of the {} x {} screen. ".format(*size)
         self.guide = f"You operate a screen. {pixels * (not self._by_index)}The actions:\n{forms}"
         if not self._by_index:
-            image = gym.spaces.Box(0, 255, (size[1], size[0], 3), np.uint8)
+            image = ImageSpace(size[1], size[0])
             space: Any = gym.spaces.Dict({"text": TextSpace(), "image": image})
             self.observation_space = space
 
@@ -159,13 +159,13 @@ class GuiEnv(TextEnv, ABC):
         )
         if action.action_type not in self.action_types:
             raise BadAction(f"there is no {action.action_type} here")
+        if not is_on_screen(action, self.size):
+            raise BadAction("the point is outside the {} x {} screen".format(*self.size))
         if (index := action.index) is not None:
             if not 0 <= index < len(self.screen.elements):
                 raise BadAction(f"the screen has no element {index}")
             x, y = self.screen.elements[index].centre
             return Action(action.action_type, x, y, None, *action[4:])
-        if not is_on_screen(action, self.size):
-            raise BadAction("the point is outside the {} x {} screen".format(*self.size))
         return action
 
     def _observe(self, news: str, valid: bool) -> tuple[Any, dict[str, Any]]:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from envhub.gui.actions import DIRECTIONS, MAX_CHARS, TAPS, Action, BadAction
-from envhub.gui.geometry import GRID, Size, finger_of, gesture, to_grid, to_pixel
+from envhub.gui.actions import DIRECTIONS, MAX_CHARS, TAPS, Action, BadAction, check_depth
+from envhub.gui.geometry import GRID, Size, finger_of, gesture, is_on_screen, to_grid, to_pixel
 
 Swipes = Literal["scroll", "swipe"]
 
@@ -18,6 +18,10 @@ _BUTTONS = {
     "enter": "keyboard_enter",
     "menu": "unknown",
 }
+STARTS = ("start_coordinate", "coordinate")
+ENDS = ("end_coordinate", "coordinate2")
+"""The names of a stroke's two points, in MAI-UI and in Qwen-VL."""
+
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -40,7 +44,7 @@ def read_reply(reply: str, size: Size, swipes: Swipes = "scroll") -> Reply:
 
 
 def write_reply(action: Action, size: Size, thinking: str | None = None) -> str:
-    """The inverse. It can't say a tap by `index`."""
+    """The inverse. It can't say a tap by `index`, or a point outside the screen."""
     call: dict[str, Any] = {"name": action.action_name, "arguments": action.action_json or {}}
     if action.action_type != "mcp":
         call = {"name": _FUNCTION, "arguments": _arguments(action, size)}
@@ -70,6 +74,7 @@ def _split(reply: str, thought: str, tag: str) -> tuple[str, dict[str, Any]]:
         data, end = None, 0
     if not isinstance(data, dict) or f"</{tag}>" not in body[end:]:
         raise BadAction(f"the reply has no JSON object in <{tag}> tags")
+    check_depth(data)
     return thinking.strip().strip('"'), data
 
 
@@ -78,17 +83,17 @@ def _fields(given: Mapping[str, Any], size: Size, swipes: Swipes) -> dict[str, A
         x, y = _point(given.get(name), size, GRID)
         return {f"{prefix}x": x, f"{prefix}y": y}
 
+    start, end = (next(filter(given.get, names), "") for names in (STARTS, ENDS))
     match kind := _TYPES.get(str(given.get("action")), given.get("action")):
         case "click" | "double_tap" | "long_press":
             return {"action_type": kind} | at("coordinate")
         case "input_text" | "answer" | "ask_user" | "wait":
             return {"action_type": kind, "text": given.get("text")}
-        case "swipe" if (finger := given.get("direction", "up")) in DIRECTIONS:
-            has_start = swipes == "swipe" and given.get("coordinate")
-            return gesture(swipes, finger).to_json() | (at("coordinate") if has_start else {})
-        case "drag":
-            ends = at("start_coordinate", "start_") | at("end_coordinate", "end_")
-            return {"action_type": kind} | ends
+        case "swipe" | "drag" if end or kind == "drag":
+            return {"action_type": "drag"} | at(start, "start_") | at(end, "end_")
+        case "swipe" if (finger := _finger(given)) in DIRECTIONS:
+            point = at(start) if start else {}
+            return gesture(swipes, finger).to_json() | (point if swipes == "swipe" else {})
         case "open":
             return {"action_type": "open_app", "app_name": given.get("text")}
         case "system_button" if (button := str(given.get("button")).lower()) in _BUTTONS:
@@ -98,10 +103,19 @@ def _fields(given: Mapping[str, Any], size: Size, swipes: Swipes) -> dict[str, A
     raise BadAction(f"{_FUNCTION} can't do {dict(given)!r:.100}")
 
 
+def _finger(given: Mapping[str, Any]) -> Any:
+    """A swipe's direction. The default is up, unless other arguments may say where it goes."""
+    start = given.get("coordinate") or []
+    is_bare = given.keys() <= {"action", "coordinate"} and isinstance(start, list)
+    return given.get("direction", "up" if is_bare and len(start) <= 2 else None)
+
+
 def _arguments(action: Action, size: Size) -> dict[str, Any]:
     def at(x: int | None, y: int | None) -> list[int]:
         if x is None or y is None:
             raise BadAction(f"MAI-UI's {action.action_type} needs coordinates")
+        if not is_on_screen(Action("click", x, y), size):
+            raise BadAction("the point is outside the {} x {} screen".format(*size))
         return [to_grid(x, size[0]), to_grid(y, size[1])]
 
     match kind := action.action_type:
@@ -130,7 +144,9 @@ def _arguments(action: Action, size: Size) -> dict[str, Any]:
 def _point(given: Any, size: Size, grid: int) -> tuple[int, int]:
     """Four numbers are a box, and stand for its centre."""
     is_list = isinstance(given, list) and len(given) in (2, 4)
-    if not (is_list and all(type(n) in (int, float) and abs(n) < 1e6 for n in given)):
+    if not (is_list and all(type(n) in (int, float) for n in given)):
         raise BadAction(f"a coordinate is two numbers, not {given!r:.60}")
+    if outside := [n for n in given if not 0 <= n <= grid]:
+        raise BadAction(f"a coordinate is a whole number from 0 to {grid}, not {outside[0]!r:.60}")
     x, y = (2 * sum(given[axis::2]) / len(given) for axis in (0, 1))
     return to_pixel(x, size[0], grid), to_pixel(y, size[1], grid)

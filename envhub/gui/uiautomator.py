@@ -1,6 +1,7 @@
 """The XML that `uiautomator dump` writes."""
 
 import re
+import sys
 from xml.etree import ElementTree
 
 from envhub.errors import DataError, describe
@@ -10,6 +11,7 @@ MAX_BYTES, _MAX_DEPTH = 1 << 24, 200
 
 _BOUNDS = re.compile(r"\[(-?\d+),(-?\d+)\]\[(-?\d+),(-?\d+)\]")
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_REFERENCE = re.compile(r"&#(?:([0-9]{1,8})|x([0-9a-fA-F]{1,8}));")
 _TEXTS = {"kind": "class", "text": "text", "description": "content-desc"}
 _TEXTS["resource_id"] = "resource-id"
 _FLAGS = ("clickable", "long_clickable", "scrollable", "focused", "selected", "enabled", "password")
@@ -20,7 +22,7 @@ def read_dump(xml: str | bytes) -> Screen:
     if len(xml) > MAX_BYTES:
         raise DataError(f"a uiautomator dump may have {MAX_BYTES >> 20} MiB")
     try:
-        hierarchy = ElementTree.fromstring(xml.strip())
+        hierarchy = ElementTree.fromstring((_legal(xml) if isinstance(xml, str) else xml).strip())
         windows = hierarchy.findall("node")
         if hierarchy.tag != "hierarchy" or not windows:
             raise ValueError("it has no hierarchy of nodes")
@@ -37,6 +39,16 @@ def write_dump(root: Node, package: str) -> str:
     hierarchy.append(_write(root, 0, package))
     declaration = "<?xml version='1.0' encoding='UTF-8' standalone='yes' ?>"
     return declaration + _NOT_XML.sub("?", ElementTree.tostring(hierarchy, "unicode"))
+
+
+def _legal(xml: str) -> str:
+    """The dump without the characters that XML forbids. A field shows whatever was typed in it."""
+
+    def checked(reference: re.Match[str]) -> str:
+        code = int(reference[1]) if reference[1] else int(reference[2], 16)
+        return "?" if code > sys.maxunicode or _NOT_XML.match(chr(code)) else reference[0]
+
+    return _REFERENCE.sub(checked, _NOT_XML.sub("?", xml))
 
 
 def _read(element: ElementTree.Element, depth: int) -> Node:

@@ -14,7 +14,7 @@ from envhub.agents.records import Turn
 from envhub.errors import ConfigError, DataError
 from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID, Size, to_grid
-from envhub.gui.mai_ui import Reply, read_reply, write_reply
+from envhub.gui.mai_ui import ENDS, STARTS, Reply, read_reply, write_reply
 from envhub.images import Image
 from envhub.integrations.datasets.pictures import MissingPicture, Pictures, size_of
 from envhub.integrations.datasets.prompts import opening, rebuild
@@ -30,7 +30,7 @@ FINE_SCREEN: Size = (10 * GRID, 10 * GRID)
 NO_SCREENSHOT = "the screenshot is missing"
 NO_ACTION = "the action can't be read"
 
-POINTS = ("coordinate", "start_coordinate", "end_coordinate")
+POINTS = (*STARTS, *ENDS)
 
 _SCORE = re.compile(
     r"^\s*(?:score\s*:\s*(\S+).*|([\d.][-+.,\de]*)\s*)$", re.MULTILINE | re.IGNORECASE
@@ -104,7 +104,8 @@ def with_replies(
             call = f"<tool_call>{json.dumps({'arguments': given})}</tool_call>"
             action = read_reply(call, FINE_SCREEN, "swipe").action
             thought = str(thinking or "").strip().removeprefix("Thought:").strip()
-            step = replace(entry.step, action_type=given["action"])
+            kind = "drag" if action.action_type == "drag" else given["action"]
+            step = replace(entry.step, action_type=kind)
             reply = write_reply(action, FINE_SCREEN, thought or None)
         except BadAction:
             step, reply = replace(entry.step, problem=NO_ACTION, success=False), ""
@@ -159,9 +160,12 @@ def _on_grid(arguments: Any, unit: str, size: Size) -> Mapping[str, Any]:
     def moved(value: Any, side: int) -> Any:
         if not _is_number(value):
             return None
+        far_edge = {"pixels": side, "fractions": 1}.get(unit, GRID + 1)  # some grids end at 1000
+        if not 0 <= value <= far_edge:
+            raise BadAction("the point is outside the screen")
         if unit == "pixels":
             return to_grid(round(value), side)
-        return round(value * GRID if unit == "fractions" else value)
+        return min(round(value * GRID if unit == "fractions" else value), GRID)
 
     points = {name: p for name in POINTS if isinstance(p := arguments.get(name), list)}
     return arguments | {

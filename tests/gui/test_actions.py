@@ -17,7 +17,7 @@ from envhub.gui.geometry import (
     to_pixel,
     zoom_box,
 )
-from envhub.gui.mai_ui import read_reply, write_reply
+from envhub.gui.mai_ui import read_grounding, read_reply, write_reply
 
 SIZE = (720, 960)
 xs, ys, words = st.integers(0, 719), st.integers(0, 959), st.text(min_size=1)
@@ -110,6 +110,45 @@ def test_what_mobileworld_refuses_is_refused(fields):
 )
 def test_replies_as_models_write_them(reply, thinking, action):
     assert read_reply(reply, SIZE) == (thinking, action)
+
+
+@given(st.lists(st.integers(0, 999), min_size=4, max_size=4), st.sampled_from(["scroll", "swipe"]))
+def test_a_swipe_between_two_points_goes_from_the_first_to_the_second(numbers, swipes):
+    start, end = numbers[:2], numbers[2:]
+    for points in (
+        {"coordinate": start, "coordinate2": end},
+        {"coordinate": start, "coordinate2": end, "direction": "up"},
+        {"start_coordinate": start, "end_coordinate": end},
+    ):
+        action = read_reply(call(action="swipe", **points), SIZE, swipes).action
+        assert stroke(action, SIZE) == tuple(map(to_pixel, numbers, SIZE * 2))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"action": "click", "coordinate": [500, 1800]},
+        {"action": "click", "coordinate": [1000, 0]},
+        {"action": "long_press", "coordinate": [-1, 5]},
+        {"action": "click", "coordinate": [-500, 0, 1500, 999]},
+        {"action": "drag", "start_coordinate": [1, 1], "end_coordinate": [1, 2000]},
+        {"action": "swipe", "coordinate": [1, 1], "coordinate2": [1, 2000]},
+        {"action": "swipe", "coordinate2": [500, 800]},
+        {"action": "swipe", "coordinate": [500, 300, 500, 800]},
+        {"action": "swipe", "start": [500, 300], "end": [500, 800]},
+        {"action": "type", "text": json.loads("[" * 100 + "]" * 100)},
+    ],
+)
+def test_a_point_off_the_grid_or_an_unclear_swipe_is_not_guessed_at(arguments):
+    with pytest.raises(BadAction):
+        read_reply(call(**arguments), SIZE)
+
+
+def test_a_point_off_the_screen_is_neither_grounded_nor_written():
+    with pytest.raises(BadAction, match="from 0 to 999, not 1200"):
+        read_grounding('<answer>{"coordinate": [5, 1200]}</answer>', SIZE)
+    with pytest.raises(BadAction, match="outside the 720 x 960 screen"):
+        write_reply(Action("click", 5, 1200), SIZE)
 
 
 def test_a_swipe_can_keep_its_start():

@@ -67,3 +67,9 @@ def test_a_tap_that_is_nowhere_costs_a_step(fields):
     seen, *_, info = env.step(f'{{"action_type": "click", {fields}}}')
     assert (info["valid"], info["anchor"]) == (False, before["anchor"])
     assert seen["text"].startswith("That action is not valid")
+
+
+@pytest.mark.parametrize("typed", ["\uffff", "\x01", "&#55357;", "&#x1;"])
+def test_typed_text_that_xml_forbids_leaves_a_dump_readable(typed):
+    xml = f'<hierarchy><node text="a{typed}&#233;" bounds="[0,0][9,9]"/></hierarchy>'
+    assert read_dump(xml).root.text == "a?é"

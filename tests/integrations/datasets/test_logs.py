@@ -130,7 +130,7 @@ def recorded(folder, *points):
     [
         ([[0.5, 1.0], [0, 0.1]], "auto", [[500, 999], [0, 100]]),
         ([[500, 999], [0, 1]], "auto", [[500, 999], [0, 1]]),
-        ([[27, 60], [0, 1200]], "auto", [[500, 500], [0, 999]]),
+        ([[500, 1000], [0, 1]], "auto", [[500, 999], [0, 1]]),
         ([[27, 60], [0, 12]], "pixels", [[500, 500], [0, 100]]),
     ],
 )
@@ -141,6 +141,20 @@ def test_the_unit_of_coordinates_is_decided_for_each_file(points, unit, expected
     assert [m.images for m in samples[1].prompt if m.images] == [(shot(1),), (shot(2),)]
     assert (samples[1].prompt[1].content, stats.successful_steps) == ("Tap twice", 1)
     assert samples[0].reply.content.startswith("<thinking>\nTap it.\n")
+
+
+def test_a_logged_point_off_the_screen_is_skipped_and_not_moved_onto_it(tmp_path):
+    recorded(tmp_path / "in/run", [27, 60], [0, 1200])
+    write_log(tmp_path / "in/A", logged(tap(), tap(0, 1200)))
+    samples, stats = built(tmp_path / "in", tmp_path)
+    assert [arguments_of(sample)["coordinate"] for sample in samples] == [[500, 500]] * 2
+    assert stats.skipped == {"the action can't be read": 2}
+
+
+def test_a_logged_swipe_keeps_both_of_its_points():
+    said = [("", {"action": "swipe", "coordinate": [540, 600], "coordinate2": [540, 1800]})]
+    [step] = with_replies([Logged(Step(index=1))], said, Reading())
+    assert '"drag","start_coordinate":[500,250],"end_coordinate":[500,750]' in step.reply
 
 
 def test_the_files_of_other_tools_give_the_samples_of_their_recording(tmp_path):
