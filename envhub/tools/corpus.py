@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from envhub.cache import cache_dir, locked
+from envhub.cache import cache_entry, locked
 from envhub.errors import DataError, EnvHubError, Fault
 from envhub.files import staged, stamp_of
 from envhub.rows import SUFFIXES, Row, read_rows
@@ -140,7 +140,7 @@ def _fill(db: sqlite3.Connection, documents: Documents) -> None:
 
 def _indexed(files: Iterable[Path], kind: str, read: Callable[[], Documents]) -> Path:
     digest = hashlib.sha256(ascii([kind, stamp_of(files)]).encode()).hexdigest()[:20]
-    path = cache_dir() / "corpora" / f"index-v1-{digest}.sqlite"
+    path = cache_entry("corpora", f"index-v1-{digest}.sqlite")
     if not path.exists():
         with locked(path):
             if not path.exists():

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from envhub.cache import cache_dir
+from envhub.cache import writable_dir
 from envhub.envs.alfworld.backend import Situation
 from envhub.envs.alfworld.game_file import read_parts
 from envhub.envs.alfworld.official import GameFiles
@@ -27,7 +27,7 @@ class OriginalEngine:
     """The original, in this process. Reuse it: each one pins a 34 MB copy of its planner."""
 
     def __init__(self) -> None:
-        os.environ.setdefault("ALFWORLD_DATA", str(cache_dir()))  # the import creates this folder
+        os.environ.setdefault("ALFWORLD_DATA", str(writable_dir()))  # the import creates it
         from alfworld.agents.utils.misc import Demangler
         from textworld.envs.pddl import PddlEnv
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from envhub.cache import cache_dir
+from envhub.cache import writable_dir
 from envhub.errors import ConfigError, DataError, Fault, check_range
 
 _T = TypeVar("_T")
@@ -40,7 +40,7 @@ class Leases:
         if twice := [name for name in self._names if self._names.count(name) > 1]:
             raise ConfigError(f"{twice[0]} is given twice")
         self._wait_seconds, self._aside_seconds = wait_seconds, aside_seconds
-        self._folder = cache_dir() / "leases"
+        self._folder = writable_dir("leases")
         self._lock: FileLock | None = None
         self.held: str | None = None
 

@@ -9,7 +9,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from envhub.cache import cache_dir, locked
+from envhub.cache import cache_entry, locked
 from envhub.envs.webshop.columns import Texts, TextWriter
 from envhub.envs.webshop.goals import GOAL_SETS, SEED, Goals, GoalWriter
 from envhub.envs.webshop.products import Entry, Product
@@ -66,7 +66,7 @@ _open: weakref.WeakValueDictionary[tuple[Content, Path], Catalogue] = weakref.We
 def open_catalogue(content: Content) -> Catalogue:
     """The catalogue of `content`. Its index is built first if the cache has no intact one."""
     key = hashlib.sha256(content.fingerprint().encode()).hexdigest()[:20]
-    folder = cache_dir() / "webshop" / f"index-v{INDEX_VERSION}-{key}"
+    folder = cache_entry("webshop", f"index-v{INDEX_VERSION}-{key}")
     if (catalogue := _open.get((content, folder))) is not None:
         return catalogue
     if not _is_intact(folder):

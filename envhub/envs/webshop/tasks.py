@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from envhub.cache import locked
+from envhub.cache import cache_entry, locked
 from envhub.contract import Split
 from envhub.envs.webshop.catalogue import Catalogue
 from envhub.envs.webshop.expert import winnable
@@ -63,7 +63,8 @@ class GoalIds(TaskIds):
 
 def _winnable(catalogue: Catalogue, name: GoalSet) -> NDArray[np.bool_]:
     """Which goals can be won. This takes minutes on the full catalogue, so it joins the index."""
-    goals, path = catalogue.goals[name], catalogue.folder / f"{name}.winnable"
+    goals = catalogue.goals[name]
+    path = cache_entry("webshop", catalogue.folder.name, f"{name}.winnable")
 
     def is_missing() -> bool:
         return not path.exists() or path.stat().st_size != len(goals)
