@@ -1,6 +1,7 @@
 """The adb commands that operate one phone."""
 
 import base64
+import logging
 import re
 import shlex
 import subprocess
@@ -14,7 +15,7 @@ import PIL.Image
 
 from envhub.envs.devices.display import read_screenshot
 from envhub.envs.devices.leases import Lost
-from envhub.errors import ConfigError, DataError, Fault, describe
+from envhub.errors import ConfigError, DataError, describe
 from envhub.gui import Action, BadAction
 from envhub.gui.geometry import Size, stroke
 
@@ -31,6 +32,7 @@ _DUMP, _SCREENSHOT = "/sdcard/envhub.xml", "/sdcard/envhub.png"
 _MAX_TYPED, _CHARS_IN_A_COMMAND = 2_000, 500  # an older phone takes commands of up to 4 KiB
 # A word with the spaces after it. `input text` reads %s as a space, so a % ends a piece too.
 _PIECES = re.compile(r"[\n\t]|[^\s%]{0,200}(?:%| {1,50})|[^\s%]{1,200}")
+_log = logging.getLogger(__name__)
 
 
 class _Connection(adbutils.AdbConnection):  # type: ignore[misc]
@@ -59,6 +61,7 @@ class Phone:
 
     def __init__(self, client: Client, serial: str) -> None:
         self._client, self._serial, self.device = client, serial, client.device(serial)
+        self._has_advised = False
 
     def check_ready(self) -> None:
         if self._shell("getprop", "sys.boot_completed") != "1":
@@ -131,10 +134,8 @@ class Phone:
             raise BadAction(f"up to {_MAX_TYPED:,} characters can be typed, and no control codes")
         has_keyboard = self._shell("settings", "get", "secure", "default_input_method") == KEYBOARD
         if not (has_keyboard or text.isascii()):
-            raise Fault(
-                f"{self._serial} can't type {text!r:.60}, which is not ASCII: install ADBKeyBoard, "
-                f"and run `adb shell ime enable {KEYBOARD}` and `adb shell ime set {KEYBOARD}`"
-            )
+            self._advise_keyboard()
+            raise BadAction("only ASCII characters can be typed on this phone")
         if action.x is not None and action.y is not None:
             self._input("tap", action.x, action.y)
         if action.clear_text:
@@ -150,6 +151,13 @@ class Phone:
                 self._input("keyevent", _KEYS[piece])
             else:
                 self._input("text", piece.replace(" ", "%s"))
+
+    def _advise_keyboard(self) -> None:
+        if not self._has_advised:
+            commands = f"`adb shell ime enable {KEYBOARD}` and `adb shell ime set {KEYBOARD}`"
+            advice = f"install ADBKeyBoard, and run {commands}"
+            _log.warning("%s can type only ASCII: %s", self._serial, advice)
+        self._has_advised = True
 
     def _input(self, *words: object) -> None:
         if "SecurityException" in (said := self._shell("input", *words)):

@@ -14,14 +14,14 @@ from envhub.envs.devices.apps import Apps
 from envhub.envs.devices.env import DeviceEnv
 from envhub.envs.devices.functions import Functions
 from envhub.envs.devices.leases import Leases, as_names
-from envhub.errors import ConfigError, check_count, check_range, require_finite
+from envhub.errors import ConfigError, Failure, check_count, check_range
 from envhub.extras import require_extra
 from envhub.gui import Action
 from envhub.gui.actions import NEEDS
 from envhub.gui.env import ObservationMode
 from envhub.tools import Attempt, Tool, exact_match
 from envhub.tools.env import Servers
-from envhub.tools.hooks import Function, find_function, run_function
+from envhub.tools.hooks import Function, find_function, run_function, run_reward
 
 
 class AndroidEnv(DeviceEnv):
@@ -40,6 +40,8 @@ class AndroidEnv(DeviceEnv):
         host: Where the adb server is, with `port`. By default, where adbutils looks.
         timeout: Seconds for one command.
     """
+
+    _reward_works = False
 
     def __init__(
         self,
@@ -97,7 +99,13 @@ class AndroidEnv(DeviceEnv):
         )
         self.source, self.tasks = self._rows.source, self._rows.ids(split)
 
+    @property
+    def verdict(self) -> dict[str, Any]:
+        """It also has `unreadable` if the reward function raised."""
+        return super().verdict | self._failure
+
     def _set_up(self, task: str, device: str) -> str:
+        self._failure: dict[str, str] = {}
         self._phone = phone = self._phones[device]
         self._callable.offer(self._callable.connect())
         if self._snapshot:
@@ -107,7 +115,10 @@ class AndroidEnv(DeviceEnv):
         phone.perform(Action("navigate_home"), self._natural)
         self._attempt = Attempt(row, row["instruction"], state={"device": phone.device})
         if self._setup:
-            self._run(f"on task {task!r}, the setup function", self._setup)
+            try:
+                run_function(f"on task {task!r}, the setup function", self._setup, self._attempt)
+            finally:
+                phone.check_ready()  # the function may not have noticed that the phone is lost
         return self._attempt.instruction
 
     def _screenshot(self) -> PIL.Image.Image:
@@ -134,17 +145,21 @@ class AndroidEnv(DeviceEnv):
 
     def _evaluate(self) -> float:
         who = f"on task {self._task!r}, the reward function"
-        return require_finite("score", self._run(who, self._reward), who)
+        try:
+            score = run_reward(who, self._reward, self._attempt)
+        except Failure as failure:
+            self._failure = {"unreadable": str(failure)}
+            if failure.traceback and not self._reward_works:
+                self._failure["traceback"] = failure.traceback
+            return 0.0
+        finally:
+            self._phone.check_ready()  # to a function, a lost phone may look like an undone task
+        self._reward_works = True
+        return score
 
     def _facts(self) -> dict[str, Any]:
         kind = self._attempt.task.get("task_type")
         return {"task_type": str(kind)} if kind else {}
-
-    def _run(self, who: str, function: Callable[[Attempt], Any]) -> Any:
-        try:
-            return run_function(who, function, self._attempt)
-        finally:
-            self._phone.check_ready()  # to a function, a lost phone may look like an undone task
 
 
 def _check_snapshot(snapshot: str | None, serials: Sequence[str]) -> None:

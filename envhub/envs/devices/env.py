@@ -1,6 +1,7 @@
 """A GUI environment on a phone that it borrows for each episode."""
 
 import hashlib
+import json
 import logging
 import re
 import time
@@ -114,9 +115,11 @@ class DeviceEnv(GuiEnv):
 
     def _perform(self, action: Action) -> str | None:
         try:
-            (action.text or "").encode()
+            json.dumps(action.to_json(), ensure_ascii=False, allow_nan=False).encode()
         except UnicodeError:
             raise BadAction("the text has half of a surrogate pair") from None
+        except ValueError:
+            raise BadAction("a number must be finite") from None
         answer = self._act(self._display.for_device(action))
         time.sleep(self._settle_seconds * (answer is None))
         return answer

@@ -19,8 +19,10 @@ from envhub.gui.env import ObservationMode
 from envhub.task_ids import split_of
 from envhub.tools import Tool
 from envhub.tools.env import Servers
+from envhub.urls import read_secret
 
 USER_TAG, MCP_TAG = "agent-user-interaction", "agent-mcp"
+_MAX_TEXT_CHARS = 10_000  # the server puts a text on a command line
 
 
 class MobileWorldEnv(DeviceEnv):
@@ -32,7 +34,8 @@ class MobileWorldEnv(DeviceEnv):
         user_tasks: Also offer the tasks that need `ask_user`.
         mcp_tasks: Also offer those that need `mcp`, which calls `mcp_servers` and `tools`.
         device: The emulator's name inside each server.
-        token: For `envhub serve --phone`. By default `$ENVHUB_TOKEN`, if that is set.
+        token: For `envhub serve --phone`. By default none is sent.
+        token_env: In place of `token`, the variable that holds it, such as `ENVHUB_TOKEN`.
         timeout: Seconds for one request. Starting a task may take 300.
     """
 
@@ -48,6 +51,7 @@ class MobileWorldEnv(DeviceEnv):
         mcp_servers: Servers = (),
         device: str = "emulator-5554",
         token: str | None = None,
+        token_env: str | None = None,
         width: int | None = None,
         elements: bool = True,
         settle_seconds: float = 1.0,
@@ -59,6 +63,7 @@ class MobileWorldEnv(DeviceEnv):
     ) -> None:
         check_range("timeout", timeout, 1e-3)
         first = as_names("servers", servers, at_least=1)
+        token = read_secret("token", token, token_env)
         made = [Server(url, device, token, timeout) for url in first + as_names("spares", spares)]
         names, self._servers = [s.name for s in made], {s.name: s for s in made}
         leases = Leases(names[: len(first)], names[len(first) :], wait_seconds, aside_seconds)
@@ -123,6 +128,8 @@ class MobileWorldEnv(DeviceEnv):
             return self._callable.call(action)
         if kind in ("finished", "unknown"):
             return None
+        if len(text := action.text or "") > _MAX_TEXT_CHARS or "\0" in text:
+            raise BadAction(f"a text may have {_MAX_TEXT_CHARS:,} characters, and no NUL")
         if kind == "input_text" and action.x is not None and action.y is not None:
             self._server.step(Action("click", action.x, action.y))  # MobileWorld would only type
             time.sleep(self._settle_seconds)

@@ -16,11 +16,14 @@ from envhub.errors import ConfigError, DataError, EnvHubError, Fault, describe
 from envhub.gui import Action, BadAction
 from envhub.tools import Attempt, Tool
 from envhub.tools.calls import load_json
-from envhub.urls import authorization, needs_no_proxy, parse_url, tls, without_secrets
+from envhub.urls import authorization, needs_no_proxy, parse_url, redacted, tls, without_secrets
 
 _T = TypeVar("_T")
 
 _UNHEALTHY = "Device is not healthy"
+# MobileWorld answers 500 to text that it can't use. For `ask_user` and `answer`, that status means
+# that its simulated user or its checker has failed.
+_CHOKES_ON_TEXT = ("input_text", "open_app", "status")
 _INIT_SECONDS, _CONNECT_SECONDS = 300.0, 10.0  # a task's start restores a snapshot
 _adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter)
 
@@ -53,12 +56,13 @@ class _Refused(Fault):
 
 
 class Server:
-    def __init__(self, url: str, device: str, token: str | None, timeout: float) -> None:
+    def __init__(self, url: str, device: str, token: str, timeout: float) -> None:
         given = parse_url(url, "a MobileWorld server's address looks like http://127.0.0.1:6800")
         self._url, self._device = str(given.copy_with(query=None)).rstrip("/"), device
         self.name = without_secrets(given).rstrip("/").replace("//localhost", "//127.0.0.1")
         self._headers = {"Content-Type": "application/json", "Accept": "application/json"}
         self._headers |= authorization(token)
+        self._redacted = partial(redacted, url=given, secret=token)
         self._timeout, self._is_local = timeout, needs_no_proxy(given)
 
     def init(self) -> About:
@@ -95,12 +99,16 @@ class Server:
             raise DataError(str(error)) from error
 
     def step(self, action: Action) -> str:
+        """Raises `BadAction` if the action itself is what a healthy server fails on."""
         body = {"device": self._device, "action": action.to_json()}
         try:
             return str(self._ask(dict[str, Any], "POST", "step", body).get("result") or "")
         except _Refused as error:
-            if error.status == 422:
+            if error.status in (400, 413, 422):
                 raise BadAction("the server can't read it") from error
+            if error.status == 500 and action.action_type in _CHOKES_ON_TEXT:
+                self.check_health()
+                raise BadAction("the server can't carry it out") from error
             raise
 
     def score(self, task: str) -> float:
@@ -136,7 +144,8 @@ class Server:
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}
         said = self._ask(dict[str, Any], "POST", "mcp", request)
         if "result" not in said:
-            raise Fault(f"{self.name} failed at {method}: {said.get('error')!s:.300}")
+            cause = self._redacted(str(said.get("error")))
+            raise Fault(f"{self.name} failed at {method}: {cause:.300}")
         return said["result"]
 
     def _naming(self, task: str) -> dict[str, str]:
@@ -171,13 +180,15 @@ class Server:
         try:
             return _adapter(kind).validate_json(response.content)  # type: ignore[no-any-return]
         except pydantic.ValidationError as error:
-            said = f"{response.text!r:.200}"
+            said = f"{self._redacted(response.text)!r:.200}"
             raise Fault(f"{self.name} answered /{route} unlike MobileWorld: {said}") from error
 
     def _failure(self, route: str, response: httpx.Response) -> EnvHubError:
         data, status = load_json(response.text), response.status_code
         detail = data.get("detail", data) if isinstance(data, dict) else response.text
-        message = f"{self.name} answered /{route} with {status}: {detail!s:.300}"
+        message = f"{self.name} answered /{route} with {status}: {self._redacted(str(detail)):.300}"
+        if status == 401 and "Authorization" not in self._headers:
+            message += " (no token was sent: name its variable, as in token_env=ENVHUB_TOKEN)"
         if status in (401, 403) or (route == "init" and status in (404, 405)):
             return ConfigError(message)
         is_lost = status in (502, 503, 504) or route in ("init", "health", "screenshot")

@@ -95,12 +95,11 @@ def test_text_arrives_as_it_is_and_runs_nothing(make, phones, has_keyboard):
     assert ["reboot"] in phone.commands
 
 
-def test_text_that_can_t_be_typed_is_refused_whole(make, phones):
+def test_text_that_can_t_be_typed_is_refused_whole(make, phones, caplog):
     env = make()
-    for text in ("a\0b", "a" * 3_000, "\ud800"):
+    for text in ("a\0b", "a" * 3_000, "\ud800", "a café", "买"):
         assert not act(env, "input_text", text=text)[4]["valid"]
-    with pytest.raises(Fault, match="install ADBKeyBoard"):
-        act(env, "input_text", text="a café")
+    assert caplog.text.count("install ADBKeyBoard") == 1
     assert phones["one"].actions == []
 
 
@@ -167,9 +166,14 @@ def test_a_lost_phone_is_a_fault_and_a_spare_takes_over(make, phones):
     assert phones["two"].actions == [Action("navigate_home")]
 
 
-def test_a_reward_that_fails_is_no_score(make):
-    with pytest.raises(Fault, match="the reward function raised ZeroDivisionError"):
-        act(make(reward=lambda attempt: 1 / 0), "finished")
+def test_an_answer_that_the_reward_cannot_read_scores_0(make):
+    env, infos = make(reward=lambda attempt: int(attempt.answer) == 3), []
+    for answer in ("no idea", "3", "no idea"):
+        infos.append(act(env, "answer", text=answer)[4])
+        env.reset()
+    assert [info["score"] for info in infos] == [0, 1, 0]
+    assert ["raised ValueError" in info.get("unreadable", "") for info in infos] == [1, 0, 1]
+    assert ["traceback" in info for info in infos] == [1, 0, 0]  # until it has read some answer
 
 
 def test_a_missing_adb_server_is_not_started(make, monkeypatch):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import sys
 from contextlib import ExitStack
 from urllib.parse import urlsplit
@@ -99,6 +100,37 @@ def test_text_for_an_element_is_sent_after_a_click_on_it(make, server):
         {"action_type": "click", "x": 750, "y": 450},
         {"action_type": "input_text", "text": "Hi"},
     ]
+
+
+def test_an_action_that_would_choke_the_server_is_not_sent(make, server):
+    env = make()
+    env.reset()
+    actions = [Action(kind, text=t) for kind in ("input_text", "answer") for t in ("", "a\0")]
+    actions += [Action("input_text", index=0, text=text) for text in ("", "a" * 20_000)]
+    actions += [Action("open_app", app_name="\ud800"), Action("wait", action_json={"a": math.nan})]
+    actions += [Action("drag", index=0, start_x=0, start_y=0, end_x=0, end_y=9_999)]
+    assert not any(env.step(str(action))[4]["valid"] for action in actions)
+    assert server.bodies("/step") == []
+
+
+def test_text_that_a_healthy_server_fails_on_is_an_invalid_action(make, server):
+    env = make()
+    env.reset()
+    server.failures["/step"] = 500, {"detail": "Failed to execute action"}
+    assert not act(env, "input_text", text=" ")[4]["valid"]
+    server.failures["/health"] = 503, {"ok": False}
+    with pytest.raises(Fault, match="/health"):
+        act(env, "input_text", text=" ")
+
+
+def test_a_token_is_sent_only_if_it_is_named_and_is_never_quoted(make, server, monkeypatch):
+    monkeypatch.setenv("ENVHUB_TOKEN", "a-token-for-this-test")
+    server.failures["/init"] = 401, {"detail": "refused"}
+    with pytest.raises(ConfigError, match="no token was sent"):
+        make()
+    server.failures["/init"] = 401, {"detail": "refused a-token-for-this-test"}
+    with pytest.raises(ConfigError, match=r"refused \*\*\*$"):
+        make(token_env="ENVHUB_TOKEN")
 
 
 def test_splits_are_disjoint_and_listing_takes_no_server(make):
