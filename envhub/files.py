@@ -53,6 +53,16 @@ def recover(path: Path) -> None:
                 old.replace(path)
 
 
+def tidy(folder: Path, name: str = "*") -> None:
+    """Undo all that killed writers of `name`, a pattern, left in `folder`. Hold a lock on it."""
+    for left in sorted(folder.glob(f".{name}.{'[0-9a-f]' * 8}.*")):
+        path = left.with_name(left.name[1:].rsplit(".", 2)[0])
+        if left.suffix == ".old" and not path.exists():
+            left.replace(path)
+        elif left.suffix in (".old", ".draft"):
+            _remove(left)
+
+
 def write_text(path: Path, text: str) -> None:
     """Write `text` to `path` as UTF-8, whole or not at all."""
     with staged(path) as draft:
@@ -98,7 +108,7 @@ def claimed(lock_file: Path, user: str, advice: str) -> Iterator[None]:
 
 
 def _sync(file: Path) -> None:
-    if file.is_file():
+    if file.is_file() and not file.is_symlink() and os.access(file, os.W_OK):
         with file.open("rb+") as handle:
             os.fsync(handle.fileno())
 

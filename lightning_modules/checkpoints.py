@@ -1,48 +1,87 @@
 """When a run's checkpoint is written."""
 
+import signal
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Callback, Checkpoint
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from envhub.files import remove_drafts
 from envhub.lightning_modules.ddp import ranks_of
+from envhub.lightning_modules.interrupts import discard_closed_outputs
 
 LAST = Path("checkpoints", "last.ckpt")
 
 
-class StopCleanly(Callback):
-    """Takes over the signals. It runs before other callbacks, and a `Checkpoint` can't."""
-
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.interrupts.install()
-
-
 class LastCheckpoint(Checkpoint):
-    """Keeps `checkpoints/last.ckpt` current: every so often, at the end, and when stopped."""
+    """Keeps `checkpoints/last.ckpt` current: every so often, and at the end.
 
-    def __init__(self, folder: Path, every: int) -> None:
+    Args:
+        at_once: Also write it before the first iteration.
+    """
+
+    def __init__(self, folder: Path, every: int, at_once: bool = False) -> None:
         self._path, self._every, self._saved_at = folder / LAST, every, -1
+        self._at_once = at_once
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         """The iteration before is now logged, stored and validated."""
-        if trainer.global_step and trainer.global_step % self._every == 0:
-            self._save(trainer)
+        if self._at_once or (trainer.global_step and trainer.global_step % self._every == 0):
+            self.save(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._save(trainer)
+        self.save(trainer)
         pl_module.interrupts.remove()
 
     def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
-        stopped = isinstance(exception, KeyboardInterrupt) and pl_module.interrupts.is_clean
-        if stopped or isinstance(exception, SIGTERMException):
-            self._save(trainer)
         pl_module.interrupts.remove()
 
-    def _save(self, trainer: Trainer) -> None:
+    def save(self, trainer: Trainer) -> None:
         if self._saved_at != trainer.global_step and not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            ranks_of(trainer).first(lambda: remove_drafts(self._path))
             trainer.save_checkpoint(self._path, weights_only=False)
-            self._saved_at = trainer.global_step
+            self._saved_at, self._at_once = trainer.global_step, False
+
+
+class StopCleanly(Callback):
+    """Takes over the signals, and saves the run when one stops it.
+
+    It runs before other callbacks, which a `Checkpoint` can't, so none of them can stop the save.
+    """
+
+    def __init__(self, checkpoint: LastCheckpoint) -> None:
+        self._checkpoint = checkpoint
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.interrupts.install(_requeue_signal(trainer))
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        discard_closed_outputs()
+
+    def on_validation_end(self, *_: Any) -> None:
+        discard_closed_outputs()
+
+    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
+        discard_closed_outputs()
+        interrupts = pl_module.interrupts
+        if isinstance(exception, SIGTERMException):
+            self._checkpoint.save(trainer)
+        elif isinstance(exception, KeyboardInterrupt) and interrupts.is_clean:
+            self._checkpoint.save(trainer)
+            received = ranks_of(trainer).each(lambda: interrupts.received)
+            interrupts.received = next(filter(None, received), None)
+            if interrupts.received and interrupts.received == _requeue_signal(trainer):
+                # Lightning would run this as the signal arrives, even in the middle of an update.
+                trainer._signal_connector._slurm_sigusr_handler_fn(interrupts.received, None)  # type: ignore[arg-type]
+
+
+def is_requeued(folder: Path) -> bool:
+    """Whether Lightning would resume by itself, from the checkpoint that it wrote for SLURM."""
+    return SLURMEnvironment.detect() and any(folder.glob("hpc_ckpt_*.ckpt"))
+
+
+def _requeue_signal(trainer: Trainer) -> signal.Signals | None:
+    cluster = trainer._accelerator_connector.cluster_environment
+    requeues = isinstance(cluster, SLURMEnvironment) and cluster.auto_requeue
+    return getattr(cluster, "requeue_signal", None) if requeues else None

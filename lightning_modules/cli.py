@@ -4,6 +4,7 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,19 @@ from lightning.pytorch.loggers import Logger
 from envhub.errors import ConfigError, EnvHubError, check_count
 from envhub.files import recover
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
-from envhub.lightning_modules.checkpoints import LAST, LastCheckpoint, StopCleanly
+from envhub.lightning_modules.checkpoints import LAST, LastCheckpoint, StopCleanly, is_requeued
 from envhub.lightning_modules.config_errors import as_config_errors, condense
 from envhub.lightning_modules.ddp import ending_other_ranks, ranks_of
+from envhub.lightning_modules.env_values import EnvValues, HideHyperparameters
+from envhub.lightning_modules.interrupts import discard_closed_outputs
+from envhub.lightning_modules.memories import MemoryKeeper, memories_in
 from envhub.lightning_modules.metrics_csv import MetricsCSV
 from envhub.lightning_modules.offline import OfflineModule
 from envhub.lightning_modules.overrides import correct_overrides
 from envhub.lightning_modules.policy_module import PolicyModule, check_trainer
 from envhub.lightning_modules.process import prepare_command
 from envhub.lightning_modules.progress import ScoreBar
-from envhub.lightning_modules.recorder import EpisodeRecorder, LossRecorder, held_out_setup
+from envhub.lightning_modules.recorder import EpisodeRecorder, LossRecorder
 from envhub.lightning_modules.run_folder import RunFolder
 from envhub.lightning_modules.shorthands import (
     check_required,
@@ -51,27 +55,33 @@ _LIMITS = {"validate": "limit_val_batches", "test": "limit_test_batches"}
 
 
 class TrainingCLI(LightningCLI):
-    """A LightningCLI with OmegaConf interpolation, which gives each run a folder of its own."""
+    """A LightningCLI with OmegaConf interpolation, which gives each run a folder of its own.
+
+    Attributes:
+        env_values: What the config takes from environment variables. Nothing may store or show it.
+    """
 
     def __init__(self, args: Sequence[str], run: bool = True) -> None:
         # Plain "omegaconf" mode resolves each file alone, and so ignores command-line overrides.
         jsonargparse.set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
         correct_overrides()
         options = {"parser_mode": "omegaconf+", "allow_abbrev": False, "exit_on_error": False}
-        super().__init__(
-            LightningModule,
-            LightningDataModule,
-            subclass_mode_model=True,
-            subclass_mode_data=True,
-            args=[_anchored(arg, f"{args[0]}." if run else "") for arg in args],
-            run=run,
-            parser_kwargs=options | dict.fromkeys(self.subcommands(), options),
-            trainer_defaults=_TRAINER_DEFAULTS,
-            seed_everything_default=0,
-            save_config_callback=None,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-        )
+        self.env_values, self._restarts = EnvValues(), False
+        with self.env_values.hidden_in_messages():
+            super().__init__(
+                LightningModule,
+                LightningDataModule,
+                subclass_mode_model=True,
+                subclass_mode_data=True,
+                args=[_anchored(arg, f"{args[0]}." if run else "") for arg in args],
+                run=run,
+                parser_kwargs=options | dict.fromkeys(self.subcommands(), options),
+                trainer_defaults=_TRAINER_DEFAULTS,
+                seed_everything_default=0,
+                save_config_callback=None,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+            )
 
     @staticmethod
     def subcommands() -> dict[str, set[str]]:
@@ -97,7 +107,7 @@ class TrainingCLI(LightningCLI):
         )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        with as_config_errors():
+        with as_config_errors(), self.env_values.watching(parser):
             super().parse_arguments(parser, args)
 
     def _set_seed(self) -> None:
@@ -136,10 +146,18 @@ class TrainingCLI(LightningCLI):
                 raise ConfigError("prompt_file is for RL: a data set holds its own prompts")
             for key, text in read_prompts(settings.prompt_file).items():
                 settings.model.init_args.agent[key] = text
+                self.env_values.forget("model", "init_args", "agent", key)
             settings.prompt_file = None
-        if settings.get("ckpt_path") == "last":
-            settings.ckpt_path = str(Path(trainer.default_root_dir) / LAST)
-            recover(Path(settings.ckpt_path))
+            self.env_values.forget("prompt_file")
+        self._find_checkpoint(settings)
+
+    def _find_checkpoint(self, settings: Any) -> None:
+        folder, fits = Path(settings.trainer.default_root_dir), self.subcommand == "fit"
+        given = settings.get("ckpt_path")
+        if given == "last" or (fits and not given and is_requeued(folder)):
+            recover(folder / LAST)
+            self._restarts = fits and not (folder / LAST).exists()
+            settings.ckpt_path = None if self._restarts else str(folder / LAST)
         if settings.get("ckpt_path") and not Path(settings.ckpt_path).exists():
             raise ConfigError(f"there is no checkpoint at {settings.ckpt_path}")
 
@@ -151,21 +169,22 @@ class TrainingCLI(LightningCLI):
         elif given.fast_dev_run:
             folder /= "fast_dev_run"
         checkpoint, own = self._settings.get("ckpt_path"), (folder / LAST).parent.resolve()
-        resumes = bool(checkpoint) and Path(checkpoint).resolve().is_relative_to(own)
-        config = self._resolved_config()
-        self._folder = RunFolder(
-            folder, yaml.safe_dump(config, sort_keys=False, allow_unicode=True), resumes
-        )
+        is_own = bool(checkpoint) and Path(checkpoint).resolve().is_relative_to(own)
+        config, values = self._resolved_config(), self.env_values
+        text = yaml.safe_dump(values.unresolve(config), sort_keys=False, allow_unicode=True)
+        self._folder = RunFolder(folder, text, Path(checkpoint) if is_own else None, values)
         recorder = LossRecorder if isinstance(self.model, OfflineModule) else EpisodeRecorder
-        self.recorder = recorder(self._folder, held_out_setup(config), self._settings.save_every)
+        measured = values.unresolve(config, only_credentials=True)  # a new key changes no score
+        self.recorder = recorder(self._folder, measured, self._settings.save_every)
 
-        callbacks = [self.recorder, *_listed(given.callbacks)]
+        callbacks = [HideHyperparameters(values, config), self.recorder, *_listed(given.callbacks)]
+        if memories := [*memories_in(config["model"])]:
+            callbacks.insert(0, MemoryKeeper(self._folder, memories, self._restarts))
         if given.enable_checkpointing is not False:
-            callbacks = [
-                StopCleanly(),
-                *callbacks,
-                LastCheckpoint(folder, self._checkpoint_interval()),
-            ]
+            # After a resume from another file, `last` must not stand for the abandoned iterations.
+            at_once = is_own and Path(checkpoint).resolve() != (folder / LAST).resolve()
+            last = LastCheckpoint(folder, self._checkpoint_interval(), at_once)
+            callbacks = [StopCleanly(last), *callbacks, last]
         elif self._settings.checkpoint_every is not None:
             raise ConfigError("checkpoint_every has no effect without trainer.enable_checkpointing")
         if given.enable_progress_bar is not False and not any(
@@ -193,26 +212,34 @@ class TrainingCLI(LightningCLI):
     def _run_subcommand(self, subcommand: str) -> None:
         if subcommand != "fit" and not getattr(self.trainer, _LIMITS[subcommand]):
             raise ConfigError(f"there is nothing to play: trainer.{_LIMITS[subcommand]} is 0")
+        if self._restarts and self.trainer.is_global_zero:
+            print("There is no checkpoint yet, so the run starts afresh.")
         try:
             with ending_other_ranks(self.trainer):
                 super()._run_subcommand(subcommand)
         except MisconfigurationException as error:
             raise ConfigError(condense(str(error))) from error
         except SystemExit as stop:  # Lightning exits with 0 on SIGTERM, and with 1 on Ctrl-C
+            discard_closed_outputs()
             if self.trainer.is_global_zero and (self._folder.path / LAST).exists():
                 print(
                     "Stopped. To go on from the last checkpoint, add --ckpt_path last",
                     file=sys.stderr,
                 )
-            other = signal.SIGTERM if self.trainer.received_sigterm else signal.SIGINT
-            raise SystemExit(128 + (self.model.interrupts.received or other)) from stop
+            if number := self.model.interrupts.received:
+                raise SystemExit(128 + number) from stop
+            if self.trainer.received_sigterm:
+                raise SystemExit(128 + signal.SIGTERM) from stop
+            if isinstance(stop.__context__, KeyboardInterrupt):  # the command knows which signal
+                raise KeyboardInterrupt from stop
+            raise
         except EnvHubError as error:
             if ranks_of(self.trainer).failed_together and not self.trainer.is_global_zero:
                 raise SystemExit(1) from error  # the first rank says why
             raise
         finally:
-            self.model.teardown(subcommand)
-            self._folder.close()
+            with closing(self._folder):
+                self.model.teardown(subcommand)
 
     @property
     def _settings(self) -> Any:

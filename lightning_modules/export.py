@@ -7,6 +7,7 @@ from envhub.files import recover
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpoints import LAST
 from envhub.lightning_modules.cli import TrainingCLI
+from envhub.lightning_modules.env_values import unset_variables_as_text
 from envhub.lightning_modules.process import prepare_command
 
 _ON_ONE_CPU = (
@@ -30,7 +31,8 @@ def export_model(run: Path, output: Path, checkpoint: Path | None = None) -> int
     saved = SafeCheckpointIO().load_checkpoint(checkpoint)
     config = run / "config.yaml"
     flags = _ON_ONE_CPU + _NO_SAMPLER * (b"\n    sampler:" in config.read_bytes())
-    module = TrainingCLI(["--config", str(config), *flags], run=False).model
+    with unset_variables_as_text(config.read_text("utf-8", "replace")):
+        module = TrainingCLI(["--config", str(config), *flags], run=False).model
     module.configure_model()
     module.on_load_checkpoint(saved)
     module.load_state_dict(saved["state_dict"])

@@ -146,6 +146,9 @@ class _PreflightCLI(TrainingCLI):
             devices = int(trainer.devices) if str(trainer.devices).isdecimal() else data.groups
             data.groups = min(data.groups, max(devices * trainer.num_nodes, 2))
 
+    def _find_checkpoint(self, settings: Any) -> None:
+        """Not even under SLURM does a preflight resume."""
+
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         self._get(self.config_init, "trainer").callbacks = [Checks()]
         return super().instantiate_trainer(**kwargs)

@@ -1,13 +1,11 @@
 """The callbacks that fill a run's folder, and validate before and after training."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import yaml
 from lightning.pytorch import Callback, Trainer
 
 from envhub.agents.evaluation import summarise
@@ -16,6 +14,7 @@ from envhub.agents.views import as_text
 from envhub.lightning_modules.ddp import ranks_of
 from envhub.lightning_modules.deepspeed import DeepSpeed
 from envhub.lightning_modules.diagnostics import by_environment, episode_metrics
+from envhub.lightning_modules.held_out import files_digest, settings_digest
 from envhub.lightning_modules.offline import Outcome
 from envhub.lightning_modules.run_folder import RunFolder
 from envhub.terminal import printable
@@ -27,17 +26,22 @@ class Recorder(Callback, ABC):
     """Writes the models and the summary.
 
     Args:
-        setup: From `held_out_setup`. A resumed run keeps its first score only if it is unchanged.
+        config: The run's. A resumed run keeps its first score only if it measures the same thing.
         save_every: Iterations between the models that are kept on the way, if any.
     """
 
-    def __init__(self, folder: RunFolder, setup: str, save_every: int | None) -> None:
-        self._folder, self._setup, self._save_every = folder, setup, save_every
+    def __init__(self, folder: RunFolder, config: dict[str, Any], save_every: int | None) -> None:
+        self._folder, self._config, self._save_every = folder, config, save_every
+        self._setup = {"setup": settings_digest(config), "content": ""}
         self._result: dict[str, Any] = {}
 
     @abstractmethod
     def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
         """Validate, `_keep` the result, and return its metrics."""
+
+    @abstractmethod
+    def _content(self, data: Any) -> str:
+        """The `files_digest` of what this data module holds out."""
 
     @abstractmethod
     def _describe(self) -> Iterator[str]:
@@ -47,21 +51,27 @@ class Recorder(Callback, ABC):
         self._folder.check(pl_module.inputs, ranks_of(trainer))
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._folder.open()
+        self._folder.open(trainer.global_step)
         if isinstance(trainer.strategy, DeepSpeed):  # each rank writes a part of a checkpoint
             self._folder.check_shared()
-        summary = self._folder.summary
-        if summary.get("val_before", {}).get("setup") != self._setup:
-            summary.pop("val_before", None)
-            if self._validate(trainer, pl_module):
-                self._folder.update_summary(val_before=self._result)
+        if not trainer.limit_val_batches:
+            return
+        data = vars(trainer)["datamodule"]
+        self._setup["content"] = ranks_of(trainer).first(lambda: self._content(data))
+        before = self._folder.summary.get("val_before", {})
+        if any(before.get(key, "") != digest for key, digest in self._setup.items()):
+            self._validate(trainer, pl_module)
+            resumed = {"resumed": True} if trainer.global_step else {}
+            replaced = {"val_replaced": before} if before else {}
+            self._folder.update_summary(val_before=self._result | resumed, **replaced)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
         if self._save_every and trainer.global_step % self._save_every == 0:
-            pl_module.policy.save(self._folder.path / f"models/iteration-{trainer.global_step}")
+            folder = self._folder.path / f"models/iteration-{trainer.global_step}"
+            pl_module.policy.save(folder, any_folder=True)
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.policy.save(self._folder.model)
+        pl_module.policy.save(self._folder.model, any_folder=True)
         after = {"val_after": self._result} if self._validate(trainer, pl_module) else {}
         self._folder.update_summary(**after, iterations=trainer.global_step)
 
@@ -88,6 +98,12 @@ class Recorder(Callback, ABC):
     def report(self) -> str:
         """The closing words of a run: the figures, and where things are."""
         lines, summary, run = [*self._describe()], self._folder.summary, self._folder.path.parent
+        if (before := summary.get("val_before", {})).get("resumed"):
+            why = ", as what is held out may have changed" * ("val_replaced" in summary)
+            lines.append(
+                f"`before` was measured anew when the run resumed at iteration "
+                f"{before['iteration']}{why}. It is not the untrained model's."
+            )
         if "iterations" in summary:
             lines.append(f"Model saved in {self._folder.model}")
         elif (run / "model").is_dir() and not _is_inside(summary["weights"], run):
@@ -112,7 +128,7 @@ class Recorder(Callback, ABC):
         return bool(trainer.limit_val_batches)
 
     def _keep(self, trainer: Trainer, figures: dict[str, Any]) -> None:
-        self._result = figures | {"iteration": trainer.global_step, "setup": self._setup}
+        self._result = figures | {"iteration": trainer.global_step} | self._setup
 
 
 class EpisodeRecorder(Recorder):
@@ -143,6 +159,9 @@ class EpisodeRecorder(Recorder):
     def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
         self._store(trainer, "val", pl_module.evaluate(trainer.datamodule.held_out("val")))
         return episode_metrics("val", self._held_out)
+
+    def _content(self, data: Any) -> str:
+        return files_digest(self._config, data.held_out("val"), None)
 
     def _store(self, trainer: Trainer, phase: str, episodes: Sequence[Episode]) -> None:
         self._folder.store(episodes, phase, trainer.global_step)
@@ -175,6 +194,10 @@ class LossRecorder(Recorder):
         self._store(trainer, outcome)
         return outcome.metrics
 
+    def _content(self, data: Any) -> str:
+        validation = data.val_dataloader()
+        return files_digest(self._config, validation.tasks, validation.samples)
+
     def _store(self, trainer: Trainer, outcome: Outcome) -> None:
         played = {}
         if outcome.episodes:
@@ -194,37 +217,12 @@ class LossRecorder(Recorder):
 
 def _parts(parts: dict[str, Any]) -> Iterator[str]:
     for name, part in parts.items():
-        yield f"    {part['success']:.2f} of {part['episodes']:<4} {name}"
+        yield f"    {part['success']:.2f} of {part['episodes']:<4} {printable(name)}"
 
 
 def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
     envs = {name: asdict(summarise(own)) for name, own in by_environment(episodes).items()}
     return asdict(summarise(episodes)) | {"envs": envs}
-
-
-def held_out_setup(config: dict[str, Any]) -> str:
-    """A digest of all that a held-out score depends on, apart from the weights."""
-    data, model = (config[section].get("init_args", {}) for section in ("data", "model"))
-    if "path" in data and not data.get("env"):  # it plays no tasks
-        data, model = data | {"val_tasks": None}, model | {"agent": None}
-    relevant = [
-        config["seed_everything"],
-        *map(data.get, ("env", "env_kwargs", "envs", "tasks", "reward", "val_tasks")),
-        *map(model.get, ("agent", "val_temperature", "workflow", "val_workflow")),
-        *map(data.get, ("path", "val_path", "val_size", "min_score", "min_gap", "pairs_per_task")),
-        *map(model.get, ("beta", "sft_weight", "max_tokens")),
-    ]
-    if data.get("val_split", "val") != "val":
-        relevant.append(data["val_split"])
-    return hashlib.sha256(yaml.safe_dump(_without_unset(relevant)).encode()).hexdigest()[:12]
-
-
-def _without_unset(value: Any) -> Any:
-    """Stored runs of format 1 lack these keys, and must keep their digests."""
-    if isinstance(value, dict):
-        optional = ("unchanged_text", "train_split", "val_split")
-        return {k: _without_unset(v) for k, v in value.items() if not (k in optional and v is None)}
-    return [*map(_without_unset, value)] if isinstance(value, list) else value
 
 
 def _is_inside(path: str, folder: Path) -> bool:

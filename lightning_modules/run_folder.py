@@ -1,27 +1,34 @@
 """The folder that a run writes to: claiming it, and its config, episodes and summary."""
 
-import itertools
 import json
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from envhub.agents.databases import SIDE_FILES
+from envhub.agents.databases import SIDE_FILES, BusyError
 from envhub.agents.records import Episode
 from envhub.agents.store import EpisodeStore
 from envhub.errors import ConfigError, DataError
-from envhub.files import claimed, write_text
+from envhub.files import claimed, tidy, write_text
 from envhub.integrations.ranks import Ranks
+from envhub.lightning_modules import rewind
+from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
+from envhub.lightning_modules.checkpoints import LAST
+from envhub.lightning_modules.env_values import EnvValues
+
+_log = logging.getLogger(__name__)
 
 SUMMARY_VERSION = 1
-_STORE, _SUMMARY, _CONFIG = "episodes.sqlite", "summary.json", "config.yaml"
+_STORE, _SUMMARY, _CONFIG = rewind.STORE, rewind.SUMMARY, rewind.CONFIG
 _SECONDS_TO_APPEAR = 10
 _ADVICE = "choose another trainer.default_root_dir"
 _MARK = "# The resolved config of an EnvHub run.\n"
 _PARTS = (
-    *(_SUMMARY, _STORE, "metrics.csv", "checkpoints", "model", "models"),
+    *(_SUMMARY, _STORE, rewind.METRICS, rewind.ABANDONED, "checkpoints", "model", "models"),
     *(_STORE + ending for ending in SIDE_FILES),
     *("validate", "test", _CONFIG),  # the config last: it marks the rest as a run's
 )
@@ -34,30 +41,49 @@ class RunFolder:
 
     Args:
         config: The resolved config, as YAML.
-        resumes: Whether this run goes on from the folder's own checkpoint.
+        resumes: The folder's own checkpoint that this run goes on from, if any.
+        env_values: What is kept out of the files.
     """
 
-    def __init__(self, path: Path, config: str, resumes: bool) -> None:
-        self.path, self.model = path, path / "model"
+    def __init__(
+        self, path: Path, config: str, resumes: Path | None, env_values: EnvValues
+    ) -> None:
+        self.path, self.model, self.rewind = path, path / "model", rewind.Rewind(path)
         self.summary: dict[str, Any] = {"version": SUMMARY_VERSION}
-        self._config, self._resumes = config, resumes
+        self._config, self._resumes, self._hide = config, resumes, env_values.hide
         self._claim, self.is_open, self._ranks = ExitStack(), False, Ranks()
+        self._unsaved = list[tuple[Sequence[Episode], str, int]]()
+        self._resumed_at: int | None = None
 
     def check(self, inputs: Mapping[str, str], ranks: Ranks) -> None:
         """Refuse a folder in which a fresh run would displace its own input or a user's files."""
         self._ranks = ranks
         ranks.first(lambda: self._check(inputs))
 
-    def open(self) -> None:
-        self.summary, self.is_open = self._ranks.first(self._open), True
+    def open(self, iteration: int = 0) -> None:
+        """Claim the folder, and leave nothing in it that is from after `iteration`."""
+        if not self.is_open:
+            self.summary, self.is_open = self._ranks.first(lambda: self._open(iteration)), True
 
     def close(self) -> None:
-        self._claim.close()
+        with self._claim:
+            if self._unsaved:
+                self._write_episodes(wait=True)
 
     def store(self, episodes: Sequence[Episode], phase: str, iteration: int) -> None:
+        """While another program has the store locked, they wait in memory and the run goes on."""
+
         def write() -> None:
-            with EpisodeStore(self.path / _STORE, create=True) as store:
-                store.add(episodes, phase=phase, iteration=iteration)
+            hidden = [replace(e, error=self._hide(e.error)) if e.error else e for e in episodes]
+            self._unsaved.append((hidden, phase, iteration))
+            try:
+                self._write_episodes(wait=False)
+            except BusyError as error:
+                if len(self._unsaved) == 1:
+                    _log.warning("Episodes are stored later, since %s", error)
+            except DataError:
+                self._unsaved.clear()  # or closing would fail on them again
+                raise
 
         self._ranks.first(write)
 
@@ -70,12 +96,23 @@ class RunFolder:
 
     def update_summary(self, **entries: object) -> None:
         self.summary |= entries
-        text = json.dumps(self.summary, indent=2) + "\n"
+        text = json.dumps(self._hide(self.summary), indent=2) + "\n"
         self._ranks.first(lambda: write_text(self.path / _SUMMARY, text))
 
     def check_shared(self) -> None:
         """Refuse a folder that some rank does not see."""
         self._ranks.each(self._wait_for_config)
+
+    def _write_episodes(self, wait: bool) -> None:
+        with EpisodeStore(self.path / _STORE, create=True, wait=wait) as store:
+            while self._unsaved:
+                episodes, phase, iteration = self._unsaved[0]
+                is_repeated = (phase, iteration) == ("val", self._resumed_at)
+                earlier = [*store.entries(phase=phase, iteration=iteration)] if is_repeated else []
+                if [entry.episode for entry in earlier] != episodes:
+                    self.rewind.episodes(store, [entry.id for entry in earlier])
+                    store.add(episodes, phase=phase, iteration=iteration)
+                del self._unsaved[0]
 
     def _wait_for_config(self) -> None:
         """A network file system may remember for a while that it was missing."""
@@ -99,18 +136,37 @@ class RunFolder:
             if any(Path(name).expanduser().resolve().is_relative_to(p.resolve()) for p in parts):
                 raise ConfigError(f"model.{key} {name} is inside the run's own folder: {_ADVICE}")
 
-    def _open(self) -> dict[str, Any]:
+    def _open(self, iteration: int) -> dict[str, Any]:
         self._claim.enter_context(claimed(self.path / ".lock", "run", _ADVICE))
         try:
-            if not self._resumes:
+            for part in _PARTS:
+                tidy(self.path, part)
+            for part in ("checkpoints", "models"):
+                tidy(self.path / part)
+            if self._resumes:
+                self._go_back(self._resumes, iteration)
+            else:
                 self._move_earlier_run()
-            elif (self.path / _SUMMARY).exists():
-                self.summary |= json.loads((self.path / _SUMMARY).read_bytes())
-                self.summary.pop("val_after", None)
         except (OSError, ValueError, TypeError) as error:
             raise DataError(f"can't use the run folder {self.path}: {error}") from error
         write_text(self.path / _CONFIG, _MARK + self._config)
         return self.summary
+
+    def _go_back(self, checkpoint: Path, iteration: int) -> None:
+        self._resumed_at = iteration
+        if (self.path / _SUMMARY).exists():
+            self.summary |= json.loads((self.path / _SUMMARY).read_bytes())
+        self.rewind.to(iteration)
+        last = self.path / LAST
+        if last.exists() and not last.samefile(checkpoint) and _is_later(last, iteration):
+            self.rewind.move(last)
+        if self.summary.get("iterations", 0) > iteration:
+            self.rewind.move(self.model)
+            del self.summary["iterations"]
+        if self.summary.get("val_before", {}).get("iteration", 0) > iteration:
+            del self.summary["val_before"]
+        self.summary.pop("val_after", None)
+        write_text(self.path / _SUMMARY, json.dumps(self.summary, indent=2) + "\n")
 
     def _parts(self) -> list[Path]:
         parts = [self.path / part for part in _PARTS if (self.path / part).exists()]
@@ -119,9 +175,15 @@ class RunFolder:
 
     def _move_earlier_run(self) -> None:
         if parts := self._parts():
-            places = (self.path / "previous" / str(number) for number in itertools.count(1))
-            place = next(place for place in places if not place.exists())
-            place.mkdir(parents=True)
+            place = rewind.new_folder_in(self.path / "previous")
             for part in parts:
                 part.rename(place / part.name)
             print(f"The earlier run in {self.path} is now in {place}")
+
+
+def _is_later(checkpoint: Path, iteration: int) -> bool:
+    """One that can't be read may be, and is kept too."""
+    try:
+        return bool(SafeCheckpointIO().load_checkpoint(checkpoint)["global_step"] > iteration)
+    except DataError:
+        return True

@@ -1,7 +1,9 @@
 """Reading a run's `metrics.csv` as curves."""
 
 import csv
+import io
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -16,12 +18,14 @@ MAX_POINTS = 400
 _LARGEST = 1e300  # so that sums and spans of values are finite too
 
 
-def read_curves(path: Path) -> Curves:
-    """Values that are not finite are left out. A long curve becomes `MAX_POINTS` means."""
+def read_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The names of the columns, and each whole row with the number of its line."""
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file)
-            rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
+        text = path.read_bytes().decode("utf-8-sig")
+        if "\n" in text:  # a stored run may have a bare carriage return in a name
+            text = re.sub(r"\r(?!\n)", r"\\r", text)
+        reader = csv.reader(io.StringIO(text, newline=""))
+        rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
     except (OSError, ValueError, csv.Error) as error:
         raise DataError(f"can't read {path} as CSV in UTF-8: {describe(error)}") from error
     names = [name.strip() for name in rows[0][1]] if rows else ["step"]
@@ -29,8 +33,14 @@ def read_curves(path: Path) -> Curves:
         raise DataError(f"{path} must start with names between commas, one of them step")
     if rows and len(rows[-1][1]) < len(names):  # cut short, perhaps in the middle of a number
         rows.pop()
+    return names, rows[1:]
+
+
+def read_curves(path: Path) -> Curves:
+    """Values that are not finite are left out. A long curve becomes `MAX_POINTS` means."""
+    names, rows = read_table(path)
     curves: Curves = {name: [] for name in names if name not in ("step", "")}
-    for line, row in rows[1:]:
+    for line, row in rows:
         try:
             cells = {n: float(cell) for n, cell in zip(names, row, strict=False) if cell.strip()}
         except ValueError as error:

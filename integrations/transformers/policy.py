@@ -22,6 +22,7 @@ from envhub.images import Image
 from envhub.integrations.ranks import Ranks
 from envhub.integrations.transformers import attention, roles
 from envhub.integrations.transformers.lora import LoRA
+from envhub.integrations.transformers.model_folder import keep_other_files
 from envhub.integrations.transformers.renderer import Renderer
 from envhub.integrations.transformers.vision import MODEL_TYPES, Vision
 from envhub.integrations.transformers.weights import (
@@ -116,7 +117,7 @@ class Policy:
         if not tokenizer.encode("text", add_special_tokens=False):
             raise ModelError(f"{source} has no tokenizer files")
         policy = cls(model, tokenizer, vision)
-        if (folder / roles.FOLDER).is_dir():
+        if roles.are_saved(folder / roles.FOLDER):
             settings, weights = roles.read_saved(folder / roles.FOLDER)
             policy.add_adapters(LoRA(**settings))
             if odd := model.load_state_dict(weights, strict=False).unexpected_keys:
@@ -182,24 +183,25 @@ class Policy:
         twin._adapters = twin._gather = twin._skeleton = None
         return twin
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: str | os.PathLike[str], *, any_folder: bool = False) -> None:
         """Write a folder that `from_pretrained` loads, whole or not at all.
 
-        It replaces an earlier model's folder, and refuses any other that is not empty. Adapters are
-        merged into the weights there, and also saved alone in `adapter/`. Those of roles can't be
-        merged, and are in `roles/`, where `load` finds them.
+        It replaces an earlier model there, and keeps all other files. A folder that has files and
+        no model is refused, except with `any_folder`. Adapters are merged into the weights, and
+        also saved alone in `adapter/`. Those of roles can't be merged, and are in `roles/`, where
+        `load` finds them.
         """
         kept = "cpu" if self.ranks.is_first else "meta"
         # Copies, since safetensors refuses views of one buffer, which DeepSpeed makes them.
         weights = [weight.to(kept, copy=True) for _, weight in self.weights()]
-        self.ranks.first(lambda: self._write(Path(folder).expanduser(), weights))
+        self.ranks.first(lambda: self._write(Path(folder).expanduser(), weights, any_folder))
 
-    def _write(self, folder: Path, weights: Sequence[Tensor]) -> None:
+    def _write(self, folder: Path, weights: Sequence[Tensor], any_folder: bool) -> None:
         is_model = (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
-        if folder.is_dir() and any(folder.iterdir()) and not is_model:
+        if folder.is_dir() and any(folder.iterdir()) and not (is_model or any_folder):
             raise ConfigError(f"{folder} holds other files than a model: choose a new folder")
         model: Any = with_weights(self._skeleton or self._adapters or self.model, weights).cpu()
-        with staged(folder) as draft, _as_os_errors():
+        with staged(folder.resolve()) as draft, _as_os_errors():
             if self._adapters:
                 model.save_pretrained(draft / "adapter", save_embedding_layers=False)
                 model = model.unload() if self.roles else model.merge_and_unload()
@@ -208,6 +210,8 @@ class Policy:
                 shutil.rmtree(draft / "adapter")
             model.save_pretrained(draft)
             self.save_processors(draft)
+            if folder.is_dir():
+                keep_other_files(folder, draft)
 
     def save_processors(self, folder: str | os.PathLike[str]) -> None:
         """What turns text and pictures into its input."""

@@ -71,6 +71,11 @@ def split_saved(wide: Path, folder: Path, roles: Sequence[str]) -> None:
     (folder / "order.json").write_text(json.dumps([*roles]))
 
 
+def are_saved(folder: Path) -> bool:
+    """Whether `folder` has any file of adapters, and not just a user's."""
+    return (folder / "order.json").exists() or any(folder.glob(f"*/{_WEIGHTS}"))
+
+
 def read_saved(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The inverse: the settings of a `LoRA`, and the wide adapter's weights by a model's names."""
     try:

@@ -287,7 +287,7 @@ def test_the_official_config_trains_on_the_real_catalogue(reference, tmp_path):
         ("--prompt_file=missing.yaml", "can't read prompt_file missing.yaml"),
         ("--trainer.gradient_clip_val=1", "max_grad_norm"),
         ("--trainer.accelerator=tpu", "torch_xla"),
-        ("--ckpt_path=last", "no checkpoint"),
+        ("--ckpt_path=nowhere.ckpt", "no checkpoint"),
         (f"--ckpt_path={QUICKSTART}", "can't read the checkpoint"),
     ],
 )

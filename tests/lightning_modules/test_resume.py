@@ -86,9 +86,7 @@ def test_sigkill_sigterm_and_ctrl_c_change_neither_weights_nor_tasks(lake, tmp_p
         EpisodeStore(whole / "episodes.sqlite") as one,
         EpisodeStore(broken / "episodes.sqlite") as other,
     ):
-        assert [*one.episodes(phase="train", iteration=24)] == [
-            *other.episodes(phase="train", iteration=24)
-        ]
+        assert [*one.entries()] == [*other.entries()]
 
 
 @pytest.mark.parametrize("lora", [pytest.param("null", marks=pytest.mark.thorough), "{rank: 2}"])

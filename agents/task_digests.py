@@ -1,0 +1,41 @@
+"""What the tasks of a task file hold, so that an edit under the same id shows."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from envhub.agents.hosts import Env
+from envhub.agents.pool import EnvPool
+from envhub.agents.records import Task
+from envhub.errors import Fault
+from envhub.tools.env import ToolEnv
+
+
+class Rows(NamedTuple):
+    """A digest of some tasks' rows, and the files that all the environment's rows are from."""
+
+    digest: str = ""
+    files: Sequence[Path] = ()
+
+
+async def read_rows(pool: EnvPool, tasks: Sequence[Task]) -> Rows:
+    """Empty for an environment that has no rows, or that can't start."""
+    if not tasks or not pool.traits.returns_results or pool.traits.roles:
+        return Rows()
+    try:
+        async with pool.session(tasks[0]) as session:
+            return await session._call("rows", partial(_rows, sorted(task.id for task in tasks)))
+    except Fault:
+        return Rows()
+
+
+def _rows(ids: Sequence[str], env: Env) -> Rows:
+    if not isinstance(inner := env.unwrapped, ToolEnv):
+        return Rows()
+    digest = hashlib.sha256()
+    for task in ids:
+        digest.update(json.dumps([*inner._tasks.row(task).items()], default=repr).encode())
+    return Rows(digest.hexdigest(), [*getattr(inner._tasks, "files", ())])
