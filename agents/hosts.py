@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import queue
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import gymnasium as gym
@@ -33,9 +33,10 @@ class Host(Protocol):
         """Close the environment, as soon as it is free."""
 
 
-def _guarded(name: str, function: Callable[[], _T]) -> _T:
+@contextlib.contextmanager
+def _guarded(name: str) -> Iterator[None]:
     try:
-        return function()
+        yield
     except (ConfigError, Failure, Fault, RewardBug):
         raise
     except (Exception, SystemExit) as error:
@@ -49,7 +50,8 @@ class InlineHost:
         self._env = make()
 
     async def call(self, name: str, function: Callable[[Env], _T]) -> _T:
-        return _guarded(name, lambda: function(self._env))
+        with _guarded(name):
+            return function(self._env)
 
     def close(self, wait: bool) -> None:
         self._env.close()
@@ -92,8 +94,11 @@ class ThreadHost:
             name, function, future = call
             if future.set_running_or_notify_cancel():
                 try:
-                    env = env or _guarded("constructor", make)
-                    future.set_result(_guarded(name, partial(function, env)))
+                    with _guarded("constructor"):
+                        env = env or make()
+                    with _guarded(name):
+                        result = function(env)
+                    future.set_result(result)
                 except Exception as error:
                     future.set_exception(error)
         if env is not None:
@@ -102,19 +107,36 @@ class ThreadHost:
 
 
 class ProcessHost:
-    """For environments that may block or crash."""
+    """For environments that may block or crash.
 
-    def __init__(self, worker: ProcessWorker[Env], timeout: float | None) -> None:
-        self._worker, self._timeout = worker, timeout
+    Args:
+        note_call: Is told the seconds that each call took the environment, and before that the
+            player. The round trip is not among them.
+    """
+
+    def __init__(
+        self, worker: ProcessWorker[Env], timeout: float | None, note_call: Callable[[float], None]
+    ) -> None:
+        self._worker, self._timeout, self._note_call = worker, timeout, note_call
+        self._answered = 0.0
+        self._is_taken_back = False
 
     async def call(self, name: str, function: Callable[[Env], _T]) -> _T:
+        if self._is_taken_back:
+            raise Fault(f"can't {name}: the episode has ended")
+        is_playing = name not in ("constructor", "reset")
+        thinking = time.perf_counter() - self._answered if is_playing else 0.0
         future = self._worker.submit(name, function, self._timeout)
-        waiter = asyncio.wrap_future(future)
-        try:
-            await asyncio.wait([waiter])
-        finally:
-            waiter.cancel()
-        return _guarded(name, waiter.result)
+        with _guarded(name):
+            result = await asyncio.wrap_future(future)
+        self._answered = time.perf_counter()
+        self._note_call(thinking + self._worker.last_call_seconds)
+        return result
 
     def close(self, wait: bool) -> None:
         self._worker.close(wait)
+
+    def take_back(self) -> "ProcessHost":
+        """A new host of the same worker. Code that still holds this one can make no more calls."""
+        self._is_taken_back = True
+        return ProcessHost(self._worker, self._timeout, self._note_call)

@@ -1,6 +1,5 @@
 """One split of an environment: its tasks, and instances that episodes borrow and give back."""
 
-import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -15,11 +14,13 @@ from envhub.agents.match import Match
 from envhub.agents.records import Task
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session, Traits
+from envhub.agents.vacancies import Vacancies
 from envhub.contract import SPLITS, TextEnv
 from envhub.errors import ConfigError, check_choice, check_count, check_range
+from envhub.gui.env import GuiEnv
+from envhub.sharing import SharingMaker
 from envhub.task_ids import TaskIds
 from envhub.worker_loop import Unsendable
-from envhub.workers import ProcessWorker
 
 _SEEDS_AS_TASKS = {  # for an environment that lists no tasks
     "test": range(1_000),
@@ -40,6 +41,7 @@ class _Description(NamedTuple):
     simulated: bool
     split: object
     why_no_tasks: str
+    devices: int | None
 
 
 class EnvPool:
@@ -53,7 +55,8 @@ class EnvPool:
         isolation: Where instances run. `inline` calls them directly. In a worker `process`, a
             crash or a hang fails one episode. A `thread` is for what can't leave this process.
             `auto` is `inline` for simulated environments and `process` for all others.
-        max_workers: The most worker processes at once. Further episodes wait for one.
+        max_workers: The most worker processes at once. Only as many start as the episodes keep
+            busy, and no more than there are devices. Further episodes wait for one.
         step_timeout: Seconds after which a call in a process or a thread counts as a fault.
     """
 
@@ -81,10 +84,11 @@ class EnvPool:
             kwargs.setdefault("max_episode_steps", registry.DEFAULT_MAX_EPISODE_STEPS)
         self.env, self.split, self.isolation = env, split, isolation
         self.name = name or env
-        self._make, self._step_timeout = registry.maker(env, kwargs), step_timeout
-        self._max_workers, self._idle = max_workers, list[Host]()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        traits, tasks, _, own_split, why_no_tasks = self._settle_isolation()
+        self._make, self._step_timeout = SharingMaker(registry.maker(env, kwargs)), step_timeout
+        self._vacancies, self._idle = Vacancies(max_workers), list[Host]()
+        traits, tasks, _, own_split, why_no_tasks, devices = self._settle_isolation()
+        self._vacancies.limit = min(max_workers, devices or max_workers)
+        self._leases_devices = devices is not None
         self._traits = traits._replace(split=split)
         self.has_splits = tasks is None or "split" in kwargs
         try:
@@ -127,8 +131,8 @@ class EnvPool:
 
     @property
     def has_vacancy(self) -> bool:
-        """Whether a session would start without waiting for a worker."""
-        return self._loop is not asyncio.get_running_loop() or not self._vacancies.locked()
+        """Whether a session would start without waiting for another to end."""
+        return not self._vacancies.is_full
 
     def __len__(self) -> int:
         """The number of tasks."""
@@ -167,7 +171,7 @@ class EnvPool:
     def session(self, task: Task) -> AbstractAsyncContextManager[Session]:
         """An instance, reset to `task`, or if its id is empty to the task that its seed picks.
 
-        After an error, the instance is not used again.
+        After a fault, the instance is not used again.
         """
         if self._traits.roles:
             raise ConfigError(
@@ -185,6 +189,7 @@ class EnvPool:
         async with self._vacancy():
             is_new = not self._idle
             host = self._new_host() if is_new else self._idle.pop()
+            is_ready = False
             try:
                 if is_new and self.isolation == "process":
                     with deadline.paused():  # or a slow start would time out every replacement
@@ -192,9 +197,15 @@ class EnvPool:
                 session = kind(host, task, self._traits)
                 by_seed = isinstance(self._ids, range) or not task.id
                 await session.reset(None if by_seed else {"task": task.id})
+                is_ready = True
                 yield session
-            except BaseException:
-                host.close(wait=False)
+            except BaseException as error:
+                # An agent may raise in every episode, and a new worker for each would cost dearly.
+                is_sound = is_ready and isinstance(error, Exception) and not session.faulted
+                if is_sound and isinstance(host, ProcessHost) and not self._leases_devices:
+                    self._idle.append(host.take_back())
+                else:
+                    host.close(wait=False)
                 raise
             if session.faulted:
                 host.close(wait=False)
@@ -204,6 +215,7 @@ class EnvPool:
     def close(self) -> None:
         """Close the idle instances. The pool stays usable."""
         idle, self._idle = self._idle, []
+        self._make.release()
         for wait in (False, True) if self.isolation == "process" else (True,):
             for host in idle:
                 host.close(wait)
@@ -241,13 +253,13 @@ class EnvPool:
             return _describe(env)
 
     def _describe_in_worker(self) -> _Description:
-        worker = ProcessWorker(self._make)
+        worker = self._make.start_worker()
         try:
             description = worker.submit("description", _describe, self._step_timeout).result()
         except BaseException:
             worker.close()
             raise
-        self._idle.append(ProcessHost(worker, self._step_timeout))
+        self._idle.append(ProcessHost(worker, self._step_timeout, self._vacancies.note_call))
         return description
 
     @asynccontextmanager
@@ -255,30 +267,26 @@ class EnvPool:
         if self.isolation != "process" or self in _held.get():  # waiting now could be forever
             yield
             return
-        loop = asyncio.get_running_loop()  # a semaphore serves one loop, and each run has its own
-        if loop is not self._loop:
-            self._loop, self._vacancies = loop, asyncio.Semaphore(self._max_workers)
-        vacancies = self._vacancies
-        with deadline.paused():
-            await vacancies.acquire()
-        held = _held.get()
-        _held.set((*held, self))
-        try:
-            yield
-        finally:
-            _held.set(held)
-            vacancies.release()
+        async with self._vacancies.taken():
+            held = _held.get()
+            _held.set((*held, self))
+            try:
+                yield
+            finally:
+                _held.set(held)
 
     def _new_host(self) -> Host:
         if self.isolation == "inline":
             return InlineHost(self._make)
         if self.isolation == "thread":
             return ThreadHost(self._make, self._step_timeout)
-        return ProcessHost(ProcessWorker(self._make), self._step_timeout)
+        return ProcessHost(self._make.start_worker(), self._step_timeout, self._vacancies.note_call)
 
 
 def _describe(env: Env) -> _Description:
     inner, simulated, traits = env.unwrapped, registry.is_simulated(env), Traits.of(env)
     tasks = getattr(inner, "tasks", None)
     why_no_tasks = inner._why_no_tasks() if isinstance(inner, TextEnv) and not tasks else ""
-    return _Description(traits, tasks, simulated, getattr(inner, "split", None), why_no_tasks)
+    devices = getattr(inner, "capacity", None) if isinstance(inner, GuiEnv) else None
+    split = getattr(inner, "split", None)
+    return _Description(traits, tasks, simulated, split, why_no_tasks, devices)

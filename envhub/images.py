@@ -1,22 +1,73 @@
-"""Pictures, as the bytes of a file."""
+"""Pictures, as the bytes of a file. A screenshot becomes a file only if something reads it."""
 
 import base64
 import hashlib
 import io
+import itertools
 import os
 import re
+import threading
+import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from envhub.errors import DataError, describe
 
+_Image = TypeVar("_Image", bound="Image")
+
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP")
 _EFFORT = 3  # higher levels of zlib cost far more time than they save space
+_MAX_WAITING_BYTES, _MAX_WAITING_IMAGES = 1 << 26, 1024
+
+_waiting = weakref.WeakValueDictionary[int, "Image"]()
+"""The images that were made from pixels, oldest first, until they are sure to be encoded."""
+_numbers, _lock = itertools.count(), threading.RLock()
+
+
+class _Pixels:
+    """An RGB array, as the differences between its rows.
+
+    A phone's screen takes about twice the space of its PNG file, and a thirtieth of the time.
+    """
+
+    def __init__(self, array: NDArray[np.uint8]) -> None:
+        self._shape = array.shape
+        rows = np.ascontiguousarray(array).reshape(len(array), -1)
+        if padding := -rows.shape[1] % 8:
+            rows = np.pad(rows, ((0, 0), (0, padding)))
+        words = rows.view(np.uint64)
+        changed = words[1:] != words[:-1]
+        self._first, self._changed = words[0].copy(), np.packbits(changed)
+        self._flips = words[1:][changed] ^ words[:-1][changed]
+        self.nbytes = self._first.nbytes + self._changed.nbytes + self._flips.nbytes
+
+    def unpack(self) -> NDArray[np.uint8]:
+        height, width, colours = self._shape
+        words = np.zeros((height, len(self._first)), np.uint64)
+        changed = np.unpackbits(self._changed, count=words[1:].size).view(bool)
+        words[0] = self._first
+        words[1:].reshape(-1)[changed] = self._flips
+        rows = np.bitwise_xor.accumulate(words).view(np.uint8)
+        return rows[:, : width * colours].reshape(self._shape)
+
+
+class _MayWait:
+    """The slots of an `Image` that are no fields of it."""
+
+    __slots__ = ("__weakref__", "_pixels")
 
 
 @dataclass(frozen=True, slots=True)
-class Image:
+class Image(_MayWait):
+    """An image that was made from an array is encoded when its `data` is first read.
+
+    Of those that are kept unread, the oldest are encoded too, so the rest hold at most 64 MB.
+    """
+
     data: bytes = field(repr=False)
     media_type: str = "image/png"
 
@@ -27,6 +78,8 @@ class Image:
 
         if isinstance(source, cls):
             return source
+        if _is_rgb_array(source):
+            return _from_pixels(cls, _Pixels(source))
         is_path = isinstance(source, str | os.PathLike)
         try:
             source = Path(source).expanduser().read_bytes() if is_path else source
@@ -37,10 +90,9 @@ class Image:
             else:
                 is_picture = isinstance(source, PIL.Image.Image)
                 picture = source if is_picture else PIL.Image.fromarray(source)
-            picture.convert("RGB").save(buffer := io.BytesIO(), "PNG", compress_level=_EFFORT)
+            return cls(_as_png(picture))
         except (OSError, TypeError, AttributeError, PIL.Image.DecompressionBombError) as error:
             raise DataError(f"can't read the image: {describe(error)}") from error
-        return cls(buffer.getvalue())
 
     @classmethod
     def from_data_url(cls, url: str) -> Self:
@@ -67,3 +119,54 @@ class Image:
     @property
     def data_url(self) -> str:
         return f"data:{self.media_type};base64,{base64.b64encode(self.data).decode()}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if pixels := getattr(self, "_pixels", None):
+            return _from_pixels, (type(self), pixels)
+        return type(self), (self.data, self.media_type)
+
+    if not TYPE_CHECKING:  # which would take any name for an attribute
+
+        def __getattr__(self, name: str) -> bytes:
+            """Python calls this for a slot that is empty."""
+            if name == "data":
+                self._encode()
+            return object.__getattribute__(self, name)
+
+    def _encode(self) -> None:
+        import PIL.Image
+
+        if pixels := getattr(self, "_pixels", None):  # two threads would write the same bytes
+            object.__setattr__(self, "data", _as_png(PIL.Image.fromarray(pixels.unpack())))
+            object.__setattr__(self, "_pixels", None)
+
+
+def _from_pixels(kind: type[_Image], pixels: _Pixels) -> _Image:
+    image = object.__new__(kind)
+    object.__setattr__(image, "media_type", "image/png")
+    object.__setattr__(image, "_pixels", pixels)
+    with _lock:
+        _waiting[next(_numbers)] = image
+        _encode_oldest()
+    return image
+
+
+def _encode_oldest() -> None:
+    total = 0
+    for place, (number, image) in enumerate(reversed([*_waiting.items()])):
+        pixels = getattr(image, "_pixels", None)
+        total += pixels.nbytes if pixels else 0
+        if not pixels or total > _MAX_WAITING_BYTES or place >= _MAX_WAITING_IMAGES:
+            image._encode()
+            del _waiting[number]
+
+
+def _is_rgb_array(source: object) -> bool:
+    if not isinstance(source, np.ndarray):
+        return False
+    return source.dtype == np.uint8 and source.shape[2:] == (3,) and source.size > 0
+
+
+def _as_png(picture: Any) -> bytes:
+    picture.convert("RGB").save(buffer := io.BytesIO(), "PNG", compress_level=_EFFORT)
+    return buffer.getvalue()

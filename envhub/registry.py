@@ -15,6 +15,7 @@ from envhub import plugins
 from envhub.errors import ConfigError, check_count, describe, suggestion
 from envhub.hub import DEVICES, GAMES, HUB, registered_games
 from envhub.judged import JudgedAtLimit
+from envhub.shared_file import as_long_list
 from envhub.table import Table
 
 DEFAULT_MAX_EPISODE_STEPS = 100
@@ -101,6 +102,8 @@ def maker(env_id: str, kwargs: Mapping[str, Any] | None = None) -> Callable[[], 
         own = {name: value for name, value in kwargs.items() if name not in _MAKE_ARGUMENTS}
         game = partial(_creator(spec), **spec.kwargs | own)
         return partial(Table, game, kwargs.get("max_episode_steps"))
+    long = getattr(_creator(spec), "row_arguments", ())  # those that may be long lists of rows
+    kwargs = {name: as_long_list(v) if name in long else v for name, v in kwargs.items()}
     return partial(gym.make, spec, **kwargs)
 
 

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from envhub import hub, registry
 from envhub.errors import ConfigError, check_choice, check_count, check_range
+from envhub.sharing import SharingMaker
 
 _Env = gym.Env[Any, Any]
 
@@ -45,7 +46,7 @@ def make_vec(
     if registry.is_game(env_id):
         raise ConfigError(f"{env_id} is a game: step one of its seats, through {hub.SEAT}")
     bare = registry.maker(env_id, kwargs)
-    make = partial(_wrapped, bare, tuple(wrappers))
+    make = SharingMaker(partial(_wrapped, bare, tuple(wrappers)))
     if isolation == "inline" or (isolation == "auto" and registry.makes_simulated(env_id, bare)):
         return SyncVectorEnv([make] * num_envs, autoreset_mode=autoreset_mode)
     from envhub.worker_vector import WorkerVectorEnv

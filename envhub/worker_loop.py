@@ -15,7 +15,7 @@ from typing import IO, Any
 import cloudpickle
 
 from envhub import errors
-from envhub.errors import ConfigError, EnvHubError, Fault, describe
+from envhub.errors import ConfigError, EnvHubError, Failure, Fault, describe
 
 CLOSE_SECONDS = 5.0
 
@@ -58,6 +58,7 @@ def main() -> None:
 
 
 def _answer(name: str, pickled: bytes, made: list[Any]) -> bytes:
+    """A pickle of the result, the error, and the seconds that the call took."""
     try:
         try:
             function = pickle.loads(pickled)
@@ -65,14 +66,15 @@ def _answer(name: str, pickled: bytes, made: list[Any]) -> bytes:
             raise Unsendable(f"a worker process can't load its work: {describe(error)}") from error
         if not made:
             made.append(function())
-            return pickle.dumps((None, None))
+            return pickle.dumps((None, None, 0.0))
+        start = time.perf_counter()
         result = function(*made)
         try:
-            return bytes(cloudpickle.dumps((result, None)))
+            return bytes(cloudpickle.dumps((result, None, time.perf_counter() - start)))
         except Exception as error:
             raise Fault(f"the result of {name} can't be pickled: {describe(error)}") from error
     except (Exception, SystemExit) as error:
-        return pickle.dumps((None, _portable(name, error)))
+        return pickle.dumps((None, _portable(name, error), 0.0))
     finally:
         sys.stdout.flush()
 
@@ -85,6 +87,8 @@ def _portable(name: str, error: BaseException) -> EnvHubError:
         portable = next(c for c in type(error).__mro__ if c.__module__ in ours)(str(error))
     else:
         portable = Fault(f"the environment's {name} raised {describe(error)}")
+    if isinstance(error, Failure) and isinstance(portable, Failure):
+        portable.traceback = error.traceback
     if name == "constructor" and type(portable) is Fault:
         portable.args = (f"{portable}. If it works only in your own process, set isolation",)
     portable.add_note(f"In the worker process:\n{''.join(traceback.format_exception(error))}")

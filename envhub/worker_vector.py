@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from numpy.typing import NDArray
 
 from envhub.errors import ConfigError, EnvHubError, Fault, require_finite
-from envhub.workers import ProcessWorker
+from envhub.sharing import SharingMaker
 
 _Env = gym.Env[Any, Any]
 _Info = dict[str, Any]
@@ -32,9 +32,9 @@ class _Slot:
     observation: Any = None
     ended = False
 
-    def __init__(self, make: Callable[[], _Env], timeout: float | None) -> None:
+    def __init__(self, make: SharingMaker[_Env], timeout: float | None) -> None:
         self._make, self._timeout, self._seeds = make, timeout, np.random.default_rng()
-        self.worker, self._is_replacement = ProcessWorker(make), False
+        self.worker, self._is_replacement = make.start_worker(), False
         self.info: _Info = {}
 
     def submit(self, name: str, function: Callable[[_Env], Any]) -> Future[Any]:
@@ -66,7 +66,7 @@ class _Slot:
 
     def replace_worker(self) -> None:
         self.worker.close(wait=False)
-        self.worker, self._is_replacement = ProcessWorker(self._make), True
+        self.worker, self._is_replacement = self._make.start_worker(), True
 
 
 class WorkerVectorEnv(VectorEnv[Any, Any, Any]):
@@ -78,12 +78,13 @@ class WorkerVectorEnv(VectorEnv[Any, Any, Any]):
 
     def __init__(
         self,
-        make: Callable[[], _Env],
+        make: SharingMaker[_Env],
         num_envs: int,
         autoreset_mode: AutoresetMode,
         step_timeout: float | None,
     ) -> None:
         self.num_envs, self.autoreset_mode = num_envs, autoreset_mode
+        self._make = make
         self._slots: list[_Slot] = []
         describe = attrgetter("observation_space", "action_space", "metadata", "render_mode")
         try:
@@ -167,6 +168,7 @@ class WorkerVectorEnv(VectorEnv[Any, Any, Any]):
         return self.call("render")
 
     def close_extras(self, **kwargs: Any) -> None:
+        self._make.release()
         for wait in (False, True):
             for slot in self._slots:
                 slot.worker.close(wait)

@@ -5,6 +5,7 @@ Not `multiprocessing`: forking is unsafe beside threads, and spawning runs the u
 
 import atexit
 import contextlib
+import math
 import os
 import pickle
 import queue
@@ -12,7 +13,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
@@ -25,6 +27,7 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 _START_SECONDS = 120.0  # at least: many interpreters may be importing at once
+_LONGEST_WAIT_SECONDS = 86_400.0
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from envhub.worker_loop import main; main()"
 
 _running: set["ProcessWorker[Any]"] = set()
@@ -35,9 +38,17 @@ class ProcessWorker(Generic[_T]):
 
     A call's future raises `Fault` if the process dies, or if the call raises anything but an
     `EnvHubError`. After its timeout the process is killed, with all that it started.
+
+    Args:
+        descriptors: Open files that the process inherits.
+
+    Attributes:
+        last_call_seconds: How long the last call ran in the process, without the round trip.
     """
 
-    def __init__(self, make: Callable[[], _T]) -> None:
+    last_call_seconds = 0.0
+
+    def __init__(self, make: Callable[[], _T], descriptors: Sequence[int] = ()) -> None:
         self._make: bytes | None = _pickled(make)
         self._calls: queue.SimpleQueue[tuple[str, bytes, float | None, Future[Any]] | None]
         self._calls, self._busy, self._owner = queue.SimpleQueue(), False, os.getpid()
@@ -47,11 +58,13 @@ class ProcessWorker(Generic[_T]):
                 [sys.executable, "-c", _BOOT, *map(str, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                pass_fds=descriptors,
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
         except OSError as error:
             raise Fault(f"can't start a worker process: {error.strerror}") from error
         _running.add(self)
+        self._alarm = _Alarm(self._kill)
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
@@ -93,32 +106,26 @@ class ProcessWorker(Generic[_T]):
                 future.set_result(self._exchange(name, function, timeout))
             except Exception as error:
                 future.set_exception(error)
+        self._alarm.end()
         self._shut_down()
 
     def _exchange(self, name: str, function: bytes, timeout: float | None) -> Any:
         assert self._process.stdin
         assert self._process.stdout
-        late = threading.Event()
-
-        def give_up() -> None:
-            late.set()
-            self._kill()
-
-        timer = threading.Timer(timeout or threading.TIMEOUT_MAX, give_up)
-        timer.daemon, self._busy = True, True
-        timer.start()
+        self._busy = True
+        self._alarm.set(timeout or math.inf)
         try:
             send(self._process.stdin, pickle.dumps((name, function)))
             answer = receive(self._process.stdout)
         except (OSError, EOFError):
-            if late.is_set():
+            if self._alarm.has_rung:
                 raise EnvTimeout(f"the environment's {name} took over {timeout:g} s") from None
             raise Fault(f"the environment's process {self._fate()} in its {name}") from None
         finally:
-            timer.cancel()
+            self._alarm.cancel()
             self._busy = False
         try:
-            result, raised = pickle.loads(answer)
+            result, raised, self.last_call_seconds = pickle.loads(answer)
         except Exception as error:
             raise Unsendable(
                 f"the result of {name} can't be unpickled: {describe(error)}"
@@ -150,6 +157,42 @@ class ProcessWorker(Generic[_T]):
             with contextlib.suppress(OSError):
                 send(self._process.stdin, b"")
             self._fate()
+
+
+class _Alarm:
+    """One thread for all of a worker's timeouts. Starting a timer costs more than a quick call."""
+
+    def __init__(self, ring: Callable[[], None]) -> None:
+        self._ring, self._changed = ring, threading.Condition()
+        self._due = self._waking = math.inf
+        self._is_set = self._has_ended = self.has_rung = False
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def set(self, seconds: float) -> None:
+        with self._changed:
+            self._due = time.monotonic() + seconds
+            self._is_set, self.has_rung = True, False
+            if self._due < self._waking:
+                self._changed.notify()
+
+    def cancel(self) -> None:
+        self._is_set = False
+
+    def end(self) -> None:
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify()
+
+    def _watch(self) -> None:
+        with self._changed:
+            while not self._has_ended:
+                if self._due <= time.monotonic():
+                    self._due = math.inf
+                    if self._is_set:
+                        self.has_rung = True
+                        self._ring()
+                self._waking = self._due
+                self._changed.wait(min(self._due - time.monotonic(), _LONGEST_WAIT_SECONDS))
 
 
 def _pickled(function: Callable[..., object]) -> bytes:

@@ -13,11 +13,14 @@ from envhub.contract import Split
 from envhub.errors import ConfigError, check_count
 from envhub.plugins import release
 from envhub.rows import Row
+from envhub.shared_file import as_long_list
 from envhub.tools.calls import Call
 from envhub.tools.env import GUIDE, RewardFunction, Servers, ToolEnv
 from envhub.tools.functions import Tool, tool
 from envhub.tools.matching import exact_match
-from envhub.tools.tasks import ANSWERS, QUESTIONS, Files, Layout, TableTasks, Tasks, read_tasks
+from envhub.tools.tasks import ANSWERS, QUESTIONS, Files, Layout, Tasks, listed_tasks, read_tasks
+
+_KINDS_OF_TASKS = "tasks must be a file, a folder, a file for each split, or a list of dicts"
 
 
 def register_task(
@@ -58,6 +61,7 @@ def register_task(
         tasks = Path(tasks).expanduser().absolute()
     elif isinstance(tasks, Iterator):
         tasks = [*tasks]
+    tasks = as_long_list(tasks)
 
     # A closure, since Gymnasium makes deep copies of registered arguments.
     def make(
@@ -74,6 +78,7 @@ def register_task(
         env.guide, env.forkable = guide, forkable and not mcp_servers
         return env
 
+    vars(make)["row_arguments"] = ("tasks",)
     release(env_id)
     try:
         gym.register(env_id, make, max_episode_steps=max_steps)  # type: ignore[arg-type]
@@ -125,9 +130,12 @@ def _open(tasks: Files | Sequence[Mapping[str, Any]], prepare: _Prepare, env_id:
     layout = Layout(prepare, prepare.columns)
     if isinstance(tasks, str | os.PathLike | Mapping):
         return read_tasks(tasks, layout)
-    if not isinstance(tasks, Iterable) or not all(isinstance(row, Mapping) for row in tasks):
-        raise ConfigError(
-            "tasks must be a file, a folder, a file for each split, or a list of dicts"
-        )
-    rows = (prepare(Row(row, f"tasks[{number}]")) for number, row in enumerate(tasks))
-    return TableTasks({"task": rows}, env_id)
+    if not isinstance(tasks, Iterable):
+        raise ConfigError(_KINDS_OF_TASKS)
+    return listed_tasks(tasks, prepare, env_id, _as_fields)
+
+
+def _as_fields(entry: object) -> Mapping[str, Any]:
+    if not isinstance(entry, Mapping):
+        raise ConfigError(_KINDS_OF_TASKS)
+    return entry

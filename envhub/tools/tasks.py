@@ -1,18 +1,21 @@
 """The tasks of a tool environment: rows with ids, in splits."""
 
+import bisect
 import hashlib
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from envhub.contract import Split
 from envhub.errors import ConfigError, DataError
 from envhub.rows import SUFFIXES, Row, read_rows
+from envhub.shared_file import LongList
+from envhub.sharing import shared
 from envhub.task_ids import TaskIds
 
 Location = str | os.PathLike[str]
@@ -52,25 +55,26 @@ class Layout:
     skip: str | None = None
 
 
+class _Table(NamedTuple):
+    """The rows are in the order of the ids of `all`."""
+
+    source: str
+    rows: LongList[Row]
+    ids: Mapping[str, "_Listed"]
+
+
 class TableTasks:
-    """Rows in memory. Those with no split of their own get one by a hash of their instruction."""
+    """Rows by id. Those with no split of their own get one by a hash of their instruction."""
 
     def __init__(self, tables: Mapping[str, Iterable[Row]], source: str) -> None:
-        self.source, self._rows = source, _by_id(tables)
-        if not self._rows:
-            raise DataError(f"there are no tasks in {source}")
-        splits = _assign_splits(self._rows)
-        is_unsplit = not any(row.first("split") for row in self._rows.values())
-        self._ids = {
-            name: _Listed([t for t in self._rows if name in (splits[t], "all")], is_unsplit)
-            for name in ("train", "val", "test", "all")
-        }
+        self.source, self._table = source, _index(tables, source)
 
     def ids(self, split: Split) -> Sequence[str]:
-        return self._ids[split]
+        return self._table.ids[split]
 
     def row(self, task: str) -> Row:
-        return self._rows[task]
+        row: Row = self._table.rows[self._table.ids["all"].index(task)]
+        return row
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -79,42 +83,72 @@ class TableTasks:
 class FileTasks(TableTasks):
     """Use `read_tasks`. A pickle holds only the way to the files."""
 
-    def __init__(self, data: Files, layout: Layout, files: Mapping[Path, str | None]) -> None:
-        self._made_from, self.files = (data, layout), [*files]
-        root = Path(os.path.commonpath([file.parent for file in files]))
-        tables = {
-            file.relative_to(root).as_posix(): _prepared(file, split, layout, len(files) == 1)
-            for file, split in files.items()
-        }
-        super().__init__(tables, self.files[0].name if len(files) == 1 else f"{root.name}/")
+    def __init__(self, data: Files, layout: Layout, files: list[Path], table: _Table) -> None:
+        self._made_from, self.files = (data, layout), files
+        self.source, self._table = table.source, table
 
     def __reduce__(self) -> tuple[Any, ...]:
         return read_tasks, self._made_from
 
 
 def read_tasks(data: Files, layout: Layout) -> FileTasks:
-    """A process reads the files once, as long as they stay the same."""
-    files: dict[Path, str | None] = {}
+    """The tasks in files. The instances of a pool share one reading, also across processes."""
+    places = []
     for name, place in data.items() if isinstance(data, Mapping) else [(None, data)]:
         if name is not None and name not in _SPLITS:
             raise ConfigError(f"task files go under train, val or test, not {name!r}")
         if not isinstance(place, str | os.PathLike) or place == "":
             raise ConfigError(f"tasks are in a file or a folder, not in {place!r}")
-        for file, split in _find_files(Path(place).expanduser().absolute(), layout.skip).items():
+        places.append((name, Path(place).expanduser().absolute()))
+    files, table = shared((*places, layout), partial(_read_places, places, layout))
+    return FileTasks(data, layout, files, table)
+
+
+def listed_tasks(
+    given: Iterable[Any], prepare: Callable[[Row], Row], source: str, check: Callable[[Any], Any]
+) -> TableTasks:
+    """The tasks in a user's list. `check` gives an entry's fields, or refuses it."""
+    rows = (prepare(Row(check(entry), f"tasks[{number}]")) for number, entry in enumerate(given))
+    build = partial(TableTasks, {"task": rows}, source)
+    return shared((given.key, prepare, source), build) if isinstance(given, LongList) else build()
+
+
+def _read_places(
+    places: Iterable[tuple[str | None, Path]], layout: Layout
+) -> tuple[list[Path], _Table]:
+    files: dict[Path, str | None] = {}
+    for name, place in places:
+        for file, split in _find_files(place, layout.skip).items():
             if file in files:
                 raise ConfigError(f"{file} is given for two splits")
             files[file] = _SPLITS[name] if name else split
     if not files:
         raise ConfigError("no task files are given")
-    stamps = tuple((file, split, file.stat().st_mtime_ns) for file, split in files.items())
-    key: Any = tuple(data.items()) if isinstance(data, Mapping) else data
-    return _read(key, layout, stamps)
+    stamps = tuple((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files))
+    return [*files], _read(tuple(files.items()), layout, stamps)
 
 
 @lru_cache(maxsize=8)
-def _read(data: Any, layout: Layout, stamps: tuple[tuple[Path, str | None, int], ...]) -> FileTasks:
-    files = {file: split for file, split, _ in stamps}
-    return FileTasks(dict(data) if isinstance(data, tuple) else data, layout, files)
+def _read(files: tuple[tuple[Path, str | None], ...], layout: Layout, stamps: object) -> _Table:
+    """A process reads the files once, as long as their `stamps` stay the same."""
+    root = Path(os.path.commonpath([file.parent for file, _ in files]))
+    tables = {
+        file.relative_to(root).as_posix(): _prepared(file, split, layout, len(files) == 1)
+        for file, split in files
+    }
+    return _index(tables, files[0][0].name if len(files) == 1 else f"{root.name}/")
+
+
+def _index(tables: Mapping[str, Iterable[Row]], source: str) -> _Table:
+    if not (rows := _by_id(tables)):
+        raise DataError(f"there are no tasks in {source}")
+    splits = _assign_splits(rows)
+    is_unsplit = not any(row.first("split") for row in rows.values())
+    ids = {
+        name: _Listed([task for task in rows if name in (splits[task], "all")], is_unsplit)
+        for name in ("train", "val", "test", "all")
+    }
+    return _Table(source, LongList([*rows.values()]), ids)
 
 
 def _find_files(place: Path, skip: str | None) -> dict[Path, str | None]:
@@ -190,15 +224,19 @@ def _point(text: str) -> float:
 
 
 class _Listed(TaskIds):
+    """Searched by bisection, since each worker would need a whole copy of a dict."""
+
     def __init__(self, ids: Sequence[str], is_unsplit: bool) -> None:
         self.is_unsplit = is_unsplit
-        self._ids, self._places = ids, {task: place for place, task in enumerate(ids)}
+        self._ids = LongList(ids)
+        self._sorted_places = LongList(sorted(range(len(ids)), key=ids.__getitem__))
 
     def __len__(self) -> int:
         return len(self._ids)
 
     def _at(self, index: int) -> str:
-        return self._ids[index]
+        return str(self._ids[index])
 
     def _find(self, task: str) -> int | None:
-        return self._places.get(task)
+        found = bisect.bisect_left(self._sorted_places, task, key=self._at)
+        return self._sorted_places[found] if found < len(self) else None

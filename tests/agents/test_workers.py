@@ -1,17 +1,25 @@
 """The rollout engine on worker processes."""
 
 import asyncio
+import contextlib
 import os
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import gymnasium as gym
 import pytest
 
-from envhub import ConfigError, Fault
+from envhub import ConfigError, Fault, registry
 from envhub.agents import EnvPool, MultiTurn, RandomPlayer, RolloutEngine
+from envhub.agents.hosts import InlineHost, ProcessHost, ThreadHost
+from envhub.agents.vacancies import Vacancies
 from envhub.envs.puzzles import SokobanEnv
+from envhub.errors import Failure, RewardBug
+from envhub.workers import ProcessWorker
+from tests.envs.devices.test_mobileworld import Scripted
+from tests.servers import serving
 from tests.toys import SHOP, SMALL_SHOP, is_running, wait_until
 
 
@@ -49,6 +57,95 @@ def test_workers_are_reused_and_waiting_for_one_is_not_on_the_clock():
     assert len({episode.last_observation for episode in episodes} - {str(os.getpid())}) == 2
     wait_until(lambda: threading.active_count() <= threads)
     assert len(os.listdir("/dev/fd")) <= descriptors  # noqa: PTH208
+
+
+def test_workers_are_added_only_while_they_would_be_kept_busy():
+    async def review(seconds, episodes):
+        vacancies, held, end = Vacancies(6), [], asyncio.Event()
+
+        async def hold():
+            async with vacancies.taken():
+                held.append(None)
+                await end.wait()
+
+        sizes, holders = [], [asyncio.create_task(hold()) for _ in range(episodes)]
+        for _ in range(4):
+            await asyncio.sleep(0)
+            sizes.append(len(held))
+            vacancies.note_call(seconds)
+            vacancies._review(vacancies._queue)
+        is_full = vacancies.is_full
+        end.set()
+        await asyncio.gather(*holders)
+        return sizes, is_full
+
+    assert asyncio.run(review(0.0001, 32)) == ([1, 1, 1, 1], True)
+    assert asyncio.run(review(0.0014, 32)) == ([1, 2, 3, 3], True)
+    assert asyncio.run(review(1.0, 32)) == ([1, 2, 4, 6], True)
+    assert asyncio.run(review(1.0, 2)) == ([1, 2, 2, 2], False)
+
+
+def test_an_episode_that_never_ends_keeps_no_other_waiting():
+    async def wait_for_a_busy_episode():
+        vacancies = Vacancies(2)
+
+        async def join():
+            async with vacancies.taken():
+                return vacancies.is_full
+
+        async with vacancies.taken():
+            second = asyncio.create_task(join())
+            while not second.done():
+                vacancies.note_call(0.0)
+                await asyncio.sleep(0.02)
+        return second.result()
+
+    assert asyncio.run(asyncio.wait_for(wait_for_a_busy_episode(), 60))
+
+
+def test_no_more_episodes_hold_a_worker_than_there_are_devices(cache):
+    async def has_vacancy():
+        async with envs.session(envs.task(0)):
+            return envs.has_vacancy
+
+    with serving(Scripted()) as url:
+        kwargs = {"servers": url, "settle_seconds": 0}
+        with EnvPool("envhub/MobileWorld-v0", kwargs, split="all") as envs:
+            assert not asyncio.run(has_vacancy())
+
+
+def test_an_agent_that_raises_leaves_its_worker_to_the_next_episode():
+    async def fail_twice():
+        sessions = []
+        for _ in range(2):
+            with contextlib.suppress(KeyError):
+                async with envs.session(envs.task(0)) as session:
+                    sessions.append(session)
+                    raise KeyError
+        with pytest.raises(Fault, match="the episode has ended"):
+            await sessions[0].step("exit")
+        return {session.observation for session in sessions}
+
+    with EnvPool("Fragile-v0") as envs:
+        assert len(asyncio.run(fail_twice())) == 1
+
+
+def test_a_failure_and_a_rewards_bug_cross_every_host_unchanged():
+    def throw(error, env):
+        raise error
+
+    async def call_each():
+        for host in hosts:
+            with pytest.raises(Failure, match="gave up") as failure:
+                await host.call("step", partial(throw, Failure("gave up", "line 1")))
+            with pytest.raises(RewardBug) as bug:
+                await host.call("step", partial(throw, RewardBug("it raised\n  line 2")))
+            assert (failure.value.traceback, str(bug.value)) == ("line 1", "it raised\n  line 2")
+            host.close(wait=True)
+
+    make = registry.maker("Plain-v0")
+    hosts = InlineHost(make), ThreadHost(make, 60), ProcessHost(ProcessWorker(make), 60, bool)
+    asyncio.run(call_each())
 
 
 def test_an_episode_that_runs_out_of_time_loses_its_worker():
