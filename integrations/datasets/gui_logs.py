@@ -40,6 +40,7 @@ from envhub.rows import Row, read_json_rows
 
 _ENV = "envhub/MobileWorld-v0"  # so that a task's logs and our own episodes of it are split alike
 _STOPS = {"task finished": "success", "task failed": "fail"}
+_MISSED = "the point is outside the screen, so the step failed"
 _ACTION_STARTS = re.compile(r"\bAction:|<tool_call>|<function=|```")
 _LABELS = re.compile(r"</?think(?:ing)?>|^[ \t]*Thought:[ \t]*", re.MULTILINE)
 _SHOT = re.compile(r".*-(\d+)-(\d+)\.png", re.DOTALL | re.IGNORECASE)
@@ -146,18 +147,20 @@ def _target(step: Step, given: Mapping[str, Any], size: Size) -> tuple[Step, str
             return replace(step, action_type="unknown", success=False), prediction
         if action.action_type == "answer" and action.text in _STOPS:
             action = Action("finished", text=_STOPS[action.text])
+        if not is_on_screen(action, size):  # no reply can say it
+            return replace(step, action_type=action.action_type, problem=_MISSED, success=False), ""
         if action.action_type != "unknown":
             reply = write_reply(action, size, reasoning_in(prediction) or None)
-            return replace(step, action_type=action.action_type, success=_runs(action, size)), reply
+            return replace(step, action_type=action.action_type, success=_runs(action)), reply
     return replace(step, problem=NO_ACTION, success=False), ""
 
 
-def _runs(action: Action, size: Size) -> bool:
+def _runs(action: Action) -> bool:
     try:
         action.check_complete()
     except BadAction:
         return False
-    return is_on_screen(action, size)
+    return True
 
 
 def _response(given: Mapping[str, Any]) -> str:

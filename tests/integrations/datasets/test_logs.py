@@ -148,7 +148,10 @@ def test_a_logged_point_off_the_screen_is_skipped_and_not_moved_onto_it(tmp_path
     write_log(tmp_path / "in/A", logged(tap(), tap(0, 1200)))
     samples, stats = built(tmp_path / "in", tmp_path)
     assert [arguments_of(sample)["coordinate"] for sample in samples] == [[500, 500]] * 2
-    assert stats.skipped == {"the action can't be read": 2}
+    assert stats.skipped == {
+        "the action can't be read": 1,
+        "the point is outside the screen, so the step failed": 1,
+    }
 
 
 def test_a_logged_swipe_keeps_both_of_its_points():
