@@ -119,7 +119,7 @@ class Conversation:
             reply.finish_reason,
             tokens,
             tokens.usage if tokens else reply.usage,
-            well_formed=not may_call or parse_calls(text).well_formed,
+            well_formed=not request.tools or parse_calls(text).well_formed,
         )
         self.remember(exchange)
         return exchange

@@ -132,13 +132,18 @@ class RolloutEngine:
         places = range(len(tasks)) if numbers is None else numbers
         at_once = group_size if getattr(workflow, "plays_groups", False) else 1
         jobs = [*itertools.product(range(len(tasks)), range(0, group_size, at_once))]
-        waiting = iter(jobs)
+        waiting, settings = iter(jobs), _settings_by_env(workflow, tasks)
+
+        async def play(index: int, first: int, seeds: list[int]) -> None:
+            task = tasks[index]
+            episodes = await self._play(workflow, task, seeds)
+            take(index, first, [replace(e, settings=settings[task.env]) for e in episodes])
 
         async def work() -> None:
             for index, first in waiting:
                 seeds = [episode_seed(seed, places[index], first + k) for k in range(at_once)]
                 if not any(own in skip for own in seeds):
-                    take(index, first, await self._play(workflow, tasks[index], seeds))
+                    await play(index, first, seeds)
                 await asyncio.sleep(0)  # a scripted player never yields, and Ctrl-C must get in
 
         await together(work() for _ in range(min(self.concurrency, len(jobs))))
@@ -172,3 +177,9 @@ class RolloutEngine:
         if so_far and len(seeds) == 1:
             return [ended_by(cause, replace(so_far(), task=task, seed=seeds[0]))]
         return [ended_by(cause, Episode(task=task, seed=s, termination="fault")) for s in seeds]
+
+
+def _settings_by_env(workflow: Workflow, tasks: Sequence[Task]) -> dict[str, str]:
+    """What its episodes record of how they were played. A plain function can't say."""
+    settings_for = getattr(workflow, "settings_for", None)
+    return {env: settings_for(env) if settings_for else "" for env in {task.env for task in tasks}}

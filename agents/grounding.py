@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from envhub.agents.messages import Message
-from envhub.agents.sampler import Request, Sampler
-from envhub.errors import check_count, check_range
+from envhub.agents.sampler import Request, Sampler, check_sampling, or_default
+from envhub.errors import check_count
 from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID, from_crop, zoom_box
 from envhub.gui.mai_ui import read_grounding
@@ -25,19 +25,20 @@ class Grounder:
     Args:
         zoom_in: Ask again, with the half-size crop around the first answer enlarged to full size.
         grid: What a coordinate is divided by. MAI-UI's agent takes 999, and its evaluation 1000.
+        temperature: By default 0 for a local model, and an endpoint's own.
+        max_tokens: By default 2,048 for a local model, and an endpoint's own.
     """
 
     sampler: Sampler
     system_prompt: str = _PROMPT
     zoom_in: bool = True
     grid: int = GRID
-    temperature: float = 0.0
-    max_tokens: int = 2048
+    temperature: float | None = None
+    max_tokens: int | None = None
 
     def __post_init__(self) -> None:
         check_count("grid", self.grid)
-        check_count("max_tokens", self.max_tokens)
-        check_range("temperature", self.temperature)
+        check_sampling(self.max_tokens, self.temperature)
 
     async def locate(self, screenshot: Any, words: str, seed: int = 0) -> tuple[int, int] | None:
         """The pixel, or None if the model names none. `screenshot` is what `Image.of` takes."""
@@ -56,8 +57,8 @@ class Grounder:
         messages = Message("system", self.system_prompt), Message("user", words, (image,))
         request = Request(
             messages=messages[not self.system_prompt :],
-            temperature=self.temperature,
-            max_tokens=self.max_tokens,
+            temperature=or_default(self.temperature, 0.0),
+            max_tokens=or_default(self.max_tokens, 2048),
             seed=seed,
         )
         try:

@@ -9,7 +9,9 @@ from typing import Any
 
 from envhub.agents.messages import Message
 from envhub.agents.sampler import PromptTooLong, Request, Sampler, check_sampling, or_default
-from envhub.errors import EnvHubError, Failure, Fault, describe
+from envhub.agents.underway import ask
+from envhub.blame import blame, checked_reward
+from envhub.errors import EnvHubError, Failure, Fault, Unreadable, describe
 from envhub.images import Image
 from envhub.rows import Row
 from envhub.templates import check_template
@@ -46,16 +48,22 @@ class Judge(ABC):
         """From 0 to 1, where 1 is success."""
 
     async def score(self, case: Case) -> float:
-        """The verdict, checked. A judge that fails gives a `Fault`, and never a score of 0."""
+        """The verdict, checked. If the judge's code raises, the answer is `Unreadable`.
+
+        A judge that has no answer from its model gives a `Fault`.
+        """
+        who = f"the judge {type(self).__name__}"
         try:
             verdict = await self(case)
-            if 0 <= verdict <= 1:
-                return float(verdict)
+        except (PromptTooLong, Failure) as error:
+            raise Fault(f"{who} raised {describe(error)}") from error
+        except EnvHubError:
+            raise
         except Exception as error:
-            if isinstance(error, EnvHubError) and not isinstance(error, PromptTooLong | Failure):
-                raise
-            raise Fault(f"the judge {type(self).__name__} raised {describe(error)}") from error
-        raise Fault(f"the judge {type(self).__name__} gave {verdict!r}, not a score from 0 to 1")
+            raise blame(who, error, Unreadable) from error
+        if not 0 <= (score := checked_reward(who, verdict)) <= 1:
+            raise Fault(f"{who} gave {verdict!r}, not a score from 0 to 1")
+        return score
 
     async def reward(self, attempt: Attempt) -> float:
         """Judges an answer against the task's `answer`, with the file that its `image` names."""
@@ -113,7 +121,7 @@ class ModelJudge(Judge):
             max_tokens=or_default(self.max_tokens, 512),
             temperature=or_default(self.temperature, 0.0),
         )
-        reply = await self.sampler.sample(request)
+        reply = await ask(self.sampler, request)
         if reply.finish_reason == "length" or not (scores := _SCORE.findall(reply.text)):
             raise Fault(f"the judge's reply does not end with a score: {reply.text[-200:]!r}")
         points, out_of = scores[-1]

@@ -19,6 +19,7 @@ from envhub.agents.sampler import (
 )
 from envhub.agents.seeds import derive_seed
 from envhub.agents.session import Session
+from envhub.agents.underway import underway
 from envhub.errors import check_count
 from envhub.templates import check_template
 
@@ -74,7 +75,7 @@ class Moment:
             ending = [replace(last, content=f"{last.content}\n\n{question}")]
         request = replace(request, messages=(*before, *ending), constraint=None)
         request = request.with_sampling(max_tokens=or_default(max_tokens, _ASIDE_TOKENS))
-        reply = await self.sampler.sample(request)
+        reply = await underway().sample(self.sampler, request)
         return Turn(
             observation=question,
             anchor=f"aside at {self.session.info['anchor']}",

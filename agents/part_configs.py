@@ -32,7 +32,7 @@ def to_config(value: Any) -> Any:
 def part_config(part: Any, without: Collection[str] = ()) -> dict[str, Any]:
     """An object's `class_path` and `init_args`."""
     path = _name_of(type(part), ".")
-    is_plain = dataclasses.is_dataclass(part) or type(part).__init__ is object.__init__
+    is_plain = dataclasses.is_dataclass(part) or not _takes_arguments(type(part))
     if not (path and is_plain):
         return {UNSAVED: type(part).__name__}
     return {"class_path": path, "init_args": changed_fields(part, without)}
@@ -42,8 +42,11 @@ def changed_fields(part: Any, without: Collection[str] = ()) -> dict[str, Any]:
     """The arguments of a dataclass that are not its defaults."""
     fields = dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
     given = (field for field in fields if field.init and field.name not in without)
-    values = ((field, getattr(part, field.name)) for field in given)
-    return {field.name: to_config(value) for field, value in values if value != field.default}
+    return {
+        field.name: to_config(value)
+        for field in given
+        if not _is_default(value := getattr(part, field.name), field.default)
+    }
 
 
 def from_config(config: Any) -> Any:
@@ -53,7 +56,10 @@ def from_config(config: Any) -> Any:
     if not isinstance(config, dict):
         return config
     if "class_path" in config:
-        return maker_of(config)()
+        try:
+            return maker_of(config)()
+        except TypeError as error:
+            raise ConfigError(f"can't make {config['class_path']}: {error}") from error
     return {key: from_config(item) for key, item in config.items()}
 
 
@@ -78,6 +84,17 @@ def find(name: str) -> Any:
         return pkgutil.resolve_name(name)
     except Exception as error:
         raise ConfigError(f"can't import {name}: {describe(error)}") from error
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and bool(value == default)
+
+
+def _takes_arguments(kind: type) -> bool:
+    try:
+        return bool(inspect.signature(kind).parameters)
+    except ValueError:  # a built-in type
+        return True
 
 
 def _name_of(thing: Any, separator: str) -> str | None:

@@ -21,6 +21,7 @@ OWN_TASKS = "Tasks-v0"
 
 _MAX_BYTES = 1 << 20
 _NOT_CARRIED = ("split", "winnable_only")  # with the second, a benchmark's score would be too high
+_USUAL_WORKFLOW = {"class_path": "envhub.agents.MultiTurn", "init_args": {}}
 _MEMORY_KEYS = {"history", "memory"}
 
 Json = dict[str, Any]
@@ -57,18 +58,15 @@ class PlaySettings:
             raise TypeError("each of envs needs an env and env_kwargs")
 
     @classmethod
-    def of(cls, workflows: Iterable[Any]) -> Self:
-        """Those of workflows that differ only in their environments."""
-        [first, *_] = workflows = [*workflows]
-        agent, name = getattr(first.player, "agent", None), type(first).__name__
-        workflow = part_config(first, without=("envs", "player"))
-        is_usual = name == "MultiTurn" and workflow.get("init_args") == {}
-        pools = [own.envs for own in workflows]
+    def of(cls, workflow: Any) -> Self:
+        """Those of an `EnvWorkflow`, with its player and its pool."""
+        agent, pool = getattr(workflow.player, "agent", None), workflow.envs
+        config = part_config(workflow, without=("envs", "player"))
         return cls(
             agent=changed_fields(agent) if isinstance(agent, Agent) else {},
-            workflow=None if is_usual else workflow,
-            envs=distinct(env_entry(pool.env, pool.env_kwargs) for pool in pools),
-            trained_on=sorted({pool.tasks_digest for pool in pools if pool.is_unsplit}),
+            workflow=None if config == _USUAL_WORKFLOW else config,
+            envs=[env_entry(pool.env, pool.env_kwargs)],
+            trained_on=[pool.tasks_digest] if pool.is_unsplit else [],
         )
 
     @classmethod

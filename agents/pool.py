@@ -83,7 +83,7 @@ class EnvPool:
         if registry.find_spec(env).max_episode_steps is None:
             kwargs.setdefault("max_episode_steps", registry.DEFAULT_MAX_EPISODE_STEPS)
         self.env, self.split, self.isolation = env, split, isolation
-        self.name = name or env
+        self.name, self.env_kwargs = name or env, dict(env_kwargs or {})
         self._make, self._step_timeout = SharingMaker(registry.maker(env, kwargs)), step_timeout
         self._vacancies, self._idle = Vacancies(max_workers), list[Host]()
         traits, tasks, _, own_split, why_no_tasks, devices = self._settle_isolation()
@@ -128,6 +128,11 @@ class EnvPool:
         Only a hash then divides them into `train`, `val` and `test`.
         """
         return isinstance(self._ids, TaskIds) and self._ids.is_unsplit
+
+    @property
+    def tasks_digest(self) -> str:
+        """Where the tasks are the user's rows, a digest of all of them, in every split."""
+        return self._ids.digest if isinstance(self._ids, TaskIds) else ""
 
     @property
     def has_vacancy(self) -> bool:

@@ -23,7 +23,7 @@ def outcome_of(termination: str, score: float | None) -> Outcome:
     """A `timeout` with a score is the agent's, and one without is that of an environment's call."""
     if termination not in ("error", "unreadable", "timeout", "fault"):
         return "scored"
-    return "fault" if score is None else "failed"
+    return "fault" if score is None or termination == "fault" else "failed"
 
 
 Shortfall = Literal["turn_limit", "prompt_limit", "length"]
@@ -123,6 +123,8 @@ class Episode:
         parent: For a branch, the seed of the episode that it left before turn `fork_turn`.
         look_ahead: The search that chose it among futures that it had tried out, if any.
         model_calls: What that search spent.
+        settings: The agent's and the environment's, as the JSON of `PlaySettings`. A model that
+            learns from the episode takes them over.
     """
 
     task: Task
@@ -141,6 +143,7 @@ class Episode:
     fork_turn: int | None = None
     look_ahead: str = ""
     model_calls: int | None = None
+    settings: str = ""
 
     @property
     def faulted(self) -> bool:

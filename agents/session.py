@@ -151,7 +151,7 @@ class Session:
         except Fault:
             self._shared.faulted = True
             raise
-        if terminated and isinstance(why := info.get("unreadable"), str):
+        if (terminated or truncated) and isinstance(why := info.get("unreadable"), str):
             self._fail(Unreadable(why, str(info.get("traceback", ""))))
         return float(reward), bool(terminated), bool(truncated)
 
@@ -247,7 +247,7 @@ def _step(action: str, env: Env) -> tuple[Any, ...] | Failure:
 
 
 def _portable(observation: Any) -> Any:
-    """A screenshot travels, and is kept, as a PNG file."""
+    """A screenshot travels, and is kept, as an `Image`, which is far smaller than its array."""
     if isinstance(observation, Mapping) and observation.keys() == {"text", "image"}:
         return _Shot(observation["text"], Image.of(observation["image"]))
     return observation

@@ -32,12 +32,7 @@ class Underway:
         key = _key(request) if self._earlier else None
         if key is not None and key in self._earlier:
             return self._earlier[key]
-        try:
-            reply = await sampler.sample(request)
-        except EnvHubError:
-            raise
-        except Exception as error:
-            raise Fault(f"the sampler raised {describe(error)}") from error
+        reply = await ask(sampler, request)
         if reply.tokens is None:
             self._asked.append((request, reply))
         return reply
@@ -46,6 +41,16 @@ class Underway:
         self._earlier |= {_key(request): reply for request, reply in self._asked}
         self._asked.clear()
         self.so_far = None
+
+
+async def ask(sampler: Sampler, request: Request) -> Reply:
+    """A fresh reply. What a sampler raises by accident is a `Fault`, and not the agent's doing."""
+    try:
+        return await sampler.sample(request)
+    except EnvHubError:
+        raise
+    except Exception as error:
+        raise Fault(f"the sampler raised {describe(error)}") from error
 
 
 _current = ContextVar[Underway | None]("the episode under way", default=None)

@@ -10,6 +10,7 @@ from envhub.agents.formats import Menu, PlainAnswer
 from envhub.agents.judges import Case, Judge
 from envhub.agents.loops import together
 from envhub.agents.play import Play
+from envhub.agents.play_settings import PlaySettings
 from envhub.agents.players import ModelPlayer, Player
 from envhub.agents.pool import EnvPool
 from envhub.agents.records import Episode, Task
@@ -36,6 +37,10 @@ class EnvWorkflow(ABC):
     def for_validation(self) -> "EnvWorkflow":
         """What measures its player, where no other workflow is named for that."""
         return self
+
+    def settings_for(self, env: str) -> str:
+        """The `settings` of its episodes in the environment of this name."""
+        return PlaySettings.of(self).to_json()
 
     async def play_group(self, task: Task, seeds: Sequence[int]) -> Sequence[Episode]:
         """At most one episode for each seed."""

@@ -21,6 +21,9 @@ class TaskIds(Sequence[str]):
     is_unsplit = False
     """Whether the ids are of a user's rows, none of which names a split."""
 
+    digest = ""
+    """For a user's rows, a digest of what they hold, whichever file they are in."""
+
     @abstractmethod
     def _at(self, index: int) -> str:
         """The id at an index from 0 to below the length."""

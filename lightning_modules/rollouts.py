@@ -100,6 +100,9 @@ class _ByEnvironment:
         self._workflows = workflows
         self.plays_groups = any(workflow.plays_groups for workflow in workflows.values())
 
+    def settings_for(self, env: str) -> str:
+        return self._workflows[env].settings_for(env)
+
     async def __call__(self, task: Task, seed: int) -> Episode:
         return await self._workflows[task.env](task, seed)
 

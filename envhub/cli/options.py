@@ -161,7 +161,7 @@ def saved_workflow(options: argparse.Namespace) -> dict[str, Any] | None:
     """The config of the model's workflow, unless a flag names another."""
     if not (saved := _saved(options)) or options.workflow:
         return None
-    is_trained_on = not hasattr(options, "env") or saved.settings.entries_of(options.env)
+    is_trained_on = saved.settings.entries_of(_first_env(options))
     return saved.workflow(with_opponents=_scores(options)) if is_trained_on else None
 
 
@@ -170,7 +170,7 @@ def settings_in_force(options: argparse.Namespace) -> dict[str, Any]:
     if not (saved := _saved(options)):
         return {}
     workflow = saved_workflow(options)
-    env = saved.env_kwargs(getattr(options, "env", ""), _env_flags(options))
+    env = saved.env_kwargs(_first_env(options), _env_flags(options))
     return _saved_agent(options) | ({"workflow": workflow} if workflow else {}) | env
 
 
@@ -189,6 +189,11 @@ def _saved_agent(options: argparse.Namespace) -> dict[str, Any]:
 
 def _saved(options: argparse.Namespace) -> SavedSettings | None:
     return getattr(options, "saved", None)
+
+
+def _first_env(options: argparse.Namespace) -> str:
+    """A server has several."""
+    return str(options.env if hasattr(options, "env") else next(iter(options.envs), ""))
 
 
 def _scores(options: argparse.Namespace) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from envhub import hub, registry
 from envhub.actions import fill_slots, literal_parts
-from envhub.agents import Agent, Demonstrator, EnvPool, EpisodeStore, Move, Session, Turn
+from envhub.agents import Agent, Demonstrator, EnvPool, EpisodeStore, Move, MultiTurn, Session, Turn
 from envhub.agents.play import Play
 from envhub.cli.options import (
     add_agent_arguments,
@@ -44,12 +44,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     async def play() -> None:
         async with envs.session(task) as session:
-            played = Play(session)
+            played, person = Play(session), _Person(options.screen_file)
+            settings = MultiTurn(envs, Demonstrator(person, agent)).settings_for(envs.name)
             try:
-                await _play(played, _Person(options.screen_file), agent)
+                await _play(played, person, agent)
             finally:
                 if store is not None and played.turns:
-                    store.add([played.episode(secrets.randbits(63))], phase="demonstration")
+                    episode = played.episode(secrets.randbits(63), settings=settings)
+                    store.add([episode], phase="demonstration")
 
     agent = Agent(**agent_settings(options))
     with _open(options) as envs, _store(options.output) as store, contextlib.suppress(EOFError):
@@ -109,7 +111,9 @@ async def _play(play: Play, person: _Person, agent: Agent) -> None:
     await play.finish(Demonstrator(person, agent), 0)
     play.raise_any_fault()
     person.show(session)
-    outcome = "Done" if play.termination == "done" else "Out of turns"
+    if play.cause:
+        print(printable(str(play.cause)))
+    outcome = "Out of turns" if play.termination == "turn_limit" else "Done"
     print(f"{'Success' if session.info['success'] else outcome}. Score: {play.score:.2f}")
 
 

@@ -14,7 +14,9 @@ from pathlib import Path
 from envhub import hub, registry
 from envhub.agents import EpisodeStore, ModelPlayer, RolloutEngine
 from envhub.agents.loops import SharedSampler
+from envhub.agents.part_configs import maker_of
 from envhub.cli import options as shared
+from envhub.cli.as_trained import as_trained, find_saved, tell_saved
 from envhub.cli.players import make_player, workflow_maker
 from envhub.errors import ConfigError, check_count
 from envhub.integrations.server.app import listen, make_app, server_of, url_of
@@ -65,6 +67,7 @@ def run(options: argparse.Namespace) -> None:
         return
     if not options.envs and shared.env_kwargs(options).keys() - {"max_episode_steps"}:
         raise ConfigError("--set and --data-dir are for the environments that you name")
+    options = as_trained(options, find_saved(options, options.model))
     ids = options.envs or [env.id for env in hub.HUB]
     envs = Catalogue(ids, partial(shared.open_pool, options))
     with ExitStack() as stack:
@@ -74,6 +77,9 @@ def run(options: argparse.Namespace) -> None:
             envs.check()
         usual = {("multi-agent" if registry.is_game(env) else "multi-turn",): 0 for env in ids}
         makers = {w[0]: workflow_maker(options, w) for w in options.workflow or usual}
+        if saved := shared.saved_workflow(options):
+            makers = {"as-trained": maker_of(saved)} | makers
+        tell_saved(options)
         if len(makers) < len(options.workflow or ()):
             raise ConfigError("a request names its workflow, so each --workflow can be given once")
         player = make_player(options)

@@ -2,6 +2,7 @@
 
 import bisect
 import hashlib
+import json
 import os
 import re
 from collections import Counter
@@ -144,8 +145,12 @@ def _index(tables: Mapping[str, Iterable[Row]], source: str) -> _Table:
         raise DataError(f"there are no tasks in {source}")
     splits = _assign_splits(rows)
     is_unsplit = not any(row.first("split") for row in rows.values())
+    digest = hashlib.sha256()
+    for row in rows.values():
+        digest.update(json.dumps([*row.items()], default=repr).encode())
+    facts = is_unsplit, digest.hexdigest()[:16]
     ids = {
-        name: _Listed([task for task in rows if name in (splits[task], "all")], is_unsplit)
+        name: _Listed([task for task in rows if name in (splits[task], "all")], *facts)
         for name in ("train", "val", "test", "all")
     }
     return _Table(source, LongList([*rows.values()]), ids)
@@ -226,8 +231,8 @@ def _point(text: str) -> float:
 class _Listed(TaskIds):
     """Searched by bisection, since each worker would need a whole copy of a dict."""
 
-    def __init__(self, ids: Sequence[str], is_unsplit: bool) -> None:
-        self.is_unsplit = is_unsplit
+    def __init__(self, ids: Sequence[str], is_unsplit: bool, digest: str) -> None:
+        self.is_unsplit, self.digest = is_unsplit, digest
         self._ids = LongList(ids)
         self._sorted_places = LongList(sorted(range(len(ids)), key=ids.__getitem__))
 

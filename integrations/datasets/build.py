@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from envhub.integrations.datasets.inputs import Reader, find_inputs
 from envhub.integrations.datasets.layouts import LAYOUTS
 from envhub.integrations.datasets.outputs import Drafts, drafted, validation_file
 from envhub.integrations.datasets.pictures import size_of
+from envhub.integrations.datasets.play_settings import merged, settings_of_input
 from envhub.integrations.datasets.prompts import with_pictures
 from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step, fingerprint
 from envhub.integrations.datasets.settings import BuildSettings
@@ -70,18 +72,19 @@ def _recordings(
     with tqdm(unit=" steps", leave=False, disable=None if progress else True) as bar:
         for number, (path, read) in enumerate(readers.items(), 1):
             bar.set_description(f"file {number:,} of {len(readers):,}", refresh=False)
+            usual = settings_of_input(path)
             for recording in read(path, reading):
                 for step in recording.steps:
                     if step.problem == NO_ACTION:
                         reading.note(f"{recording.source}, step {step.index}: {step.problem}")
-                yield recording
+                yield replace(recording, settings=recording.settings or usual)
                 bar.update(len(recording.steps))
 
 
 class _Build:
     def __init__(self, settings: BuildSettings, drafts: Drafts) -> None:
         self._settings, self._drafts, self._stats = settings, drafts, BuildStats()
-        self._seen = set[int]()
+        self._seen, self._steps_by_settings = set[int](), Counter[str]()
 
     def add(self, recording: Recording) -> None:
         settings, stats, kept = self._settings, self._stats, []
@@ -100,6 +103,7 @@ class _Build:
         for row in layout(replace(recording, steps=kept), name, locate):
             self._drafts.write(row, is_val, recording.source)
             stats.total_output_samples += 1
+        self._steps_by_settings[recording.settings] += len(kept)
         stats.written_trajectories += 1
         stats.written_steps += len(kept)
         stats.val_steps += len(kept) * is_val
@@ -115,6 +119,9 @@ class _Build:
             raise DataError(". ".join([problem, *notes[:1]]))
         if self._settings.val_fraction and not stats.val_steps:
             notes.insert(0, "No task fell to the validation file: add tasks, or raise its share")
+        self._drafts.played, differ = merged(self._steps_by_settings, self._settings.agent)
+        if differ:
+            notes.insert(0, "The episodes' prompts differ: a model takes the most common settings")
         notes[:0] = self._drafts.notes
         more = len(notes) - _NOTES_KEPT
         stats.notes = notes[:_NOTES_KEPT] + [f"And {more:,} more notes"] * (more > 0)

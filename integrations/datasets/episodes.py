@@ -16,6 +16,7 @@ from envhub.errors import ConfigError, EnvHubError
 from envhub.gui.actions import Action, BadAction
 from envhub.integrations.datasets.gui_steps import NO_ACTION, mobile_call
 from envhub.integrations.datasets.pictures import size_of
+from envhub.integrations.datasets.play_settings import with_agent
 from envhub.integrations.datasets.prompts import opening, rebuild, window_of, windowed
 from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step
 from envhub.integrations.exports.phases import why_excluded
@@ -32,10 +33,12 @@ def read_own(path: Path, reading: Reading) -> Iterator[Recording]:
             reasons = {"an opponent's": trajectory.player, "the episode faulted": episode.faulted}
             problem = excluded or next((reason for reason, holds in reasons.items() if holds), "")
             samples: Sequence[Sample | None] = [None] * len(trajectory.turns)
+            settings = episode.settings
             if not problem and all(turn.chat for turn in trajectory.turns):
                 samples = _recorded(episode, trajectory.turns, reading)
             elif not problem:
                 samples = _rebuilt(episode, trajectory, traits_of(episode.task.env), reading)
+                settings = with_agent(settings, reading.agent)
             is_labelled = all(turn.expert_reply is not None for turn in trajectory.turns)
             pairs = enumerate(zip(trajectory.turns, samples, strict=True), 1)
             yield Recording(
@@ -45,6 +48,7 @@ def read_own(path: Path, reading: Reading) -> Iterator[Recording]:
                 goal=episode.instruction,
                 score=episode.score_of(trajectory),
                 failed=episode.failed and not is_labelled,
+                settings=settings,
                 steps=[_step(n, turn, sample, problem) for n, (turn, sample) in pairs],
             )
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from envhub.agents.mobile_use import MobileUse
 from envhub.envs.devices.apps import Apps
 from envhub.errors import DataError
 from envhub.gui.actions import Action, BadAction
@@ -27,6 +28,7 @@ from envhub.integrations.datasets.gui_steps import (
     with_samples,
 )
 from envhub.integrations.datasets.pictures import Pictures, read_picture, size_of
+from envhub.integrations.datasets.play_settings import with_agent
 from envhub.integrations.datasets.recordings import (
     MAX_LINE_BYTES,
     Reading,
@@ -90,8 +92,14 @@ def read_trajectory(path: Path, reading: Reading) -> Iterator[Recording]:
         task=f"phone/{fingerprint(goal)}",
         goal=goal,
         score=score_in(path.parent),
+        settings=_settings(reading),
         steps=with_samples(logged, goal, reading),
     )
+
+
+def _settings(reading: Reading) -> str:
+    agent = reading.agent
+    return with_agent("", replace(agent, reply_format=agent.reply_format or MobileUse()))
 
 
 def reasoning_in(prediction: str) -> str:
@@ -135,7 +143,9 @@ def _recording(
     goal = str(run["traj"][0]["task_goal"]) if logged else ""
     functions = [json.dumps(tool, ensure_ascii=False) for tool in tools_of(run.get("tools"))]
     steps = with_samples(logged, goal, reading, Apps().names, functions)
-    return Recording(source=run.where, task=f"{_ENV}/{name}", goal=goal, steps=steps)
+    return Recording(
+        source=run.where, task=f"{_ENV}/{name}", goal=goal, settings=_settings(reading), steps=steps
+    )
 
 
 def _target(step: Step, given: Mapping[str, Any], size: Size) -> tuple[Step, str]:

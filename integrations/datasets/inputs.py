@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envhub.agents.databases import is_database
+from envhub.agents.play_settings import FILE_NAME
 from envhub.errors import DataError
 from envhub.integrations.datasets.chats import (
     HELD_OUT_OF,
@@ -84,7 +85,7 @@ def _search(
 
 def _is_wanted(name: str) -> bool:
     is_stray = name.startswith((".", "__MACOSX")) or "_backup_" in name
-    return not is_stray and name != STATS_NAME
+    return not is_stray and name != STATS_NAME and not name.endswith(FILE_NAME)
 
 
 def _reader(path: Path, is_named: bool = True) -> Reader:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from envhub.agents.codec import Json
+from envhub.agents.play_settings import PlaySettings, beside
 from envhub.errors import ConfigError, DataError
-from envhub.files import staged
+from envhub.files import staged, write_text
 from envhub.images import Image
 from envhub.integrations.datasets.chats import HELD_OUT_OF, metadata_of
 from envhub.integrations.datasets.inputs import STATS_NAME
@@ -37,6 +38,7 @@ class Drafts:
         name: The output's. Held-out rows state it, by which a later build knows them as its own.
         images: The draft of the pictures' folder, which will be called `images_name`.
         notes: On the files that were there.
+        played: How its episodes were played, if that is known.
     """
 
     settings: BuildSettings
@@ -47,6 +49,7 @@ class Drafts:
     images: Path | None
     images_name: str
     notes: list[str]
+    played: PlaySettings | None = None
 
     def write(self, row: Json, is_val: bool, source: str) -> None:
         row = row | {"metadata": row["metadata"] | {HELD_OUT_OF: self.name * is_val}}
@@ -101,9 +104,14 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
         # Opened last and so closed first: a full disk shows before any file is replaced.
         train = stack.enter_context(train_draft.open("wb"))
         held_out = stack.enter_context(val_draft.open("wb")) if val_draft else None
-        yield Drafts(
+        drafts = Drafts(
             settings, output.name, train, held_out, stats_draft, images_draft, images.name, notes
         )
+        yield drafts
+    if drafts.played:
+        write_text(beside(output), drafts.played.to_json(indent=2) + "\n")
+    else:
+        beside(output).unlink(missing_ok=True)
     if not (settings.val_fraction or is_foreign):
         val.unlink(missing_ok=True)  # its tasks are in the training file now
 

@@ -59,6 +59,7 @@ class Recording:
         task: Its environment and task. The validation split goes by this.
         start: What tells the task's start states apart.
         failed: Whether the agent's own doing ended it. It can lose a pair, and is no demonstration.
+        settings: How its prompts were made, as an `Episode` has that.
     """
 
     source: str
@@ -67,6 +68,7 @@ class Recording:
     goal: str = ""
     score: float | None = None
     failed: bool = False
+    settings: str = ""
     steps: Sequence[Step] = ()
 
 

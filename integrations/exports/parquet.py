@@ -92,6 +92,7 @@ def _schema(pa: Any) -> Any:
         success=flag,
         look_ahead=text,
         traceback=text,
+        settings=text,
         trajectories=[
             record(
                 agent=text, last_anchor=text, player=text, score=real, success=flag, turns=[turn]

@@ -76,8 +76,10 @@ def rollout_routes(
         playing += count
         writer, added = ThreadPoolExecutor(1, "store"), dict[int, Future[list[int]]]()
 
+        phase = "eval" if asked.split in ("val", "test") else "rollout"  # no data set takes those
+
         def keep(episode: Episode) -> None:
-            added[id(episode)] = writer.submit(store.add, [episode])
+            added[id(episode)] = writer.submit(store.add, [episode], phase=phase)
 
         try:
             groups = await engine.run_async(
@@ -95,7 +97,7 @@ def rollout_routes(
         episodes, summary = [episode for group in groups for episode in group.episodes], None
         with suppress(EnvHubError):  # none finished, and each says why
             summary = asdict(summarise(episodes))
-        listed = [_brief(Entry(ids[id(episode)], "rollout", 0, episode)) for episode in episodes]
+        listed = [_brief(Entry(ids[id(episode)], phase, 0, episode)) for episode in episodes]
         return _json({"summary": summary, "episodes": listed})
 
     return router
@@ -118,10 +120,10 @@ def store_routes(store: EpisodeStore, chats: Chats | None = None) -> APIRouter:
 
     @router.get("/episodes/{number}")
     def one(number: int) -> Response:
-        """Whole, as a line of `envhub export` has it, but with no traceback of our code."""
+        """Whole, as a line of `envhub export` has it, but with no traceback or settings."""
         if not (entry := store.get(number)):
             raise Refusal(404, f"no episode has the id {number}", "not_found")
-        return _json(to_line(entry) | {"traceback": ""})
+        return _json(to_line(entry) | {"traceback": "", "settings": ""})
 
     @router.post("/episodes/{number}/reward")
     async def reward(number: int, verdict: Verdict) -> dict[str, int]:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from envhub.agents.sampler import Reply, Request
-from envhub.cache import cache_dir, locked
+from envhub.cache import locked, writable_dir
 from envhub.errors import ConfigError, EnvHubError, ModelError, describe, suggestion
 from envhub.extras import require_extra
 from envhub.files import staged
@@ -184,7 +184,7 @@ def _describing_folder(policy: Policy) -> Path:
         policy.save_processors(scratch)
         files = filter(Path.is_file, sorted(Path(scratch).rglob("*")))
         digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-        with locked(folder := cache_dir() / "vllm" / digest[:20]):
+        with locked(folder := writable_dir("vllm") / digest[:20]):
             if not folder.exists():
                 with staged(folder) as draft:
                     shutil.copytree(scratch, draft)

@@ -188,7 +188,7 @@ def test_data_tags_titles(run, tmp_path):
     ],
 )
 def test_a_mistake_gives_one_line_and_a_failing_status(args, message, capsys, cache, monkeypatch):
-    monkeypatch.setattr("envhub.integrations.openai._FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0)
     monkeypatch.setattr("envhub.download._PAUSE_SECONDS", 0)
     with refusing() as url:
         assert main(args.replace("URL", url).split()) != 0

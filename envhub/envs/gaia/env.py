@@ -12,10 +12,11 @@ from envhub.envs.generated_tasks import GeneratedTasks
 from envhub.errors import ConfigError, DataError, EnvHubError, check_choice
 from envhub.extras import require_extra
 from envhub.rows import Row, read_rows
+from envhub.sharing import shared
 from envhub.tools import Attempt, Sandbox, calculator, tool
 from envhub.tools.corpus import one_page
 from envhub.tools.env import Servers, ToolEnv, as_settings
-from envhub.tools.tasks import Location, TableTasks
+from envhub.tools.tasks import Location, TableTasks, Tasks
 
 _FOLDERS = {"validation": "val", "test": "test"}
 _TABLES = ("metadata.jsonl", "metadata.parquet")
@@ -53,9 +54,10 @@ class GAIAEnv(ToolEnv):
         check_choice("render_mode", render_mode, (None,))
         if sandbox is not None and not python:
             raise ConfigError("sandbox has no effect without python=True")
-        tasks = (
-            GeneratedTasks(KINDS) if data_dir is None else _official(Path(data_dir).expanduser())
-        )
+        tasks: Tasks = GeneratedTasks(KINDS)
+        if data_dir is not None:
+            root = Path(data_dir).expanduser()
+            tasks = shared(("GAIA", root), partial(_official, root))
         tools = [tool(read_attachment), tool(calculator, timeout=None)]
         if python:
             if isinstance(sandbox, dict | None):

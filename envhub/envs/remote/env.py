@@ -10,7 +10,15 @@ import gymnasium as gym
 from envhub.actions import ActionSchema
 from envhub.contract import INFO_KEYS, SPLITS, Split
 from envhub.envs.remote.server import RemoteTasks, Server
-from envhub.errors import ConfigError, EnvTimeout, Fault, check_choice, check_range, describe
+from envhub.errors import (
+    ConfigError,
+    EnvTimeout,
+    Failure,
+    Fault,
+    check_choice,
+    check_range,
+    describe,
+)
 from envhub.extras import require_extra
 from envhub.spaces import TextSpace
 from envhub.tools.calls import BadCall, load_json, read_calls
@@ -93,6 +101,8 @@ class RemoteEnv(gym.Env[str, str]):
             text = " ".join([f"Error: {reply.get('message')}", *problems])
             return text, 0.0, False, False, self._info | {"valid": False}
         (text, info), done = self._read(reply), bool(reply.get("done"))
+        if not self._action and "unreadable" not in info and "error" in reply["observation"]:
+            raise Failure(reply["observation"]["error"])
         truncated = not self._action and reply["observation"]["truncated"]
         terminated = done if self._action else reply["observation"]["terminated"]
         return text, float(reply.get("reward") or 0.0), terminated, truncated, info
