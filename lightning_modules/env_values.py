@@ -71,7 +71,7 @@ class EnvValues:
                 parent: Any = config
                 for key in place[:-1]:
                     parent = parent[key]
-                if isinstance(parent, list) or place[-1] in parent:
+                if place[-1] in (parent if type(parent) is dict else range(len(parent))):
                     parent[place[-1]] = template
             except (LookupError, TypeError):  # a preflight has dropped it
                 continue

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from envhub.agents.loops import run_to_end
+from envhub.agents.sampler import MAX_TOKENS, TEMPERATURE
 from envhub.agents.task_digests import read_rows
 from envhub.lightning_modules.data import TaskBatch
 from envhub.lightning_modules.sample_data import HeldOut
@@ -26,6 +27,9 @@ _MAX_FILES, _MAX_BYTES_READ = 50_000, 1 << 28
 def settings_digest(config: dict[str, Any]) -> str:
     """Of the config's settings."""
     data, model = _sections(config)
+    if agent := model.get("agent"):  # a local model's defaults, which stored runs spell out
+        usual = {"temperature": TEMPERATURE, "max_tokens": MAX_TOKENS}
+        model = model | {"agent": agent | {k: v for k, v in usual.items() if agent.get(k) is None}}
     relevant = [
         config["seed_everything"],
         *map(data.get, _DATA_KEYS),
@@ -69,7 +73,7 @@ def _sections(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 def _without_unset(value: Any) -> Any:
     """Stored runs of format 1 lack these keys, and must keep their digests."""
     if isinstance(value, dict):
-        optional = ("unchanged_text", "train_split", "val_split")
+        optional = ("unchanged_text", "train_split", "val_split", "api_key_env", "temperature")
         return {k: _without_unset(v) for k, v in value.items() if not (k in optional and v is None)}
     return [*map(_without_unset, value)] if isinstance(value, list) else value
 

@@ -92,7 +92,7 @@ def _check_packing(module: RLModule, episodes: Sequence[Episode]) -> tuple[bool,
 def _check_sync(module: RLModule) -> tuple[bool, str]:
     """A real update is too small to show in bfloat16, so the weights are moved until it would."""
     networks, learner, limit = module.networks, module.learner, module.gap_limit
-    sampler, temperature = module.rollouts.sampler, module.agent.temperature
+    sampler, temperature = module.rollouts.sampler, module.agent.local_temperature
     before = sample_probes(module.rollouts, networks, temperature, seed=0)
     sampler.sleep()
     for rate in _LEARNING_RATES:
