@@ -47,7 +47,8 @@ class InlineHost:
     """For simulated environments. With no threads to race, batches form alike in every run."""
 
     def __init__(self, make: Callable[[], Env]) -> None:
-        self._env = _guarded("constructor", make)
+        with _guarded("constructor"):
+            self._env = make()
 
     async def call(self, name: str, function: Callable[[Env], _T]) -> _T:
         with _guarded(name):

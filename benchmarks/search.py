@@ -46,7 +46,9 @@ def measure(env: str, steps: int, skill: float, tasks: int, budget: int) -> dict
     results: dict[str, object] = {}
     with EnvPool(env, {"max_episode_steps": steps}, split="test") as envs:
         for name, make in workflows.items():
-            groups = RolloutEngine().run(make(envs, WeakPlayer(skill)), envs.sample_tasks(tasks, shuffle=False))
+            groups = RolloutEngine().run(
+                make(envs, WeakPlayer(skill)), envs.sample_tasks(tasks, shuffle=False)
+            )
             summary = summarise(episode for group in groups for episode in group.episodes)
             results[name] = {"success": summary.success, "model_calls": summary.model_calls}
     return results

@@ -5,10 +5,11 @@ other than EnvHub's own parts and the user's modules.
 """
 
 import importlib.util
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,7 +25,8 @@ from envhub.agents.play_settings import FILE_NAME, Json, PlaySettings
 from envhub.agents.workflows import EnvWorkflow, ForkingWorkflow
 from envhub.errors import ConfigError, DataError, ModelError, describe
 from envhub.provenance import user_files
-from envhub.redaction import resolved
+from envhub.redaction import resolved, without_secrets
+from envhub.terminal import printable
 
 Following = Literal["all", "agent", "none"]
 """Which of a model's saved settings to follow. `agent` leaves out those of its environment."""
@@ -36,6 +38,7 @@ _OUTWARD = {
 }
 _NAMING_CODE = {"env", "game", "user", "setup", "reward", "opponent", "seats"}
 _OUR_FUNCTIONS = ("stock_agent", "exact_match")
+_MAX_SHOWN = 60
 _DATA = ("tasks", "data_dir")
 
 
@@ -175,6 +178,19 @@ def saved_settings(model: str, following: Following = "all") -> SavedSettings | 
     return settings and SavedSettings(str(path) if is_here else model, settings, following)
 
 
+def listed(settings: Mapping[str, Any]) -> str:
+    """Settings as one line for the terminal, with long values cut short."""
+
+    def shortened(value: Any) -> str:
+        if isinstance(value, dict) and "class_path" in value:
+            return str(value["class_path"]).rpartition(".")[2]
+        text = json.dumps(value, ensure_ascii=False)
+        return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."
+
+    shown = without_secrets(dict(settings)).items()
+    return printable(", ".join(f"{name}={shortened(value)}" for name, value in shown))
+
+
 def run_of(path: Path) -> Path | None:
     """The folder of the run that saved this model or checkpoint, if it is still in there."""
     parent = path.resolve().parent
@@ -187,8 +203,8 @@ def settings_of_run(run: Path) -> PlaySettings:
     """Those in a run's own file, or else those of its config."""
     path = run / "config.yaml"
     try:
-        read_config = partial(yaml.safe_load, path.read_bytes())
-        return PlaySettings.read(run / FILE_NAME) or PlaySettings.of_config(read_config())
+        own = PlaySettings.read(run / FILE_NAME)
+        return own or PlaySettings.of_config(yaml.safe_load(path.read_bytes()))
     except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
         raise DataError(f"{path} is no config of a run ({describe(error)})") from error
 
@@ -197,6 +213,7 @@ def _of_run(run: Path | None) -> PlaySettings | None:
     return run and settings_of_run(run)
 
 
+@cache
 def _at_hub(name: str) -> PlaySettings | None:
     if not importlib.util.find_spec("huggingface_hub"):
         return None

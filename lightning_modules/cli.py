@@ -3,8 +3,10 @@
 import re
 import signal
 import sys
+from argparse import ArgumentError
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,16 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 
-from envhub.errors import ConfigError, EnvHubError, check_count
+from envhub.agents.play_settings import FILE_NAME, PlaySettings
+from envhub.errors import ConfigError, EnvHubError, Fault, check_count
 from envhub.files import recover
+from envhub.integrations.saved_settings import Following, listed
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpoints import LAST, LastCheckpoint, StopCleanly, is_requeued
 from envhub.lightning_modules.config_errors import as_config_errors, condense
 from envhub.lightning_modules.ddp import ending_other_ranks, ranks_of
 from envhub.lightning_modules.env_values import EnvValues, HideHyperparameters
+from envhub.lightning_modules.inheritance import with_inherited
 from envhub.lightning_modules.interrupts import discard_closed_outputs
 from envhub.lightning_modules.memories import MemoryKeeper, memories_in
 from envhub.lightning_modules.metrics_csv import MetricsCSV
@@ -105,10 +110,41 @@ class TrainingCLI(LightningCLI):
             type=str | None,
             help="A YAML file whose system_prompt and turn_prompt replace the agent's.",
         )
+        parser.add_argument(
+            "--saved_settings",
+            type=Following,
+            default="all",
+            help="Which of the settings that the policy or the data set carries stand in for "
+            "missing ones: all, only the agent's, or none.",
+        )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        """Twice, if the first parse names a model or a data set that carries settings."""
+        parse = partial(super().parse_arguments, parser)
+        own = [arg for arg in args if not arg.startswith("--print_config")]
         with as_config_errors(), self.env_values.watching(parser):
-            super().parse_arguments(parser, args)
+            try:
+                parse(own)
+            except ArgumentError:
+                if own != args:  # a config that is still incomplete can be printed
+                    parse(args)
+                raise
+            self.subcommand = self.config.get("subcommand")
+            start = 1 if self.subcommand else 0
+            whole, inherited = with_inherited(
+                args[start:], self._resolved_config(), self._following
+            )
+            if inherited or own != args:
+                parse([*args[:start], *whole])
+        self._inherited = inherited
+
+    @property
+    def _following(self) -> Following:
+        """A run of format 1 began with no inherited settings, and goes on without them."""
+        folder = Path(self._settings.trainer.default_root_dir or "").expanduser()
+        is_earlier = (folder / LAST).exists() and not (folder / FILE_NAME).exists()
+        resumes = self.subcommand == "fit" and self._settings.get("ckpt_path")
+        return "none" if resumes and is_earlier else self._settings.saved_settings
 
     def _set_seed(self) -> None:
         check_count("seed_everything", int(self._settings.seed_everything), 0, 2**32 - 1)
@@ -149,6 +185,7 @@ class TrainingCLI(LightningCLI):
                 self.env_values.forget("model", "init_args", "agent", key)
             settings.prompt_file = None
             self.env_values.forget("prompt_file")
+        settings.saved_settings = self._following
         self._find_checkpoint(settings)
 
     def _find_checkpoint(self, settings: Any) -> None:
@@ -171,6 +208,9 @@ class TrainingCLI(LightningCLI):
         checkpoint, own = self._settings.get("ckpt_path"), (folder / LAST).parent.resolve()
         is_own = bool(checkpoint) and Path(checkpoint).resolve().is_relative_to(own)
         config, values = self._resolved_config(), self.env_values
+        if isinstance(self.model, PolicyModule):
+            self.model.following = self._settings.saved_settings
+            self.model.configured = PlaySettings.of_config(config)
         text = yaml.safe_dump(values.unresolve(config), sort_keys=False, allow_unicode=True)
         self._folder = RunFolder(folder, text, Path(checkpoint) if is_own else None, values)
         recorder = LossRecorder if isinstance(self.model, OfflineModule) else EpisodeRecorder
@@ -212,6 +252,8 @@ class TrainingCLI(LightningCLI):
     def _run_subcommand(self, subcommand: str) -> None:
         if subcommand != "fit" and not getattr(self.trainer, _LIMITS[subcommand]):
             raise ConfigError(f"there is nothing to play: trainer.{_LIMITS[subcommand]} is 0")
+        if self._inherited and self.trainer.is_global_zero:
+            print(f"From the saved settings: {listed(self._inherited)}")
         if self._restarts and self.trainer.is_global_zero:
             print("There is no checkpoint yet, so the run starts afresh.")
         try:
@@ -263,3 +305,5 @@ def main(args: Sequence[str]) -> None:
     cli = TrainingCLI(args)
     if cli.trainer.is_global_zero:
         print(cli.recorder.report())
+    if cli.subcommand != "fit" and cli.recorder.faults:
+        raise Fault(f"{cli.recorder.faults} episodes faulted, and count as unsolved")

@@ -15,6 +15,8 @@ from jsonargparse._common import parser_context
 from lightning.pytorch import Callback, Trainer
 from omegaconf import OmegaConf
 
+from envhub.redaction import note_variables
+
 Place = tuple[str | int, ...]
 
 _VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*['\"]?(\w+)")
@@ -149,6 +151,7 @@ class EnvValues:
                 self._templates[own] = _relative(template, len(own), root)
 
     def _note(self, name: str) -> None:
+        note_variables([f"${{oc.env:{name}}}"])
         value = os.environ.get(name, "").strip()
         if len(value) >= _SHORTEST:
             forms = (value, repr(value)[1:-1], quote(value, safe=""), *value.splitlines())

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from envhub.errors import ConfigError
 from envhub.files import recover
+from envhub.integrations.saved_settings import settings_of_run
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpoints import LAST
 from envhub.lightning_modules.cli import TrainingCLI
@@ -12,7 +13,7 @@ from envhub.lightning_modules.process import prepare_command
 
 _ON_ONE_CPU = (
     *("--trainer.strategy=auto", "--trainer.accelerator=cpu", "--trainer.logger=false"),
-    *("--trainer.devices=1", "--trainer.num_nodes=1"),
+    *("--trainer.devices=1", "--trainer.num_nodes=1", "--saved_settings=none"),
 )
 _NO_SAMPLER = ("--model.sampler=null", "--model.overlap=0")
 
@@ -36,5 +37,6 @@ def export_model(run: Path, output: Path, checkpoint: Path | None = None) -> int
     module.configure_model()
     module.on_load_checkpoint(saved)
     module.load_state_dict(saved["state_dict"])
+    module.policy.play_settings = settings_of_run(run)
     module.policy.save(output.resolve())
     return int(saved["global_step"])

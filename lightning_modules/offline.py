@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,15 +16,19 @@ from torch.optim import AdamW, Optimizer
 from envhub.agents.agent import Agent
 from envhub.agents.engine import RolloutEngine
 from envhub.agents.model_calls import TokenRecord, shared_length
+from envhub.agents.part_configs import changed_fields, maker_of
+from envhub.agents.play_settings import PlaySettings
 from envhub.agents.records import Episode, Trajectory, Turn
 from envhub.agents.seeds import derive_seed
 from envhub.errors import ConfigError, DataError, check_count
 from envhub.integrations.datasets.samples import Sample
+from envhub.integrations.saved_settings import SavedSettings
 from envhub.integrations.transformers import LoRA, Policy, RandomModel, TransformersSampler
 from envhub.lightning_modules.batch import Batch
 from envhub.lightning_modules.blueprint import Blueprint
 from envhub.lightning_modules.data import TaskBatch
 from envhub.lightning_modules.diagnostics import episode_metrics
+from envhub.lightning_modules.inheritance import USUAL_AGENT, inherited_agent, inherited_from
 from envhub.lightning_modules.kl import KL
 from envhub.lightning_modules.method import Method
 from envhub.lightning_modules.policy_module import DTYPES
@@ -52,7 +57,8 @@ class OfflineModule(SeededModule, ABC):
 
     Args:
         policy: A model's name on the Hugging Face Hub, its folder, or a random model's settings.
-        agent: How the model is prompted when a validation plays the tasks of `data.env`.
+        agent: How the model is to be prompted, also when a validation plays the tasks of
+            `data.env`. By default, as the data set's episodes were.
         optimizer: By default, AdamW at a learning rate of 1e-5 for SFT, and 1e-6 for DPO.
         schedule: How the learning rate changes.
         max_grad_norm: The gradient is scaled down to this norm; null for no limit.
@@ -76,7 +82,7 @@ class OfflineModule(SeededModule, ABC):
         self,
         policy: str | RandomModel,
         *,
-        agent: Agent = Agent(),
+        agent: Agent = USUAL_AGENT,
         optimizer: Callable[[Iterable[Tensor]], Optimizer] | None = None,
         schedule: Schedule = Schedule(),
         max_grad_norm: float | None = 1.0,
@@ -118,6 +124,21 @@ class OfflineModule(SeededModule, ABC):
     def _measure(self, batch: Batch) -> tuple[dict[str, float], int]:
         """The same metrics with no gradient, and over how many things they are means."""
 
+    @property
+    def _inherited(self) -> SavedSettings | None:
+        path = vars(self.trainer)["datamodule"].path
+        return inherited_from(self._blueprint.policy, path, self.following)
+
+    def _play_settings(self) -> PlaySettings:
+        saved, envs = self._inherited, vars(self.trainer)["datamodule"].env_entries
+        start = saved.settings if saved else PlaySettings()
+        if self.following == "none":
+            start = PlaySettings(trained_on=start.trained_on)
+        own = self.configured.agent if self.configured else changed_fields(self.agent)
+        is_whole = envs if self.configured else self.agent is not USUAL_AGENT
+        agent = own if is_whole else start.agent_under(own) | own
+        return replace(start, agent=agent, envs=envs or start.envs)
+
     def training_step(self, feed: ExampleFeed, batch_idx: int) -> dict[str, Any]:
         started = time.perf_counter()
         self.interrupts.stop_if_asked(self.ranks)
@@ -149,7 +170,10 @@ class OfflineModule(SeededModule, ABC):
         """Every call has the same seeds, so only the weights differ."""
         sampler = TransformersSampler(self.policy, DTYPES[self.trainer.precision])
         rollouts = Rollouts(sampler, RolloutEngine(), self.ranks, self.interrupts, overlap=0)
-        method = Method(self.agent, as_given=False)
+        saved, [pool, *_] = self._inherited, tasks.envs.values()
+        is_known = saved and saved.settings.entries_of(pool.env)
+        workflow = saved.workflow(with_opponents=False) if saved and is_known else None
+        method = Method(inherited_agent(self.agent, saved), workflow and maker_of(workflow), False)
         groups = rollouts.play(method, tasks, derive_seed(self._seed, "held out"))
         return [episode for group in groups for episode in group.episodes]
 

@@ -2,7 +2,7 @@
 
 import json
 from copy import deepcopy
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import jsonargparse
@@ -57,6 +57,7 @@ def _append_to_defaults() -> None:
     """Inside a class's settings, `key+` starts from an empty list, and so drops the default."""
     stock: Any = _typehints.ActionTypeHint._check_type
 
+    @wraps(stock)
     def check(action: Any, value: Any, append: bool = False, cfg: Any = None, **kwargs: Any) -> Any:
         if append and (cfg is None or cfg.get(action.dest) is None):
             is_null = cfg is not None and action.dest in cfg

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,13 +14,16 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import Tensor
 from torch.optim import Optimizer
 
+from envhub.agents.play_settings import PlaySettings
 from envhub.agents.seeds import derive_seed
 from envhub.errors import ConfigError, ModelError, check_count, check_range
 from envhub.integrations.ranks import Ranks
+from envhub.integrations.saved_settings import Following
 from envhub.lightning_modules.blueprint import Blueprint
 from envhub.lightning_modules.ddp import DDP, ranks_of
 from envhub.lightning_modules.deepspeed import DeepSpeed
 from envhub.lightning_modules.diagnostics import SkippedSteps
+from envhub.lightning_modules.inheritance import inherited_from
 from envhub.lightning_modules.interrupts import Interrupts
 from envhub.lightning_modules.learner import Learner
 from envhub.lightning_modules.optimizers import try_out
@@ -35,6 +39,12 @@ class PolicyModule(LightningModule):
     data_kind: ClassVar[type[LightningDataModule]]
     headline: ClassVar[tuple[str, ...]]
     """The metrics that the progress bar shows."""
+
+    following: Following = "all"
+    """Which of the settings that the policy, or the data set, carries are followed."""
+
+    configured: PlaySettings | None = None
+    """What the command line's config says. It can describe parts that their objects can't."""
 
     def __init__(
         self,
@@ -62,6 +72,15 @@ class PolicyModule(LightningModule):
         self.max_grad_norm, self._seed, self.ranks = max_grad_norm, torch.initial_seed(), Ranks()
         self.policy_name = blueprint.inputs.get("policy", "a random model")
         self.inputs, self.interrupts, self._skipped = blueprint.inputs, Interrupts(), SkippedSteps()
+
+    def on_fit_start(self) -> None:
+        settings, start = self._play_settings(), inherited_from(self._blueprint.policy)
+        trained_on = {*settings.trained_on, *(start.settings.trained_on if start else ())}
+        self.policy.play_settings = replace(settings, trained_on=sorted(trained_on))
+
+    def _play_settings(self) -> PlaySettings:
+        """How the model that this run makes is to be played."""
+        return self.configured or PlaySettings()
 
     def _step(self, loss: float) -> dict[str, float]:
         """Apply the gradient of `loss`, unless either is not finite."""

@@ -20,6 +20,7 @@ from envhub.lightning_modules.run_folder import RunFolder
 from envhub.terminal import printable
 
 _LABELS = {"val_before": "before", "val_after": "after", "val": "val", "test": "test"}
+_OF_EFFORT = ("turns", "model_calls", "invalid", "cut_off")
 
 
 class Recorder(Callback, ABC):
@@ -52,6 +53,7 @@ class Recorder(Callback, ABC):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._folder.open(trainer.global_step)
+        self._folder.write_settings(pl_module.policy.play_settings)
         if isinstance(trainer.strategy, DeepSpeed):  # each rank writes a part of a checkpoint
             self._folder.check_shared()
         if not trainer.limit_val_batches:
@@ -94,6 +96,11 @@ class Recorder(Callback, ABC):
             self._folder.update_summary(**{phase: self._result}, weights=weights)
 
     on_test_end = on_validation_end
+
+    @property
+    def faults(self) -> int:
+        """How many episodes of the latest validation faulted."""
+        return int(self._result.get("faults", 0))
 
     def report(self) -> str:
         """The closing words of a run: the figures, and where things are."""
@@ -171,12 +178,12 @@ class EpisodeRecorder(Recorder):
     def _describe(self) -> Iterator[str]:
         if finished := [episode for episode in self._held_out if not episode.faulted]:
             yield from ("A held-out episode:", printable(as_text(finished[0])), "")
-            yield f"On {len(finished)} held-out tasks, from {summarise(finished).source}:"
+            source = printable(summarise(self._held_out).source)
+            yield f"On {len(self._held_out)} held-out tasks, from {source}:"
         for label, result, weights in self._results():
             figures = f"score {result['score']:.2f}  success {result['success']:.2f}"
-            faults = f"; {result['faults']} faults left out" if result["faults"] else ""
             search = f"; with look-ahead by {result['look_ahead']}" * bool(result["look_ahead"])
-            yield f"  {label:<6}  {figures}  ({weights}{faults}{search})"
+            yield f"  {label:<6}  {figures}  ({weights}{_mishaps(result)}{search})"
             yield from _parts(result["envs"] | result["task_types"] | result["roles"])
 
 
@@ -209,10 +216,17 @@ class LossRecorder(Recorder):
         results = [*self._results()]
         yield "On what was held out:" if results else "Nothing was held out."
         for label, result, weights in results:
-            shown = (name for name in result if name not in ("turns", "model_calls", "invalid"))
+            shown = (name for name in result if name not in _OF_EFFORT)
             figures = (f"{k} {result[k]:.3f}" for k in shown if isinstance(result[k], float))
-            yield f"  {label:<6}  {'  '.join(figures)}  ({weights})"
+            yield f"  {label:<6}  {'  '.join(figures)}  ({weights}{_mishaps(result)})"
             yield from _parts(result.get("envs", {}))
+
+
+def _mishaps(result: dict[str, Any]) -> str:
+    counts = [f"{result[name]} {name}" for name in ("failures", "faults") if result.get(name)]
+    unsolved = f"; {' and '.join(counts)} count as unsolved" * bool(counts)
+    share = result.get("cut_off")
+    return unsolved + (f"; {share:.1%} of the replies were cut off" if share else "")
 
 
 def _parts(parts: dict[str, Any]) -> Iterator[str]:

@@ -16,6 +16,8 @@ from torch.optim import AdamW, Optimizer
 
 from envhub.agents.agent import Agent
 from envhub.agents.engine import RolloutEngine
+from envhub.agents.part_configs import changed_fields
+from envhub.agents.play_settings import PlaySettings
 from envhub.agents.players import Player
 from envhub.agents.pool import EnvPool
 from envhub.agents.records import Episode, Group
@@ -40,6 +42,7 @@ from envhub.lightning_modules.feed import TaskFeed
 from envhub.lightning_modules.filters import Filter, VarianceFilter
 from envhub.lightning_modules.gae import CriticEstimator
 from envhub.lightning_modules.importance import ImportanceWeights
+from envhub.lightning_modules.inheritance import USUAL_AGENT, inherited_agent, inherited_from
 from envhub.lightning_modules.kl import KL
 from envhub.lightning_modules.losses import ClippedLoss, Loss
 from envhub.lightning_modules.method import Method
@@ -60,7 +63,7 @@ class RLModule(SeededModule):
 
     Args:
         policy: A model's name on the Hugging Face Hub, its folder, or a random model's settings.
-        agent: How the model is prompted and sampled.
+        agent: How the model is prompted and sampled. By default, as the policy was trained.
         workflow: How an episode, or a group of them, is played. By default, `MultiTurn`, and for a
             game self-play.
         snapshots: Keep frozen earlier versions, for a game's `earlier` seats.
@@ -104,7 +107,7 @@ class RLModule(SeededModule):
         self,
         policy: str | RandomModel,
         *,
-        agent: Agent = Agent(),
+        agent: Agent = USUAL_AGENT,
         workflow: Callable[[EnvPool, Player], EnvWorkflow] | None = None,
         snapshots: Snapshots | None = None,
         rewards: list[Reward] | None = None,
@@ -137,6 +140,7 @@ class RLModule(SeededModule):
         val_workflow: Callable[[EnvPool, Player], EnvWorkflow] | None = None,
     ) -> None:
         estimator = estimator or GRPO()
+        agent = inherited_agent(agent, inherited_from(policy) if agent is USUAL_AGENT else None)
         critic = estimator.critic if isinstance(estimator, CriticEstimator) else None
         super().__init__(
             Blueprint(
@@ -181,6 +185,7 @@ class RLModule(SeededModule):
         self._epochs, self._mini_batch_size = epochs, mini_batch_size
         self._method = Method(agent, workflow)
         self._snapshots = SnapshotPool(snapshots) if snapshots else None
+        self._val_temperature = val_temperature
         self._val_method = self._method.for_validation(val_temperature, val_workflow)
         self._needing_groups = [
             key
@@ -192,6 +197,20 @@ class RLModule(SeededModule):
             }.items()
             if used
         ]
+
+    def _play_settings(self) -> PlaySettings:
+        data: TaskDataModule = vars(self.trainer)["datamodule"]
+        pools = {name: stream.envs for name, stream in data.train_dataloader().streams.items()}
+        no_sampler: Any = None  # the workflows are only looked at
+        workflows = self._val_method.workflows(pools, no_sampler).values()
+        played = [*map(PlaySettings.of, workflows)]
+        own = self.configured or PlaySettings(
+            agent=changed_fields(self.agent),
+            val_temperature=self._val_temperature,
+            workflow=played[0].workflow,
+        )
+        trained_on = [digest for settings in played for digest in settings.trained_on]
+        return replace(own, envs=data.env_entries, trained_on=trained_on)
 
     def training_step(self, feed: TaskFeed, batch_idx: int) -> dict[str, Any]:
         started, iteration = time.perf_counter(), self.global_step

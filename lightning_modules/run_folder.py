@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from envhub.agents.databases import SIDE_FILES, BusyError
+from envhub.agents.play_settings import FILE_NAME, PlaySettings
 from envhub.agents.records import Episode
 from envhub.agents.store import EpisodeStore
 from envhub.errors import ConfigError, DataError
@@ -30,7 +31,7 @@ _MARK = "# The resolved config of an EnvHub run.\n"
 _PARTS = (
     *(_SUMMARY, _STORE, rewind.METRICS, rewind.ABANDONED, "checkpoints", "model", "models"),
     *(_STORE + ending for ending in SIDE_FILES),
-    *("validate", "test", _CONFIG),  # the config last: it marks the rest as a run's
+    *(FILE_NAME, "validate", "test", _CONFIG),  # the config last: it marks the rest as a run's
 )
 
 
@@ -74,7 +75,12 @@ class RunFolder:
         """While another program has the store locked, they wait in memory and the run goes on."""
 
         def write() -> None:
-            hidden = [replace(e, error=self._hide(e.error)) if e.error else e for e in episodes]
+            hidden = [
+                replace(e, error=self._hide(e.error), traceback=self._hide(e.traceback))
+                if e.error
+                else e
+                for e in episodes
+            ]
             self._unsaved.append((hidden, phase, iteration))
             try:
                 self._write_episodes(wait=False)
@@ -98,6 +104,11 @@ class RunFolder:
         self.summary |= entries
         text = json.dumps(self._hide(self.summary), indent=2) + "\n"
         self._ranks.first(lambda: write_text(self.path / _SUMMARY, text))
+
+    def write_settings(self, settings: PlaySettings) -> None:
+        """For the run's checkpoints, which are played as its models are."""
+        text = settings.to_json(indent=2) + "\n"
+        self._ranks.first(lambda: write_text(self.path / FILE_NAME, text))
 
     def check_shared(self) -> None:
         """Refuse a folder that some rank does not see."""

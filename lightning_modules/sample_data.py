@@ -13,6 +13,7 @@ from typing import Any, Self
 import torch
 from lightning.pytorch import LightningDataModule
 
+from envhub.agents.play_settings import Json
 from envhub.agents.seeds import derive_seed
 from envhub.errors import ConfigError, DataError, check_count, check_range
 from envhub.integrations.datasets.outputs import validation_file
@@ -120,6 +121,16 @@ class FileDataModule(LightningDataModule, ABC):
             self._tasks = TaskDataModule(env, env_kwargs, val_split=val_split, val_tasks=val_tasks)
         self._path, self._val_path = Path(path).expanduser(), val_path
         self._batch_size, self._val_size, self._seed = batch_size, val_size, torch.initial_seed()
+
+    @property
+    def path(self) -> Path:
+        """The training file."""
+        return self._path
+
+    @property
+    def env_entries(self) -> list[Json]:
+        """The environment that a validation plays, if any, as a saved model lists it."""
+        return self._tasks.env_entries if self._tasks else []
 
     @abstractmethod
     def _pick(self, file: SampleFile, path: Path) -> list[Pick]:

@@ -1,21 +1,16 @@
 """Letting a model's saved settings stand in for the flags that were not given."""
 
 import argparse
-import json
 import sys
 from collections.abc import Iterable
-from typing import Any
 
 from envhub.agents import EnvPool
 from envhub.agents.part_configs import find
 from envhub.agents.play_settings import OWN_TASKS, register_own_tasks
 from envhub.cli.options import env_kwargs, open_pool, settings_in_force
 from envhub.errors import ConfigError
-from envhub.integrations.saved_settings import SavedSettings, saved_settings
-from envhub.redaction import without_secrets
+from envhub.integrations.saved_settings import SavedSettings, listed, saved_settings
 from envhub.terminal import printable
-
-_MAX_SHOWN = 60
 
 
 def find_saved(options: argparse.Namespace, model: str | None) -> SavedSettings | None:
@@ -40,9 +35,9 @@ def as_trained(options: argparse.Namespace, saved: SavedSettings | None) -> argp
 
 def tell_saved(options: argparse.Namespace) -> None:
     """Say which saved settings are followed, so that none is a surprise."""
-    if settings := without_secrets(settings_in_force(options)):
-        listed = ", ".join(f"{name}={_shortened(value)}" for name, value in settings.items())
-        print(printable(f"As {options.saved.model} was trained: {listed}"), file=sys.stderr)
+    if settings := settings_in_force(options):
+        model = printable(options.saved.model)
+        print(f"As {model} was trained: {listed(settings)}", file=sys.stderr)
 
 
 def open_for_scoring(options: argparse.Namespace, models: Iterable[SavedSettings]) -> EnvPool:
@@ -75,10 +70,3 @@ def _only_if_unsplit(options: argparse.Namespace, error: ConfigError) -> EnvPool
             return envs
         envs.close()
     raise error
-
-
-def _shortened(value: Any) -> str:
-    if isinstance(value, dict) and "class_path" in value:
-        return str(value["class_path"]).rpartition(".")[2]
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."

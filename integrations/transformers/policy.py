@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from envhub.agents.grammar import Grammar
+from envhub.agents.play_settings import FILE_NAME, PlaySettings
 from envhub.errors import ConfigError, ModelError, describe
 from envhub.files import staged
 from envhub.images import Image
@@ -43,6 +44,7 @@ class Policy:
         full_attention_length: Up to this length, every layer attends to all earlier tokens.
         ranks: The processes that train it together.
         vision: How it is shown pictures, if it takes any.
+        play_settings: How it is to be played, once a trainer has said so.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class Policy:
         self.model, self.tokenizer, self.vision = model, tokenizer, vision
         self._adapters: Any = None  # peft's wrapper around `model`
         self.ranks = Ranks()
+        self.play_settings: PlaySettings | None = None
         self._gather: Gather | None = None
         self._skeleton: nn.Module | None = None
         attention.install(model)
@@ -186,7 +189,7 @@ class Policy:
     def save(self, folder: str | os.PathLike[str], *, any_folder: bool = False) -> None:
         """Write a folder that `from_pretrained` loads, whole or not at all.
 
-        It replaces an earlier model there, and keeps all other files. A folder that has files and
+        It has the `play_settings` too. It replaces an earlier model there, and keeps all other files. A folder that has files and
         no model is refused, except with `any_folder`. Adapters are merged into the weights, and
         also saved alone in `adapter/`. Those of roles can't be merged, and are in `roles/`, where
         `load` finds them.
@@ -210,6 +213,8 @@ class Policy:
                 shutil.rmtree(draft / "adapter")
             model.save_pretrained(draft)
             self.save_processors(draft)
+            if self.play_settings:
+                (draft / FILE_NAME).write_text(self.play_settings.to_json(indent=2) + "\n", "utf-8")
             if folder.is_dir():
                 keep_other_files(folder, draft)
 

@@ -101,7 +101,7 @@ def _check(stage: Stage, stages: Sequence[Stage]) -> None:
         if any(model["policy"] == str(other.output) for other in stages):
             model["policy"] = scratch
         Path(scratch, FIT_CONFIG).write_text(yaml.safe_dump(unresolved(settings)))
-        TrainingCLI([*stage.shared_flags, f"--config={Path(scratch, FIT_CONFIG)}"], run=False)
+        TrainingCLI([f"--config={Path(scratch, FIT_CONFIG)}", *stage.shared_flags], run=False)
 
 
 def _fit_config(stage: Stage) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ class Stage:
     def command(self) -> list[str]:
         """The arguments of `envhub`."""
         if self.trains:
-            return ["fit", *self.shared_flags, f"--config={self.folder / FIT_CONFIG}"]
+            return ["fit", f"--config={self.folder / FIT_CONFIG}", *self.shared_flags]
         start, *flags = self._parser_and_words()[1]
         return [self.kind, start, *self.shared_flags, *flags]
 
@@ -87,7 +88,9 @@ class Flow:
         folder = self._root / entry.name
         make = self._fit if entry.kind in _CLASSES else getattr(self, f"_{entry.kind}")
         with naming(entry.name):
-            stage = Stage(entry.name, entry.kind, folder, make(entry, folder), self._flags(entry))
+            settings = make(entry, folder)
+        flags = (*self._following(entry), *self._sampling(entry, settings))
+        stage = Stage(entry.name, entry.kind, folder, settings, flags)
         if stage.trains:
             self._models[stage.name] = str(stage.output)
         elif stage.kind == "rollout":
@@ -97,14 +100,26 @@ class Flow:
             self._fresh, self._samples = [], str(stage.output)
         return stage
 
-    def _flags(self, entry: Entry) -> tuple[str, ...]:
+    def _following(self, entry: Entry) -> tuple[str, ...]:
         """A file that gives the environment's arguments takes none from a model.
 
         Those of one stage, such as a short limit on turns, would otherwise reach all later ones.
         """
-        if entry.kind == "dataset" or not self._config.env_kwargs:
+        if (
+            entry.kind == "dataset"
+            or "saved_settings" in entry.settings
+            or not self._config.env_kwargs
+        ):
             return ()
         return ("--saved_settings=agent" if entry.kind in _CLASSES else "--saved-settings=agent",)
+
+    def _sampling(self, entry: Entry, settings: dict[str, Any]) -> Iterator[str]:
+        """A model of SFT or DPO carries the shared ones, which an expert's episodes lack."""
+        if entry.kind in ("sft", "dpo"):
+            own = settings["model"]["init_args"].get("agent") or {}
+            for name, value in self._config.agent.items():
+                if name in SAMPLING_FLAGS and name not in own:
+                    yield f"--model.init_args.agent.{name}={json.dumps(value)}"
 
     def _rollout(self, entry: Entry, folder: Path) -> dict[str, Any]:
         flags = self._playing(entry, {"output": str(folder / _OUTPUTS["rollout"])})

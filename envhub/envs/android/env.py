@@ -41,6 +41,7 @@ class AndroidEnv(DeviceEnv):
         timeout: Seconds for one command.
     """
 
+    row_arguments = ("tasks",)
     _reward_works = False
 
     def __init__(

@@ -6,22 +6,35 @@ from typing import Any
 
 from envhub.errors import ConfigError
 from envhub.rows import Row
-from envhub.tools.tasks import ANSWERS, QUESTIONS, Files, Layout, TableTasks, read_tasks
+from envhub.tools.tasks import (
+    ANSWERS,
+    QUESTIONS,
+    Files,
+    Layout,
+    TableTasks,
+    listed_tasks,
+    read_tasks,
+)
 
 TaskSource = Files | Sequence[Mapping[str, Any] | str]
 
 _GOALS = ("instruction", "goal", *(name for name in QUESTIONS if name != "instruction"))
+_KINDS_OF_TASKS = "tasks must be a file, a folder, or a list of dicts or of instructions"
 
 
 def open_tasks(tasks: TaskSource, needs_answers: bool) -> TableTasks:
     layout = Layout(_with_answer if needs_answers else _with_instruction, _GOALS)
     if isinstance(tasks, str | os.PathLike | Mapping):
         return read_tasks(tasks, layout)
-    if not isinstance(tasks, Iterable) or not all(isinstance(t, Mapping | str) for t in tasks):
-        raise ConfigError("tasks must be a file, a folder, or a list of dicts or of instructions")
-    fields = ({"instruction": task} if isinstance(task, str) else task for task in tasks)
-    rows = (layout.prepare(Row(row, f"tasks[{number}]")) for number, row in enumerate(fields))
-    return TableTasks({"task": rows}, "android")
+    if not isinstance(tasks, Iterable):
+        raise ConfigError(_KINDS_OF_TASKS)
+    return listed_tasks(tasks, layout.prepare, "android", _as_fields)
+
+
+def _as_fields(task: object) -> Mapping[str, Any]:
+    if not isinstance(task, Mapping | str):
+        raise ConfigError(_KINDS_OF_TASKS)
+    return {"instruction": task} if isinstance(task, str) else task
 
 
 def _with_instruction(row: Row) -> Row:
