@@ -48,7 +48,7 @@ class PlaySettings:
     def __post_init__(self) -> None:
         kinds = {"agent": dict, "workflow": dict | None, "envs": list, "trained_on": list}
         for name, kind in kinds.items():
-            if not isinstance(getattr(self, name), kind):  # type: ignore[arg-type]
+            if not isinstance(getattr(self, name), kind):
                 raise TypeError(f"{name} can't be {getattr(self, name)!r:.60}")
         if unknown := self.agent.keys() - {setting.name for setting in fields(Agent)}:
             raise TypeError(f"an agent has no setting {min(unknown)!r}")

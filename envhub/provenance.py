@@ -19,7 +19,7 @@ from envhub.files import reading
 
 _NAME = re.compile(r"(?P<module>[A-Za-z_][\w.]*)(?P<separator>[:.])[\w./-]+")
 _READS = re.compile(r"open|read(_\w+)?|load\w*|register(_task)?|Corpus")
-_WRITES = re.compile(r"write(_\w+)?|to_\w+|save\w*|touch|unlink")
+_WRITES = re.compile(r"write_\w+|to_\w+|save\w*|touch|unlink")
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -142,7 +142,7 @@ def _files_read(tree: ast.AST, folder: Path) -> Iterator[Path]:
         name, texts = _name_of(call), {*_constants(call, values)}
         appends = name == "open" and any(re.fullmatch(r"[wax][bt+]*", text) for text in texts)
         if appends or _WRITES.fullmatch(name):
-            written |= texts
+            written.update(_constants(call.func if name.startswith("write") else call, values))
         elif _READS.fullmatch(name):
             read |= texts
     for text in read - written:

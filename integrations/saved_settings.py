@@ -98,7 +98,7 @@ class SavedSettings:
         return self.following != "none"
 
     def _vetted(self, settings: Json) -> Json:
-        settings = resolved(settings)
+        settings = dict(resolved(settings))
         for name, value in settings.items():
             self._vet(name, name, value)
         return settings
@@ -158,7 +158,9 @@ class SavedSettings:
         if spec is None:
             raise self._refusal(setting, f"there is no module {top} here")
         folders = (Path(folder).resolve() for folder in spec.submodule_search_locations or ())
-        if top != "envhub" and any(map(Path(self.model).resolve().is_relative_to, folders)):
+        if top != "envhub" and any(
+            map(Path(self.model).expanduser().resolve().is_relative_to, folders)
+        ):
             raise self._refusal(setting, f"the code of {name} came with the model")
 
     def _refusal(self, setting: str, why: str) -> ConfigError:
@@ -171,11 +173,11 @@ class SavedSettings:
 def saved_settings(model: str, following: Following = "all") -> SavedSettings | None:
     """Those of a model's folder, a run's checkpoint or a name at the Hub, if it has any."""
     path = Path(model).expanduser()
-    is_here = os.path.exists(path)  # noqa: PTH110 (unlike Path's, it never raises)
-    settings = (
-        PlaySettings.read(path / FILE_NAME) or _of_run(run_of(path)) if is_here else _at_hub(model)
-    )
-    return settings and SavedSettings(str(path) if is_here else model, settings, following)
+    if not os.path.exists(path):  # noqa: PTH110 (unlike Path's, it never raises)
+        settings = _at_hub(model)
+    elif not (settings := PlaySettings.read(path / FILE_NAME)) and (run := run_of(path)):
+        settings = settings_of_run(run)
+    return SavedSettings(model, settings, following) if settings else None
 
 
 def listed(settings: Mapping[str, Any]) -> str:
@@ -207,10 +209,6 @@ def settings_of_run(run: Path) -> PlaySettings:
         return own or PlaySettings.of_config(yaml.safe_load(path.read_bytes()))
     except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
         raise DataError(f"{path} is no config of a run ({describe(error)})") from error
-
-
-def _of_run(run: Path | None) -> PlaySettings | None:
-    return run and settings_of_run(run)
 
 
 @cache

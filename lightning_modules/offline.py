@@ -173,7 +173,8 @@ class OfflineModule(SeededModule, ABC):
         saved, [pool, *_] = self._inherited, tasks.envs.values()
         is_known = saved and saved.settings.entries_of(pool.env)
         workflow = saved.workflow(with_opponents=False) if saved and is_known else None
-        method = Method(inherited_agent(self.agent, saved), workflow and maker_of(workflow), False)
+        make = maker_of(workflow) if workflow else None
+        method = Method(inherited_agent(self.agent, saved), make, as_given=False)
         groups = rollouts.play(method, tasks, derive_seed(self._seed, "held out"))
         return [episode for group in groups for episode in group.episodes]
 

@@ -165,3 +165,6 @@ def make_episode(*turns, last_anchor="", **fields):
 
 def make_group(*episodes):
     return Group(Task("toy", "0"), tuple(make_episode(*turns) for turns in episodes))
+
+
+gym.register("Settable-v0", lambda tasks, api_key, server: Plain(), max_episode_steps=1)

@@ -50,7 +50,7 @@ def compare(options: argparse.Namespace) -> None:
         folder.write_index(digests, finished)
         results = {name: folder.results(digest) for name, digest in digests.items()}
         _play_all(each, round, checkpoints, results)
-        setup = {"env": envs.env, "split": envs.split if envs.has_splits else "all"}
+        setup: dict[str, Any] = {"env": envs.env, "split": envs.split if envs.has_splits else "all"}
         setup |= {"tasks": len(tasks), "group_size": round.group_size, "seed": round.seed}
         setup["settings"] = public(flags_in_effect(each[checkpoints[0].name]))
         played = [_played(c, each[c.name], results[c.name], folder.path) for c in checkpoints]

@@ -1,6 +1,7 @@
 """One checkpoint's episodes under one set of settings, on disk, and playing those it lacks."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -137,8 +138,7 @@ class Results:
         """
         done = {int(outcome.seed) for outcome in self.outcomes() if not outcome.faulted}
         on_count(len(done))
-        noted = time.monotonic()
-        started = noted - self.progress.seconds
+        noted, started = -math.inf, time.monotonic() - self.progress.seconds
 
         def note_progress(ended: bool = False) -> None:
             nonlocal noted

@@ -189,10 +189,10 @@ class Policy:
     def save(self, folder: str | os.PathLike[str], *, any_folder: bool = False) -> None:
         """Write a folder that `from_pretrained` loads, whole or not at all.
 
-        It has the `play_settings` too. It replaces an earlier model there, and keeps all other files. A folder that has files and
-        no model is refused, except with `any_folder`. Adapters are merged into the weights, and
-        also saved alone in `adapter/`. Those of roles can't be merged, and are in `roles/`, where
-        `load` finds them.
+        It has the `play_settings` too. It replaces an earlier model there, and keeps all other
+        files. A folder that has files and no model is refused, except with `any_folder`. Adapters
+        are merged into the weights, and also saved alone in `adapter/`. Those of roles can't be
+        merged, and are in `roles/`, where `load` finds them.
         """
         kept = "cpu" if self.ranks.is_first else "meta"
         # Copies, since safetensors refuses views of one buffer, which DeepSpeed makes them.

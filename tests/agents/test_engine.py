@@ -64,9 +64,9 @@ def test_a_raise_a_hang_and_a_nan_each_fail_only_their_own_episode():
         "raises once": ("done", None),
     }
     assert [e.score for e in episodes if e.faulted] == [None] * 3
-    assert (summarise(episodes).episodes, summarise(episodes).faults) == (2, 3)
+    assert (summarise(episodes).episodes, summarise(episodes).faults) == (5, 3)
     with pytest.raises(Fault, match=r"none of 1 episodes finished.*emulator died"):
-        summarise(episodes[1:2])
+        summarise([e for e in episodes if e.task.id == "raises"])
 
 
 def test_a_slow_episode_holds_up_no_other_and_is_given_up():
@@ -158,7 +158,7 @@ def test_reward_terms_add_up():
 
 
 @pytest.mark.parametrize("term", [lambda *_: [float("nan")], lambda *_: [], lambda *_: 1 / 0])
-def test_a_broken_reward_makes_a_fault_and_no_score(term):
+def test_a_broken_reward_fails_its_episode(term):
     episode = apply_rewards(make_episode(("a", 1)), [term])
-    assert (episode.termination, episode.score) == ("fault", None)
+    assert (episode.termination, episode.score) == ("unreadable", 0)
     assert episode.error.startswith("the reward ")

@@ -181,7 +181,9 @@ class Guesser:
 
 
 def picky(attempt):
-    return {"0": 0, "1": 0, "2": 1}[attempt.answer]
+    if attempt.answer == "3":
+        raise ConnectionError
+    return attempt.answer == "2"
 
 
 register_task("Picky-v0", tasks=ROWS[:1], reward=picky, forkable=True)

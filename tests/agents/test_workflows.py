@@ -8,6 +8,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
+import envhub
 from envhub import ConfigError
 from envhub.agents import (
     Agent,
@@ -67,26 +68,29 @@ def test_a_second_model_is_neither_rewarded_nor_the_policys_own():
 
 
 @pytest.mark.parametrize(
-    ("fates", "termination", "told"),
+    ("fates", "termination", "score", "told"),
     [
-        (["raise", "hang", 0.5], "done", None),
-        (["raise"] * 3, "fault", "KeyError"),
-        (["hang"] * 3, "timeout", "took over"),
-        ([float("nan")] * 3, "fault", "the workflow gave the score nan"),
+        ([ConnectionError(), envhub.Fault(), 0.5], "done", 0.5, None),
+        ([ConnectionError()] * 3, "fault", None, "ConnectionError"),
+        ([KeyError(), 1], "error", 0, "KeyError"),
+        (["hang", 1], "timeout", 0, "took over"),
+        ([float("nan")] * 3, "fault", None, "the workflow gave the score nan"),
     ],
 )
-def test_a_function_is_retried_and_its_end_is_recorded(fates, termination, told):
+def test_a_function_is_retried_only_after_a_fault(fates, termination, score, told):
     waiting = iter(fates)
 
     async def flaky(run):
         if (fate := next(waiting)) == "hang":
             await asyncio.Event().wait()
-        return {}[fate] if fate == "raise" else fate
+        if isinstance(fate, Exception):
+            raise fate
+        return fate
 
     envs = EnvPool(SUMS, isolation="inline")
     workflow = FunctionWorkflow(envs, ExpertPlayer(), flaky)
     [episode] = RolloutEngine(timeout=0.3).run(workflow, [envs.task(0)])[0].episodes
-    assert (episode.termination, episode.score) == (termination, None if told else 0.5)
+    assert (episode.termination, episode.score) == (termination, score)
     assert told is None or told in episode.error
     with pytest.raises(ConfigError, match="async def"):
         FunctionWorkflow(envs, ExpertPlayer(), lambda run: 1)
@@ -146,14 +150,19 @@ def test_a_model_judges_the_episode_with_its_picture():
         ModelJudge(Script("Score: -3")),
         ModelJudge(Script(Reply("Score: 1", "length"))),
         ModelJudge(Script()),
-        RuleJudge(lambda case: float("nan")),
-        RuleJudge(lambda case: 1 / 0),
+        RuleJudge(lambda case: 2),
     ],
 )
 def test_a_judge_that_fails_gives_no_score(judge):
     episode = play(SUMS, Script("answer[2]"), Agent(), partial(MultiTurn, judge=judge))
     assert (episode.termination, episode.score) == ("fault", None)
     assert "the judge" in episode.error
+
+
+@pytest.mark.parametrize("rule", [lambda case: None, lambda case: int(case.answer)])
+def test_a_rule_that_can_not_read_the_answer_fails_the_episode(rule):
+    episode = play(SUMS, Script("answer[2]"), Agent(), partial(MultiTurn, judge=RuleJudge(rule)))
+    assert (episode.termination, episode.score, episode.turns[0].reward) == ("unreadable", 0, 0)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,6 @@ import sys
 import threading
 import time
 
-import gymnasium as gym
-import httpx
 import pytest
 
 from envhub.agents import EpisodeStore
@@ -16,10 +14,9 @@ from envhub.cli.checkpoints import find_checkpoints
 from envhub.cli.devices import device_settings, run_jobs
 from envhub.errors import ConfigError, DataError
 from envhub.integrations.reports.folder import ReportFolder
-from tests.pages import viewing
+from tests.pages import fetch, viewing
 from tests.runs import TINY
 from tests.servers import serving
-from tests.toys import Plain
 
 LAKE = ("envhub/FrozenLake-v0", "--set", "observation_mode=local", "--max-steps", 4, "--tasks", 6)
 AGENT = ("--constrain", "--history", 0, "--system-prompt", "", "--turn-prompt", "{observation}")
@@ -94,10 +91,10 @@ def test_checkpoints_play_the_same_episodes_and_a_ckpt_plays_as_its_model(run, e
     assert entries[0]["input_tokens"] > entries[0]["output_tokens"] > 0
     assert [step for step, _ in report["training"]["lake"]["train/score"]] == [1, 2]
     assert not list(evaluate.folder.rglob("*.safetensors"))
-    with viewing(evaluate.folder) as url, httpx.Client(base_url=url, trust_env=False) as client:
-        assert client.get("/api/overview").json()["stores"] == [e["name"] for e in entries]
-        assert client.get("/api/episodes?store=ckpt").json()["total"] == 12
-        assert "Paired differences" in client.get("/report.html").text
+    with viewing(evaluate.folder) as url:
+        assert fetch(url, "api/overview").json()["stores"] == [e["name"] for e in entries]
+        assert fetch(url, "api/episodes", store="ckpt").json()["total"] == 12
+        assert "Paired differences" in fetch(url, "report.html").text
 
 
 def test_results_are_reused_only_for_the_same_weights_and_settings(run, evaluate):
@@ -141,16 +138,13 @@ def test_a_player_gets_the_figures_of_plain_eval(evaluate, capsys, tmp_path):
     assert capsys.readouterr().out.splitlines()[1].startswith("random  ")
 
 
-gym.register("Settable-v0", lambda tasks, api_key, server: Plain(), max_episode_steps=1)
-
-
 @pytest.mark.parametrize("tasks", ["tasks/a.csv", "tasks", "{test: tasks/a.csv}"])
 def test_an_edited_task_file_is_played_anew_and_secrets_stay_out(
     evaluate, tasks, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tasks").mkdir()
-    args = ["Settable-v0", "--player", "random", "--tasks", 1, "--isolation", "inline"]
+    args = ["tests.toys:Settable-v0", "--player", "random", "--tasks", 1, "--isolation", "inline"]
     for setting in (f"tasks={tasks}", "api_key=hush", "server=db://me:hush@here"):
         args += ["--set", setting]
     stores = set()
@@ -180,7 +174,7 @@ def test_mistakes_are_named_and_touch_nothing(run, evaluate, tmp_path, capsys):
     (evaluate.folder / "report.md").write_text("mine")
     assert "in the way" in evaluate(*LAKE, "--player", "random", status=2)
     (evaluate.folder / "report.md").unlink()
-    with ReportFolder(evaluate.folder).claimed({}):
+    with ReportFolder(evaluate.folder).claimed():
         assert "another evaluation" in evaluate(*LAKE, "--player", "random", status=2)
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envhub import DataError
+from envhub import DataError, Fault
 from envhub.agents import ChatRecord, EpisodeStore, Message, RolloutEngine, Task, Usage
 from envhub.agents.evaluation import Effort
 from envhub.integrations.reports.charts import line_chart
@@ -45,18 +45,20 @@ def test_the_figures_of_a_small_case_worked_by_hand(tmp_path):
     second = played(tmp_path / "2", "second", {"a": [0, 0], "b": [1, None], "c": [1, 1]})
     report = make_report(SETUP, [first, second, replace(first, name="third")], {})
     one, two, _ = report["checkpoints"]
-    expected = {"success": 0.25, "score": 0.625, "episodes": 4, "faults": 2, "tasks": 2}
+    expected = {"success": 0.5 / 3, "score": 1.25 / 3, "episodes": 6, "faults": 2, "tasks": 3}
     assert (expected | {"invalid": 0.75, "output_tokens": 3, "steps": 1}).items() <= one.items()
-    assert one["pass_at"] == {"1": 0.25, "2": 0.5}
-    assert (two["success"], two["pass_at"]["2"]) == (pytest.approx(2 / 3), 0.5)
-    assert {"success": 0.5, "episodes": 3, "faults": 1}.items() <= two["task_types"]["easy"].items()
+    assert one["pass_at"] == pytest.approx({"1": 1 / 6, "2": 1 / 3})
+    assert (two["success"], two["pass_at"]["2"]) == (0.5, pytest.approx(2 / 3))
+    assert {"success": 0.25, "episodes": 4, "faults": 1}.items() <= two["task_types"][
+        "easy"
+    ].items()
     assert [
         tuple(d[key] for key in ("name", "against", "success", "better", "worse", "tasks"))
         for d in report["differences"]
     ] == [
-        ("second", "first", 0.25, 1, 1, 2),
-        ("third", "first", 0, 0, 0, 2),
-        ("third", "second", -0.25, 1, 1, 2),
+        ("second", "first", pytest.approx(1 / 3), 2, 1, 3),
+        ("third", "first", 0, 0, 0, 3),
+        ("third", "second", pytest.approx(-1 / 3), 1, 2, 3),
     ]
 
 
@@ -86,7 +88,7 @@ def test_an_interruption_keeps_what_ended_and_only_the_rest_and_faults_are_playe
     async def workflow(task, seed):
         calls.append(seed)
         await asyncio.sleep(0)
-        if error := {2: RuntimeError, 5: DataError}.get(len(calls)):
+        if error := {2: Fault, 5: DataError}.get(len(calls)):
             raise error("broken")
         return make_episode(task=task, seed=seed)
 

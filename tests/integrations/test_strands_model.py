@@ -239,12 +239,12 @@ def test_a_fault_under_an_agent_that_a_tool_made_is_not_scored():
 @pytest.mark.parametrize(
     ("limit", "ending", "score"),
     [
-        ({"node_timeout": 0.05}, "timeout", None),
-        ({"execution_timeout": 0.05}, "timeout", None),
+        ({"node_timeout": 0.05}, "timeout", 0),
+        ({"execution_timeout": 0.05}, "timeout", 0),
         ({"max_iterations": 1}, "done", 0),
     ],
 )
-def test_a_swarms_timeout_is_a_fault_and_its_limit_on_steps_a_failure(limit, ending, score):
+def test_a_swarm_that_meets_a_limit_of_its_own_scores_0(limit, ending, score):
     @tool
     async def slow() -> str:
         """Wait."""

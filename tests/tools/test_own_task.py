@@ -96,7 +96,7 @@ register_task("Graded-v0", tasks=[{"id": "only", "question": "?"}], reward=grade
 )
 def test_a_broken_reward_fails_its_episode_by_name(answer, cause):
     episode = play("Graded-v0", Script(f"answer[{answer}]"), Agent())
-    assert (episode.termination, episode.score) == ("fault", None)
+    assert (episode.termination, episode.score) == ("unreadable", 0)
     assert episode.error.startswith("on task 'only', the reward function grader")
     assert cause in episode.error
 

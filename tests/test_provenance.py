@@ -1,0 +1,77 @@
+import pytest
+
+from envhub.provenance import user_code_digest, user_files
+from envhub.redaction import note_variables, resolved, unresolved, without_secrets
+
+FILES = {
+    "shop.py": """
+import json, numpy, envhub
+from pathlib import Path
+from kit.grading import grade
+LOG, PRICES = "log.txt", Path(__file__).parent / "prices.json"
+KEY = Path("key.txt")
+def reward(attempt):
+    import late
+    open(LOG, "a").write(open("log.txt").read() + KEY.read_text())
+register(entry_point="made:Env", kwargs={"tasks": "rows.csv"})
+""",
+    "kit/__init__.py": "",
+    "kit/grading.py": "from . import units\nfrom .loose.deep import thing",
+    "kit/units.py": "import shop",
+    "kit/loose/deep.py": "this is not Python",
+    "late.py": "",
+    "made.py": "",
+    "key.txt": "",
+    "rows.csv": "",
+}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    for name, text in (FILES | dict.fromkeys(("log.txt", "kit/unused.py"), "")).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["shop:Shop-v0", "shop:team/Shop-v0", "shop.reward"])
+def test_a_module_depends_on_what_it_imports_and_reads(folder, name):
+    assert {path.relative_to(folder).as_posix() for path in user_files([name])} == {*FILES}
+    before = user_code_digest([name])
+    (folder / "log.txt").write_text("a line")
+    assert user_code_digest([name]) == before
+    (folder / "kit/units.py").write_text("import shop # edited")
+    assert user_code_digest([name]) != before
+
+
+def test_libraries_and_plain_texts_are_not_the_users():
+    names = [
+        "torch.optim.SGD",
+        "os:system",
+        "envhub:envhub/WebShop-v0",
+        "a.b c",
+        "nothing.here",
+        "",
+    ]
+    assert user_code_digest(names) == ""
+
+
+def test_values_from_variables_and_keys_stay_out_of_settings(monkeypatch):
+    monkeypatch.setenv("ENVHUB_CONFIG_VARIABLES", "")
+    monkeypatch.setenv("LONG", "sk-0123456789")
+    monkeypatch.setenv("SHORT", "10")
+    settings = {"a": ["Bearer sk-0123456789", "10", "100", 10], "token": "sk-0123456789"}
+    assert unresolved(settings) == settings
+    note_variables(["${oc.env:LONG} and ${oc.env:SHORT,5}"])
+    hidden = {
+        "a": ["Bearer ${oc.env:LONG}", "${oc.env:SHORT}", "100", 10],
+        "token": "${oc.env:LONG}",
+    }
+    assert (without_secrets(settings), resolved(hidden)) == (hidden, settings)
+    typed = {"servers": [{"url": "http://me:pw@here/", "env": {"API_KEY": "k"}}], "max_tokens": 3}
+    assert without_secrets(typed) == {
+        "servers": [{"url": "http://here/", "env": {}}],
+        "max_tokens": 3,
+    }
