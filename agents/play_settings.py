@@ -121,11 +121,17 @@ class PlaySettings:
         return [entry for entry in self.envs if entry["env"].rpartition(":")[2] == wanted]
 
     def env_arguments(self, env: str) -> tuple[Json, list[str]]:
-        """The arguments on which an environment's entries agree, and the names of the others."""
+        """An environment's arguments, and the names of those whose value is in doubt.
+
+        Where its entries differ, the default holds if one of them has it, and the highest limit.
+        """
         listed = [entry["env_kwargs"] for entry in self.entries_of(env)]
-        names = dict.fromkeys(name for kwargs in listed for name in kwargs)
-        disputed = [n for n in names if any(own.get(n) != listed[0].get(n) for own in listed)]
-        return {name: listed[0].get(name) for name in names if name not in disputed}, disputed
+        names = [name for name in next(iter(listed), ()) if all(name in own for own in listed)]
+        values = {name: [own[name] for own in listed] for name in names}
+        if limits := values.get("max_episode_steps"):
+            values["max_episode_steps"] = [max(limits)]
+        disputed = [name for name, own in values.items() if any(v != own[0] for v in own)]
+        return {name: own[0] for name, own in values.items() if name not in disputed}, disputed
 
 
 def register_own_tasks(tasks: str, reward: Callable[..., Any] | None) -> None:

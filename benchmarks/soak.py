@@ -133,7 +133,7 @@ def main() -> None:
             endings[episode.termination] += 1
             is_scored = episode.score is not None
             unnamed += (is_scored or not episode.error) if episode.faulted else not is_scored
-            if episode.faulted:
+            if episode.faulted or episode.failed:
                 causes[re.sub(r"http\S+", "the endpoint", str(episode.error))[:70]] += 1
     half = ROUNDS // 2  # caches fill at first
     peaks = {
@@ -145,7 +145,7 @@ def main() -> None:
     }
     is_flat = all(p["second_half"] - p["first_half"] <= ALLOWED_GROWTH[n] for n, p in peaks.items())
     counts = {"episodes": asked, "stored": endings.total(), "neither_scored_nor_named": unnamed}
-    results = {"endings": endings, "faults": causes, "peaks": peaks, "flat": is_flat}
+    results = {"endings": endings, "causes": causes, "peaks": peaks, "flat": is_flat}
     report(counts | results | {"seconds": time.perf_counter() - started}, args.json)
     sys.exit(not (is_flat and asked == endings.total() and not unnamed))
 

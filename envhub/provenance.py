@@ -130,13 +130,7 @@ def _imports(tree: ast.AST, package: str) -> Iterator[str]:
 def _files_read(tree: ast.AST, folder: Path) -> Iterator[Path]:
     """Those that it also writes, such as a log or a cache, are no input."""
     nodes = [*ast.walk(tree)]
-    values = {
-        target.id: node.value
-        for node in nodes
-        if isinstance(node, ast.Assign)
-        for target in node.targets
-        if isinstance(target, ast.Name)
-    }
+    values = dict(pair for node in nodes for pair in _assigned(node))
     read, written = set[str](), set[str]()
     for call in (node for node in nodes if isinstance(node, ast.Call)):
         name, texts = _name_of(call), {*_constants(call, values)}
@@ -148,6 +142,15 @@ def _files_read(tree: ast.AST, folder: Path) -> Iterator[Path]:
     for text in read - written:
         places = (os.path.join(start, text) for start in ("", folder))  # noqa: PTH118
         yield from (Path(place).absolute() for place in places if os.path.isfile(place))  # noqa: PTH113
+
+
+def _assigned(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
+    """The names that a statement assigns to, each with its expression."""
+    if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+        names, values = (getattr(side, "elts", [side]) for side in (target, node.value))
+        pairs = zip(names, values, strict=False)
+        yield from ((name.id, value) for name, value in pairs if isinstance(name, ast.Name))
 
 
 def _name_of(call: ast.Call) -> str:

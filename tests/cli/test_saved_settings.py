@@ -9,6 +9,7 @@ import yaml
 from lightning import Trainer
 
 from envhub.agents import Agent, EpisodeStore, Window
+from envhub.agents.play_settings import PlaySettings
 from envhub.cli import main
 from envhub.integrations.exports import read_episodes
 from envhub.integrations.transformers import RandomModel
@@ -163,12 +164,18 @@ def lake(**kwargs):
         ({"workflow": part("envhub.agents.MultiAgent", opponent={"base_url": "x"})}, "an address"),
         (lake(mcp_servers=[{"command": "true"}]), "start a program"),
         (lake(user="envhub.cli:os.getcwd"), "of your own"),
-        ({"envs": lake(size=5)["envs"] + lake()["envs"]}, "several values of size"),
+        ({"envs": lake(size=5)["envs"] + lake(size=6)["envs"]}, "several values of size"),
     ],
 )
 def test_a_setting_that_is_unsafe_or_unclear_is_refused_by_name(model, play, changes, cause):
     edit(model, **changes)
     assert cause in play("eval", LAKE, "--model=model", status=2)
+
+
+def test_of_several_trainings_the_default_and_the_highest_limit_hold():
+    entries = lake(size=5, slip=0.1, max_episode_steps=9), lake(slip=0.1, max_episode_steps=3)
+    settings = PlaySettings(envs=[entry["envs"][0] for entry in entries])
+    assert settings.env_arguments(f"envhub:{LAKE}") == ({"slip": 0.1, "max_episode_steps": 9}, [])
 
 
 def test_a_damaged_or_newer_file_is_named(model, play):
