@@ -5,6 +5,7 @@ from typing import Any
 
 from envhub.agents.messages import Message
 from envhub.agents.sampler import Request, Sampler, check_sampling, or_default
+from envhub.agents.underway import ask
 from envhub.errors import check_count
 from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID, from_crop, zoom_box
@@ -62,6 +63,6 @@ class Grounder:
             seed=seed,
         )
         try:
-            return read_grounding((await self.sampler.sample(request)).text, size, self.grid)
+            return read_grounding((await ask(self.sampler, request)).text, size, self.grid)
         except BadAction:
             return None

@@ -1,6 +1,7 @@
 """How a model is to be played. An episode, a data set and a model each carry this, in turn."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -13,18 +14,20 @@ from envhub.agents.agent import Agent
 from envhub.agents.part_configs import UNSAVED, changed_fields, part_config, to_config
 from envhub.errors import DataError, describe
 from envhub.files import reading
-from envhub.redaction import without_secrets
+from envhub.redaction import storable
 
 FILE_NAME, VERSION = "envhub.json", 1
 OWN_TASKS = "Tasks-v0"
 """The id under which a config's `data.tasks` are registered."""
 
-_MAX_BYTES = 1 << 20
+_MAX_BYTES, _MAX_ARGUMENT_CHARS = 1 << 20, 20_000
 _NOT_CARRIED = ("split", "winnable_only")  # with the second, a benchmark's score would be too high
 _USUAL_WORKFLOW = {"class_path": "envhub.agents.MultiTurn", "init_args": {}}
 _MEMORY_KEYS = {"history", "memory"}
 
 Json = dict[str, Any]
+
+_own_tasks: Json = {}  # what `OWN_TASKS` was last registered with
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +111,7 @@ class PlaySettings:
 
     def to_json(self, indent: int | None = None) -> str:
         given = {name: value for name, value in asdict(self).items() if value not in (None, [], {})}
-        return json.dumps({"version": VERSION, **without_secrets(given)}, indent=indent)
+        return json.dumps({"version": VERSION, **storable(given)}, indent=indent)
 
     def agent_under(self, overrides: Mapping[str, Any]) -> Json:
         """The agent's saved arguments that `overrides` leave in force."""
@@ -137,14 +140,20 @@ class PlaySettings:
 def register_own_tasks(tasks: str, reward: Callable[..., Any] | None) -> None:
     """Make `OWN_TASKS` the environment of a config's `data.tasks` and `data.reward`."""
     gym.registry.pop(OWN_TASKS, None)
+    _own_tasks.update(to_config({"tasks": tasks, "reward": reward}))
     tools.register_task(OWN_TASKS, tasks=tasks, reward=reward or tools.exact_match)
 
 
 def env_entry(env: str, env_kwargs: Mapping[str, Any]) -> Json:
-    kwargs = {k: v for k, v in env_kwargs.items() if k not in _NOT_CARRIED and v is not None}
-    if isinstance(kwargs.get("tasks"), list):  # rows, which would be repeated in every episode
-        kwargs["tasks"] = {UNSAVED: "rows"}
-    return {"env": env, "env_kwargs": to_config(kwargs)}
+    """An environment as `envs` lists it. Every episode repeats this, so rows of tasks stay out."""
+    kwargs = {}
+    for name, value in env_kwargs.items():
+        if value is not None and name not in _NOT_CARRIED:
+            is_rows = name == "tasks" and not isinstance(value, str | os.PathLike | Mapping)
+            plain = None if is_rows else to_config(value)
+            is_short = not is_rows and len(json.dumps(plain)) <= _MAX_ARGUMENT_CHARS
+            kwargs[name] = plain if is_short else {UNSAVED: "a long value"}
+    return {"env": env, "env_kwargs": kwargs} | (_own_tasks if env == OWN_TASKS else {})
 
 
 def distinct(entries: Iterable[Json]) -> list[Json]:

@@ -32,11 +32,10 @@ class Sieve:
         is_whole = len(self._waiting[episode.task]) == self.group_size
         return self._best(self._waiting.pop(episode.task)) if is_whole else []
 
-    def sift(self, episodes: Iterable[Episode]) -> Iterator[Episode]:
-        """Those to keep, of all that there are."""
-        for episode in episodes:
-            yield from self.add(episode)
-        yield from self.rest()
+    def sift(self, episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
+        """Those to keep, of all that there are. The best of one task come together."""
+        yield from map(self.add, episodes)
+        yield self.rest()
 
     def rest(self) -> list[Episode]:
         """From the groups that are not whole, as after an interruption or a search."""

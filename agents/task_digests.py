@@ -1,7 +1,5 @@
 """What the tasks of a task file hold, so that an edit under the same id shows."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +9,7 @@ from envhub.agents.hosts import Env
 from envhub.agents.pool import EnvPool
 from envhub.agents.records import Task
 from envhub.errors import Fault
+from envhub.rows import digest_of
 from envhub.tools.env import ToolEnv
 
 
@@ -35,7 +34,5 @@ async def read_rows(pool: EnvPool, tasks: Sequence[Task]) -> Rows:
 def _rows(ids: Sequence[str], env: Env) -> Rows:
     if not isinstance(inner := env.unwrapped, ToolEnv):
         return Rows()
-    digest = hashlib.sha256()
-    for task in ids:
-        digest.update(json.dumps([*inner._tasks.row(task).items()], default=repr).encode())
-    return Rows(digest.hexdigest(), [*getattr(inner._tasks, "files", ())])
+    digest = digest_of(map(inner._tasks.row, ids))
+    return Rows(digest, [*getattr(inner._tasks, "files", ())])

@@ -21,6 +21,12 @@ def note_variables(texts: Iterable[str]) -> None:
         os.environ[_LISTING] = " ".join(sorted({*names, *os.environ.get(_LISTING, "").split()}))
 
 
+def unnoted_variables(text: str) -> list[str]:
+    """The variables that a text refers to, and that no config of the user's has named."""
+    noted = os.environ.get(_LISTING, "").split()
+    return [name for name, _ in _REFERENCE.findall(text) if name not in noted]
+
+
 def unresolved(settings: Any) -> Any:
     """The settings with `${oc.env:NAME}` back in place of each noted variable's value."""
     names = {os.environ.get(name, ""): name for name in os.environ.get(_LISTING, "").split()}
@@ -49,7 +55,7 @@ def resolved(settings: Any) -> Any:
     return _map_texts(settings, lambda text: _REFERENCE.sub(value_of, text))
 
 
-def without_secrets(settings: Any) -> Any:
+def storable(settings: Any) -> Any:
     """`unresolved`, and without the logins in URLs or any setting that is named like a key."""
 
     def cleaned(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import ast
 import csv
+import hashlib
 import io
 import itertools
 import json
@@ -90,6 +91,24 @@ def read_json_rows(path: Path, max_chars: int) -> Iterator[Row]:
     """The same for a JSONL file of any name, with its own limit on a line."""
     with reading(path):
         yield from _json_rows(path, max_chars)
+
+
+def digest_of(rows: Iterable[Row]) -> str:
+    """A digest of what the rows hold, which is the same in every process."""
+
+    def ordered(value: Any) -> Any:
+        if isinstance(value, str | int | float):
+            return value
+        if isinstance(value, Mapping):
+            return [(key, ordered(item)) for key, item in value.items()]
+        if isinstance(value, set | frozenset):
+            return sorted(map(ascii, value))
+        return [*map(ordered, value)] if isinstance(value, list | tuple) else value
+
+    digest = hashlib.sha256()
+    for row in rows:
+        digest.update(ascii(ordered(row)).encode())
+    return digest.hexdigest()[:16]
 
 
 def texts_of(value: Any) -> list[str]:

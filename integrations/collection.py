@@ -1,6 +1,7 @@
 """Playing episodes into a store as they end, so that an interruption loses none."""
 
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +13,16 @@ from envhub.agents.store import EpisodeStore
 
 
 class Collection(NamedTuple):
-    """`add` takes each new episode. `earlier` are those that need not be played again."""
+    """`add` takes each new episode.
+
+    Attributes:
+        earlier: Those of the job that were played before.
+        settled: The seeds of others that need not be played, since their task has its best stored.
+    """
 
     add: Callable[[Episode], None]
-    earlier: Iterator[Episode]
+    earlier: Iterable[Episode] = ()
+    settled: Set[int] = frozenset()
 
 
 @contextmanager
@@ -28,7 +35,7 @@ def collecting(path: Path, phase: str, sieve: Sieve) -> Iterator[Collection]:
                 store.add(kept, phase=phase)
 
         try:
-            yield Collection(add, iter(()))
+            yield Collection(add)
         finally:
             store.add(sieve.rest(), phase=phase)
 
@@ -52,10 +59,20 @@ def resuming(path: Path, phase: str, sieve: Sieve, job: Mapping[int, Task]) -> I
         def add(episode: Episode) -> None:
             played.add([episode], phase=phase)
 
-        yield Collection(add, finished(played))
-        stored = {episode.seed for episode in finished(store)}
-        for kept in sieve.sift(finished(played)):
-            if kept.seed not in stored:
-                store.add([kept], phase=phase)
-    for ending in ("", *SIDE_FILES) if rejects else ():
+        if not rejects:
+            yield Collection(add, finished(store))
+            sieve.kept = sum(1 for _ in finished(store))
+            return
+        stored = {episode.seed: episode.task for episode in finished(store)}
+        chosen = {*stored.values()} if sieve.keep else set()
+        settled = {seed for seed, task in job.items() if seed in stored or task in chosen}
+
+        def unsettled() -> Iterator[Episode]:
+            return (episode for episode in finished(played) if episode.seed not in settled)
+
+        yield Collection(add, itertools.chain(finished(store), unsettled()), settled)
+        for kept in filter(None, sieve.sift(unsettled())):
+            store.add(kept, phase=phase)
+        sieve.kept += len(stored)
+    for ending in ("", *SIDE_FILES):
         Path(f"{waiting}{ending}").unlink(missing_ok=True)

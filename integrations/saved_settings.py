@@ -25,7 +25,7 @@ from envhub.agents.play_settings import FILE_NAME, Json, PlaySettings
 from envhub.agents.workflows import EnvWorkflow, ForkingWorkflow
 from envhub.errors import ConfigError, DataError, ModelError, describe
 from envhub.provenance import user_files
-from envhub.redaction import resolved, without_secrets
+from envhub.redaction import resolved, storable, unnoted_variables
 from envhub.terminal import printable
 
 Following = Literal["all", "agent", "none"]
@@ -40,6 +40,7 @@ _NAMING_CODE = {"env", "game", "user", "setup", "reward", "opponent", "seats"}
 _OUR_FUNCTIONS = ("stock_agent", "exact_match")
 _MAX_SHOWN = 60
 _DATA = ("tasks", "data_dir")
+_PATHS = (*_DATA, "corpus", "path")
 
 
 @dataclass(frozen=True)
@@ -98,14 +99,15 @@ class SavedSettings:
         return self.following != "none"
 
     def _vetted(self, settings: Json) -> Json:
-        settings = dict(resolved(settings))
         for name, value in settings.items():
             self._vet(name, name, value)
-        return settings
+        return dict(resolved(settings))
 
     def _vet(self, setting: str, key: str, value: Any) -> None:
         if key in _OUTWARD and value:
             raise self._refusal(setting, f"{key} would start a program or reach an address")
+        if isinstance(value, str) and key not in _PATHS and (names := unnoted_variables(value)):
+            raise self._refusal(setting, f"it would read the variable {names[0]}")
         if isinstance(value, str) and key in _NAMING_CODE:
             self._vet_name(setting, key, value)
         elif isinstance(value, list):
@@ -126,7 +128,7 @@ class SavedSettings:
                 self._vet_function(setting, arguments[name])
         if (
             issubclass(kind, FileMemory)
-            and not Path(str(arguments.get("path"))).expanduser().exists()
+            and not Path(str(resolved(arguments.get("path")))).expanduser().exists()
         ):
             raise self._refusal(setting, f"there is no memory at {arguments.get('path')}")
 
@@ -162,6 +164,8 @@ class SavedSettings:
             map(Path(self.model).expanduser().resolve().is_relative_to, folders)
         ):
             raise self._refusal(setting, f"the code of {name} came with the model")
+        if top != "envhub" and not user_files([f"{name.replace(':', '.')}._"]):
+            raise self._refusal(setting, f"{name} is not in a module of your own")
 
     def _refusal(self, setting: str, why: str) -> ConfigError:
         return ConfigError(
@@ -189,7 +193,7 @@ def listed(settings: Mapping[str, Any]) -> str:
         text = json.dumps(value, ensure_ascii=False)
         return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."
 
-    shown = without_secrets(dict(settings)).items()
+    shown = storable(dict(settings)).items()
     return printable(", ".join(f"{name}={shortened(value)}" for name, value in shown))
 
 

@@ -10,7 +10,7 @@ from envhub.agents.records import Episode, Group, Task
 from envhub.agents.rewards import EnvReward, FormatReward, Reward, StepReward, apply_rewards
 from envhub.agents.seeds import derive_seed
 from envhub.agents.views import NO_TOKENS
-from envhub.errors import ConfigError
+from envhub.errors import ConfigError, RewardBug
 from envhub.integrations.ranks import Ranks
 from envhub.lightning_modules.advantages import are_equal
 from envhub.lightning_modules.feed import TaskFeed
@@ -19,6 +19,8 @@ from envhub.lightning_modules.replay import ReplayBuffer
 from envhub.lightning_modules.sharing import from_first, share_out
 
 _log = logging.getLogger(__name__)
+
+_MAX_UNREAD = 500
 
 PlayRound = Callable[[Sequence[str], int], list[Group]]
 """Given names of environments and a seed, draws and plays the groups of at least those."""
@@ -54,7 +56,8 @@ class Collector:
     ) -> None:
         self._rewards, self._filters = rewards, filters
         self._resample_rounds, self.buffer = resample_rounds, buffer
-        self._judged = set[str]()  # the environments whose rewards have read some answer
+        # For each environment whose rewards have read an answer, how many they could not since.
+        self._unread = dict[str, int]()
 
     def collect(
         self, feed: TaskFeed, play: PlayRound, iteration: int, seed: int, ranks: Ranks
@@ -81,6 +84,7 @@ class Collector:
             if not any(room.values()):
                 break
 
+        self._check_rewards(played)
         feed.commit(played)
         for group in raw:
             successes = [episode for episode in group.episodes if episode.success]
@@ -101,8 +105,18 @@ class Collector:
         rewarded = share_out(ranks, lambda: own)
         for group in rewarded:
             if any(episode.termination == "done" for episode in group.episodes):
-                self._judged.add(group.task.env)
-        return [_cleared(group) if group.task.env in self._judged else group for group in rewarded]
+                self._unread[group.task.env] = 0
+        return [_cleared(group) if group.task.env in self._unread else group for group in rewarded]
+
+    def _check_rewards(self, groups: Sequence[Group]) -> None:
+        """Stop a run whose reward has worked, and now raises on every answer."""
+        for group in groups:
+            endings = [episode.termination for episode in group.episodes]
+            if group.task.env in self._unread and "done" not in endings and "unreadable" in endings:
+                self._unread[group.task.env] += endings.count("unreadable")
+                if (count := self._unread[group.task.env]) >= _MAX_UNREAD:
+                    error = group.episodes[endings.index("unreadable")].error
+                    raise RewardBug(f"the last {count} answers could not be judged: {error}")
 
     def _rescue(self, group: Group, key: str, iteration: int) -> Group:
         """Leave out what can't be trained on. If all the rest failed, bring back a success."""

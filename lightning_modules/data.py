@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningDataModule
 
-from envhub.agents.part_configs import to_config
 from envhub.agents.play_settings import OWN_TASKS, Json, distinct, env_entry, register_own_tasks
 from envhub.agents.pool import EnvPool, Isolation
 from envhub.agents.records import Task
@@ -110,7 +109,6 @@ class TaskDataModule(LightningDataModule):
         elif reward:
             raise ConfigError("data.reward goes with data.tasks: an environment has its own")
         self._envs = _choose_envs(env, env_kwargs, envs)
-        self._own_tasks = {} if tasks is None else to_config({"tasks": tasks, "reward": reward})
         self._is_mixed = bool(envs)
         self._splits = {
             name: _choose_splits(entry, train_split, val_split)
@@ -126,8 +124,7 @@ class TaskDataModule(LightningDataModule):
     @property
     def env_entries(self) -> list[Json]:
         """Its environments, as a saved model lists them."""
-        entries = (env_entry(entry.env, entry.env_kwargs or {}) for entry in self._envs.values())
-        return distinct(entry | self._own_tasks for entry in entries)
+        return distinct(env_entry(own.env, own.env_kwargs or {}) for own in self._envs.values())
 
     def setup(self, stage: str) -> None:
         """Opens the environments, so that a wrong id or path is reported before a model loads."""

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -22,7 +22,7 @@ Place = tuple[str | int, ...]
 _VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*['\"]?(\w+)")
 _RESOLVER = re.compile(r"(?<=\$\{)\s*oc\.env\s*:")
 _ANCHORED = re.compile(r"\$\{ ([\w.\[\]]+) \}")
-_CREDENTIAL = re.compile(r"key|token|secret|password|auth", re.IGNORECASE)
+_CREDENTIAL = re.compile(r"key|token(?!s|iz)|secret|password|auth", re.IGNORECASE)
 _SHORTEST, _SHORTEST_WITHIN_A_WORD = 4, 8  # hiding each `1` in a message would garble it
 
 
@@ -102,8 +102,9 @@ class EnvValues:
 
         def make_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
             record = make(*args, **kwargs)
-            if self._names and (text := self.hide(record.getMessage())) != record.getMessage():
-                record.msg, record.args = text, ()
+            with suppress(TypeError, ValueError, LookupError):  # logging reports a malformed call
+                if self._names and (text := self.hide(record.getMessage())) != record.getMessage():
+                    record.msg, record.args = text, ()
             return record
 
         logging.setLogRecordFactory(make_record)

@@ -74,6 +74,11 @@ class PolicyModule(LightningModule):
         self.inputs, self.interrupts, self._skipped = blueprint.inputs, Interrupts(), SkippedSteps()
 
     def on_fit_start(self) -> None:
+        if len({*self.ranks.each(lambda: bool(self.trainer.ckpt_path))}) > 1:
+            raise ConfigError(
+                "only some ranks see the last checkpoint: copy it to every machine, or put "
+                "trainer.default_root_dir on a file system that they share"
+            )
         settings, start = self._play_settings(), inherited_from(self._blueprint.policy)
         trained_on = {*settings.trained_on, *(start.settings.trained_on if start else ())}
         self.policy.play_settings = replace(settings, trained_on=sorted(trained_on))

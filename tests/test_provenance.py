@@ -1,7 +1,7 @@
 import pytest
 
 from envhub.provenance import user_code_digest, user_files
-from envhub.redaction import note_variables, resolved, unresolved, without_secrets
+from envhub.redaction import note_variables, resolved, storable, unresolved
 
 FILES = {
     "shop.py": """
@@ -69,9 +69,9 @@ def test_values_from_variables_and_keys_stay_out_of_settings(monkeypatch):
         "a": ["Bearer ${oc.env:LONG}", "${oc.env:SHORT}", "100", 10],
         "token": "${oc.env:LONG}",
     }
-    assert (without_secrets(settings), resolved(hidden)) == (hidden, settings)
+    assert (storable(settings), resolved(hidden)) == (hidden, settings)
     typed = {"servers": [{"url": "http://me:pw@here/", "env": {"API_KEY": "k"}}], "max_tokens": 3}
-    assert without_secrets(typed) == {
+    assert storable(typed) == {
         "servers": [{"url": "http://here/", "env": {}}],
         "max_tokens": 3,
     }

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from envhub import DataError, rows
-from envhub.rows import read_rows
+from envhub.rows import Row, digest_of, read_rows
 
 ROWS = [{"question": "Über 1,5; or 2?", "answer": "a\nb"}, {"question": "Why", "answer": "7"}]
 COMMAS = 'question,answer\n"Über 1,5; or 2?","a\nb"\nWhy,7\n'
@@ -89,3 +89,11 @@ def test_any_text_survives_a_csv_file(tmp_path, texts, delimiter):
 def test_a_quote_in_a_tsv_file_may_be_plain_text(tmp_path):
     found = read(tmp_path, "a.tsv", 'question\tanswer\r\n"Emma" is by?\tAusten\r\nWhy\t7')
     assert found == [{"question": '"Emma" is by?', "answer": "Austen"}, ROWS[1]]
+
+
+def test_a_digest_of_rows_takes_any_value_and_no_order_from_a_set():
+    def digest(**fields):
+        return digest_of([Row(fields, "here")])
+
+    assert digest(grid={(0, 1): "x"}) != digest(grid={(0, 1): "y"})
+    assert digest(seen={0, 8}) == digest(seen={8, 0}) != digest(seen={0})

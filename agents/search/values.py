@@ -12,6 +12,7 @@ from envhub.agents.model_calls import Constraint
 from envhub.agents.players import ModelPlayer
 from envhub.agents.sampler import PromptTooLong, Request, after_reasoning
 from envhub.agents.search.tree import Node, Tree
+from envhub.agents.underway import ask
 from envhub.agents.views import as_text
 from envhub.errors import ConfigError, check_count
 from envhub.templates import check_template
@@ -91,6 +92,6 @@ class ModelValue(Value):
                 task=episode.task,
             )
             with suppress(PromptTooLong):
-                reply = after_reasoning((await player.sampler.sample(request)).text)
+                reply = after_reasoning((await ask(player.sampler, request)).text)
                 ratings += map(int, re.findall(r"\b[0-9]\b", reply)[:1])
         return fmean(ratings) / 9 if ratings else 0.5

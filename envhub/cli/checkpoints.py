@@ -13,7 +13,7 @@ from envhub.extras import require_extra
 from envhub.files import reading, stamp_of
 from envhub.integrations.saved_settings import run_of
 
-_NOT_SEARCHED = ("previous", "adapter", "roles")
+_NOT_SEARCHED = ("previous", "abandoned", "adapter", "roles")
 _MODEL_FILES = (".safetensors", ".json", ".jinja", ".txt", ".model")
 
 

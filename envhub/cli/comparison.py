@@ -27,7 +27,7 @@ from envhub.integrations.reports.figures import Played, make_report
 from envhub.integrations.reports.folder import ReportFolder
 from envhub.integrations.reports.results import Results, Round
 from envhub.integrations.reports.tables import as_text, one_line, remarks_on, tables_of
-from envhub.redaction import without_secrets
+from envhub.redaction import storable
 
 Options = Mapping[str, argparse.Namespace]
 """Each checkpoint's, by its name. They differ only in the saved settings behind them."""
@@ -181,7 +181,7 @@ def _played(
     results.check_for_bugs()
     facts: dict[str, Any] = {"model": checkpoint.model, "iteration": checkpoint.iteration}
     facts["store"] = results.store.relative_to(report).as_posix()
-    facts["saved_settings"] = without_secrets(settings_in_force(options))
+    facts["saved_settings"] = storable(settings_in_force(options))
     seconds = results.progress.seconds
     return Played(checkpoint.name, results.outcomes(), seconds, facts, results.replies())
 

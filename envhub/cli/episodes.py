@@ -89,7 +89,7 @@ def play(options: argparse.Namespace, phase: str, sieve: Sieve | None = None) ->
                 tally.add(episode)
                 progress.add()
 
-            done = set[int]()
+            done = {*collection.settled}
             for episode in collection.earlier:
                 done.add(episode.seed)
                 tally.add(episode)
@@ -124,7 +124,7 @@ def _collection(
     options: argparse.Namespace, phase: str, sieve: Sieve, tasks: Sequence[Task]
 ) -> AbstractContextManager[Collection]:
     if options.output is None:
-        return nullcontext(Collection(lambda _: None, iter(())))
+        return nullcontext(Collection(lambda _: None))
     path = Path(options.output).expanduser()
     if not getattr(options, "resume", False):
         return collecting(path, phase, sieve)

@@ -2,7 +2,6 @@
 
 import bisect
 import hashlib
-import json
 import os
 import re
 from collections import Counter
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from envhub.contract import Split
 from envhub.errors import ConfigError, DataError
-from envhub.rows import SUFFIXES, Row, read_rows
+from envhub.rows import SUFFIXES, Row, digest_of, read_rows
 from envhub.shared_file import LongList
 from envhub.sharing import shared
 from envhub.task_ids import TaskIds
@@ -145,10 +144,7 @@ def _index(tables: Mapping[str, Iterable[Row]], source: str) -> _Table:
         raise DataError(f"there are no tasks in {source}")
     splits = _assign_splits(rows)
     is_unsplit = not any(row.first("split") for row in rows.values())
-    digest = hashlib.sha256()
-    for row in rows.values():
-        digest.update(json.dumps([*row.items()], default=repr).encode())
-    facts = is_unsplit, digest.hexdigest()[:16]
+    facts = is_unsplit, digest_of(rows.values())
     ids = {
         name: _Listed([task for task in rows if name in (splits[task], "all")], *facts)
         for name in ("train", "val", "test", "all")

@@ -136,7 +136,10 @@ class Results:
             on_count: Is told how many more episodes are done, those from before first.
             copy: A further store to add them to.
         """
-        done = {int(outcome.seed) for outcome in self.outcomes() if not outcome.faulted}
+        outcomes = self.outcomes()
+        is_joint = getattr(workflow, "plays_groups", False)  # one episode can't be played alone
+        broken = {outcome.task for outcome in outcomes if outcome.faulted and is_joint}
+        done = {int(o.seed) for o in outcomes if not (o.faulted or o.task in broken)}
         on_count(len(done))
         noted, started = -math.inf, time.monotonic() - self.progress.seconds
 

@@ -61,7 +61,8 @@ def names(*arguments):
 
 
 def test_a_search_orders_by_iteration_and_skips_what_is_old_unfinished_or_a_repeat(run):
-    for place in ("previous/1/model", ".model.1f.draft", "model/adapter", "models/iteration-10"):
+    old = ("previous/1/model", "abandoned/1/model", ".model.1f.draft", "model/adapter")
+    for place in (*old, "models/iteration-10"):
         copy = shutil.copytree(run / "models/iteration-1", run / place)
         (copy / "notes.txt").write_text(place)
     (run / "loop").symlink_to(run)

@@ -206,9 +206,31 @@ def test_a_stopped_collection_keeps_what_ended_and_goes_on(number, flags, kept):
             process.send_signal(number)
             assert process.wait(60) in (128 + number, -signal.SIGKILL)
         released.set()
-        assert (main(args), len(asked)) == (0, 9)
+        assert (main(args), main(args), len(asked)) == (0, 0, 9)
     assert len({episode.seed for episode in read_episodes("e.sqlite")}) == kept
     assert [path.name for path in Path().iterdir()] == ["e.sqlite"]
+
+
+def test_a_group_that_branches_is_played_again_if_one_branch_faulted(monkeypatch):
+    fates = iter([Fault("down")])
+    step = Service.step
+
+    def flaky(env, action):
+        if error := next(fates, None):
+            raise error
+        return step(env, action)
+
+    monkeypatch.setattr(Service, "step", flaky)
+    args = [
+        "eval",
+        "Service-v0",
+        "--player=random",
+        "--tasks=1",
+        "--group-size=2",
+        "--report=report",
+    ]
+    assert [main([*args, "--workflow", "branching"]) for _ in range(2)] == [1, 0]
+    assert (figures()["episodes"], figures()["faults"]) == (2, 0)
 
 
 def test_tasks_are_shuffled_and_a_log_file_shows_the_progress(monkeypatch, capsys):

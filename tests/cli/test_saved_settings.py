@@ -156,7 +156,9 @@ def lake(**kwargs):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"agent": {"memory": part("pathlib.Path")}}, "is no reply format"),
+        ({"agent": {"memory": part("envhub.agents.EpisodeStore")}}, "is no reply format"),
+        ({"agent": {"memory": part("this.Memory")}}, "of your own"),
+        ({"agent": {"system_prompt": "${oc.env:PATH}"}}, "read the variable PATH"),
         ({"agent": {"memory": part("model.tricks.Memory")}}, "came with the model"),
         ({"agent": {"memory": part("envhub.agents.FileMemory", path="new")}}, "no memory at new"),
         ({"agent": {"reply_format": {"unsaved": "Mine"}}}, "Mine could not be saved"),

@@ -1,12 +1,14 @@
 """Which tasks are played, and which of their episodes are trained on."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from envhub import ConfigError
-from envhub.agents import EnvReward, Group
+from envhub.agents import EnvReward, Group, Reward
+from envhub.cli import lightning
 from envhub.integrations.ranks import Ranks
 from envhub.lightning_modules import (
     CompactFilter,
@@ -131,3 +133,27 @@ def test_each_environment_keeps_its_share_under_resampling():
     assert Counter(group.task.env for group in harvest.kept) == {"easy": 5, "hard": 2}
     with pytest.raises(ConfigError, match=r"envs.hard.share comes to none"):
         make_feed(env=None, envs=envs, groups=1)
+
+
+class Breaks(Reward):
+    """It reads the first `after` episodes, and no later one."""
+
+    after = seen = 0
+
+    def __call__(self, episode, trajectory):
+        Breaks.seen += 1
+        return [1 / (Breaks.seen <= Breaks.after)] * len(trajectory.turns)
+
+
+@pytest.mark.parametrize(
+    ("after", "told"), [(0, r"(?s)no answer could be judged.*Traceback"), (9, "last 2. answers")]
+)
+def test_a_reward_that_never_works_or_stops_working_ends_the_run(
+    lake, monkeypatch, capsys, after, told
+):
+    monkeypatch.setattr(Breaks, "after", after)
+    monkeypatch.setattr(Breaks, "seen", 0)
+    monkeypatch.setattr("envhub.lightning_modules.collection._MAX_UNREAD", 20)
+    rewards = f"--model.rewards=[{__name__}.Breaks]"
+    assert lightning(lake(rewards, "--trainer.limit_val_batches=0")) == 1
+    assert re.search(told, capsys.readouterr().err)

@@ -67,6 +67,7 @@ class State:
         """
         files = sorted(map(self._digest, code_and_data(stage)))
         sources: dict[str, object] = {"your code": _hash(files), **hub_revisions(stage)}
+        sources["the shared settings"] = _hash(stage.shared_flags)
         if stage.kind in ("rollout", "eval") and has_unknown_weights(stage.options()):
             sources[RUN] = self.runs
         return sources

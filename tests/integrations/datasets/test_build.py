@@ -78,7 +78,7 @@ def test_a_failed_build_leaves_every_earlier_file(tmp_path):
         built(tmp_path / "in", tmp_path, **settings)
     with pytest.raises(DataError, match=r"no step is left .*the step failed: 1"):
         built(write_log(tmp_path / "D", logged(tap(x=99))), tmp_path, skip_failed_steps=True)
-    assert len(before) == 4
+    assert len(before) == 5
     assert files_in(tmp_path / "out") == before
 
 
