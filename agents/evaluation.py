@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple, Self
 
-from envhub.agents.failures import Suspects
+from envhub.agents.failures import Suspects, error_of
 from envhub.agents.penalties import RepetitionPenalty
 from envhub.agents.records import Episode, Outcome, Trajectory, Turn, moves_among, outcome_of
 from envhub.errors import ConfigError, Fault
@@ -117,7 +117,7 @@ class Tally:
     def add(self, episode: Episode) -> None:
         outcome = outcome_of(episode.termination, episode.score)
         if outcome != "scored":
-            self.first_errors.setdefault(outcome, episode.error or episode.termination)
+            self.first_errors.setdefault(outcome, error_of(episode))
         self._counts[outcome] += 1
         self._endings[episode.termination] += 1
         self._suspects.add(episode)

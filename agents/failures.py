@@ -13,6 +13,7 @@ from envhub.errors import (
     Unreadable,
     describe,
 )
+from envhub.redaction import unresolved
 
 
 def ending_of(error: BaseException) -> Termination:
@@ -28,11 +29,19 @@ def ending_of(error: BaseException) -> Termination:
 
 def ended_by(error: BaseException, episode: Episode) -> Episode:
     """The episode as failed if `error` is a `Failure`, and otherwise as faulted."""
-    episode = replace(episode, termination=ending_of(error), error=describe(error), success=False)
+    cause = unresolved(describe(error))
+    episode = replace(episode, termination=ending_of(error), error=cause, success=False)
     if not isinstance(error, Failure):
         return replace(episode, score=None)
     trajectories = tuple(t if t.player else _without_gains(t) for t in episode.trajectories)
-    return replace(episode, score=0.0, traceback=error.traceback, trajectories=trajectories)
+    traceback = unresolved(error.traceback)
+    return replace(episode, score=0.0, traceback=traceback, trajectories=trajectories)
+
+
+def error_of(episode: Episode) -> str:
+    """Its error, and below that any traceback."""
+    error = episode.error or episode.termination
+    return error if episode.traceback in ("", error) else f"{error}\n{episode.traceback}".strip()
 
 
 class Suspects:
@@ -58,10 +67,9 @@ class Suspects:
     def check(self) -> None:
         """Raise with the first traceback, if all that were added point to a bug."""
         if (first := self._reward) and not self._reward_works:
-            raise RewardBug(f"no answer could be judged: {first.error}\n{first.traceback}".strip())
+            raise RewardBug(f"no answer could be judged: {error_of(first)}")
         if (first := self._agent) and not self._agent_works:
-            problem = f"every episode failed before its first turn: {first.error}"
-            raise EnvHubError(f"{problem}\n{first.traceback}".strip())
+            raise EnvHubError(f"every episode failed before its first turn: {error_of(first)}")
 
 
 def _without_gains(trajectory: Trajectory) -> Trajectory:

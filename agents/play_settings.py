@@ -21,6 +21,7 @@ OWN_TASKS = "Tasks-v0"
 """The id under which a config's `data.tasks` are registered."""
 
 _MAX_BYTES, _MAX_ARGUMENT_CHARS = 1 << 20, 20_000
+_HASHES_PER_FILE = 12
 _NOT_CARRIED = ("split", "winnable_only")  # with the second, a benchmark's score would be too high
 _USUAL_WORKFLOW = {"class_path": "envhub.agents.MultiTurn", "init_args": {}}
 _MEMORY_KEYS = {"history", "memory"}
@@ -39,7 +40,7 @@ class PlaySettings:
         val_temperature: The temperature for evaluation, if that is not the agent's.
         workflow: Its `class_path` and `init_args`, if it is not the usual one.
         envs: Each has `env` and `env_kwargs`. A config's `tasks` and `reward` are beside them.
-        trained_on: The digests of the task files that it, or a model before it, learnt from.
+        trained_on: Hashes of some questions in the files that it or an earlier stage learnt from.
     """
 
     agent: Json = field(default_factory=dict)
@@ -69,7 +70,7 @@ class PlaySettings:
             agent=changed_fields(agent) if isinstance(agent, Agent) else {},
             workflow=None if config == _USUAL_WORKFLOW else config,
             envs=[env_entry(pool.env, pool.env_kwargs)],
-            trained_on=[pool.tasks_digest] if pool.is_unsplit else [],
+            trained_on=[*pool.tasks_sketch[:_HASHES_PER_FILE]],
         )
 
     @classmethod
@@ -111,7 +112,10 @@ class PlaySettings:
 
     def to_json(self, indent: int | None = None) -> str:
         given = {name: value for name, value in asdict(self).items() if value not in (None, [], {})}
-        return json.dumps({"version": VERSION, **storable(given)}, indent=indent)
+        stored = {"version": VERSION, **storable(given)}
+        for entry, own in zip(stored.get("envs", ()), self.envs, strict=True):
+            entry["env"] = own["env"]  # even from a variable, an id is no secret
+        return json.dumps(stored, indent=indent)
 
     def agent_under(self, overrides: Mapping[str, Any]) -> Json:
         """The agent's saved arguments that `overrides` leave in force."""

@@ -135,6 +135,11 @@ class EnvPool:
         return self._ids.digest if isinstance(self._ids, TaskIds) else ""
 
     @property
+    def tasks_sketch(self) -> Sequence[str]:
+        """If it `is_unsplit`, the lowest hashes of all its questions, in order."""
+        return self._ids.sketch if isinstance(self._ids, TaskIds) else ()
+
+    @property
     def has_vacancy(self) -> bool:
         """Whether a session would start without waiting for another to end."""
         return not self._vacancies.is_full

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from envhub.agents.model_calls import ChatRecord, TokenRecord
@@ -125,6 +125,7 @@ class Episode:
         model_calls: What that search spent.
         settings: The agent's and the environment's, as the JSON of `PlaySettings`. A model that
             learns from the episode takes them over.
+        job: A digest of the `envhub rollout` command that played it, which can then resume.
     """
 
     task: Task
@@ -144,6 +145,7 @@ class Episode:
     look_ahead: str = ""
     model_calls: int | None = None
     settings: str = ""
+    job: str = field(default="", compare=False)
 
     @property
     def faulted(self) -> bool:

@@ -158,9 +158,36 @@ def _name_of(call: ast.Call) -> str:
 
 
 def _constants(node: ast.AST, values: dict[str, ast.expr]) -> Iterator[str]:
-    """The strings in an expression, and in those that were assigned to its names."""
+    """The fixed texts and paths in an expression, and in those that were assigned to its names."""
     for part in ast.walk(node):
-        if isinstance(part, ast.Constant) and isinstance(part.value, str):
-            yield part.value
+        if text := _text_of(part, values):
+            yield text
         elif isinstance(part, ast.Name) and part.id in values:
             yield from _constants(values[part.id], {})
+
+
+def _text_of(node: ast.AST, values: dict[str, ast.expr]) -> str | None:
+    """What an expression that joins texts or paths comes to. An unknown start of a path is cut."""
+    match node:
+        case ast.Constant(value=str(text)):
+            return text
+        case ast.Name(id=name) if name in values:
+            return _text_of(values[name], {k: v for k, v in values.items() if k != name})
+        case ast.FormattedValue(value=inner):
+            return _text_of(inner, values)
+        case ast.JoinedStr(values=parts):
+            return _joined("", parts, values)
+        case ast.BinOp(op=ast.Add() | ast.Div() as sign):
+            return _joined("/" * isinstance(sign, ast.Div), [node.left, node.right], values)
+        case ast.Call(func=ast.Attribute(value=start, attr="joinpath")):
+            return _joined("/", [start, *node.args], values)
+        case ast.Call() if _name_of(node) in ("join", "Path", "with_name"):
+            return _joined("/", node.args, values)
+    return None
+
+
+def _joined(separator: str, parts: list[ast.expr], values: dict[str, ast.expr]) -> str | None:
+    texts = [_text_of(part, values) for part in parts]
+    if len(texts) > 1 and texts[0] is None:  # such as the folder of `__file__`
+        texts = [(texts[1] or "").lstrip("/") or None, *texts[2:]]
+    return None if None in texts else separator.join(map(str, texts))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
+from urllib.parse import quote
 
 from envhub.errors import ConfigError
 
@@ -11,7 +12,7 @@ _LISTING = "ENVHUB_CONFIG_VARIABLES"  # in the environment, so that a pipeline's
 _REFERENCE = re.compile(r"\$\{\s*oc\.env:\s*['\"]?(\w+)['\"]?\s*(?:,\s*([^{}]*?)\s*)?\}")
 _SECRET_NAME = re.compile(r"(key|token|secret|password|authorization)$", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
-_MIN_EMBEDDED = 8  # a shorter value may be a part of another text by chance
+_SHORTEST, _SHORTEST_WITHIN_A_WORD = 4, 8  # hiding each `1` in a message would garble it
 
 
 def note_variables(texts: Iterable[str]) -> None:
@@ -28,15 +29,15 @@ def unnoted_variables(text: str) -> list[str]:
 
 
 def unresolved(settings: Any) -> Any:
-    """The settings with `${oc.env:NAME}` back in place of each noted variable's value."""
-    names = {os.environ.get(name, ""): name for name in os.environ.get(_LISTING, "").split()}
-    patterns = [
-        re.escape(value) if len(value) >= _MIN_EMBEDDED else rf"\A{re.escape(value)}\Z"
-        for value in sorted(filter(None, names), key=len, reverse=True)
-    ]
-    if not patterns:
+    """Text, or plain data, with `${oc.env:NAME}` in place of each noted variable's value."""
+    names = {
+        form: name
+        for name in os.environ.get(_LISTING, "").split()
+        for form in _forms_of(os.environ.get(name, "").strip())
+    }
+    if not names:
         return settings
-    values = re.compile("|".join(patterns))
+    values = re.compile("|".join(map(_pattern_of, sorted(names, key=len, reverse=True))))
     return _map_texts(
         settings, lambda text: values.sub(lambda found: f"${{oc.env:{names[found[0]]}}}", text)
     )
@@ -68,6 +69,19 @@ def storable(settings: Any) -> Any:
     return cleaned(unresolved(settings))
 
 
+def _forms_of(value: str) -> set[str]:
+    """The ways in which a message may quote it."""
+    forms = (repr(value)[1:-1], quote(value, safe=""), *map(str.strip, value.splitlines()))
+    return {value, *(form for form in forms if len(form) >= _SHORTEST)} - {""}
+
+
+def _pattern_of(value: str) -> str:
+    if len(value) >= _SHORTEST_WITHIN_A_WORD:
+        return re.escape(value)
+    before, after = (r"(?<!\w)", r"(?!\w)") if len(value) >= _SHORTEST else (r"\A", r"\Z")
+    return before + re.escape(value) + after
+
+
 def _is_secret(name: str, value: object) -> bool:
     is_text = isinstance(value, str) and not _REFERENCE.fullmatch(value)
     return is_text and bool(_SECRET_NAME.search(name))
@@ -76,6 +90,6 @@ def _is_secret(name: str, value: object) -> bool:
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {key: _map_texts(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_map_texts(item, change) for item in value]
+    if type(value) in (list, tuple):
+        return type(value)(_map_texts(item, change) for item in value)
     return change(value) if isinstance(value, str) else value

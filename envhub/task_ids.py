@@ -24,6 +24,9 @@ class TaskIds(Sequence[str]):
     digest = ""
     """For a user's rows, a digest of what they hold, whichever file they are in."""
 
+    sketch: Sequence[str] = ()
+    """The lowest hashes of their questions, in order. Files with common questions share some."""
+
     @abstractmethod
     def _at(self, index: int) -> str:
         """The id at an index from 0 to below the length."""

@@ -41,8 +41,10 @@ def collecting(path: Path, phase: str, sieve: Sieve) -> Iterator[Collection]:
 
 
 @contextmanager
-def resuming(path: Path, phase: str, sieve: Sieve, job: Mapping[int, Task]) -> Iterator[Collection]:
-    """The same for a job that may have been begun. `job` has each episode's task by its seed.
+def resuming(
+    path: Path, phase: str, sieve: Sieve, job: str, tasks: Mapping[int, Task]
+) -> Iterator[Collection]:
+    """The same for a job that may have been begun. `tasks` has each episode's by its seed.
 
     If the sieve rejects any, all wait in a second file until the last has ended. So a rejected
     episode is not played again, and a task's best are chosen from its whole group.
@@ -52,7 +54,7 @@ def resuming(path: Path, phase: str, sieve: Sieve, job: Mapping[int, Task]) -> I
 
     def finished(store: EpisodeStore) -> Iterator[Episode]:
         episodes = store.episodes(phase=phase)
-        return (e for e in episodes if job.get(e.seed) == e.task and not e.faulted)
+        return (e for e in episodes if e.job == job and not e.faulted)
 
     with EpisodeStore(path, create=True) as store, EpisodeStore(waiting, create=True) as played:
 
@@ -65,7 +67,7 @@ def resuming(path: Path, phase: str, sieve: Sieve, job: Mapping[int, Task]) -> I
             return
         stored = {episode.seed: episode.task for episode in finished(store)}
         chosen = {*stored.values()} if sieve.keep else set()
-        settled = {seed for seed, task in job.items() if seed in stored or task in chosen}
+        settled = {seed for seed, task in tasks.items() if seed in stored or task in chosen}
 
         def unsettled() -> Iterator[Episode]:
             return (episode for episode in finished(played) if episode.seed not in settled)

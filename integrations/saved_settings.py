@@ -7,7 +7,7 @@ other than EnvHub's own parts and the user's modules.
 import importlib.util
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -84,15 +84,15 @@ class SavedSettings:
             )
         return self._vetted({name: v for name, v in agreed.items() if name not in overrides})
 
-    def has_learnt(self, env: str, env_kwargs: Mapping[str, Any], tasks_digest: str) -> bool:
-        """Whether it trained on these tasks, or on the same file before that was edited."""
+    def has_learnt(self, env: str, env_kwargs: Mapping[str, Any], sketch: Iterable[str]) -> bool:
+        """Whether it trained on this file, or on one with some of the same questions."""
 
         def places(kwargs: Mapping[str, Any]) -> list[str]:
             return [os.path.realpath(str(kwargs[name])) for name in _DATA if kwargs.get(name)]
 
         entries = self.settings.entries_of(env)
         is_same = any(places(entry["env_kwargs"]) == places(env_kwargs) for entry in entries)
-        return is_same or tasks_digest in self.settings.trained_on
+        return is_same or not {*self.settings.trained_on}.isdisjoint(sketch)
 
     @property
     def _follows_agent(self) -> bool:
@@ -151,7 +151,7 @@ class SavedSettings:
     def _part(self, setting: str, config: Json) -> Any:
         self._vet_module(setting, name := str(config["class_path"]))
         if not (isinstance(kind := find(name), type) and issubclass(kind, _PARTS)):
-            raise self._refusal(setting, f"{name} is no reply format, memory, workflow or judge")
+            raise self._refusal(setting, f"a model's settings may not create a {name}")
         return kind
 
     def _vet_module(self, setting: str, name: str) -> None:
@@ -169,8 +169,8 @@ class SavedSettings:
 
     def _refusal(self, setting: str, why: str) -> ConfigError:
         return ConfigError(
-            f"{self.model} was trained with a setting of {setting} that is not followed by itself, "
-            f"since {why}: give that setting yourself, or turn saved settings off"
+            f"can't follow the saved {setting} of {self.model}: {why}. Give your own {setting}, "
+            "or add --saved-settings none (for training, --saved_settings none)"
         )
 
 

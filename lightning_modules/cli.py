@@ -212,7 +212,7 @@ class TrainingCLI(LightningCLI):
             self.model.following = self._settings.saved_settings
             self.model.configured = PlaySettings.of_config(config)
         text = yaml.safe_dump(values.unresolve(config), sort_keys=False, allow_unicode=True)
-        self._folder = RunFolder(folder, text, Path(checkpoint) if is_own else None, values)
+        self._folder = RunFolder(folder, text, Path(checkpoint) if is_own else None)
         recorder = LossRecorder if isinstance(self.model, OfflineModule) else EpisodeRecorder
         measured = values.unresolve(config, only_credentials=True)  # a new key changes no score
         self.recorder = recorder(self._folder, measured, self._settings.save_every)

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import quote
 
 import yaml
 from jsonargparse import _core
@@ -15,7 +14,7 @@ from jsonargparse._common import parser_context
 from lightning.pytorch import Callback, Trainer
 from omegaconf import OmegaConf
 
-from envhub.redaction import note_variables
+from envhub.redaction import note_variables, unresolved
 
 Place = tuple[str | int, ...]
 
@@ -23,7 +22,6 @@ _VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*['\"]?(\w+)")
 _RESOLVER = re.compile(r"(?<=\$\{)\s*oc\.env\s*:")
 _ANCHORED = re.compile(r"\$\{ ([\w.\[\]]+) \}")
 _CREDENTIAL = re.compile(r"key|token(?!s|iz)|secret|password|auth", re.IGNORECASE)
-_SHORTEST, _SHORTEST_WITHIN_A_WORD = 4, 8  # hiding each `1` in a message would garble it
 
 
 class EnvValues:
@@ -31,7 +29,6 @@ class EnvValues:
 
     def __init__(self) -> None:
         self._templates = dict[Place, str]()
-        self._names = dict[str, str]()  # of the variables, by each way to write their values
 
     @contextmanager
     def watching(self, own_parser: Any) -> Iterator[None]:
@@ -79,22 +76,6 @@ class EnvValues:
                 continue
         return config
 
-    def hide(self, value: Any) -> Any:
-        """Text, or plain data, with `${oc.env:NAME}` in place of each variable's value."""
-        if not self._names:
-            return value
-        if isinstance(value, dict):
-            return {key: self.hide(item) for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(map(self.hide, value))
-        if not isinstance(value, str):
-            return value
-        patterns = (
-            re.escape(t) if len(t) >= _SHORTEST_WITHIN_A_WORD else rf"(?<!\w){re.escape(t)}(?!\w)"
-            for t in sorted(self._names, key=len, reverse=True)
-        )
-        return re.sub("|".join(patterns), lambda m: f"${{oc.env:{self._names[m[0]]}}}", value)
-
     @contextmanager
     def hidden_in_messages(self) -> Iterator[None]:
         """In what is logged, and in the errors that leave the block, with their causes."""
@@ -103,7 +84,7 @@ class EnvValues:
         def make_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
             record = make(*args, **kwargs)
             with suppress(TypeError, ValueError, LookupError):  # logging reports a malformed call
-                if self._names and (text := self.hide(record.getMessage())) != record.getMessage():
+                if (text := unresolved(record.getMessage())) != record.getMessage():
                     record.msg, record.args = text, ()
             return record
 
@@ -119,10 +100,10 @@ class EnvValues:
     def _hide_in(self, error: BaseException | None, seen: set[int]) -> None:
         if error is not None and id(error) not in seen:
             seen.add(id(error))
-            error.args = self.hide(error.args)
+            error.args = unresolved(error.args)
             for name in ("message", "msg", "filename"):  # some print these, and not `args`
-                if isinstance(text := getattr(error, name, None), str) and self.hide(text) != text:
-                    setattr(error, name, self.hide(text))
+                if isinstance(text := getattr(error, name, None), str) and unresolved(text) != text:
+                    setattr(error, name, unresolved(text))
             self._hide_in(error.__cause__, seen)
             self._hide_in(error.__context__, seen)
 
@@ -132,7 +113,7 @@ class EnvValues:
 
         def read(name: str, default: object = None) -> object:
             asked.append(name)
-            self._note(name)
+            note_variables([f"${{oc.env:{name}}}"])
             return os.environ.get(name, default if default is None else str(default))
 
         OmegaConf.register_resolver("envhub.env", read, replace=True)
@@ -150,13 +131,6 @@ class EnvValues:
             if asked:
                 own = place[1:] if root else place
                 self._templates[own] = _relative(template, len(own), root)
-
-    def _note(self, name: str) -> None:
-        note_variables([f"${{oc.env:{name}}}"])
-        value = os.environ.get(name, "").strip()
-        if len(value) >= _SHORTEST:
-            forms = (value, repr(value)[1:-1], quote(value, safe=""), *value.splitlines())
-            self._names |= {form.strip(): name for form in forms if len(form.strip()) >= _SHORTEST}
 
 
 class HideHyperparameters(Callback):
@@ -176,7 +150,7 @@ class HideHyperparameters(Callback):
             for saved in filter(None, map(vars(owner).get, ("_hparams", "_hparams_initial"))):
                 for key, value in [*saved.items()]:
                     is_hidden = written.get(key) != resolved.get(key)
-                    saved[key] = written[key] if is_hidden else self._values.hide(value)
+                    saved[key] = written[key] if is_hidden else unresolved(value)
 
 
 @contextmanager

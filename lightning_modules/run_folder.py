@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from envhub.integrations.ranks import Ranks
 from envhub.lightning_modules import rewind
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpoints import LAST
-from envhub.lightning_modules.env_values import EnvValues
+from envhub.redaction import unresolved
 
 _log = logging.getLogger(__name__)
 
@@ -43,15 +42,12 @@ class RunFolder:
     Args:
         config: The resolved config, as YAML.
         resumes: The folder's own checkpoint that this run goes on from, if any.
-        env_values: What is kept out of the files.
     """
 
-    def __init__(
-        self, path: Path, config: str, resumes: Path | None, env_values: EnvValues
-    ) -> None:
+    def __init__(self, path: Path, config: str, resumes: Path | None) -> None:
         self.path, self.model, self.rewind = path, path / "model", rewind.Rewind(path)
         self.summary: dict[str, Any] = {"version": SUMMARY_VERSION}
-        self._config, self._resumes, self._hide = config, resumes, env_values.hide
+        self._config, self._resumes = config, resumes
         self._claim, self.is_open, self._ranks = ExitStack(), False, Ranks()
         self._unsaved = list[tuple[Sequence[Episode], str, int]]()
         self._resumed_at: int | None = None
@@ -75,13 +71,7 @@ class RunFolder:
         """While another program has the store locked, they wait in memory and the run goes on."""
 
         def write() -> None:
-            hidden = [
-                replace(e, error=self._hide(e.error), traceback=self._hide(e.traceback))
-                if e.error
-                else e
-                for e in episodes
-            ]
-            self._unsaved.append((hidden, phase, iteration))
+            self._unsaved.append((episodes, phase, iteration))
             try:
                 self._write_episodes(wait=False)
             except BusyError as error:
@@ -102,7 +92,7 @@ class RunFolder:
 
     def update_summary(self, **entries: object) -> None:
         self.summary |= entries
-        text = json.dumps(self._hide(self.summary), indent=2) + "\n"
+        text = json.dumps(unresolved(self.summary), indent=2) + "\n"
         self._ranks.first(lambda: write_text(self.path / _SUMMARY, text))
 
     def write_settings(self, settings: PlaySettings) -> None:

@@ -13,6 +13,9 @@ KEY = Path("key.txt")
 def reward(attempt):
     import late
     open(LOG, "a").write(open("log.txt").read() + KEY.read_text())
+CONF = "conf"
+open(os.path.join(os.path.dirname(__file__), CONF, "a.txt")), open(f"{CONF}/b" + ".txt")
+Path(CONF, "c.txt").read_text(), (Path(__file__).parent / CONF / "d.txt").open()
 register(entry_point="made:Env", kwargs={"tasks": "rows.csv"})
 """,
     "kit/__init__.py": "",
@@ -23,7 +26,7 @@ register(entry_point="made:Env", kwargs={"tasks": "rows.csv"})
     "made.py": "",
     "key.txt": "",
     "rows.csv": "",
-}
+} | {f"conf/{name}.txt": "" for name in "abcd"}
 
 
 @pytest.fixture

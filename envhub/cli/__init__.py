@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from envhub import __version__
 from envhub.errors import ConfigError, EnvHubError
 from envhub.extras import require_extra
+from envhub.redaction import unresolved
 from envhub.signals import stopping_like_ctrl_c
 from envhub.terminal import printable
 
@@ -110,7 +111,7 @@ def _guarded(command: Callable[[Sequence[str]], None], argv: Sequence[str] | Non
     except EnvHubError as error:
         if os.environ.get("ENVHUB_DEBUG"):
             traceback.print_exc()
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print(f"error: {printable(unresolved(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 128 + (received[0] if received else signal.SIGINT)

@@ -55,7 +55,7 @@ def open_for_scoring(options: argparse.Namespace, models: Iterable[SavedSettings
         return envs
     kwargs = env_kwargs(options, options.env)
     for saved in models:
-        if saved.has_learnt(options.env, kwargs, envs.tasks_digest):
+        if saved.has_learnt(options.env, kwargs, envs.tasks_sketch):
             note = f"{saved.model} has trained on these tasks, so only the test split is played."
             print(printable(note), file=sys.stderr)
             return envs

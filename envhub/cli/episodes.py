@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from envhub.cli.as_trained import as_trained, find_saved, open_for_scoring, tell
 from envhub.cli.options import add_env_arguments, add_player_arguments
 from envhub.cli.players import make_workflow
 from envhub.cli.progress import Progress
+from envhub.cli.reuse import job_of
 from envhub.contract import Split
 from envhub.errors import Fault, check_count
 from envhub.integrations.collection import Collection, collecting, resuming
@@ -79,13 +80,14 @@ def play(options: argparse.Namespace, phase: str, sieve: Sieve | None = None) ->
     with open_for_scoring(options, filter(None, [saved])) as envs:
         tasks, size = choose_tasks(options, envs), options.group_size
         workflow = make_workflow(options, envs, scores=phase == "eval")
+        job = job_of(options, [tasks, envs.tasks_digest]) if phase == "rollout" else ""
         with (
-            _collection(options, phase, sieve, tasks) as collection,
+            _collection(options, phase, sieve, job, tasks) as collection,
             Progress(len(tasks) * size) as progress,
         ):
 
             def record(episode: Episode) -> None:
-                collection.add(episode)
+                collection.add(replace(episode, job=job))
                 tally.add(episode)
                 progress.add()
 
@@ -100,6 +102,8 @@ def play(options: argparse.Namespace, phase: str, sieve: Sieve | None = None) ->
                 )
             )
             result = tally.summary()
+            if getattr(options, "resume", False):
+                _check_faults(tally, options.max_faults)
     summary = {"env": options.env, "split": envs.split if envs.has_splits else "all"}
     summary |= asdict(result) | ({"stored": sieve.kept} if phase == "rollout" else {})
     print(json.dumps(summary) if options.json else printable(_table(summary)), flush=True)
@@ -120,8 +124,18 @@ def tell_first_errors(errors: Mapping[Outcome, str], label: str = "") -> None:
         )
 
 
+def _check_faults(tally: Tally, max_share: float) -> None:
+    """A collection that lost much to an outage must not pass for finished."""
+    result = tally.summary()
+    if result.faults > max_share * result.episodes:
+        raise Fault(
+            f"{result.faults} of {result.episodes} episodes faulted, which is over --max-faults. "
+            f"A rerun plays them again. The first: {tally.first_errors['fault']}"
+        )
+
+
 def _collection(
-    options: argparse.Namespace, phase: str, sieve: Sieve, tasks: Sequence[Task]
+    options: argparse.Namespace, phase: str, sieve: Sieve, job: str, tasks: Sequence[Task]
 ) -> AbstractContextManager[Collection]:
     if options.output is None:
         return nullcontext(Collection(lambda _: None))
@@ -129,8 +143,10 @@ def _collection(
     if not getattr(options, "resume", False):
         return collecting(path, phase, sieve)
     numbers = range(options.group_size)
-    job = {episode_seed(options.seed, p, n): task for p, task in enumerate(tasks) for n in numbers}
-    return resuming(path, phase, sieve, job)
+    by_seed = {
+        episode_seed(options.seed, p, n): task for p, task in enumerate(tasks) for n in numbers
+    }
+    return resuming(path, phase, sieve, job, by_seed)
 
 
 def _table(summary: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""All that a checkpoint's results depend on. They are reused only while none of it changes."""
+"""All that stored results depend on. They are reused only while none of it changes."""
 
 import argparse
 import hashlib
@@ -19,7 +19,7 @@ from envhub.redaction import unresolved
 _WITHOUT_EFFECT = (
     *("run", "report", "devices", "output", "json", "checkpoints", "model", "player", "endpoint"),
     *("env", "saved", "saved_settings", "api_key_env", "tasks", "task", "concurrency", "retries"),
-    *("isolation", "max_workers", "step_timeout"),
+    *("isolation", "max_workers", "step_timeout", "resume", "max_faults"),
 )
 _SECRET = re.compile(
     r"((?:key|token|secret|password|authorization)['\"]?\s*[=:]).*|(://)[^/\s]*(?=@)", re.I | re.S
@@ -57,16 +57,25 @@ def digest_of(
         finished: How many evaluations have ended in the folder. Nothing shows whether the weights
             behind an endpoint have changed, so their results serve only one evaluation.
     """
+    who = checkpoint.weights or (checkpoint.model, options.player, options.endpoint)
+    number = finished if has_unknown_weights(options) else None
+    return _digest(options, __version__, tasks, _data_stamps(options), who, number)
+
+
+def job_of(options: argparse.Namespace, tasks: object) -> str:
+    """What tells the episodes of a collection from those of any other command."""
+    folder = Path(options.model or "").expanduser()
+    is_here = options.model and not options.endpoint and os.path.isdir(folder)  # noqa: PTH112
+    model = stamp_of(sorted(folder.glob("*.safetensors"))) if is_here else options.model
+    return _digest(options, tasks, model, options.player, options.endpoint)
+
+
+def _digest(options: argparse.Namespace, *more: object) -> str:
     flags, saved = flags_in_effect(options), settings_in_force(options)
     own_tasks = options.saved.settings.entries_of(options.env) if options.saved else []
     texts = texts_in([options.env, flags, saved, [entry.get("reward") for entry in own_tasks]])
     code = user_code_digest(word for text in texts for word in _WORD.findall(text))
-    facts = [
-        *(__version__, options.env, sorted(flags.items()), saved, tasks, code),
-        _data_stamps(options),
-        checkpoint.weights or (checkpoint.model, options.player, options.endpoint),
-        finished if has_unknown_weights(options) else None,
-    ]
+    facts = options.env, sorted(flags.items()), saved, code, *more
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 

@@ -14,6 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="go on with the same command: play only the episodes that --output lacks",
     )
+    parser.add_argument(
+        "--max-faults",
+        type=float,
+        default=0.1,
+        metavar="SHARE",
+        help="with --resume, more faults than this leave the job unfinished (default: %(default)s)",
+    )
     group = parser.add_argument_group("rejection sampling")
     group.add_argument("--min-score", type=float, metavar="S", help="store no lower score")
     group.add_argument(
@@ -40,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    check_range("--max-faults", options.max_faults, 0, 1)
     if options.min_score is not None:
         check_range("--min-score", options.min_score, 0, 1)
     if options.keep is not None:

@@ -2,6 +2,7 @@
 
 import bisect
 import hashlib
+import heapq
 import os
 import re
 from collections import Counter
@@ -24,6 +25,7 @@ Files = Location | Mapping[str, Location]
 
 QUESTIONS = ("question", "prompt", "problem", "instruction", "task", "input", "query")
 ANSWERS = ("answer", "target", "label", "expected")
+_SKETCH = 1024
 _IDS = ("id", "task_id", "unique_id", "_id")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
@@ -144,7 +146,9 @@ def _index(tables: Mapping[str, Iterable[Row]], source: str) -> _Table:
         raise DataError(f"there are no tasks in {source}")
     splits = _assign_splits(rows)
     is_unsplit = not any(row.first("split") for row in rows.values())
-    facts = is_unsplit, digest_of(rows.values())
+    points = {_point(row["instruction"]) for row in rows.values()} if is_unsplit else ()
+    sketch = [f"{int(point * 2**40):010x}" for point in heapq.nsmallest(_SKETCH, points)]
+    facts = is_unsplit, digest_of(rows.values()), sketch
     ids = {
         name: _Listed([task for task in rows if name in (splits[task], "all")], *facts)
         for name in ("train", "val", "test", "all")
@@ -227,8 +231,10 @@ def _point(text: str) -> float:
 class _Listed(TaskIds):
     """Searched by bisection, since each worker would need a whole copy of a dict."""
 
-    def __init__(self, ids: Sequence[str], is_unsplit: bool, digest: str) -> None:
-        self.is_unsplit, self.digest = is_unsplit, digest
+    def __init__(
+        self, ids: Sequence[str], is_unsplit: bool, digest: str, sketch: list[str]
+    ) -> None:
+        self.is_unsplit, self.digest, self.sketch = is_unsplit, digest, sketch
         self._ids = LongList(ids)
         self._sorted_places = LongList(sorted(range(len(ids)), key=ids.__getitem__))
 

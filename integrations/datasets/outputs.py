@@ -1,5 +1,6 @@
 """The files of a data set, which are written as drafts and take their places together."""
 
+import glob
 import mimetypes
 import re
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import BinaryIO
 from envhub.agents.codec import Json
 from envhub.agents.play_settings import PlaySettings, beside
 from envhub.errors import ConfigError, DataError
-from envhub.files import staged, write_text
+from envhub.files import staged, tidy, write_text
 from envhub.images import Image
 from envhub.integrations.datasets.chats import HELD_OUT_OF, metadata_of
 from envhub.integrations.datasets.inputs import STATS_NAME
@@ -95,6 +96,8 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
     with ExitStack() as stack:
 
         def draft(path: Path) -> Path:
+            if path != stats:  # which another build in this folder may be writing
+                tidy(path.parent, glob.escape(path.name))
             return stack.enter_context(staged(path))
 
         stats_draft, train_draft = draft(stats), draft(output)

@@ -1,5 +1,6 @@
 """Writing episodes to one file, in any of the formats."""
 
+import glob
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from envhub.agents.records import CUT_SHORT, Episode
 from envhub.agents.store import Entry
 from envhub.agents.views import NO_TOKENS
 from envhub.errors import ConfigError, DataError, check_choice, check_count, describe
-from envhub.files import staged
+from envhub.files import staged, tidy
 from envhub.integrations.exports.chats import (
     Taught,
     has_history,
@@ -84,7 +85,8 @@ def export(
             left out.
     """
     path, stats = Path(path).expanduser(), ExportStats()
-    if not (format := format or _BY_SUFFIX.get(path.suffix.lower())):
+    suffix = ".jsonl" if path.name.lower().endswith(".jsonl.gz") else path.suffix.lower()
+    if not (format := format or _BY_SUFFIX.get(suffix)):
         raise ConfigError(f"give a format, or end the file's name in {', '.join(_BY_SUFFIX)}")
     check_choice("format", format, FORMATS)
     check_choice("by", by, ("episode", "step"))
@@ -98,6 +100,7 @@ def export(
     if format in _LINES and path.suffix.lower() in _NOT_LINES:
         raise ConfigError(f"the {format} format is JSONL: end the name {path.name!r} in .jsonl")
     entries = _selected(numbered(episodes), format, phase, compact, min_score, stats)
+    tidy(path.parent, glob.escape(path.name))
     with staged(path) as draft:
         if format == "parquet":
             write_parquet(_counted(map(flatten, entries), stats), draft)

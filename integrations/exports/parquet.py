@@ -93,6 +93,7 @@ def _schema(pa: Any) -> Any:
         look_ahead=text,
         traceback=text,
         settings=text,
+        job=text,
         trajectories=[
             record(
                 agent=text, last_anchor=text, player=text, score=real, success=flag, turns=[turn]

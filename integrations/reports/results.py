@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envhub.agents import Episode, EpisodeStore, RolloutEngine, Task, Workflow, records
-from envhub.agents.failures import Suspects
+from envhub.agents.failures import Suspects, error_of
 from envhub.agents.loops import run_to_end
 from envhub.errors import DataError, describe
 from envhub.files import write_text
@@ -107,7 +107,7 @@ class Results:
         firsts = {o.kind: o.id for o in reversed(self.outcomes()) if o.kind != "scored"}
         with EpisodeStore(self.store) as store:
             entries = {kind: store.get(number) for kind, number in firsts.items()}
-        return {kind: str(entry.episode.error) for kind, entry in entries.items() if entry}
+        return {kind: error_of(entry.episode) for kind, entry in entries.items() if entry}
 
     def check_for_bugs(self) -> None:
         """Raise if the reward, or the agent, raised in every episode."""

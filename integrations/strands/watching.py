@@ -175,14 +175,18 @@ class Watcher:
         if invocation := self._running.get(context.agent):
             listener = partial(invocation.transcript.add, invocation.name_of(context.agent))
             context = context.replace(model=tapped(context.model, self, listener))
-        async for event in proceed(context):
-            yield event
+        try:
+            async for event in proceed(context):
+                yield event
+        except Exception as error:
+            if invocation:
+                invocation.errors[invocation.name_of(context.agent)] = error
+            raise
 
     def _after_model(self, event: Any) -> None:
-        if invocation := self._running.get(event.agent):
-            invocation.errors.pop(name := invocation.name_of(event.agent), None)
-            if event.exception:
-                invocation.errors[name] = event.exception
+        """The exception may also be that of a hook, such as the agent's own limit on turns."""
+        if (invocation := self._running.get(event.agent)) and not event.exception:
+            invocation.errors.pop(invocation.name_of(event.agent), None)
 
     def _before_tool(self, event: Any) -> None:
         if invocation := self._running.get(event.agent):

@@ -12,7 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from envhub import Fault, TextEnv
+from envhub import Failure, Fault, TextEnv
 from envhub.cli import main, progress
 from envhub.cli.pipeline import runner, sources
 from envhub.integrations.exports import read_episodes
@@ -28,7 +28,7 @@ class Service(TextEnv):
 
     def __init__(self, split="train", size=0, auth=""):
         super().__init__(split)
-        self.size = size
+        self.size, self.auth = size, auth
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -38,6 +38,8 @@ class Service(TextEnv):
 
     def step(self, action):
         Service.steps += 1
+        if self.auth and not self.is_easy:
+            raise Failure(f"refused with {self.auth}")
         if Service.is_down and not self.is_easy:
             raise Fault("the service is down")
         return "", float(self.is_easy), True, False, {}
@@ -165,7 +167,7 @@ def test_new_weights_under_a_hub_name_show(pipeline, monkeypatch):
 
 
 def test_a_pipeline_stores_no_value_of_a_variable(monkeypatch):
-    monkeypatch.setenv("SECRET", "hush-hush-hush")
+    monkeypatch.setenv("SECRET", "hush")
     stages = {"rollout": {"player": "random"}, "dataset": {}, "eval": {"player": "random"}}
     env = {"env": "tests.cli.test_reruns:Service-v0"}
     config = env | {"env_kwargs": {"auth": "Bearer ${oc.env:SECRET}"}, "stages": stages}
@@ -231,6 +233,19 @@ def test_a_group_that_branches_is_played_again_if_one_branch_faulted(monkeypatch
     ]
     assert [main([*args, "--workflow", "branching"]) for _ in range(2)] == [1, 0]
     assert (figures()["episodes"], figures()["faults"]) == (2, 0)
+
+
+def test_a_collection_resumes_only_its_own_episodes_and_is_not_done_in_an_outage(
+    pipeline, monkeypatch
+):
+    args = ["rollout", *LAKE, "--tasks=3", "--output=e.sqlite"]
+    for flags in (["random"], ["random", "--resume"], ["expert", "--resume"]):
+        assert main([*args, "--player", *flags]) == 0
+    assert len([*read_episodes("e.sqlite")]) == 6
+    monkeypatch.setattr(Service, "is_down", True)
+    pipeline(stages := {"rollout": {"player": "random"}}, status=1)
+    Service.is_down, Service.steps = False, 0
+    assert (pipeline(stages), pipeline(stages), Service.steps) == (["rollout"], [], 4)
 
 
 def test_tasks_are_shuffled_and_a_log_file_shows_the_progress(monkeypatch, capsys):

@@ -128,7 +128,7 @@ def test_a_module_that_is_made_in_python_saves_and_inherits_them(tmp_path):
 def test_a_file_with_no_split_is_played_whole_unless_the_model_trained_on_it(model, capsys):
     rows = "".join(json.dumps({"question": f"{n}?", "answer": "up"}) + "\n" for n in range(40))
     Path("rows.jsonl").write_text(rows)
-    Path("copy.jsonl").write_text(rows)
+    Path("copy.jsonl").write_text(rows.replace("up", "down", 1))
     Path("other.jsonl").write_text(rows.replace("?", "!"))
     own = ["--data.env=null", "--data.env_kwargs={max_episode_steps: 1}", "--data.tasks=rows.jsonl"]
     plain = ["--model.agent.max_tokens=1", "--model.agent.constrain=false", "--data.groups=1"]
@@ -156,7 +156,7 @@ def lake(**kwargs):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"agent": {"memory": part("envhub.agents.EpisodeStore")}}, "is no reply format"),
+        ({"agent": {"memory": part("envhub.agents.EpisodeStore")}}, "may not create"),
         ({"agent": {"memory": part("this.Memory")}}, "of your own"),
         ({"agent": {"system_prompt": "${oc.env:PATH}"}}, "read the variable PATH"),
         ({"agent": {"memory": part("model.tricks.Memory")}}, "came with the model"),

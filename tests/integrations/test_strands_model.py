@@ -7,6 +7,7 @@ import torch
 from pydantic import BaseModel
 from strands import tool
 from strands.agent import SlidingWindowConversationManager, SummarizingConversationManager
+from strands.hooks import BeforeModelCallEvent
 from strands.multiagent import GraphBuilder, Swarm
 
 from envhub import ConfigError, Fault, ModelError
@@ -263,3 +264,18 @@ def test_a_users_recorder_takes_nothing_from_training():
     recorder = Recorder()
     episode = hosted(Script(ADD, "2"), lambda model: recorder.attach(agent(model, add)))
     assert [len(e.turns) for e in (episode, *recorder.episodes())] == [2, 2]
+
+
+def test_a_hook_that_raises_at_the_agents_own_limit_fails_the_episode_with_its_turns():
+    def limit(event):
+        if len(event.agent.messages) > 1:
+            raise RuntimeError("too many turns")
+
+    def factory(model):
+        made = agent(model, add)
+        made.add_hook(limit, BeforeModelCallEvent)
+        return made
+
+    episode = hosted(Script(ADD, "2"), factory)
+    assert (episode.termination, episode.score, len(episode.turns)) == ("error", 0, 1)
+    assert "too many turns" in episode.error

@@ -22,7 +22,10 @@ _PATH_KEYS = (
 )
 _ENV_KEYS = ("set", "env_kwargs")
 _OUTPUT_KEYS = ("output", "report", "default_root_dir")
-_HARMLESS_KEYS = ("checkpoint_every", "enable_progress_bar", "concurrency", "max_workers", "json")
+_HARMLESS_KEYS = (
+    *("checkpoint_every", "enable_progress_bar", "json"),
+    *("concurrency", "max_workers", "max_faults"),
+)
 
 
 class State:

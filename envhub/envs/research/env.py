@@ -16,7 +16,11 @@ from envhub.tools import Attempt, Corpus, tool
 from envhub.tools.env import Servers, ToolEnv
 from envhub.tools.tasks import QUESTIONS, Files, FileTasks, Layout, Location, Tasks, read_tasks
 
-_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# What makes 3.5, 1/2, -5, C++, C# and B- differ from their bare forms is kept.
+_PUNCTUATION = re.compile(
+    r"(?P<kept>(?<=\d)[./](?=\d)|(?<!\w)-(?=\d)|(?<=[a-z])[+#]+(?!\w)|(?<=\b[a-z])-(?=\W*$))"
+    f"|[{re.escape(string.punctuation)}]"
+)
 _CLOSED = (["yes"], ["no"], ["noanswer"])
 _CONTEXTS = ("context", "paragraphs")
 
@@ -69,12 +73,12 @@ def _reward(metric: str, attempt: Attempt) -> float:
 
 
 def _words(text: str) -> list[str]:
-    """SQuAD's rule: lower case, with no punctuation or articles.
+    """SQuAD's rule: lower case, with no articles, and only the punctuation that has a meaning.
 
     A text that has nothing else keeps them, or `?` would equal `A`.
     """
-    bare = text.lower().translate(_PUNCTUATION)
-    return re.sub(r"\b(a|an|the)\b", " ", bare).split() or bare.split() or text.split()
+    bare = _PUNCTUATION.sub(lambda found: found["kept"] or "", plain_characters(text).lower())
+    return re.sub(r"\b(an|the|a(?!\s*$))\b", " ", bare).split() or bare.split() or text.split()
 
 
 def _f1(given: list[str], expected: list[str]) -> float:

@@ -77,3 +77,16 @@ def test_a_list_of_answers_in_a_csv_cell(column, score, tmp_path):
     env = gym.make("envhub/Research-v0", split="test", **files)
     env.reset()
     assert env.step("answer[Barn]")[1] == score
+
+
+def test_signs_and_marks_that_tell_answers_apart_count(tmp_path):
+    wrong = {"3.5": "35", "-5": "5", "1/2": "12", "C#": "C++", "B+": "B-", "Vitamin A": "Vitamin"}
+    right = {"Lyon": "\u201cLyon\u201d", "1,000": "1000.", "U.S.": "the US", "Jay-Z": "jayz"}
+    pairs = wrong | right
+    rows = [QUESTION | {"id": e, "answer": e, "context": [["Vole", SENTENCES]]} for e in pairs]
+    (tmp_path / "test.json").write_text(json.dumps(rows))
+    env = gym.make("envhub/Research-v0", split="test", data_dir=tmp_path / "test.json")
+    for expected, answer in pairs.items():
+        for given, score in ((answer, expected in right), (f"{expected}.", 1)):
+            env.reset(options={"task": expected})
+            assert env.step(f"answer[{given}]")[1] == score, (given, expected)
