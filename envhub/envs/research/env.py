@@ -13,6 +13,7 @@ from envhub.envs.research import generator
 from envhub.errors import ConfigError, check_choice
 from envhub.rows import Row, read_rows, texts_of
 from envhub.tools import Attempt, Corpus, tool
+from envhub.tools.answers import plain_characters
 from envhub.tools.env import Servers, ToolEnv
 from envhub.tools.tasks import QUESTIONS, Files, FileTasks, Layout, Location, Tasks, read_tasks
 
