@@ -15,7 +15,6 @@ from envhub.cli import lightning
 from envhub.integrations.ranks import Ranks
 from envhub.integrations.transformers import LoRA
 from envhub.lightning_modules import SampleDataModule
-from envhub.lightning_modules.env_values import EnvValues
 from envhub.lightning_modules.held_out import files_digest
 from envhub.lightning_modules.run_folder import RunFolder
 from tests.integrations.datasets.inputs import chat, write_rows
@@ -111,7 +110,7 @@ def test_an_edit_of_held_out_samples_changes_their_digest(tmp_path):
 
 def test_a_run_goes_on_beside_a_reader_that_locks_its_store(tmp_path):
     shutil.copytree(ROOT / "tests/stored/v1/run", run := tmp_path / "run")
-    folder = RunFolder(run, "", run / "checkpoints/last.ckpt", EnvValues())
+    folder = RunFolder(run, "", run / "checkpoints/last.ckpt")
     with closing(folder), closing(sqlite3.connect(run / "episodes.sqlite")) as reader:
         rows = reader.execute("SELECT * FROM episodes")
         folder.check({}, Ranks())
