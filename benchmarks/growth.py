@@ -21,7 +21,7 @@ import gymnasium as gym
 from envhub.tools import register_task
 
 register_task("Rows-v0", tasks="rows.jsonl")
-gym.register("Wrapped-v0", lambda **given: gym.Wrapper(gym.make("envhub/FrozenLake-v0", **given)))
+gym.register("Wrapped-v0", lambda split: gym.Wrapper(gym.make("envhub/FrozenLake-v0", split=split)))
 """
 PHONES = "import gymnasium as gym; kept = [gym.make('envhub:envhub/Mobile-v0') for _ in range({})]"
 METRICS = """
