@@ -25,7 +25,7 @@ _DECIMAL = re.compile(
     r"(?:(?:e| ?(?:[x*\u00d7\u00b7]|\\times|\\cdot) ?10\^)"
     r"(?P<power>[-+]?\d{1,3}|\{[-+]?\d{1,3}\}))?"
 )
-_FRACTION = re.compile(r"([1-9]\d{0,17})/([1-9]\d{0,17})")
+_FRACTION = re.compile(r"(?:([1-9]\d{0,17}) )?([1-9]\d{0,17})/([1-9]\d{0,17})")
 _LATEX_FRACTION = re.compile(r"\\d?frac\{(\d+)\}\{(\d+)\}")
 _PHONE_NUMBER = re.compile(r"\+\d{7,}")
 
@@ -78,7 +78,7 @@ def _value(sign: str, number: str) -> Decimal | Fraction | None:
         value = Decimal(f"{sign}{found['digits'].replace(',', '')}e{power}")
         return value if value or not found["power"] else None
     if found := _FRACTION.fullmatch(_LATEX_FRACTION.sub(r"\1/\2", number)):
-        above, below = map(int, found.groups())
-        if below > 1 and math.gcd(above, below) == 1:
-            return Fraction(f"{sign}{above}/{below}")
+        whole, above, below = map(int, found.groups("0"))
+        if below > 1 and math.gcd(above, below) == 1 and not (whole and above > below):
+            return Fraction(f"{sign}{whole * below + above}/{below}")
     return None

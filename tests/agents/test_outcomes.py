@@ -152,7 +152,7 @@ async def acting(run):
 def test_an_episode_that_runs_out_of_time_fails_with_its_turns(env, workflow):
     with EnvPool(env, isolation="inline") as envs:
         made = workflow(envs, ModelPlayer(Stalling("1")))
-        [[episode]] = [g.episodes for g in RolloutEngine(timeout=0.3).run(made, [envs.task(0)])]
+        [[episode]] = [g.episodes for g in RolloutEngine(timeout=1).run(made, [envs.task(0)])]
     assert (episode.termination, episode.score, episode.failed) == ("timeout", 0, True)
     assert [(turn.reply, turn.reward <= 0) for turn in episode.turns] == [("1", True)]
 

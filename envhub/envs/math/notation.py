@@ -31,6 +31,13 @@ def _one_space(found: re.Match[str]) -> str:
     return found[0] if found[0] == "\\\\" else "\n" if "\n" in found[0] else " "
 
 
+def _repeating(found: re.Match[str]) -> str:
+    """A repeating decimal as a fraction."""
+    whole, fixed, cycle = found.groups()
+    above = int(whole + fixed + cycle) - int(whole + fixed or "0")
+    return rf"\frac{{{above}}}{{{'9' * len(cycle)}{'0' * len(fixed)}}}"
+
+
 # Words such as `twice` and `thirds` change the number beside them. They become this unknown factor.
 _CHANGED = r" \\chi "
 _REWRITES = tuple(
@@ -38,6 +45,7 @@ _REWRITES = tuple(
     for pattern, replacement in (
         (r"(?<=[\d)])\*\*(?=[(-]?\d)|(?<=\b[a-z])\*\*(?=[(-]?\d)", "^"),
         (r"\*\*|`|####", ""),
+        (r"(?<![\d.])(\d{0,30})\.(\d{0,30})\\(?:overline|bar)\{(\d{1,30})\}", _repeating),
         (r"\b([ap])\.m\b\.?", r"\1m"),
         ("\u00d7|\u00b7|\u22c5", r" \\times "),
         ("\u00f7", r" \\div "),

@@ -55,6 +55,8 @@ def test_answers_are_compared_as_maths_from_any_thread(answer, expected, right):
         ("7", ["7 dollars", "7cm", r"7\,\mathrm{m}^2", r"7 \text{ N}", "7 times a day", "007"]),
         ("7", ["7 km/h", "7°", "Since $x = 3$, the answer is 7, not 8.", "It is a 7-day week"]),
         ("7,000,000", ["7 million", "7e6", "7 000 000", "7{,}000{,}000", r"\boxed{7} million"]),
+        (r"\frac{1}{3}", [r"0.\overline{3}", r".3\overline{33}"]),
+        (r"\frac{7}{6}", [r"1.1\overline{6}"]),
         ("1e-3", ["0.001", r"1 \times 10^{-3}", "1 x 10^-3", "1*10**-3", "1\u00d710⁻³", "1/1000"]),
         (r"7\sqrt{3}", ["7 sqrt(3)", r"$7\sqrt(3)$", "7√3", "It is 7*sqrt(3) cm"]),
         ("-1.5", ["\u22121.5", "negative 1.5", "-3/2", "-$1.50"]),
