@@ -55,8 +55,8 @@ class EnvPool:
         isolation: Where instances run. `inline` calls them directly. In a worker `process`, a
             crash or a hang fails one episode. A `thread` is for what can't leave this process.
             `auto` is `inline` for simulated environments and `process` for all others.
-        max_workers: The most worker processes at once. Only as many start as the episodes keep
-            busy, and no more than there are devices. Further episodes wait for one.
+        max_workers: The most worker processes at once. They start as episodes need them, and
+            are never more than the devices. Further episodes wait for one.
         step_timeout: Seconds after which a call in a process or a thread counts as a fault.
     """
 
