@@ -11,6 +11,7 @@ import gymnasium as gym
 
 from envhub import tools
 from envhub.agents.agent import Agent
+from envhub.agents.codec import Json
 from envhub.agents.part_configs import UNSAVED, changed_fields, part_config, to_config
 from envhub.errors import DataError, describe
 from envhub.files import reading
@@ -25,8 +26,6 @@ _HASHES_PER_FILE = 12
 _NOT_CARRIED = ("split", "winnable_only")  # with the second, a benchmark's score would be too high
 _USUAL_WORKFLOW = {"class_path": "envhub.agents.MultiTurn", "init_args": {}}
 _MEMORY_KEYS = {"history", "memory"}
-
-Json = dict[str, Any]
 
 _own_tasks: Json = {}  # what `OWN_TASKS` was last registered with
 
@@ -164,7 +163,8 @@ def distinct(entries: Iterable[Json]) -> list[Json]:
     """Each entry once, in order."""
     kept: list[Json] = []
     for entry in entries:
-        kept += [entry] * (entry not in kept)
+        if entry not in kept:
+            kept.append(entry)
     return kept
 
 

@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     files: Sequence[Path] = ()
 
 
-async def read_rows(pool: EnvPool, tasks: Sequence[Task]) -> Rows:
+async def rows_of(pool: EnvPool, tasks: Sequence[Task]) -> Rows:
     """Empty for an environment that has no rows, or that can't start."""
     if not tasks or not pool.traits.returns_results or pool.traits.roles:
         return Rows()

@@ -1,6 +1,7 @@
 """Files and folders: writing them whole or not at all, claiming them, and telling them apart."""
 
 import hashlib
+import itertools
 import os
 import secrets
 import shutil
@@ -63,6 +64,12 @@ def tidy(folder: Path, name: str = "*") -> None:
             _remove(left)
 
 
+def free_place_in(folder: Path) -> Path:
+    """The first of `1`, `2` and so on that `folder` does not have yet."""
+    places = (folder / str(number) for number in itertools.count(1))
+    return next(place for place in places if not place.exists())
+
+
 def write_text(path: Path, text: str) -> None:
     """Write `text` to `path` as UTF-8, whole or not at all."""
     with staged(path) as draft:
@@ -77,6 +84,12 @@ def reading(path: Path | None = None) -> Iterator[None]:
     except (OSError, EOFError, zlib.error) as error:
         name, cause = (getattr(error, fact, None) for fact in ("filename", "strerror"))
         raise DataError(f"can't read {path or name}: {cause or error}") from error
+
+
+def file_digest(path: Path) -> bytes:
+    """The SHA-256 of a file's content."""
+    with reading(), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def stamp_of(files: Iterable[Path]) -> str:

@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from envhub import plugins
-from envhub.files import reading
+from envhub.files import file_digest
 
 _NAME = re.compile(r"(?P<module>[A-Za-z_][\w.]*)(?P<separator>[:.])[\w./-]+")
 _READS = re.compile(r"open|read(_\w+)?|load\w*|register(_task)?|Corpus")
@@ -25,8 +25,8 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 def user_code_digest(names: Iterable[str]) -> str:
     """A digest of the content of `user_files(names)`. It is empty if there are none."""
-    digests = sorted(map(content_digest, user_files(names)))
-    return hashlib.sha256("".join(digests).encode()).hexdigest()[:16] if digests else ""
+    digests = sorted(map(file_digest, user_files(names)))
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16] if digests else ""
 
 
 def user_files(names: Iterable[str]) -> list[Path]:
@@ -53,19 +53,6 @@ def user_files(names: Iterable[str]) -> list[Path]:
                 waiting += _imports(tree, spec.parent or "")
                 data.update(_files_read(tree, path.parent))
     return sorted(modules | data)
-
-
-def content_digest(path: Path) -> str:
-    """The SHA-256 of a file, or of the files in a folder with their names."""
-    digest = hashlib.sha256()
-    with reading():
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            name = file.relative_to(path)
-            if file.is_file() and not any(p.startswith((".", "__pycache__")) for p in name.parts):
-                with file.open("rb") as handle:
-                    digest.update(os.fsencode(name))
-                    digest.update(hashlib.file_digest(handle, "sha256").digest())
-    return digest.hexdigest()
 
 
 def texts_in(value: object) -> Iterator[str]:

@@ -11,6 +11,8 @@ from envhub.errors import ConfigError
 tls = cache(httpx.create_ssl_context)
 """Making a context takes longer than a request on loopback."""
 
+NO_TOKEN_SENT = " (no token was sent: name its variable, as in token_env=ENVHUB_TOKEN)"
+
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,15})*")
 _MIN_SECRET_CHARS = 6  # anything shorter is a placeholder, and may occur in any word
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,22 +50,21 @@ def resuming(
     If the sieve rejects any, all wait in a second file until the last has ended. So a rejected
     episode is not played again, and a task's best are chosen from its whole group.
     """
-    rejects = sieve.min_score is not None or sieve.keep is not None
-    waiting = path.with_name(f"{path.name}.played") if rejects else path
 
     def finished(store: EpisodeStore) -> Iterator[Episode]:
         episodes = store.episodes(phase=phase)
         return (e for e in episodes if e.job == job and not e.faulted)
 
-    with EpisodeStore(path, create=True) as store, EpisodeStore(waiting, create=True) as played:
+    def add(store: EpisodeStore, episode: Episode) -> None:
+        store.add([episode], phase=phase)
 
-        def add(episode: Episode) -> None:
-            played.add([episode], phase=phase)
-
-        if not rejects:
-            yield Collection(add, finished(store))
+    if sieve.min_score is None and sieve.keep is None:
+        with EpisodeStore(path, create=True) as store:
+            yield Collection(partial(add, store), finished(store))
             sieve.kept = sum(1 for _ in finished(store))
-            return
+        return
+    waiting = path.with_name(f"{path.name}.played")
+    with EpisodeStore(path, create=True) as store, EpisodeStore(waiting, create=True) as played:
         stored = {episode.seed: episode.task for episode in finished(store)}
         chosen = {*stored.values()} if sieve.keep else set()
         settled = {seed for seed, task in tasks.items() if seed in stored or task in chosen}
@@ -72,7 +72,8 @@ def resuming(
         def unsettled() -> Iterator[Episode]:
             return (episode for episode in finished(played) if episode.seed not in settled)
 
-        yield Collection(add, itertools.chain(finished(store), unsettled()), settled)
+        earlier = itertools.chain(finished(store), unsettled())
+        yield Collection(partial(add, played), earlier, settled)
         for kept in filter(None, sieve.sift(unsettled())):
             store.add(kept, phase=phase)
         sieve.kept += len(stored)

@@ -15,13 +15,14 @@ from typing import Any, Literal
 
 import yaml
 
+from envhub.agents.codec import Json
 from envhub.agents.file_memory import FileMemory
 from envhub.agents.formats import ReplyFormat
 from envhub.agents.judges import Judge
 from envhub.agents.memory import Memory
 from envhub.agents.multi_agent import MultiAgent
 from envhub.agents.part_configs import UNSAVED, find, function_arguments
-from envhub.agents.play_settings import FILE_NAME, Json, PlaySettings
+from envhub.agents.play_settings import FILE_NAME, PlaySettings
 from envhub.agents.workflows import EnvWorkflow, ForkingWorkflow
 from envhub.errors import ConfigError, DataError, ModelError, describe
 from envhub.provenance import user_files

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningDataModule
 
-from envhub.agents.play_settings import OWN_TASKS, Json, distinct, env_entry, register_own_tasks
+from envhub.agents.codec import Json
+from envhub.agents.play_settings import OWN_TASKS, distinct, env_entry, register_own_tasks
 from envhub.agents.pool import EnvPool, Isolation
 from envhub.agents.records import Task
 from envhub.contract import SPLITS, Split

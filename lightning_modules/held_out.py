@@ -14,10 +14,11 @@ import yaml
 
 from envhub.agents.loops import run_to_end
 from envhub.agents.sampler import MAX_TOKENS, TEMPERATURE
-from envhub.agents.task_digests import read_rows
+from envhub.agents.task_digests import rows_of
+from envhub.files import file_digest
 from envhub.lightning_modules.data import TaskBatch
 from envhub.lightning_modules.sample_data import HeldOut
-from envhub.provenance import content_digest, texts_in, user_files
+from envhub.provenance import texts_in, user_files
 
 _DATA_KEYS = ("env", "env_kwargs", "envs", "tasks", "reward", "val_tasks")
 _MODEL_KEYS = ("agent", "val_temperature", "workflow", "val_workflow")
@@ -55,7 +56,7 @@ def files_digest(config: dict[str, Any], tasks: TaskBatch | None, samples: HeldO
     if tasks and (code or named):
         for name, pool in tasks.envs.items():
             own = [task for task in tasks.tasks if task.env == name]
-            rows = run_to_end(read_rows(pool, own))
+            rows = run_to_end(rows_of(pool, own))
             facts += [sorted(task.id for task in own), rows.digest]
             covered |= {file.resolve() for file in rows.files}
     facts += sorted(fact for path in {*code, *named} for fact in _file_facts(path, covered))
@@ -89,7 +90,7 @@ def _file_facts(path: Path, covered: Collection[Path]) -> Iterator[str]:
     is_small = sum(sizes.values()) <= _MAX_BYTES_READ
     for file, size in sizes.items():
         can_read = is_small and os.access(file, os.R_OK)
-        yield f"{file.relative_to(path)} {content_digest(file) if can_read else size}"
+        yield f"{file.relative_to(path)} {file_digest(file).hex() if can_read else size}"
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

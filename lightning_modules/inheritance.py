@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from envhub.agents.agent import Agent
+from envhub.agents.codec import Json
 from envhub.agents.part_configs import from_config
-from envhub.agents.play_settings import OWN_TASKS, Json, PlaySettings, beside
+from envhub.agents.play_settings import OWN_TASKS, PlaySettings, beside
 from envhub.integrations.saved_settings import Following, SavedSettings, saved_settings
 from envhub.redaction import unresolved
 

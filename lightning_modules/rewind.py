@@ -1,6 +1,5 @@
 """Taking a run's folder back to the iteration that it resumes from, and keeping what came later."""
 
-import itertools
 import re
 import shutil
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from envhub.agents.store import EpisodeStore
 from envhub.errors import DataError
+from envhub.files import free_place_in
 from envhub.lightning_modules.metrics_csv import MetricsFile
 
 STORE, SUMMARY, CONFIG, METRICS = "episodes.sqlite", "summary.json", "config.yaml", "metrics.csv"
@@ -24,7 +24,8 @@ class Rewind:
     @cached_property
     def place(self) -> Path:
         """Made on first use, so a resume that abandons nothing leaves no folder."""
-        place = new_folder_in(self._run / ABANDONED)
+        place = free_place_in(self._run / ABANDONED)
+        place.mkdir(parents=True)
         for name in (CONFIG, SUMMARY, METRICS):
             if (self._run / name).exists():
                 shutil.copyfile(self._run / name, place / name)
@@ -42,9 +43,8 @@ class Rewind:
                 )
                 self.episodes(store, [number for (number,) in rows])
         for model in sorted(self._run.glob("models/iteration-*")):
-            if (found := re.fullmatch(r"iteration-(\d+)", model.name)) and int(
-                found[1]
-            ) > iteration:
+            found = re.fullmatch(r"iteration-(\d+)", model.name)
+            if found and int(found[1]) > iteration:
                 self.move(model)
 
     def episodes(self, store: EpisodeStore, numbers: Sequence[int]) -> None:
@@ -68,11 +68,3 @@ class Rewind:
         if metrics.last_step > iteration:
             _ = self.place  # which copies the file
             metrics.drop_after(iteration)
-
-
-def new_folder_in(parent: Path) -> Path:
-    """Make the first of `1`, `2` and so on that is free."""
-    places = (parent / str(number) for number in itertools.count(1))
-    place = next(place for place in places if not place.exists())
-    place.mkdir(parents=True)
-    return place

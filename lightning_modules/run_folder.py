@@ -13,7 +13,7 @@ from envhub.agents.play_settings import FILE_NAME, PlaySettings
 from envhub.agents.records import Episode
 from envhub.agents.store import EpisodeStore
 from envhub.errors import ConfigError, DataError
-from envhub.files import claimed, tidy, write_text
+from envhub.files import claimed, free_place_in, tidy, write_text
 from envhub.integrations.ranks import Ranks
 from envhub.lightning_modules import rewind
 from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
@@ -176,7 +176,8 @@ class RunFolder:
 
     def _move_earlier_run(self) -> None:
         if parts := self._parts():
-            place = rewind.new_folder_in(self.path / "previous")
+            place = free_place_in(self.path / "previous")
+            place.mkdir(parents=True)
             for part in parts:
                 part.rename(place / part.name)
             print(f"The earlier run in {self.path} is now in {place}")

@@ -13,7 +13,7 @@ from typing import Any, Self
 import torch
 from lightning.pytorch import LightningDataModule
 
-from envhub.agents.play_settings import Json
+from envhub.agents.codec import Json
 from envhub.agents.seeds import derive_seed
 from envhub.errors import ConfigError, DataError, check_count, check_range
 from envhub.integrations.datasets.outputs import validation_file

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from envhub.errors import ConfigError, DataError, ModelError, describe
 from envhub.extras import require_extra
-from envhub.files import reading, stamp_of
+from envhub.files import file_digest, stamp_of
 from envhub.integrations.saved_settings import run_of
 
 _NOT_SEARCHED = ("previous", "abandoned", "adapter", "roles")
@@ -153,17 +153,14 @@ def _files_of(path: Path) -> list[Path]:
 
 
 def _hashed(checkpoint: Checkpoint) -> Checkpoint:
-    files, digest = _files_of(Path(str(checkpoint.model))), hashlib.sha256()
+    files = _files_of(Path(str(checkpoint.model)))
     stamp = stamp_of(files)
-    with reading():
-        for file in files:
-            with file.open("rb") as handle:
-                digest.update(hashlib.file_digest(handle, "sha256").digest())
+    digest = hashlib.sha256(b"".join(map(file_digest, files)))
     return replace(checkpoint, weights=digest.hexdigest(), stamp=stamp)
 
 
 def revision_at_hub(name: str) -> str:
-    """The name of a model at the Hugging Face Hub, with the commit that it stands for now."""
+    """The name of a model at the Hugging Face Hub, with its latest commit."""
     owner = name.partition("/")[0]
     is_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not name.endswith(".ckpt")
     if not is_id or Path(owner).is_dir():

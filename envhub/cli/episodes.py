@@ -11,7 +11,7 @@ from typing import Any
 
 from envhub.agents import EnvPool, Episode, RolloutEngine, Task
 from envhub.agents.engine import episode_seed
-from envhub.agents.evaluation import Tally
+from envhub.agents.evaluation import Summary, Tally
 from envhub.agents.loops import run_to_end
 from envhub.agents.records import Outcome
 from envhub.agents.rejection import Sieve
@@ -103,7 +103,7 @@ def play(options: argparse.Namespace, phase: str, sieve: Sieve | None = None) ->
             )
             result = tally.summary()
             if getattr(options, "resume", False):
-                _check_faults(tally, options.max_faults)
+                _check_faults(result, tally.first_errors, options.max_faults)
     summary = {"env": options.env, "split": envs.split if envs.has_splits else "all"}
     summary |= asdict(result) | ({"stored": sieve.kept} if phase == "rollout" else {})
     print(json.dumps(summary) if options.json else printable(_table(summary)), flush=True)
@@ -124,13 +124,12 @@ def tell_first_errors(errors: Mapping[Outcome, str], label: str = "") -> None:
         )
 
 
-def _check_faults(tally: Tally, max_share: float) -> None:
+def _check_faults(result: Summary, errors: Mapping[Outcome, str], max_share: float) -> None:
     """A collection that lost much to an outage must not pass for finished."""
-    result = tally.summary()
     if result.faults > max_share * result.episodes:
         raise Fault(
             f"{result.faults} of {result.episodes} episodes faulted, which is over --max-faults. "
-            f"A rerun plays them again. The first: {tally.first_errors['fault']}"
+            f"A rerun plays them again. The first: {errors['fault']}"
         )
 
 

@@ -30,13 +30,13 @@ from envhub.integrations.datasets.gui_steps import (
 from envhub.integrations.datasets.pictures import Pictures, read_picture, size_of
 from envhub.integrations.datasets.play_settings import with_agent
 from envhub.integrations.datasets.recordings import (
-    MAX_LINE_BYTES,
     Reading,
     Recording,
     Step,
     explained,
     fingerprint,
 )
+from envhub.integrations.exports.lines import MAX_LINE_BYTES
 from envhub.jsonstream import read_object
 from envhub.rows import Row, read_json_rows
 

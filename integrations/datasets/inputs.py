@@ -19,7 +19,8 @@ from envhub.integrations.datasets.episodes import read_own
 from envhub.integrations.datasets.gui_logs import read_bundle, read_log_folder, read_trajectory
 from envhub.integrations.datasets.lines import opened
 from envhub.integrations.datasets.pictures import Pictures
-from envhub.integrations.datasets.recordings import MAX_LINE_BYTES, Reading, Recording
+from envhub.integrations.datasets.recordings import Reading, Recording
+from envhub.integrations.exports.lines import MAX_LINE_BYTES
 from envhub.integrations.exports.mobileworld import PHASE_FILE
 from envhub.integrations.exports.phases import why_excluded
 from envhub.jsonstream import read_object

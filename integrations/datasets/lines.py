@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 from envhub.errors import DataError
 from envhub.files import reading
-from envhub.integrations.datasets.recordings import MAX_LINE_BYTES
+from envhub.integrations.exports.lines import MAX_LINE_BYTES
 from envhub.rows import Row, parse_row
 
 _NOT_UTF8 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\x00", b"\x00{")

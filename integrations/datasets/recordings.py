@@ -9,10 +9,7 @@ from typing import Any, Literal, TypeVar
 from envhub.agents.agent import Agent
 from envhub.agents.messages import Message, Tools
 from envhub.errors import DataError, describe
-from envhub.integrations.exports import lines
 from envhub.rows import CutShort, Row
-
-MAX_LINE_BYTES = lines.MAX_LINE_BYTES
 
 Coordinates = Literal["auto", "fractions", "grid", "pixels"]
 

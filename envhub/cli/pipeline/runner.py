@@ -1,7 +1,7 @@
 """Running a pipeline's stages, each in a process of its own."""
 
+import copy
 import ctypes
-import itertools
 import json
 import signal
 import subprocess
@@ -21,7 +21,7 @@ from envhub.cli.pipeline.stages import FIT_CONFIG, Flow, Stage, naming
 from envhub.cli.pipeline.state import RUN, State
 from envhub.cli.players import workflow_maker
 from envhub.errors import ConfigError, DataError, EnvHubError, suggestion
-from envhub.files import claimed, remove_drafts, write_text
+from envhub.files import claimed, free_place_in, remove_drafts, write_text
 from envhub.redaction import unresolved
 from envhub.signals import STOP_SIGNALS
 
@@ -43,7 +43,8 @@ def run_pipeline(config: Config, names: Sequence[str] | None, dry_run: bool) -> 
             waits_for = next((s for s in stale if s in _needs(stage, stages)), None)
             if not waits_for and _is_finished(stage, state, is_chosen=stage in chosen):
                 _say(f"{stage.name}: up to date")
-                state.stages[stage.name].setdefault("sources", state.sources(stage))
+                if "sources" not in state.stages[stage.name]:
+                    state.stages[stage.name]["sources"] = state.sources(stage)
             elif dry_run or stage not in chosen:
                 stale.append(stage)
                 _say(f"{stage.name}: {'would run' if stage in chosen else 'left out'}")
@@ -93,10 +94,9 @@ def _check(stage: Stage, stages: Sequence[Stage]) -> None:
     from envhub.lightning_modules.process import prepare_command
 
     prepare_command()
-    text = yaml.safe_dump(stage.settings)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.json").touch()  # it stands in for the models that are yet to come
-        settings = yaml.safe_load(text)
+        settings = copy.deepcopy(stage.settings)
         model = settings["model"]["init_args"]
         if any(model["policy"] == str(other.output) for other in stages):
             model["policy"] = scratch
@@ -174,8 +174,7 @@ def _prepare(stage: Stage) -> list[str]:
 
 def _set_aside(stage: Stage, root: Path, why: str) -> None:
     if stage.folder.exists():
-        places = (root / "previous" / stage.name / str(number) for number in itertools.count(1))
-        place = next(place for place in places if not place.exists())
+        place = free_place_in(root / "previous" / stage.name)
         try:
             place.parent.mkdir(parents=True, exist_ok=True)
             stage.folder.rename(place)

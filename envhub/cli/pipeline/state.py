@@ -12,7 +12,7 @@ from envhub.cli.pipeline.sources import code_and_data, hub_revisions
 from envhub.cli.pipeline.stages import Stage
 from envhub.cli.reuse import has_unknown_weights
 from envhub.errors import DataError, describe
-from envhub.files import reading, stamp_of, write_text
+from envhub.files import file_digest, reading, stamp_of, write_text
 
 VERSION = 1
 RUN = "the run that asked the endpoint"
@@ -106,9 +106,7 @@ class State:
             stamp, digest = stamp_of(files), hashlib.sha256()
             if self._digests.get(str(path), [""])[0] != stamp:
                 for file in files:
-                    with file.open("rb") as handle:
-                        digest.update(os.fsencode(file.relative_to(path)))
-                        digest.update(hashlib.file_digest(handle, "sha256").digest())
+                    digest.update(os.fsencode(file.relative_to(path)) + file_digest(file))
                 self._digests[str(path)] = [stamp, digest.hexdigest()]
         return self._digests[str(path)][1]
 

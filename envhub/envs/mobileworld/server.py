@@ -16,7 +16,15 @@ from envhub.errors import ConfigError, DataError, EnvHubError, Fault, describe
 from envhub.gui import Action, BadAction
 from envhub.tools import Attempt, Tool
 from envhub.tools.calls import load_json
-from envhub.urls import authorization, needs_no_proxy, parse_url, redacted, tls, without_secrets
+from envhub.urls import (
+    NO_TOKEN_SENT,
+    authorization,
+    needs_no_proxy,
+    parse_url,
+    redacted,
+    tls,
+    without_secrets,
+)
 
 _T = TypeVar("_T")
 
@@ -188,7 +196,7 @@ class Server:
         detail = data.get("detail", data) if isinstance(data, dict) else response.text
         message = f"{self.name} answered /{route} with {status}: {self._redacted(str(detail)):.300}"
         if status == 401 and "Authorization" not in self._headers:
-            message += " (no token was sent: name its variable, as in token_env=ENVHUB_TOKEN)"
+            message += NO_TOKEN_SENT
         if status in (401, 403) or (route == "init" and status in (404, 405)):
             return ConfigError(message)
         is_lost = status in (502, 503, 504) or route in ("init", "health", "screenshot")

@@ -7,7 +7,15 @@ import httpx
 from envhub.errors import ConfigError, Fault, describe
 from envhub.task_ids import TaskIds
 from envhub.tools.calls import load_json
-from envhub.urls import authorization, needs_no_proxy, parse_url, redacted, tls, without_secrets
+from envhub.urls import (
+    NO_TOKEN_SENT,
+    authorization,
+    needs_no_proxy,
+    parse_url,
+    redacted,
+    tls,
+    without_secrets,
+)
 
 _MAX_MESSAGE_BYTES, _TASKS_PER_PAGE = 100 << 20, 1_000
 
@@ -42,7 +50,7 @@ class Server:
         token = self._headers.get("Authorization", "").removeprefix("Bearer ")
         cause = redacted(cause, httpx.URL(self._url), token)[:400]
         if response.status_code == 401 and not token:
-            cause += " (no token was sent: name its variable, as in token_env=ENVHUB_TOKEN)"
+            cause += NO_TOKEN_SENT
         kind = Fault if response.is_server_error or response.status_code == 429 else ConfigError
         raise kind(f"{self.name} answered {response.status_code}: {cause}")
 
