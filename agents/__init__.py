@@ -1,12 +1,11 @@
 """Agents, episodes and the engine that plays them. Nothing here imports torch."""
 
-from envhub.agents.agent import Agent
-from envhub.agents.branching import Branching
-from envhub.agents.demonstration import Demonstrator
-from envhub.agents.engine import RolloutEngine, Workflow
-from envhub.agents.evaluation import Summary, TypeSummary, summarise
-from envhub.agents.file_memory import FileMemory
-from envhub.agents.formats import (
+from envhub.agents.players.demonstrator import Demonstrator
+from envhub.agents.players.labelling import ExpertLabeller
+from envhub.agents.players.player import ExpertPlayer, ModelPlayer, Move, Player, RandomPlayer
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.prompting.file_memory import FileMemory
+from envhub.agents.prompting.formats import (
     BareAction,
     Menu,
     PlainAnswer,
@@ -15,10 +14,8 @@ from envhub.agents.formats import (
     TaggedAction,
     ToolCalls,
 )
-from envhub.agents.grounding import Grounder
-from envhub.agents.judges import Case, Judge, ModelJudge, RuleJudge
-from envhub.agents.labelling import ExpertLabeller
-from envhub.agents.memory import (
+from envhub.agents.prompting.grounding import Grounder
+from envhub.agents.prompting.memory import (
     FullHistory,
     Memory,
     Moment,
@@ -27,15 +24,18 @@ from envhub.agents.memory import (
     TokenBudget,
     Window,
 )
-from envhub.agents.messages import Message, Parts, ToolCall
-from envhub.agents.mobile_use import MobileUse
-from envhub.agents.model_calls import ChatRecord, Constraint, TokenRecord, Usage
-from envhub.agents.multi_agent import MultiAgent
-from envhub.agents.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
-from envhub.agents.players import ExpertPlayer, ModelPlayer, Move, Player, RandomPlayer
-from envhub.agents.pool import EnvPool
-from envhub.agents.records import Episode, Group, Task, Trajectory, Turn
-from envhub.agents.rewards import (
+from envhub.agents.prompting.mobile_use import MobileUse
+from envhub.agents.records.episodes import Episode, Group, Task, Trajectory, Turn
+from envhub.agents.records.messages import Message, Parts, ToolCall
+from envhub.agents.records.model_calls import ChatRecord, Constraint, TokenRecord, Usage
+from envhub.agents.records.views import as_messages, as_steps, as_text, as_tokens
+from envhub.agents.runtime.engine import RolloutEngine, Workflow
+from envhub.agents.runtime.pool import EnvPool
+from envhub.agents.runtime.session import Session
+from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request, Sampler
+from envhub.agents.scoring.judges import Case, Judge, ModelJudge, RuleJudge
+from envhub.agents.scoring.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
+from envhub.agents.scoring.rewards import (
     EnvReward,
     FormatReward,
     OutcomeReward,
@@ -43,7 +43,7 @@ from envhub.agents.rewards import (
     StepReward,
     SuccessBonus,
 )
-from envhub.agents.sampler import PromptTooLong, Reply, Request, Sampler
+from envhub.agents.scoring.summaries import Summary, TypeSummary, summarise
 from envhub.agents.search.strategies import (
     MCTS,
     BeamSearch,
@@ -52,11 +52,11 @@ from envhub.agents.search.strategies import (
     GraphOfThoughts,
 )
 from envhub.agents.search.values import ModelValue, RolloutValue, ScoreValue, Value
-from envhub.agents.session import Session
-from envhub.agents.store import EpisodeStore
-from envhub.agents.teams import FunctionWorkflow, Run, SolverJudge
-from envhub.agents.views import as_messages, as_steps, as_text, as_tokens
-from envhub.agents.workflows import EnvWorkflow, MultiTurn, SingleTurn
+from envhub.agents.storage.store import EpisodeStore
+from envhub.agents.workflows.branching import Branching
+from envhub.agents.workflows.env_workflows import EnvWorkflow, MultiTurn, SingleTurn
+from envhub.agents.workflows.function_workflows import FunctionWorkflow, Run, SolverJudge
+from envhub.agents.workflows.multi_agent import MultiAgent
 from envhub.images import Image
 
 __all__ = [

@@ -12,7 +12,9 @@ from fits import Fit, fit
 from harness import make_parser, report
 
 ALGORITHMS = {"PPO": "tiny_ppo", "GRPO": "tiny_grpo", "GiGPO": "tiny_gigpo"}
-GROUPS, GROUP_SIZE, VALIDATIONS = 8, 8, 10
+GROUPS = 8
+GROUP_SIZE = 8
+VALIDATIONS = 10
 SETTINGS = {
     "data.env_kwargs.size": 12,
     "data.env_kwargs.holes": 0.1,

@@ -17,8 +17,8 @@ from typing import Any
 from harness import make_parser, report
 from lightning.pytorch import Callback, Trainer
 
-from envhub.lightning_modules import cli
-from envhub.lightning_modules.process import prepare_command
+from envhub.lightning_modules.cli import main as cli
+from envhub.lightning_modules.cli.process import prepare_command
 
 CONFIG = Path(__file__).parents[1] / "configs/tiny_gigpo.yaml"
 SETTINGS = {
@@ -43,7 +43,8 @@ WORKFLOWS = {
 
 class StopAt(Callback):
     def __init__(self, tokens: int) -> None:
-        self.limit, self.tokens = tokens, 0
+        self.limit = tokens
+        self.tokens = 0
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self.tokens += int(trainer.callback_metrics["tokens/sampled"])

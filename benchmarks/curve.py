@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from envhub.integrations.reports.curves import read_curves
+from envhub.integrations.evaluation.reports.curves import read_curves
 
 WINDOW = 10  # iterations
 

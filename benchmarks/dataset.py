@@ -13,8 +13,8 @@ from pathlib import Path
 from harness import in_fresh_process, make_parser, peak_megabytes, report
 
 from envhub.integrations.datasets import BuildSettings, build_dataset
-from envhub.integrations.datasets.layouts import LAYOUTS
-from envhub.jsonstream import read_object
+from envhub.integrations.datasets.writers.layouts import LAYOUTS
+from envhub.io.jsonstream import read_object
 
 
 def join(bundles: list[Path], times: int, path: Path) -> None:
@@ -28,7 +28,8 @@ def join(bundles: list[Path], times: int, path: Path) -> None:
 
 
 def measure(bundle: Path, output_format: str) -> dict[str, object]:
-    output, start = bundle.with_name("set.jsonl"), time.perf_counter()
+    output = bundle.with_name("set.jsonl")
+    start = time.perf_counter()
     stats = build_dataset(bundle, output, BuildSettings(output_format=output_format))
     return {
         "episodes": stats.total_trajectories,
@@ -46,7 +47,8 @@ def main() -> None:
     parser.add_argument("bundles", type=Path, help="a folder of *.json.gz")
     parser.add_argument("--output-format", choices=LAYOUTS, default="full_trajectory")
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
-    options, results = parser.parse_args(), {}
+    options = parser.parse_args()
+    results = {}
     if not (bundles := sorted(options.bundles.glob("*.json.gz"))):
         parser.error(f"{options.bundles} has no *.json.gz")
     for times in options.times:

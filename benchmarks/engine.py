@@ -24,8 +24,11 @@ from envhub.agents import (
     TokenRecord,
 )
 
-IN_FLIGHT, TURNS, GROUP_SIZE = 1024, 10, 8
-ENV, KWARGS = "envhub/FrozenLake-v0", {"observation_mode": "local"}
+IN_FLIGHT = 1024
+TURNS = 10
+GROUP_SIZE = 8
+ENV = "envhub/FrozenLake-v0"
+KWARGS = {"observation_mode": "local"}
 
 
 class Instant:
@@ -53,7 +56,8 @@ def with_the_engine(episodes: int, turns: int) -> tuple[float, float]:
     ):
         tasks = envs.sample_tasks(episodes // GROUP_SIZE)
         workflow = MultiTurn(envs, ModelPlayer(Instant()))
-        before, started = peak_megabytes(), time.perf_counter()
+        before = peak_megabytes()
+        started = time.perf_counter()
         groups = RolloutEngine(concurrency=IN_FLIGHT).run(workflow, tasks, group_size=GROUP_SIZE)
         store.add(episode for group in groups for episode in group.episodes)
         seconds = time.perf_counter() - started
@@ -70,7 +74,8 @@ def environments_alone(episodes: int, turns: int) -> float:
     started = time.perf_counter()
     envs = [gym.make(ENV, max_episode_steps=turns, **KWARGS) for _ in range(IN_FLIGHT)]
     for number in range(episodes):
-        env, task = envs[number % IN_FLIGHT], tasks[number // GROUP_SIZE]
+        env = envs[number % IN_FLIGHT]
+        task = tasks[number // GROUP_SIZE]
         env.reset(seed=task.seed, options={"task": task.id})
         for _ in range(turns):
             env.step("wait")

@@ -38,8 +38,8 @@ def make(root: Path, **kwargs: Any) -> Any:
 
 def install_original() -> None:
     """Into the cache, unless it can be imported as it is. Child processes inherit the path."""
-    from envhub.cache import cache_dir
-    from envhub.files import staged
+    from envhub.io.cache import cache_dir
+    from envhub.io.files import staged
 
     folder = cache_dir() / "benchmarks" / f"alfworld-{sys.implementation.cache_tag}"
     if all(map(importlib.util.find_spec, ("alfworld", "textworld", "fast_downward"))):
@@ -126,7 +126,8 @@ def hold_many(root: Path) -> dict[str, float]:
         env.reset(seed=number, options={"task": tasks[number % len(tasks)]})
         for _ in range(2):
             env.step(env.unwrapped.expert_action())
-    peak, milliseconds = peak_megabytes(), []
+    peak = peak_megabytes()
+    milliseconds = []
     for env in envs:
         started = time.perf_counter()
         copy.deepcopy(env)
@@ -155,7 +156,9 @@ def measure(episodes: Sequence[Recording], shared: int) -> dict[str, Any]:
 
 def compare(scratch: Path, walks: int, seed: int) -> dict[str, Any]:
     """Play the same random commands on both engines, and count the walks on which they part."""
-    rng, steps, differences = random.Random(seed), 0, 0
+    rng = random.Random(seed)
+    steps = 0
+    differences = 0
     for turn, name in enumerate(ROOTS):
         open_env = partial(make, scratch / name, anchor="observation", max_episode_steps=-1)
         with open_env() as native, open_env(backend="official") as official:
@@ -166,7 +169,8 @@ def compare(scratch: Path, walks: int, seed: int) -> dict[str, Any]:
                 while ours == theirs and len(commands) < WALK_STEPS:
                     commands.append(choose(rng, ours[-1]["actions"], commands))
                     ours, theirs = (env.step(commands[-1]) for env in (native, official))
-                steps, differences = steps + len(commands), differences + (ours != theirs)
+                steps = steps + len(commands)
+                differences = differences + (ours != theirs)
                 if ours != theirs:
                     print(f"{name}/{task} after {commands}:\n{ours}\n{theirs}", file=sys.stderr)
     return {"seed": seed, "walks": walks, "steps": steps, "differences": differences}

@@ -68,7 +68,7 @@ def write_catalogue(folder: Path, size: int) -> None:
     """
     import numpy as np
 
-    from envhub.envs.webshop.generator import Generated
+    from envhub.envs.webshop.content.generator import Generated
 
     rng = np.random.default_rng(0)
     with (
@@ -86,7 +86,9 @@ def write_catalogue(folder: Path, size: int) -> None:
 
 def time_searches(data_dir: Path) -> dict[str, float]:
     """Searches for whole instructions, the longest queries that agents commonly make."""
-    env, rng, milliseconds = make(data_dir=data_dir), random.Random(0), []
+    env = make(data_dir=data_dir)
+    rng = random.Random(0)
+    milliseconds = []
     for seed in range(QUERIES):
         _, info = env.reset(seed=seed)
         common = " ".join(f"w{rng.randrange(3, 50):x}" for _ in range(3))

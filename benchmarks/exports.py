@@ -51,7 +51,8 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--episodes", type=int, nargs="+", default=[500, 5_000])
     options = parser.parse_args()
-    episodes, results = demonstrations(), {}
+    episodes = demonstrations()
+    results = {}
     for count in options.episodes:
         with tempfile.TemporaryDirectory() as folder:
             with EpisodeStore(Path(folder, "episodes.sqlite"), create=True) as store:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from envhub.integrations.reports.curves import read_curves
+from envhub.integrations.evaluation.reports.curves import read_curves
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 
@@ -24,7 +24,8 @@ def fit(config: str, settings: Mapping[str, object], threads: int) -> Fit:
         command = [sys.executable, "-m", "envhub", "fit", f"--config={CONFIGS / config}.yaml"]
         command += [f"--{key}={value}" for key, value in settings.items()]
         command += [f"--trainer.default_root_dir={folder}"]
-        started, variables = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": str(threads)}
+        started = time.perf_counter()
+        variables = os.environ | {"OMP_NUM_THREADS": str(threads)}
         done = subprocess.run(command, env=variables, capture_output=True, text=True)
         seconds = time.perf_counter() - started
         if done.returncode:

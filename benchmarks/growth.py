@@ -26,7 +26,7 @@ gym.register("Wrapped-v0", lambda split: gym.Wrapper(gym.make("envhub/FrozenLake
 PHONES = "import gymnasium as gym; kept = [gym.make('envhub:envhub/Mobile-v0') for _ in range({})]"
 METRICS = """
 from pathlib import Path
-from envhub.lightning_modules.metrics_csv import MetricsCSV
+from envhub.lightning_modules.callbacks.metrics_csv import MetricsCSV
 
 logger = MetricsCSV(Path("."))
 for step in range({}):
@@ -79,7 +79,8 @@ def children_cpu_seconds() -> float:
 
 
 def measure(arguments: list[str]) -> dict[str, float]:
-    before, peak = children_cpu_seconds(), 0.0
+    before = children_cpu_seconds()
+    peak = 0.0
     with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, resident_megabytes(process.pid))

@@ -50,7 +50,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def take_turns(work: Work, sides: dict[str, tuple[Any, ...]], scratch: Path) -> dict[str, Rows]:
     """A side says when it is idle, and only then does the next one start."""
-    context, pipes, processes = multiprocessing.get_context("spawn"), {}, []
+    context = multiprocessing.get_context("spawn")
+    pipes = {}
+    processes = []
     for name, (train, *settings) in sides.items():
         pipes[name], theirs = context.Pipe()
         arguments = (work, str(scratch / name), theirs, *settings)
@@ -122,7 +124,8 @@ def compare(work: Work, sides: dict[str, tuple[Any, ...]], scratch: Path) -> dic
 
 
 def main() -> None:
-    args, dtype = parse_arguments(), hardware.fast_dtype(torch.device("cpu"))
+    args = parse_arguments()
+    dtype = hardware.fast_dtype(torch.device("cpu"))
     results: dict[str, Any] = {
         "trl": version("trl"),
         "precision": str(dtype),

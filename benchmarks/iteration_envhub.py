@@ -12,8 +12,8 @@ from harness import peak_megabytes
 from iteration_work import AGENT, LEARNING_RATE, Work, wait_for_turn
 from lightning.pytorch import Callback
 
-from envhub.lightning_modules.cli import TrainingCLI
-from envhub.lightning_modules.process import prepare_command
+from envhub.lightning_modules.cli.main import TrainingCLI
+from envhub.lightning_modules.cli.process import prepare_command
 
 
 class TakeTurns(Callback):
@@ -25,9 +25,11 @@ class TakeTurns(Callback):
         self._started = time.perf_counter()
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *args: Any) -> None:
-        seconds, episodes = time.perf_counter() - self._started, outputs["episodes"]
+        seconds = time.perf_counter() - self._started
+        episodes = outputs["episodes"]
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
-        update, computed = metrics["time/update"], metrics["tokens/computed"]
+        update = metrics["time/update"]
+        computed = metrics["tokens/computed"]
         flops = _update_flops(module.policy.model, computed, metrics["tokens/sampled"])
         self._turns.send(
             {
@@ -56,7 +58,9 @@ def _update_flops(model: Any, tokens: float, sampled: float) -> float:
 
 def matmul_gflops(dtype: torch.dtype) -> float:
     """The best of some products of 2,048 rows with a matrix of the size of the model's largest."""
-    left, right, seconds = torch.randn(2048, 576).to(dtype), torch.randn(576, 1536).to(dtype), []
+    left = torch.randn(2048, 576).to(dtype)
+    right = torch.randn(576, 1536).to(dtype)
+    seconds = []
     for _ in range(30):
         started = time.perf_counter()
         left @ right

@@ -15,7 +15,7 @@ from harness import peak_megabytes
 from iteration_work import LEARNING_RATE, MAX_TOKENS, Work, wait_for_turn
 
 from envhub.agents import Task
-from envhub.agents.seeds import derive_seed
+from envhub.agents.sampling.seeds import derive_seed
 from envhub.integrations.transformers import hardware
 
 Ids = list[int]
@@ -70,27 +70,33 @@ class KeptCache:
     values between turns, runs no padding through the prompts, and decodes as one batch."""
 
     def __init__(self, trainer: Any) -> None:
-        self._trainer, self._caches = trainer, dict[int, Any]()
+        self._trainer = trainer
+        self._caches = dict[int, Any]()
 
     @torch.no_grad()
     def __call__(self, rows: Sequence[Row]) -> list[Ids]:
         from transformers import DynamicCache
 
-        model, end = self._trainer.model, self._trainer.processing_class.eos_token_id
+        model = self._trainer.model
+        end = self._trainer.processing_class.eos_token_id
         caches = [self._caches.setdefault(id(row), DynamicCache()) for row in rows]
         for row, cache in zip(rows, caches, strict=True):
             new = torch.tensor([row.ids[cache.get_seq_length() : -1]])
             model.model(input_ids=new, cache=cache)
         lengths = torch.tensor([len(row.ids) - 1 for row in rows])
-        longest, batch = int(lengths.max()), DynamicCache()
+        longest = int(lengths.max())
+        batch = DynamicCache()
         for number, layers in enumerate(zip(*(cache.layers for cache in caches), strict=True)):
             keys, values = ([getattr(own, part) for own in layers] for part in ("keys", "values"))
             batch.update(_left_padded(keys, longest), _left_padded(values, longest), number)
         mask = torch.arange(longest + MAX_TOKENS) >= (longest - lengths)[:, None]
-        tokens, live = torch.tensor([row.ids[-1:] for row in rows]), torch.arange(len(rows))
-        replies, dice = [list[int]() for _ in rows], Dice(rows)
+        tokens = torch.tensor([row.ids[-1:] for row in rows])
+        live = torch.arange(len(rows))
+        replies = [list[int]() for _ in rows]
+        dice = Dice(rows)
         for step in range(MAX_TOKENS):
-            seen, places = mask[live, : longest + step + 1], lengths[live, None] + step
+            seen = mask[live, : longest + step + 1]
+            places = lengths[live, None] + step
             output = model(tokens, attention_mask=seen, position_ids=places, cache=batch)
             tokens = dice.draw(output.logits[:, -1], live.tolist())
             for index, token in zip(live.tolist(), tokens[:, 0].tolist(), strict=True):
@@ -99,7 +105,8 @@ class KeptCache:
                 break
             if not going.all():
                 batch.batch_select_indices(going)
-                tokens, live = tokens[going], live[going]
+                tokens = tokens[going]
+                live = live[going]
         return replies
 
 
@@ -123,15 +130,15 @@ def play(
 
     rows = live = [start(n, k) for n in range(len(tasks)) for k in range(work.group_size)]
     while live:
-        replies, playing, live = generate(live), live, []
+        replies = generate(live)
+        playing = live
+        live = []
         for row, reply in zip(playing, replies, strict=True):
             text = tokenizer.decode(reply, skip_special_tokens=True)
             page, _, terminated, truncated, info = row.env.step(text.strip().partition("\n")[0])
-            row.turns, row.valid, row.score = (
-                row.turns + 1,
-                row.valid + info["valid"],
-                info["score"],
-            )
+            row.turns = row.turns + 1
+            row.valid = row.valid + info["valid"]
+            row.score = info["score"]
             shown = []
             if not (terminated or truncated):
                 closing = "<|im_end|>" * (reply[-1] != tokenizer.eos_token_id)
@@ -151,10 +158,13 @@ def train(work: Work, folder: str, turns: Connection, sampler: type[Any], micro_
     from trl import GRPOConfig, GRPOTrainer
 
     hardware.prepare_process()  # our allocator settings speed it up too
-    draws, measured, episodes = iter(work.draws()), dict[str, Any](), work.groups * work.group_size
+    draws = iter(work.draws())
+    measured = dict[str, Any]()
+    episodes = work.groups * work.group_size
 
     def rollout(prompts: Sequence[str], trainer: Any) -> dict[str, Any]:
-        started, drawn = time.perf_counter(), next(draws)
+        started = time.perf_counter()
+        drawn = next(draws)
         seed = derive_seed(0, trainer.state.global_step)
         with trainer.accelerator.autocast():
             rows = play(work, drawn, seed, sampler(trainer), trainer.processing_class)

@@ -19,8 +19,8 @@ import torch
 import yaml
 
 from envhub.agents import Task
-from envhub.agents.seeds import derive_seed
-from envhub.cache import cache_dir
+from envhub.agents.sampling.seeds import derive_seed
+from envhub.io.cache import cache_dir
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # A step costs the same at any rate. At one that moves the weights, the sides' rounding would

@@ -14,10 +14,14 @@ def record(episodes: int) -> list[Play]:
     import gymnasium as gym
 
     env = gym.make("envhub:envhub/Mobile-v0", split="all", observation_mode="text")
-    tasks, rng, plays = env.get_wrapper_attr("tasks"), random.Random(0), []
+    tasks = env.get_wrapper_attr("tasks")
+    rng = random.Random(0)
+    plays = []
     templates = {task.split("/")[1]: task.rpartition("/")[0] for task in tasks.first_of_each(1)}
     for seed, prefix in enumerate(rng.choices([*templates.values()], k=episodes)):
-        task, actions, is_over = f"{prefix}/{rng.randrange(100)}", list[str](), False
+        task = f"{prefix}/{rng.randrange(100)}"
+        actions = list[str]()
+        is_over = False
         env.reset(seed=seed, options={"task": task})
         while not is_over:
             actions.append(env.get_wrapper_attr("expert_action")())
@@ -28,7 +32,8 @@ def record(episodes: int) -> list[Play]:
 
 def measure(mode: str, plays: list[Play]) -> dict[str, float]:
     """In a process that has not seen these episodes, so that no cache holds their screens."""
-    start, episodes = time.process_time(), len(plays)
+    start = time.process_time()
+    episodes = len(plays)
     import gymnasium as gym
 
     env = gym.make("envhub:envhub/Mobile-v0", split="all", observation_mode=mode)
@@ -41,7 +46,8 @@ def measure(mode: str, plays: list[Play]) -> dict[str, float]:
         env.reset(seed=seed, options={"task": task})
         between = time.process_time()
         wins += sum(float(env.step(action)[1]) for action in actions)
-        resetting, stepping = resetting + between - start, stepping + time.process_time() - between
+        resetting = resetting + between - start
+        stepping = stepping + time.process_time() - between
     steps = sum(len(actions) for *_, actions in plays)
     return {
         "steps_per_cpu_second": steps / stepping,

@@ -19,7 +19,8 @@ from envhub.integrations.vllm import VLLMSampler
 
 
 def main() -> None:
-    args, dtype = make_parser(__doc__).parse_args(), hardware.fast_dtype(torch.device("cpu"))
+    args = make_parser(__doc__).parse_args()
+    dtype = hardware.fast_dtype(torch.device("cpu"))
     hardware.prepare_process()
     with tempfile.TemporaryDirectory() as scratch:
         work = iteration_work.webshop(Path(os.environ["ENVHUB_REFERENCE_DATA"]), Path(scratch))

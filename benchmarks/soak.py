@@ -38,7 +38,8 @@ from envhub.agents import (
 )
 from envhub.integrations.openai import OpenAISampler
 
-ROUNDS, TURNS = 20, 6
+ROUNDS = 20
+TURNS = 6
 ALLOWED_GROWTH = {"threads": 2, "descriptors": 8, "children": 2, "megabytes": 25}
 ALONE = {"WebShop": 16, "ALFWorld": 16, "Sokoban": 8, "FrozenLake": 12, "Research": 3, "Mobile": 10}
 IN_WORKERS = {"FrozenLake": 4, "WebShop": 2, "Math": 2, "Code": 0.25, "GAIA": 0.25}
@@ -112,14 +113,18 @@ def _text(path: Path) -> str:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--episodes", type=int, default=100_000, help="default: %(default)s")
-    args, started = parser.parse_args(), time.perf_counter()
+    args = parser.parse_args()
+    started = time.perf_counter()
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
         store = stack.enter_context(EpisodeStore(Path(scratch, "episodes.sqlite"), create=True))
-        lanes, asked, samples = [*open_lanes(stack)], 0, []
+        lanes = [*open_lanes(stack)]
+        asked = 0
+        samples = []
         for number in trange(ROUNDS, disable=None):
             for workflow, share, timeout in lanes:
-                rng, envs = random.Random(number), workflow.envs
+                rng = random.Random(number)
+                envs = workflow.envs
                 count = math.ceil(args.episodes * share / 100 / ROUNDS)
                 tasks = [envs.task(rng.randrange(len(envs)), number) for _ in range(count)]
                 engine = RolloutEngine(concurrency=32, timeout=timeout, retries=0)
@@ -128,7 +133,9 @@ def main() -> None:
                 store.add((e for group in groups for e in group.episodes), iteration=number)
             time.sleep(0.5)  # workers that were told to end
             samples.append(resources())
-        endings, causes, unnamed = Counter[str](), Counter[str](), 0
+        endings = Counter[str]()
+        causes = Counter[str]()
+        unnamed = 0
         for episode in store.episodes():
             endings[episode.termination] += 1
             is_scored = episode.score is not None

@@ -28,7 +28,9 @@ class Flaky(gym.Wrapper[Any, Any, Any, Any]):
         self, inner: str, kwargs: dict[str, Any], raises: float, hangs: float = 0, dies: float = 0
     ) -> None:
         super().__init__(gym.make(inner, **kwargs))
-        self._raises, self._hangs, self._dies = raises, hangs, dies
+        self._raises = raises
+        self._hangs = hangs
+        self._dies = dies
 
     def step(self, action: Any) -> Any:
         if _chance.random() < self._raises:
@@ -60,7 +62,8 @@ class _Endpoint(BaseHTTPRequestHandler):
 
 
 class _Server(ThreadingHTTPServer):
-    request_queue_size, is_first = 256, True
+    request_queue_size = 256
+    is_first = True
 
 
 @contextmanager

@@ -19,11 +19,11 @@ from torch.nn.utils.rnn import pad_sequence
 from envhub.agents import Episode, ModelPlayer, MultiTurn, TokenRecord
 from envhub.integrations.transformers import Policy, TransformersSampler, hardware
 from envhub.lightning_modules import Loss, LossInputs
-from envhub.lightning_modules.batch import Batch
-from envhub.lightning_modules.cli import TrainingCLI
-from envhub.lightning_modules.credit import Targets
-from envhub.lightning_modules.networks import Networks
-from envhub.lightning_modules.objective import Objective
+from envhub.lightning_modules.cli.main import TrainingCLI
+from envhub.lightning_modules.models.model_set import ModelSet
+from envhub.lightning_modules.packing.batch import Batch
+from envhub.lightning_modules.update.objective import Objective
+from envhub.lightning_modules.update.targets import Targets
 
 CONFIG = Path(__file__).parents[1] / "configs" / "webshop.yaml"
 ROWS = 16  # in a batch
@@ -39,7 +39,7 @@ def backward(loss: torch.Tensor) -> None:
         loss.backward()
 
 
-def on_the_tree(networks: Networks, loss: Loss, episodes: Sequence[Episode]) -> int:
+def on_the_tree(networks: ModelSet, loss: Loss, episodes: Sequence[Episode]) -> int:
     """Add the gradient, and return the number of tokens computed."""
     batch = Batch(networks.packer, [e.trajectories for e in episodes], torch.device("cpu"))
     targets = Targets(batch.per_token([e.score for e in episodes for _ in e.turns]))
@@ -61,7 +61,8 @@ def on_rows(policy: Policy, loss: Loss, by_turn: bool, episodes: Sequence[Episod
 
 def on_batch(policy: Policy, loss: Loss, rows: Sequence[Row], sampled: int) -> int:
     padded = pad_sequence([torch.tensor(row.records[-1].ids) for row in rows], batch_first=True)
-    choices, size = [], policy.model.config.vocab_size
+    choices = []
+    size = policy.model.config.vocab_size
     for row, (records, score) in enumerate(rows):
         for record in records:
             start = len(record.prompt_ids) - 1
@@ -76,7 +77,8 @@ def on_batch(policy: Policy, loss: Loss, rows: Sequence[Row], sampled: int) -> i
     hidden = policy.model.model(input_ids=padded, use_cache=False).last_hidden_state
     logits = policy.model.lm_head(hidden[row, position]).float()
     table = logits.masked_fill(~torch.stack(masks), -1e9).log_softmax(-1)
-    logprobs, entropies = table[range(len(token)), token], -(table.exp() * table).sum(-1)
+    logprobs = table[range(len(token)), token]
+    entropies = -(table.exp() * table).sum(-1)
     inputs = LossInputs(logprobs, logprobs.detach(), torch.tensor(advantages), entropies)
     backward(loss(inputs).losses.sum() / sampled)
     return padded.numel()
@@ -92,7 +94,8 @@ def main() -> None:
     hardware.prepare_process()
     overrides = [f"--model.policy={args.policy}"] if args.policy else []
     cli = TrainingCLI(["--config", str(CONFIG), "--trainer.accelerator=cpu", *overrides], run=False)
-    module, dtype = cli.model, hardware.fast_dtype(torch.device("cpu"))
+    module = cli.model
+    dtype = hardware.fast_dtype(torch.device("cpu"))
     module.configure_model()
     player = ModelPlayer(TransformersSampler(module.policy, dtype), module.agent)
     optimizer = module.configure_optimizers()
@@ -105,7 +108,9 @@ def main() -> None:
 
     feed = cli.datamodule.train_dataloader()
     [(env, stream)] = feed.streams.items()
-    seconds, tokens, norms = defaultdict(list), defaultdict(list), defaultdict(list)
+    seconds = defaultdict(list)
+    tokens = defaultdict(list)
+    norms = defaultdict(list)
     for iteration in range(args.iterations + 1):
         tasks = feed.draw(env, iteration)
         groups = module.engine.run(

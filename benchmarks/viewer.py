@@ -18,14 +18,17 @@ from harness import make_parser, report
 
 from envhub import agents
 from envhub.agents import EnvPool, Episode, EpisodeStore, MultiTurn, RolloutEngine
-from envhub.integrations.reports.curves import read_curves
-from envhub.integrations.reports.figures import Played, make_report
-from envhub.integrations.reports.folder import ReportFolder
-from envhub.integrations.reports.results import Results
+from envhub.integrations.evaluation.reports.curves import read_curves
+from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, make_report
+from envhub.integrations.evaluation.reports.folder import ReportFolder
+from envhub.integrations.evaluation.reports.results import Results
 from envhub.integrations.viewer.server import Viewer
-from envhub.integrations.viewer.subject import Subject
+from envhub.integrations.viewer.subject import ViewedFiles
 
-ENV, GROUPS, METRICS, REPEATS = "envhub/WebShop-v0", 16, 40, 5
+ENV = "envhub/WebShop-v0"
+GROUPS = 16
+METRICS = 40
+REPEATS = 5
 
 
 def play_iteration() -> list[Episode]:
@@ -38,7 +41,8 @@ def play_iteration() -> list[Episode]:
 
 def write_run(folder: Path, count: int) -> int:
     """Returns the number of iterations."""
-    played, lines = play_iteration(), [["step", *(f"train/{n}" for n in range(METRICS))]]
+    played = play_iteration()
+    lines = [["step", *(f"train/{n}" for n in range(METRICS))]]
     with EpisodeStore(folder / "episodes.sqlite", create=True) as store:
         for iteration, first in enumerate(range(0, count, len(played)), 1):
             episodes = (
@@ -73,7 +77,7 @@ def measure_viewer(folder: Path, count: int, iterations: int) -> dict[str, float
         "episode": f"episode?episode={middle}",
         "tree": f"group?episode={middle}",
     }
-    with Viewer(Subject(folder)) as viewer, httpx.Client(trust_env=False) as client:
+    with Viewer(ViewedFiles(folder)) as viewer, httpx.Client(trust_env=False) as client:
 
         def get(route: str) -> None:
             url = httpx.URL(viewer.url).join(f"api/{route}")
@@ -88,7 +92,7 @@ def measure_viewer(folder: Path, count: int, iterations: int) -> dict[str, float
 
 def write_report(folder: Path, iterations: int) -> None:
     setup = {"env": ENV, "split": "train", "tasks": GROUPS * iterations, "group_size": 8}
-    played = Played("mixed", Results(folder).outcomes(), 0.0, {})
+    played = CheckpointOutcomes("mixed", Results(folder).outcomes(), 0.0, {})
     training = {"run": read_curves(folder / "metrics.csv")}
     ReportFolder(folder).write(make_report(setup | {"seed": 0, "settings": {}}, [played], training))
 

@@ -2,7 +2,7 @@
 
 from envhub import _pettingzoo  # noqa: F401
 from envhub.actions import ActionSchema
-from envhub.checker import check_env
+from envhub.checker.env_checks import check_env
 from envhub.contract import Info, Split, TextEnv
 from envhub.errors import (
     ConfigError,
@@ -15,9 +15,9 @@ from envhub.errors import (
     ModelError,
     RewardBug,
 )
-from envhub.hub import register_hub as _register_hub
+from envhub.registry.hub import register_hub as _register_hub
 from envhub.spaces import TextSpace
-from envhub.vector import make_vec
+from envhub.vector.factory import make_vec
 
 __version__ = "0.1.0"
 

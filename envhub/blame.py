@@ -19,7 +19,8 @@ _OUTAGES = {
     *("ConnectionError", "TransportError", "APIConnectionError", "ClientConnectionError"),
     *("ReadTimeoutError", "gaierror", "MemoryError", "OutOfMemoryError", "Fault"),
 }
-_TOO_MANY_REQUESTS, _SERVER_ERROR = 429, 500
+_TOO_MANY_REQUESTS = 429
+_SERVER_ERROR = 500
 
 
 def blame(who: str, error: BaseException, kind: type[Failure] = Failure) -> EnvHubError:
@@ -45,7 +46,8 @@ def checked_reward(who: str, value: object) -> float:
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
-    waiting, seen = [error], set[int]()
+    waiting = [error]
+    seen = set[int]()
     while waiting:
         if id(cause := waiting.pop()) not in seen:
             seen.add(id(cause))

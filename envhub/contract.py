@@ -1,4 +1,4 @@
-"""What every environment of the hub promises. `envhub.checker` makes it executable."""
+"""What every environment of the hub promises. `envhub.checker.env_checks` makes it executable."""
 
 import random
 from collections.abc import Mapping, Sequence

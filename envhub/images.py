@@ -21,11 +21,13 @@ _Image = TypeVar("_Image", bound="Image")
 
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP")
 _EFFORT = 3  # higher levels of zlib cost far more time than they save space
-_MAX_WAITING_BYTES, _MAX_WAITING_IMAGES = 1 << 26, 1024
+_MAX_WAITING_BYTES = 1 << 26
+_MAX_WAITING_IMAGES = 1024
 
 _waiting = weakref.WeakValueDictionary[int, "Image"]()
 """The images that were made from pixels, oldest first, until they are sure to be encoded."""
-_numbers, _lock = itertools.count(), threading.RLock()
+_numbers = itertools.count()
+_lock = threading.RLock()
 
 
 class _Pixels:
@@ -41,7 +43,8 @@ class _Pixels:
             rows = np.pad(rows, ((0, 0), (0, padding)))
         words = rows.view(np.uint64)
         changed = words[1:] != words[:-1]
-        self._first, self._changed = words[0].copy(), np.packbits(changed)
+        self._first = words[0].copy()
+        self._changed = np.packbits(changed)
         self._flips = words[1:][changed] ^ words[:-1][changed]
         self.nbytes = self._first.nbytes + self._changed.nbytes + self._flips.nbytes
 

@@ -14,8 +14,8 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from envhub import plugins
-from envhub.files import file_digest
+from envhub.io.files import file_digest
+from envhub.registry import plugins
 
 _NAME = re.compile(r"(?P<module>[A-Za-z_][\w.]*)(?P<separator>[:.])[\w./-]+")
 _READS = re.compile(r"open|read(_\w+)?|load\w*|register(_task)?|Corpus")
@@ -37,14 +37,17 @@ def user_files(names: Iterable[str]) -> list[Path]:
             `module.name`, or that are the id of a plug-in's environment. An installed package
             counts as the user's only if it is named with a colon, or is a plug-in.
     """
-    offered, waiting, own = plugins.offered(), list[str](), set[str]()
+    offered = plugins.offered()
+    waiting = list[str]()
+    own = set[str]()
     for name in names:
         text = f"{offered[name].module}:_" if name in offered else name
         if match := _NAME.fullmatch(text):
             waiting.append(match["module"])
             if match["separator"] == ":":
                 own.add(match["module"].partition(".")[0])
-    modules, data = set[Path](), set[Path]()
+    modules = set[Path]()
+    data = set[Path]()
     while waiting:
         for spec in _specs(waiting.pop(), own):
             if spec.has_location and (path := Path(str(spec.origin))) not in modules:
@@ -118,9 +121,11 @@ def _files_read(tree: ast.AST, folder: Path) -> Iterator[Path]:
     """Those that it also writes, such as a log or a cache, are no input."""
     nodes = [*ast.walk(tree)]
     values = dict(pair for node in nodes for pair in _assigned(node))
-    read, written = set[str](), set[str]()
+    read = set[str]()
+    written = set[str]()
     for call in (node for node in nodes if isinstance(node, ast.Call)):
-        name, texts = _name_of(call), {*_constants(call, values)}
+        name = _name_of(call)
+        texts = {*_constants(call, values)}
         appends = name == "open" and any(re.fullmatch(r"[wax][bt+]*", text) for text in texts)
         if appends or _WRITES.fullmatch(name):
             written.update(_constants(call.func if name.startswith("write") else call, values))

@@ -28,7 +28,9 @@ class Guess(envhub.TextEnv):
     ) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
         self.task = self.choose_task(options)
-        self.secret, self.low, self.high = int(self.task) * 7 % 10, 0, 9
+        self.secret = int(self.task) * 7 % 10
+        self.low = 0
+        self.high = 9
         return "Guess a digit.", self.info(valid=True, won=False)
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
@@ -37,9 +39,11 @@ class Guess(envhub.TextEnv):
         if int(action) == self.secret:
             return "Right!", 1.0, True, False, self.info(valid=True, won=True)
         if int(action) < self.secret:
-            self.low, hint = int(action) + 1, "Higher."
+            self.low = int(action) + 1
+            hint = "Higher."
         else:
-            self.high, hint = int(action) - 1, "Lower."
+            self.high = int(action) - 1
+            hint = "Lower."
         return hint, 0.0, False, False, self.info(valid=True, won=False)
 
     def expert_action(self) -> str:

@@ -25,7 +25,8 @@ class Batcher(Generic[_Key]):
         step: Callable[[Iterable[_Key]], list[tuple[_Key, Any]]],
         abandon: Callable[[_Key], object] = lambda key: None,
     ) -> None:
-        self._step, self._abandon = step, abandon
+        self._step = step
+        self._abandon = abandon
         self._waiting: dict[_Key, asyncio.Future[Any]] = {}
         self._server: asyncio.Task[None] | None = None
 

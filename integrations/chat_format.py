@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from envhub.agents.messages import Message, Parts, ToolCall, Tools
-from envhub.agents.parts import put_together, take_apart
+from envhub.agents.records.messages import Message, Parts, ToolCall, Tools
+from envhub.agents.sampling.reply_parts import put_together, take_apart
 from envhub.errors import ConfigError
 from envhub.images import Image
 
@@ -19,13 +19,15 @@ def call_ids() -> Iterator[str]:
 def write_messages(messages: Sequence[Message], calls_at_end: bool = False) -> list[dict[str, Any]]:
     """A reply's calls stand apart if results follow it, and the last one's with `calls_at_end`."""
     written: list[dict[str, Any]] = []
-    ids, unanswered = call_ids(), list[str]()
+    ids = call_ids()
+    unanswered = list[str]()
     for message, following in itertools.zip_longest(messages, messages[1:]):
         entry = {"role": message.role, "content": _content(message)}
         has_calls = following.role == "tool" if following else calls_at_end
         if message.role == "assistant" and (message.parts or has_calls):
             parts = message.parts or take_apart(message.content, ids)
-            entry, unanswered = write_parts(parts), [call.id for call in parts.calls]
+            entry = write_parts(parts)
+            unanswered = [call.id for call in parts.calls]
         elif message.role == "tool" and (message.call_id or unanswered):
             entry["tool_call_id"] = message.call_id or unanswered.pop(0)
         written.append(entry)
@@ -54,7 +56,8 @@ def read_message(message: Mapping[str, Any]) -> Message:
     role: Any = message.get("role", "assistant")
     content = message.get("content") or ""
     pieces: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    texts, images = [], []
+    texts = []
+    images = []
     for piece in pieces:
         if (kind := piece.get("type", "text")) == "image_url":
             images.append(Image.from_data_url(piece["image_url"]["url"]))

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from envhub.agents.databases import SIDE_FILES
-from envhub.agents.records import Episode, Task
-from envhub.agents.rejection import Sieve
-from envhub.agents.store import EpisodeStore
+from envhub.agents.records.episodes import Episode, Task
+from envhub.agents.scoring.rejection import RejectionFilter
+from envhub.agents.storage.store import EpisodeStore
+from envhub.io.sqlite import SIDE_FILES
 
 
 class Collection(NamedTuple):
@@ -27,7 +27,7 @@ class Collection(NamedTuple):
 
 
 @contextmanager
-def collecting(path: Path, phase: str, sieve: Sieve) -> Iterator[Collection]:
+def collecting(path: Path, phase: str, sieve: RejectionFilter) -> Iterator[Collection]:
     """Store each episode that the sieve keeps, as soon as that is known."""
     with EpisodeStore(path, create=True) as store:
 
@@ -43,7 +43,7 @@ def collecting(path: Path, phase: str, sieve: Sieve) -> Iterator[Collection]:
 
 @contextmanager
 def resuming(
-    path: Path, phase: str, sieve: Sieve, job: str, tasks: Mapping[int, Task]
+    path: Path, phase: str, sieve: RejectionFilter, job: str, tasks: Mapping[int, Task]
 ) -> Iterator[Collection]:
     """The same for a job that may have been begun. `tasks` has each episode's by its seed.
 

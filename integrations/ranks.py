@@ -54,7 +54,8 @@ class Ranks:
         try:
             report: dict[str, Any] = {"result": work()}
         except (errors.EnvHubError, KeyboardInterrupt) as error:
-            failure, report = error, {"error": type(error).__name__, "message": str(error)}
+            failure = error
+            report = {"error": type(error).__name__, "message": str(error)}
         reports = [json.loads(text) for text in self._exchange(json.dumps(report).encode())]
         # An error goes before a stop, which would take the run for whole and save it.
         failed = sorted((r for r in reports if "error" in r), key=_is_a_stop)

@@ -15,19 +15,19 @@ from typing import Any, Literal
 
 import yaml
 
-from envhub.agents.codec import Json
-from envhub.agents.file_memory import FileMemory
-from envhub.agents.formats import ReplyFormat
-from envhub.agents.judges import Judge
-from envhub.agents.memory import Memory
-from envhub.agents.multi_agent import MultiAgent
-from envhub.agents.part_configs import UNSAVED, find, function_arguments
-from envhub.agents.play_settings import FILE_NAME, PlaySettings
-from envhub.agents.workflows import EnvWorkflow, ForkingWorkflow
+from envhub.agents.prompting.file_memory import FileMemory
+from envhub.agents.prompting.formats import ReplyFormat
+from envhub.agents.prompting.memory import Memory
+from envhub.agents.prompting.play_settings import FILE_NAME, PlaySettings
+from envhub.agents.records.codec import Json
+from envhub.agents.scoring.judges import Judge
+from envhub.agents.workflows.env_workflows import EnvWorkflow, ForkingWorkflow
+from envhub.agents.workflows.multi_agent import MultiAgent
+from envhub.components import UNSAVED, find, function_arguments
 from envhub.errors import ConfigError, DataError, ModelError, describe
+from envhub.io.redaction import resolved, storable, unnoted_variables
+from envhub.io.terminal import printable
 from envhub.provenance import user_files
-from envhub.redaction import resolved, storable, unnoted_variables
-from envhub.terminal import printable
 
 Following = Literal["all", "agent", "none"]
 """Which of a model's saved settings to follow. `agent` leaves out those of its environment."""
@@ -123,7 +123,8 @@ class SavedSettings:
                 self._vet(setting, key if key == "seats" and name not in _OUTWARD else name, item)
 
     def _vet_part(self, setting: str, config: Json) -> None:
-        kind, arguments = self._part(setting, config), config.get("init_args") or {}
+        kind = self._part(setting, config)
+        arguments = config.get("init_args") or {}
         for name in function_arguments(kind) & arguments.keys():
             if isinstance(arguments[name], str):
                 self._vet_function(setting, arguments[name])
@@ -144,7 +145,8 @@ class SavedSettings:
     def _vet_function(self, setting: str, name: str) -> None:
         self._vet_module(setting, name)
         found = find(name)
-        module, own = str(getattr(found, "__module__", "")), getattr(found, "__name__", "")
+        module = str(getattr(found, "__module__", ""))
+        own = getattr(found, "__name__", "")
         is_ours = module.startswith("envhub.") and own in _OUR_FUNCTIONS
         if not (is_ours or user_files([f"{module}._"])):
             raise self._refusal(setting, f"{name} is not in a module of your own")

@@ -5,7 +5,7 @@ from envhub.extras import require_extra
 
 require_extra("train", "Training")
 
-from envhub.lightning_modules.advantages import (
+from envhub.lightning_modules.algorithms.advantages import (
     GRPO,
     RLOO,
     DrGRPO,
@@ -13,26 +13,32 @@ from envhub.lightning_modules.advantages import (
     GroupBaseline,
     Stepwise,
 )
-from envhub.lightning_modules.aggregation import Aggregation
-from envhub.lightning_modules.allocation import Allocation
-from envhub.lightning_modules.critic import Critic
-from envhub.lightning_modules.curriculum import Curriculum
-from envhub.lightning_modules.data import EnvShare, TaskDataModule
-from envhub.lightning_modules.ddp import DDP
-from envhub.lightning_modules.deepspeed import DeepSpeed
+from envhub.lightning_modules.algorithms.aggregation import Aggregation
+from envhub.lightning_modules.algorithms.allocation import Allocation
+from envhub.lightning_modules.algorithms.gae import GAE, BiLevelGAE, CriticEstimator
+from envhub.lightning_modules.algorithms.gigpo import GiGPO
+from envhub.lightning_modules.algorithms.importance import ImportanceWeights
+from envhub.lightning_modules.algorithms.kl import KL
+from envhub.lightning_modules.algorithms.losses import (
+    GSPO,
+    ClippedLoss,
+    Loss,
+    LossInputs,
+    TokenLosses,
+)
+from envhub.lightning_modules.data.curriculum import Curriculum
+from envhub.lightning_modules.data.samples import PairDataModule, SampleDataModule
+from envhub.lightning_modules.data.tasks import EnvShare, TaskDataModule
 from envhub.lightning_modules.dpo import DPOModule
-from envhub.lightning_modules.filters import CompactFilter, Filter, VarianceFilter
-from envhub.lightning_modules.gae import GAE, BiLevelGAE, CriticEstimator
-from envhub.lightning_modules.gigpo import GiGPO
-from envhub.lightning_modules.importance import ImportanceWeights
-from envhub.lightning_modules.kl import KL
-from envhub.lightning_modules.losses import GSPO, ClippedLoss, Loss, LossInputs, TokenLosses
-from envhub.lightning_modules.replay import Replay
+from envhub.lightning_modules.models.critic import Critic
+from envhub.lightning_modules.models.snapshots import Snapshots
 from envhub.lightning_modules.rl import RLModule
-from envhub.lightning_modules.sample_data import PairDataModule, SampleDataModule
-from envhub.lightning_modules.schedule import Schedule
+from envhub.lightning_modules.rollouts.filters import CompactFilter, Filter, VarianceFilter
+from envhub.lightning_modules.rollouts.replay import Replay
 from envhub.lightning_modules.sft import SFTModule
-from envhub.lightning_modules.snapshots import Snapshots
+from envhub.lightning_modules.strategies.ddp import DDP
+from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
+from envhub.lightning_modules.update.schedule import Schedule
 
 __all__ = [
     "DDP",

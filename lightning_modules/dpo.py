@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from envhub.errors import check_range
-from envhub.lightning_modules.batch import Batch
+from envhub.lightning_modules.data.samples import PairDataModule
 from envhub.lightning_modules.offline import OfflineModule
-from envhub.lightning_modules.sample_data import PairDataModule
+from envhub.lightning_modules.packing.batch import Batch
 
 
 class DPOModule(OfflineModule):
@@ -20,7 +20,9 @@ class DPOModule(OfflineModule):
         sft_weight: The weight of the SFT loss on the better episodes, which keeps them likely.
     """
 
-    data_kind, usual_rate, headline = PairDataModule, 1e-6, ("margin", "accuracy")
+    data_kind = PairDataModule
+    usual_rate = 1e-6
+    headline = ("margin", "accuracy")
     has_reference = True
     needs_whole_examples = True
 
@@ -30,7 +32,8 @@ class DPOModule(OfflineModule):
         super().__init__(*args, **kwargs)
         check_range("beta", beta, 1e-12)
         check_range("sft_weight", sft_weight)
-        self._beta, self._sft_weight = beta, sft_weight
+        self._beta = beta
+        self._sft_weight = sft_weight
 
     def _backward(self, batch: Batch) -> dict[str, float]:
         """A pair may span packs and ranks, so its margin takes a pass of its own first."""
@@ -49,7 +52,8 @@ class DPOModule(OfflineModule):
         ratios = logprobs - batch.gather(self.networks.reference_logprobs)
         rewards = ratios.new_zeros(len(batch.trajectories)).index_add(0, episodes, ratios)
         chosen, rejected = self._beta * rewards.view(-1, 2).T
-        margins, likelihood = chosen - rejected, logprobs[episodes % 2 == 0].mean()
+        margins = chosen - rejected
+        likelihood = logprobs[episodes % 2 == 0].mean()
         return {
             "loss": -logsigmoid(margins).mean() - self._sft_weight * likelihood,
             "margin": margins.mean(),

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from envhub.agents.agent import Agent
-from envhub.agents.codec import Json
-from envhub.agents.part_configs import from_config
-from envhub.agents.play_settings import OWN_TASKS, PlaySettings, beside
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.prompting.play_settings import OWN_TASKS, PlaySettings, beside
+from envhub.agents.records.codec import Json
+from envhub.components import from_config
 from envhub.integrations.saved_settings import Following, SavedSettings, saved_settings
-from envhub.redaction import unresolved
+from envhub.io.redaction import unresolved
 
 USUAL_AGENT = Agent()
 """The default of a module's `agent`, which stands for the one that is inherited."""

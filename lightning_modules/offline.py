@@ -13,34 +13,34 @@ import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
-from envhub.agents.agent import Agent
-from envhub.agents.engine import RolloutEngine
-from envhub.agents.model_calls import TokenRecord, shared_length
-from envhub.agents.part_configs import changed_fields, maker_of
-from envhub.agents.play_settings import PlaySettings
-from envhub.agents.records import Episode, Trajectory, Turn
-from envhub.agents.seeds import derive_seed
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.prompting.play_settings import PlaySettings
+from envhub.agents.records.episodes import Episode, Trajectory, Turn
+from envhub.agents.records.model_calls import TokenRecord, shared_length
+from envhub.agents.runtime.engine import RolloutEngine
+from envhub.agents.sampling.seeds import derive_seed
+from envhub.components import changed_fields, maker_of
 from envhub.errors import ConfigError, DataError, check_count
 from envhub.integrations.datasets.samples import Sample
 from envhub.integrations.saved_settings import SavedSettings
 from envhub.integrations.transformers import LoRA, Policy, RandomModel, TransformersSampler
-from envhub.lightning_modules.batch import Batch
-from envhub.lightning_modules.blueprint import Blueprint
-from envhub.lightning_modules.data import TaskBatch
-from envhub.lightning_modules.diagnostics import episode_metrics
+from envhub.lightning_modules.algorithms.kl import KL
+from envhub.lightning_modules.callbacks.diagnostics import episode_metrics
+from envhub.lightning_modules.data.samples import Example, ExampleFeed, HeldOut, Validation
+from envhub.lightning_modules.data.tasks import TaskBatch
 from envhub.lightning_modules.inheritance import USUAL_AGENT, inherited_agent, inherited_from
-from envhub.lightning_modules.kl import KL
-from envhub.lightning_modules.method import Method
+from envhub.lightning_modules.models.spec import ModelSpec
+from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.policy_module import DTYPES
-from envhub.lightning_modules.rollouts import Rollouts
-from envhub.lightning_modules.sample_data import Example, ExampleFeed, HeldOut, Validation
-from envhub.lightning_modules.schedule import Schedule
+from envhub.lightning_modules.rollouts.runner import RolloutRunner
+from envhub.lightning_modules.rollouts.setup import RolloutSetup
 from envhub.lightning_modules.seeding import SeededModule
+from envhub.lightning_modules.update.schedule import Schedule
 
 _log = logging.getLogger(__name__)
 
 
-class Outcome(NamedTuple):
+class ValidationResult(NamedTuple):
     """A validation's means over the held-out samples, and the episodes that it played."""
 
     measured: dict[str, float]
@@ -95,7 +95,7 @@ class OfflineModule(SeededModule, ABC):
         gradient_checkpointing: bool = False,
         pack_tokens: int = 2048,
     ) -> None:
-        blueprint = Blueprint(
+        blueprint = ModelSpec(
             policy=policy,
             critic=None,
             kl=KL() if self.has_reference else None,
@@ -114,7 +114,8 @@ class OfflineModule(SeededModule, ABC):
         if lora and lora.roles:
             raise ConfigError("lora.roles is for self-play: a sample belongs to no role")
         self.agent = agent
-        self._max_tokens, self._has_warned = max_tokens, False
+        self._max_tokens = max_tokens
+        self._has_warned = False
 
     @abstractmethod
     def _backward(self, batch: Batch) -> dict[str, float]:
@@ -130,7 +131,8 @@ class OfflineModule(SeededModule, ABC):
         return inherited_from(self._blueprint.policy, path, self.following)
 
     def _play_settings(self) -> PlaySettings:
-        saved, envs = self._inherited, vars(self.trainer)["datamodule"].env_entries
+        saved = self._inherited
+        envs = vars(self.trainer)["datamodule"].env_entries
         start = saved.settings if saved else PlaySettings()
         if self.following == "none":
             start = PlaySettings(trained_on=start.trained_on)
@@ -144,7 +146,8 @@ class OfflineModule(SeededModule, ABC):
         self.interrupts.stop_if_asked(self.ranks)
         self._begin_iteration()
         examples = feed.batch(self.global_step)
-        metrics, measured = dict[str, float](), {"too_long": 1.0}
+        metrics = dict[str, float]()
+        measured = {"too_long": 1.0}
         if batch := self._batch(examples):
             measured = self._backward(batch)
             measured |= self._step(measured["loss"])
@@ -162,25 +165,27 @@ class OfflineModule(SeededModule, ABC):
         self._record(outcome.metrics)
         return {"outcome": outcome}
 
-    def evaluate(self, validation: Validation) -> Outcome:
+    def evaluate(self, validation: Validation) -> ValidationResult:
         measured = self._measure_all(validation.samples) if validation.samples else {}
-        return Outcome(measured, self._play(validation.tasks) if validation.tasks else [])
+        return ValidationResult(measured, self._play(validation.tasks) if validation.tasks else [])
 
     def _play(self, tasks: TaskBatch) -> list[Episode]:
         """Every call has the same seeds, so only the weights differ."""
         sampler = TransformersSampler(self.policy, DTYPES[self.trainer.precision])
-        rollouts = Rollouts(sampler, RolloutEngine(), self.ranks, self.interrupts, overlap=0)
-        saved, [pool, *_] = self._inherited, tasks.envs.values()
+        rollouts = RolloutRunner(sampler, RolloutEngine(), self.ranks, self.interrupts, overlap=0)
+        saved = self._inherited
+        [pool, *_] = tasks.envs.values()
         is_known = saved and saved.settings.entries_of(pool.env)
         workflow = saved.workflow(with_opponents=False) if saved and is_known else None
         make = maker_of(workflow) if workflow else None
-        method = Method(inherited_agent(self.agent, saved), make, as_given=False)
+        method = RolloutSetup(inherited_agent(self.agent, saved), make, as_given=False)
         groups = rollouts.play(method, tasks, derive_seed(self._seed, "held out"))
         return [episode for group in groups for episode in group.episodes]
 
     def _measure_all(self, held_out: HeldOut) -> dict[str, float]:
         """The means over all held-out examples."""
-        sums, total = Counter[str](), 0
+        sums = Counter[str]()
+        total = 0
         with torch.no_grad(), self.trainer.precision_plugin.val_step_context():
             for examples in held_out.batches():
                 self.interrupts.stop_if_asked(self.ranks)
@@ -234,7 +239,8 @@ class OfflineModule(SeededModule, ABC):
 
 def tokenise(samples: Iterable[Sample], policy: Policy) -> Iterator[TokenRecord]:
     """An episode's samples, as a sampler would have recorded them had it given these replies."""
-    renderer, record = policy.renderer, None
+    renderer = policy.renderer
+    record = None
     for sample in samples:
         prompt = renderer.render(sample.prompt, record, sample.tools)
         kept = shared_length(record.ids, prompt) if record else 0

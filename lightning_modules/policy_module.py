@@ -14,21 +14,21 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import Tensor
 from torch.optim import Optimizer
 
-from envhub.agents.play_settings import PlaySettings
-from envhub.agents.seeds import derive_seed
+from envhub.agents.prompting.play_settings import PlaySettings
+from envhub.agents.sampling.seeds import derive_seed
 from envhub.errors import ConfigError, ModelError, check_count, check_range
 from envhub.integrations.ranks import Ranks
 from envhub.integrations.saved_settings import Following
-from envhub.lightning_modules.blueprint import Blueprint
-from envhub.lightning_modules.ddp import DDP, ranks_of
-from envhub.lightning_modules.deepspeed import DeepSpeed
-from envhub.lightning_modules.diagnostics import SkippedSteps
+from envhub.lightning_modules.callbacks.diagnostics import SkippedSteps
+from envhub.lightning_modules.checkpointing.interrupts import Interrupts
+from envhub.lightning_modules.checkpointing.resume import check_structure, settle_progress
 from envhub.lightning_modules.inheritance import inherited_from
-from envhub.lightning_modules.interrupts import Interrupts
-from envhub.lightning_modules.learner import Learner
-from envhub.lightning_modules.optimizers import try_out
-from envhub.lightning_modules.resume import check_structure, settle_progress
-from envhub.lightning_modules.schedule import Schedule
+from envhub.lightning_modules.models.spec import ModelSpec
+from envhub.lightning_modules.strategies.ddp import DDP, ranks_of
+from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
+from envhub.lightning_modules.update.learner import Learner
+from envhub.lightning_modules.update.optimizers import try_out
+from envhub.lightning_modules.update.schedule import Schedule
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16}
 
@@ -48,7 +48,7 @@ class PolicyModule(LightningModule):
 
     def __init__(
         self,
-        blueprint: Blueprint,
+        blueprint: ModelSpec,
         optimizer: Callable[[Iterable[Tensor]], Optimizer],
         schedule: Schedule,
         max_grad_norm: float | None,
@@ -57,7 +57,8 @@ class PolicyModule(LightningModule):
         self.automatic_optimization = False
         if max_grad_norm is not None:
             check_range("max_grad_norm", max_grad_norm, 1e-12)
-        self._trial, critic = try_out(optimizer), blueprint.critic
+        self._trial = try_out(optimizer)
+        critic = blueprint.critic
         self._settings = [self._trial.settings]
         if critic:
             self._settings.append(
@@ -68,10 +69,16 @@ class PolicyModule(LightningModule):
             "model.freeze_embeddings": blueprint.freeze_embeddings,
             "model.freeze_layers": blueprint.freeze_layers,
         }
-        self._blueprint, self._make_optimizer, self._schedule = blueprint, optimizer, schedule
-        self.max_grad_norm, self._seed, self.ranks = max_grad_norm, torch.initial_seed(), Ranks()
+        self._blueprint = blueprint
+        self._make_optimizer = optimizer
+        self._schedule = schedule
+        self.max_grad_norm = max_grad_norm
+        self._seed = torch.initial_seed()
+        self.ranks = Ranks()
         self.policy_name = blueprint.inputs.get("policy", "a random model")
-        self.inputs, self.interrupts, self._skipped = blueprint.inputs, Interrupts(), SkippedSteps()
+        self.inputs = blueprint.inputs
+        self.interrupts = Interrupts()
+        self._skipped = SkippedSteps()
 
     def on_fit_start(self) -> None:
         if len({*self.ranks.each(lambda: bool(self.trainer.ckpt_path))}) > 1:
@@ -79,7 +86,8 @@ class PolicyModule(LightningModule):
                 "only some ranks see the last checkpoint: copy it to every machine, or put "
                 "trainer.default_root_dir on a file system that they share"
             )
-        settings, start = self._play_settings(), inherited_from(self._blueprint.policy)
+        settings = self._play_settings()
+        start = inherited_from(self._blueprint.policy)
         trained_on = {*settings.trained_on, *(start.settings.trained_on if start else ())}
         self.policy.play_settings = replace(settings, trained_on=sorted(trained_on))
 
@@ -143,7 +151,8 @@ class PolicyModule(LightningModule):
             raise ConfigError(
                 f"model.optimizer {self._trial.name} needs whole matrices, which DeepSpeed cuts up"
             )
-        interval, decays = self.trainer.val_check_interval, self._schedule.decay != "constant"
+        interval = self.trainer.val_check_interval
+        decays = self._schedule.decay != "constant"
         if self.trainer.check_val_every_n_epoch and (interval or 0) > self._epoch_length():
             raise ConfigError(
                 "trainer.check_val_every_n_epoch needs trainer.val_check_interval: 1.0"
@@ -157,7 +166,8 @@ class PolicyModule(LightningModule):
             dtype = strategy.weights_dtype if isinstance(strategy, DeepSpeed) else torch.float32
             self.networks, self._structure = self._blueprint.build(self._seed, self.ranks, dtype)
             self.policy = self.networks.policy
-            self.model, self.critic = self.policy.model, self.networks.critic
+            self.model = self.policy.model
+            self.critic = self.networks.critic
 
     def configure_optimizers(self) -> Optimizer:
         optimizer = self._make_optimizer([p for p in self.model.parameters() if p.requires_grad])

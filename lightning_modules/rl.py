@@ -14,46 +14,50 @@ import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
-from envhub.agents.agent import Agent
-from envhub.agents.engine import RolloutEngine
-from envhub.agents.part_configs import changed_fields
-from envhub.agents.play_settings import PlaySettings
-from envhub.agents.players import Player
-from envhub.agents.pool import EnvPool
-from envhub.agents.records import Episode, Group
-from envhub.agents.rewards import Reward
-from envhub.agents.seeds import derive_seed
-from envhub.agents.workflows import EnvWorkflow
+from envhub.agents.players.player import Player
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.prompting.play_settings import PlaySettings
+from envhub.agents.records.episodes import Episode, Group
+from envhub.agents.runtime.engine import RolloutEngine
+from envhub.agents.runtime.pool import EnvPool
+from envhub.agents.sampling.seeds import derive_seed
+from envhub.agents.scoring.rewards import Reward
+from envhub.agents.workflows.env_workflows import EnvWorkflow
+from envhub.components import changed_fields
 from envhub.errors import ConfigError, check_count, check_range
-from envhub.integrations.policy_sampler import PolicySampler, check_sampler
 from envhub.integrations.transformers import LoRA, Policy, RandomModel, TransformersSampler
-from envhub.integrations.transformers.decoders import TreeDecoder
-from envhub.integrations.transformers.layers import last_frozen_layer
-from envhub.lightning_modules.advantages import GRPO, Estimator
-from envhub.lightning_modules.aggregation import Aggregation
-from envhub.lightning_modules.allocation import Allocation
-from envhub.lightning_modules.batch import Batch
-from envhub.lightning_modules.blueprint import Blueprint
-from envhub.lightning_modules.collection import Collector, choose_rewards
-from envhub.lightning_modules.credit import Credit, with_advantages
-from envhub.lightning_modules.data import TaskBatch, TaskDataModule
-from envhub.lightning_modules.diagnostics import Watch, batch_metrics, episode_metrics
-from envhub.lightning_modules.feed import TaskFeed
-from envhub.lightning_modules.filters import Filter, VarianceFilter
-from envhub.lightning_modules.gae import CriticEstimator
-from envhub.lightning_modules.importance import ImportanceWeights
+from envhub.integrations.transformers.forward.layers import last_frozen_layer
+from envhub.integrations.transformers.sampling.decoders import TreeDecoder
+from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler, check_sampler
+from envhub.lightning_modules.algorithms.advantages import GRPO, Estimator
+from envhub.lightning_modules.algorithms.aggregation import Aggregation
+from envhub.lightning_modules.algorithms.allocation import Allocation
+from envhub.lightning_modules.algorithms.gae import CriticEstimator
+from envhub.lightning_modules.algorithms.importance import ImportanceWeights
+from envhub.lightning_modules.algorithms.kl import KL
+from envhub.lightning_modules.algorithms.losses import ClippedLoss, Loss
+from envhub.lightning_modules.callbacks.diagnostics import (
+    RunMonitor,
+    batch_metrics,
+    episode_metrics,
+)
+from envhub.lightning_modules.cli.mismatch import LogProbGap, sample_probes, usual_limit
+from envhub.lightning_modules.data.task_order import TaskFeed
+from envhub.lightning_modules.data.tasks import TaskBatch, TaskDataModule
 from envhub.lightning_modules.inheritance import USUAL_AGENT, inherited_agent, inherited_from
-from envhub.lightning_modules.kl import KL
-from envhub.lightning_modules.losses import ClippedLoss, Loss
-from envhub.lightning_modules.method import Method
-from envhub.lightning_modules.mismatch import Gap, sample_probes, usual_limit
-from envhub.lightning_modules.objective import Objective
+from envhub.lightning_modules.models.snapshots import SnapshotPool, Snapshots
+from envhub.lightning_modules.models.spec import ModelSpec
+from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.policy_module import DTYPES
-from envhub.lightning_modules.replay import Replay, ReplayBuffer
-from envhub.lightning_modules.rollouts import Rollouts
-from envhub.lightning_modules.schedule import Schedule
+from envhub.lightning_modules.rollouts.collection import GroupCollector, choose_rewards
+from envhub.lightning_modules.rollouts.filters import Filter, VarianceFilter
+from envhub.lightning_modules.rollouts.replay import Replay, ReplayBuffer
+from envhub.lightning_modules.rollouts.runner import RolloutRunner
+from envhub.lightning_modules.rollouts.setup import RolloutSetup
 from envhub.lightning_modules.seeding import SeededModule
-from envhub.lightning_modules.snapshots import SnapshotPool, Snapshots
+from envhub.lightning_modules.update.objective import Objective
+from envhub.lightning_modules.update.schedule import Schedule
+from envhub.lightning_modules.update.targets import TargetBuilder, with_advantages
 
 _log = logging.getLogger(__name__)
 
@@ -101,7 +105,8 @@ class RLModule(SeededModule):
             branching, and against fixed opponents.
     """
 
-    data_kind, headline = TaskDataModule, ("score", "success")
+    data_kind = TaskDataModule
+    headline = ("score", "success")
 
     def __init__(
         self,
@@ -143,7 +148,7 @@ class RLModule(SeededModule):
         agent = inherited_agent(agent, inherited_from(policy) if agent is USUAL_AGENT else None)
         critic = estimator.critic if isinstance(estimator, CriticEstimator) else None
         super().__init__(
-            Blueprint(
+            ModelSpec(
                 policy=policy,
                 critic=critic,
                 kl=kl,
@@ -172,18 +177,23 @@ class RLModule(SeededModule):
         if lora and lora.roles and check_sampler(self._make_sampler) is not TransformersSampler:
             raise ConfigError("lora.roles needs the default sampler: vLLM is sent merged weights")
         importance = importance or (ImportanceWeights() if overlap else None)
-        self._overlap, self._max_sampler_gap = overlap, max_sampler_gap
-        self.agent, self.engine = agent, engine
+        self._overlap = overlap
+        self._max_sampler_gap = max_sampler_gap
+        self.agent = agent
+        self.engine = engine
         buffer = ReplayBuffer(replay) if replay else None
-        self._collector = Collector(choose_rewards(rewards), filters or (), resample_rounds, buffer)
-        self._credit = Credit(estimator, allocation, kl)
+        self._collector = GroupCollector(
+            choose_rewards(rewards), filters or (), resample_rounds, buffer
+        )
+        self._credit = TargetBuilder(estimator, allocation, kl)
         self.loss = loss or ClippedLoss()
         if isinstance(loss, ClippedLoss) and loss.barrier and not agent.constrain:
             raise ConfigError("loss.barrier needs agent.constrain: in free text, use entropy_bonus")
         self._objective = Objective(self.loss, aggregation, kl, importance, critic)
-        self._watch = Watch(self._credit.has_signal)
-        self._epochs, self._mini_batch_size = epochs, mini_batch_size
-        self._method = Method(agent, workflow)
+        self._watch = RunMonitor(self._credit.has_signal)
+        self._epochs = epochs
+        self._mini_batch_size = mini_batch_size
+        self._method = RolloutSetup(agent, workflow)
         self._snapshots = SnapshotPool(snapshots) if snapshots else None
         self._val_temperature = val_temperature
         self._val_method = self._method.for_validation(val_temperature, val_workflow)
@@ -213,7 +223,8 @@ class RLModule(SeededModule):
         return replace(own, envs=data.env_entries, trained_on=trained_on)
 
     def training_step(self, feed: TaskFeed, batch_idx: int) -> dict[str, Any]:
-        started, iteration = time.perf_counter(), self.global_step
+        started = time.perf_counter()
+        iteration = self.global_step
         seed = self._begin_iteration()
         if self._shared_cache:  # or the weights would depend, by rounding, on any validation
             self._shared_cache.clear()
@@ -227,7 +238,8 @@ class RLModule(SeededModule):
         episodes = [episode for group in harvest.played for episode in group.episodes]
         if groups := self._credit.trainable(harvest.kept):
             measured, advantages = self._update(groups, seed)
-            metrics, episodes = metrics | measured, with_advantages(episodes, groups, advantages)
+            metrics = metrics | measured
+            episodes = with_advantages(episodes, groups, advantages)
         else:
             _log.warning("Iteration %d has no turns to learn from.", iteration + 1)
         metrics["train/lr"] = self._end_iteration()
@@ -252,7 +264,7 @@ class RLModule(SeededModule):
         groups = self.rollouts.play(self._val_method, tasks, derive_seed(self._seed, "held out"))
         return [e for group in self._collector.reward(groups, self.ranks) for e in group.episodes]
 
-    def _current_method(self) -> Method:
+    def _current_method(self) -> RolloutSetup:
         if not self._snapshots:
             return self._method
         dtype = DTYPES[self.trainer.precision]
@@ -261,7 +273,9 @@ class RLModule(SeededModule):
 
     def _update(self, groups: Sequence[Group], seed: int) -> tuple[dict[str, float], list[float]]:
         """Returns the metrics, and each turn's advantage."""
-        networks, objective, learner = self.networks, self._objective, self.learner
+        networks = self.networks
+        objective = self._objective
+        learner = self.learner
         probed = self._probe(seed) if self._overlap else None
         batch = Batch(networks.packer, [group.trajectories for group in groups], self.device)
         targets = self._credit.assign(groups, batch, networks)
@@ -270,7 +284,9 @@ class RLModule(SeededModule):
         if needs_old and targets.old_logprobs is None:
             targets.old_logprobs = batch.gather(networks.logprobs)
 
-        steps, rng, cache = [], random.Random(seed), self._shared_cache
+        steps = []
+        rng = random.Random(seed)
+        cache = self._shared_cache
         for _ in range(self._epochs):
             for turns in batch.mini_batches(self._mini_batch_size, rng):
                 measured = objective.backward(
@@ -282,7 +298,7 @@ class RLModule(SeededModule):
         names = dict.fromkeys(name for step in steps for name in step)
         means = {f"train/{name}": fmean(s[name] for s in steps if name in s) for name in names}
         assert targets.old_logprobs is not None
-        gap = probed or Gap.between(
+        gap = probed or LogProbGap.between(
             batch, targets.old_logprobs, batch.sampler_logprobs, self.global_step
         )
         self.ranks.first(lambda: gap.check(self.gap_limit))
@@ -290,10 +306,12 @@ class RLModule(SeededModule):
         metrics["train/sampler_gap"] = gap.mean
         return metrics, batch.per_turn(targets.advantages)
 
-    def _probe(self, seed: int) -> Gap:
+    def _probe(self, seed: int) -> LogProbGap:
         """Older weights sampled the episodes that were played ahead, so probes measure the gap."""
         batch = sample_probes(self.rollouts, self.networks, self.agent.local_temperature, seed)
-        return Gap.between(batch, batch.gather(self.networks.logprobs), batch.sampler_logprobs)
+        return LogProbGap.between(
+            batch, batch.gather(self.networks.logprobs), batch.sampler_logprobs
+        )
 
     @property
     def gap_limit(self) -> float:
@@ -344,9 +362,9 @@ class RLModule(SeededModule):
         return cache
 
     @cached_property
-    def rollouts(self) -> Rollouts:
+    def rollouts(self) -> RolloutRunner:
         """Made on first use, when the model is on its device and a checkpoint has been loaded."""
         with torch.inference_mode(False):  # or a first use in validation would freeze the sampler
             sampler = self._make_sampler(self.policy, DTYPES[self.trainer.precision])
             sampler.update_weights(self.global_step)
-        return Rollouts(sampler, self.engine, self.ranks, self.interrupts, self._overlap)
+        return RolloutRunner(sampler, self.engine, self.ranks, self.interrupts, self._overlap)

@@ -5,8 +5,8 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from envhub.lightning_modules.ddp import ranks_of
 from envhub.lightning_modules.policy_module import PolicyModule
+from envhub.lightning_modules.strategies.ddp import ranks_of
 
 
 class SeededModule(PolicyModule):

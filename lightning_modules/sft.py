@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from envhub.lightning_modules.aggregation import Aggregation
-from envhub.lightning_modules.batch import Batch
+from envhub.lightning_modules.algorithms.aggregation import Aggregation
+from envhub.lightning_modules.data.samples import SampleDataModule
 from envhub.lightning_modules.offline import OfflineModule
-from envhub.lightning_modules.sample_data import SampleDataModule
+from envhub.lightning_modules.packing.batch import Batch
 
 
 class SFTModule(OfflineModule):
@@ -15,7 +15,9 @@ class SFTModule(OfflineModule):
         aggregation: From the tokens' losses to a step's. By default, their mean.
     """
 
-    data_kind, usual_rate, headline = SampleDataModule, 1e-5, ("loss",)
+    data_kind = SampleDataModule
+    usual_rate = 1e-5
+    headline = ("loss",)
 
     def __init__(self, *args: Any, aggregation: Aggregation = Aggregation(), **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

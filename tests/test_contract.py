@@ -9,7 +9,7 @@ import gymnasium as gym
 import pytest
 
 import envhub
-from envhub import hub
+from envhub.registry import hub
 
 IDS = [
     pytest.param(env.id, marks=[pytest.mark.sandbox] * (env.id[7:11] in ("Code", "GAIA")))

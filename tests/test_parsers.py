@@ -14,20 +14,20 @@ from hypothesis import strategies as st
 
 from envhub import ConfigError, DataError, EnvHubError
 from envhub.actions import ActionSchema, as_pattern, fill_slots
-from envhub.agents.tool_calls import parse_calls
+from envhub.agents.sampling.tool_calls import parse_calls
 from envhub.cli.parts import read_settings
 from envhub.envs.gaia.scoring import is_right
 from envhub.envs.mobile.apps.editor import read_time
-from envhub.envs.webshop.products import parse_product
-from envhub.envs.webshop.words import split_words
+from envhub.envs.webshop.content.products import parse_product
+from envhub.envs.webshop.text.words import split_words
 from envhub.gui.actions import Action, BadAction
 from envhub.gui.mai_ui import read_grounding, read_reply
 from envhub.gui.uiautomator import read_dump
-from envhub.integrations.datasets.dialects import entries_of
+from envhub.integrations.datasets.readers.dialects import entries_of
+from envhub.io.urls import parse_url
 from envhub.templates import check_template
-from envhub.tools.arithmetic import calculator
+from envhub.tools.builtin.arithmetic import calculator
 from envhub.tools.calls import BadCall, read_calls
-from envhub.urls import parse_url
 
 CALL = '{"name": "add", "arguments": {"a": 1, "b": [2.5, "x"]}}'
 TAP = '{"name": "mobile_use", "arguments": {"action": "click", "coordinate": [10, 20]}}'

@@ -1,7 +1,7 @@
 import pytest
 
+from envhub.io.redaction import note_variables, resolved, storable, unresolved
 from envhub.provenance import user_code_digest, user_files
-from envhub.redaction import note_variables, resolved, storable, unresolved
 
 FILES = {
     "shop.py": """

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 
-from envhub.agents.loops import together
-from envhub.agents.model_calls import shared_length
-from envhub.agents.play import Play
-from envhub.agents.players import Player
-from envhub.agents.pool import EnvPool
-from envhub.agents.records import Episode, Task
-from envhub.agents.search.tree import Node, OutOfBudget, Tree
+from envhub.agents.players.player import Player
+from envhub.agents.records.episodes import Episode, Task
+from envhub.agents.records.model_calls import shared_length
+from envhub.agents.runtime.pool import EnvPool
+from envhub.agents.sampling.event_loops import together
+from envhub.agents.search.tree import OutOfBudget, SearchNode, SearchTree
 from envhub.agents.search.values import RolloutValue, Value
-from envhub.agents.workflows import ForkingWorkflow
+from envhub.agents.workflows.env_workflows import ForkingWorkflow
+from envhub.agents.workflows.rollout_state import RolloutState
 from envhub.errors import check_count, require_finite
 
 
@@ -37,7 +37,7 @@ class Search(ForkingWorkflow):
         check_count("budget", self.budget)
 
     @abstractmethod
-    async def explore(self, tree: Tree) -> None:
+    async def explore(self, tree: SearchTree) -> None:
         """Grow the tree. While it is not over, this is called again."""
 
     @property
@@ -46,8 +46,8 @@ class Search(ForkingWorkflow):
 
     async def play_group(self, task: Task, seeds: Sequence[int]) -> Sequence[Episode]:
         async with self.envs.session(task) as session:
-            play = Play(session, in_tree=True)
-            tree = Tree(play, self.player, self.budget, seeds[0], greedy=len(seeds) == 1)
+            play = RolloutState(session, in_tree=True)
+            tree = SearchTree(play, self.player, self.budget, seeds[0], greedy=len(seeds) == 1)
             await self._search(tree)
             episodes: list[Episode] = []
             for node, seed in zip(_spread(tree, len(seeds)), seeds, strict=False):
@@ -57,9 +57,10 @@ class Search(ForkingWorkflow):
             self.remembered(session, episodes[0])
             return episodes
 
-    async def _search(self, tree: Tree) -> None:
+    async def _search(self, tree: SearchTree) -> None:
         while not tree.is_over:
-            spent, tree.root.children = tree.calls, {}
+            spent = tree.calls
+            tree.root.children = {}
             await self.explore(tree)
             if tree.calls == spent:
                 return
@@ -81,10 +82,10 @@ class GuidedSearch(Search):
         super().__post_init__()
         check_count("samples", self.samples)
 
-    async def rated(self, nodes: Sequence[Node], tree: Tree) -> list[Node]:
+    async def rated(self, nodes: Sequence[SearchNode], tree: SearchTree) -> list[SearchNode]:
         """Give each its value, and return those that have not ended, the best first."""
 
-        async def rate(node: Node) -> None:
+        async def rate(node: SearchNode) -> None:
             node.value = node.play.score
             if not (node.ended or tree.is_over):
                 with suppress(OutOfBudget):
@@ -95,7 +96,7 @@ class GuidedSearch(Search):
         return sorted((node for node in nodes if not node.ended), key=lambda node: -node.value)
 
 
-def _spread(tree: Tree, count: int) -> list[Node]:
+def _spread(tree: SearchTree, count: int) -> list[SearchNode]:
     """The best node, and then others that ended, at even steps down to the worst."""
     best, *others = sorted(tree.nodes[1:] or tree.nodes, key=lambda n: n.rank, reverse=True)
     ends = [best, *(node for node in others if node.ended)]

@@ -4,9 +4,9 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from envhub.agents.loops import together
+from envhub.agents.sampling.event_loops import together
 from envhub.agents.search.search import GuidedSearch, Search
-from envhub.agents.search.tree import Node, Tree
+from envhub.agents.search.tree import SearchNode, SearchTree
 from envhub.errors import check_count, check_range
 
 
@@ -25,7 +25,7 @@ class BestOfN(Search):
         if self.n is not None:
             check_count("n", self.n)
 
-    async def explore(self, tree: Tree) -> None:
+    async def explore(self, tree: SearchTree) -> None:
         if self.n is None or tree.root.draws < self.n:
             await tree.rollout(tree.root)
 
@@ -40,7 +40,7 @@ class BeamSearch(GuidedSearch):
         super().__post_init__()
         check_count("width", self.width)
 
-    async def explore(self, tree: Tree) -> None:
+    async def explore(self, tree: SearchTree) -> None:
         beam = [tree.root]
         while beam and not tree.is_over:
             broods = await together(tree.expand(node, self.samples) for node in beam)
@@ -57,7 +57,7 @@ class DepthFirstSearch(GuidedSearch):
         super().__post_init__()
         check_range("threshold", self.threshold, 0, 1)
 
-    async def explore(self, tree: Tree) -> None:
+    async def explore(self, tree: SearchTree) -> None:
         stack = [tree.root]
         while stack and not tree.is_over:
             children = await self.rated(await tree.expand(stack.pop(), self.samples), tree)
@@ -72,8 +72,9 @@ class GraphOfThoughts(GuidedSearch):
     often come first, then those of the highest value, and then the deepest.
     """
 
-    async def explore(self, tree: Tree) -> None:
-        states, expansions = {tree.root.anchor: tree.root}, Counter[str]()
+    async def explore(self, tree: SearchTree) -> None:
+        states = {tree.root.anchor: tree.root}
+        expansions = Counter[str]()
         while not tree.is_over:
             node = min(
                 states.values(), key=lambda n: (expansions[n.anchor], -n.value, -n.play.moves)
@@ -87,7 +88,8 @@ class GraphOfThoughts(GuidedSearch):
                 if known is child:
                     new.append(child)
                 elif child.play.moves < known.play.moves:
-                    states[child.anchor], child.value = child, known.value
+                    states[child.anchor] = child
+                    child.value = known.value
             await self.rated(new, tree)
 
 
@@ -105,11 +107,13 @@ class MCTS(GuidedSearch):
         super().__post_init__()
         check_range("exploration", self.exploration)
 
-    async def explore(self, tree: Tree) -> None:
-        visits, totals, tried = Counter[Node](), defaultdict[Node, float](float), Counter[Node]()
-        closed = set[Node]()  # nothing new can come of these
+    async def explore(self, tree: SearchTree) -> None:
+        visits = Counter[SearchNode]()
+        totals = defaultdict[SearchNode, float](float)
+        tried = Counter[SearchNode]()
+        closed = set[SearchNode]()  # nothing new can come of these
 
-        def promise(parent: Node, child: Node) -> float:
+        def promise(parent: SearchNode, child: SearchNode) -> float:
             bonus = math.sqrt(math.log(visits[parent]) / visits[child])
             return totals[child] / visits[child] + self.exploration * bonus
 

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from envhub.agents.loops import together
-from envhub.agents.play import Play
-from envhub.agents.players import ModelPlayer, Move, Player
-from envhub.agents.records import Turn
-from envhub.agents.sampler import Reply, Request, Sampler
-from envhub.agents.seeds import derive_seed
-from envhub.agents.session import Session
+from envhub.agents.players.player import ModelPlayer, Move, Player
+from envhub.agents.records.episodes import Turn
+from envhub.agents.runtime.session import Session
+from envhub.agents.sampling.event_loops import together
+from envhub.agents.sampling.sampler import Reply, Request, Sampler
+from envhub.agents.sampling.seeds import derive_seed
+from envhub.agents.workflows.rollout_state import RolloutState
 from envhub.errors import EnvHubError
 
 
@@ -21,7 +21,7 @@ class OutOfBudget(EnvHubError):
 
 
 @dataclass(eq=False)
-class Node:
+class SearchNode:
     """A state, with the play that led to it.
 
     Attributes:
@@ -30,11 +30,11 @@ class Node:
         children: By action.
     """
 
-    play: Play
+    play: RolloutState
     seed: int
     value: float = 0.0
     draws: int = 0
-    children: dict[str, "Node"] = field(default_factory=dict)
+    children: dict[str, "SearchNode"] = field(default_factory=dict)
 
     @property
     def ended(self) -> bool:
@@ -54,7 +54,7 @@ class Node:
         return derive_seed(self.seed, "draw", self.draws)
 
 
-class Tree:
+class SearchTree:
     """Every call of the model goes through it. A scripted player's move counts as one.
 
     Attributes:
@@ -62,9 +62,15 @@ class Tree:
         player: The player, on the budget.
     """
 
-    def __init__(self, play: Play, player: Player, budget: int, seed: int, greedy: bool) -> None:
-        self.root, self.calls = Node(play, seed), 0
-        self.nodes, self._budget, self._greedy, self._solved = [self.root], budget, greedy, False
+    def __init__(
+        self, play: RolloutState, player: Player, budget: int, seed: int, greedy: bool
+    ) -> None:
+        self.root = SearchNode(play, seed)
+        self.calls = 0
+        self.nodes = [self.root]
+        self._budget = budget
+        self._greedy = greedy
+        self._solved = False
         self.player: Player = _MeteredPlayer(player, self)
         if isinstance(player, ModelPlayer):
             self.player = replace(player, sampler=_MeteredSampler(player.sampler, self))
@@ -79,12 +85,14 @@ class Tree:
             raise OutOfBudget("the search has spent its budget: check tree.is_over first")
         self.calls += 1
 
-    async def rollout(self, node: Node, turns: int | None = None) -> Node:
+    async def rollout(self, node: SearchNode, turns: int | None = None) -> SearchNode:
         """Play on from a copy of the node, to the end or for so many turns."""
         await asyncio.sleep(0)  # or, with a script, no timeout and no Ctrl-C would get in
-        seed, calls = node.next_seed(), self.calls
-        reached = Node(await node.play.fork(), seed)
-        play, start = reached.play, node.play.moves
+        seed = node.next_seed()
+        calls = self.calls
+        reached = SearchNode(await node.play.fork(), seed)
+        play = reached.play
+        start = node.play.moves
         with suppress(OutOfBudget):
             while not play.termination and (turns is None or play.moves - start < turns):
                 await play.advance(self.player, seed)
@@ -96,7 +104,7 @@ class Tree:
             self.nodes.append(reached)
         return reached
 
-    async def expand(self, node: Node, samples: int) -> list[Node]:
+    async def expand(self, node: SearchNode, samples: int) -> list[SearchNode]:
         """Sample so many moves, and return a new child for each action not tried here before."""
         new = []
         for child in await together(self.rollout(node, 1) for _ in range(samples)):
@@ -110,7 +118,7 @@ class Tree:
 @dataclass(frozen=True)
 class _MeteredSampler:
     sampler: Sampler
-    tree: Tree
+    tree: SearchTree
 
     async def sample(self, request: Request) -> Reply:
         self.tree.spend()
@@ -123,7 +131,7 @@ class _MeteredSampler:
 @dataclass(frozen=True)
 class _MeteredPlayer:
     player: Player
-    tree: Tree
+    tree: SearchTree
 
     async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
         self.tree.spend()

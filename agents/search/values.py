@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 
-from envhub.agents.loops import together
-from envhub.agents.messages import Message
-from envhub.agents.model_calls import Constraint
-from envhub.agents.players import ModelPlayer
-from envhub.agents.sampler import PromptTooLong, Request, after_reasoning
-from envhub.agents.search.tree import Node, Tree
-from envhub.agents.underway import ask
-from envhub.agents.views import as_text
+from envhub.agents.players.player import ModelPlayer
+from envhub.agents.records.messages import Message
+from envhub.agents.records.model_calls import Constraint
+from envhub.agents.records.views import as_text
+from envhub.agents.runtime.episode_context import ask
+from envhub.agents.sampling.event_loops import together
+from envhub.agents.sampling.sampler import PromptTooLong, Request, after_reasoning
+from envhub.agents.search.tree import SearchNode, SearchTree
 from envhub.errors import ConfigError, check_count
 from envhub.templates import check_template
 
@@ -24,7 +24,7 @@ class Value(ABC):
     """Subclass it, and name the subclass as a search's `value`."""
 
     @abstractmethod
-    async def __call__(self, node: Node, tree: Tree) -> float:
+    async def __call__(self, node: SearchNode, tree: SearchTree) -> float:
         """From 0 to 1. `node.play` has `session`, `turns` and `score`; all else is internal."""
 
 
@@ -32,7 +32,7 @@ class Value(ABC):
 class ScoreValue(Value):
     """The environment's score so far. It costs no call."""
 
-    async def __call__(self, node: Node, tree: Tree) -> float:
+    async def __call__(self, node: SearchNode, tree: SearchTree) -> float:
         return node.play.score
 
 
@@ -53,7 +53,7 @@ class RolloutValue(Value):
         if self.turns is not None:
             check_count("a rollout's turns", self.turns)
 
-    async def __call__(self, node: Node, tree: Tree) -> float:
+    async def __call__(self, node: SearchNode, tree: SearchTree) -> float:
         ends = await together(tree.rollout(node, self.turns) for _ in range(self.rollouts))
         return fmean(end.play.score for end in ends)
 
@@ -77,10 +77,12 @@ class ModelValue(Value):
         check_template("the value's prompt", self.prompt, ("instruction", "episode"))
         check_count("the value's samples", self.samples)
 
-    async def __call__(self, node: Node, tree: Tree) -> float:
+    async def __call__(self, node: SearchNode, tree: SearchTree) -> float:
         if not isinstance(player := tree.player, ModelPlayer):
             raise ConfigError("ModelValue asks the model, and the player is a script")
-        episode, agent, ratings = node.play.episode(node.seed), player.agent, list[int]()
+        episode = node.play.episode(node.seed)
+        agent = player.agent
+        ratings = list[int]()
         text = self.prompt.format(instruction=episode.instruction, episode=as_text(episode))
         constraint = Constraint(_RATINGS, agent.local_max_tokens) if agent.constrain else None
         for _ in range(self.samples):

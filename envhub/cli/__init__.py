@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from envhub import __version__
 from envhub.errors import ConfigError, EnvHubError
 from envhub.extras import require_extra
-from envhub.redaction import unresolved
-from envhub.signals import stopping_like_ctrl_c
-from envhub.terminal import printable
+from envhub.io.redaction import unresolved
+from envhub.io.terminal import printable
+from envhub.processes.signals import stopping_like_ctrl_c
 
 _COMMANDS = {
     "list": "list the environments",
@@ -76,7 +76,8 @@ def _dispatch(args: Sequence[str]) -> None:
 def _train(args: Sequence[str]) -> None:
     require_extra("train", "Training")
     with _lasting_imports():
-        from envhub.lightning_modules import cli, preflight
+        from envhub.lightning_modules.cli import main as cli
+        from envhub.lightning_modules.cli import preflight
 
     if args and args[0] == "preflight":
         preflight.main(args[1:])

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Iterable
 
 from envhub.agents import EnvPool
-from envhub.agents.part_configs import find
-from envhub.agents.play_settings import OWN_TASKS, register_own_tasks
+from envhub.agents.prompting.play_settings import OWN_TASKS, register_own_tasks
 from envhub.cli.options import env_kwargs, open_pool, settings_in_force
+from envhub.components import find
 from envhub.errors import ConfigError
 from envhub.integrations.saved_settings import SavedSettings, listed, saved_settings
-from envhub.terminal import printable
+from envhub.io.terminal import printable
 
 
 def find_saved(options: argparse.Namespace, model: str | None) -> SavedSettings | None:

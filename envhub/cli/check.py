@@ -2,7 +2,7 @@
 
 import argparse
 
-from envhub.checker import check_env
+from envhub.checker.env_checks import check_env
 from envhub.cli.options import add_env_arguments, env_kwargs
 
 

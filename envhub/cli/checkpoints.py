@@ -10,8 +10,8 @@ from pathlib import Path
 
 from envhub.errors import ConfigError, DataError, ModelError, describe
 from envhub.extras import require_extra
-from envhub.files import file_digest, stamp_of
 from envhub.integrations.saved_settings import run_of
+from envhub.io.files import file_digest, stamp_of
 
 _NOT_SEARCHED = ("previous", "abandoned", "adapter", "roles")
 _MODEL_FILES = (".safetensors", ".json", ".jinja", ".txt", ".model")
@@ -50,7 +50,8 @@ def find_checkpoints(arguments: Sequence[str], at_endpoint: bool = False) -> lis
     for argument in arguments:
         name, _, given = argument.partition("=")
         if not given or os.path.lexists(os.path.expanduser(argument)):  # noqa: PTH111
-            name, given = "", argument
+            name = ""
+            given = argument
         for checkpoint in [Checkpoint(name or given, given)] if at_endpoint else _find(name, given):
             if checkpoint.name in found:
                 advice = "give each its own, as NAME=PATH"
@@ -124,11 +125,12 @@ def _is_model(path: Path) -> bool:
 
 
 def _located(name: str, path: Path) -> Checkpoint:
-    run, iteration = run_of(path), None
+    run = run_of(path)
+    iteration = None
     if _is_ckpt(path):
         if run is None:
             raise ConfigError(f"{path} is not in a run's folder, whose config.yaml it needs")
-        from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
+        from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
 
         iteration = SafeCheckpointIO().load_checkpoint(path).get("global_step")
     elif numbered := re.fullmatch(r"iteration-(\d+)", path.name):

@@ -18,16 +18,16 @@ from envhub.cli.devices import Job, device_settings, run_jobs
 from envhub.cli.episodes import choose_tasks, make_engine, tell_first_errors
 from envhub.cli.options import agent_settings, env_kwargs, open_pool, settings_in_force
 from envhub.cli.players import make_workflow, workflow_maker
-from envhub.cli.progress import Progress
+from envhub.cli.progress import ProgressDisplay
 from envhub.cli.reuse import digest_of, flags_in_effect, public
 from envhub.errors import ConfigError, DataError, EnvHubError, Fault, RewardBug, check_count
-from envhub.files import remove_drafts
-from envhub.integrations.reports.curves import Curves, read_curves
-from envhub.integrations.reports.figures import Played, make_report
-from envhub.integrations.reports.folder import ReportFolder
-from envhub.integrations.reports.results import Results, Round
-from envhub.integrations.reports.tables import as_text, one_line, remarks_on, tables_of
-from envhub.redaction import storable
+from envhub.integrations.evaluation.reports.curves import Curves, read_curves
+from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, make_report
+from envhub.integrations.evaluation.reports.folder import ReportFolder
+from envhub.integrations.evaluation.reports.results import EvaluationPlan, Results
+from envhub.integrations.evaluation.reports.tables import as_text, one_line, remarks_on, tables_of
+from envhub.io.files import remove_drafts
+from envhub.io.redaction import storable
 
 Options = Mapping[str, argparse.Namespace]
 """Each checkpoint's, by its name. They differ only in the saved settings behind them."""
@@ -38,10 +38,11 @@ def compare(options: argparse.Namespace) -> None:
     check_count("--devices", options.devices)
     engine = make_engine(options)
     Agent(**agent_settings(options))  # before any weights are read
-    folder, checkpoints = ReportFolder(Path(options.report).expanduser()), _players(options)
+    folder = ReportFolder(Path(options.report).expanduser())
+    checkpoints = _players(options)
     each = _as_trained(options, checkpoints)
     envs, tasks = _common_tasks(each)
-    round = Round(engine, tasks, options.group_size, options.seed)
+    round = EvaluationPlan(engine, tasks, options.group_size, options.seed)
     with folder.claimed() as finished:
         digests = {
             c.name: digest_of(each[c.name], c, [tasks, envs.tasks_digest], finished)
@@ -118,7 +119,7 @@ def _players(options: argparse.Namespace) -> list[Checkpoint]:
 
 def _play_all(
     each: Options,
-    round: Round,
+    round: EvaluationPlan,
     checkpoints: Sequence[Checkpoint],
     results: Mapping[str, Results],
 ) -> None:
@@ -141,10 +142,15 @@ def _play_all(
 
 
 def _play(
-    options: argparse.Namespace, round: Round, checkpoint: Checkpoint, results: Results, device: int
+    options: argparse.Namespace,
+    round: EvaluationPlan,
+    checkpoint: Checkpoint,
+    results: Results,
+    device: int,
 ) -> None:
     gc.collect()  # the model before this one may still hold the device's memory
-    export, label = results.folder / "model", one_line(checkpoint.name)
+    export = results.folder / "model"
+    label = one_line(checkpoint.name)
     try:
         model = _exported(checkpoint, export) if checkpoint.needs_export else checkpoint.model
         own = as_trained(options, options.saved)  # this may be a new process
@@ -152,7 +158,7 @@ def _play(
         with open_pool(own, own.env, own.split) as envs:
             workflow = make_workflow(own, envs, scores=True)
             checkpoint.check_unchanged()
-            with Progress(round.size, label, device) as progress:
+            with ProgressDisplay(round.size, label, device) as progress:
                 results.play(workflow, round, progress.add, options.output)
     finally:
         shutil.rmtree(export, ignore_errors=True)
@@ -166,7 +172,7 @@ def _play(
 
 
 def _exported(checkpoint: Checkpoint, folder: Path) -> str:
-    from envhub.lightning_modules.export import export_model
+    from envhub.lightning_modules.cli.export import export_model
 
     assert checkpoint.run and checkpoint.model  # noqa: PT018
     remove_drafts(folder)
@@ -177,13 +183,15 @@ def _exported(checkpoint: Checkpoint, folder: Path) -> str:
 
 def _played(
     checkpoint: Checkpoint, options: argparse.Namespace, results: Results, report: Path
-) -> Played:
+) -> CheckpointOutcomes:
     results.check_for_bugs()
     facts: dict[str, Any] = {"model": checkpoint.model, "iteration": checkpoint.iteration}
     facts["store"] = results.store.relative_to(report).as_posix()
     facts["saved_settings"] = storable(settings_in_force(options))
     seconds = results.progress.seconds
-    return Played(checkpoint.name, results.outcomes(), seconds, facts, results.replies())
+    return CheckpointOutcomes(
+        checkpoint.name, results.outcomes(), seconds, facts, results.replies()
+    )
 
 
 def _training(checkpoints: Sequence[Checkpoint]) -> dict[str, Curves]:

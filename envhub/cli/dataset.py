@@ -17,12 +17,12 @@ from envhub.integrations.datasets import (
     build_dataset,
     validate_dataset,
 )
-from envhub.integrations.datasets.outputs import validation_file
 from envhub.integrations.datasets.recordings import Coordinates
 from envhub.integrations.datasets.settings import ImageFormat, OutputFormat
+from envhub.integrations.datasets.writers.outputs import validation_file
 from envhub.integrations.exports.phases import PHASE_HELP
-from envhub.terminal import printable
-from envhub.yaml_text import load_yaml
+from envhub.io.terminal import printable
+from envhub.io.yaml_text import load_yaml
 
 _SHOWN = 20
 _NO_SETTINGS = ("run", "command", "config")

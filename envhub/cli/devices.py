@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from envhub.errors import ConfigError, EnvHubError
-from envhub.signals import stopping_like_ctrl_c
+from envhub.processes.signals import stopping_like_ctrl_c
 
 Job = Callable[[int], None]
 """It is given its device's number, and must be picklable."""
@@ -42,7 +42,8 @@ def run_jobs(
 def _gpus() -> list[str]:
     import torch
 
-    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[:count] if visible else [*map(str, range(count))]
 
 
@@ -50,12 +51,15 @@ def _in_processes(
     jobs: Mapping[str, Job], devices: list[dict[str, str]]
 ) -> Iterator[tuple[str, EnvHubError]]:
     context = multiprocessing.get_context("spawn")
-    waiting, free = [*jobs], [*range(len(devices))]
+    waiting = [*jobs]
+    free = [*range(len(devices))]
     running: dict[Any, tuple[str, int, Any]] = {}
     try:
         while waiting or running:
             while waiting and free:
-                name, device, (answer, end) = waiting.pop(0), free.pop(0), context.Pipe(False)
+                name = waiting.pop(0)
+                device = free.pop(0)
+                (answer, end) = context.Pipe(False)
                 arguments = jobs[name], device, devices[device], end
                 (process := context.Process(target=_work, args=arguments)).start()
                 end.close()

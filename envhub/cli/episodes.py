@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from envhub.agents import EnvPool, Episode, RolloutEngine, Task
-from envhub.agents.engine import episode_seed
-from envhub.agents.evaluation import Summary, Tally
-from envhub.agents.loops import run_to_end
-from envhub.agents.records import Outcome
-from envhub.agents.rejection import Sieve
+from envhub.agents.records.episodes import Outcome
+from envhub.agents.runtime.engine import episode_seed
+from envhub.agents.sampling.event_loops import run_to_end
+from envhub.agents.scoring.rejection import RejectionFilter
+from envhub.agents.scoring.summaries import Summary, SummaryBuilder
 from envhub.cli.as_trained import as_trained, find_saved, open_for_scoring, tell_saved
 from envhub.cli.options import add_env_arguments, add_player_arguments
 from envhub.cli.players import make_workflow
-from envhub.cli.progress import Progress
+from envhub.cli.progress import ProgressDisplay
 from envhub.cli.reuse import job_of
 from envhub.contract import Split
 from envhub.errors import Fault, check_count
 from envhub.integrations.collection import Collection, collecting, resuming
-from envhub.terminal import printable
+from envhub.io.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser, split: Split, needs_output: bool) -> Any:
@@ -72,18 +72,21 @@ def choose_tasks(options: argparse.Namespace, envs: EnvPool) -> list[Task]:
     return named or envs.sample_tasks(options.tasks, options.seed)
 
 
-def play(options: argparse.Namespace, phase: str, sieve: Sieve | None = None) -> None:
+def play(options: argparse.Namespace, phase: str, sieve: RejectionFilter | None = None) -> None:
     """An evaluation with faults prints its summary, and then raises."""
-    engine, sieve, tally = make_engine(options), sieve or Sieve(options.group_size), Tally()
+    engine = make_engine(options)
+    sieve = sieve or RejectionFilter(options.group_size)
+    tally = SummaryBuilder()
     options = as_trained(options, saved := find_saved(options, options.model))
     tell_saved(options)
     with open_for_scoring(options, filter(None, [saved])) as envs:
-        tasks, size = choose_tasks(options, envs), options.group_size
+        tasks = choose_tasks(options, envs)
+        size = options.group_size
         workflow = make_workflow(options, envs, scores=phase == "eval")
         job = job_of(options, [tasks, envs.tasks_digest]) if phase == "rollout" else ""
         with (
             _collection(options, phase, sieve, job, tasks) as collection,
-            Progress(len(tasks) * size) as progress,
+            ProgressDisplay(len(tasks) * size) as progress,
         ):
 
             def record(episode: Episode) -> None:
@@ -134,7 +137,7 @@ def _check_faults(result: Summary, errors: Mapping[Outcome, str], max_share: flo
 
 
 def _collection(
-    options: argparse.Namespace, phase: str, sieve: Sieve, job: str, tasks: Sequence[Task]
+    options: argparse.Namespace, phase: str, sieve: RejectionFilter, job: str, tasks: Sequence[Task]
 ) -> AbstractContextManager[Collection]:
     if options.output is None:
         return nullcontext(Collection(lambda _: None))
@@ -149,7 +152,8 @@ def _collection(
 
 
 def _table(summary: dict[str, Any]) -> str:
-    lines, parts = [], {"type": summary.pop("task_types"), "role": summary.pop("roles")}
+    lines = []
+    parts = {"type": summary.pop("task_types"), "role": summary.pop("roles")}
     if search := summary.pop("look_ahead"):
         summary["look_ahead"] = f"{search}: it saw the scores of futures that it did not play"
     else:

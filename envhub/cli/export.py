@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    source, output = locate(options.source), Path(options.output).expanduser()
+    source = locate(options.source)
+    output = Path(options.output).expanduser()
     if output.exists() and output.samefile(source):
         raise ConfigError(f"{output} is the source: write to another file")
     if options.min_score is not None:

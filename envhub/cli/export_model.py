@@ -14,8 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     require_extra("train", "Exporting a model")
-    from envhub.lightning_modules.export import export_model
+    from envhub.lightning_modules.cli.export import export_model
 
-    folder, output = Path(options.folder).expanduser(), Path(options.output).expanduser()
+    folder = Path(options.folder).expanduser()
+    output = Path(options.output).expanduser()
     checkpoint = options.checkpoint and Path(options.checkpoint).expanduser()
     print(f"The model of iteration {export_model(folder, output, checkpoint)} is in {output}")

@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from envhub import plugins
-from envhub.hub import DEVICES, GAMES, HUB
+from envhub.registry import plugins
+from envhub.registry.hub import DEVICES, GAMES, HUB
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

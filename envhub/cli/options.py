@@ -4,10 +4,10 @@ import argparse
 from typing import Any, get_args
 
 from envhub.agents import EnvPool
-from envhub.agents.part_configs import from_config
-from envhub.agents.pool import Isolation
-from envhub.agents.sampler import MAX_TOKENS, TEMPERATURE
+from envhub.agents.runtime.pool import Isolation
+from envhub.agents.sampling.sampler import MAX_TOKENS, TEMPERATURE
 from envhub.cli import parts
+from envhub.components import from_config
 from envhub.contract import SPLITS, Split
 from envhub.integrations.saved_settings import Following, SavedSettings
 
@@ -182,7 +182,8 @@ def _saved_agent(options: argparse.Namespace) -> dict[str, Any]:
     if not (saved := _saved(options)):
         return {}
     given = _agent_flags(options)
-    agent, temperature = saved.agent(given), saved.settings.val_temperature
+    agent = saved.agent(given)
+    temperature = saved.settings.val_temperature
     is_followed = _scores(options) and saved.following != "none" and "temperature" not in given
     return agent | ({"temperature": temperature} if is_followed and temperature is not None else {})
 

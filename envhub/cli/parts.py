@@ -10,7 +10,7 @@ import yaml
 
 from envhub import agents
 from envhub.errors import ConfigError, describe, suggestion
-from envhub.yaml_text import load_yaml
+from envhub.io.yaml_text import load_yaml
 
 _CHOICES: Mapping[str, Mapping[str, Callable[..., Any] | str]] = {
     "workflow": {
@@ -64,10 +64,13 @@ def add_argument(group: Any, kind: str, default: str, repeats: bool = False) -> 
 
 def choose(kind: str, words: Sequence[str], **more: Any) -> Callable[..., Any]:
     """What makes the part, with its settings filled in."""
-    flag, name = _flag(kind), words[0]
-    make, settings = _find(kind, name), read_settings(flag, words[1:])
+    flag = _flag(kind)
+    name = words[0]
+    make = _find(kind, name)
+    settings = read_settings(flag, words[1:])
     if inspect.iscoroutinefunction(make):
-        make, settings = partial(agents.FunctionWorkflow, function=partial(make, **settings)), {}
+        make = partial(agents.FunctionWorkflow, function=partial(make, **settings))
+        settings = {}
     parameters = _parameters(make)
     filled = getattr(make, "keywords", ())
     known = [n for n in parameters if n not in (*_GIVEN, *_OBJECTS, *filled)]

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envhub import hub, registry
+from envhub import registry
 from envhub.actions import fill_slots, literal_parts
 from envhub.agents import Agent, Demonstrator, EnvPool, EpisodeStore, Move, MultiTurn, Session, Turn
-from envhub.agents.play import Play
+from envhub.agents.workflows.rollout_state import RolloutState
 from envhub.cli.options import (
     add_agent_arguments,
     add_env_arguments,
@@ -21,8 +21,9 @@ from envhub.cli.options import (
     open_pool,
 )
 from envhub.errors import ConfigError
-from envhub.files import staged
-from envhub.terminal import printable
+from envhub.io.files import staged
+from envhub.io.terminal import printable
+from envhub.registry import hub
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     async def play() -> None:
         async with envs.session(task) as session:
-            played, person = Play(session), _Person(options.screen_file)
+            played = RolloutState(session)
+            person = _Person(options.screen_file)
             settings = MultiTurn(envs, Demonstrator(person, agent)).settings_for(envs.name)
             try:
                 await _play(played, person, agent)
@@ -104,7 +106,7 @@ class _Person:
                 draft.write_bytes(session.image.data)
 
 
-async def _play(play: Play, person: _Person, agent: Agent) -> None:
+async def _play(play: RolloutState, person: _Person, agent: Agent) -> None:
     session = play.session
     print(printable(f"Task {session.info['task']}, from {session.info['source']}\n{session.guide}"))
     print("Type an action or its number, ? for a hint, or Ctrl-D to stop.")

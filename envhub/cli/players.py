@@ -16,9 +16,9 @@ from envhub.agents import (
     RandomPlayer,
     Sampler,
 )
-from envhub.agents.part_configs import maker_of
 from envhub.cli import parts
 from envhub.cli.options import SAMPLING_FLAGS, agent_settings, saved_workflow
+from envhub.components import maker_of
 from envhub.errors import ConfigError
 
 

@@ -6,14 +6,17 @@ from typing import Self
 
 from tqdm import tqdm
 
-_FIRST_SECONDS, _MAX_SECONDS = 3.0, 60.0
+_FIRST_SECONDS = 3.0
+_MAX_SECONDS = 60.0
 
 
-class Progress:
+class ProgressDisplay:
     """In a file, the pause between two lines doubles until it is a minute."""
 
     def __init__(self, total: int, label: str = "", position: int = 0) -> None:
-        self._total, self._label, self._count = total, label, 0
+        self._total = total
+        self._label = label
+        self._count = 0
         self._bar = tqdm(
             desc=label, total=total, unit=" episodes", position=position, leave=False, disable=None
         )
@@ -25,7 +28,8 @@ class Progress:
         self._bar.update(count)
         now = time.monotonic()
         if self._bar.disable and now - self._printed >= self._pause:
-            self._printed, self._pause = now, min(2 * self._pause, _MAX_SECONDS)
+            self._printed = now
+            self._pause = min(2 * self._pause, _MAX_SECONDS)
             elapsed = tqdm.format_interval(now - self._started)
             line = f"{self._count:,} of {self._total:,} episodes after {elapsed}"
             print(f"{self._label}: " * bool(self._label) + line, file=sys.stderr, flush=True)

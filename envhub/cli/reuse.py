@@ -11,9 +11,9 @@ from typing import Any
 from envhub import __version__
 from envhub.cli.checkpoints import Checkpoint
 from envhub.cli.options import env_kwargs, settings_in_force
-from envhub.files import stamp_of
+from envhub.io.files import stamp_of
+from envhub.io.redaction import unresolved
 from envhub.provenance import texts_in, user_code_digest
-from envhub.redaction import unresolved
 
 # Any other flag may change an episode, and so keeps results apart.
 _WITHOUT_EFFECT = (
@@ -71,7 +71,8 @@ def job_of(options: argparse.Namespace, tasks: object) -> str:
 
 
 def _digest(options: argparse.Namespace, *more: object) -> str:
-    flags, saved = flags_in_effect(options), settings_in_force(options)
+    flags = flags_in_effect(options)
+    saved = settings_in_force(options)
     own_tasks = options.saved.settings.entries_of(options.env) if options.saved else []
     texts = texts_in([options.env, flags, saved, [entry.get("reward") for entry in own_tasks]])
     code = user_code_digest(word for text in texts for word in _WORD.findall(text))
@@ -87,7 +88,8 @@ def has_unknown_weights(options: argparse.Namespace) -> bool:
 
 def _data_stamps(options: argparse.Namespace) -> list[str]:
     """Of the files that the environment's arguments name: a task keeps its id when it is edited."""
-    stamps, own = [], Path(options.report).expanduser().resolve()
+    stamps = []
+    own = Path(options.report).expanduser().resolve()
     for name, given in env_kwargs(options, options.env).items():
         takes_folders = name.endswith("_dir") or name in ("tasks", "corpus")
         for path in map(os.path.expanduser, texts_in(given)):

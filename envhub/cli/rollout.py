@@ -2,7 +2,7 @@
 
 import argparse
 
-from envhub.agents.rejection import Sieve
+from envhub.agents.scoring.rejection import RejectionFilter
 from envhub.cli import episodes
 from envhub.errors import ConfigError, check_count, check_range
 
@@ -64,4 +64,6 @@ def run(options: argparse.Namespace) -> None:
             raise ConfigError("--noise sets how often the expert moves: drop --expert-share")
     if (options.expert_labels or options.noise) and options.workflow:
         raise ConfigError("the expert labels plain episodes only: leave out --workflow")
-    episodes.play(options, "rollout", Sieve(options.group_size, options.min_score, options.keep))
+    episodes.play(
+        options, "rollout", RejectionFilter(options.group_size, options.min_score, options.keep)
+    )

@@ -11,21 +11,22 @@ from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 
-from envhub import hub, registry
+from envhub import registry
 from envhub.agents import EpisodeStore, ModelPlayer, RolloutEngine
-from envhub.agents.loops import SharedSampler
-from envhub.agents.part_configs import maker_of
+from envhub.agents.sampling.event_loops import SharedSampler
 from envhub.cli import options as shared
 from envhub.cli.as_trained import as_trained, find_saved, tell_saved
 from envhub.cli.players import make_player, workflow_maker
+from envhub.components import maker_of
 from envhub.errors import ConfigError, check_count
 from envhub.integrations.server.app import listen, make_app, server_of, url_of
-from envhub.integrations.server.catalogue import Catalogue
+from envhub.integrations.server.catalogue import ServedEnvs
 from envhub.integrations.server.chats import Chats
 from envhub.integrations.server.episodes import rollout_routes, store_routes
 from envhub.integrations.server.guard import is_loopback
 from envhub.integrations.server.limits import Limits
 from envhub.integrations.server.phone import phone_app
+from envhub.registry import hub
 
 _STORE = "runs/serve/episodes.sqlite"
 _MIN_TOKEN_CHARS = 16
@@ -51,7 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_player_arguments(parser, serves=True)
     group = parser.add_argument_group("limits")
     for limit in fields(Limits):
-        flag, kind = f"--{limit.name.replace('_', '-')}", type(limit.default)
+        flag = f"--{limit.name.replace('_', '-')}"
+        kind = type(limit.default)
         group.add_argument(
             flag, type=kind, default=limit.default, metavar="N", help="default: %(default)s"
         )
@@ -60,7 +62,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     limits = Limits(**{limit.name: getattr(options, limit.name) for limit in fields(Limits)})
-    engine, token = RolloutEngine(timeout=options.timeout), _token(options.host)
+    engine = RolloutEngine(timeout=options.timeout)
+    token = _token(options.host)
     check_count("--port", options.port, 0, 65535)
     if options.phone:
         _serve_phone(options, limits, token)
@@ -69,7 +72,7 @@ def run(options: argparse.Namespace) -> None:
         raise ConfigError("--set and --data-dir are for the environments that you name")
     options = as_trained(options, find_saved(options, options.model))
     ids = options.envs or [env.id for env in hub.HUB]
-    envs = Catalogue(ids, partial(shared.open_pool, options))
+    envs = ServedEnvs(ids, partial(shared.open_pool, options))
     with ExitStack() as stack:
         listening = stack.enter_context(listen(options.host, options.port))
         stack.callback(envs.close)
@@ -85,7 +88,8 @@ def run(options: argparse.Namespace) -> None:
         player = make_player(options)
         if isinstance(player, ModelPlayer):  # or sampling would hold up every other request
             player = replace(player, sampler=SharedSampler(player.sampler))
-        routers, chats = [], None
+        routers = []
+        chats = None
         if player or options.store:
             path = Path(options.store or _STORE)
             store = stack.enter_context(EpisodeStore(path, create=bool(player)))

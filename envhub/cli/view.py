@@ -5,7 +5,7 @@ from pathlib import Path
 
 from envhub.errors import check_count
 from envhub.integrations.viewer.server import Viewer
-from envhub.integrations.viewer.subject import Subject
+from envhub.integrations.viewer.subject import ViewedFiles
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     check_count("--port", options.port, 0, 65535)
-    with Viewer(Subject(Path(options.path).expanduser()), options.port) as viewer:
+    with Viewer(ViewedFiles(Path(options.path).expanduser()), options.port) as viewer:
         print(f"Open {viewer.url} in a browser. Ctrl-C ends this.", flush=True)
         viewer.serve_forever()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from envhub.contract import Split
-from envhub.rows import Row
-from envhub.task_ids import NumberedTasks, split_of
+from envhub.io.tables import Row
+from envhub.registry.task_ids import NumberedTasks, split_of
 
 Fields = dict[str, Any]
 
@@ -25,7 +25,8 @@ class GeneratedTasks:
         return NumberedTasks(_TASKS_OF_A_KIND, split, [*self.kinds])
 
     def row(self, task: str) -> Row:
-        (split, kind, _), rng = task.split("/"), random.Random(task)
+        (split, kind, _) = task.split("/")
+        rng = random.Random(task)
         while True:
             fields = self.kinds[kind](rng)
             if split_of(fields.pop("key", fields["instruction"])) == split:

@@ -59,7 +59,9 @@ class GuiEnv(TextEnv, ABC):
         super().__init__(split)
         check_choice("observation_mode", observation_mode, get_args(ObservationMode))
         check_choice("render_mode", render_mode, (None, "rgb_array"))
-        self.size, self.render_mode, self._by_index = size, render_mode, observation_mode == "text"
+        self.size = size
+        self.render_mode = render_mode
+        self._by_index = observation_mode == "text"
         self.tools = gui_tools(self.action_types, self._by_index)
         forms = "\n".join(f"{tool.pattern} {tool.description}" for tool in self.tools)
         pixels = "Coordinates are pixels of the {} x {} screen. ".format(*size)
@@ -114,7 +116,9 @@ class GuiEnv(TextEnv, ABC):
         super().reset(seed=seed)
         task, self._task = self.choose_task(options), ""  # until it has started
         self._instruction = self._start(task)
-        self._task, self._score, self._judged = task, 0.0, False
+        self._task = task
+        self._score = 0.0
+        self._judged = False
         functions = self._functions()
         self._definitions = tuple(json.dumps(f, ensure_ascii=False) for f in functions)
         self._calls = tuple(map(_call_pattern, functions))
@@ -126,10 +130,13 @@ class GuiEnv(TextEnv, ABC):
             taken = self._read(action)
             answer = self._perform(taken)
         except BadAction as error:
-            news, valid, ends = f"{REFUSAL}{error}.\n", False, self._judged
+            news = f"{REFUSAL}{error}.\n"
+            valid = False
+            ends = self._judged
         else:
             news = "" if answer is None else f"{Response(taken.action_type, answer)}\n"
-            valid, ends = True, taken.action_type in ENDINGS
+            valid = True
+            ends = taken.action_type in ENDINGS
         ends = ends or self._is_over()
         reward = self.judge() if ends else 0.0
         observation, info = self._observe(news, valid)
@@ -139,7 +146,8 @@ class GuiEnv(TextEnv, ABC):
         """End the episode. Returns its score the first time, and 0 after that."""
         if self._judged:
             return 0.0
-        self._score, self._judged = float(self._judge()), True
+        self._score = float(self._judge())
+        self._judged = True
         return self._score
 
     @property

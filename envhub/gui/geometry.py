@@ -53,7 +53,8 @@ def gesture(kind: str, finger: Direction) -> Action:
 
 def stroke(action: Action, size: Size) -> tuple[int, int, int, int]:
     """Where the finger starts and ends in a `drag`, `swipe` or `scroll`, as in MobileWorld."""
-    (width, height), reach = size, 2 * (size[0] // 10)
+    (width, height) = size
+    reach = 2 * (size[0] // 10)
     points: Any = action.start_x, action.start_y, action.end_x, action.end_y
     if action.action_type != "drag":
         given = (action.x, action.y) if action.action_type == "swipe" else (None, None)

@@ -25,22 +25,23 @@ ENDS = ("end_coordinate", "coordinate2")
 _DECODER = json.JSONDecoder(strict=False)
 
 
-class Reply(NamedTuple):
+class MaiReply(NamedTuple):
     thinking: str
     action: Action
 
 
-def read_reply(reply: str, size: Size, swipes: Swipes = "scroll") -> Reply:
+def read_reply(reply: str, size: Size, swipes: Swipes = "scroll") -> MaiReply:
     """Raises `BadAction`. As a `scroll`, which is MAI-UI's own route, a swipe loses its start."""
     thinking, call = _split(reply, "thinking", "tool_call")
-    name, arguments = call.get("name", _FUNCTION), call.get("arguments", {})
+    name = call.get("name", _FUNCTION)
+    arguments = call.get("arguments", {})
     if name != _FUNCTION:
         fields = {"action_type": "mcp", "action_name": name, "action_json": arguments}
     elif isinstance(arguments, dict):
         fields = _fields(arguments, size, swipes)
     else:
         raise BadAction("the arguments are no JSON object")
-    return Reply(thinking, Action.from_json(fields))
+    return MaiReply(thinking, Action.from_json(fields))
 
 
 def write_reply(action: Action, size: Size, thinking: str | None = None) -> str:
@@ -71,7 +72,8 @@ def _split(reply: str, thought: str, tag: str) -> tuple[str, dict[str, Any]]:
     try:
         data, end = _DECODER.raw_decode(body)
     except (ValueError, RecursionError):
-        data, end = None, 0
+        data = None
+        end = 0
     if not isinstance(data, dict) or f"</{tag}>" not in body[end:]:
         raise BadAction(f"the reply has no JSON object in <{tag}> tags")
     check_depth(data)
@@ -129,7 +131,8 @@ def _arguments(action: Action, size: Size) -> dict[str, Any]:
             start = {"coordinate": at(action.x, action.y)} if has_start else {}
             return {"action": "swipe", "direction": finger_of(action)} | start
         case "drag":
-            start_at, end_at = at(action.start_x, action.start_y), at(action.end_x, action.end_y)
+            start_at = at(action.start_x, action.start_y)
+            end_at = at(action.end_x, action.end_y)
             return {"action": kind, "start_coordinate": start_at, "end_coordinate": end_at}
         case "open_app":
             return {"action": "open", "text": action.app_name}

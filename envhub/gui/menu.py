@@ -8,7 +8,7 @@ from typing import Any
 
 from envhub.actions import ActionSchema
 from envhub.gui.actions import DIRECTIONS, NEEDS, TAPS, Action, BadAction
-from envhub.gui.screen import Node, Screen
+from envhub.gui.screen import Screen, ViewNode
 
 _PURPOSES = {
     "click": "Tap.",
@@ -64,7 +64,7 @@ def gui_tools(types: Collection[str], by_index: bool) -> tuple[GuiTool, ...]:
     )
 
 
-def tap(kind: str, index: int, element: Node, by_index: bool) -> str:
+def tap(kind: str, index: int, element: ViewNode, by_index: bool) -> str:
     """The text of a tap on an element."""
     if by_index:
         return f'{{"action_type": "{kind}", "index": {index}}}'
@@ -73,7 +73,8 @@ def tap(kind: str, index: int, element: Node, by_index: bool) -> str:
 
 def admissible(screen: Screen, types: Collection[str], by_index: bool) -> tuple[str, ...]:
     """One action for each thing that can be done here. Taps elsewhere, and drags, are valid too."""
-    found, is_typing = [], False
+    found = []
+    is_typing = False
     for index, element in enumerate(screen.elements):
         if element.focused and element.is_field:
             is_typing = True

@@ -13,7 +13,7 @@ _MAX_LABEL_CHARS = 500
 _FIELDS = ("EditText", "AutoCompleteTextView")
 
 
-class Node(NamedTuple):
+class ViewNode(NamedTuple):
     """A view, with the attributes of uiautomator.
 
     Attributes:
@@ -26,7 +26,7 @@ class Node(NamedTuple):
     kind: str = "android.view.View"
     text: str = ""
     description: str = ""
-    children: "tuple[Node, ...]" = ()
+    children: "tuple[ViewNode, ...]" = ()
     clickable: bool = False
     long_clickable: bool = False
     scrollable: bool = False
@@ -56,10 +56,10 @@ class Screen:
     """`app` is the name of what is in front."""
 
     app: str
-    root: Node
+    root: ViewNode
 
     @cached_property
-    def elements(self) -> tuple[Node, ...]:
+    def elements(self) -> tuple[ViewNode, ...]:
         """What can be tapped or read, in order. An action's `index` counts these.
 
         What takes taps has the labels of the plain nodes in it as its own `text`.
@@ -82,7 +82,7 @@ class Screen:
         return "\n".join([f"Screen: {' '.join(self.app.split())}", *lines])
 
 
-def _elements(node: Node, labels: list[str] | None) -> Iterator[Node]:
+def _elements(node: ViewNode, labels: list[str] | None) -> Iterator[ViewNode]:
     """`labels` collects for the nearest node above that takes taps."""
     left, top, right, bottom = node.bounds
     if left >= right or top >= bottom:
@@ -102,12 +102,12 @@ def _elements(node: Node, labels: list[str] | None) -> Iterator[Node]:
         yield from _elements(child, labels)
 
 
-def _scrolls(node: Node) -> bool:
+def _scrolls(node: ViewNode) -> bool:
     return node.scrollable or any(map(_scrolls, node.children))
 
 
 @lru_cache(4096)
-def _describe(node: Node) -> str:
+def _describe(node: ViewNode) -> str:
     """Labels are quoted, so that what an app shows can't pass for another line."""
     _, kind, text, hint, _, clickable, held, _, checked, focused, selected, enabled, _, _ = node
     if kind.endswith(_FIELDS):

@@ -5,9 +5,10 @@ import sys
 from xml.etree import ElementTree
 
 from envhub.errors import DataError, describe
-from envhub.gui.screen import Node, Screen
+from envhub.gui.screen import Screen, ViewNode
 
-MAX_BYTES, _MAX_DEPTH = 1 << 24, 200
+MAX_BYTES = 1 << 24
+_MAX_DEPTH = 200
 
 _BOUNDS = re.compile(r"\[(-?\d+),(-?\d+)\]\[(-?\d+),(-?\d+)\]")
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -30,11 +31,11 @@ def read_dump(xml: str | bytes) -> Screen:
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise DataError(f"can't read the uiautomator dump: {describe(error)}") from error
     whole = 0, 0, max(n.bounds[2] for n in nodes), max(n.bounds[3] for n in nodes)
-    root = nodes[0] if len(nodes) == 1 else Node(whole, children=nodes)
+    root = nodes[0] if len(nodes) == 1 else ViewNode(whole, children=nodes)
     return Screen(windows[0].get("package", ""), root)
 
 
-def write_dump(root: Node, package: str) -> str:
+def write_dump(root: ViewNode, package: str) -> str:
     hierarchy = ElementTree.Element("hierarchy", rotation="0")
     hierarchy.append(_write(root, 0, package))
     declaration = "<?xml version='1.0' encoding='UTF-8' standalone='yes' ?>"
@@ -51,7 +52,7 @@ def _legal(xml: str) -> str:
     return _REFERENCE.sub(checked, _NOT_XML.sub("?", xml))
 
 
-def _read(element: ElementTree.Element, depth: int) -> Node:
+def _read(element: ElementTree.Element, depth: int) -> ViewNode:
     if depth > _MAX_DEPTH:
         raise ValueError(f"its nodes are over {_MAX_DEPTH} deep")
     if not (found := _BOUNDS.fullmatch(element.get("bounds", ""))):
@@ -61,7 +62,7 @@ def _read(element: ElementTree.Element, depth: int) -> Node:
     def flag(name: str) -> bool:
         return element.get(name.replace("_", "-"), str(name == "enabled").lower()) == "true"
 
-    return Node(
+    return ViewNode(
         (left, top, right, bottom),
         children=tuple(_read(child, depth + 1) for child in element.findall("node")),
         checked=flag("checked") if flag("checkable") else None,
@@ -70,7 +71,7 @@ def _read(element: ElementTree.Element, depth: int) -> Node:
     )
 
 
-def _write(node: Node, index: int, package: str) -> ElementTree.Element:
+def _write(node: ViewNode, index: int, package: str) -> ElementTree.Element:
     flags = {name.replace("_", "-"): getattr(node, name) for name in _FLAGS}
     flags |= {"checkable": node.checked is not None, "checked": bool(node.checked)}
     flags["focusable"] = node.takes_taps

@@ -8,15 +8,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from envhub.tools.arithmetic import calculator
     from envhub.tools.attempt import Attempt
+    from envhub.tools.builtin.arithmetic import calculator
+    from envhub.tools.builtin.corpus import Corpus
     from envhub.tools.calls import Call
-    from envhub.tools.corpus import Corpus
     from envhub.tools.functions import Tool, tool
     from envhub.tools.matching import exact_match
     from envhub.tools.mcp import MCPServer
     from envhub.tools.own_task import register_task
-    from envhub.tools.sandbox import Sandbox
+    from envhub.workspace.sandbox import Sandbox
 
 __all__ = [
     "Attempt",
@@ -32,20 +32,20 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Attempt": "attempt",
-    "Call": "calls",
-    "Corpus": "corpus",
-    "MCPServer": "mcp",
-    "Sandbox": "sandbox",
-    "Tool": "functions",
-    "calculator": "arithmetic",
-    "exact_match": "matching",
-    "register_task": "own_task",
-    "tool": "functions",
+    "Attempt": ".attempt",
+    "Call": ".calls",
+    "Corpus": ".builtin.corpus",
+    "MCPServer": ".mcp",
+    "Sandbox": "envhub.workspace.sandbox",
+    "Tool": ".functions",
+    "calculator": ".builtin.arithmetic",
+    "exact_match": ".matching",
+    "register_task": ".own_task",
+    "tool": ".functions",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(_MODULES[name], __name__), name)

@@ -9,14 +9,14 @@ from typing import Any, Self, TypeVar
 
 from envhub.contract import Split, TextEnv
 from envhub.errors import ConfigError, EnvHubError, Failure, RewardBug
-from envhub.rows import Row
+from envhub.io.tables import Row
 from envhub.tools.attempt import Attempt
 from envhub.tools.calls import BadCall, Call, read_calls
 from envhub.tools.functions import Tool, tool
 from envhub.tools.hooks import run_reward
-from envhub.tools.mcp import Connection, MCPServer
+from envhub.tools.mcp import MCPConnection, MCPServer
 from envhub.tools.tasks import ANSWERS, Tasks
-from envhub.tools.toolbox import Result, Toolbox
+from envhub.tools.toolbox import Toolbox, ToolResult
 
 _T = TypeVar("_T")
 
@@ -24,7 +24,8 @@ Servers = Sequence[MCPServer | Mapping[str, Any]]
 RewardFunction = Callable[[Attempt], Any]
 
 GUIDE = "Use the tools as you need them. Then hand in your answer, which ends the task."
-_MAX_ACTION_CHARS, _MAX_CALLS = 100_000, 16
+_MAX_ACTION_CHARS = 100_000
+_MAX_CALLS = 16
 
 
 def _answer(text: str, attempt: Attempt) -> None:
@@ -63,16 +64,19 @@ class ToolEnv(TextEnv):
     ) -> None:
         super().__init__(split)
         self.source = tasks.source
-        self._tasks, self.tasks, self._reward = tasks, tasks.ids(split), reward
-        self._toolbox, self._final = Toolbox(tools, max_result_chars), final.name
-        self._connections: list[Connection] = []
+        self._tasks = tasks
+        self.tasks = tasks.ids(split)
+        self._reward = reward
+        self._toolbox = Toolbox(tools, max_result_chars)
+        self._final = final.name
+        self._connections: list[MCPConnection] = []
         if isinstance(mcp_servers, str | Mapping | MCPServer):
             raise ConfigError("mcp_servers is a list, even of one server")
         if mcp_servers:
             self.simulated = self.forkable = False
         try:
             for server in mcp_servers:
-                self._connections.append(Connection(as_settings(MCPServer, server)))
+                self._connections.append(MCPConnection(as_settings(MCPServer, server)))
                 for entry in self._connections[-1].tools:
                     self._toolbox.add(entry)
             self._toolbox.add(final, final=True)
@@ -100,7 +104,7 @@ class ToolEnv(TextEnv):
         try:
             results = self._run(action)
         except BadCall as error:
-            results = [Result(f"Error: {error}", valid=False)]
+            results = [ToolResult(f"Error: {error}", valid=False)]
         if self._is_handed_in:
             self._outcome = self._score()
         observation = "\n\n".join(result.text for result in results)
@@ -142,7 +146,7 @@ class ToolEnv(TextEnv):
     def _is_handed_in(self) -> bool:
         return any(call.name == self._final for call, _ in self._attempt.calls[-1:])
 
-    def _run(self, action: str) -> list[Result]:
+    def _run(self, action: str) -> list[ToolResult]:
         if len(action) > _MAX_ACTION_CHARS:
             raise BadCall(f"an action may have {_MAX_ACTION_CHARS:,} characters.")
         if len(calls := read_calls(action)) > _MAX_CALLS:
@@ -162,7 +166,8 @@ class ToolEnv(TextEnv):
         inner = getattr(self._reward, "func", self._reward)
         name = getattr(inner, "__name__", type(inner).__name__)
         who = f"on task {self._task!r}, the reward function {name}"
-        reward, self._reward_works = run_reward(who, self._reward, attempt), True
+        reward = run_reward(who, self._reward, attempt)
+        self._reward_works = True
         return reward
 
     def _reads_some_answer(self, failure: Failure) -> bool:
@@ -180,7 +185,8 @@ class ToolEnv(TextEnv):
         return self._reward_works
 
     def _info(self, valid: bool) -> dict[str, Any]:
-        attempt, score = self._attempt, min(max(self._outcome or 0.0, 0.0), 1.0)
+        attempt = self._attempt
+        score = min(max(self._outcome or 0.0, 0.0), 1.0)
         history = ascii([(str(call), result) for call, result in attempt.calls])
         kind = attempt.task.get("task_type")
         return {

@@ -72,7 +72,8 @@ class _Arguments:
     def __init__(
         self, function: Callable[..., Any], name: str, texts: Mapping[str, str | None]
     ) -> None:
-        self._made_from, self._function = (function, name, texts), function
+        self._made_from = (function, name, texts)
+        self._function = function
         try:
             self._signature = inspect.signature(function, eval_str=True)
             fixed = function.keywords if isinstance(function, partial) else {}

@@ -2,7 +2,7 @@
 
 import re
 
-from envhub.rows import Row
+from envhub.io.tables import Row
 from envhub.tools.answers import plain_text, same_answer
 from envhub.tools.attempt import Attempt
 from envhub.tools.tasks import ANSWERS

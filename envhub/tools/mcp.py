@@ -16,7 +16,8 @@ from envhub.tools.calls import BadCall
 from envhub.tools.functions import DEFAULT_TIMEOUT, Tool
 from envhub.tools.waiting import start
 
-_START_SECONDS, _CLOSE_SECONDS = 90.0, 10.0
+_START_SECONDS = 90.0
+_CLOSE_SECONDS = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,12 +47,13 @@ class MCPServer:
         check_range("an MCP server's timeout", self.timeout, 1e-3)
 
 
-class Connection:
+class MCPConnection:
     """An open client, and the server's `tools`. The SDK wants one task to open and close it."""
 
     def __init__(self, server: MCPServer) -> None:
         require_extra("mcp", "An MCP server")
-        self._server, self._closing = server, Future[None]()
+        self._server = server
+        self._closing = Future[None]()
         self._closing.set_running_or_notify_cancel()
         self._name, target = _target(server)
         opened = Future[list[Any]]()

@@ -11,14 +11,22 @@ import gymnasium as gym
 
 from envhub.contract import Split
 from envhub.errors import ConfigError, check_count
-from envhub.plugins import release
-from envhub.rows import Row
-from envhub.shared_file import as_long_list
+from envhub.io.shared_file import as_long_list
+from envhub.io.tables import Row
+from envhub.registry.plugins import release
 from envhub.tools.calls import Call
 from envhub.tools.env import GUIDE, RewardFunction, Servers, ToolEnv
 from envhub.tools.functions import Tool, tool
 from envhub.tools.matching import exact_match
-from envhub.tools.tasks import ANSWERS, QUESTIONS, Files, Layout, Tasks, listed_tasks, read_tasks
+from envhub.tools.tasks import (
+    ANSWERS,
+    QUESTIONS,
+    Files,
+    TaskFileLayout,
+    Tasks,
+    listed_tasks,
+    read_tasks,
+)
 
 _KINDS_OF_TASKS = "tasks must be a file, a folder, a file for each split, or a list of dicts"
 
@@ -75,7 +83,8 @@ def register_task(
         env = ToolEnv(
             split, rows, made, reward, mcp_servers=mcp_servers, max_result_chars=max_result_chars
         )
-        env.guide, env.forkable = guide, forkable and not mcp_servers
+        env.guide = guide
+        env.forkable = forkable and not mcp_servers
         return env
 
     vars(make)["row_arguments"] = ("tasks",)
@@ -127,7 +136,7 @@ class _Prepare:
 
 
 def _open(tasks: Files | Sequence[Mapping[str, Any]], prepare: _Prepare, env_id: str) -> Tasks:
-    layout = Layout(prepare, prepare.columns)
+    layout = TaskFileLayout(prepare, prepare.columns)
     if isinstance(tasks, str | os.PathLike | Mapping):
         return read_tasks(tasks, layout)
     if not isinstance(tasks, Iterable):

@@ -23,7 +23,8 @@ class ToolSchema(ActionSchema):
         inlined = _inlined(parameters, parameters.get("$defs", {}))
         if '"$ref"' not in json.dumps(inlined, default=str):
             parameters = {key: value for key, value in inlined.items() if key != "$defs"}
-        properties, required = parameters.get("properties", {}), parameters.get("required", [])
+        properties = parameters.get("properties", {})
+        required = parameters.get("required", [])
         properties = {n: p if isinstance(p, dict) else {} for n, p in properties.items()}
         properties |= {name: {} for name in required if name not in properties}
         slots = {n: "<" + re.sub(r"[^a-z0-9_]|^\d", "_", n.lower()) + ">" for n in required}
@@ -70,7 +71,8 @@ class ToolSchema(ActionSchema):
         """The arguments by name. Text is read as JSON where the tool takes no text."""
         properties = self.parameters["properties"]
         if isinstance(arguments, str):
-            text, required = arguments.strip(), self.parameters["required"]
+            text = arguments.strip()
+            required = self.parameters["required"]
             sole = self._sole or (next(iter(properties), "") if not required else "")
             if text and not sole:
                 raise BadCall(f"Write it as {self.pattern}")
@@ -114,7 +116,8 @@ def _typed(value: Any, schema: Mapping[str, Any] | None) -> Any:
 
 
 def _explain(schema: Mapping[str, Any], required: bool) -> str:
-    kind, text = _kind(schema), str(schema.get("description", ""))
+    kind = _kind(schema)
+    text = str(schema.get("description", ""))
     facts = ", ".join(["optional"] * (not required) + [kind] * (kind not in ("string", "")))
     return f"{text} ({facts})".strip() if facts else text
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from envhub.contract import Split
 from envhub.errors import ConfigError, DataError
-from envhub.rows import SUFFIXES, Row, digest_of, read_rows
-from envhub.shared_file import LongList
-from envhub.sharing import shared
-from envhub.task_ids import TaskIds
+from envhub.io.shared_file import LongList
+from envhub.io.tables import SUFFIXES, Row, digest_of, read_rows
+from envhub.processes.sharing import shared
+from envhub.registry.task_ids import TaskIds
 
 Location = str | os.PathLike[str]
 Files = Location | Mapping[str, Location]
@@ -43,7 +43,7 @@ class Tasks(Protocol):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TaskFileLayout:
     """How a kind of file holds tasks.
 
     Attributes:
@@ -69,7 +69,8 @@ class TableTasks:
     """Rows by id. Those with no split of their own get one by a hash of their instruction."""
 
     def __init__(self, tables: Mapping[str, Iterable[Row]], source: str) -> None:
-        self.source, self._table = source, _index(tables, source)
+        self.source = source
+        self._table = _index(tables, source)
 
     def ids(self, split: Split) -> Sequence[str]:
         return self._table.ids[split]
@@ -85,15 +86,19 @@ class TableTasks:
 class FileTasks(TableTasks):
     """Use `read_tasks`. A pickle holds only the way to the files."""
 
-    def __init__(self, data: Files, layout: Layout, files: list[Path], table: _Table) -> None:
-        self._made_from, self.files = (data, layout), files
-        self.source, self._table = table.source, table
+    def __init__(
+        self, data: Files, layout: TaskFileLayout, files: list[Path], table: _Table
+    ) -> None:
+        self._made_from = (data, layout)
+        self.files = files
+        self.source = table.source
+        self._table = table
 
     def __reduce__(self) -> tuple[Any, ...]:
         return read_tasks, self._made_from
 
 
-def read_tasks(data: Files, layout: Layout) -> FileTasks:
+def read_tasks(data: Files, layout: TaskFileLayout) -> FileTasks:
     """The tasks in files. The instances of a pool share one reading, also across processes."""
     places = []
     for name, place in data.items() if isinstance(data, Mapping) else [(None, data)]:
@@ -116,7 +121,7 @@ def listed_tasks(
 
 
 def _read_places(
-    places: Iterable[tuple[str | None, Path]], layout: Layout
+    places: Iterable[tuple[str | None, Path]], layout: TaskFileLayout
 ) -> tuple[list[Path], _Table]:
     files: dict[Path, str | None] = {}
     for name, place in places:
@@ -131,7 +136,9 @@ def _read_places(
 
 
 @lru_cache(maxsize=8)
-def _read(files: tuple[tuple[Path, str | None], ...], layout: Layout, stamps: object) -> _Table:
+def _read(
+    files: tuple[tuple[Path, str | None], ...], layout: TaskFileLayout, stamps: object
+) -> _Table:
     """A process reads the files once, as long as their `stamps` stay the same."""
     root = Path(os.path.commonpath([file.parent for file, _ in files]))
     tables = {
@@ -178,9 +185,12 @@ def _split_named(path: str) -> str | None:
     return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), None)
 
 
-def _prepared(file: Path, split: str | None, layout: Layout, is_alone: bool) -> Iterator[Row]:
+def _prepared(
+    file: Path, split: str | None, layout: TaskFileLayout, is_alone: bool
+) -> Iterator[Row]:
     for row in map(layout.prepare, read_rows(file, layout.columns)):
-        own, image = str(row.first("split") or "").strip().lower(), row.first("image")
+        own = str(row.first("split") or "").strip().lower()
+        image = row.first("image")
         if split and not is_alone and _SPLITS.get(own, split) != split:
             raise row.error(f"its split is {own!r}, but its file is for {split!r}: change either")
         if isinstance(image, str) and os.path.isfile(file.parent / image):  # noqa: PTH113
@@ -234,7 +244,9 @@ class _Listed(TaskIds):
     def __init__(
         self, ids: Sequence[str], is_unsplit: bool, digest: str, sketch: list[str]
     ) -> None:
-        self.is_unsplit, self.digest, self.sketch = is_unsplit, digest, sketch
+        self.is_unsplit = is_unsplit
+        self.digest = digest
+        self.sketch = sketch
         self._ids = LongList(ids)
         self._sorted_places = LongList(sorted(range(len(ids)), key=ids.__getitem__))
 

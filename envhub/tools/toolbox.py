@@ -10,10 +10,10 @@ from envhub.tools.attempt import Attempt
 from envhub.tools.calls import BadCall, Call
 from envhub.tools.functions import Tool, tool
 from envhub.tools.schema import ToolSchema
-from envhub.tools.waiting import Overdue, call_within
+from envhub.tools.waiting import CallTimeout, call_within
 
 
-class Result(NamedTuple):
+class ToolResult(NamedTuple):
     """What the agent is told, and whether the call named a tool and had good arguments."""
 
     text: str
@@ -49,7 +49,7 @@ class Toolbox:
     def schemas(self) -> tuple[ToolSchema, ...]:
         return tuple(schema for _, schema in self._tools.values())
 
-    def call(self, call: Call, attempt: Attempt | None = None) -> Result:
+    def call(self, call: Call, attempt: Attempt | None = None) -> ToolResult:
         """Run a call, and add it to the attempt's. What goes wrong is told to the agent.
 
         Only a `Fault` or a `ModelError` gets through: those are not the agent's doing.
@@ -58,29 +58,32 @@ class Toolbox:
         name = call.name if call.name in self._tools else call.name.lower()
         if name not in self._tools:
             hint = suggestion(name[:100], self._tools) or f" There are: {', '.join(self._tools)}."
-            return Result(f"Error: there is no tool {call.name[:100]!r}.{hint}", valid=False)
+            return ToolResult(f"Error: there is no tool {call.name[:100]!r}.{hint}", valid=False)
         entry, schema = self._tools[name]
         try:
             arguments = schema.named(call.arguments)
             function = entry.bind(arguments, attempt)
         except BadCall as error:
-            return Result(self._shorten(f"Error: wrong arguments for {name}. {error}"), valid=False)
+            return ToolResult(
+                self._shorten(f"Error: wrong arguments for {name}. {error}"), valid=False
+            )
         try:
             text = _as_text(call_within(function, entry.timeout))
-        except Overdue:
+        except CallTimeout:
             text = f"Error: {name} took over {entry.timeout:g} s."
         except (Fault, ModelError):
             raise
         except (Exception, SystemExit) as error:
             text = f"Error: {describe(error)}"
         attempt.calls.append((Call(name, arguments), self._shorten(text)))
-        return Result(attempt.calls[-1][1], valid=True)
+        return ToolResult(attempt.calls[-1][1], valid=True)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def _shorten(self, text: str) -> str:
-        half, excess = self._max_chars // 2, len(text) - self._max_chars
+        half = self._max_chars // 2
+        excess = len(text) - self._max_chars
         if excess <= 0:
             return text
         return f"{text[:half]}\n[{excess:,} characters left out]\n{text[half + excess :]}"

@@ -14,12 +14,12 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 
 
-class Overdue(BaseException):
+class CallTimeout(BaseException):
     """The time is up. It is no `Exception`, or a function that retries would swallow it."""
 
 
 def call_within(function: Callable[[], Any], seconds: float | None) -> Any:
-    """The function's result, awaited if need be. Raises `Overdue`."""
+    """The function's result, awaited if need be. Raises `CallTimeout`."""
     if seconds is None:
         result = function()
     elif _can_set_alarm():
@@ -55,7 +55,7 @@ def _loop(process: int) -> asyncio.AbstractEventLoop:
 def _result(future: Future[_T], seconds: float | None) -> _T:
     if not wait([future], seconds).done:
         future.cancel()
-        raise Overdue
+        raise CallTimeout
     return future.result()
 
 
@@ -71,7 +71,7 @@ def _with_alarm(function: Callable[[], _T], seconds: float) -> _T:
     """This really stops the function, and keeps it in the thread that made its connections."""
 
     def interrupt(*_: object) -> None:
-        raise Overdue
+        raise CallTimeout
 
     previous = signal.signal(signal.SIGALRM, interrupt)
     try:

@@ -20,6 +20,7 @@ def make_agent(model: Model) -> Agent:
 
 def reward(attempt: Attempt) -> float:
     """Full marks if the last number is right, and a little for having calculated it."""
-    right, numbers = attempt.task["answer"], re.findall(r"-?\d+", attempt.answer.replace(",", ""))
+    right = attempt.task["answer"]
+    numbers = re.findall(r"-?\d+", attempt.answer.replace(",", ""))
     calculated = any(result == right for _, result in attempt.calls)
     return 1.0 if numbers[-1:] == [right] else 0.3 * calculated

@@ -31,7 +31,8 @@ def make_agent(model: Model) -> Agent:
 def reward(attempt: Attempt) -> float:
     """A quarter for each right look-up, and half for the answer."""
     customer = customer_of(attempt.task["order"])
-    city, results = city_of(customer), {result for _, result in attempt.calls}
+    city = city_of(customer)
+    results = {result for _, result in attempt.calls}
     return 0.25 * len(results & {customer, city}) + 0.5 * (attempt.answer.strip(" .") == city)
 
 

@@ -9,19 +9,25 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from envhub.agents.messages import digest
-from envhub.agents.seeds import derive_seed
+from envhub.agents.records.messages import digest
+from envhub.agents.sampling.seeds import derive_seed
 from envhub.errors import ConfigError, DataError
 from envhub.integrations.datasets.gui_steps import NO_ACTION
-from envhub.integrations.datasets.inputs import Reader, find_inputs
-from envhub.integrations.datasets.layouts import LAYOUTS
-from envhub.integrations.datasets.outputs import Drafts, drafted, validation_file
-from envhub.integrations.datasets.pictures import size_of
+from envhub.integrations.datasets.images import size_of
 from envhub.integrations.datasets.play_settings import merged, settings_of_input
 from envhub.integrations.datasets.prompts import with_pictures
-from envhub.integrations.datasets.recordings import Reading, Recording, Sample, Step, fingerprint
+from envhub.integrations.datasets.readers.inputs import Reader, find_inputs
+from envhub.integrations.datasets.recordings import (
+    ReadContext,
+    RecordedStep,
+    Recording,
+    Sample,
+    fingerprint,
+)
 from envhub.integrations.datasets.settings import BuildSettings
 from envhub.integrations.datasets.stats import BuildStats
+from envhub.integrations.datasets.writers.layouts import LAYOUTS
+from envhub.integrations.datasets.writers.outputs import Drafts, drafted, validation_file
 
 Location = str | os.PathLike[str]
 
@@ -43,7 +49,8 @@ def build_dataset(
         inputs: Files, or folders to search.
         progress: Show it, if standard error is a terminal.
     """
-    settings, path = settings or BuildSettings(), Path(output).expanduser()
+    settings = settings or BuildSettings()
+    path = Path(output).expanduser()
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     paths = [Path(given).expanduser() for given in listed]
     if path.suffix.lower() != ".jsonl":
@@ -54,7 +61,7 @@ def build_dataset(
     if path.name == "trajectory.jsonl":
         raise ConfigError("a trajectory.jsonl is an input: give the output another name")
     has_pictures = settings.image_format != "skip"
-    reading = Reading(settings.agent, has_pictures, settings.coordinates, settings.phase)
+    reading = ReadContext(settings.agent, has_pictures, settings.coordinates, settings.phase)
     readers = find_inputs(paths, outputs, reading)
     with drafted(path, settings) as drafts:
         build = _Build(settings, drafts)
@@ -67,7 +74,7 @@ def build_dataset(
 
 
 def _recordings(
-    readers: Mapping[Path, Reader], reading: Reading, progress: bool
+    readers: Mapping[Path, Reader], reading: ReadContext, progress: bool
 ) -> Iterator[Recording]:
     with tqdm(unit=" steps", leave=False, disable=None if progress else True) as bar:
         for number, (path, read) in enumerate(readers.items(), 1):
@@ -83,11 +90,16 @@ def _recordings(
 
 class _Build:
     def __init__(self, settings: BuildSettings, drafts: Drafts) -> None:
-        self._settings, self._drafts, self._stats = settings, drafts, BuildStats()
-        self._seen, self._steps_by_settings = set[int](), Counter[str]()
+        self._settings = settings
+        self._drafts = drafts
+        self._stats = BuildStats()
+        self._seen = set[int]()
+        self._steps_by_settings = Counter[str]()
 
     def add(self, recording: Recording) -> None:
-        settings, stats, kept = self._settings, self._stats, []
+        settings = self._settings
+        stats = self._stats
+        kept = []
         stats.count_input(recording)
         for step in recording.steps:
             if reason := self._why_skipped(recording, step):
@@ -99,7 +111,8 @@ class _Build:
         is_val = derive_seed("validation", recording.task) / 2**63 < settings.val_fraction
         replies = [step.sample.reply.content for step in kept if step.sample]
         name = fingerprint(stats.total_trajectories, recording.source, recording.task, replies)
-        layout, locate = LAYOUTS[settings.output_format], self._drafts.locator(recording.source)
+        layout = LAYOUTS[settings.output_format]
+        locate = self._drafts.locator(recording.source)
         for row in layout(replace(recording, steps=kept), name, locate):
             self._drafts.write(row, is_val, recording.source)
             stats.total_output_samples += 1
@@ -108,8 +121,9 @@ class _Build:
         stats.written_steps += len(kept)
         stats.val_steps += len(kept) * is_val
 
-    def finish(self, reading: Reading) -> BuildStats:
-        stats, notes = self._stats, [*reading.notes]
+    def finish(self, reading: ReadContext) -> BuildStats:
+        stats = self._stats
+        notes = [*reading.notes]
         stats.total_steps += reading.cut_lines
         stats.skipped.update(["the last line is cut short"] * reading.cut_lines)
         if stats.written_steps == stats.val_steps:
@@ -127,8 +141,9 @@ class _Build:
         stats.notes = notes[:_NOTES_KEPT] + [f"And {more:,} more notes"] * (more > 0)
         return stats
 
-    def _why_skipped(self, recording: Recording, step: Step) -> str:
-        settings, score = self._settings, recording.score
+    def _why_skipped(self, recording: Recording, step: RecordedStep) -> str:
+        settings = self._settings
+        score = recording.score
         if step.sample is None:
             return step.problem
         if settings.min_score is not None and (score is None or score < settings.min_score):
@@ -143,9 +158,10 @@ class _Build:
             self._seen.add(key)
         return ""
 
-    def _shown(self, step: Step, source: str) -> Step:
+    def _shown(self, step: RecordedStep, source: str) -> RecordedStep:
         assert step.sample is not None
-        sample, side = self._with_pictures(step.sample), self._settings.max_image_side
+        sample = self._with_pictures(step.sample)
+        side = self._settings.max_image_side
         images = (image for message in sample.prompt for image in message.images)
         if side and step.in_pixels and any(max(size_of(image)) > side for image in images):
             raise ConfigError(

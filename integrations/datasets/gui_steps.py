@@ -9,17 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envhub.agents.mobile_use import MobileUse
-from envhub.agents.records import Turn
+from envhub.agents.prompting.mobile_use import MobileUse
+from envhub.agents.records.episodes import Turn
 from envhub.errors import ConfigError, DataError
 from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID, Size, to_grid
-from envhub.gui.mai_ui import ENDS, STARTS, Reply, read_reply, write_reply
+from envhub.gui.mai_ui import ENDS, STARTS, MaiReply, read_reply, write_reply
 from envhub.images import Image
-from envhub.integrations.datasets.pictures import MissingPicture, Pictures, size_of
+from envhub.integrations.datasets.images import MissingPicture, Pictures, size_of
 from envhub.integrations.datasets.prompts import opening, rebuild
-from envhub.integrations.datasets.recordings import Reading, Step, step_facts
-from envhub.rows import Row
+from envhub.integrations.datasets.recordings import ReadContext, RecordedStep, step_facts
+from envhub.io.tables import Row
 
 PHONE: Size = (1080, 2400)
 """The screen of logs that don't show theirs."""
@@ -38,22 +38,22 @@ _SCORE = re.compile(
 _RESULT_BYTES = 1 << 16
 
 
-class Logged(NamedTuple):
+class LoggedStep(NamedTuple):
     """A step without its sample, and what that is made from. `response` is a user's or a tool's."""
 
-    step: Step
+    step: RecordedStep
     reply: str = ""
     image: Image | None = None
     response: str = ""
 
 
 def with_samples(
-    logged: Sequence[Logged],
+    logged: Sequence[LoggedStep],
     goal: str,
-    reading: Reading,
+    reading: ReadContext,
     apps: Sequence[str] = (),
     functions: Sequence[str] = (),
-) -> list[Step]:
+) -> list[RecordedStep]:
     """A step with a problem gets no sample, but its reply, if any, stays in later prompts."""
     form = reading.agent.reply_format or MobileUse()
     if not isinstance(form, MobileUse):
@@ -69,13 +69,14 @@ def with_samples(
     return [step if step.problem else replace(step, sample=sample) for step, sample in paired]
 
 
-def read_steps(rows: Sequence[Row], pictures: Pictures, reading: Reading) -> list[Logged]:
+def read_steps(rows: Sequence[Row], pictures: Pictures, reading: ReadContext) -> list[LoggedStep]:
     """Rows with the fields of `trajectory.jsonl`."""
     logged = []
     for number, row in enumerate(rows, 1):
         if "action" not in row:
             raise row.error(f"a step needs an 'action', and has only {', '.join(map(repr, row))}")
-        step, images = Step(index=number, **step_facts(row)), tuple[Image, ...]()
+        step = RecordedStep(index=number, **step_facts(row))
+        images = tuple[Image, ...]()
         try:
             if name := row.get("screenshot_path"):
                 images = pictures.load(str(name))
@@ -84,13 +85,13 @@ def read_steps(rows: Sequence[Row], pictures: Pictures, reading: Reading) -> lis
             reading.note(f"{row.where}: {error}")
         except DataError as error:
             raise row.error(str(error)) from error
-        logged.append(Logged(step, image=next(iter(images), None)))
+        logged.append(LoggedStep(step, image=next(iter(images), None)))
     return with_replies(logged, [(row.get("thinking"), row["action"]) for row in rows], reading)
 
 
 def with_replies(
-    logged: Sequence[Logged], said: Sequence[tuple[Any, Any]], reading: Reading
-) -> list[Logged]:
+    logged: Sequence[LoggedStep], said: Sequence[tuple[Any, Any]], reading: ReadContext
+) -> list[LoggedStep]:
     """From each step's reasoning, and the arguments of its `mobile_use` in any unit."""
     unit = reading.coordinates
     if unit == "auto":
@@ -108,7 +109,8 @@ def with_replies(
             step = replace(entry.step, action_type=kind)
             reply = write_reply(action, FINE_SCREEN, thought or None)
         except BadAction:
-            step, reply = replace(entry.step, problem=NO_ACTION, success=False), ""
+            step = replace(entry.step, problem=NO_ACTION, success=False)
+            reply = ""
         done.append(entry._replace(step=step, reply=reply))
     return done
 
@@ -124,7 +126,7 @@ def mobile_call(reply: str) -> tuple[str, dict[str, Any]] | None:
     if "mobile_use" not in reply:
         return None
     with suppress(BadAction, ValueError, LookupError, TypeError):
-        read: Reply = read_reply(reply, FINE_SCREEN, "swipe")
+        read: MaiReply = read_reply(reply, FINE_SCREEN, "swipe")
         body = reply.rpartition("</think")[2].partition("<tool_call>")[2].lstrip().lstrip('"')
         call = json.JSONDecoder(strict=False).raw_decode(body.lstrip())[0]
         return None if read.action.action_type == "mcp" else (read.thinking, call["arguments"])

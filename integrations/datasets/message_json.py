@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from envhub.agents.codec import Json
-from envhub.agents.messages import Message
+from envhub.agents.records.codec import Json
+from envhub.agents.records.messages import Message
 from envhub.errors import DataError
 from envhub.images import Image
 from envhub.integrations.chat_format import read_message, write_messages
-from envhub.integrations.datasets.pictures import Pictures
+from envhub.integrations.datasets.images import Pictures
 
 Locate = Callable[[Image], str]
 """Gives a picture's data URL, or its path."""
@@ -78,7 +78,8 @@ def from_text(text: str, metadata: Mapping[str, Any], pictures: Pictures) -> tup
 def _contents(content: Any, pictures: Pictures) -> tuple[list[str], tuple[Image, ...]]:
     if not isinstance(content, str | list):
         raise DataError(f"a message's content is text or a list of parts, not {content!r:.40}")
-    texts, images = list[str](), tuple[Image, ...]()
+    texts = list[str]()
+    images = tuple[Image, ...]()
     for given in [content] if isinstance(content, str) else content:
         part = {"text": given} if isinstance(given, str) else given
         kind = part.get("type") or "text"
@@ -102,11 +103,13 @@ def _leads(roles: Sequence[str]) -> list[str]:
 def _parted(text: str, roles: Sequence[str], lengths: Sequence[int]) -> list[tuple[str, str]]:
     if len(roles) != len(lengths) or not set(roles) <= set(ROLES):
         return []
-    parted, end = [], 0
+    parted = []
+    end = 0
     for role, lead, length in zip(roles, _leads(roles), lengths, strict=True):
         if not text.startswith(lead, end):
             return []
-        start, end = end + len(lead), end + len(lead) + length
+        start = end + len(lead)
+        end = end + len(lead) + length
         parted.append((role, text[start:end]))
     return parted if end == len(text) else []
 

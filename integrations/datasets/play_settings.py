@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from envhub.agents.agent import Agent
-from envhub.agents.part_configs import changed_fields
-from envhub.agents.play_settings import PlaySettings, beside, distinct
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.prompting.play_settings import PlaySettings, beside, distinct
+from envhub.components import changed_fields
 from envhub.integrations.saved_settings import settings_of_run
 
 _OF_PROMPTS = ("history", "memory", "screenshots")  # all that a build can alter in recorded ones

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envhub.agents.agent import Agent
-from envhub.agents.memory import Recall, Window
-from envhub.agents.messages import Message
-from envhub.agents.records import Turn
-from envhub.agents.session import Situation
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.prompting.memory import Recall, Window
+from envhub.agents.records.episodes import Turn
+from envhub.agents.records.messages import Message
+from envhub.agents.runtime.session import PromptContext
 from envhub.contract import Info
 from envhub.integrations.datasets.recordings import Sample
 
@@ -18,7 +18,7 @@ def window_of(agent: Agent) -> int | None:
     return memory.turns if isinstance(memory, Window) else None
 
 
-def opening(instruction: str) -> Situation:
+def opening(instruction: str) -> PromptContext:
     """A situation with nothing but its task."""
     info = Info(
         task="",
@@ -30,10 +30,10 @@ def opening(instruction: str) -> Situation:
         success=False,
         anchor="",
     )
-    return Situation(observation="", info=info)
+    return PromptContext(observation="", info=info)
 
 
-def rebuild(agent: Agent, setting: Situation, turns: Sequence[Turn]) -> Iterator[Sample]:
+def rebuild(agent: Agent, setting: PromptContext, turns: Sequence[Turn]) -> Iterator[Sample]:
     """For each turn, what the agent would have been sent. `setting` has all that turns lack."""
     window = window_of(agent)
     for number, turn in enumerate(turns):

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from envhub.agents.agent import Agent
-from envhub.agents.messages import Message, Tools
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.records.messages import Message, Tools
 from envhub.errors import DataError, describe
-from envhub.rows import CutShort, Row
+from envhub.io.tables import CutShort, Row
 
 Coordinates = Literal["auto", "fractions", "grid", "pixels"]
 
@@ -26,7 +26,7 @@ class Sample:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class RecordedStep:
     """One reply of an episode.
 
     Attributes:
@@ -66,11 +66,11 @@ class Recording:
     score: float | None = None
     failed: bool = False
     settings: str = ""
-    steps: Sequence[Step] = ()
+    steps: Sequence[RecordedStep] = ()
 
 
 @dataclass
-class Reading:
+class ReadContext:
     """How inputs are read, and what was noticed meanwhile.
 
     Attributes:
@@ -99,7 +99,7 @@ class Reading:
 
 
 def step_facts(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of `Step` that a row's metadata, or a trajectory's step, states."""
+    """The arguments of `RecordedStep` that a row's metadata, or a trajectory's step, states."""
     names = "action_type", "message", "timestamp", "screenshot_path"
     facts: dict[str, Any] = {name: str(given.get(name) or "") for name in names}
     if facts["screenshot_path"].startswith("data:"):

@@ -6,11 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envhub.errors import DataError
-from envhub.integrations.datasets.chats import by_episode, metadata_of, place_of, read_recording
-from envhub.integrations.datasets.lines import opened, read_line, read_lines
-from envhub.integrations.datasets.pictures import Pictures
-from envhub.integrations.datasets.recordings import Reading, Sample
-from envhub.rows import Row
+from envhub.integrations.datasets.images import Pictures
+from envhub.integrations.datasets.readers.chats import (
+    by_episode,
+    metadata_of,
+    place_of,
+    read_recording,
+)
+from envhub.integrations.datasets.readers.lines import opened, read_line, read_lines
+from envhub.integrations.datasets.recordings import ReadContext, Sample
+from envhub.io.tables import Row
 
 __all__ = ["Demonstration", "Sample", "SampleFile"]
 
@@ -50,7 +55,7 @@ class SampleFile:
             raise DataError(f"{self.path} has changed since it was opened")
         with opened(self.path) as file:
             rows = (read_line(file, *place).row(self.path) for place in demonstration._places)
-            reading = Reading()
+            reading = ReadContext()
             steps = read_recording(rows, Pictures(self.path.parent), reading).steps
         samples = [step.sample for step in steps if step.sample]
         if len(samples) < demonstration.steps:
@@ -74,7 +79,8 @@ class SampleFile:
         found = list[tuple[Demonstration, dict[int, tuple[int, int]]]]()
         latest = dict[str, int]()  # of each named episode, as shuffling scatters its rows
         for group in by_episode(rows()):
-            lines, name = dict[int, tuple[int, int]](), ""
+            lines = dict[int, tuple[int, int]]()
+            name = ""
 
             def noted(row: Row, lines: dict[int, tuple[int, int]] = lines) -> Row:
                 nonlocal name
@@ -84,7 +90,7 @@ class SampleFile:
                 return row
 
             unseen = Pictures(self.path.parent, wanted=False)
-            recording = read_recording(map(noted, group), unseen, Reading(pictures=False))
+            recording = read_recording(map(noted, group), unseen, ReadContext(pictures=False))
             if bad := next((step for step in recording.steps if step.problem), None):
                 line = lines.get(bad.index, min(lines.values()))[0]
                 raise DataError(f"{self.path}, line {line}, step {bad.index}: {bad.problem}")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from envhub.agents.agent import Agent
-from envhub.agents.memory import FullHistory, Window
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.prompting.memory import FullHistory, Window
 from envhub.errors import ConfigError, check_choice, check_count, check_range
 from envhub.integrations.datasets.recordings import Coordinates
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from envhub.agents.codec import Json
+from envhub.agents.records.codec import Json
 from envhub.integrations.datasets.recordings import Recording
 
 VERSION = 1

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from envhub.agents.tool_calls import parse_calls
+from envhub.agents.sampling.tool_calls import parse_calls
 from envhub.errors import DataError
 from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID
 from envhub.gui.mai_ui import read_reply
 from envhub.images import Image
-from envhub.integrations.datasets.chats import read_recording
 from envhub.integrations.datasets.gui_steps import FINE_SCREEN, mobile_call, numbers_in
-from envhub.integrations.datasets.lines import read_lines
-from envhub.integrations.datasets.phone_rows import action_line
-from envhub.integrations.datasets.pictures import Pictures
-from envhub.integrations.datasets.recordings import Reading, Sample, Step
-from envhub.rows import Row
+from envhub.integrations.datasets.images import Pictures
+from envhub.integrations.datasets.readers.chats import read_recording
+from envhub.integrations.datasets.readers.lines import read_lines
+from envhub.integrations.datasets.readers.phone_rows import action_line
+from envhub.integrations.datasets.recordings import ReadContext, RecordedStep, Sample
+from envhub.io.tables import Row
 
 _LISTED = 1_000
 
@@ -49,7 +49,8 @@ class ValidationReport:
 
 def validate_dataset(path: str | os.PathLike[str], *, progress: bool = False) -> ValidationReport:
     """Check the structure, pictures and actions of every line of a JSONL file."""
-    path, report = Path(path).expanduser(), ValidationReport()
+    path = Path(path).expanduser()
+    report = ValidationReport()
     whole = set[int]()  # hashes of the pictures that were decoded
     lines = tqdm(read_lines(path), unit=" rows", leave=False, disable=None if progress else True)
     try:
@@ -67,7 +68,7 @@ def validate_dataset(path: str | os.PathLike[str], *, progress: bool = False) ->
 
 
 def _check_row(row: Row, pictures: Pictures, whole: set[int], report: ValidationReport) -> None:
-    reading = Reading()
+    reading = ReadContext()
     steps = read_recording(iter([row]), pictures, reading).steps
     if not steps:
         report._add(f"{row.where}: there is no reply to learn", True)
@@ -96,9 +97,10 @@ def _picture_problem(image: Image, whole: set[int]) -> str:
     return ""
 
 
-def _problems(step: Step, sample: Sample) -> Iterator[tuple[str, bool]]:
+def _problems(step: RecordedStep, sample: Sample) -> Iterator[tuple[str, bool]]:
     """Each with whether it is an error."""
-    prompt, reply = sample.prompt, sample.reply.content
+    prompt = sample.prompt
+    reply = sample.reply.content
     if not any(message.role == "user" for message in prompt):
         yield "no user's message comes before the reply", True
     system = prompt[0].content if prompt and prompt[0].role == "system" else ""

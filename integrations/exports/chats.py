@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envhub.agents.codec import Json
-from envhub.agents.messages import Message, Tools, digest
-from envhub.agents.records import Episode, Trajectory
-from envhub.agents.views import as_exchange
+from envhub.agents.records.codec import Json
+from envhub.agents.records.episodes import Episode, Trajectory
+from envhub.agents.records.messages import Message, Tools, digest
+from envhub.agents.records.views import as_exchange
 from envhub.integrations.chat_format import write_messages, write_tools
 from envhub.tools.calls import load_json
 
@@ -44,7 +44,9 @@ def openai_rows(episode: Episode, taught: Taught) -> Iterator[Json]:
 def sharegpt_rows(episode: Episode, taught: Taught) -> Iterator[Json]:
     """The two sides alternate, so neighbours of one side are joined."""
     for facts, chat in _chats(episode, taught):
-        system, talk, images = [], list[Json](), list[str]()
+        system = []
+        talk = list[Json]()
+        images = list[str]()
         written = write_messages(chat.messages, calls_at_end=bool(chat.tools))
         for place, (message, entry) in enumerate(zip(chat.messages, written, strict=True)):
             if message.role == "system":
@@ -85,7 +87,8 @@ def maskable(rows: Iterable[Json], folder: Path) -> Iterator[Json]:
 
 
 def _by_reply(row: Json) -> Iterator[Json]:
-    history, pictures = list[Json](), 0
+    history = list[Json]()
+    pictures = 0
     for turn in row["conversations"]:
         pictures += turn["value"].count("<image>")
         is_reply = turn["from"] in _MODEL
@@ -131,7 +134,8 @@ def _split(trajectory: Trajectory, taught: Taught) -> list[_Chat]:
             or _said(messages[: len(last.messages)]) != _said(last.messages)
         ):
             chats.append(last := _Chat())
-        last.messages, last.tools = messages, tools
+        last.messages = messages
+        last.tools = tools
         if turn.node is not None:
             if (key := (turn.node, digest(messages))) in taught:
                 continue

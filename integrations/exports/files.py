@@ -7,13 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from envhub.agents.codec import Json
-from envhub.agents.databases import is_database
-from envhub.agents.records import CUT_SHORT, Episode
-from envhub.agents.store import Entry
-from envhub.agents.views import NO_TOKENS
+from envhub.agents.records.codec import Json
+from envhub.agents.records.episodes import CUT_SHORT, Episode
+from envhub.agents.records.views import NO_TOKENS
+from envhub.agents.storage.store import StoreEntry
 from envhub.errors import ConfigError, DataError, check_choice, check_count, describe
-from envhub.files import staged, tidy
 from envhub.integrations.exports.chats import (
     Taught,
     has_history,
@@ -28,6 +26,8 @@ from envhub.integrations.exports.parquet import write_parquet
 from envhub.integrations.exports.phases import HELD_OUT, OF_A_RUN, why_excluded
 from envhub.integrations.exports.sources import Location, numbered
 from envhub.integrations.exports.verl import verl_rows, write_verl
+from envhub.io.files import staged, tidy
+from envhub.io.sqlite import is_database
 
 FORMATS = ("jsonl", "openai", "sharegpt", "parquet", "verl", "mobileworld")
 
@@ -61,7 +61,7 @@ class ExportStats:
 
 
 def export(
-    episodes: Iterable[Episode | Entry],
+    episodes: Iterable[Episode | StoreEntry],
     path: Location,
     format: str | None = None,
     *,
@@ -84,7 +84,8 @@ def export(
         phase: Write only this phase, or with `all` every one. By default, held-out episodes are
             left out.
     """
-    path, stats = Path(path).expanduser(), ExportStats()
+    path = Path(path).expanduser()
+    stats = ExportStats()
     suffix = ".jsonl" if path.name.lower().endswith(".jsonl.gz") else path.suffix.lower()
     if not (format := format or _BY_SUFFIX.get(suffix)):
         raise ConfigError(f"give a format, or end the file's name in {', '.join(_BY_SUFFIX)}")
@@ -116,13 +117,13 @@ def export(
 
 
 def _selected(
-    entries: Iterable[Entry],
+    entries: Iterable[StoreEntry],
     format: str,
     phase: str | None,
     compact: bool,
     min_score: float | None,
     stats: ExportStats,
-) -> Iterator[Entry]:
+) -> Iterator[StoreEntry]:
     """Those to write. An archive keeps an evaluation's episodes, and says that they are such."""
     held_out = OF_A_RUN if format in _ARCHIVES else HELD_OUT
     for entry in entries:
@@ -147,7 +148,7 @@ def _counted(rows: Iterable[_T], stats: ExportStats) -> Iterator[_T]:
 
 
 def _lines(
-    entries: Iterable[Entry], format: str, folder: Path, stats: ExportStats
+    entries: Iterable[StoreEntry], format: str, folder: Path, stats: ExportStats
 ) -> Iterator[bytes]:
     if format == "jsonl":
         yield from map(_own_line, entries)
@@ -162,7 +163,7 @@ def _lines(
         yield encode_line(row, source, "use `envhub dataset build --image-format path`")
 
 
-def _own_line(entry: Entry) -> bytes:
+def _own_line(entry: StoreEntry) -> bytes:
     try:
         check_readable(entry)
     except (DataError, ValueError, TypeError) as error:
@@ -180,7 +181,8 @@ def _best_seats(episode: Episode, min_score: float) -> Episode:
 
 
 def _why_left_out(episode: Episode, format: str, compact: bool, min_score: float | None) -> str:
-    trains, score = format not in _ARCHIVES, episode.score
+    trains = format not in _ARCHIVES
+    score = episode.score
     reasons = {
         "faulted": episode.faulted and (trains or compact),
         "failed": episode.failed and format in _CHATS,

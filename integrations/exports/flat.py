@@ -10,14 +10,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from envhub.agents.codec import Json, from_json, to_json
-from envhub.agents.model_calls import ChatRecord, shared_length
-from envhub.agents.records import Episode, Trajectory, Turn
-from envhub.agents.store import Entry
-from envhub.agents.validation import check_record
+from envhub.agents.records.codec import Json, from_json, to_json
+from envhub.agents.records.episodes import Episode, Trajectory, Turn
+from envhub.agents.records.model_calls import ChatRecord, shared_length
+from envhub.agents.records.validation import check_record
+from envhub.agents.storage.store import StoreEntry
 from envhub.errors import DataError
 
-WHOLE, SHARED = 1, 2
+WHOLE = 1
+SHARED = 2
 
 _MAX_REPEATED_CHARS = 1 << 22
 _CHARS_PER_TOKEN = 6
@@ -28,25 +29,28 @@ _SAMPLED += ("policy_version", "adapter", "images")
 _SAID = ("messages", "tools", "message", "usage")
 
 
-def to_line(entry: Entry) -> Json:
+def to_line(entry: StoreEntry) -> Json:
     """With whole prompts, unless they would repeat too much."""
     repeated = itertools.accumulate(map(_repeated_chars, entry.episode.turns))
     is_long = any(total > _MAX_REPEATED_CHARS for total in repeated)
     return _shared(entry) if is_long else flatten(entry)
 
 
-def check_readable(entry: Entry) -> None:
+def check_readable(entry: StoreEntry) -> None:
     """Raise what `from_line` would raise for this episode's line."""
     from_line(json.loads(json.dumps(_shared(entry))), entry.id)
 
 
-def flatten(entry: Entry) -> Json:
+def flatten(entry: StoreEntry) -> Json:
     """With each turn's whole prompt."""
     data = to_json(entry.episode)
     for trajectory in data["trajectories"]:
-        ids, talks, tools = dict[int, list[Any]](), dict[int, list[Any]](), dict[int, Any]()
+        ids = dict[int, list[Any]]()
+        talks = dict[int, list[Any]]()
+        tools = dict[int, Any]()
         for index, turn in enumerate(trajectory["turns"]):
-            tokens, chat = turn.pop("tokens"), turn.pop("chat")
+            tokens = turn.pop("tokens")
+            chat = turn.pop("chat")
             turn |= dict.fromkeys(("prompt_ids", *_SAMPLED, *_SAID))
             if tokens:
                 prompt = _prompt(tokens, ids)
@@ -62,22 +66,23 @@ def flatten(entry: Entry) -> Json:
     return _head(entry, WHOLE) | data
 
 
-def from_line(data: Mapping[str, Any], number: int) -> Entry:
+def from_line(data: Mapping[str, Any], number: int) -> StoreEntry:
     data = dict(data)
     if "trajectories" not in data or "version" not in data:
         raise DataError("this is no episode of EnvHub's JSONL: it has no trajectories and version")
     if (version := data.pop("version")) > SHARED:
         raise DataError(f"it has format {version}: upgrade EnvHub to read it")
-    phase, iteration = str(data.pop("phase")), int(data.pop("iteration"))
+    phase = str(data.pop("phase"))
+    iteration = int(data.pop("iteration"))
     episode = _read_shared(data) if version == SHARED else _read_whole(data)
-    return Entry(number, phase, iteration, episode)
+    return StoreEntry(number, phase, iteration, episode)
 
 
-def _head(entry: Entry, version: int) -> Json:
+def _head(entry: StoreEntry, version: int) -> Json:
     return {"version": version, "phase": entry.phase, "iteration": entry.iteration}
 
 
-def _shared(entry: Entry) -> Json:
+def _shared(entry: StoreEntry) -> Json:
     return _head(entry, SHARED) | to_json(entry.episode)
 
 
@@ -110,7 +115,8 @@ def _check_kept(kept: int, length: int) -> None:
 def _read_whole(data: Json) -> Episode:
     for trajectory in data["trajectories"]:
         for turn in trajectory["turns"]:
-            prompt, sampled = turn.pop("prompt_ids"), {name: turn.pop(name) for name in _SAMPLED}
+            prompt = turn.pop("prompt_ids")
+            sampled = {name: turn.pop(name) for name in _SAMPLED}
             messages, tools, reply, usage = map(turn.pop, _SAID)
             whole = {"earlier": None, "kept": 0}
             turn["tokens"] = None if prompt is None else whole | sampled | {"suffix": prompt}
@@ -128,7 +134,9 @@ def _sharing(trajectory: Trajectory) -> Trajectory:
     """With each prompt held as the turn before and a suffix again."""
     turns = [*trajectory.turns[:1]]
     for turn in trajectory.turns[1:]:
-        tokens, chat, before = turn.tokens, turn.chat, turns[-1]
+        tokens = turn.tokens
+        chat = turn.chat
+        before = turns[-1]
         if tokens and before.tokens:
             kept = shared_length(before.tokens.ids, tokens.suffix)
             tokens = replace(tokens, earlier=before.tokens, kept=kept, suffix=tokens.suffix[kept:])

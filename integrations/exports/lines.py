@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from envhub.agents.codec import Json
+from envhub.agents.records.codec import Json
 from envhub.errors import DataError
 
 MAX_LINE_BYTES = 1 << 28

@@ -7,20 +7,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from envhub.agents.evaluation import Effort
-from envhub.agents.records import Episode, Turn, moves_among
-from envhub.agents.store import Entry
+from envhub.agents.records.episodes import Episode, Turn, moves_among
+from envhub.agents.scoring.summaries import EpisodeCounts
+from envhub.agents.storage.store import StoreEntry
 from envhub.errors import DataError
 from envhub.gui.actions import Action, BadAction
 from envhub.gui.responses import response_in
 from envhub.integrations.exports.phases import HELD_OUT
-from envhub.jsonstream import MAX_MEMBER_CHARS
+from envhub.io.jsonstream import MAX_MEMBER_CHARS
 
 PHASE_FILE = ".phase"
 """In the folder of a held-out episode, its phase. MobileWorld's own files have no place for it."""
 
 
-def write_mobileworld(entries: Iterable[Entry], root: Path) -> None:
+def write_mobileworld(entries: Iterable[StoreEntry], root: Path) -> None:
     root.mkdir()
     counts = Counter[str]()
     for entry in entries:
@@ -35,13 +35,15 @@ def write_mobileworld(entries: Iterable[Entry], root: Path) -> None:
 
 def _write(episode: Episode, folder: Path) -> None:
     (folder / "screenshots").mkdir(parents=True)
-    turns, steps = moves_among(episode.own_turns), []
+    turns = moves_among(episode.own_turns)
+    steps = []
     for number, turn in enumerate(turns, 1):
         steps.append(_step(episode.instruction, number, turn))
         if image := turn.image:
             (folder / "screenshots" / f"{folder.name}-0-{number}.png").write_bytes(image.data)
-    effort = Effort.of(episode)
-    read, said = effort.input_tokens or 0, effort.output_tokens or 0
+    effort = EpisodeCounts.of(episode)
+    read = effort.input_tokens or 0
+    said = effort.output_tokens or 0
     usage = {"prompt_tokens": read, "completion_tokens": said, "cached_tokens": 0}
     log = {"tools": None, "traj": steps, "token_usage": usage | {"total_tokens": read + said}}
     texts = {"traj.json": json.dumps({"0": log} if steps else {}, indent=4, ensure_ascii=False)}

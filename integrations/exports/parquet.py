@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from envhub.agents.codec import Json
+from envhub.agents.records.codec import Json
 from envhub.errors import DataError, describe
 from envhub.extras import require_extra
 
@@ -32,13 +32,15 @@ def write_parquet(rows: Iterable[Json], path: Path) -> None:
 
 def _groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
     """A row group is in memory whole, so large episodes make short ones."""
-    group, size = [], 0
+    group = []
+    size = 0
     for table in tables:
         group.append(table)
         size += table.get_total_buffer_size()
         if len(group) == _ROWS_PER_GROUP or size >= _BYTES_PER_GROUP:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
     if group:
         yield group
 
@@ -65,7 +67,10 @@ def _schema(pa: Any) -> Any:
     def each(kind: Any, names: str) -> dict[str, Any]:
         return dict.fromkeys(names.split(), kind)
 
-    text, whole, real, flag = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+    text = pa.string()
+    whole = pa.int64()
+    real = pa.float64()
+    flag = pa.bool_()
     parts = record(text=text, reasoning=text, calls=[record(**each(text, "id name arguments"))])
     message = record(
         role=text, content=text, images=[whole], parts=parts, call_id=text, failed=flag

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Self
 
-from envhub.agents.records import Episode
-from envhub.agents.store import PHASES, Entry
+from envhub.agents.records.episodes import Episode
+from envhub.agents.storage.store import PHASES, StoreEntry
 
 ALL = "all"
 OF_A_RUN = ("val", "test")
@@ -32,7 +32,7 @@ class StoredEpisode(Episode):
     iteration: int
 
     @classmethod
-    def of(cls, entry: Entry) -> Self:
+    def of(cls, entry: StoreEntry) -> Self:
         facts = {field.name: getattr(entry.episode, field.name) for field in fields(Episode)}
         return cls(**facts, phase=entry.phase, iteration=entry.iteration)
 

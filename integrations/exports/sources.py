@@ -5,15 +5,15 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from envhub.agents.databases import is_database
-from envhub.agents.records import Episode
-from envhub.agents.store import Entry, EpisodeStore
+from envhub.agents.records.episodes import Episode
+from envhub.agents.storage.store import EpisodeStore, StoreEntry
 from envhub.errors import DataError, describe
 from envhub.extras import require_extra
 from envhub.integrations.exports.flat import from_line
 from envhub.integrations.exports.lines import MAX_LINE_BYTES
 from envhub.integrations.exports.phases import StoredEpisode
-from envhub.rows import read_json_rows
+from envhub.io.sqlite import is_database
+from envhub.io.tables import read_json_rows
 
 Location = str | os.PathLike[str]
 
@@ -28,7 +28,7 @@ def read_episodes(source: Location) -> Iterator[Episode]:
 
 def read_entries(
     source: Location, phase: str | None = None, iteration: int | None = None
-) -> Iterator[Entry]:
+) -> Iterator[StoreEntry]:
     if is_database(path := locate(source)):
         with EpisodeStore(path) as store:
             yield from store.entries(phase=phase, iteration=iteration)
@@ -38,14 +38,14 @@ def read_entries(
             yield entry
 
 
-def _read_sessions(folder: Path) -> Iterator[Entry]:
+def _read_sessions(folder: Path) -> Iterator[StoreEntry]:
     require_extra("strands", f"{folder} has no episodes.sqlite, and reading Strands sessions")
     from envhub.integrations.strands import read_sessions
 
     return numbered(read_sessions(folder))
 
 
-def _read_jsonl(path: Path) -> Iterator[Entry]:
+def _read_jsonl(path: Path) -> Iterator[StoreEntry]:
     for number, row in enumerate(read_json_rows(path, MAX_LINE_BYTES), 1):
         try:
             entry = from_line(row, number)
@@ -61,9 +61,9 @@ def locate(source: Location) -> Path:
     return store if (store := path / "episodes.sqlite").is_file() else path
 
 
-def numbered(episodes: Iterable[Episode | Entry]) -> Iterator[Entry]:
+def numbered(episodes: Iterable[Episode | StoreEntry]) -> Iterator[StoreEntry]:
     for number, item in zip(itertools.count(1), episodes):
         if isinstance(item, StoredEpisode):
-            yield Entry(number, item.phase, item.iteration, item)
+            yield StoreEntry(number, item.phase, item.iteration, item)
         else:
-            yield item if isinstance(item, Entry) else Entry(number, "recorded", 0, item)
+            yield item if isinstance(item, StoreEntry) else StoreEntry(number, "recorded", 0, item)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from envhub.agents.seeds import derive_seed
-from envhub.agents.store import Entry
-from envhub.agents.views import token_rows
+from envhub.agents.records.views import token_rows
+from envhub.agents.sampling.seeds import derive_seed
+from envhub.agents.storage.store import StoreEntry
 from envhub.errors import DataError
 
 _MAX_CELLS = 1 << 26  # rows times columns; all arrays together then take under 4 GiB
@@ -27,19 +27,22 @@ class VerlRow:
     rewards: Any
 
 
-def verl_rows(entry: Entry, by_step: bool) -> Iterator[VerlRow]:
+def verl_rows(entry: StoreEntry, by_step: bool) -> Iterator[VerlRow]:
     """A turn's reward is on its last token, and that of other rows' turns on the row's last.
 
     So each row sums to its trajectory's return, which is what verl's estimators compare.
     """
-    episode, task = entry.episode, entry.episode.task
+    episode = entry.episode
+    task = entry.episode.task
     for number, trajectory in enumerate(episode.trajectories):
         group = entry.phase, entry.iteration, task.env, task.id, task.seed, trajectory.agent
         names = {"uid": f"{derive_seed(*group):016x}", "traj_uid": f"{entry.id}-{number}"}
-        done, sampled = 0, [turn for turn in trajectory.turns if turn.tokens]
+        done = 0
+        sampled = [turn for turn in trajectory.turns if turn.tokens]
         runs = [[turn] for turn in sampled] if by_step else [sampled]
         for row, turns in (pair for run in runs for pair in token_rows(run)):
-            start, rewards = row.sampled.index(True), np.zeros(len(row.ids), np.float32)
+            start = row.sampled.index(True)
+            rewards = np.zeros(len(row.ids), np.float32)
             for turn in turns:
                 rewards[len(turn.tokens.ids) - 1] = turn.reward  # type: ignore[union-attr]
             own = sum(turn.reward for turn in turns)
@@ -58,10 +61,13 @@ def verl_rows(entry: Entry, by_step: bool) -> Iterator[VerlRow]:
 
 def write_verl(rows: Iterable[VerlRow], path: Path, pad_id: int) -> None:
     """As NumPy's `.npz`, which loads without unpickling."""
-    kept, left, right = list[VerlRow](), 0, 0
+    kept = list[VerlRow]()
+    left = 0
+    right = 0
     for row in rows:
         kept.append(row)
-        left, right = max(left, len(row.prompt)), max(right, len(row.response))
+        left = max(left, len(row.prompt))
+        right = max(right, len(row.response))
         if len(kept) * (left + right) > _MAX_CELLS:
             raise DataError(
                 f"a verl batch may have {_MAX_CELLS:,} tokens with its padding: "

@@ -13,12 +13,14 @@ import httpx2
 import openai
 from openai.lib import rate_limit_retry_budget
 
-from envhub.agents.sampler import Reply
+from envhub.agents.sampling.sampler import Reply
 from envhub.errors import describe
 from envhub.integrations.openai.answers import Kind, Problem, read_answer
-from envhub.urls import needs_no_proxy, parse_url, read_secret, redacted, tls, without_secrets
+from envhub.io.urls import needs_no_proxy, parse_url, read_secret, redacted, tls, without_secrets
 
-_CONNECT_SECONDS, _LONG_WAIT_SECONDS, _MAX_WAIT_SECONDS = 10.0, 30.0, 900.0
+_CONNECT_SECONDS = 10.0
+_LONG_WAIT_SECONDS = 30.0
+_MAX_WAIT_SECONDS = 900.0
 _MAX_CAUSE_CHARS = 400
 _log = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ def is_openais(url: httpx.URL) -> bool:
     return False
 
 
-class Connection:
+class EndpointClient:
     """An endpoint's address and key. It belongs to no event loop, and leaves nothing to close."""
 
     def __init__(
@@ -47,7 +49,8 @@ class Connection:
         if not key and key_env is None and is_openais(url):
             key = os.environ.get("OPENAI_API_KEY")
         self._key = read_secret("api_key", key, key_env)
-        self._timeout, self._retries = timeout, retries
+        self._timeout = timeout
+        self._retries = retries
 
     async def post(self, body: Mapping[str, Any], insist: bool = False) -> Reply | Problem:
         """The reply, or the last try's problem. With `insist`, a 400 is tried again too."""
@@ -123,7 +126,8 @@ class _HttpClient(httpx2.AsyncClient):
 
     def __init__(self, seconds: float, insist: bool, trust_env: bool) -> None:
         super().__init__(verify=tls(), follow_redirects=False, trust_env=trust_env)
-        self._seconds, self._insist = seconds, insist
+        self._seconds = seconds
+        self._insist = insist
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         options["stream"] = False

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from envhub.agents.messages import Message
-from envhub.agents.sampler import PromptTooLong, Reply, Request
+from envhub.agents.records.messages import Message
+from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request
 from envhub.errors import (
     ConfigError,
     EnvHubError,
@@ -17,7 +17,7 @@ from envhub.errors import (
 )
 from envhub.integrations.chat_format import write_messages, write_tools
 from envhub.integrations.openai.answers import Kind, Problem
-from envhub.integrations.openai.connection import Connection
+from envhub.integrations.openai.connection import EndpointClient
 
 _TEST_PROMPT = (Message("user", "Reply with the word OK."),)
 _UNSUPPORTED = re.compile("unsupported|not support|unknown|unrecognized|not permitted|not allowed")
@@ -54,8 +54,9 @@ class OpenAISampler:
     ) -> None:
         check_range("timeout", timeout, 1e-3)
         check_count("retries", retries, 0)
-        self._connection = Connection(base_url, api_key, api_key_env, timeout, retries)
-        self._model, self._send_seed = model, send_seed
+        self._connection = EndpointClient(base_url, api_key, api_key_env, timeout, retries)
+        self._model = model
+        self._send_seed = send_seed
         self._unsupported: set[str] = set()
         self._has_answered = False
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from envhub.agents.agent import Agent
-from envhub.agents.players import ModelPlayer, Player
-from envhub.agents.sampler import check_sampling
+from envhub.agents.players.player import ModelPlayer, Player
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.sampling.sampler import check_sampling
 from envhub.integrations.openai.sampler import OpenAISampler
 
 
@@ -31,7 +31,9 @@ class EndpointSeat:
         api_key_env: str | None = None,
     ) -> None:
         check_sampling(max_tokens, temperature)
-        self.model, self._max_tokens, self._temperature = model, max_tokens, temperature
+        self.model = model
+        self._max_tokens = max_tokens
+        self._temperature = temperature
         self._sampler = OpenAISampler(base_url, model, api_key=api_key, api_key_env=api_key_env)
 
     def player_beside(self, policy: Player) -> Player:

@@ -13,9 +13,9 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from envhub import __version__
-from envhub.agents.guests import Over
+from envhub.agents.hosted.workflow import EpisodeEnded
 from envhub.errors import ConfigError, EnvHubError
-from envhub.integrations.server.catalogue import Catalogue
+from envhub.integrations.server.catalogue import ServedEnvs
 from envhub.integrations.server.chats import Chats
 from envhub.integrations.server.completions import as_refusal
 from envhub.integrations.server.guard import Guard
@@ -29,7 +29,7 @@ def make_app(
     routers: Iterable[APIRouter],
     limits: Limits,
     token: str | None = None,
-    envs: Catalogue | None = None,
+    envs: ServedEnvs | None = None,
     chats: Chats | None = None,
 ) -> FastAPI:
     @asynccontextmanager
@@ -42,7 +42,7 @@ def make_app(
 
     app = FastAPI(title="EnvHub", version=__version__, lifespan=lifespan, redoc_url=None)
     app.add_middleware(Guard, token=token, limits=limits)
-    for kind in (Refusal, EnvHubError, Over, RequestValidationError, HTTPException):
+    for kind in (Refusal, EnvHubError, EpisodeEnded, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
     # The guard checks the token. This gives the OpenAPI page a field for it.
     asks = [Depends(HTTPBearer(auto_error=False))] * bool(token)

@@ -3,20 +3,21 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from envhub.agents.pool import EnvPool
+from envhub.agents.runtime.pool import EnvPool
 from envhub.contract import SPLITS
 from envhub.errors import ConfigError, suggestion
 from envhub.integrations.server.limits import Refusal
 
 
-class Catalogue:
+class ServedEnvs:
     """Each goes by its id without namespace or module. A split is opened when it is first used."""
 
     def __init__(self, ids: Sequence[str], open_pool: Callable[[str, str], EnvPool]) -> None:
         self.ids = {env.rpartition(":")[2].rpartition("/")[2]: env for env in ids}
         if len(self.ids) < len(set(ids)):
             raise ConfigError("two of the environments differ only in their namespace or module")
-        self._open, self._opening = open_pool, asyncio.Lock()
+        self._open = open_pool
+        self._opening = asyncio.Lock()
         self._pools: dict[tuple[str, str], EnvPool] = {}
 
     def check(self) -> None:

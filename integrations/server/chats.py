@@ -12,14 +12,14 @@ import fastapi
 from fastapi import APIRouter, Path
 from fastapi.responses import Response
 
-from envhub.agents.agent import Agent
-from envhub.agents.conversation import Conversation, Exchange
-from envhub.agents.messages import digest
-from envhub.agents.players import ModelPlayer
-from envhub.agents.records import Episode
-from envhub.agents.sampler import Request
-from envhub.agents.store import Entry, EpisodeStore
-from envhub.agents.transcript import Transcript
+from envhub.agents.hosted.conversation import Conversation, ModelCall
+from envhub.agents.hosted.transcript import Transcript
+from envhub.agents.players.player import ModelPlayer
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.records.episodes import Episode
+from envhub.agents.records.messages import digest
+from envhub.agents.sampling.sampler import Request
+from envhub.agents.storage.store import EpisodeStore, StoreEntry
 from envhub.errors import DataError
 from envhub.integrations.server.completions import ChatRequest, Pieces, respond
 from envhub.integrations.server.limits import Limits, Refusal
@@ -40,11 +40,12 @@ class Chat:
     used_at: float = field(default_factory=time.monotonic)
     under_way: int = 0
     row: ChatRow | None = None
-    _latest: dict[str, Exchange] = field(default_factory=dict)
+    _latest: dict[str, ModelCall] = field(default_factory=dict)
 
     async def pieces(self, agent: str, request: Request, is_retry: bool) -> Pieces:
         """A client that lost its reply and asks again gets the same one, which is one turn."""
-        latest, asked = self._latest.get(agent), self.conversation.restore(request).messages
+        latest = self._latest.get(agent)
+        asked = self.conversation.restore(request).messages
         if is_retry and latest and digest(latest.messages) == digest(asked):
             assert latest.reply.parts is not None
             await self.save()  # storing it may be what failed
@@ -55,13 +56,14 @@ class Chat:
         try:
             async with aclosing(self.conversation.stream(request)) as pieces:
                 async for piece in pieces:
-                    if isinstance(piece, Exchange):
+                    if isinstance(piece, ModelCall):
                         self.transcript.add(agent, piece)
                         self._latest[agent] = piece
                         await self.save()
                     yield piece
         finally:
-            self.under_way, self.used_at = self.under_way - 1, time.monotonic()
+            self.under_way = self.under_way - 1
+            self.used_at = time.monotonic()
 
     async def save(self) -> None:
         if self.row:
@@ -72,7 +74,7 @@ class Chat:
         for trajectory in episode.trajectories:
             for turn in trajectory.turns:
                 assert turn.chat is not None
-                exchange = Exchange(
+                exchange = ModelCall(
                     turn.chat.prompt,
                     turn.chat.tools,
                     turn.chat.reply,
@@ -129,7 +131,9 @@ class Chats:
     def __init__(
         self, player: ModelPlayer, model: str, store: EpisodeStore, limits: Limits
     ) -> None:
-        self._player, self._model, self._limits = player, model, limits
+        self._player = player
+        self._model = model
+        self._limits = limits
         self._stored = StoredChats(store)
         self._open: dict[str, Chat] = {}
         self._rewarded: set[str] = set()
@@ -187,7 +191,7 @@ class Chats:
         if self._is_idle(name, chat):
             del self._open[name]
 
-    def _new(self, name: str | None, entry: Entry | None = None) -> Chat:
+    def _new(self, name: str | None, entry: StoreEntry | None = None) -> Chat:
         chat = Chat(Conversation(self._player.sampler), Transcript(), self._player.agent)
         if entry:
             chat.replay(entry.episode)

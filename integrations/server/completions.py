@@ -12,17 +12,17 @@ import fastapi
 from fastapi.responses import Response, StreamingResponse
 from pydantic import BaseModel, Field
 
-from envhub.agents.agent import Agent
-from envhub.agents.call_constraint import calls_constraint
-from envhub.agents.conversation import Exchange
-from envhub.agents.guests import Over
-from envhub.agents.messages import Parts
-from envhub.agents.sampler import PromptTooLong, Request
+from envhub.agents.hosted.conversation import ModelCall
+from envhub.agents.hosted.workflow import EpisodeEnded
+from envhub.agents.prompting.agent import Agent
+from envhub.agents.records.messages import Parts
+from envhub.agents.sampling.call_constraint import calls_constraint
+from envhub.agents.sampling.sampler import PromptTooLong, Request
 from envhub.errors import ConfigError, DataError, EnvHubError, Failure, describe
 from envhub.integrations.chat_format import read_message, write_parts
 from envhub.integrations.server.limits import Refusal
 
-Pieces = AsyncGenerator[Parts | Exchange, None]
+Pieces = AsyncGenerator[Parts | ModelCall, None]
 _Stop = Annotated[str, Field(min_length=1, max_length=200)]
 
 
@@ -32,7 +32,7 @@ class Function(BaseModel):
     parameters: dict[str, Any] | None = None
 
 
-class Tool(BaseModel):
+class RequestTool(BaseModel):
     type: Literal["function"] = "function"
     function: Function
 
@@ -42,7 +42,7 @@ class CalledFunction(BaseModel):
     arguments: str | dict[str, Any] | None = None
 
 
-class Call(BaseModel):
+class RequestToolCall(BaseModel):
     id: str | None = None
     function: CalledFunction
 
@@ -51,7 +51,7 @@ class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[dict[str, Any]] | None = None
     reasoning_content: str | None = None
-    tool_calls: list[Call] | None = None
+    tool_calls: list[RequestToolCall] | None = None
     tool_call_id: str | None = None
 
 
@@ -60,8 +60,8 @@ class ChatRequest(BaseModel):
 
     model: str = ""
     messages: list[ChatMessage] = Field(min_length=1, max_length=10_000)
-    tools: list[Tool] | None = Field(None, max_length=256)
-    tool_choice: Literal["auto", "none", "required"] | Tool | None = None
+    tools: list[RequestTool] | None = Field(None, max_length=256)
+    tool_choice: Literal["auto", "none", "required"] | RequestTool | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
@@ -80,15 +80,16 @@ class ChatRequest(BaseModel):
             messages = tuple(read_message(message.model_dump()) for message in self.messages)
         except (EnvHubError, LookupError, TypeError, AttributeError) as error:
             raise Refusal(400, f"can't read the messages: {describe(error)}") from error
-        choice, max_tokens = self.tool_choice, asked or usual.local_max_tokens
+        choice = self.tool_choice
+        max_tokens = asked or usual.local_max_tokens
         given: dict[str, Any] = {"max_tokens": asked, "temperature": self.temperature}
         sampling = usual.sampling | {name: v for name, v in given.items() if v is not None}
         tools = tuple(t.function.model_dump(exclude_none=True) for t in self.tools or ())
-        if isinstance(choice, Tool) or choice == "none":
+        if isinstance(choice, RequestTool) or choice == "none":
             tools = tuple(
                 t for t in tools if choice != "none" and t["name"] == choice.function.name
             )
-        must_call = isinstance(choice, Tool) or choice == "required"
+        must_call = isinstance(choice, RequestTool) or choice == "required"
         if must_call and not tools:
             raise Refusal(400, "tool_choice asks for a tool that is not among the tools")
         try:
@@ -127,7 +128,7 @@ def as_refusal(error: Exception) -> Refusal:
         return error
     if isinstance(error, PromptTooLong):
         return Refusal(400, str(error), "context_length_exceeded")
-    if isinstance(error, Over):
+    if isinstance(error, EpisodeEnded):
         return Refusal(409, str(error), "episode_over")
     if isinstance(error, Failure):
         return Refusal(400, str(error), "content_filter")
@@ -142,7 +143,8 @@ async def _last(pieces: Pieces) -> Any:
 
 async def _unless_gone(http: fastapi.Request, work: Any) -> Any:
     """A reply that its client never gets must not become a turn."""
-    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(http.receive())
+    working = asyncio.ensure_future(work)
+    leaving = asyncio.ensure_future(http.receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
@@ -166,7 +168,7 @@ async def _events(
                 delta = {"reasoning_content": piece.reasoning, "content": piece.text}
                 yield chunk({name: text for name, text in delta.items() if text})
                 piece = await anext(pieces)
-        except (EnvHubError, Over, Refusal) as error:
+        except (EnvHubError, EpisodeEnded, Refusal) as error:
             yield _event(as_refusal(error).body)
             return
         with suppress(StopAsyncIteration):
@@ -183,12 +185,12 @@ def _event(data: Any) -> str:
     return f"data: {json.dumps(data)}\n\n"
 
 
-def _finish_reason(exchange: Exchange) -> str:
+def _finish_reason(exchange: ModelCall) -> str:
     has_calls = exchange.reply.parts and exchange.reply.parts.calls
     return "tool_calls" if has_calls else exchange.finish_reason
 
 
-def _usage(exchange: Exchange) -> dict[str, int]:
+def _usage(exchange: ModelCall) -> dict[str, int]:
     usage = exchange.usage
     seen, said = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
     return {"prompt_tokens": seen, "completion_tokens": said, "total_tokens": seen + said}

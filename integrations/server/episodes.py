@@ -12,16 +12,16 @@ from fastapi import APIRouter, Query
 from fastapi.responses import Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from envhub.agents.engine import RolloutEngine
-from envhub.agents.evaluation import summarise
-from envhub.agents.pool import EnvPool
-from envhub.agents.records import Episode, moves_among
-from envhub.agents.store import Entry, EpisodeStore
-from envhub.agents.workflows import EnvWorkflow
+from envhub.agents.records.episodes import Episode, moves_among
+from envhub.agents.runtime.engine import RolloutEngine
+from envhub.agents.runtime.pool import EnvPool
+from envhub.agents.scoring.summaries import summarise
+from envhub.agents.storage.store import EpisodeStore, StoreEntry
+from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.contract import Split
 from envhub.errors import EnvHubError
 from envhub.integrations.exports.flat import to_line
-from envhub.integrations.server.catalogue import Catalogue
+from envhub.integrations.server.catalogue import ServedEnvs
 from envhub.integrations.server.chats import Chats
 from envhub.integrations.server.limits import Limits, Refusal
 from envhub.integrations.server.stored_chats import Verdict, set_reward
@@ -31,7 +31,7 @@ _Whole = Annotated[int, Query(ge=0, lt=2**63)]
 _FACTS = ("termination", "score", "success", "failed", "faulted", "error")
 
 
-class Rollouts(BaseModel):
+class RolloutRequest(BaseModel):
     """`env` and `workflow` are names from `/envs` and `/workflows`; by default, the first."""
 
     model_config = ConfigDict(extra="forbid")
@@ -46,26 +46,29 @@ class Rollouts(BaseModel):
 
 
 def rollout_routes(
-    envs: Catalogue,
+    envs: ServedEnvs,
     workflows: Workflows,
     engine: RolloutEngine,
     store: EpisodeStore,
     limits: Limits,
 ) -> APIRouter:
-    router, playing = APIRouter(tags=["episodes"]), 0
+    router = APIRouter(tags=["episodes"])
+    playing = 0
 
     @router.get("/workflows")
     async def names() -> list[str]:
         return [*workflows]
 
     @router.post("/rollouts")
-    async def play(asked: Rollouts) -> Response:
+    async def play(asked: RolloutRequest) -> Response:
         """Play tasks in parallel and store the episodes. The answer comes when all have ended."""
         nonlocal playing
-        name, limit = asked.workflow or next(iter(workflows)), limits.max_episodes
+        name = asked.workflow or next(iter(workflows))
+        limit = limits.max_episodes
         if name not in workflows:
             raise Refusal(404, f"the workflows are {', '.join(workflows)}", "not_found")
-        pool, wanted = await envs.pool(asked.env, asked.split), asked.tasks
+        pool = await envs.pool(asked.env, asked.split)
+        wanted = asked.tasks
         count = asked.group_size * (wanted if isinstance(wanted, int) else len(wanted))
         if count + playing > limit:
             raise Refusal(400 if count > limit else 429, f"{limit} episodes may be played at once")
@@ -74,7 +77,8 @@ def rollout_routes(
         else:
             tasks = [pool.find_task(task, asked.seed) for task in wanted]
         playing += count
-        writer, added = ThreadPoolExecutor(1, "store"), dict[int, Future[list[int]]]()
+        writer = ThreadPoolExecutor(1, "store")
+        added = dict[int, Future[list[int]]]()
 
         phase = "eval" if asked.split in ("val", "test") else "rollout"  # no data set takes those
 
@@ -94,10 +98,11 @@ def rollout_routes(
             # Shielded, so that a server that stops still waits for the finished episodes.
             await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, writer.shutdown))
         ids = {key: future.result()[0] for key, future in added.items()}
-        episodes, summary = [episode for group in groups for episode in group.episodes], None
+        episodes = [episode for group in groups for episode in group.episodes]
+        summary = None
         with suppress(EnvHubError):  # none finished, and each says why
             summary = asdict(summarise(episodes))
-        listed = [_brief(Entry(ids[id(episode)], phase, 0, episode)) for episode in episodes]
+        listed = [_brief(StoreEntry(ids[id(episode)], phase, 0, episode)) for episode in episodes]
         return _json({"summary": summary, "episodes": listed})
 
     return router
@@ -135,7 +140,7 @@ def store_routes(store: EpisodeStore, chats: Chats | None = None) -> APIRouter:
     return router
 
 
-def _brief(entry: Entry) -> dict[str, Any]:
+def _brief(entry: StoreEntry) -> dict[str, Any]:
     episode = entry.episode
     facts = {name: getattr(episode, name) for name in _FACTS}
     place = {"id": entry.id, "phase": entry.phase, "iteration": entry.iteration}

@@ -21,7 +21,10 @@ class Guard:
     """ASGI middleware. Without a token, it keeps out the web pages that this machine has open."""
 
     def __init__(self, app: Any, token: str | None, limits: Limits) -> None:
-        self._app, self._token, self._limits, self._under_way = app, token, limits, 0
+        self._app = app
+        self._token = token
+        self._limits = limits
+        self._under_way = 0
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan":
@@ -57,7 +60,8 @@ class Guard:
             raise Refusal(403, "to serve other hosts or origins, set ENVHUB_TOKEN", "forbidden")
 
     async def _with_body(self, headers: dict[str, str], receive: Any) -> Any:
-        limit, body = self._limits.max_body_bytes, bytearray()
+        limit = self._limits.max_body_bytes
+        body = bytearray()
         if self._under_way > self._limits.max_requests:
             busy = f"{self._limits.max_requests} requests are under way, which is the limit"
             raise Refusal(429, busy, "rate_limit_exceeded")

@@ -31,7 +31,8 @@ class Refusal(Exception):
 
     def __init__(self, status: int, message: str, code: str = "invalid_request") -> None:
         super().__init__(message.encode(errors="backslashreplace").decode()[:1000])
-        self.status, self.code = status, code
+        self.status = status
+        self.code = code
 
     @property
     def body(self) -> dict[str, dict[str, str]]:

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from envhub.agents.records import Task
-from envhub.agents.session import Session
+from envhub.agents.records.episodes import Task
+from envhub.agents.runtime.session import Session
 from envhub.contract import Split
 from envhub.errors import ConfigError, EnvHubError, Unreadable
-from envhub.integrations.server.catalogue import Catalogue
+from envhub.integrations.server.catalogue import ServedEnvs
 from envhub.integrations.server.limits import Limits, Refusal
 
 _MAX_TASKS_PER_PAGE = 10_000
@@ -28,7 +28,7 @@ class Reset(BaseModel):
     episode_id: str | None = Field(None, max_length=255)
 
 
-class Action(BaseModel):
+class ActionMessage(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
     action: str = Field(description="The action, as text.")
     metadata: dict[str, Any] = {}
@@ -54,7 +54,7 @@ class Observation(BaseModel):
     unreadable: str | None = Field(None, description="The same, if it was an unreadable answer.")
 
 
-class State(BaseModel):
+class StateMessage(BaseModel):
     episode_id: str | None = None
     step_count: int = 0
 
@@ -67,9 +67,11 @@ class _Failed(Exception):
         return {"type": "error", "data": {"code": self.args[0], "message": self.args[1][:1000]}}
 
 
-class _Connection:
-    def __init__(self, envs: Catalogue, name: str) -> None:
-        self._envs, self._name, self._state = envs, name, State()
+class _EnvSocket:
+    def __init__(self, envs: ServedEnvs, name: str) -> None:
+        self._envs = envs
+        self._name = name
+        self._state = StateMessage()
         self._session: Session | None = None
         self.holding = AsyncExitStack()
 
@@ -78,7 +80,7 @@ class _Connection:
             if kind == "reset":
                 return await self._reset(Reset.model_validate(data))
             if kind == "step":
-                return await self._step(Action.model_validate(data).action)
+                return await self._step(ActionMessage.model_validate(data).action)
         except ValidationError as error:
             raise _Failed("VALIDATION_ERROR", explain(error.errors())) from error
         except (EnvHubError, Refusal) as error:
@@ -102,7 +104,7 @@ class _Connection:
             seed = int(task_id)
         task = Task(pool.name, task_id, seed)
         self._session = await self.holding.enter_async_context(pool.session(task))
-        self._state = State(episode_id=asked.episode_id or secrets.token_hex(8))
+        self._state = StateMessage(episode_id=asked.episode_id or secrets.token_hex(8))
         return self._observation(self._session, None, False, False)
 
     async def _step(self, action: str) -> dict[str, Any]:
@@ -135,9 +137,10 @@ def explain(errors: Any) -> str:
     return "; ".join(f"{'.'.join(map(str, e['loc']))[:100]}: {e['msg']}" for e in errors[:5])
 
 
-def env_routes(envs: Catalogue, limits: Limits) -> APIRouter:
+def env_routes(envs: ServedEnvs, limits: Limits) -> APIRouter:
     """To mount at `/envs/{env}`, and at the root for the first environment."""
-    router, sockets = APIRouter(tags=["environments"]), set[WebSocket]()
+    router = APIRouter(tags=["environments"])
+    sockets = set[WebSocket]()
 
     @router.websocket("/ws")
     async def play(socket: WebSocket, env: str | None = None) -> None:
@@ -150,7 +153,7 @@ def env_routes(envs: Catalogue, limits: Limits) -> APIRouter:
                         raise _Failed(
                             "CAPACITY_REACHED", f"{limits.max_sessions} sessions are open"
                         )
-                    await _converse(socket, _Connection(envs, envs.name(env)), limits.idle_seconds)
+                    await _converse(socket, _EnvSocket(envs, envs.name(env)), limits.idle_seconds)
                 except Refusal as refusal:
                     await socket.send_text(json.dumps(_Failed("FACTORY_ERROR", str(refusal)).reply))
                 except _Failed as failure:
@@ -167,7 +170,11 @@ def env_routes(envs: Catalogue, limits: Limits) -> APIRouter:
 
     @router.get("/schema")
     async def schema() -> dict[str, Any]:
-        kinds: dict[str, Any] = {"action": Action, "observation": Observation, "state": State}
+        kinds: dict[str, Any] = {
+            "action": ActionMessage,
+            "observation": Observation,
+            "state": StateMessage,
+        }
         return {name: kind.model_json_schema() for name, kind in kinds.items()}
 
     @router.get("/metadata")
@@ -203,7 +210,7 @@ def env_routes(envs: Catalogue, limits: Limits) -> APIRouter:
     return router
 
 
-async def _converse(socket: WebSocket, connection: _Connection, idle_seconds: float) -> None:
+async def _converse(socket: WebSocket, connection: _EnvSocket, idle_seconds: float) -> None:
     try:
         while True:
             try:

@@ -47,7 +47,7 @@ class _Device(BaseModel):
     device: str = _DEVICE
 
 
-class _Step(_Device):
+class _StepRequest(_Device):
     action: Any
 
 
@@ -66,7 +66,9 @@ class _Phone:
     """Its public methods are the routes."""
 
     def __init__(self, env: MobileEnv) -> None:
-        self._env, self._lock, self._running = env, threading.Lock(), ""
+        self._env = env
+        self._lock = threading.Lock()
+        self._running = ""
         env.reset(seed=0)
 
     def health(self) -> Any:
@@ -129,7 +131,7 @@ class _Phone:
     def xml(self, device: str = _DEVICE) -> Any:
         return {"device": device, "mode": "uia", "path": "", "content": self._spare().xml()}
 
-    def step(self, body: _Step) -> Any:
+    def step(self, body: _StepRequest) -> Any:
         try:
             action = Action.from_json(body.action)
         except BadAction as error:
@@ -150,7 +152,8 @@ class _Phone:
             return reply | {"result": {"tools": tools}}
         if body.method != "tools/call":
             return reply | {"error": {"code": -32601, "message": "use tools/list or tools/call"}}
-        name, arguments = body.params.get("name"), body.params.get("arguments")
+        name = body.params.get("name")
+        arguments = body.params.get("arguments")
         said, is_valid = self._take(Action("mcp", action_name=name, action_json=arguments))
         content = [{"type": "text", "text": said}]
         return reply | {"result": {"content": content, "isError": not is_valid}}

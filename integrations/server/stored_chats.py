@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field
 
-from envhub.agents.store import Entry, EpisodeStore
-from envhub.agents.transcript import Transcript, with_reward
+from envhub.agents.hosted.transcript import Transcript, with_reward
+from envhub.agents.storage.store import EpisodeStore, StoreEntry
 from envhub.errors import DataError
 from envhub.integrations.server.limits import Refusal
 
-_ENV, _PHASE = "chat", "recorded"
+_ENV = "chat"
+_PHASE = "recorded"
 _NAMED = f"{_ENV}/"  # an episode's `source` is this and its name
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class StoredChats:
         self._ids: dict[str, int] = {source.removeprefix(_NAMED): number for source, number in rows}
         self._last_inherited = max(self._ids.values(), default=0)
 
-    def row(self, name: str | None, transcript: Transcript, entry: Entry | None) -> ChatRow:
+    def row(self, name: str | None, transcript: Transcript, entry: StoreEntry | None) -> ChatRow:
         """For a new chat, or for one that goes on from `entry`."""
         return ChatRow(self, name, transcript, entry.id if entry else None, len(transcript))
 
@@ -65,11 +66,11 @@ class StoredChats:
         """The id of the latest episode with this name."""
         return self._ids[name]
 
-    def is_inherited(self, entry: Entry) -> bool:
+    def is_inherited(self, entry: StoreEntry) -> bool:
         """Whether an earlier server began this episode."""
         return entry.id <= self._last_inherited
 
-    async def find(self, name: str) -> Entry | None:
+    async def find(self, name: str) -> StoreEntry | None:
         return await self._run(self._store.get, self._ids[name]) if name in self._ids else None
 
     async def name_of(self, number: int) -> str | None:

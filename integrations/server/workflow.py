@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from envhub.agents.guests import Guest, HostingWorkflow
-from envhub.agents.players import Player
-from envhub.agents.pool import EnvPool
+from envhub.agents.hosted.workflow import HostedEpisode, HostingWorkflow
+from envhub.agents.players.player import Player
+from envhub.agents.runtime.pool import EnvPool
 from envhub.blame import blame
 from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.server.app import listen, make_app, server_of, url_of
@@ -50,7 +50,7 @@ class EndpointWorkflow(HostingWorkflow):
         except TypeError as error:
             raise ConfigError(f"the function must take a base URL and a task: {error}") from None
 
-    async def _run(self, guest: Guest) -> str | None:
+    async def _run(self, guest: HostedEpisode) -> str | None:
         name = secrets.token_hex(16)  # which no other program on this machine can guess
         _chats[name] = Chat(guest.conversation, guest.transcript, guest.player.agent)
         try:
@@ -73,7 +73,8 @@ class EndpointWorkflow(HostingWorkflow):
 
 @cache
 def _server_url(process: int) -> str:
-    limits, listening = Limits(max_requests=1 << 20), listen("127.0.0.1", 0)
+    limits = Limits(max_requests=1 << 20)
+    listening = listen("127.0.0.1", 0)
     routes = completion_routes(_find, max_reply_tokens=None)
     server = server_of(make_app([routes], limits), limits)
     threading.Thread(target=server.run, args=[[listening]], name="endpoint", daemon=True).start()

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from envhub.agents.messages import Message, Parts, ToolCall
-from envhub.agents.parts import put_together
+from envhub.agents.records.messages import Message, Parts, ToolCall
+from envhub.agents.sampling.reply_parts import put_together
 from envhub.errors import check_choice
 from envhub.images import Image
 
@@ -44,7 +44,8 @@ def read_reply(blocks: Sequence[Block]) -> Message:
 
 
 def read_result(result: Block) -> Message:
-    blocks, failed = result.get("content") or (), result.get("status") == "error"
+    blocks = result.get("content") or ()
+    failed = result.get("status") == "error"
     call_id = result["toolUseId"]
     return Message("tool", _text(blocks), _images(blocks), call_id=call_id, failed=failed)
 

@@ -9,12 +9,12 @@ from strands.hooks import AfterInvocationEvent
 from strands.types.tools import AgentTool
 
 from envhub.actions import ActionSchema
-from envhub.agents.formats import Menu
-from envhub.agents.guests import Over, Stage
-from envhub.agents.hosts import Env, InlineHost
-from envhub.agents.loops import run_to_end
-from envhub.agents.records import Task
-from envhub.agents.session import Session, Traits
+from envhub.agents.hosted.workflow import EpisodeEnded, HostedEnv
+from envhub.agents.prompting.formats import Menu
+from envhub.agents.records.episodes import Task
+from envhub.agents.runtime.env_hosts import Env, InlineHost
+from envhub.agents.runtime.session import EnvTraits, Session
+from envhub.agents.sampling.event_loops import run_to_end
 from envhub.contract import Info
 from envhub.errors import ConfigError
 from envhub.tools.calls import Call
@@ -30,17 +30,19 @@ class EnvTools:
         guide: How to act in the environment, for a system prompt.
     """
 
-    _stage: Stage | None
+    _stage: HostedEnv | None
 
     def __init__(self, env: Env) -> None:
-        self._env, self._traits = env, Traits.of(env)
+        self._env = env
+        self._traits = EnvTraits.of(env)
         self._offer(self._traits, None)
 
     @classmethod
-    def _on(cls, stage: Stage) -> Self:
+    def _on(cls, stage: HostedEnv) -> Self:
         """For an episode that a workflow has started."""
-        made, session = object.__new__(cls), stage.session
-        made._offer(Traits(session.guide, session.tools, session.returns_results), stage)
+        made = object.__new__(cls)
+        session = stage.session
+        made._offer(EnvTraits(session.guide, session.tools, session.returns_results), stage)
         return made
 
     def reset(self, *, seed: int | None = None, task: str | None = None) -> str:
@@ -52,7 +54,7 @@ class EnvTools:
         session = Session(InlineHost(lambda: self._env), start, self._traits)
         run_to_end(session.reset({"task": task} if task else None))
         session.task = Task(name, session.info["task"] or str(start.seed), start.seed)
-        self._stage = Stage(session)
+        self._stage = HostedEnv(session)
         for tool in self._tools:
             tool.steps.clear()
         return self.prompt
@@ -60,7 +62,8 @@ class EnvTools:
     @property
     def prompt(self) -> str:
         """The task, and what the environment shows now."""
-        shown, instruction = self._shown(self.stage.session.observation), self.info["instruction"]
+        shown = self._shown(self.stage.session.observation)
+        instruction = self.info["instruction"]
         return shown if instruction in shown else f"{instruction}\n\n{shown}"
 
     @property
@@ -73,13 +76,14 @@ class EnvTools:
         return self.stage.is_over
 
     @property
-    def stage(self) -> Stage:
+    def stage(self) -> HostedEnv:
         if self._stage is None:
             raise ConfigError("call reset() first, and give the agent the prompt that it returns")
         return self._stage
 
-    def _offer(self, traits: Traits, stage: Stage | None) -> None:
-        self.guide, self._stage = traits.guide, stage
+    def _offer(self, traits: EnvTraits, stage: HostedEnv | None) -> None:
+        self.guide = traits.guide
+        self._stage = stage
         self._tools = [EnvTool(self, schema) for schema in traits.tools or [_ACT]]
         self.tools: list[AgentTool] = [*self._tools]
         self._watched = weakref.WeakSet[Any]()
@@ -107,11 +111,12 @@ class EnvTool(AgentTool):
 
     def __init__(self, owner: EnvTools, schema: ActionSchema) -> None:
         super().__init__()
-        self.owner, self._schema = owner, schema
+        self.owner = owner
+        self._schema = schema
         self.steps: dict[str, tuple[float, bool]] = {}
 
     @property
-    def stage(self) -> Stage | None:
+    def stage(self) -> HostedEnv | None:
         """The episode under way, if there is one."""
         return stage if (stage := self.owner._stage) and not stage.is_over else None
 
@@ -133,12 +138,16 @@ class EnvTool(AgentTool):
     async def stream(
         self, tool_use: Any, invocation_state: dict[str, Any], **kwargs: Any
     ) -> AsyncGenerator[Any, None]:
-        given, call_id, stage = tool_use["input"], tool_use["toolUseId"], self.owner.stage
+        given = tool_use["input"]
+        call_id = tool_use["toolUseId"]
+        stage = self.owner.stage
         call = Call(self.tool_name, given if isinstance(given, dict) else str(given))
         try:
             observation, reward, valid = await stage.step(Menu([self._schema]).action(call))
         except Exception as error:
-            text, reward, valid = str(error), 0.0, isinstance(error, Over)
+            text = str(error)
+            reward = 0.0
+            valid = isinstance(error, EpisodeEnded)
         else:
             text = self.owner._shown(observation)
         self.steps[call_id] = reward, valid

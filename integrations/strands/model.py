@@ -14,19 +14,25 @@ from strands.models import Model
 from strands.tools import convert_pydantic_to_tool_spec
 from strands.types.exceptions import ContextWindowOverflowException, StructuredOutputException
 
-from envhub.agents.call_constraint import calls_constraint
-from envhub.agents.conversation import Conversation, Exchange
-from envhub.agents.guests import Over
-from envhub.agents.loops import SharedSampler
-from envhub.agents.messages import Parts
-from envhub.agents.sampler import PromptTooLong, Request, Sampler, check_sampling, or_default
+from envhub.agents.hosted.conversation import Conversation, ModelCall
+from envhub.agents.hosted.workflow import EpisodeEnded
+from envhub.agents.records.messages import Parts
+from envhub.agents.sampling.call_constraint import calls_constraint
+from envhub.agents.sampling.event_loops import SharedSampler
+from envhub.agents.sampling.sampler import (
+    PromptTooLong,
+    Request,
+    Sampler,
+    check_sampling,
+    or_default,
+)
 from envhub.errors import ConfigError, suggestion
 from envhub.integrations.strands.blocks import read_messages, read_tools
 
 _T = TypeVar("_T", bound=BaseModel)
 _MAX_TOKENS = 1024
 
-Listener = Callable[[Exchange], None]
+Listener = Callable[[ModelCall], None]
 
 
 class SamplerModel(Model):
@@ -94,23 +100,27 @@ class SamplerModel(Model):
         # A summariser's call has neither, and stays unconstrained.
         if kwargs.get("tool_choice") or kwargs.get("invocation_state") is not None:
             request = self._constrained(request, kwargs.get("tool_choice") or {})
-        started, events = time.perf_counter(), _Events()
+        started = time.perf_counter()
+        events = _Events()
         try:
             async with aclosing(self._conversation.stream(request)) as pieces:
                 async for piece in pieces:
-                    if isinstance(piece, Exchange):
+                    if isinstance(piece, ModelCall):
                         self._tell(piece, kwargs)
                     for event in events.of(piece, time.perf_counter() - started):
                         yield event
         except PromptTooLong as error:
             raise ContextWindowOverflowException(str(error)) from error
-        except Over:  # Strands turns any other error in a nested agent into a result, and goes on
+        except (
+            EpisodeEnded
+        ):  # Strands turns any other error in a nested agent into a result, and goes on
             raise asyncio.CancelledError from None
 
     async def structured_output(
         self, output_model: type[_T], prompt: Any, system_prompt: str | None = None, **kwargs: Any
     ) -> AsyncGenerator[dict[str, Any], None]:
-        spec, given = convert_pydantic_to_tool_spec(output_model), {"text": "", "call": ""}
+        spec = convert_pydantic_to_tool_spec(output_model)
+        given = {"text": "", "call": ""}
         choice = {"tool": {"name": spec["name"]}}
         async for event in self.stream(prompt, [spec], system_prompt, tool_choice=choice):
             delta = event.get("contentBlockDelta", {}).get("delta", {})
@@ -144,7 +154,7 @@ class SamplerModel(Model):
     def _answers_by_call(self, request: Request) -> bool:
         return False
 
-    def _tell(self, exchange: Exchange, kwargs: Mapping[str, Any]) -> None:
+    def _tell(self, exchange: ModelCall, kwargs: Mapping[str, Any]) -> None:
         for listener in kwargs.get("listeners", {}).values():
             listener(exchange)
 
@@ -155,11 +165,11 @@ class _Events:
     def __init__(self) -> None:
         self._open: str | None = None
 
-    def of(self, piece: Parts | Exchange, seconds: float) -> Iterator[dict[str, Any]]:
+    def of(self, piece: Parts | ModelCall, seconds: float) -> Iterator[dict[str, Any]]:
         if self._open is None:
             self._open = ""
             yield {"messageStart": {"role": "assistant"}}
-        if isinstance(piece, Exchange):
+        if isinstance(piece, ModelCall):
             yield from self._ending(piece, seconds)
             return
         if piece.reasoning:
@@ -178,7 +188,7 @@ class _Events:
         if self._open:
             yield {"contentBlockStop": {}}
 
-    def _ending(self, exchange: Exchange, seconds: float) -> Iterator[dict[str, Any]]:
+    def _ending(self, exchange: ModelCall, seconds: float) -> Iterator[dict[str, Any]]:
         calls = exchange.reply.parts.calls if exchange.reply.parts else ()
         for call in calls:
             start = {"name": call.name, "toolUseId": call.id}

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
-from envhub.agents.failures import ended_by
-from envhub.agents.records import Episode
-from envhub.agents.store import EpisodeStore
-from envhub.agents.transcript import Anchor, Transcript, with_reward
+from envhub.agents.hosted.transcript import Anchor, Transcript, with_reward
+from envhub.agents.records.episodes import Episode
+from envhub.agents.runtime.failures import ended_by
+from envhub.agents.storage.store import EpisodeStore
 from envhub.errors import ConfigError, describe
 from envhub.integrations.exports import export
 from envhub.integrations.strands.watching import Invocation, Watcher
@@ -33,7 +33,8 @@ class Recorder:
         name: str = "strands",
         anchor: Anchor | None = None,
     ) -> None:
-        self._store, self._name = EpisodeStore(store or ":memory:", create=True), name
+        self._store = EpisodeStore(store or ":memory:", create=True)
+        self._name = name
         self._watcher = Watcher(lambda: Invocation(Transcript(anchor)), self._keep)
         self._last = weakref.WeakKeyDictionary[Any, int | None]()
 
@@ -76,7 +77,9 @@ class Recorder:
         self.close()
 
     def _keep(self, invocation: Invocation) -> None:
-        transcript, stage, ending = invocation.transcript, invocation.stage, invocation.ending
+        transcript = invocation.transcript
+        stage = invocation.stage
+        ending = invocation.ending
         episode = stage.episode(transcript) if stage else transcript.episode(self._name)
         if not (stage and stage.is_over):  # the next invocation may go on with its episode
             overflow = ending == "prompt_limit" and next(iter(invocation.errors.values()))

@@ -9,15 +9,16 @@ from typing import Any
 
 from strands.types.session import decode_bytes_values
 
-from envhub.agents.conversation import Exchange
-from envhub.agents.model_calls import Usage
-from envhub.agents.records import Episode
-from envhub.agents.transcript import Transcript
+from envhub.agents.hosted.conversation import ModelCall
+from envhub.agents.hosted.transcript import Transcript
+from envhub.agents.records.episodes import Episode
+from envhub.agents.records.model_calls import Usage
 from envhub.errors import DataError, describe
 from envhub.integrations.strands.blocks import read_messages
 
 _MAX_FILE_BYTES = 1 << 28
-_SNAPSHOTS, _MESSAGES = "scopes/agent/*/snapshots/snapshot_latest.json", "agents/agent_*/messages"
+_SNAPSHOTS = "scopes/agent/*/snapshots/snapshot_latest.json"
+_MESSAGES = "agents/agent_*/messages"
 
 
 def read_sessions(path: str | os.PathLike[str]) -> Iterator[Episode]:
@@ -70,7 +71,7 @@ def _add(transcript: Transcript, agent: str, saved: Sequence[Any], system: str) 
             counts = next(usages)
             usage = Usage(counts["inputTokens"], counts["outputTokens"]) if counts else None
             if index > bool(system):  # or its prompt was trimmed away
-                transcript.add(agent, Exchange(messages[:index], (), message, usage=usage))
+                transcript.add(agent, ModelCall(messages[:index], (), message, usage=usage))
 
 
 def _load(file: Path) -> Any:

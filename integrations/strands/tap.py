@@ -6,10 +6,10 @@ from typing import Any
 
 from strands.models import Model
 
-from envhub.agents.conversation import Exchange
-from envhub.agents.messages import Parts, ToolCall
-from envhub.agents.model_calls import Usage
-from envhub.agents.parts import put_together
+from envhub.agents.hosted.conversation import ModelCall
+from envhub.agents.records.messages import Parts, ToolCall
+from envhub.agents.records.model_calls import Usage
+from envhub.agents.sampling.reply_parts import put_together
 from envhub.integrations.strands.blocks import read_messages, read_tools
 from envhub.integrations.strands.model import Listener, SamplerModel
 from envhub.tools.calls import load_json
@@ -22,7 +22,8 @@ def tapped(model: Model, owner: object, listener: Listener) -> Model:
     """
     model, listeners = getattr(model, "_tap", (model, {}))
     twin: Any = object.__new__(_tapping(type(model)))  # type: ignore[arg-type]
-    twin.__dict__, twin._tap = model.__dict__, (model, listeners | {owner: listener})
+    twin.__dict__ = model.__dict__
+    twin._tap = (model, listeners | {owner: listener})
     return twin  # type: ignore[no-any-return]
 
 
@@ -46,12 +47,14 @@ async def _stream(
         ):
             yield event
         return
-    prompt, tools, reply = read_messages(messages, system_prompt), read_tools(tool_specs), _Reply()
+    prompt = read_messages(messages, system_prompt)
+    tools = read_tools(tool_specs)
+    reply = _Reply()
     async for event in model.stream(messages, tool_specs, system_prompt, **kwargs):
         reply.add(event)
         yield event
     parts = Parts(reply.text, reply.reasoning, tuple(ToolCall(*call) for call in reply.calls))
-    exchange = Exchange(
+    exchange = ModelCall(
         prompt,
         tools,
         put_together(parts),
@@ -78,16 +81,22 @@ class _Reply:
         if use := use or delta.get("toolUse"):
             if not self._in_call:
                 self.calls.append(["", "", ""])
-            self._in_call, (call_id, name, given) = True, self.calls[-1]
-            call_id, name = call_id or use.get("toolUseId", ""), name or use.get("name", "")
+            self._in_call = True
+            (call_id, name, given) = self.calls[-1]
+            call_id = call_id or use.get("toolUseId", "")
+            name = name or use.get("name", "")
             self.calls[-1] = [call_id, name, given + use.get("input", "")]
         if delta.get("text"):
-            self.text, self._gap = self.text + self._gap + delta["text"], ""
+            self.text = self.text + self._gap + delta["text"]
+            self._gap = ""
         self.reasoning += delta.get("reasoningContent", {}).get("text", "")
         if "contentBlockStop" in event:
-            self._in_call, self._gap = False, "\n" * bool(self.text)
+            self._in_call = False
+            self._gap = "\n" * bool(self.text)
         if said := event.get("redactContent", {}).get("redactAssistantContentMessage"):
-            self.text, self.reasoning, self.calls = said, "", []
+            self.text = said
+            self.reasoning = ""
+            self.calls = []
         self.stop_reason = event.get("messageStop", {}).get("stopReason", self.stop_reason)
         if counts := event.get("metadata", {}).get("usage"):
             said = counts.get("outputTokens", 0)  # some leave cached tokens out of inputTokens

@@ -16,15 +16,16 @@ from strands.multiagent.graph import Graph
 from strands.multiagent.swarm import Swarm
 from strands.types.exceptions import ContextWindowOverflowException
 
-from envhub.agents.guests import Stage
-from envhub.agents.records import Termination
-from envhub.agents.transcript import Transcript
+from envhub.agents.hosted.transcript import Transcript
+from envhub.agents.hosted.workflow import HostedEnv
+from envhub.agents.records.episodes import Termination
 from envhub.errors import ConfigError, Failure, Fault, OutOfTime, describe
 from envhub.integrations.strands.blocks import read_result
 from envhub.integrations.strands.environment import EnvTool
 from envhub.integrations.strands.tap import tapped
 
-_UNNAMED, _TOO_LONG = "Strands Agents", ContextWindowOverflowException
+_UNNAMED = "Strands Agents"
+_TOO_LONG = ContextWindowOverflowException
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Invocation:
     root: Any = None
     ending: Termination = "done"
     errors: dict[str, Exception] = field(default_factory=dict)
-    stage: Stage | None = None
+    stage: HostedEnv | None = None
     failure: Failure | Fault | None = None
     is_open: bool = True
     _names: "weakref.WeakKeyDictionary[Any, str]" = field(default_factory=weakref.WeakKeyDictionary)
@@ -67,7 +68,8 @@ class Watcher:
     """Hooks into agents. `begin` makes each invocation, and `end` is given it when it is over."""
 
     def __init__(self, begin: Callable[[], Invocation], end: Callable[[Invocation], None]) -> None:
-        self._begin, self._end = begin, end
+        self._begin = begin
+        self._end = end
         self._watched = weakref.WeakSet[Any]()
         self._running = weakref.WeakKeyDictionary[Any, Invocation]()
         self._aux_models = weakref.WeakKeyDictionary[Any, Any]()
@@ -103,7 +105,8 @@ class Watcher:
     def _enter(self, target: Any) -> Invocation:
         invocation, place = self._within.get() or (None, "")
         if not (invocation and invocation.is_open):
-            invocation, place = self._begin(), ""
+            invocation = self._begin()
+            place = ""
             invocation.root = invocation.root or target
         self._running[target] = invocation
         if isinstance(target, Agent):
@@ -117,7 +120,8 @@ class Watcher:
             self._end(invocation)
 
     def _before_agent(self, event: Any) -> None:
-        agent, invocation = event.agent, self._enter(event.agent)
+        agent = event.agent
+        invocation = self._enter(event.agent)
         self._aux_models.setdefault(
             agent, None if agent.aux_model is agent.model else agent.aux_model
         )
@@ -128,7 +132,8 @@ class Watcher:
                 invocation.stage = invocation.stage or tool.stage
 
     def _after_agent(self, event: Any) -> None:
-        agent, invocation = event.agent, self._running.get(event.agent)
+        agent = event.agent
+        invocation = self._running.get(event.agent)
         if agent in self._aux_models:
             agent.aux_model = self._aux_models.pop(agent)
         if invocation and invocation.root is agent:
@@ -163,7 +168,8 @@ class Watcher:
             invocation.failure = invocation.failure or late
 
     def _after_team(self, event: Any) -> None:
-        team, invocation = event.source, self._running.get(event.source)
+        team = event.source
+        invocation = self._running.get(event.source)
         status = team.state.status if isinstance(team, Graph) else team.state.completion_status
         if invocation and status.value == "failed":
             self._check_time(team, None, team.execution_timeout)
@@ -200,7 +206,8 @@ class Watcher:
         if isinstance(event.exception, Fault):
             invocation.failure = invocation.failure or event.exception
         if isinstance(tool := event.selected_tool, EnvTool):
-            invocation.stage, call_id = tool.owner.stage, event.tool_use["toolUseId"]
+            invocation.stage = tool.owner.stage
+            call_id = event.tool_use["toolUseId"]
             step = tool.steps.get(call_id, (0.0, True))
             invocation.transcript.note_step(invocation.name_of(event.agent), call_id, *step)
 

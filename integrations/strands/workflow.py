@@ -11,11 +11,11 @@ from strands.handlers import PrintingCallbackHandler, null_callback_handler
 from strands.models import Model
 from strands.types import exceptions
 
-from envhub.agents.conversation import Exchange
-from envhub.agents.guests import Guest, HostingWorkflow
-from envhub.agents.players import Player
-from envhub.agents.pool import EnvPool
-from envhub.agents.sampler import PromptTooLong, Request
+from envhub.agents.hosted.conversation import ModelCall
+from envhub.agents.hosted.workflow import HostedEpisode, HostingWorkflow
+from envhub.agents.players.player import Player
+from envhub.agents.runtime.pool import EnvPool
+from envhub.agents.sampling.sampler import PromptTooLong, Request
 from envhub.blame import blame
 from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.strands.environment import EnvTools
@@ -56,7 +56,7 @@ class StrandsWorkflow(HostingWorkflow):
                 f"the factory must take the model, and if it wants them the tools as `env`: {error}"
             ) from None
 
-    async def _run(self, guest: Guest) -> str | None:
+    async def _run(self, guest: HostedEpisode) -> str | None:
         invocation = Invocation(guest.transcript, root=self)
         watcher = Watcher(lambda: invocation, lambda _: None)
         try:
@@ -82,21 +82,22 @@ class StrandsWorkflow(HostingWorkflow):
 class _EpisodeModel(SamplerModel):
     """It also records the agents that nobody watches, such as one that a tool makes."""
 
-    def __init__(self, guest: Guest, invocation: Invocation, watcher: Watcher) -> None:
+    def __init__(self, guest: HostedEpisode, invocation: Invocation, watcher: Watcher) -> None:
         settings = guest.player.agent
         super().__init__(
             guest.player.sampler, max_tokens=settings.max_tokens, constrain=settings.constrain
         )
         limit = settings.max_prompt_tokens or self.config["context_window_limit"]
         self.config["context_window_limit"] = limit
-        self._conversation, self._invocation = guest.conversation, invocation
+        self._conversation = guest.conversation
+        self._invocation = invocation
         self._watcher = watcher
         self._final = [tool.name for tool in guest.stage.session.tools if tool.final]
 
     def _answers_by_call(self, request: Request) -> bool:
         return any(tool["name"] in self._final for tool in request.tools)
 
-    def _tell(self, exchange: Exchange, kwargs: Mapping[str, Any]) -> None:
+    def _tell(self, exchange: ModelCall, kwargs: Mapping[str, Any]) -> None:
         super()._tell(exchange, kwargs)
         if self._watcher in kwargs.get("listeners", ()):
             return

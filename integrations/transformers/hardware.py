@@ -7,7 +7,8 @@ import sys
 import torch
 import transformers
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

@@ -6,7 +6,8 @@ from typing import Any
 from envhub.agents import EpisodeStore
 from envhub.errors import check_choice
 
-PAGE_SIZE, MAX_GROUP = 50, 64
+PAGE_SIZE = 50
+MAX_GROUP = 64
 _FAULTED = "(termination = 'fault' OR (termination = 'timeout' AND score IS NULL))"
 _OUTCOMES = {
     "": "1",
@@ -19,7 +20,7 @@ _GROUP = "phase, iteration, env, task, task_seed"
 
 
 @dataclass(frozen=True)
-class Filter:
+class EpisodeQuery:
     """`task` is any part of a task's id. What is empty lets all through."""
 
     task: str = ""
@@ -44,12 +45,13 @@ def phases_of(store: EpisodeStore) -> dict[str, int]:
     return phases
 
 
-def page_of(store: EpisodeStore, wanted: Filter, page: int) -> dict[str, Any]:
+def page_of(store: EpisodeStore, wanted: EpisodeQuery, page: int) -> dict[str, Any]:
     """The newest first. A page past the end gives the last."""
     tests = {"instr(task, ?)": wanted.task, "phase = ?": wanted.phase}
     given: dict[str, object] = {test: value for test, value in tests.items() if value}
     given |= {} if wanted.iteration is None else {"iteration = ?": wanted.iteration}
-    where, values = " AND ".join([_OUTCOMES[wanted.outcome], *given]), [*given.values()]
+    where = " AND ".join([_OUTCOMES[wanted.outcome], *given])
+    values = [*given.values()]
     # The table's rows are wide, and this index holds all that a filter asks about.
     matches = f"FROM episodes INDEXED BY by_outcome WHERE {where}"
     [(total,)] = store.query(f"SELECT count(*) {matches}", values)

@@ -6,13 +6,13 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from envhub.agents import EpisodeStore
-from envhub.agents.store import Entry
+from envhub.agents.storage.store import StoreEntry
 from envhub.errors import ConfigError, EnvHubError
-from envhub.integrations.reports.charts import training_charts
-from envhub.integrations.reports.curves import read_curves
-from envhub.integrations.reports.page import look
-from envhub.integrations.viewer.listing import Filter, group_of, page_of, phases_of
-from envhub.integrations.viewer.subject import Subject
+from envhub.integrations.evaluation.reports.charts import training_charts
+from envhub.integrations.evaluation.reports.curves import read_curves
+from envhub.integrations.evaluation.reports.page import look
+from envhub.integrations.viewer.listing import EpisodeQuery, group_of, page_of, phases_of
+from envhub.integrations.viewer.subject import ViewedFiles
 from envhub.integrations.viewer.tree import tree_of
 from envhub.integrations.viewer.turns import episode_json, in_order, prompt_json
 
@@ -41,7 +41,7 @@ def is_public(path: str) -> bool:
     return path.endswith((".js", ".css", ".svg"))
 
 
-def answer(subject: Subject, path: str, query: Query) -> Answer:
+def answer(subject: ViewedFiles, path: str, query: Query) -> Answer:
     name = path.removeprefix("/") or "index.html"
     static = {file.name: file for file in (files(__package__) / "static").iterdir()}
     if name in static:
@@ -69,9 +69,10 @@ def as_json(data: object) -> Answer:
     return Answer(json.dumps(plain).encode(), "application/json")
 
 
-def _overview(subject: Subject) -> dict[str, object]:
+def _overview(subject: ViewedFiles) -> dict[str, object]:
     """`changes` differs whenever a file has been written, so the page asks again only then."""
-    stores, metrics = subject.stores, subject.metrics
+    stores = subject.stores
+    metrics = subject.metrics
     changes = [
         (s.st_mtime_ns, s.st_size) for p in (*stores.values(), metrics) if p and (s := p.stat())
     ]
@@ -88,7 +89,7 @@ def _episodes(store: EpisodeStore, query: Query) -> Answer:
     iteration = _number(query, "iteration") if query.get("iteration") else None
     task, outcome, phase = (query.get(name, "") for name in ("task", "outcome", "phase"))
     page = _number(query, "page") if query.get("page") else 1
-    found = page_of(store, Filter(task, outcome, phase, iteration), page)
+    found = page_of(store, EpisodeQuery(task, outcome, phase, iteration), page)
     return as_json(found | {"phases": phases_of(store)})
 
 
@@ -117,7 +118,7 @@ def _image(store: EpisodeStore, query: Query) -> Answer:
     return Answer(data, media_type if media_type in _PICTURES else "application/octet-stream")
 
 
-def _entry(store: EpisodeStore, number: int) -> Entry:
+def _entry(store: EpisodeStore, number: int) -> StoreEntry:
     if not (entry := store.get(number)):
         raise NotFound(f"there is no episode {number}")
     return entry

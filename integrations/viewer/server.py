@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from envhub.errors import ConfigError, EnvHubError, describe
 from envhub.integrations.viewer.routes import Answer, NotFound, answer, as_json, is_public
-from envhub.integrations.viewer.subject import Subject
+from envhub.integrations.viewer.subject import ViewedFiles
 
 # Any port, since a tunnel may change it. A site that points its own name here is kept out.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -31,10 +31,11 @@ class Viewer(ThreadingTCPServer):
     send it to every other port of the machine too.
     """
 
-    daemon_threads, request_queue_size = True, 64
+    daemon_threads = True
+    request_queue_size = 64
     allow_reuse_address = sys.platform != "win32"  # there it would let two servers share a port
 
-    def __init__(self, subject: Subject, port: int = 0) -> None:
+    def __init__(self, subject: ViewedFiles, port: int = 0) -> None:
         self.subject = subject
         self.token = secrets.token_hex(24)
         try:

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from envhub.agents import EpisodeStore
 from envhub.errors import DataError
-from envhub.integrations.reports.folder import ReportFolder
+from envhub.integrations.evaluation.reports.folder import ReportFolder
 
-_STORE, _METRICS = "episodes.sqlite", "metrics.csv"
+_STORE = "episodes.sqlite"
+_METRICS = "metrics.csv"
 
 
 @dataclass(frozen=True)
-class Subject:
+class ViewedFiles:
     """Its files are looked for anew each time, since they come and grow during a run."""
 
     path: Path
@@ -37,7 +38,8 @@ class Subject:
         """By name. A report has one for each checkpoint."""
         if not self.path.is_dir():
             return {self.path.name: self.path}
-        stores, report = {_STORE: self.path / _STORE}, ReportFolder(self.path)
+        stores = {_STORE: self.path / _STORE}
+        report = ReportFolder(self.path)
         if report.exists:
             stores = {name: results.store for name, results in report.index().items()} | stores
         return {name: path for name, path in stores.items() if path.is_file()}

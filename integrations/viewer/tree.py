@@ -5,12 +5,12 @@ from statistics import fmean
 from typing import NamedTuple
 
 from envhub.agents import Episode, Turn
-from envhub.agents.codec import Json
-from envhub.agents.store import Entry
+from envhub.agents.records.codec import Json
+from envhub.agents.storage.store import StoreEntry
 from envhub.integrations.viewer.turns import in_order, label_of, speaker_of
 
 
-class _Step(NamedTuple):
+class _TreeStep(NamedTuple):
     number: int
     speaker: str
     turn: Turn
@@ -19,7 +19,7 @@ class _Step(NamedTuple):
 class _Path(NamedTuple):
     id: int
     episode: Episode
-    steps: Sequence[_Step]
+    steps: Sequence[_TreeStep]
 
     def key(self, depth: int) -> tuple[str, ...] | None:
         """None once it has ended."""
@@ -29,7 +29,7 @@ class _Path(NamedTuple):
         return speaker, turn.anchor, turn.action
 
 
-def tree_of(entries: Sequence[Entry]) -> Json:
+def tree_of(entries: Sequence[StoreEntry]) -> Json:
     """The root branch. Each has its `steps`, the episodes that `end` there, and its `branches`.
 
     A branch is `decisive` if those that leave it differ in their mean score or their success.
@@ -37,10 +37,12 @@ def tree_of(entries: Sequence[Entry]) -> Json:
     return _branch([_Path(entry.id, entry.episode, _steps(entry.episode)) for entry in entries], 0)
 
 
-def _steps(episode: Episode) -> list[_Step]:
+def _steps(episode: Episode) -> list[_TreeStep]:
     numbered = enumerate(in_order(episode), 1)
     return [
-        _Step(n, speaker_of(episode, own), turn) for n, (own, turn) in numbered if not turn.aside
+        _TreeStep(n, speaker_of(episode, own), turn)
+        for n, (own, turn) in numbered
+        if not turn.aside
     ]
 
 
@@ -74,7 +76,7 @@ def _result(paths: Sequence[_Path]) -> tuple[float, float] | None:
     return fmean(e.success for e in scored), round(fmean(e.score or 0 for e in scored), 9)
 
 
-def _step(steps: Sequence[_Step]) -> Json:
+def _step(steps: Sequence[_TreeStep]) -> Json:
     number, speaker, turn = steps[0]
     advantages = [step.turn.advantage for step in steps if step.turn.advantage is not None]
     facts = {"number": number, "speaker": speaker, "label": label_of(turn), "valid": turn.valid}

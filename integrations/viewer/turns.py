@@ -5,9 +5,9 @@ import io
 import PIL.Image
 
 from envhub.agents import Episode, Message, Trajectory, Turn
-from envhub.agents.codec import Json
-from envhub.agents.formats import ACTION_SEPARATOR
-from envhub.agents.store import Entry
+from envhub.agents.prompting.formats import ACTION_SEPARATOR
+from envhub.agents.records.codec import Json
+from envhub.agents.storage.store import StoreEntry
 from envhub.gui.actions import TAPS, Action, BadAction
 from envhub.gui.geometry import Size, stroke
 from envhub.images import Image
@@ -28,7 +28,7 @@ def speaker_of(episode: Episode, trajectory: Trajectory) -> str:
     return name if len(episode.trajectories) > 1 else ""
 
 
-def episode_json(entry: Entry) -> Json:
+def episode_json(entry: StoreEntry) -> Json:
     """Without the prompts, which together grow with the square of its length."""
     episode = entry.episode
     place = {"id": entry.id, "phase": entry.phase, "iteration": entry.iteration}

@@ -12,21 +12,21 @@ from typing import Any
 
 import torch
 
-from envhub.agents.sampler import Reply, Request
-from envhub.cache import locked, writable_dir
+from envhub.agents.sampling.sampler import Reply, Request
 from envhub.errors import ConfigError, EnvHubError, ModelError, describe, suggestion
 from envhub.extras import require_extra
-from envhub.files import staged
 from envhub.integrations.batching import Batcher
-from envhub.integrations.policy_sampler import PolicySampler
-from envhub.integrations.transformers.generation import Generation
-from envhub.integrations.transformers.policy import Policy
+from envhub.integrations.transformers.model.policy import Policy
+from envhub.integrations.transformers.sampling.generation import Generation
+from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
 from envhub.integrations.vllm.settings import (
     check_expansion,
     engine_settings,
     picture_prompt,
     sampling_settings,
 )
+from envhub.io.cache import locked, writable_dir
+from envhub.io.files import staged
 
 _CPU_DEFAULTS = {"enforce_eager": True, "kv_cache_memory_bytes": 2**30}
 _GPU_DEFAULTS = {"enable_sleep_mode": True, "gpu_memory_utilization": 0.5}
@@ -52,12 +52,14 @@ class VLLMSampler(PolicySampler):
         *,
         engine_args: dict[str, Any] | None = None,
     ) -> None:
-        self._policy, self.dtype = policy, dtype or policy.model.dtype
+        self._policy = policy
+        self.dtype = dtype or policy.model.dtype
         self._on_gpu = policy.model.device.type == "cuda"
         self.check(engine_args)
         self._folder = _describing_folder(policy)
         arguments = self._arguments(engine_args or {})
-        self._can_sleep, self._asleep = arguments.get("enable_sleep_mode", False), False
+        self._can_sleep = arguments.get("enable_sleep_mode", False)
+        self._asleep = False
         with self._engine_call("start"), torch.random.fork_rng([]):
             from vllm import EngineArgs, LLMEngine
 
@@ -117,7 +119,8 @@ class VLLMSampler(PolicySampler):
                 self._engine.reset_encoder_cache()
             if not self._engine.reset_prefix_cache():
                 raise ModelError("vLLM kept a prefix cache that the old weights computed")
-        self._version, self._asleep = version, False
+        self._version = version
+        self._asleep = False
 
     def sleep(self) -> None:
         if self._can_sleep and not self._asleep:
@@ -138,7 +141,8 @@ class VLLMSampler(PolicySampler):
     def _arguments(self, given: dict[str, Any]) -> dict[str, Any]:
         if self._policy.model.device.index not in (None, int(os.environ.get("LOCAL_RANK", 0))):
             raise ConfigError("vLLM needs the first GPUs: choose with CUDA_VISIBLE_DEVICES")
-        architecture, dtype = type(self._policy.model).__name__, str(self.dtype).partition(".")[2]
+        architecture = type(self._policy.model).__name__
+        dtype = str(self.dtype).partition(".")[2]
         fixed = _fixed_arguments(
             str(self._folder), architecture, dtype, self._policy.ranks.is_joined
         )
@@ -146,7 +150,9 @@ class VLLMSampler(PolicySampler):
         return defaults | given | fixed | engine_settings()
 
     async def _generate(self, generation: Generation, parameters: Any) -> Any:
-        name, ids, vision = str(next(self._numbers)), generation.so_far, self._policy.vision
+        name = str(next(self._numbers))
+        ids = generation.so_far
+        vision = self._policy.vision
         with self._engine_call("take a request"):
             prompt = {"type": "token", "prompt_token_ids": ids}
             if vision and (images := generation.images):

@@ -8,23 +8,26 @@ from typing import Any
 import httpx
 
 from envhub.errors import ModelError, describe
-from envhub.urls import parse_url, without_secrets
+from envhub.io.urls import parse_url, without_secrets
 
-_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS, _CONNECT_SECONDS = 0.5, 30.0, 10.0
+_FIRST_PAUSE_SECONDS = 0.5
+_MAX_PAUSE_SECONDS = 30.0
+_CONNECT_SECONDS = 10.0
 
 
 class ServerLost(ModelError):
     """A server does not answer, or can't serve this run."""
 
 
-class Connection:
+class VLLMClient:
     """It belongs to no event loop, so any thread may use it."""
 
     def __init__(self, url: str, timeout: float, retries: int) -> None:
         parsed = parse_url(url, "each of sampler.urls looks like http://127.0.0.1:8000")
         self._base = parsed.copy_with(path=parsed.path.rstrip("/").removesuffix("/v1") or "/")
         self.name = without_secrets(self._base).rstrip("/")
-        self._timeout, self._retries = timeout, retries
+        self._timeout = timeout
+        self._retries = retries
 
     async def call(self, method: str, path: str, **options: Any) -> httpx.Response:
         for attempt in range(self._retries + 1):

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from transformers import AutoTokenizer
 
-from envhub.agents.grammar import Grammar
-from envhub.agents.model_calls import Constraint
-from envhub.integrations.transformers.renderer import Renderer
+from envhub.agents.records.model_calls import Constraint
+from envhub.agents.sampling.grammar import Grammar
+from envhub.integrations.transformers.inputs.renderer import Renderer
 from envhub.integrations.vllm.settings import CONSTRAINT
 
 Mask = Callable[[Sequence[int], Tensor], Tensor]

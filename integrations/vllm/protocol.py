@@ -5,7 +5,8 @@ import json
 from typing import Any
 
 VERSION = 1
-STATUS, WEIGHTS = "/envhub/status", "/envhub/weights"
+STATUS = "/envhub/status"
+WEIGHTS = "/envhub/weights"
 
 PICTURES = "/envhub/completions"
 """For a prompt with pictures, which vLLM's route does not take. It answers as that does."""

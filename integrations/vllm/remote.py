@@ -12,14 +12,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from envhub.agents.loops import run_to_end
-from envhub.agents.sampler import Reply, Request
+from envhub.agents.sampling.event_loops import run_to_end
+from envhub.agents.sampling.sampler import Reply, Request
 from envhub.errors import ConfigError, ModelError, check_count, check_range
-from envhub.integrations.policy_sampler import PolicySampler
-from envhub.integrations.transformers.generation import Generation
-from envhub.integrations.transformers.policy import Policy
+from envhub.integrations.transformers.model.policy import Policy
+from envhub.integrations.transformers.sampling.generation import Generation
+from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
 from envhub.integrations.vllm import protocol
-from envhub.integrations.vllm.connection import Connection, ServerLost
+from envhub.integrations.vllm.connection import ServerLost, VLLMClient
 from envhub.integrations.vllm.settings import sampling_settings
 
 _log = logging.getLogger(__name__)
@@ -51,8 +51,9 @@ class RemoteVLLMSampler(PolicySampler):
         retries: int = 3,
     ) -> None:
         self.check(urls=urls, timeout=timeout, retries=retries)
-        self._policy, ranks = policy, policy.ranks
-        self._servers = [Connection(url, timeout, retries) for url in urls]
+        self._policy = policy
+        ranks = policy.ranks
+        self._servers = [VLLMClient(url, timeout, retries) for url in urls]
         self._run = ranks.first(lambda: secrets.token_hex(8))
         statuses = ranks.each(lambda: [run_to_end(self._greet(s)) for s in self._servers])[0]
         if len(dtypes := {status["dtype"] for status in statuses}) > 1:
@@ -68,7 +69,7 @@ class RemoteVLLMSampler(PolicySampler):
     def check(*, urls: list[str], timeout: float = 600.0, retries: int = 3) -> None:
         check_range("sampler.timeout", timeout, 1e-3)
         check_count("sampler.retries", retries, 0, 100)
-        names = [Connection(url, timeout, retries).name for url in urls]
+        names = [VLLMClient(url, timeout, retries).name for url in urls]
         if not names or len(set(names)) < len(names):
             raise ConfigError("sampler.urls must name one server or more, each once")
 
@@ -79,7 +80,8 @@ class RemoteVLLMSampler(PolicySampler):
         version = self._version or 0
         if not generation.finished:
             settings, extra = sampling_settings(request, generation, self._policy)
-            prompt, route = generation.so_far, "/v1/completions"
+            prompt = generation.so_far
+            route = "/v1/completions"
             body = {"prompt": prompt, "vllm_xargs": extra, "return_token_ids": True} | settings
             if (vision := self._policy.vision) and (images := generation.images):
                 route = protocol.PICTURES
@@ -95,7 +97,8 @@ class RemoteVLLMSampler(PolicySampler):
         return generation.reply(version)
 
     def update_weights(self, version: int) -> None:
-        ranks, count = self._policy.ranks, 0
+        ranks = self._policy.ranks
+        count = 0
         lost = ranks.first(lambda: run_to_end(self._still_lost()))
 
         def send(part: dict[str, Tensor], number: int) -> None:
@@ -111,7 +114,8 @@ class RemoteVLLMSampler(PolicySampler):
         if ranks.is_first:
             for name in lost.keys() - self._lost.keys():
                 _log.warning("A server is left out: %s", lost[name])
-        self._lost, self._version = lost, version
+        self._lost = lost
+        self._version = version
         ranks.first(lambda: self._choose(0).name)
 
     async def _still_lost(self) -> dict[str, str]:
@@ -120,10 +124,11 @@ class RemoteVLLMSampler(PolicySampler):
         answers = await asyncio.gather(*(server.answers(protocol.STATUS) for server in gone))
         return {s.name: self._lost[s.name] for s, up in zip(gone, answers, strict=True) if not up}
 
-    async def _greet(self, server: Connection) -> dict[str, Any]:
+    async def _greet(self, server: VLLMClient) -> dict[str, Any]:
         try:
             status: dict[str, Any] = (await server.call("GET", protocol.STATUS)).json()
-            theirs, version = dict(status["model"]), status["protocol"]
+            theirs = dict(status["model"])
+            version = status["protocol"]
         except ServerLost as error:
             raise ModelError(f"{error}. {_START_HINT}") from error
         except (ValueError, LookupError, TypeError) as error:
@@ -143,7 +148,8 @@ class RemoteVLLMSampler(PolicySampler):
         self, place: int, route: str, body: Any
     ) -> tuple[list[int], list[float], int]:
         while True:
-            server, version = self._choose(place), self._version or 0
+            server = self._choose(place)
+            version = self._version or 0
             try:
                 response = await server.call(
                     "POST", route, json=body, headers=self._headers(version)
@@ -157,7 +163,7 @@ class RemoteVLLMSampler(PolicySampler):
                     self._lost[server.name] = str(error) if isinstance(error, ServerLost) else odd
                     _log.warning("A server is left out: %s", self._lost[server.name])
 
-    def _choose(self, place: int) -> Connection:
+    def _choose(self, place: int) -> VLLMClient:
         """A lost server's tasks are spread over the others, and no other task moves."""
         left = [server for server in self._servers if server.name not in self._lost]
         if not left:
@@ -175,7 +181,7 @@ class RemoteVLLMSampler(PolicySampler):
     ) -> dict[str, str]:
         """One step of a sync, on each server that has not failed an earlier one."""
 
-        async def tell(server: Connection) -> None:
+        async def tell(server: VLLMClient) -> None:
             headers = self._headers(version)
             try:
                 await server.call(
@@ -192,12 +198,15 @@ class RemoteVLLMSampler(PolicySampler):
 
 
 def _in_parts(weights: Iterable[tuple[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
-    part, size = {}, 0
+    part = {}
+    size = 0
     for name, weight in weights:
         # A copy, since safetensors refuses views of one buffer, which DeepSpeed makes them.
-        part[name], size = weight.clone(), size + weight.nbytes
+        part[name] = weight.clone()
+        size = size + weight.nbytes
         if size >= _PART_BYTES:
             yield part
-            part, size = {}, 0
+            part = {}
+            size = 0
     if part:
         yield part

@@ -32,7 +32,9 @@ class WeightSync:
         self._version = 0
         self._uploads = tempfile.TemporaryDirectory(prefix="envhub-weights-")
         self._upload: tuple[str, int] | None = None
-        self._gate, self._replies, self._idle = asyncio.Lock(), 0, asyncio.Event()
+        self._gate = asyncio.Lock()
+        self._replies = 0
+        self._idle = asyncio.Event()
         self._idle.set()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -46,7 +48,8 @@ class WeightSync:
             await self._app(scope, receive, send)
 
     async def _answer(self, request: Request, send: Any) -> Response | None:
-        query, route = request.query_params, (request.method, request.scope["path"])
+        query = request.query_params
+        route = (request.method, request.scope["path"])
         try:
             wanted = request.headers[RUN_HEADER], int(request.headers[VERSION_HEADER])
             number = int(query.get("part", query.get("parts", 0)))

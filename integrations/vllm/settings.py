@@ -7,11 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from envhub.agents.sampler import Request
+from envhub.agents.sampling.sampler import Request
 from envhub.errors import ConfigError, ModelError
 from envhub.images import Image
-from envhub.integrations.transformers.generation import Generation
-from envhub.integrations.transformers.policy import Policy
+from envhub.integrations.transformers.model.policy import Policy
+from envhub.integrations.transformers.sampling.generation import Generation
 
 CONSTRAINT = "envhub_constraint"
 _LOWEST_TEMPERATURE = 0.01  # vLLM raises any between this and 0 to this

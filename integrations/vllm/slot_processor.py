@@ -12,7 +12,8 @@ class SlotProcessor(LogitsProcessor):  # type: ignore[misc]
     """A request keeps a slot, which the next one takes over. Its tokens stay on the device."""
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
-        self._config, self._states = vllm_config, req_states
+        self._config = vllm_config
+        self._states = req_states
         self._masks: dict[int, Mask | None] = {}
 
     @classmethod
@@ -26,7 +27,8 @@ class SlotProcessor(LogitsProcessor):  # type: ignore[misc]
     def apply(self, logits: Tensor, ctx: Any) -> Tensor:
         if not any(map(self._masks.get, ctx.idx_mapping_np.tolist())):
             return logits  # without waiting for the device
-        slots, positions = ctx.expanded_idx_mapping.tolist(), ctx.pos.tolist()
+        slots = ctx.expanded_idx_mapping.tolist()
+        positions = ctx.pos.tolist()
         for row, (slot, position) in enumerate(zip(slots, positions, strict=True)):
             if mask := self._masks.get(slot):
                 start = int(self._states.prompt_len.np[slot])

@@ -22,8 +22,8 @@ from envhub.agents import (
 )
 from envhub.cli import main
 from envhub.images import Image
-from tests.samples import LAKE, LAMPS
-from tests.toys import SHOP
+from tests.support.samples import LAKE, LAMPS
+from tests.support.toys import SHOP
 
 
 def stored(path):

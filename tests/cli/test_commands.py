@@ -10,12 +10,12 @@ import pytest
 
 from envhub.agents import BestOfN, EpisodeStore
 from envhub.cli import lightning, main, parts
-from envhub.download import RemoteFile
-from envhub.envs.webshop import fetch
-from tests.catalogues import write_catalogue
-from tests.servers import refusing, serving
-from tests.tiny import tiny_policy
-from tests.toys import SHOP
+from envhub.envs.webshop.content import fetch
+from envhub.io.download import RemoteFile
+from tests.support.catalogues import write_catalogue
+from tests.support.servers import refusing, serving
+from tests.support.tiny import tiny_policy
+from tests.support.toys import SHOP
 
 
 @pytest.fixture
@@ -189,7 +189,7 @@ def test_data_tags_titles(run, tmp_path):
 )
 def test_a_mistake_gives_one_line_and_a_failing_status(args, message, capsys, cache, monkeypatch):
     monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0)
-    monkeypatch.setattr("envhub.download._PAUSE_SECONDS", 0)
+    monkeypatch.setattr("envhub.io.download._PAUSE_SECONDS", 0)
     with refusing() as url:
         assert main(args.replace("URL", url).split()) != 0
     [line] = capsys.readouterr().err.splitlines()
@@ -230,7 +230,7 @@ def test_a_format_a_memory_and_a_workflow_of_ones_own(run):
         run(*arguments, "--reply-format", "react", "--memory", "window", "turns=1")
         assert [len(messages) for messages in prompts] == [2] + [4] * 9
         assert prompts[-1][-1]["content"] == "42"
-        run(*arguments, "--workflow", "tests.agents.test_workflows:draft_and_check")
+        run(*arguments, "--workflow", "tests.agents.workflows.test_workflows:draft_and_check")
         assert "A draft says Thought" in prompts[-1][0]["content"]
 
 

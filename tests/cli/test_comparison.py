@@ -13,10 +13,10 @@ from envhub.cli import main
 from envhub.cli.checkpoints import find_checkpoints
 from envhub.cli.devices import device_settings, run_jobs
 from envhub.errors import ConfigError, DataError
-from envhub.integrations.reports.folder import ReportFolder
-from tests.pages import fetch, viewing
-from tests.runs import TINY
-from tests.servers import serving
+from envhub.integrations.evaluation.reports.folder import ReportFolder
+from tests.support.pages import fetch, viewing
+from tests.support.runs import TINY
+from tests.support.servers import serving
 
 LAKE = ("envhub/FrozenLake-v0", "--set", "observation_mode=local", "--max-steps", 4, "--tasks", 6)
 AGENT = ("--constrain", "--history", 0, "--system-prompt", "", "--turn-prompt", "{observation}")
@@ -145,7 +145,15 @@ def test_an_edited_task_file_is_played_anew_and_secrets_stay_out(
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tasks").mkdir()
-    args = ["tests.toys:Settable-v0", "--player", "random", "--tasks", 1, "--isolation", "inline"]
+    args = [
+        "tests.support.toys:Settable-v0",
+        "--player",
+        "random",
+        "--tasks",
+        1,
+        "--isolation",
+        "inline",
+    ]
     for setting in (f"tasks={tasks}", "api_key=hush", "server=db://me:hush@here"):
         args += ["--set", setting]
     stores = set()

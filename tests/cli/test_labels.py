@@ -10,11 +10,11 @@ import pytest
 from envhub.agents import EpisodeStore, Trajectory
 from envhub.cli import main
 from envhub.integrations.datasets import SampleFile
-from envhub.lightning_modules.batch import Batch
 from envhub.lightning_modules.offline import tokenise
-from envhub.lightning_modules.packing import Packer
-from tests.tiny import tiny_policy
-from tests.toys import make_turn
+from envhub.lightning_modules.packing.batch import Batch
+from envhub.lightning_modules.packing.packer import Packer
+from tests.support.tiny import tiny_policy
+from tests.support.toys import make_turn
 
 HOUSE = "envhub/ALFWorld-v0"
 SETTINGS = ["--set=size=small", "--set=expert=search", "--max-steps=12", "--tasks=6"]

@@ -16,7 +16,7 @@ from envhub import Failure, Fault, TextEnv
 from envhub.cli import main, progress
 from envhub.cli.pipeline import runner, sources
 from envhub.integrations.exports import read_episodes
-from tests.servers import serving
+from tests.support.servers import serving
 
 LAKE = ["envhub/FrozenLake-v0", "--max-steps=1"]
 

@@ -9,12 +9,12 @@ import yaml
 from lightning import Trainer
 
 from envhub.agents import Agent, EpisodeStore, Window
-from envhub.agents.play_settings import PlaySettings
+from envhub.agents.prompting.play_settings import PlaySettings
 from envhub.cli import main
 from envhub.integrations.exports import read_episodes
 from envhub.integrations.transformers import RandomModel
 from envhub.lightning_modules import RLModule, TaskDataModule
-from tests.runs import ROOT, TINY
+from tests.support.runs import ROOT, TINY
 
 LAKE = "envhub/FrozenLake-v0"
 SMALL = ["--trainer.max_steps=1", "--trainer.limit_val_batches=0", "--trainer.accelerator=cpu"]
@@ -188,7 +188,7 @@ def test_a_damaged_or_newer_file_is_named(model, play):
 
 def test_a_store_keeps_no_key_in_its_episodes_settings(play, tmp_path):
     flags = ["--set=tasks=a", "--set=api_key=hush", "--set=server=db://me:hush@here"]
-    env = "tests.toys:Settable-v0"
+    env = "tests.support.toys:Settable-v0"
     play("rollout", env, "--player=random", "--isolation=inline", *flags)
     with EpisodeStore(tmp_path / "0.sqlite") as store:
         [entry] = json.loads(next(store.episodes()).settings)["envs"]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from envhub.agents.messages import Message
-from envhub.agents.mobile_use import MobileUse
+from envhub.agents.prompting.mobile_use import MobileUse
+from envhub.agents.records.messages import Message
 from envhub.gui import Action
 from envhub.gui.mai_ui import write_reply
 from tests.envs.mobile.fingers import Fingers

@@ -6,18 +6,21 @@ from hypothesis import strategies as st
 import envhub
 from envhub import DataError
 from envhub.gui.responses import Response, response_in
-from envhub.gui.screen import Node, Screen
+from envhub.gui.screen import Screen, ViewNode
 from envhub.gui.uiautomator import read_dump, write_dump
-from tests import vision  # noqa: F401
 
 BOX = (0, 0, 10, 10)
 
 
 def test_a_row_takes_the_labels_in_it_and_what_is_hidden_is_left_out():
-    switch = Node(BOX, description="Wi-Fi", checked=True, clickable=True)
-    row = Node(BOX, clickable=True, children=(Node(BOX, text="A"), switch, Node(BOX, text="B")))
-    field = Node(BOX, "android.widget.EditText", "x", "Name", focused=True)
-    screen = Screen("App", Node(BOX, children=(row, Node((0, 0, 0, 0), text="gone"), field)))
+    switch = ViewNode(BOX, description="Wi-Fi", checked=True, clickable=True)
+    row = ViewNode(
+        BOX, clickable=True, children=(ViewNode(BOX, text="A"), switch, ViewNode(BOX, text="B"))
+    )
+    field = ViewNode(BOX, "android.widget.EditText", "x", "Name", focused=True)
+    screen = Screen(
+        "App", ViewNode(BOX, children=(row, ViewNode((0, 0, 0, 0), text="gone"), field))
+    )
     assert screen.describe(places=False).splitlines() == [
         "Screen: App",
         '[0] button "A, B"',
@@ -28,7 +31,7 @@ def test_a_row_takes_the_labels_in_it_and_what_is_hidden_is_left_out():
 
 @given(st.text(st.characters(exclude_categories=()), min_size=1))
 def test_any_text_stays_text(text):
-    screen = Screen("App", Node(BOX, text=text))
+    screen = Screen("App", ViewNode(BOX, text=text))
     assert len(screen.describe(places=True).splitlines()) == 2
     assert len(read_dump(write_dump(screen.root, "app")).elements) == 1
     assert response_in(f"{Response('mcp', text)}\nScreen: App") == ("mcp", text)

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.runs import QUICKSTART, TINY
-from tests.tiny import tiny_policy
+from tests.support.runs import QUICKSTART, TINY
+from tests.support.tiny import tiny_policy
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from envhub.agents import EpisodeStore
 from envhub.cli import lightning
 from envhub.errors import ConfigError
 from envhub.lightning_modules import ClippedLoss
-from envhub.lightning_modules.cli import TrainingCLI
-from tests.runs import ROOT, TINY, metrics, summary, weights
+from envhub.lightning_modules.cli.main import TrainingCLI
+from tests.support.runs import ROOT, TINY, metrics, summary, weights
 
 
 @pytest.fixture(scope="module")

@@ -13,10 +13,18 @@ from envhub.agents import EpisodeStore
 from envhub.cli import lightning
 from envhub.integrations.transformers import Policy
 from envhub.lightning_modules import Loss, TokenLosses
-from envhub.lightning_modules.cli import TrainingCLI
-from tests.runs import CONFIGS, GPU_CONFIGS, QUICKSTART, in_fresh_process, metrics, summary, weights
-from tests.tiny import tiny_policy
-from tests.toys import Flaky
+from envhub.lightning_modules.cli.main import TrainingCLI
+from tests.support.runs import (
+    CONFIGS,
+    GPU_CONFIGS,
+    QUICKSTART,
+    in_fresh_process,
+    metrics,
+    summary,
+    weights,
+)
+from tests.support.tiny import tiny_policy
+from tests.support.toys import Flaky
 
 
 def test_a_run_fills_its_folder(command, tmp_path, capsys, model):
@@ -66,7 +74,7 @@ def test_a_plain_environment_trains_and_an_earlier_run_is_kept(command, tmp_path
         "trainer": {"default_root_dir": str(tmp_path / "run"), "max_steps": 1},
         "data": {
             "class_path": "TaskDataModule",
-            "init_args": {"env": "tests.toys:Plain-v0", "groups": 1, "val_tasks": 2},
+            "init_args": {"env": "tests.support.toys:Plain-v0", "groups": 1, "val_tasks": 2},
         },
         "model": {
             "class_path": "RLModule",
@@ -80,7 +88,7 @@ def test_a_plain_environment_trains_and_an_earlier_run_is_kept(command, tmp_path
     earlier = summary(tmp_path / "run")
     logger = ["--trainer.logger=CSVLogger", f"--trainer.logger.save_dir={tmp_path / 'logs'}"]
     assert lightning(["fit", "--config", str(tmp_path / "plain.yaml"), *logger]) == 0
-    assert summary(tmp_path / "run")["val_after"]["source"] == "tests.toys:Plain-v0"
+    assert summary(tmp_path / "run")["val_after"]["source"] == "tests.support.toys:Plain-v0"
     assert summary(tmp_path / "run/previous/1") == earlier
     assert any("train/score" in row for row in metrics(tmp_path / "logs/lightning_logs/version_0"))
 

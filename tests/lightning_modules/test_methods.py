@@ -7,8 +7,8 @@ import yaml
 
 from envhub.agents import EpisodeStore
 from envhub.cli import lightning, main
-from tests.runs import metrics, summary
-from tests.scripts import Rule
+from tests.support.runs import metrics, summary
+from tests.support.scripts import Rule
 
 
 async def with_an_adviser(run):

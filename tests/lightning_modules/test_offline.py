@@ -18,10 +18,10 @@ from envhub.integrations.transformers import Policy
 from envhub.lightning_modules import PairDataModule
 from envhub.lightning_modules.offline import tokenise
 from tests.integrations.datasets.inputs import chat, write_rows
-from tests.runs import QUICKSTART, metrics, summary, weights
-from tests.samples import DPO, LAKE, LAMPS, SFT, build, collect
-from tests.tiny import plain_scores
-from tests.vision import save_vision_model
+from tests.support.runs import QUICKSTART, metrics, summary, weights
+from tests.support.samples import DPO, LAKE, LAMPS, SFT, build, collect
+from tests.support.tiny import plain_scores
+from tests.support.vision import save_vision_model
 
 SGD = ["--model.optimizer=SGD", "--model.optimizer.lr=0.1", "--model.max_grad_norm=null"]
 WHOLE = ["--data.batch_size=99", "--model.pack_tokens=90"]

@@ -5,7 +5,7 @@ import torch
 from envhub.agents import Group
 from envhub.cli import lightning
 from envhub.lightning_modules import TaskDataModule
-from tests.runs import weights
+from tests.support.runs import weights
 
 LAKE = "envhub/FrozenLake-v0"
 

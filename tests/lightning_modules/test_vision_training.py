@@ -6,8 +6,8 @@ import torch
 from envhub.agents import EpisodeStore, as_tokens
 from envhub.cli import lightning
 from envhub.integrations.transformers import Policy
-from tests.runs import MIXED, TINY, in_fresh_process, metrics, summary
-from tests.vision import save_vision_model
+from tests.support.runs import MIXED, TINY, in_fresh_process, metrics, summary
+from tests.support.vision import save_vision_model
 
 LAMPS = MIXED.with_stem("lamps")
 

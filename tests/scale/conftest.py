@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.scale.launch import LOOPBACK, Server, small_policy
-from tests.vision import save_vision_model
+from tests.support.vision import save_vision_model
 
 os.environ |= LOOPBACK
 

@@ -4,8 +4,8 @@ data:
   class_path: envhub.lightning_modules.TaskDataModule
   init_args:
     envs:
-      seen: {env: "tests.vision:Lamps-v0", env_kwargs: {max_episode_steps: 3}}
-      read: {env: "tests.vision:Lamps-v0", env_kwargs: {max_episode_steps: 2, observation_mode: text}}
+      seen: {env: "tests.support.vision:Lamps-v0", env_kwargs: {max_episode_steps: 3}}
+      read: {env: "tests.support.vision:Lamps-v0", env_kwargs: {max_episode_steps: 2, observation_mode: text}}
     groups: 2
     group_size: 4
     val_tasks: 2

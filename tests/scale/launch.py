@@ -10,8 +10,8 @@ from contextlib import suppress
 
 import httpx
 
-from tests.runs import ROOT
-from tests.tiny import tiny_policy
+from tests.support.runs import ROOT
+from tests.support.tiny import tiny_policy
 
 DEADLINE = 1800
 LOOPBACK = {

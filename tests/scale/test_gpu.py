@@ -5,10 +5,10 @@ import random
 import pytest
 import torch
 
-from envhub.integrations.transformers.flex import can_flex
-from envhub.lightning_modules.tree import Tree
-from tests.runs import MIXED
+from envhub.integrations.transformers.forward.flex import can_flex
+from envhub.lightning_modules.packing.tree import PrefixTree
 from tests.scale.launch import Process, small_policy
+from tests.support.runs import MIXED
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -17,7 +17,9 @@ def test_flex_attention_gives_the_gradient_of_plain_rows():
     model, rng = small_policy().model.cuda(), random.Random(0)
     assert can_flex(model)
     trunk = rng.choices(range(700), k=300)
-    tree = Tree.of((*trunk[:kept], *rng.choices(range(700), k=90)) for kept in (300, 300, 280, 5))
+    tree = PrefixTree.of(
+        (*trunk[:kept], *rng.choices(range(700), k=90)) for kept in (300, 300, 280, 5)
+    )
     packed = tree.logits(model, [path[-1] for path in tree.paths.values()])
     plain = torch.stack([model(torch.tensor([ids]).cuda()).logits[0, -1] for ids in tree.paths])
     torch.testing.assert_close(packed, plain, atol=1e-2, rtol=0)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.runs import MIXED, metrics
 from tests.scale.launch import Process, Server
+from tests.support.runs import MIXED, metrics
 
 pytestmark = pytest.mark.scale
 

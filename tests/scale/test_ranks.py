@@ -7,10 +7,10 @@ import torch
 
 from envhub.agents import EpisodeStore
 from envhub.cli import main
-from envhub.lightning_modules.checkpoint_io import SafeCheckpointIO
-from tests.runs import MIXED, metrics, weights
-from tests.samples import DPO, SFT, build, collect
+from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
 from tests.scale.launch import Process, free_port, torchrun
+from tests.support.runs import MIXED, metrics, weights
+from tests.support.samples import DPO, SFT, build, collect
 
 pytestmark = pytest.mark.scale
 

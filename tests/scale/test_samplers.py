@@ -14,11 +14,11 @@ from envhub import ConfigError, ModelError
 from envhub.agents import Constraint, Message, PromptTooLong, Request, Task
 from envhub.cli import main
 from envhub.integrations.transformers import LoRA, Policy
-from envhub.integrations.transformers.generation import Generation
+from envhub.integrations.transformers.sampling.generation import Generation
 from envhub.integrations.vllm import RemoteVLLMSampler, VLLMSampler, protocol
 from envhub.integrations.vllm.settings import CONSTRAINT, sampling_settings
 from tests.scale.launch import free_port, small_policy
-from tests.tiny import plain_scores
+from tests.support.tiny import plain_scores
 
 pytestmark = pytest.mark.scale
 

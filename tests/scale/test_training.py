@@ -11,8 +11,8 @@ import torch
 from envhub.agents import EpisodeStore
 from envhub.cli import main
 from envhub.integrations.transformers import Policy
-from tests.runs import GPU_CONFIGS, MIXED, metrics, summary, weights
 from tests.scale.launch import Process, free_port, torchrun
+from tests.support.runs import GPU_CONFIGS, MIXED, metrics, summary, weights
 
 pytestmark = pytest.mark.scale
 

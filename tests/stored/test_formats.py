@@ -10,7 +10,7 @@ import pytest
 from envhub.cli import lightning, main
 from envhub.integrations.datasets import SampleFile
 from envhub.integrations.exports import read_episodes
-from tests.runs import metrics, summary
+from tests.support.runs import metrics, summary
 
 
 @pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("v*")), ids=lambda p: p.name)

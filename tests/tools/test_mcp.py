@@ -8,7 +8,7 @@ import pytest
 from envhub import ConfigError, Fault
 from envhub.agents import Agent
 from envhub.tools import MCPServer, register_task
-from tests.scripts import Script, play
+from tests.support.scripts import Script, play
 
 COMMAND = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
 register_task(

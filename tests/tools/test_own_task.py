@@ -11,10 +11,10 @@ import pytest
 import envhub
 from envhub.agents import Agent
 from envhub.tools import register_task
-from tests.runs import ROOT, metrics, summary
-from tests.scripts import Script, play
-from tests.sums import SUMS
-from tests.tiny import tiny_policy
+from tests.support.runs import ROOT, metrics, summary
+from tests.support.scripts import Script, play
+from tests.support.sums import SUMS
+from tests.support.tiny import tiny_policy
 
 
 def command(name, *args, cwd, **variables):

@@ -3,12 +3,13 @@
 import argparse
 from collections import Counter
 
-from envhub.cache import download_dir, resolve_data_dir
-from envhub.envs.alfworld import ALFWorldEnv, fetch, verify
-from envhub.envs.alfworld.game_file import GAME_FILE
-from envhub.envs.alfworld.official import METADATA_FILE, find_root
+from envhub.envs.alfworld import ALFWorldEnv, verify
+from envhub.envs.alfworld.files import fetch
+from envhub.envs.alfworld.files.game_file import GAME_FILE
+from envhub.envs.alfworld.files.official import METADATA_FILE, find_root
 from envhub.errors import ConfigError, DataError
-from envhub.terminal import printable
+from envhub.io.cache import download_dir, resolve_data_dir
+from envhub.io.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

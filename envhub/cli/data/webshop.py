@@ -2,11 +2,11 @@
 
 import argparse
 
-from envhub.cache import download_dir, resolve_data_dir
-from envhub.envs.webshop import fetch
-from envhub.envs.webshop.catalogue import open_catalogue
-from envhub.envs.webshop.nouns import Tagger
-from envhub.envs.webshop.official import OfficialFiles, Size
+from envhub.envs.webshop.content import fetch
+from envhub.envs.webshop.content.catalogue import open_catalogue
+from envhub.envs.webshop.content.official import OfficialFiles, Size
+from envhub.envs.webshop.text.nouns import Tagger
+from envhub.io.cache import download_dir, resolve_data_dir
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import sys
 
 from envhub.cli import main
-from envhub.redaction import resolved
+from envhub.io.redaction import resolved
 
 if __name__ == "__main__":
     sys.exit(main(resolved(sys.argv[1:])))

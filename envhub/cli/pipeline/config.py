@@ -11,14 +11,15 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from envhub.errors import ConfigError, check_choice, check_count, describe, suggestion
-from envhub.redaction import note_variables
-from envhub.yaml_text import load_yaml
+from envhub.io.redaction import note_variables
+from envhub.io.yaml_text import load_yaml
 
 KINDS = ("rollout", "dataset", "sft", "dpo", "rl", "eval")
-_MAX_BYTES, _MAX_ROUNDS = 1 << 20, 100
+_MAX_BYTES = 1 << 20
+_MAX_ROUNDS = 100
 
 
-class Entry(NamedTuple):
+class StageConfig(NamedTuple):
     """A stage as the file has it. In a round, its name is `rounds/number/stage`."""
 
     name: str
@@ -28,7 +29,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
+class PipelineConfig:
     folder: str = "runs/pipeline"
     model: str | None = None
     env: str | None = None
@@ -47,11 +48,11 @@ class Config:
         for name in ("env_kwargs", "agent"):
             section(name, getattr(self, name))
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[StageConfig]:
         return _entries(self.stages, "stages", "", 0)
 
 
-def read_config(path: Path, overrides: Sequence[str]) -> Config:
+def read_config(path: Path, overrides: Sequence[str]) -> PipelineConfig:
     if wrong := [word for word in overrides if not re.match(r"[^=]+=", word)]:
         raise ConfigError(f"--set takes KEY=VALUE, not {wrong[0]!r}")
     if empty := [word[:-1] for word in overrides if not word.partition("=")[2]]:
@@ -79,10 +80,10 @@ def read_config(path: Path, overrides: Sequence[str]) -> Config:
         if isinstance(error, ConfigError):
             raise
         raise ConfigError(f"can't read {path}: {describe(error)}") from error
-    known = [key.name for key in fields(Config)]
+    known = [key.name for key in fields(PipelineConfig)]
     for key in given.keys() - known:
         raise ConfigError(f"{path} has the unknown key {key!r}.{suggestion(str(key), known)}")
-    return Config(**{key: value for key, value in given.items() if value is not None})
+    return PipelineConfig(**{key: value for key, value in given.items() if value is not None})
 
 
 def section(name: str, value: object) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def section(name: str, value: object) -> dict[str, Any]:
     return dict(value)
 
 
-def _entries(stages: object, key: str, prefix: str, number: int) -> Iterator[Entry]:
+def _entries(stages: object, key: str, prefix: str, number: int) -> Iterator[StageConfig]:
     given = {name: stage for name, stage in section(key, stages).items() if stage is not None}
     if not given:
         raise ConfigError(f"{key} is empty")
@@ -102,7 +103,7 @@ def _entries(stages: object, key: str, prefix: str, number: int) -> Iterator[Ent
         kind = settings.pop("run", name)
         check_choice(f"{key}.{name}.run", kind, KINDS if prefix else (*KINDS, "rounds"))
         if kind != "rounds":
-            yield Entry(prefix + name, kind, settings, number)
+            yield StageConfig(prefix + name, kind, settings, number)
             continue
         for extra in settings.keys() - {"count", "stages"}:
             raise ConfigError(f"{key}.{name} takes count and stages, not {extra!r}")

@@ -16,29 +16,31 @@ import yaml
 
 from envhub.agents import Agent
 from envhub.cli.options import agent_settings
-from envhub.cli.pipeline.config import Config
-from envhub.cli.pipeline.stages import FIT_CONFIG, Flow, Stage, naming
-from envhub.cli.pipeline.state import RUN, State
+from envhub.cli.pipeline.config import PipelineConfig
+from envhub.cli.pipeline.stages import FIT_CONFIG, Stage, StagePlanner, naming
+from envhub.cli.pipeline.state import RUN, PipelineState
 from envhub.cli.players import workflow_maker
 from envhub.errors import ConfigError, DataError, EnvHubError, suggestion
-from envhub.files import claimed, free_place_in, remove_drafts, write_text
-from envhub.redaction import unresolved
-from envhub.signals import STOP_SIGNALS
+from envhub.io.files import claimed, free_place_in, remove_drafts, write_text
+from envhub.io.redaction import unresolved
+from envhub.processes.signals import STOP_SIGNALS
 
 _PR_SET_PDEATHSIG = 1
 _WRONG_SETTING = 2
 _STOPPED = [128 + number for number in STOP_SIGNALS]
 
 
-def run_pipeline(config: Config, names: Sequence[str] | None, dry_run: bool) -> None:
-    flow, root = Flow(config), Path(config.folder).expanduser()
+def run_pipeline(config: PipelineConfig, names: Sequence[str] | None, dry_run: bool) -> None:
+    flow = StagePlanner(config)
+    root = Path(config.folder).expanduser()
     stages = [flow.stage(entry) for entry in config.entries()]
     chosen = _choose(stages, names)
     for stage in chosen:
         with naming(stage.name):
             _check(stage, stages)
     with nullcontext() if dry_run else claimed(root / ".lock", "pipeline", "choose another folder"):
-        state, stale = State(root), list[Stage]()
+        state = PipelineState(root)
+        stale = list[Stage]()
         for stage in stages[: stages.index(chosen[-1]) + 1]:
             waits_for = next((s for s in stale if s in _needs(stage, stages)), None)
             if not waits_for and _is_finished(stage, state, is_chosen=stage in chosen):
@@ -78,7 +80,8 @@ def _choose(stages: Sequence[Stage], names: Sequence[str] | None) -> list[Stage]
 
 def _needs(stage: Stage, stages: Sequence[Stage]) -> list[Stage]:
     """Those in whose folders its settings name something."""
-    texts, earlier = stage.texts, stages[: stages.index(stage)]
+    texts = stage.texts
+    earlier = stages[: stages.index(stage)]
     return [s for s in earlier if any(str(s.folder / "_")[:-1] in text for text in texts)]
 
 
@@ -90,8 +93,8 @@ def _check(stage: Stage, stages: Sequence[Stage]) -> None:
         if words := getattr(options, "workflow", None):
             workflow_maker(options, words)
         return
-    from envhub.lightning_modules.cli import TrainingCLI
-    from envhub.lightning_modules.process import prepare_command
+    from envhub.lightning_modules.cli.main import TrainingCLI
+    from envhub.lightning_modules.cli.process import prepare_command
 
     prepare_command()
     with tempfile.TemporaryDirectory() as scratch:
@@ -108,7 +111,7 @@ def _fit_config(stage: Stage) -> str:
     return yaml.safe_dump(unresolved(stage.settings), sort_keys=False, allow_unicode=True)
 
 
-def _is_finished(stage: Stage, state: State, is_chosen: bool) -> bool:
+def _is_finished(stage: Stage, state: PipelineState, is_chosen: bool) -> bool:
     """A stage that was left out of `--stages` may keep what an endpoint gave it."""
     known = state.stages.get(stage.name, {})
     if not (known.get("finished") and stage.output.exists()) or _has_faults(stage):
@@ -127,7 +130,7 @@ def _has_faults(stage: Stage) -> bool:
         return True
 
 
-def _what_changed(stage: Stage, state: State) -> set[str]:
+def _what_changed(stage: Stage, state: PipelineState) -> set[str]:
     known = state.stages[stage.name]
     if known.get("fingerprint") != state.fingerprint(stage):
         return {"its inputs or settings"}
@@ -135,7 +138,7 @@ def _what_changed(stage: Stage, state: State) -> set[str]:
     return {name for name, now in state.sources(stage).items() if before.get(name, now) != now}
 
 
-def _run(stage: Stage, state: State, root: Path, retries: int) -> None:
+def _run(stage: Stage, state: PipelineState, root: Path, retries: int) -> None:
     if stage.name not in state.stages and stage.folder.exists():
         raise ConfigError(f"{stage.folder} is in the way, and is not from this pipeline")
     # An evaluation tells for itself which of its results still hold.

@@ -13,7 +13,7 @@ import yaml
 
 from envhub.cli import dataset
 from envhub.cli.options import SAMPLING_FLAGS
-from envhub.cli.pipeline.config import Config, Entry, section
+from envhub.cli.pipeline.config import PipelineConfig, StageConfig, section
 from envhub.errors import ConfigError, suggestion
 from envhub.provenance import texts_in
 
@@ -75,16 +75,19 @@ class Stage:
         return parser, [start, *(word for pair in flags.items() for word in _words(known, *pair))]
 
 
-class Flow:
+class StagePlanner:
     """Makes the stages in order, and remembers the latest episodes, data set and models."""
 
-    def __init__(self, config: Config) -> None:
-        self._config, self._root = config, Path(config.folder).expanduser()
+    def __init__(self, config: PipelineConfig) -> None:
+        self._config = config
+        self._root = Path(config.folder).expanduser()
         self._models = {"base": config.model} if config.model else {}
-        self._episodes, self._fresh, self._samples = list[str](), list[str](), ""
+        self._episodes = list[str]()
+        self._fresh = list[str]()
+        self._samples = ""
         self._all_episodes = list[str]()
 
-    def stage(self, entry: Entry) -> Stage:
+    def stage(self, entry: StageConfig) -> Stage:
         folder = self._root / entry.name
         make = self._fit if entry.kind in _CLASSES else getattr(self, f"_{entry.kind}")
         with naming(entry.name):
@@ -97,10 +100,11 @@ class Flow:
             self._episodes = self._fresh = [*self._fresh, str(stage.output)]
             self._all_episodes = [*self._all_episodes, str(stage.output)]
         elif stage.kind == "dataset":
-            self._fresh, self._samples = [], str(stage.output)
+            self._fresh = []
+            self._samples = str(stage.output)
         return stage
 
-    def _following(self, entry: Entry) -> tuple[str, ...]:
+    def _following(self, entry: StageConfig) -> tuple[str, ...]:
         """A file that gives the environment's arguments takes none from a model.
 
         Those of one stage, such as a short limit on turns, would otherwise reach all later ones.
@@ -113,7 +117,7 @@ class Flow:
             return ()
         return ("--saved_settings=agent" if entry.kind in _CLASSES else "--saved-settings=agent",)
 
-    def _sampling(self, entry: Entry, settings: dict[str, Any]) -> Iterator[str]:
+    def _sampling(self, entry: StageConfig, settings: dict[str, Any]) -> Iterator[str]:
         """A model of SFT or DPO carries the shared ones, which an expert's episodes lack."""
         if entry.kind in ("sft", "dpo"):
             own = settings["model"]["init_args"].get("agent") or {}
@@ -121,14 +125,15 @@ class Flow:
                 if name in SAMPLING_FLAGS and name not in own:
                     yield f"--model.init_args.agent.{name}={json.dumps(value)}"
 
-    def _rollout(self, entry: Entry, folder: Path) -> dict[str, Any]:
+    def _rollout(self, entry: StageConfig, folder: Path) -> dict[str, Any]:
         flags = self._playing(entry, {"output": str(folder / _OUTPUTS["rollout"])})
         if not flags.get("player"):
             return flags | {"model": flags.get("model") or self._model()}
         return {k: v for k, v in flags.items() if k in entry.settings or k not in SAMPLING_FLAGS}
 
-    def _dataset(self, entry: Entry, folder: Path) -> dict[str, Any]:
-        given, config = dict(entry.settings), entry.settings.get("config")
+    def _dataset(self, entry: StageConfig, folder: Path) -> dict[str, Any]:
+        given = dict(entry.settings)
+        config = entry.settings.get("config")
         if not isinstance(takes_all := given.pop("all_episodes", False), bool):
             raise ConfigError(f"all_episodes must be true or false, not {takes_all!r:.60}")
         episodes = self._all_episodes if takes_all else self._episodes
@@ -138,8 +143,9 @@ class Flow:
             raise ConfigError("it needs an input, or a rollout stage before it")
         return _with_own(given | {"input": inputs}, {"output": str(folder / _OUTPUTS["dataset"])})
 
-    def _eval(self, entry: Entry, folder: Path) -> dict[str, Any]:
-        flags, shared = self._playing(entry, {"report": str(folder)}), self._config.agent
+    def _eval(self, entry: StageConfig, folder: Path) -> dict[str, Any]:
+        flags = self._playing(entry, {"report": str(folder)})
+        shared = self._config.agent
         flags["seed"] = entry.settings.get("seed", self._config.seed)  # the same in every round
         if flags.get("player"):  # a script that is scored has no prompts
             return {k: v for k, v in flags.items() if k in entry.settings or k not in shared}
@@ -148,8 +154,9 @@ class Flow:
             flags["checkpoints"] = [f"{name}={model}" for name, model in self._models.items()]
         return flags
 
-    def _fit(self, entry: Entry, folder: Path) -> dict[str, Any]:
-        config, given = self._config, entry.settings
+    def _fit(self, entry: StageConfig, folder: Path) -> dict[str, Any]:
+        config = self._config
+        given = entry.settings
         trainer, model, data = (
             section(k, given.get(k) or {}) for k in ("trainer", "model", "data")
         )
@@ -171,8 +178,9 @@ class Flow:
         parts["trainer"] = _with_own(trainer, {"default_root_dir": str(folder)})
         return {"seed_everything": config.seed + entry.round} | given | parts
 
-    def _playing(self, entry: Entry, own: dict[str, Any]) -> dict[str, Any]:
-        config, given = self._config, dict(entry.settings)
+    def _playing(self, entry: StageConfig, own: dict[str, Any]) -> dict[str, Any]:
+        config = self._config
+        given = dict(entry.settings)
         shared = {} if "env" in given else config.env_kwargs
         kwargs = shared | section("env_kwargs", given.pop("env_kwargs", None) or {})
         if "set" in given:  # it would take the place of the shared arguments
@@ -223,7 +231,8 @@ def _flags_of(parser: argparse.ArgumentParser, subcommand: str) -> dict[str, arg
 def _words(known: Mapping[str, argparse.Action], key: str, value: Any) -> list[str]:
     if key not in known:
         raise ConfigError(f"it has no setting {key!r}.{suggestion(key, known)}")
-    flag, nargs = f"--{key.replace('_', '-')}", known[key].nargs
+    flag = f"--{key.replace('_', '-')}"
+    nargs = known[key].nargs
     if value is False and isinstance(known[key], argparse.BooleanOptionalAction):
         return [f"--no-{flag[2:]}"]
     if value is None or (nargs == 0 and isinstance(value, bool)):

@@ -12,7 +12,7 @@ from envhub.cli.pipeline.sources import code_and_data, hub_revisions
 from envhub.cli.pipeline.stages import Stage
 from envhub.cli.reuse import has_unknown_weights
 from envhub.errors import DataError, describe
-from envhub.files import file_digest, reading, stamp_of, write_text
+from envhub.io.files import file_digest, reading, stamp_of, write_text
 
 VERSION = 1
 RUN = "the run that asked the endpoint"
@@ -28,7 +28,7 @@ _HARMLESS_KEYS = (
 )
 
 
-class State:
+class PipelineState:
     """For each stage that has begun: its `fingerprint`, its `sources`, and if it has `finished`.
 
     Attributes:
@@ -36,7 +36,8 @@ class State:
     """
 
     def __init__(self, root: Path) -> None:
-        self.path, self._root = root / "pipeline.json", root
+        self.path = root / "pipeline.json"
+        self._root = root
         self.stages: dict[str, dict[str, Any]] = {}
         self.runs = 0
         self._digests: dict[str, list[str]] = {}  # by path: its sizes and times, and its content
@@ -46,7 +47,8 @@ class State:
                 if saved["version"] > VERSION:
                     raise DataError(f"{self.path} has a newer format: upgrade EnvHub to read it")
                 self.stages = {name: dict(stage) for name, stage in saved["stages"].items()}
-                self._digests, self.runs = dict(saved["digests"]), int(saved.get("runs", 0))
+                self._digests = dict(saved["digests"])
+                self.runs = int(saved.get("runs", 0))
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise DataError(f"{self.path} is damaged ({describe(error)}): move it away") from error
 
@@ -103,7 +105,8 @@ class State:
         """The content is read again only if a size or a time has changed."""
         with reading():
             files = [*self._walk(path)]
-            stamp, digest = stamp_of(files), hashlib.sha256()
+            stamp = stamp_of(files)
+            digest = hashlib.sha256()
             if self._digests.get(str(path), [""])[0] != stamp:
                 for file in files:
                     digest.update(os.fsencode(file.relative_to(path)) + file_digest(file))

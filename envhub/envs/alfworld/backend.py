@@ -4,16 +4,16 @@ import hashlib
 import marshal
 from typing import NamedTuple, Protocol, Self
 
-from envhub.envs.alfworld import replies
-from envhub.envs.alfworld.engine import admissible, apply, is_won
-from envhub.envs.alfworld.expert import Memory, next_move
-from envhub.envs.alfworld.game import Game, State
-from envhub.envs.alfworld.generator import Households
-from envhub.envs.alfworld.official import GameFiles
-from envhub.envs.alfworld.progress import progress
+from envhub.envs.alfworld.files.official import GameFiles
+from envhub.envs.alfworld.generated.generator import Households
+from envhub.envs.alfworld.world import replies
+from envhub.envs.alfworld.world.engine import admissible, apply, is_won
+from envhub.envs.alfworld.world.expert import Knowledge, next_move
+from envhub.envs.alfworld.world.game import HouseholdGame, WorldState
+from envhub.envs.alfworld.world.progress import progress
 
 
-class Situation(NamedTuple):
+class GameView(NamedTuple):
     """What follows from a state.
 
     Attributes:
@@ -28,7 +28,7 @@ class Situation(NamedTuple):
 class Backend(Protocol):
     """Plays one game at a time."""
 
-    situation: Situation
+    situation: GameView
 
     def start(self, task: str) -> str:
         """Begin a game, and return its first observation."""
@@ -49,20 +49,25 @@ class NativeBackend:
         dense: The reward is each step's progress, in place of 1 for a win.
     """
 
-    _game: Game
-    situation: Situation
+    _game: HouseholdGame
+    situation: GameView
 
     def __init__(self, games: GameFiles | Households, searching: bool, dense: bool) -> None:
-        self._games, self._searching, self._dense = games, searching, dense
+        self._games = games
+        self._searching = searching
+        self._dense = dense
 
     def start(self, task: str) -> str:
         self._game = self._games.game(task)
-        self._memory = Memory.at_start(self._game) if self._searching or self._dense else None
+        self._memory = Knowledge.at_start(self._game) if self._searching or self._dense else None
         self._enter(self._game.start)
         return replies.introduction(self._game)
 
     def step(self, command: str) -> tuple[str, float]:
-        game, move, before, seen = self._game, self._moves[command], self._state, self._memory
+        game = self._game
+        move = self._moves[command]
+        before = self._state
+        seen = self._memory
         state = apply(game, before, move)
         if state is not before:
             self._enter(state)
@@ -75,7 +80,7 @@ class NativeBackend:
 
     def expert_action(self) -> str:
         known = self._memory if self._searching else None
-        best = next_move(self._game, known or Memory(self._state))
+        best = next_move(self._game, known or Knowledge(self._state))
         return next(text for text, move in self._moves.items() if move == best)
 
     def close(self) -> None:
@@ -86,8 +91,9 @@ class NativeBackend:
         vars(twin).update(vars(self))  # values are replaced, never changed
         return twin
 
-    def _enter(self, state: State) -> None:
-        self._state, self._moves = state, admissible(self._game, state)
+    def _enter(self, state: WorldState) -> None:
+        self._state = state
+        self._moves = admissible(self._game, state)
         # Version 2 has no back-references, so equal states give equal bytes. `taken` is history.
         digest = hashlib.blake2b(marshal.dumps(state[:-1], 2), digest_size=8).hexdigest()
-        self.situation = Situation(tuple(sorted(self._moves)), is_won(self._game, state), digest)
+        self.situation = GameView(tuple(sorted(self._moves)), is_won(self._game, state), digest)

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 from envhub.actions import ActionSchema
-from envhub.cache import resolve_data_dir
 from envhub.contract import SPLITS, Split
-from envhub.envs.alfworld import commands, replies
 from envhub.envs.alfworld.backend import Backend, NativeBackend
-from envhub.envs.alfworld.generator import Households
-from envhub.envs.alfworld.goals import TASK_TYPES, TaskType
-from envhub.envs.alfworld.layouts import Size
-from envhub.envs.alfworld.official import SPLIT_FOLDERS, GameFiles, find_root, task_type_of
+from envhub.envs.alfworld.files.official import SPLIT_FOLDERS, GameFiles, find_root, task_type_of
+from envhub.envs.alfworld.generated.generator import Households
+from envhub.envs.alfworld.generated.layouts import Size
+from envhub.envs.alfworld.world import commands, replies
+from envhub.envs.alfworld.world.goals import TASK_TYPES, TaskType
 from envhub.envs.simulated import SimulatedEnv
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed
 from envhub.errors import ConfigError, check_choice
+from envhub.io.cache import resolve_data_dir
 
 _PLAIN_SPLITS: dict[str, Split] = {"valid_seen": "val", "valid_unseen": "test"}
 
@@ -62,7 +62,8 @@ class ALFWorldEnv(SimulatedEnv):
         check_choice("backend", backend, ("native", "official"))
         check_choice("render_mode", render_mode, (None,))
         super().__init__()
-        self.split, types = split, choose_types(task_types, TASK_TYPES)
+        self.split = split
+        types = choose_types(task_types, TASK_TYPES)
         self.tasks = self._games = choose_games(data_dir, size, split, types)
         self.source = narrowed(self._games.source, task_types)
         self._anchor_on_state = anchor == "state"
@@ -70,7 +71,8 @@ class ALFWorldEnv(SimulatedEnv):
             self._games, expert == "search", reward == "progress"
         )
         if backend == "official":
-            self.simulated, self._backend = False, _official_backend(self._games, expert, reward)
+            self.simulated = False
+            self._backend = _official_backend(self._games, expert, reward)
 
     @property
     def tools(self) -> Sequence[ActionSchema]:  # type: ignore[override]
@@ -84,7 +86,8 @@ class ALFWorldEnv(SimulatedEnv):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
-        task, self._task = self.choose_task(options), ""
+        task = self.choose_task(options)
+        self._task = ""
         observation = self._backend.start(task)
         self._task = task
         self._described = {

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from envhub.cache import writable_dir
-from envhub.envs.alfworld.backend import Situation
-from envhub.envs.alfworld.game_file import read_parts
-from envhub.envs.alfworld.official import GameFiles
+from envhub.envs.alfworld.backend import GameView
+from envhub.envs.alfworld.files.game_file import read_parts
+from envhub.envs.alfworld.files.official import GameFiles
 from envhub.errors import ConfigError, DataError, Fault, describe
 from envhub.extras import require_extra
-from envhub.workers import ProcessWorker
+from envhub.io.cache import writable_dir
+from envhub.processes.workers import ProcessWorker
 
 _T = TypeVar("_T")
 
@@ -31,9 +31,10 @@ class OriginalEngine:
         from alfworld.agents.utils.misc import Demangler
         from textworld.envs.pddl import PddlEnv
 
-        self._env, self._demangler = PddlEnv(), Demangler
+        self._env = PddlEnv()
+        self._demangler = Demangler
 
-    def start(self, path: Path) -> tuple[str, Situation]:
+    def start(self, path: Path) -> tuple[str, GameView]:
         parts = read_parts(path)
         try:
             self._env.load(parts)
@@ -44,7 +45,7 @@ class OriginalEngine:
         except (Exception, SystemExit) as error:
             raise DataError(f"the official engine can't play {path}: {describe(error)}") from error
 
-    def step(self, command: str) -> tuple[str, Situation]:
+    def step(self, command: str) -> tuple[str, GameView]:
         return _outcome(self._env.step(command)[0])
 
     def expert_action(self) -> str:
@@ -53,18 +54,16 @@ class OriginalEngine:
         return str(plan[0]) if plan else "look"
 
 
-def _outcome(state: Any) -> tuple[str, Situation]:
+def _outcome(state: Any) -> tuple[str, GameView]:
     facts = sorted(str(fact) for fact in state["_facts"] if not fact.name.startswith(_BOOKKEEPING))
     digest = hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()
-    return state.feedback, Situation(
-        tuple(state["admissible_commands"]), bool(state["won"]), digest
-    )
+    return state.feedback, GameView(tuple(state["admissible_commands"]), bool(state["won"]), digest)
 
 
 class OfficialBackend:
     """After a crash or a hang, which raises `Fault`, the next game gets a new process."""
 
-    situation: Situation
+    situation: GameView
     _worker: ProcessWorker[OriginalEngine] | None = None
 
     def __init__(self, games: GameFiles) -> None:

@@ -9,15 +9,15 @@ from pettingzoo import ParallelEnv
 
 from envhub.actions import ActionSchema
 from envhub.contract import Split
-from envhub.envs.alfworld import commands, replies
-from envhub.envs.alfworld.engine import admissible, apply, is_won
 from envhub.envs.alfworld.env import choose_games
-from envhub.envs.alfworld.expert import Memory, next_move
-from envhub.envs.alfworld.game import NOTHING, Move, State
-from envhub.envs.alfworld.goals import TASK_TYPES
-from envhub.envs.alfworld.layouts import Size
-from envhub.envs.alfworld.official import task_type_of
-from envhub.envs.games.game import Game, quoted
+from envhub.envs.alfworld.files.official import task_type_of
+from envhub.envs.alfworld.generated.layouts import Size
+from envhub.envs.alfworld.world import commands, replies
+from envhub.envs.alfworld.world.engine import admissible, apply, is_won
+from envhub.envs.alfworld.world.expert import Knowledge, next_move
+from envhub.envs.alfworld.world.game import NOTHING, Command, WorldState
+from envhub.envs.alfworld.world.goals import TASK_TYPES
+from envhub.envs.games.game import TextGame, quoted
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed
 from envhub.errors import ConfigError, check_count
 
@@ -28,7 +28,7 @@ _TEAM_TOOLS = (
 )
 
 
-class TeamHouse(Game, ParallelEnv[str, str, str]):
+class TeamHouse(TextGame, ParallelEnv[str, str, str]):
     """Each agent sees only what its own commands show, who is beside it, and what is said.
 
     When any of them reaches the goal, all who are still there get 1. A bad command costs the step.
@@ -61,7 +61,8 @@ class TeamHouse(Game, ParallelEnv[str, str, str]):
         super().__init__([f"agent_{number}" for number in range(num_agents)], split, render_mode)
         types = choose_types(task_types, TASK_TYPES)
         self.tasks = self._games = choose_games(data_dir, size, split, types)
-        self.source, self.max_cycles = narrowed(self._games.source, task_types), max_cycles
+        self.source = narrowed(self._games.source, task_types)
+        self.max_cycles = max_cycles
         is_old = bool(self.tasks) and self._games.is_old_dialect(self.tasks[0])
         self.tools = (*(commands.OLD_TOOLS if is_old else commands.NEW_TOOLS), *_TEAM_TOOLS)
 
@@ -69,11 +70,14 @@ class TeamHouse(Game, ParallelEnv[str, str, str]):
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
         self._begin(seed, options)
-        self._game, self._steps, self._won = self._games.game(self._task), 0, False
+        self._game = self._games.game(self._task)
+        self._steps = 0
+        self._won = False
         self._state = start = self._game.start
         self._bodies = dict.fromkeys(self.agents, (start.location, NOTHING))
         self._origins: dict[int, int] = {}  # of each object that is being carried
-        opening, team = replies.introduction(self._game), ", ".join(self.agents)
+        opening = replies.introduction(self._game)
+        team = ", ".join(self.agents)
         seen = {a: f"{opening}\n\nYou are {a}. The team is: {team}." for a in self.agents}
         return seen, {agent: self._describe(agent, True) for agent in self.agents}
 
@@ -84,14 +88,17 @@ class TeamHouse(Game, ParallelEnv[str, str, str]):
                 raise ConfigError(f"there is no action for {agent}")
             self._require_ready_for(actions.get(agent))
         legal = {agent: admissible(self._game, self._view(agent)) for agent in present}
-        heard, own, valid = dict[str, str](), dict[str, str](), dict[str, bool]()
+        heard = dict[str, str]()
+        own = dict[str, str]()
+        valid = dict[str, bool]()
         first = self._steps % len(present)  # so that no agent always wins a race
         for agent in present[first:] + present[:first]:
             command = actions[agent].strip()
             own[agent], heard[agent] = self._carry_out(agent, command, command in legal[agent])
             valid[agent] = command in legal[agent] or bool(heard[agent])
         self._steps += 1
-        stayed, is_late = [*self.agents], self._steps >= self.max_cycles
+        stayed = [*self.agents]
+        is_late = self._steps >= self.max_cycles
         ended = {agent: self._won or agent not in stayed for agent in present}
         seen = {agent: self._observe(agent, own[agent], heard) for agent in present}
         self.agents = [] if self._won or is_late else stayed
@@ -102,12 +109,12 @@ class TeamHouse(Game, ParallelEnv[str, str, str]):
     def expert_action(self, agent: str) -> str:
         """It knows where everything is, and does not count on its teammates."""
         self._require_reset()
-        move = next_move(self._game, Memory(state := self._view(agent)))
+        move = next_move(self._game, Knowledge(state := self._view(agent)))
         return next(
             (text for text, m in admissible(self._game, state).items() if m == move), "look"
         )
 
-    def _view(self, agent: str) -> State:
+    def _view(self, agent: str) -> WorldState:
         location, held = self._bodies[agent]
         return self._state._replace(location=location, held=held)
 
@@ -115,8 +122,8 @@ class TeamHouse(Game, ParallelEnv[str, str, str]):
         """What the agent is told, and what the others hear."""
         if command == "leave":
             if (held := self._bodies[agent][1]) != NOTHING:
-                self._move(agent, Move("go", self._origins[held]))
-                self._move(agent, Move("put", self._origins[held], held))
+                self._move(agent, Command("go", self._origins[held]))
+                self._move(agent, Command("put", self._origins[held], held))
                 self._won |= is_won(self._game, self._view(agent))
             self.agents.remove(agent)
             return "You leave.", f"{agent} has left."
@@ -130,13 +137,14 @@ class TeamHouse(Game, ParallelEnv[str, str, str]):
         self._won |= is_won(self._game, self._view(agent))
         return replies.reply(self._game, self._view(agent), move), ""
 
-    def _move(self, agent: str, move: Move) -> None:
+    def _move(self, agent: str, move: Command) -> None:
         state = apply(self._game, self._view(agent), move)
         if move.verb == "take":  # it may be in several receptacles, and must not be taken twice
             self._origins[move.item] = move.receptacle
             rest = (tuple(item for item in there if item != move.item) for there in state.contents)
             state = state._replace(contents=tuple(rest))
-        self._state, self._bodies[agent] = state, (state.location, state.held)
+        self._state = state
+        self._bodies[agent] = (state.location, state.held)
 
     def _observe(self, agent: str, reply: str, heard: Mapping[str, str]) -> str:
         here = self._bodies[agent][0]

@@ -14,7 +14,7 @@ import adbutils
 import PIL.Image
 
 from envhub.envs.devices.display import read_screenshot
-from envhub.envs.devices.leases import Lost
+from envhub.envs.devices.leases import DeviceLost
 from envhub.errors import ConfigError, DataError, describe
 from envhub.gui import Action, BadAction
 from envhub.gui.geometry import Size, stroke
@@ -28,14 +28,15 @@ _KEYS = {
     "\n": "KEYCODE_ENTER",
     "\t": "KEYCODE_TAB",
 }
-_DUMP, _SCREENSHOT = "/sdcard/envhub.xml", "/sdcard/envhub.png"
+_DUMP = "/sdcard/envhub.xml"
+_SCREENSHOT = "/sdcard/envhub.png"
 _MAX_TYPED, _CHARS_IN_A_COMMAND = 2_000, 500  # an older phone takes commands of up to 4 KiB
 # A word with the spaces after it. `input text` reads %s as a space, so a % ends a piece too.
 _PIECES = re.compile(r"[\n\t]|[^\s%]{0,200}(?:%| {1,50})|[^\s%]{1,200}")
 _log = logging.getLogger(__name__)
 
 
-class _Connection(adbutils.AdbConnection):  # type: ignore[misc]
+class _AdbConnection(adbutils.AdbConnection):  # type: ignore[misc]
     def _safe_connect(self) -> Any:
         """adbutils would start a server on this machine's usual port, whichever was asked for."""
         return self._create_socket()
@@ -47,12 +48,12 @@ class Client(adbutils.AdbClient):  # type: ignore[misc]
         self.timeout = timeout
 
     def make_connection(self, timeout: float | None = None) -> Any:
-        connection = _Connection(self.host, self.port)
+        connection = _AdbConnection(self.host, self.port)
         connection.conn.settimeout(self.timeout)
         return connection
 
 
-class Phone:
+class AdbDevice:
     """Every word of a command is quoted for the phone's shell. None passes through this machine's.
 
     Attributes:
@@ -60,12 +61,14 @@ class Phone:
     """
 
     def __init__(self, client: Client, serial: str) -> None:
-        self._client, self._serial, self.device = client, serial, client.device(serial)
+        self._client = client
+        self._serial = serial
+        self.device = client.device(serial)
         self._has_advised = False
 
     def check_ready(self) -> None:
         if self._shell("getprop", "sys.boot_completed") != "1":
-            raise Lost(f"{self._serial} has not finished booting")
+            raise DeviceLost(f"{self._serial} has not finished booting")
 
     def size(self) -> Size:
         said = self._shell("wm", "size")
@@ -73,7 +76,7 @@ class Phone:
             kind: (int(w), int(h)) for kind, w, h in re.findall(r"(\w+) size: (\d+)x(\d+)", said)
         }
         if not (size := sizes.get("Override") or sizes.get("Physical")):
-            raise Lost(f"{self._serial} gave no screen size: {said!r:.200}")
+            raise DeviceLost(f"{self._serial} gave no screen size: {said!r:.200}")
         return size
 
     def load_snapshot(self, name: str) -> None:
@@ -90,10 +93,10 @@ class Phone:
         if "KO" in answer.replace(":", " ").split():
             raise ConfigError(f"{self._serial} can't load the snapshot {name!r}: {answer:.300}")
         if "OK" not in answer.split():
-            raise Lost(f"lost the emulator {self._serial}: {answer:.300}")
+            raise DeviceLost(f"lost the emulator {self._serial}: {answer:.300}")
         end = time.monotonic() + self._client.timeout
         while time.monotonic() < end:  # it drops off adb for a moment
-            with suppress(Lost):
+            with suppress(DeviceLost):
                 return self.check_ready()
             time.sleep(0.2)
         return self.check_ready()
@@ -186,6 +189,6 @@ class Phone:
             yield
         except adbutils.errors.AdbConnectionError as error:
             where = f"{self._client.host}:{self._client.port}"
-            raise Lost(f"no adb server answers at {where}: run `adb start-server`") from error
+            raise DeviceLost(f"no adb server answers at {where}: run `adb start-server`") from error
         except (adbutils.AdbError, OSError, ValueError, subprocess.TimeoutExpired) as error:
-            raise Lost(f"lost the device {self._serial}: {describe(error)}") from error
+            raise DeviceLost(f"lost the device {self._serial}: {describe(error)}") from error

@@ -70,18 +70,24 @@ class AndroidEnv(DeviceEnv):
         render_mode: str | None = None,
     ) -> None:
         require_extra("android", "An Android device")
-        from envhub.envs.android.adb import Client, Phone
+        from envhub.envs.android.adb import AdbDevice, Client
 
         check_range("timeout", timeout, 1e-3)
         check_count("port", 1 if port is None else port, 1, 65535)
-        serials, standby = as_names("serial", serial, at_least=1), as_names("spares", spares)
+        serials = as_names("serial", serial, at_least=1)
+        standby = as_names("spares", spares)
         _check_snapshot(snapshot, [*serials, *standby])
         self._reward = find_function("reward", reward) or exact_match
-        self._setup, self._user = find_function("setup", setup), find_function("user", user)
-        self._rows, self._snapshot = open_tasks(tasks, self._reward is exact_match), snapshot
-        functions, client = Functions(tools, mcp_servers), Client(host, port, timeout)
+        self._setup = find_function("setup", setup)
+        self._user = find_function("user", user)
+        self._rows = open_tasks(tasks, self._reward is exact_match)
+        self._snapshot = snapshot
+        functions = Functions(tools, mcp_servers)
+        client = Client(host, port, timeout)
         server = f"{client.host}:{client.port}".replace("localhost:", "127.0.0.1:")
-        self._phones = {f"{name} at {server}": Phone(client, name) for name in serials + standby}
+        self._phones = {
+            f"{name} at {server}": AdbDevice(client, name) for name in serials + standby
+        }
         names = [f"{name} at {server}" for name in serials + standby]
         leases = Leases(names[: len(serials)], names[len(serials) :], wait_seconds, aside_seconds)
         missing = {"ask_user": not self._user, "mcp": not functions}
@@ -98,7 +104,8 @@ class AndroidEnv(DeviceEnv):
             observation_mode=observation_mode,
             render_mode=render_mode,
         )
-        self.source, self.tasks = self._rows.source, self._rows.ids(split)
+        self.source = self._rows.source
+        self.tasks = self._rows.ids(split)
 
     @property
     def verdict(self) -> dict[str, Any]:
@@ -112,7 +119,8 @@ class AndroidEnv(DeviceEnv):
         if self._snapshot:
             phone.load_snapshot(self._snapshot)
         phone.check_ready()
-        self._natural, row = phone.size(), copy.deepcopy(self._rows.row(task))
+        self._natural = phone.size()
+        row = copy.deepcopy(self._rows.row(task))
         phone.perform(Action("navigate_home"), self._natural)
         self._attempt = Attempt(row, row["instruction"], state={"device": phone.device})
         if self._setup:

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from envhub.errors import ConfigError
-from envhub.rows import Row
+from envhub.io.tables import Row
 from envhub.tools.tasks import (
     ANSWERS,
     QUESTIONS,
     Files,
-    Layout,
     TableTasks,
+    TaskFileLayout,
     listed_tasks,
     read_tasks,
 )
@@ -23,7 +23,7 @@ _KINDS_OF_TASKS = "tasks must be a file, a folder, or a list of dicts or of inst
 
 
 def open_tasks(tasks: TaskSource, needs_answers: bool) -> TableTasks:
-    layout = Layout(_with_answer if needs_answers else _with_instruction, _GOALS)
+    layout = TaskFileLayout(_with_answer if needs_answers else _with_instruction, _GOALS)
     if isinstance(tasks, str | os.PathLike | Mapping):
         return read_tasks(tasks, layout)
     if not isinstance(tasks, Iterable):

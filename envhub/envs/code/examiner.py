@@ -37,7 +37,8 @@ _PR_SET_DUMPABLE = 4
 
 class _Channel:
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-        self._incoming, self._outgoing = incoming, outgoing
+        self._incoming = incoming
+        self._outgoing = outgoing
 
     def send(self, value: object, as_handle: Callable[[Any], int | None]) -> None:
         buffer = io.BytesIO()
@@ -94,13 +95,16 @@ class _Solution:
 
     def __init__(self, source: str) -> None:
         own = "".join(sys.modules["linecache"].cache["program.py"][2])
-        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+        pipe = subprocess.PIPE
+        nowhere = subprocess.DEVNULL
         command = [sys.executable, "-B", "-c", own, "solution"]
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nowhere)
         assert process.stdin
         assert process.stdout
-        self._channel, self._handles = _Channel(process.stdout, process.stdin), dict[int, _Handle]()
-        self.names, self.uses = dict(self._exchange(source)), 0
+        self._channel = _Channel(process.stdout, process.stdin)
+        self._handles = dict[int, _Handle]()
+        self.names = dict(self._exchange(source))
+        self.uses = 0
 
     def ask(self, operation: str, *arguments: object) -> Any:
         self.uses += 1
@@ -139,7 +143,8 @@ def examine() -> None:
     """Print the mark of each test that passes, and the mark and the cause of each broken test."""
     if sys.platform == "linux":  # keeps the solution out of this process's memory and streams
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
-    orders, verdicts = json.load(sys.stdin.buffer), sys.stdout
+    orders = json.load(sys.stdin.buffer)
+    verdicts = sys.stdout
     sys.stdout = io.StringIO()
     sys.path[:] = [folder for folder in sys.path if folder]  # the solution can write in this one
     scope: dict[str, Any] = {"__name__": "tests"}

@@ -10,7 +10,7 @@ _TESTS = 8
 _WORDS = "a an ox elm fig oak kiwi pear lemon mango level banana cherry rotator apricot"
 
 
-class _Step(NamedTuple):
+class _Operation(NamedTuple):
     """In words, as source, and as a function. Each has a number `k`."""
 
     words: str
@@ -19,53 +19,53 @@ class _Step(NamedTuple):
 
 
 _NUMBER_FILTERS = (
-    _Step("are greater than {k}", "x > {k}", lambda x, k: x > k),
-    _Step("are at most {k}", "x <= {k}", lambda x, k: x <= k),
-    _Step("are multiples of {k}", "x % {k} == 0", lambda x, k: x % k == 0),
-    _Step("are not multiples of {k}", "x % {k} != 0", lambda x, k: x % k != 0),
+    _Operation("are greater than {k}", "x > {k}", lambda x, k: x > k),
+    _Operation("are at most {k}", "x <= {k}", lambda x, k: x <= k),
+    _Operation("are multiples of {k}", "x % {k} == 0", lambda x, k: x % k == 0),
+    _Operation("are not multiples of {k}", "x % {k} != 0", lambda x, k: x % k != 0),
 )
 _NUMBER_CHANGES = (
-    _Step("add {k} to each", "x + {k}", lambda x, k: x + k),
-    _Step("multiply each by {k}", "x * {k}", lambda x, k: x * k),
-    _Step("square each and subtract {k}", "x * x - {k}", lambda x, k: x * x - k),
-    _Step("take each one's distance from {k}", "abs(x - {k})", lambda x, k: abs(x - k)),
+    _Operation("add {k} to each", "x + {k}", lambda x, k: x + k),
+    _Operation("multiply each by {k}", "x * {k}", lambda x, k: x * k),
+    _Operation("square each and subtract {k}", "x * x - {k}", lambda x, k: x * x - k),
+    _Operation("take each one's distance from {k}", "abs(x - {k})", lambda x, k: abs(x - k)),
 )
 _WORD_FILTERS = (
-    _Step("have at least {k} letters", "len(x) >= {k}", lambda x, k: len(x) >= k),
-    _Step("have at most {k} letters", "len(x) <= {k}", lambda x, k: len(x) <= k),
-    _Step("do not have exactly {k} letters", "len(x) != {k}", lambda x, k: len(x) != k),
+    _Operation("have at least {k} letters", "len(x) >= {k}", lambda x, k: len(x) >= k),
+    _Operation("have at most {k} letters", "len(x) <= {k}", lambda x, k: len(x) <= k),
+    _Operation("do not have exactly {k} letters", "len(x) != {k}", lambda x, k: len(x) != k),
 )
 _WORD_CHANGES = (
-    _Step("cut each to its first {k} letters", "x[:{k}]", lambda x, k: x[:k]),
-    _Step("cut each to its last {k} letters", "x[-{k}:]", lambda x, k: x[-k:]),
-    _Step("reverse each and repeat it {k} times", "x[::-1] * {k}", lambda x, k: x[::-1] * k),
-    _Step(
+    _Operation("cut each to its first {k} letters", "x[:{k}]", lambda x, k: x[:k]),
+    _Operation("cut each to its last {k} letters", "x[-{k}:]", lambda x, k: x[-k:]),
+    _Operation("reverse each and repeat it {k} times", "x[::-1] * {k}", lambda x, k: x[::-1] * k),
+    _Operation(
         "pad each with dots on the right to {k} characters",
         'x.ljust({k}, ".")',
         lambda x, k: x.ljust(k, "."),
     ),
 )
 _ENDINGS = (
-    _Step("the results as a list, in their order", "results", lambda r, _: r),
-    _Step(
+    _Operation("the results as a list, in their order", "results", lambda r, _: r),
+    _Operation(
         "the distinct results as a sorted list", "sorted(set(results))", lambda r, _: sorted(set(r))
     ),
-    _Step(
+    _Operation(
         "the greatest result, or None if there is none",
         "max(results, default=None)",
         lambda r, _: max(r, default=None),
     ),
-    _Step(
+    _Operation(
         "the last {k} results as a list, or all if there are fewer",
         "results[-{k}:]",
         lambda r, k: r[-k:],
     ),
 )
-_SUM = _Step("the sum of the results", "sum(results)", lambda r, _: sum(r))
-_JOIN = _Step("the results joined by hyphens", '"-".join(results)', lambda r, _: "-".join(r))
+_SUM = _Operation("the sum of the results", "sum(results)", lambda r, _: sum(r))
+_JOIN = _Operation("the results joined by hyphens", '"-".join(results)', lambda r, _: "-".join(r))
 
 
-def _task(rng: Random, name: str, items: Sequence[Any], *options: Sequence[_Step]) -> Fields:
+def _task(rng: Random, name: str, items: Sequence[Any], *options: Sequence[_Operation]) -> Fields:
     steps = [(rng.choice(choices), rng.randint(2, 6)) for choices in options]
     (keep, a), (change, b), (end, c) = steps
     words = [step.words.format(k=k) for step, k in steps]

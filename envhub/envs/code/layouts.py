@@ -3,9 +3,9 @@
 import ast
 import warnings
 
-from envhub.rows import Row, texts_of
-from envhub.task_ids import as_number
-from envhub.tools.tasks import QUESTIONS, Layout
+from envhub.io.tables import Row, texts_of
+from envhub.registry.task_ids import as_number
+from envhub.tools.tasks import QUESTIONS, TaskFileLayout
 
 _MBPP_SPLITS = {"test": range(11, 511), "val": range(511, 601)}
 
@@ -37,11 +37,9 @@ def _prepare(row: Row) -> Row:
 
 def _from_humaneval(row: Row) -> Row:
     """The prompt is the start of a file, so a solution may lean on its imports and helpers."""
-    start, name, body = (
-        str(row.need("prompt")),
-        row.need("entry_point"),
-        row.first("canonical_solution"),
-    )
+    start = str(row.need("prompt"))
+    name = row.need("entry_point")
+    body = row.first("canonical_solution")
     is_official = str(row.get("task_id")).startswith("HumanEval/")
     return row.with_fields(
         instruction=f"Complete this function. Submit its whole definition.\n\n{start.strip()}",
@@ -56,11 +54,13 @@ def _from_humaneval(row: Row) -> Row:
 
 def _from_mbpp(row: Row) -> Row:
     """The first test is shown, since nothing else names the function."""
-    tests, code = texts_of(row.need("test_list")), str(row.first("code") or "")
+    tests = texts_of(row.need("test_list"))
+    code = str(row.first("code") or "")
     reference = _parse(row, code)
     statements = reference.body
     imports = [ast.unparse(s) for s in statements if isinstance(s, ast.Import | ast.ImportFrom)]
-    start, number = row.first("test_setup_code") or "", as_number(str(row.get("task_id")))
+    start = row.first("test_setup_code") or ""
+    number = as_number(str(row.get("task_id")))
     is_official = "source_file" in row or "challenge_test_list" in row
     official = (name for name, numbers in _MBPP_SPLITS.items() if number in numbers)
     return row.with_fields(
@@ -85,4 +85,4 @@ def _parse(row: Row, code: str) -> ast.Module:
         raise row.error(f"its tests or its reference code are not Python ({error})") from None
 
 
-LAYOUT = Layout(_prepare, (*QUESTIONS, "text"))
+LAYOUT = TaskFileLayout(_prepare, (*QUESTIONS, "text"))

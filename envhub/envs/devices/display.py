@@ -10,7 +10,7 @@ from envhub.errors import DataError, check_count, describe
 from envhub.gui import Action, BadAction
 from envhub.gui.env import Pixels
 from envhub.gui.geometry import Size, is_on_screen, rescaled, to_pixel
-from envhub.gui.screen import Node
+from envhub.gui.screen import ViewNode
 
 
 class Display(NamedTuple):
@@ -27,7 +27,8 @@ class Display(NamedTuple):
     @property
     def filled(self) -> Size:
         """The part of an observation that shows the screen."""
-        (width, height), whole = self.device, self.size
+        (width, height) = self.device
+        whole = self.size
         if abs(height * whole[0] / width - whole[1]) < 1:
             return whole
         scale = min(whole[0] / width, whole[1] / height)
@@ -38,7 +39,7 @@ class Display(NamedTuple):
             raise BadAction("the point is outside the {} x {} screen".format(*self.filled))
         return rescaled(action, self.filled, self.device)
 
-    def node(self, node: Node) -> Node:
+    def node(self, node: ViewNode) -> ViewNode:
         if self.device == self.size:
             return node
         left, top, right, bottom = map(to_pixel, node.bounds, self.filled * 2, self.device * 2)

@@ -16,12 +16,12 @@ from envhub.contract import Split
 from envhub.envs.devices.apps import Apps
 from envhub.envs.devices.display import Display, size_at
 from envhub.envs.devices.functions import Functions
-from envhub.envs.devices.leases import Leases, Lost
+from envhub.envs.devices.leases import DeviceLost, Leases
 from envhub.errors import ConfigError, DataError, Fault, check_range
 from envhub.gui import Action, BadAction
 from envhub.gui.env import GuiEnv, ObservationMode, Pixels
 from envhub.gui.geometry import Size
-from envhub.gui.screen import Node, Screen
+from envhub.gui.screen import Screen, ViewNode
 from envhub.gui.uiautomator import read_dump
 
 _DUMP_TRIES = 5
@@ -57,9 +57,14 @@ class DeviceEnv(GuiEnv):
         if observation_mode == "text" and not elements:
             raise ConfigError("observation_mode='text' shows only elements: leave elements on")
         super().__init__(split, size_at(width, device_size), observation_mode, render_mode)
-        self._leases, self.capacity, self._callable = leases, leases.capacity, functions
-        self._apps, self.apps, self._settle_seconds = apps, apps.names, settle_seconds
-        self._lists, self._needs_list = elements, observation_mode == "text"
+        self._leases = leases
+        self.capacity = leases.capacity
+        self._callable = functions
+        self._apps = apps
+        self.apps = apps.names
+        self._settle_seconds = settle_seconds
+        self._lists = elements
+        self._needs_list = observation_mode == "text"
         self._draws = observation_mode != "text" or render_mode is not None
 
     @abstractmethod
@@ -138,7 +143,7 @@ class DeviceEnv(GuiEnv):
         try:
             picture = self._screenshot() if self._draws else None
         except DataError as error:
-            raise Lost(f"{self._leases.held}: {error}") from error
+            raise DeviceLost(f"{self._leases.held}: {error}") from error
         screen, is_turned = self._read_screen()
         natural = (self._natural[1], self._natural[0]) if is_turned else self._natural
         self._display = Display(picture.size if picture else natural, self.size)
@@ -168,12 +173,12 @@ class DeviceEnv(GuiEnv):
                     raise Fault(f"{self._leases.held}: {error}") from error
                 else:
                     _log.warning("No elements are listed for %s: %s", self._leases.held, error)
-        return Screen("", Node((0, 0, 0, 0))), False
+        return Screen("", ViewNode((0, 0, 0, 0))), False
 
     def _hand_back(self) -> None:
         try:
             self._tear_down()
-        except Lost as error:  # the episode has its result all the same
+        except DeviceLost as error:  # the episode has its result all the same
             self._leases.set_aside(error)
         except Fault as error:
             _log.warning("%s", error)
@@ -186,7 +191,7 @@ class DeviceEnv(GuiEnv):
             yield
         except BaseException as error:
             self._task = ""
-            if isinstance(error, Lost):
+            if isinstance(error, DeviceLost):
                 self._leases.set_aside(error)
             with suppress(Exception):  # the first error is the one to tell of
                 self.release()

@@ -9,7 +9,7 @@ from envhub.tools.attempt import Attempt
 from envhub.tools.calls import Call
 from envhub.tools.env import Servers, as_settings
 from envhub.tools.functions import Tool, tool
-from envhub.tools.mcp import Connection, MCPServer
+from envhub.tools.mcp import MCPConnection, MCPServer
 from envhub.tools.toolbox import Toolbox
 
 
@@ -21,7 +21,7 @@ class Functions:
             raise ConfigError("tools and mcp_servers are lists, even of one")
         self._own = [entry if isinstance(entry, Tool) else tool(entry) for entry in tools]
         self._servers = [as_settings(MCPServer, server) for server in mcp_servers]
-        self._connections: list[Connection] = []
+        self._connections: list[MCPConnection] = []
         self.offer(())
 
     def __bool__(self) -> bool:
@@ -30,7 +30,7 @@ class Functions:
     def connect(self) -> list[Tool]:
         """All of them. Servers start on the first call, since listing tasks needs none."""
         for server in self._servers[len(self._connections) :]:
-            self._connections.append(Connection(server))
+            self._connections.append(MCPConnection(server))
         return [*self._own, *(entry for made in self._connections for entry in made.tools)]
 
     def offer(self, tools: Iterable[Tool]) -> None:

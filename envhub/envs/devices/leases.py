@@ -9,15 +9,15 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from envhub.cache import writable_dir
 from envhub.errors import ConfigError, DataError, Fault, check_range
+from envhub.io.cache import writable_dir
 
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.05
 _log = logging.getLogger(__name__)
 
 
-class Lost(Fault):
+class DeviceLost(Fault):
     """The device or its server is gone or unhealthy, whatever the task."""
 
 
@@ -36,10 +36,12 @@ class Leases:
     ) -> None:
         check_range("wait_seconds", wait_seconds)
         check_range("aside_seconds", aside_seconds)
-        self._names, self.capacity = [*names, *spares], len(names)
+        self._names = [*names, *spares]
+        self.capacity = len(names)
         if twice := [name for name in self._names if self._names.count(name) > 1]:
             raise ConfigError(f"{twice[0]} is given twice")
-        self._wait_seconds, self._aside_seconds = wait_seconds, aside_seconds
+        self._wait_seconds = wait_seconds
+        self._aside_seconds = aside_seconds
         self._folder = writable_dir("leases")
         self._lock: FileLock | None = None
         self.held: str | None = None
@@ -50,20 +52,21 @@ class Leases:
         for name in sorted(self._names, key=self._is_aside):
             try:
                 return ask(name)
-            except Lost as error:
+            except DeviceLost as error:
                 causes.append(str(error))
         raise Fault("; ".join(dict.fromkeys(causes)))
 
     def take(self, prepare: Callable[[str], _T]) -> _T:
-        """Hold one on which `prepare` succeeds. Those that it finds `Lost` are set aside."""
+        """Hold one on which `prepare` succeeds. Those that it finds `DeviceLost` are set aside."""
         self.release()
-        causes, end = dict[str, str](), time.monotonic() + self._wait_seconds
+        causes = dict[str, str]()
+        end = time.monotonic() + self._wait_seconds
         while untried := [name for name in self._names if name not in causes]:
             in_service = [name for name in untried if not self._is_aside(name)][: self.capacity]
             if name := next(filter(self._try_to_hold, in_service), None):
                 try:
                     return prepare(name)
-                except Lost as error:
+                except DeviceLost as error:
                     causes[name] = str(error)
                     self.set_aside(error)
             elif time.monotonic() < end:
@@ -75,7 +78,7 @@ class Leases:
                 )
         raise Fault("; ".join(dict.fromkeys(causes.values())))
 
-    def set_aside(self, cause: Lost) -> None:
+    def set_aside(self, cause: DeviceLost) -> None:
         """Release the one that is held, and keep every process from it for a while."""
         if self.held:
             _log.warning("Set aside for %g s: %s", self._aside_seconds, cause)
@@ -83,7 +86,9 @@ class Leases:
         self.release()
 
     def release(self) -> None:
-        lock, self._lock, self.held = self._lock, None, None
+        lock = self._lock
+        self._lock = None
+        self.held = None
         if lock:
             lock.release()
 
@@ -99,7 +104,8 @@ class Leases:
             raise DataError(
                 f"can't write in {self._folder} ({error.strerror}): {advice}"
             ) from error
-        self._lock, self.held = lock, name
+        self._lock = lock
+        self.held = name
         if self._is_aside(name):  # its last holder lost it a moment ago
             self.release()
         return self.held is not None

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from envhub.errors import EnvHubError
-from envhub.tools.corpus import read_text
+from envhub.tools.builtin.corpus import read_text
 
 
 @lru_cache(maxsize=8)

@@ -11,10 +11,10 @@ from envhub.envs.gaia.scoring import is_right
 from envhub.envs.generated_tasks import GeneratedTasks
 from envhub.errors import ConfigError, DataError, EnvHubError, check_choice
 from envhub.extras import require_extra
-from envhub.rows import Row, read_rows
-from envhub.sharing import shared
+from envhub.io.tables import Row, read_rows
+from envhub.processes.sharing import shared
 from envhub.tools import Attempt, Sandbox, calculator, tool
-from envhub.tools.corpus import one_page
+from envhub.tools.builtin.corpus import one_page
 from envhub.tools.env import Servers, ToolEnv, as_settings
 from envhub.tools.tasks import Location, TableTasks, Tasks
 
@@ -117,7 +117,8 @@ def _official(root: Path) -> TableTasks:
 
 
 def _prepare(row: Row, folder: Path, split: str) -> Row:
-    question, answer = str(row.need("question")).strip(), str(row.need("final answer"))
+    question = str(row.need("question")).strip()
+    answer = str(row.need("final answer"))
     name = str(row.first("file_name") or "")
     if name and (Path(name).name != name or not (folder / name).is_file()):
         raise row.error(f"its attachment {name!r} is not in {folder}")

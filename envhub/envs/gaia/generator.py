@@ -15,7 +15,8 @@ def _question(form: str, rng: Random) -> Fields:
         (rng.choice(_REGIONS), rng.choice(_PRODUCTS), rng.randint(1, 40), rng.randint(5, 90))
         for _ in range(rng.randint(20, 40))
     ]
-    region, revenue = orders[0][0], Counter[str]()
+    region = orders[0][0]
+    revenue = Counter[str]()
     for place, product, units, price in orders:
         revenue[product] += units * price * (place == region)
     ranked = sorted((p for p in revenue if revenue[p]), key=lambda p: (-revenue[p], p))

@@ -13,7 +13,8 @@ def is_right(answer: str, expected: str) -> bool:
     if _number(expected) is not None:
         return _is_same_item(answer, expected)
     if _SEPARATOR.search(expected):
-        given, wanted = _SEPARATOR.split(answer), _SEPARATOR.split(expected)
+        given = _SEPARATOR.split(answer)
+        wanted = _SEPARATOR.split(expected)
         return len(given) == len(wanted) and all(map(_is_same_item, given, wanted))
     return _squeezed(answer).translate(_PUNCTUATION) == _squeezed(expected).translate(_PUNCTUATION)
 

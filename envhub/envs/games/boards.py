@@ -9,7 +9,9 @@ from envhub.envs.games.discrete import DiscreteAsText
 from envhub.extras import require_extra
 
 _LINES = (0o7, 0o70, 0o700, 0o111, 0o222, 0o444, 0o421, 0o124)
-_COLUMNS, _ROWS, _DEPTH = 7, 6, 4
+_COLUMNS = 7
+_ROWS = 6
+_DEPTH = 4
 _COLUMN_BITS = _ROWS + 1  # the spare bit keeps lines from running into the next column
 _CENTRE_FIRST = (3, 2, 4, 1, 5, 0, 6)
 
@@ -75,7 +77,8 @@ class ConnectFour(DiscreteAsText):
 def _show(planes: Any, is_first: bool, free: str) -> str:
     """`planes` is [row, column, own or other]. `free` has what each empty cell shows."""
     own, other = "XO" if is_first else "OX"
-    width, pairs = planes.shape[1], planes.reshape(-1, 2).tolist()
+    width = planes.shape[1]
+    pairs = planes.reshape(-1, 2).tolist()
     cells = [own if a else other if b else c for (a, b), c in zip(pairs, free, strict=True)]
     rows = (" ".join(cells[start : start + width]) for start in range(0, len(cells), width))
     return "\n".join([f"You are {own}.", *rows])

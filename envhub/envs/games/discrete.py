@@ -50,7 +50,9 @@ class DiscreteAsText(TurnBasedGame):
     ) -> None:
         if not isinstance(game, AECEnv):
             raise ConfigError("expected an AEC game: see pettingzoo.utils.parallel_to_aec")
-        self._game, self._view, self._expert = game, view or _numbers, expert
+        self._game = game
+        self._view = view or _numbers
+        self._expert = expert
         self._agents = {str(agent): agent for agent in game.possible_agents}
         super().__init__([*self._agents], split, illegal_cost, render_mode)
         check_count("opening", opening, 0)
@@ -61,7 +63,9 @@ class DiscreteAsText(TurnBasedGame):
         self._moves = [*map(str, range(count) if moves is None else moves)]
         if not len(self._moves) == len({move.strip().casefold() for move in self._moves}) == count:
             raise ConfigError(f"moves must name each of the {count} actions, no two alike")
-        self.guide, self._opening, self._played = guide, opening, list[int]()
+        self.guide = guide
+        self._opening = opening
+        self._played = list[int]()
         self.tools = [ActionSchema("move", "<move>", "Make a move.", {"move": "A legal move."})]
 
     def observe(self, agent: str) -> str:

@@ -13,14 +13,14 @@ from pettingzoo import AECEnv
 from envhub.actions import ActionSchema
 from envhub.contract import SPLITS, Split, pick_task
 from envhub.errors import ConfigError, check_choice, check_range
+from envhub.registry.task_ids import NumberedTasks
 from envhub.spaces import TextSpace
-from envhub.task_ids import NumberedTasks
 
 _TASKS = {"train": 1_000_000, "val": 1_000, "test": 1_000}
 _MAX_MESSAGE_CHARS = 200
 
 
-class Game:
+class TextGame:
     """Goes before `AECEnv` or `ParallelEnv` among the bases. `TextEnv` describes the attributes."""
 
     guide = ""
@@ -32,7 +32,9 @@ class Game:
     def __init__(self, roles: Sequence[str], split: Split, render_mode: None = None) -> None:
         check_choice("split", split, SPLITS)
         check_choice("render_mode", render_mode, (None,))
-        self.split, self.possible_agents, self.agents = split, [*roles], list[str]()
+        self.split = split
+        self.possible_agents = [*roles]
+        self.agents = list[str]()
         self.tasks: Sequence[str] = NumberedTasks(_TASKS, split)
         self.metadata = {"name": type(self).__name__, "render_modes": []}
         self.observation_spaces: dict[str, Any] = {role: TextSpace() for role in roles}
@@ -83,7 +85,7 @@ class Game:
             raise TypeError(f"an action is a str, not {type(action).__name__}")
 
 
-class TurnBasedGame(Game, AECEnv[str, str, str], ABC):
+class TurnBasedGame(TextGame, AECEnv[str, str, str], ABC):
     def __init__(
         self, roles: Sequence[str], split: Split, illegal_cost: float, render_mode: None = None
     ) -> None:

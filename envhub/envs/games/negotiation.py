@@ -10,11 +10,13 @@ from envhub.actions import ActionSchema
 from envhub.contract import Split
 from envhub.envs.games.game import TurnBasedGame, quoted
 from envhub.errors import ConfigError, check_count
-from envhub.task_ids import split_of
+from envhub.registry.task_ids import split_of
 
 Amounts = tuple[int, ...]
 
-_ITEMS, _ROLES, _TOTAL = ("book", "hat", "ball"), ("player_0", "player_1"), 10
+_ITEMS = ("book", "hat", "ball")
+_ROLES = ("player_0", "player_1")
+_TOTAL = 10
 _ACTION = re.compile(
     r"(accept|leave)|(?:offer ?\[([^\]]{0,80})\])?\s*(?:say ?\[(.*)\])?", re.S | re.I
 )
@@ -58,7 +60,8 @@ class Negotiation(TurnBasedGame):
     ) -> None:
         super().__init__(_ROLES, split, illegal_cost, render_mode)
         check_count("max_cycles", max_cycles)
-        self.max_cycles, self._messages = max_cycles, messages
+        self.max_cycles = max_cycles
+        self._messages = messages
         self._given = None if counts is None and values is None else _checked(counts, values)
         self.source = "a given scenario" if self._given else "generated"
         share = {"share": "What you keep, such as: 1 book, 0 hats, 2 balls"}
@@ -88,7 +91,8 @@ class Negotiation(TurnBasedGame):
     def expert_action(self, agent: str) -> str:
         """It knows only its own values. It asks for less as time runs out, and for few items."""
         self._require_reset()
-        total, left = self._worth(agent, self._scenario.counts), self._turns_left
+        total = self._worth(agent, self._scenario.counts)
+        left = self._turns_left
         wanted = total * (0.5 + 0.3 * (left - 1) / max(self.max_cycles - 1, 1))
         is_last = self._turns == 2 * self.max_cycles - 1
         offered = self._offered_to(agent)
@@ -99,30 +103,37 @@ class Negotiation(TurnBasedGame):
 
     def _start(self) -> None:
         self._scenario = self._given or _draw(self._task)
-        self._turns, self._news = 0, {role: list[str]() for role in _ROLES}
+        self._turns = 0
+        self._news = {role: list[str]() for role in _ROLES}
         self._offer: tuple[str, Amounts] | None = None
         self._shares: dict[str, Amounts] = {}
         self._pass_to(_ROLES[0])
 
     def _play(self, agent: str, action: str) -> bool:
-        other, found = _ROLES[agent == _ROLES[0]], _ACTION.fullmatch(action)
+        other = _ROLES[agent == _ROLES[0]]
+        found = _ACTION.fullmatch(action)
         word, share, text = found.groups() if found else (None, None, None)
-        word, kept = (word or "").lower(), None if share is None else self._read(share)
-        offered, news = self._offered_to(agent), []
+        word = (word or "").lower()
+        kept = None if share is None else self._read(share)
+        offered = self._offered_to(agent)
+        news = []
         valid = bool(
             word == "leave" or (word and offered is not None) or kept or (text and not share)
         )
         valid &= (share is None or kept is not None) and (self._messages or text is None)
         if not valid:
-            word, news = "", ["They lose their turn."]
+            word = ""
+            news = ["They lose their turn."]
         elif word == "accept" and offered is not None:
             self._shares = {agent: offered, other: self._rest(offered)}
             self.rewards |= {role: self._score(role) for role in _ROLES}
         if valid and kept:
-            self._offer, news = (agent, kept), [f"They would keep {_listed(kept)}."]
+            self._offer = (agent, kept)
+            news = [f"They would keep {_listed(kept)}."]
         if valid and text:
             news.append(f"They say: {quoted(text)}")
-        self._news, self._turns = {agent: [], other: news}, self._turns + 1
+        self._news = {agent: [], other: news}
+        self._turns = self._turns + 1
         if word or self._turns >= 2 * self.max_cycles:
             self.terminations = dict.fromkeys(self.agents, True)
         self._pass_to(other)
@@ -131,7 +142,8 @@ class Negotiation(TurnBasedGame):
     def _describe(self, agent: str) -> dict[str, Any]:
         actions = ["accept"] * (self._offered_to(agent) is not None)
         actions += [*map(_offer, self._splits()), *["say[<text>]"] * self._messages, "leave"]
-        instruction, score = self._instruction(agent), self._score(agent)
+        instruction = self._instruction(agent)
+        score = self._score(agent)
         known = instruction, self._turns, self._offer, self._news[agent], self._shares
         moves = actions if self._is_to_move(agent) else ()
         info = self._info(instruction, moves, self._valid[agent], score, known)
@@ -142,7 +154,8 @@ class Negotiation(TurnBasedGame):
         return self.max_cycles - self._turns // 2
 
     def _instruction(self, agent: str) -> str:
-        counts, values = self._scenario.counts, self._scenario.values[agent]
+        counts = self._scenario.counts
+        values = self._scenario.values[agent]
         prices = ", ".join(f"a {item} {n}" for item, n in zip(_ITEMS, values, strict=True))
         return f"Divide {_listed(counts)}. The points that each gives you: {prices}."
 
@@ -197,11 +210,10 @@ def _draw(task: str) -> Scenario:
         counts = tuple(rng.randint(1, 4) for _ in _ITEMS)
         prices = itertools.product(*(range(_TOTAL // count + 1) for count in counts))
         if 5 <= sum(counts) <= 7 and (fair := [p for p in prices if _worth(p, counts) == _TOTAL]):
-            first, second = rng.choice(fair), rng.choice(fair)
-            pairs, content = (
-                [*zip(first, second, strict=True)],
-                str((counts, sorted([first, second]))),
-            )
+            first = rng.choice(fair)
+            second = rng.choice(fair)
+            pairs = [*zip(first, second, strict=True)]
+            content = str((counts, sorted([first, second])))
             if all(map(any, pairs)) and any(map(all, pairs)) and task.startswith(split_of(content)):
                 return Scenario(counts, dict(zip(_ROLES, (first, second), strict=True)))
 

@@ -9,8 +9,8 @@ import gymnasium as gym
 from envhub import registry
 from envhub.contract import SPLITS, Split, random_action
 from envhub.errors import ConfigError, check_choice
+from envhub.game_rounds import GameRound, RoundBasedGame
 from envhub.spaces import TextSpace
-from envhub.table import Round, Table
 
 Script = Callable[[str, dict[str, Any]], str]
 """From an agent's observation and info to its action."""
@@ -54,20 +54,24 @@ class SeatEnv(gym.Env[str, str]):
         ):
             check_choice(f"the opponent {role}", self._others.get(role), ("random", "expert"))
         self.simulated = self._table.is_simulated and not any(map(callable, self._others.values()))
-        self.observation_space, self.action_space = TextSpace(), TextSpace()
+        self.observation_space = TextSpace()
+        self.action_space = TextSpace()
         for name in ("guide", "tools", "tasks", "returns_results"):
             if hasattr(self._table, name):
                 setattr(self, name, getattr(self._table, name))
         self.split = getattr(self._table, "split", split)
-        self._round: Round | None = None
+        self._round: GameRound | None = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
-        roles, draw = self._table.roles, self.np_random.integers
+        roles = self._table.roles
+        draw = self.np_random.integers
         self.role = self._seat or roles[int(draw(len(roles)))]
-        self._owed, self._ending, self._view = 0.0, list[bool](), ("", dict[str, Any]())
+        self._owed = 0.0
+        self._ending = list[bool]()
+        self._view = ("", dict[str, Any]())
         self._wait_for_turn(self._table.start(int(draw(2**31)), options))
         return self._seen()
 
@@ -76,7 +80,9 @@ class SeatEnv(gym.Env[str, str]):
             raise ConfigError("call reset() first")
         if not self._ending:  # or else it left before its first turn, and is now told so
             self._wait_for_turn(self._table.play(self._actions(self._round, action)))
-        (observation, info), reward, self._owed = self._seen(), self._owed, 0.0
+        (observation, info) = self._seen()
+        reward = self._owed
+        self._owed = 0.0
         return observation, reward, True in self._ending, False in self._ending, info
 
     def expert_action(self) -> str:
@@ -91,9 +97,10 @@ class SeatEnv(gym.Env[str, str]):
         observation, info = self._view
         return observation, info | {"task_type": self.role, "seat": self.role}
 
-    def _wait_for_turn(self, now: Round) -> None:
+    def _wait_for_turn(self, now: GameRound) -> None:
         while True:
-            self._round, self._view = now, now.views.get(self.role, self._view)
+            self._round = now
+            self._view = now.views.get(self.role, self._view)
             self._owed += now.rewards.get(self.role, 0.0)
             if self.role in now.left or not now.acting:
                 self._ending = [now.left.get(self.role, True)]
@@ -101,11 +108,12 @@ class SeatEnv(gym.Env[str, str]):
                 return
             now = self._table.play(self._actions(now, ""))
 
-    def _actions(self, now: Round, own: str) -> dict[str, str]:
+    def _actions(self, now: GameRound, own: str) -> dict[str, str]:
         return {role: own if role == self.role else self._script(now, role) for role in now.acting}
 
-    def _script(self, now: Round, role: str) -> str:
-        script, (observation, info) = self._others[role], now.views[role]
+    def _script(self, now: GameRound, role: str) -> str:
+        script = self._others[role]
+        (observation, info) = now.views[role]
         if callable(script):
             return script(observation, info)
         if script == "expert":
@@ -114,15 +122,15 @@ class SeatEnv(gym.Env[str, str]):
         return random_action(info.get("actions", ()), getattr(self, "guide", ""), rng)
 
 
-def _open(game: Any, split: Split, kwargs: Mapping[str, Any] | None) -> Table:
+def _open(game: Any, split: Split, kwargs: Mapping[str, Any] | None) -> RoundBasedGame:
     if not isinstance(game, str):
         if kwargs:
             raise ConfigError("game_kwargs go with a game's id")
-        return Table(lambda: game, registry.DEFAULT_MAX_EPISODE_STEPS)
+        return RoundBasedGame(lambda: game, registry.DEFAULT_MAX_EPISODE_STEPS)
     if not registry.is_game(game):
         raise ConfigError(f"{game} is no PettingZoo environment")
     given = {"max_episode_steps": registry.DEFAULT_MAX_EPISODE_STEPS}
     own = {"split": split} if registry.takes_argument(game, "split") else {}
     table = registry.make(game, {**given, **own, **(kwargs or {})})
-    assert isinstance(table, Table)
+    assert isinstance(table, RoundBasedGame)
     return table

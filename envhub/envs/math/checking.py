@@ -11,11 +11,12 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from envhub.errors import EnvTimeout, Fault
-from envhub.workers import ProcessWorker
+from envhub.processes.workers import ProcessWorker
 
 _Compare = Callable[[str, str], bool]
 
-_SECONDS, _MAX_CHARS = 20.0, 20_000
+_SECONDS = 20.0
+_MAX_CHARS = 20_000
 _START_SECONDS = 120.0
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _BEFORE_A_LETTER = re.compile(r"(?<=\d) (?=[a-z]$)")

@@ -10,7 +10,7 @@ import sympy
 from math_verify import grader
 from sympy.core.evalf import PrecisionExhausted
 
-from envhub.envs.math.notation import Result, result_in, rewritten, whole_result
+from envhub.envs.math.notation import Quantity, result_in, rewritten, whole_result
 
 _LATEX = math_verify.LatexExtractionConfig()
 _LATEX = replace(_LATEX, normalization_config=replace(_LATEX.normalization_config, units=False))
@@ -48,7 +48,7 @@ def compare(answer: str, expected: str) -> bool:
     )
 
 
-def _parse(result: Result) -> list[Any]:
+def _parse(result: Quantity) -> list[Any]:
     boxed = f"\\boxed{{{result.latex}}}"
     return list(math_verify.parse(boxed, [_LATEX], extraction_mode="first_match"))
 

@@ -10,10 +10,10 @@ from envhub.envs.math.generator import KINDS
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed
 from envhub.errors import ConfigError, check_choice
 from envhub.extras import require_extra
-from envhub.rows import Row
+from envhub.io.tables import Row
 from envhub.tools import Attempt, Sandbox, calculator, tool
 from envhub.tools.env import Servers, ToolEnv, as_settings
-from envhub.tools.tasks import QUESTIONS, Files, Layout, read_tasks
+from envhub.tools.tasks import QUESTIONS, Files, TaskFileLayout, read_tasks
 
 _CALCULATOR = tool(calculator, timeout=None)
 
@@ -56,7 +56,8 @@ class MathEnv(ToolEnv):
         tools = [_CALCULATOR]
         if python:
             tools.append(tool(as_settings(Sandbox, sandbox).python, timeout=None))
-            self.simulated, self.forkable = False, True
+            self.simulated = False
+            self.forkable = True
         super().__init__(split, tasks, tools, _reward, mcp_servers=mcp_servers)
 
 
@@ -66,7 +67,8 @@ def _reward(attempt: Attempt) -> bool:
 
 def _prepare(row: Row) -> Row:
     """GSM8K ends its `answer` with `#### 72`. MATH boxes the result in its `solution`."""
-    question, given = row.need(*QUESTIONS), str(row.need("answer", "solution"))
+    question = row.need(*QUESTIONS)
+    given = str(row.need("answer", "solution"))
     if "####" in given:
         answer = given.rpartition("####")[2].strip()
     else:
@@ -85,7 +87,8 @@ def _last_box(solution: str) -> str:
     boxes = [*re.finditer(r"\\(?:boxed|fbox)\s*(?:\{|([^$\s{]+))", solution)]
     if not boxes or boxes[-1][1]:
         return boxes[-1][1] if boxes else ""
-    start, depth = boxes[-1].end(), 1
+    start = boxes[-1].end()
+    depth = 1
     for mark in re.finditer(r"\\.|[{}]", solution[start:]):
         depth += {"{": 1, "}": -1}.get(mark[0], 0)
         if not depth:
@@ -93,4 +96,4 @@ def _last_box(solution: str) -> str:
     return ""
 
 
-_LAYOUT = Layout(_prepare, skip="socratic")
+_LAYOUT = TaskFileLayout(_prepare, skip="socratic")

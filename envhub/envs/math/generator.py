@@ -16,13 +16,16 @@ def _task(question: str, expression: str) -> Fields:
 
 
 def _arithmetic(rng: Random) -> Fields:
-    first, second, third = rng.randint(12, 999), rng.randint(12, 99), rng.randint(12, 999)
+    first = rng.randint(12, 999)
+    second = rng.randint(12, 99)
+    third = rng.randint(12, 999)
     expression = f"{first} * {second} {rng.choice('+-')} {third}"
     return _task(f"What is {expression}?", expression)
 
 
 def _shopping(rng: Random) -> Fields:
-    goods, (some, others) = rng.sample(_GOODS, 2), rng.sample(range(11, 400), 2)
+    goods = rng.sample(_GOODS, 2)
+    (some, others) = rng.sample(range(11, 400), 2)
     price, other_price = rng.sample(range(3, 60), 2)
     return _task(
         f"A {rng.choice(_PLACES)} buys {some} {goods[0]} at ${price} each and {others} {goods[1]} "
@@ -32,8 +35,11 @@ def _shopping(rng: Random) -> Fields:
 
 
 def _sharing(rng: Random) -> Fields:
-    boxes, each, broken = rng.randint(6, 48), rng.randint(11, 250), rng.randint(2, 90)
-    total, goods = boxes * each + broken, rng.choice(_GOODS)
+    boxes = rng.randint(6, 48)
+    each = rng.randint(11, 250)
+    broken = rng.randint(2, 90)
+    total = boxes * each + broken
+    goods = rng.choice(_GOODS)
     return _task(
         f"Of {total} {goods}, {broken} are faulty. The rest fill {boxes} boxes evenly. "
         "How many are in each box?",
@@ -42,7 +48,9 @@ def _sharing(rng: Random) -> Fields:
 
 
 def _percent(rng: Random) -> Fields:
-    price, off, fee = 20 * rng.randint(6, 400), 5 * rng.randint(1, 12), rng.randint(4, 95)
+    price = 20 * rng.randint(6, 400)
+    off = 5 * rng.randint(1, 12)
+    fee = rng.randint(4, 95)
     return _task(
         f"An order of {rng.choice(_GOODS)} is listed at ${price}. It gets {off}% off, and then "
         f"${fee} is added for delivery. How many dollars does it cost?",
@@ -51,7 +59,8 @@ def _percent(rng: Random) -> Fields:
 
 
 def _travel(rng: Random) -> Fields:
-    (speed, later), hours = rng.sample(range(35, 190), 2), rng.randint(2, 9)
+    (speed, later) = rng.sample(range(35, 190), 2)
+    hours = rng.randint(2, 9)
     more = rng.randint(2, 9)
     distance = speed * hours + later * more
     return _task(

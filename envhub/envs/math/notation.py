@@ -114,7 +114,7 @@ _TOKEN = re.compile(
 _ANSWER_CHARS = 50  # how far a result may stand from the word "answer"
 
 
-class Result(NamedTuple):
+class Quantity(NamedTuple):
     """`unit` is the usual name of a known unit, or else empty."""
 
     latex: str
@@ -130,24 +130,24 @@ def rewritten(answer: str, expected: str) -> tuple[str, str]:
     return _as_latex(texts[0]), _as_latex(texts[1])
 
 
-def whole_result(text: str) -> Result:
+def whole_result(text: str) -> Quantity:
     """The last box of a rewritten text, or else all of it."""
-    return Result(*split_unit(extract_boxed_content(text, mode="last").strip().strip("$")))
+    return Quantity(*split_unit(extract_boxed_content(text, mode="last").strip().strip("$")))
 
 
-def result_in(text: str) -> Result:
+def result_in(text: str) -> Quantity:
     """The last box of a rewritten text, the maths after the word "answer", or the last maths."""
     if re.search(r"\\(?:boxed|fbox)", text):
         return whole_result(text)
     stretches = [*_stretches(text)]
     if not stretches:
-        return Result("", "")
+        return Quantity("", "")
     marks = [mark.end() for mark in re.finditer("answer", text, re.IGNORECASE)]
     named = (s for at in reversed(marks) for s in stretches if 0 <= s.start - at <= _ANSWER_CHARS)
     chosen = next(named, stretches[-1])
     latex, unit = split_unit(chosen.latex)
     next_word = re.match(r" ?([A-Za-z]*)", text[chosen.end :])
-    return Result(latex, unit or UNIT_NAMES.get(next_word[1].lower() if next_word else "", ""))
+    return Quantity(latex, unit or UNIT_NAMES.get(next_word[1].lower() if next_word else "", ""))
 
 
 class _Stretch(NamedTuple):

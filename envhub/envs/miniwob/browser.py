@@ -32,7 +32,8 @@ _FLAGS = (
     "--remote-debugging-pipe",  # no port is opened, and the browser ends with its driver
 )
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
-_SECONDS, _DRAG_MOVES = 60, 10
+_SECONDS = 60
+_DRAG_MOVES = 10
 _TOGGLE_KEY = 4 if sys.platform == "darwin" else 2  # the protocol's bits for Command and Control
 
 
@@ -69,7 +70,8 @@ class Browser:
 
     def __init__(self, programs: Programs, size: Size, scale: int) -> None:
         options = ChromeOptions()
-        options.binary_location, options.unhandled_prompt_behavior = programs.chromium, "dismiss"
+        options.binary_location = programs.chromium
+        options.unhandled_prompt_behavior = "dismiss"
         options._ignore_local_proxy = True  # the public way to say so is deprecated
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # who can't start the sandbox
         for flag in (*_FLAGS, *["--no-sandbox"] * is_root):
@@ -131,7 +133,8 @@ class Browser:
             ActionChains(self._driver).send_keys(keys).perform()
 
     def close(self) -> None:
-        driver, self._driver = self._driver, None
+        driver = self._driver
+        self._driver = None
         if driver is not None:
             with suppress(WebDriverException, HTTPError, OSError):
                 driver.quit()

@@ -16,8 +16,8 @@ from envhub.gui import Action, BadAction
 from envhub.gui.actions import TAPS
 from envhub.gui.env import GuiEnv, ObservationMode, Pixels
 from envhub.gui.geometry import finger_of, rescaled, stroke
-from envhub.gui.screen import Node, Screen
-from envhub.task_ids import NumberedTasks
+from envhub.gui.screen import Screen, ViewNode
+from envhub.registry.task_ids import NumberedTasks
 
 if TYPE_CHECKING:
     from envhub.envs.miniwob.browser import Browser
@@ -61,7 +61,8 @@ class MiniWoBEnv(GuiEnv):
 
         check_count("scale", scale, 1, 8)
         super().__init__(split, (_PAGE[0] * scale, _PAGE[1] * scale), observation_mode, render_mode)
-        self._pages, self._scale = _find_pages(task_types), scale
+        self._pages = _find_pages(task_types)
+        self._scale = scale
         self.tasks = NumberedTasks(_TASKS_OF_A_PAGE, split, [*self._pages])
         self.source = narrowed("miniwob", task_types)
         self._programs = find_programs(chromium, chromedriver)
@@ -89,15 +90,20 @@ class MiniWoBEnv(GuiEnv):
         return str(instruction)
 
     def _look(self) -> Screen:
-        nodes = (Node(**node | {"bounds": tuple(node["bounds"])}) for node in self._seen["nodes"])
-        page = Node((0, 0, *self.size), children=tuple(nodes), scrollable=self._seen["scrollable"])
+        nodes = (
+            ViewNode(**node | {"bounds": tuple(node["bounds"])}) for node in self._seen["nodes"]
+        )
+        page = ViewNode(
+            (0, 0, *self.size), children=tuple(nodes), scrollable=self._seen["scrollable"]
+        )
         return Screen("Browser", page)
 
     def _draw(self) -> Pixels:
         return np.array(PIL.Image.open(io.BytesIO(self._browser.screenshot())).convert("RGB"))
 
     def _perform(self, action: Action) -> None:
-        action, browser = rescaled(action, self.size, _PAGE), self._browser
+        action = rescaled(action, self.size, _PAGE)
+        browser = self._browser
         match action:
             case Action("click" | "double_tap" | "long_press" as kind, x=int(x), y=int(y)):
                 browser.click(x, y, 2 if kind == "double_tap" else 1)

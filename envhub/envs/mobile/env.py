@@ -8,20 +8,20 @@ from typing import Any, Literal, get_args
 from envhub.contract import Split
 from envhub.envs.mobile import expert, functions, touch
 from envhub.envs.mobile.apps import APPS, LAUNCHER, LAUNCHER_PACKAGE, app_in_front
-from envhub.envs.mobile.data import Data, is_reached
+from envhub.envs.mobile.content.data import Data, is_reached
 from envhub.envs.mobile.layout import HEIGHT, WIDTH, lay_out
-from envhub.envs.mobile.look import Look
+from envhub.envs.mobile.look import Appearance
 from envhub.envs.mobile.nodes import PhoneScreen, to_pixels
 from envhub.envs.mobile.state import Frame, Phone
 from envhub.envs.mobile.tasks import TEMPLATES, PhoneTasks, template_of
-from envhub.envs.mobile.tasks.task import Draw
+from envhub.envs.mobile.tasks.task import TaskDraw
 from envhub.envs.simulated import SimulatedEnv
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed
 from envhub.errors import check_choice, check_count
 from envhub.gui import Action, BadAction
 from envhub.gui.env import GuiEnv, ObservationMode, Pixels
 from envhub.gui.menu import tap
-from envhub.gui.screen import Node, Screen
+from envhub.gui.screen import Screen, ViewNode
 from envhub.gui.uiautomator import write_dump
 
 Start = Literal["home", "app"]
@@ -98,7 +98,8 @@ class MobileEnv(GuiEnv, SimulatedEnv):
     def expert_action(self) -> str:
         """It gives up where a wrong message, mail or order can't be taken back."""
         self._require_reset()
-        goal, phone = self._goal, self._phone
+        goal = self._goal
+        phone = self._phone
         route = expert.route_to(goal.goal, phone.data)
         if self._reads and not phone.data.changed:
             route = self._reads[0]
@@ -113,7 +114,7 @@ class MobileEnv(GuiEnv, SimulatedEnv):
             return str(move)
         bounds = to_pixels(move, self.size[0] / WIDTH)
         index = [element.bounds for element in self.screen.elements].index(bounds)
-        return tap("click", index, Node(bounds), self._by_index)
+        return tap("click", index, ViewNode(bounds), self._by_index)
 
     def __getstate__(self) -> dict[str, Any]:
         """A layout holds closures, and follows from the phone."""
@@ -131,12 +132,14 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         )
 
     def _start(self, task: str) -> str:
-        template, draw = TEMPLATES[template_of(task)], Draw(task)
+        template = TEMPLATES[template_of(task)]
+        draw = TaskDraw(task)
         self._goal = template.draw(draw)
-        look = Look.drawn(int(self.np_random.integers(1 << 62)))
+        look = Appearance.drawn(int(self.np_random.integers(1 << 62)))
         phone = Phone(Data(draw.data.content), look, (Frame(LAUNCHER),))
         self._phone = phone.open(APPS[template.app].page) if self._starts_in_app else phone
-        self._reads, self._answer = self._goal.reads, ""
+        self._reads = self._goal.reads
+        self._answer = ""
         self._has_asked = self._has_called = False
         return self._goal.instruction
 
@@ -144,7 +147,8 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         phone = self._phone
         if phone is self._shown:
             return self.screen
-        self._layout, self._shown = lay_out(phone), phone
+        self._layout = lay_out(phone)
+        self._shown = phone
         if self._reads and phone.frame.page == self._reads[0].pages[-1]:
             self._reads = self._reads[1:]
         return PhoneScreen(self._layout, app_in_front(phone), phone.frame.focus, self.size[0])
@@ -159,7 +163,8 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         if action.action_type == "answer":
             self._answer = action.text or ""
         elif action.action_type == "ask_user":
-            reply, self._has_asked = self._ask(action.text or ""), True
+            reply = self._ask(action.text or "")
+            self._has_asked = True
         elif action.action_type == "mcp":
             if not self._goal.call:
                 raise BadAction("this task has no tools")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 from envhub.envs.mobile.apps import APPS
 from envhub.envs.mobile.apps.app import Route
-from envhub.envs.mobile.data import Data, differences, same
-from envhub.envs.mobile.layout import Layout
+from envhub.envs.mobile.content.data import Data, differences, same
+from envhub.envs.mobile.layout import ScreenLayout
 from envhub.envs.mobile.state import Phone
 from envhub.envs.mobile.widgets import CLEAR, SEARCH, View, Widget
 from envhub.gui import Action
@@ -27,8 +27,9 @@ def route_to(goal: Data, data: Data) -> Route | None:
     return routes[0] if routes and all(routes) else None
 
 
-def next_move(route: Route, phone: Phone, layout: Layout) -> Move:
-    pages, shared = [frame.page for frame in phone.stack[1:]], 0
+def next_move(route: Route, phone: Phone, layout: ScreenLayout) -> Move:
+    pages = [frame.page for frame in phone.stack[1:]]
+    shared = 0
     while shared < min(len(pages), len(route.pages)) and pages[shared] == route.pages[shared]:
         shared += 1
     if shared == len(route.pages):
@@ -47,7 +48,7 @@ def next_move(route: Route, phone: Phone, layout: Layout) -> Move:
     return _reach(lambda widget: widget.key == route.key, phone, layout)
 
 
-def _fill(field: Widget, value: str, phone: Phone, layout: Layout) -> Move:
+def _fill(field: Widget, value: str, phone: Phone, layout: ScreenLayout) -> Move:
     move = _reach(lambda widget: widget.key == field.key, phone, layout)
     if isinstance(move, Action) or field.kind != "field" or phone.frame.focus != field.key:
         return move
@@ -56,7 +57,7 @@ def _fill(field: Widget, value: str, phone: Phone, layout: Layout) -> Move:
     return _reach(lambda widget: widget.key == CLEAR, phone, layout)
 
 
-def _reach(is_it: _Test, phone: Phone, layout: Layout) -> Move:
+def _reach(is_it: _Test, phone: Phone, layout: ScreenLayout) -> Move:
     for widget, box in layout.in_sight:
         if is_it(widget):
             return box

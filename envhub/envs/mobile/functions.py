@@ -5,17 +5,17 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from envhub.envs.mobile.content import address_of, phone_number, time_of_day
-from envhub.envs.mobile.data import plain
-from envhub.envs.mobile.dice import Dice
-from envhub.envs.mobile.words import CITIES, FIRST_NAMES, LAST_NAMES, PLACES
+from envhub.envs.mobile.content.data import plain
+from envhub.envs.mobile.content.random_draws import RandomDraws
+from envhub.envs.mobile.content.tables import address_of, phone_number, time_of_day
+from envhub.envs.mobile.content.words import CITIES, FIRST_NAMES, LAST_NAMES, PLACES
 from envhub.gui import Action, BadAction
 
 
 class _Function(NamedTuple):
     description: str
     argument: str
-    draw: Callable[[Dice, str], dict[str, str]]
+    draw: Callable[[RandomDraws, str], dict[str, str]]
 
 
 _FUNCTIONS = {
@@ -82,4 +82,4 @@ def result_of(call: Action, seed: str) -> dict[str, str]:
     given = arguments[function.argument]
     if not (found := re.fullmatch(_KNOWN[function.argument], plain(given), re.IGNORECASE)):
         return {"error": f"nothing is known for the {function.argument} {given!r:.100}"}
-    return function.draw(Dice(json.dumps([seed, call.action_name, found[1]])), found[1])
+    return function.draw(RandomDraws(json.dumps([seed, call.action_name, found[1]])), found[1])

@@ -12,8 +12,12 @@ from envhub.envs.mobile.state import Phone
 from envhub.envs.mobile.widgets import View, Widget, icon
 from envhub.gui.screen import Bounds
 
-WIDTH, HEIGHT = 360, 800
-STATUS_BAR, TITLE_BAR, FOOTER, BOTTOM = 28, 56, 72, 780
+WIDTH = 360
+HEIGHT = 800
+STATUS_BAR = 28
+TITLE_BAR = 56
+FOOTER = 72
+BOTTOM = 780
 LINE = 21
 
 _SIDE = 52
@@ -27,7 +31,7 @@ _BACK = icon("back", "Back", Phone.back)
 Placed = tuple[Widget, Bounds]
 
 
-class Layout(NamedTuple):
+class ScreenLayout(NamedTuple):
     """The widgets in sight.
 
     Attributes:
@@ -57,31 +61,42 @@ class Layout(NamedTuple):
 
     def scrolled(self, distance: float) -> int:
         """The first row after a move of about this far, which stops at the edge of a row."""
-        top, left = self.top, abs(distance)
+        top = self.top
+        left = abs(distance)
         while left > 0 and 0 <= (following := top + (1 if distance > 0 else -1)) <= self.last_top:
             left -= self.heights[min(top, following)]
             top = following
         return top
 
 
-def lay_out(phone: Phone) -> Layout:
-    view, look = phone.view(), phone.look
+def lay_out(phone: Phone) -> ScreenLayout:
+    view = phone.view()
+    look = phone.look
     usual = look.row_height
     heights = [usual if row.kind == "row" else _height(row, usual) for row in view.rows]
-    footer, actions = view.footer, view.actions
+    footer = view.footer
+    actions = view.actions
     if view.main and look.has_bottom_bar:
         footer = Widget("fab", *view.main[1:])
     elif view.main:
         actions = (*actions, view.main)
-    left, top, right, bottom = 0, STATUS_BAR, WIDTH, BOTTOM
+    left = 0
+    top = STATUS_BAR
+    right = WIDTH
+    bottom = BOTTOM
     if view.style == "dialog":
         half = (min(sum(heights), 400) + TITLE_BAR + FOOTER) // 2 + 1
-        left, top, right, bottom = 28, HEIGHT // 2 - half, WIDTH - 28, HEIGHT // 2 + half
+        left = 28
+        top = HEIGHT // 2 - half
+        right = WIDTH - 28
+        bottom = HEIGHT // 2 + half
     above: list[Placed] = []
     below: list[Placed] = []
-    start, end = top, bottom - FOOTER * bool(footer)
+    start = top
+    end = bottom - FOOTER * bool(footer)
     if view.style != "launcher":
-        start, indent = top + TITLE_BAR, _SIDE * (view.style == "page" and len(phone.stack) > 2)
+        start = top + TITLE_BAR
+        indent = _SIDE * (view.style == "page" and len(phone.stack) > 2)
         if indent:
             above.append((_BACK, (0, top, indent, start)))
         _place(
@@ -92,7 +107,8 @@ def lay_out(phone: Phone) -> Layout:
     if phone.toast:
         below.append((Widget("toast", phone.toast), (40, 650, WIDTH - 40, 694)))
 
-    last_top, beyond = 0, sum(heights) - (end - start)
+    last_top = 0
+    beyond = sum(heights) - (end - start)
     while beyond > 0:
         beyond -= heights[last_top]
         last_top += 1
@@ -115,22 +131,24 @@ def lay_out(phone: Phone) -> Layout:
             for widget, box in rows
             if box[1] + _LEAST_IN_SIGHT <= end
         ]
-    panel, window, in_sight = (
-        (left, top, right, bottom),
-        (left, start, right, end),
-        above + cut + below,
-    )
-    return Layout(view, panel, window, above, rows, below, first, last_top, heights, in_sight)
+    panel = (left, top, right, bottom)
+    window = (left, start, right, end)
+    in_sight = above + cut + below
+    return ScreenLayout(view, panel, window, above, rows, below, first, last_top, heights, in_sight)
 
 
 @lru_cache(512)
 def lines_of(text: str, kind: str) -> Sequence[str]:
     """Wrapped by an estimate of each character's width."""
-    limit, lines, line, used = _LINE_UNITS[kind], [], "", 0
+    limit = _LINE_UNITS[kind]
+    lines = []
+    line = ""
+    used = 0
     if 4 * len(text := " ".join(text.split())) <= limit:
         return [text]
     for character in text:
-        line, used = line + character, used + _units(character)
+        line = line + character
+        used = used + _units(character)
         if used > limit:
             head, space, tail = line.rpartition(" ")
             lines.append(head if space else line[:-1])
@@ -158,9 +176,11 @@ def _place(widget: Widget, left: int, top: int, right: int, bottom: int, out: li
         out.append((widget, (left, top, right, bottom)))
         return
     if widget.kind == "strip":
-        x, each = left + 8, (right - left - 16) // len(children)
+        x = left + 8
+        each = (right - left - 16) // len(children)
     else:
-        x, each = right - 8 - _SIDE * len(children), _SIDE
+        x = right - 8 - _SIDE * len(children)
+        each = _SIDE
         out.append((widget, (left, top, x, bottom)))
     for child in children:
         if child.label:  # one without only holds a place

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 _T = TypeVar("_T")
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     """Lengths are in dp, of which the screen has 360 by 800.
 
     Attributes:
@@ -24,18 +24,22 @@ class Look(NamedTuple):
     time: str
 
     @classmethod
-    def drawn(cls, number: int) -> "Look":
+    def drawn(cls, number: int) -> "Appearance":
         """Each part takes some digits of a random number of 62 bits."""
         number, hue = divmod(number, 12)
         number, height = divmod(number, 3)
         number, flags = divmod(number, 8)
         order, minutes = divmod(number, 16 * 60)
         time = f"{7 + minutes // 60:02}:{minutes % 60:02}"
-        columns, has_bottom_bar, has_round_icons = 3 + flags % 2, flags & 2 > 0, flags & 4 > 0
+        columns = 3 + flags % 2
+        has_bottom_bar = flags & 2 > 0
+        has_round_icons = flags & 4 > 0
         return cls(hue / 12, 56 + 6 * height, columns, has_bottom_bar, has_round_icons, order, time)
 
     def arranged(self, items: Sequence[_T]) -> list[_T]:
-        left, order, arranged = [*items], self.order, []
+        left = [*items]
+        order = self.order
+        arranged = []
         while left:
             order, place = divmod(order, len(left))
             arranged.append(left.pop(place))

@@ -3,8 +3,8 @@
 from functools import cached_property, lru_cache
 from typing import Any
 
-from envhub.envs.mobile.layout import HEIGHT, WIDTH, Layout
-from envhub.gui.screen import Bounds, Node, Screen
+from envhub.envs.mobile.layout import HEIGHT, WIDTH, ScreenLayout
+from envhub.gui.screen import Bounds, Screen, ViewNode
 
 _CLASSES = {
     kind: f"android.widget.{name}"
@@ -37,7 +37,7 @@ class PhoneScreen(Screen):
     _window: Bounds
     _width: int
 
-    def __init__(self, layout: Layout, app: str, focus: str, width: int) -> None:
+    def __init__(self, layout: ScreenLayout, app: str, focus: str, width: int) -> None:
         scale, known = width / WIDTH, vars(self)  # the dataclass is frozen
         known["elements"] = tuple(
             [
@@ -47,20 +47,24 @@ class PhoneScreen(Screen):
                 for (kind, label, detail, value, _, opens, tap, key, _), box in layout.in_sight
             ]
         )
-        known["app"], known["scrolls"], known["_width"] = app, layout.last_top > 0, width
+        known["app"] = app
+        known["scrolls"] = layout.last_top > 0
+        known["_width"] = width
         known["_rows"] = slice(len(layout.above), len(layout.in_sight) - len(layout.below))
         known["_window"] = layout.window
 
     @cached_property
-    def root(self) -> Node:
-        leaves, rows, width = self.elements, self._rows, self._width
+    def root(self) -> ViewNode:
+        leaves = self.elements
+        rows = self._rows
+        width = self._width
         window = to_pixels(self._window, width / WIDTH)
-        inner = Node(
+        inner = ViewNode(
             window, "android.widget.ScrollView", children=leaves[rows], scrollable=self.scrolls
         )
         children = (*leaves[: rows.start], inner, *leaves[rows.stop :])
         whole = 0, 0, width, width * HEIGHT // WIDTH
-        return Node(whole, "android.widget.FrameLayout", children=children)
+        return ViewNode(whole, "android.widget.FrameLayout", children=children)
 
 
 @lru_cache(8192)
@@ -73,15 +77,16 @@ def _node(
     has_focus: bool,
     box: Bounds,
     scale: float,
-) -> Node:
-    bounds, name = to_pixels(box, scale), _CLASSES[kind]
+) -> ViewNode:
+    bounds = to_pixels(box, scale)
+    name = _CLASSES[kind]
     if kind == "field":
-        return Node(bounds, name, value, label, clickable=True, focused=has_focus)
+        return ViewNode(bounds, name, value, label, clickable=True, focused=has_focus)
     if kind == "icon":
-        return Node(bounds, name, "", label, clickable=True)
+        return ViewNode(bounds, name, "", label, clickable=True)
     if kind in ("switch", "knob"):
-        return Node(bounds, name, label, clickable=True, checked=value)
+        return ViewNode(bounds, name, label, clickable=True, checked=value)
     if kind == "radio":
-        return Node(bounds, name, label, clickable=True, selected=value)
+        return ViewNode(bounds, name, label, clickable=True, selected=value)
     text = f"{label}, {detail}" if detail else f"You: {label}" if kind == "sent" else label
-    return Node(bounds, name, text, "", (), takes_taps)
+    return ViewNode(bounds, name, text, "", (), takes_taps)

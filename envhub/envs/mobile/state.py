@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from envhub.envs.mobile.data import Data
-from envhub.envs.mobile.look import Look
+from envhub.envs.mobile.content.data import Data
+from envhub.envs.mobile.look import Appearance
 
 if TYPE_CHECKING:
     from envhub.envs.mobile.widgets import View
 
 
-class Page(NamedTuple):
+class AppPage(NamedTuple):
     """`view` is called with the phone and `arguments`."""
 
     view: "Callable[..., View]"
@@ -26,7 +26,7 @@ class Frame(NamedTuple):
         focus: The field that takes typing.
     """
 
-    page: Page
+    page: AppPage
     draft: Mapping[str, Any] = {}
     top: int | None = None
     focus: str = ""
@@ -36,7 +36,7 @@ class Phone(NamedTuple):
     """`stack` starts with the launcher. `toast` is a notice that lasts until the next action."""
 
     data: Data
-    look: Look
+    look: Appearance
     stack: tuple[Frame, ...]
     toast: str = ""
 
@@ -48,7 +48,7 @@ class Phone(NamedTuple):
         page = self.stack[-1].page
         return page.view(self, *page.arguments)
 
-    def open(self, page: Page) -> "Phone":
+    def open(self, page: AppPage) -> "Phone":
         return Phone(self.data, self.look, (*self.stack, Frame(page)))
 
     def back(self, pages: int = 1) -> "Phone":

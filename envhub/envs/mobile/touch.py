@@ -1,7 +1,7 @@
 """What fingers and typing do to a phone."""
 
 from envhub.envs.mobile.apps import APPS
-from envhub.envs.mobile.layout import WIDTH, Layout
+from envhub.envs.mobile.layout import WIDTH, ScreenLayout
 from envhub.envs.mobile.state import Phone
 from envhub.gui import Action, BadAction
 from envhub.gui.actions import TAPS
@@ -12,9 +12,10 @@ _GLIDE = 2.0
 """A list goes on moving after a swipe, and not after a drag."""
 
 
-def after(action: Action, phone: Phone, layout: Layout, size: Size) -> Phone:
+def after(action: Action, phone: Phone, layout: ScreenLayout, size: Size) -> Phone:
     """An action that is not for the screen only clears the toast."""
-    kind, phone = action.action_type, phone.say("") if phone.toast else phone
+    kind = action.action_type
+    phone = phone.say("") if phone.toast else phone
     scale = WIDTH / size[0]
     if kind in TAPS:
         return _tap(phone, layout, (action.x or 0) * scale, (action.y or 0) * scale)
@@ -42,7 +43,7 @@ def after(action: Action, phone: Phone, layout: Layout, size: Size) -> Phone:
     return phone
 
 
-def _tap(phone: Phone, layout: Layout, x: float, y: float) -> Phone:
+def _tap(phone: Phone, layout: ScreenLayout, x: float, y: float) -> Phone:
     left, top, right, bottom = layout.panel
     if layout.view.style == "dialog" and not (left <= x < right and top <= y < bottom):
         return phone.back()
@@ -52,7 +53,7 @@ def _tap(phone: Phone, layout: Layout, x: float, y: float) -> Phone:
     return widget.tap(phone) if widget and widget.tap else phone
 
 
-def _type(phone: Phone, layout: Layout, text: str, replaces: bool) -> Phone:
+def _type(phone: Phone, layout: ScreenLayout, text: str, replaces: bool) -> Phone:
     for widget, _ in layout.in_sight:
         if widget.kind == "field" and widget.key == phone.frame.focus:
             value = text if replaces else widget.value + text

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from envhub.envs.mobile.state import Effect, Page, Phone
+from envhub.envs.mobile.state import AppPage, Effect, Phone
 
 Kind = Literal[
     "row", "switch", "radio", "field", "button", "icon", "knob", "fab", "app", "strip",
     "title", "heading", "text", "hero", "clock", "received", "sent", "toast",
 ]  # fmt: skip
 
-SEARCH, CLEAR = "Search", "Clear text"
+SEARCH = "Search"
+CLEAR = "Clear text"
 
 
 class Widget(NamedTuple):
@@ -31,7 +32,7 @@ class Widget(NamedTuple):
     detail: str = ""
     value: Any = None
     icon: str = ""
-    opens: Page | None = None
+    opens: AppPage | None = None
     tap: Effect | None = None
     key: str = ""
     children: "Sequence[Widget]" = ()
@@ -55,11 +56,11 @@ class View(NamedTuple):
     starts_at_end: bool = False
 
 
-def button(label: str, tap: Effect | None = None, opens: Page | None = None) -> Widget:
+def button(label: str, tap: Effect | None = None, opens: AppPage | None = None) -> Widget:
     return Widget("button", label, "", None, "", opens, tap, label)
 
 
-def icon(name: str, label: str, tap: Effect | None = None, opens: Page | None = None) -> Widget:
+def icon(name: str, label: str, tap: Effect | None = None, opens: AppPage | None = None) -> Widget:
     return Widget("icon", label, "", None, name, opens, tap, label)
 
 
@@ -89,7 +90,7 @@ def check(phone: Phone, name: str, saved: bool) -> Widget:
 def choice(phone: Phone, name: str, options: tuple[str, ...], saved: str) -> Widget:
     """A row of a form, which opens a dialog."""
     value = phone.frame.draft.get(name, saved)
-    picker = Page(_picker, (name, options, value))
+    picker = AppPage(_picker, (name, options, value))
     return Widget("row", name, value, value, opens=picker, key=name)
 
 

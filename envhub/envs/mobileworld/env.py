@@ -11,17 +11,18 @@ from envhub.envs.devices.apps import Apps
 from envhub.envs.devices.env import DeviceEnv
 from envhub.envs.devices.functions import Functions
 from envhub.envs.devices.leases import Leases, as_names
-from envhub.envs.mobileworld.server import Server, TaskFacts
+from envhub.envs.mobileworld.server import MobileWorldClient, TaskFacts
 from envhub.errors import ConfigError, check_range
 from envhub.gui import Action, BadAction
 from envhub.gui.actions import NEEDS
 from envhub.gui.env import ObservationMode
-from envhub.task_ids import split_of
+from envhub.io.urls import read_secret
+from envhub.registry.task_ids import split_of
 from envhub.tools import Tool
 from envhub.tools.env import Servers
-from envhub.urls import read_secret
 
-USER_TAG, MCP_TAG = "agent-user-interaction", "agent-mcp"
+USER_TAG = "agent-user-interaction"
+MCP_TAG = "agent-mcp"
 _MAX_TEXT_CHARS = 10_000  # the server puts a text on a command line
 
 
@@ -64,8 +65,12 @@ class MobileWorldEnv(DeviceEnv):
         check_range("timeout", timeout, 1e-3)
         first = as_names("servers", servers, at_least=1)
         token = read_secret("token", token, token_env)
-        made = [Server(url, device, token, timeout) for url in first + as_names("spares", spares)]
-        names, self._servers = [s.name for s in made], {s.name: s for s in made}
+        made = [
+            MobileWorldClient(url, device, token, timeout)
+            for url in first + as_names("spares", spares)
+        ]
+        names = [s.name for s in made]
+        self._servers = {s.name: s for s in made}
         leases = Leases(names[: len(first)], names[len(first) :], wait_seconds, aside_seconds)
         about, listed = leases.ask_any(
             lambda n: (self._servers[n].init(), self._servers[n].tasks())
@@ -89,19 +94,20 @@ class MobileWorldEnv(DeviceEnv):
         )
         self._known = {t.name: t for t in listed if not any(map(self._left_out.get, t.tags))}
         self.tasks = tuple(name for name in sorted(self._known) if split in ("all", split_of(name)))
-        self.source, self.apps = about.source, tuple(about.apps or self.apps)
+        self.source = about.source
+        self.apps = tuple(about.apps or self.apps)
         self._running: str | None = None
 
     def _set_up(self, task: str, device: str) -> str:
-        self._server, self._running, self._about_task = (
-            self._servers[device],
-            None,
-            self._known[task],
-        )
+        self._server = self._servers[device]
+        self._running = None
+        self._about_task = self._known[task]
         about = self._server.init()
         self._server.check_health()
-        self._natural, self.source = about.viewport_size, about.source
-        self.action_types, goal = _types_for(self._about_task.tags), self._server.goal(task)
+        self._natural = about.viewport_size
+        self.source = about.source
+        self.action_types = _types_for(self._about_task.tags)
+        goal = self._server.goal(task)
         self._running = task
         self._server.start(task)
         self._callable.offer(self._tools_for(self._about_task, about.has_mcp))
@@ -143,7 +149,8 @@ class MobileWorldEnv(DeviceEnv):
         return self._server.score(self._task)
 
     def _tear_down(self) -> None:
-        running, self._running = self._running, None
+        running = self._running
+        self._running = None
         if running:
             self._server.tear_down(running)
 

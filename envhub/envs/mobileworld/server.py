@@ -11,12 +11,10 @@ import PIL.Image
 import pydantic
 
 from envhub.envs.devices.display import read_screenshot
-from envhub.envs.devices.leases import Lost
+from envhub.envs.devices.leases import DeviceLost
 from envhub.errors import ConfigError, DataError, EnvHubError, Fault, describe
 from envhub.gui import Action, BadAction
-from envhub.tools import Attempt, Tool
-from envhub.tools.calls import load_json
-from envhub.urls import (
+from envhub.io.urls import (
     NO_TOKEN_SENT,
     authorization,
     needs_no_proxy,
@@ -25,6 +23,8 @@ from envhub.urls import (
     tls,
     without_secrets,
 )
+from envhub.tools import Attempt, Tool
+from envhub.tools.calls import load_json
 
 _T = TypeVar("_T")
 
@@ -36,7 +36,7 @@ _INIT_SECONDS, _CONNECT_SECONDS = 300.0, 10.0  # a task's start restores a snaps
 _adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter)
 
 
-class About(pydantic.BaseModel):
+class DeviceInfo(pydantic.BaseModel):
     """What `/init` says. Only `envhub serve --phone` gives more than the size."""
 
     viewport_size: tuple[pydantic.PositiveInt, pydantic.PositiveInt]
@@ -63,23 +63,25 @@ class _Refused(Fault):
         self.status = status
 
 
-class Server:
+class MobileWorldClient:
     def __init__(self, url: str, device: str, token: str, timeout: float) -> None:
         given = parse_url(url, "a MobileWorld server's address looks like http://127.0.0.1:6800")
-        self._url, self._device = str(given.copy_with(query=None)).rstrip("/"), device
+        self._url = str(given.copy_with(query=None)).rstrip("/")
+        self._device = device
         self.name = without_secrets(given).rstrip("/").replace("//localhost", "//127.0.0.1")
         self._headers = {"Content-Type": "application/json", "Accept": "application/json"}
         self._headers |= authorization(token)
         self._redacted = partial(redacted, url=given, secret=token)
-        self._timeout, self._is_local = timeout, needs_no_proxy(given)
+        self._timeout = timeout
+        self._is_local = needs_no_proxy(given)
 
-    def init(self) -> About:
-        return self._ask(About, "POST", "init", {"device": self._device})
+    def init(self) -> DeviceInfo:
+        return self._ask(DeviceInfo, "POST", "init", {"device": self._device})
 
     def check_health(self) -> None:
         """It says something only after `init`. An older server says it with the status 200."""
         if not self._ask(dict[str, Any], "GET", "health").get("ok"):
-            raise Lost(f"{self.name}: {_UNHEALTHY}")
+            raise DeviceLost(f"{self.name}: {_UNHEALTHY}")
 
     def tasks(self) -> list[TaskFacts]:
         return self._ask(list[TaskFacts], "GET", "task/list")
@@ -126,7 +128,7 @@ class Server:
         self._ask(object, "POST", "task/tear_down", self._naming(task))
 
     def tools(self) -> list[Tool]:
-        """Those of a served phone. Not through the SDK: they need the token, and can be `Lost`."""
+        """A served phone's tools. Not through the SDK, since they need the token."""
         return [
             Tool(
                 name=entry["name"],
@@ -182,7 +184,9 @@ class Server:
                 trust_env=not self._is_local,
             )
         except httpx.RequestError as error:
-            raise Lost(f"no answer from {self.name} to /{route}: {describe(error)}") from error
+            raise DeviceLost(
+                f"no answer from {self.name} to /{route}: {describe(error)}"
+            ) from error
         if not response.is_success:
             raise self._failure(route, response)
         try:
@@ -192,7 +196,8 @@ class Server:
             raise Fault(f"{self.name} answered /{route} unlike MobileWorld: {said}") from error
 
     def _failure(self, route: str, response: httpx.Response) -> EnvHubError:
-        data, status = load_json(response.text), response.status_code
+        data = load_json(response.text)
+        status = response.status_code
         detail = data.get("detail", data) if isinstance(data, dict) else response.text
         message = f"{self.name} answered /{route} with {status}: {self._redacted(str(detail)):.300}"
         if status == 401 and "Authorization" not in self._headers:
@@ -200,4 +205,8 @@ class Server:
         if status in (401, 403) or (route == "init" and status in (404, 405)):
             return ConfigError(message)
         is_lost = status in (502, 503, 504) or route in ("init", "health", "screenshot")
-        return Lost(message) if is_lost or _UNHEALTHY in str(detail) else _Refused(message, status)
+        return (
+            DeviceLost(message)
+            if is_lost or _UNHEALTHY in str(detail)
+            else _Refused(message, status)
+        )

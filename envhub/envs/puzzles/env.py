@@ -14,7 +14,7 @@ from envhub.envs.puzzles.drawing import Tile, draw
 from envhub.envs.puzzles.grid import MOVES, Cell
 from envhub.envs.simulated import SimulatedEnv
 from envhub.errors import check_choice
-from envhub.task_ids import NumberedTasks, split_of
+from envhub.registry.task_ids import NumberedTasks, split_of
 
 ObservationMode = Literal["map", "local"]
 RenderMode = Literal["rgb_array", "ansi"]
@@ -49,7 +49,8 @@ _P = TypeVar("_P", bound=Position)
 
 def draw_level(task: str, attempt: Callable[[random.Random], _P | None]) -> _P:
     """The first level from `attempt` whose hash assigns it to the task's split."""
-    rng, split = random.Random(task), task.partition("/")[0]
+    rng = random.Random(task)
+    split = task.partition("/")[0]
     while True:
         level = attempt(rng)
         if level and split_of(repr(level.layout())) == split:
@@ -76,7 +77,8 @@ class PuzzleEnv(SimulatedEnv, ABC):
         super().__init__(split)
         check_choice("observation_mode", observation_mode, ("map", "local"))
         check_choice("render_mode", render_mode, (*self.metadata["render_modes"], None))
-        self.tasks, self.render_mode = NumberedTasks(_TASKS, split), render_mode
+        self.tasks = NumberedTasks(_TASKS, split)
+        self.render_mode = render_mode
         self._local = observation_mode == "local"
         self.source = f"generated ({settings}){', local view' * self._local}"
 
@@ -94,7 +96,8 @@ class PuzzleEnv(SimulatedEnv, ABC):
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         self._require_ready_for(action)
-        before, move = self._position, action.strip().lower()
+        before = self._position
+        move = action.strip().lower()
         valid = move in MOVES and not before.ended
         if valid:
             self._position = before.after(move, self.np_random)
@@ -118,7 +121,8 @@ class PuzzleEnv(SimulatedEnv, ABC):
         return _map(self._position) if self.render_mode else None
 
     def _observe(self, valid: bool) -> tuple[str, dict[str, Any]]:
-        position, whole = self._position, _map(self._position)
+        position = self._position
+        whole = _map(self._position)
         return position.local_view() if self._local else whole, {
             "task": self._task,
             "source": self.source,

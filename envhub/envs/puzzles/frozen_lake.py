@@ -127,6 +127,7 @@ def _policy(lake: Lake) -> dict[Cell, str]:
     while True:
         ahead = values[reached]  # (move, cell)
         worth = (1 - lake.slip) * ahead + lake.slip * ahead[[*_SIDEWAYS.values()], :].mean(1)
-        earlier, values = values, np.where(playing, _DISCOUNT * worth.max(0), values)
+        earlier = values
+        values = np.where(playing, _DISCOUNT * worth.max(0), values)
         if np.allclose(values, earlier, rtol=1e-6, atol=0):
             return {cell: [*MOVES][best] for cell, best in zip(cells, worth.argmax(0), strict=True)}

@@ -21,7 +21,8 @@ def moved(cell: Cell, move: str, steps: int = 1) -> Cell:
 
 def distances(start: Cell, free: Container[Cell]) -> dict[Cell, int]:
     """The steps from `start` to each cell that it can reach over `free` ones, nearest first."""
-    found, queue = {start: 0}, deque([start])
+    found = {start: 0}
+    queue = deque([start])
     while queue:
         row, column = cell = queue.popleft()
         for rows, columns in MOVES.values():

@@ -39,7 +39,8 @@ def _first_push(floor: Cells, targets: Cells, start: Cells, player: Cell) -> Pus
             for order in itertools.permutations(boxes)
         )
 
-    order, seen = itertools.count(), set[tuple[Cells, Cell]]()
+    order = itertools.count()
+    seen = set[tuple[Cells, Cell]]()
     queue: list[tuple[float, int, int, Cells, Cell, Push | None]]
     queue = [(bound(start), 0, 0, start, player, None)]
     while queue and queue[0][0] < math.inf:
@@ -71,7 +72,8 @@ def _is_wedged(box: Cell, floor: Cells, boxes: Cells) -> bool:
 
 def _pushes_to(floor: Cells, target: Cell) -> dict[Cell, int]:
     """For a box alone in the room. From a cell that is left out, it can't get there."""
-    needed, queue = {target: 0}, deque([target])
+    needed = {target: 0}
+    queue = deque([target])
     while queue:
         cell = queue.popleft()
         for way in MOVES:

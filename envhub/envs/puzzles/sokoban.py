@@ -13,7 +13,9 @@ from envhub.envs.puzzles.env import ObservationMode, PuzzleEnv, RenderMode, draw
 from envhub.envs.puzzles.grid import MOVES, Cell, direction, distances, moved, square, steps_between
 from envhub.errors import check_count
 
-_GROUND, _MARKED, _WOOD = (235, 228, 210), (240, 150, 140), (150, 100, 45)
+_GROUND = (235, 228, 210)
+_MARKED = (240, 150, 140)
+_WOOD = (150, 100, 45)
 _WALL = Tile("#", "wall", (80, 80, 90))
 _TILES = {  # by what stands on the floor, and whether it is a target
     ("", False): Tile("_", "floor", _GROUND),
@@ -27,7 +29,7 @@ _WALL_CHANCE = 0.2
 _PULLS_PER_BOX = (1, 6)
 
 
-class Room(NamedTuple):
+class SokobanRoom(NamedTuple):
     size: int
     floor: frozenset[Cell]
     targets: frozenset[Cell]
@@ -60,7 +62,8 @@ class Room(NamedTuple):
         return "\n".join([*lines, f"From the box, the target is {direction(box, target)}."])
 
     def after(self, move: str, rng: np.random.Generator) -> Self:
-        cell, beyond = moved(self.player, move), moved(self.player, move, 2)
+        cell = moved(self.player, move)
+        beyond = moved(self.player, move, 2)
         if cell not in self.boxes:
             return self._replace(player=cell) if cell in self.floor else self
         if beyond in self.floor and beyond not in self.boxes:
@@ -109,16 +112,16 @@ class SokobanEnv(PuzzleEnv):
             "and S you on a target."
         )
 
-    def _start(self, task: str) -> Room:
+    def _start(self, task: str) -> SokobanRoom:
         return _generate(*self._settings, task)
 
 
 @lru_cache(maxsize=256)
-def _generate(size: int, boxes: int, task: str) -> Room:
+def _generate(size: int, boxes: int, task: str) -> SokobanRoom:
     return draw_level(task, partial(_draw_room, size, boxes))
 
 
-def _draw_room(size: int, count: int, rng: random.Random) -> Room | None:
+def _draw_room(size: int, count: int, rng: random.Random) -> SokobanRoom | None:
     """Play backwards from a solved room: whatever pulling reaches, pushing can undo."""
     inside = square(1, size - 1)
     clear = {cell for cell in inside if rng.random() >= _WALL_CHANCE}
@@ -126,7 +129,8 @@ def _draw_room(size: int, count: int, rng: random.Random) -> Room | None:
     if len(floor) < count + 2:
         return None
     player, *boxes = rng.sample(sorted(floor), count + 1)
-    targets, pulls = frozenset(boxes), sum(rng.randint(*_PULLS_PER_BOX) for _ in boxes)
+    targets = frozenset(boxes)
+    pulls = sum(rng.randint(*_PULLS_PER_BOX) for _ in boxes)
     for _ in range(pulls + count):
         region = distances(player, floor.difference(boxes))
         choices = [
@@ -144,4 +148,4 @@ def _draw_room(size: int, count: int, rng: random.Random) -> Room | None:
     if not targets.isdisjoint(boxes):
         return None
     player = rng.choice([*distances(player, floor.difference(boxes))])
-    return Room(size, floor, targets, frozenset(boxes), player)
+    return SokobanRoom(size, floor, targets, frozenset(boxes), player)

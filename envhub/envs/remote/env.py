@@ -9,7 +9,7 @@ import gymnasium as gym
 
 from envhub.actions import ActionSchema
 from envhub.contract import INFO_KEYS, SPLITS, Split
-from envhub.envs.remote.server import RemoteTasks, Server
+from envhub.envs.remote.server import EnvServerClient, RemoteTasks
 from envhub.errors import (
     ConfigError,
     EnvTimeout,
@@ -54,12 +54,15 @@ class RemoteEnv(gym.Env[str, str]):
         check_choice("split", split, SPLITS)
         check_range("timeout", timeout, 1e-3)
         self.observation_space = self.action_space = TextSpace()
-        self._server, self._field = Server(url, token, token_env, timeout), observation_field
+        self._server = EnvServerClient(url, token, token_env, timeout)
+        self._field = observation_field
         self._socket: Any = None
         self._action: ToolSchema | None = None
-        self.split, traits = split, self._server.get("traits", split=split)
+        self.split = split
+        traits = self._server.get("traits", split=split)
         if isinstance(traits, dict) and "returns_results" in traits:
-            self.guide, self.returns_results = traits["guide"], traits["returns_results"]
+            self.guide = traits["guide"]
+            self.returns_results = traits["returns_results"]
             self.needs_action_list = traits.get("needs_action_list", True)
             self.tools = [
                 (ToolSchema if "parameters" in t else ActionSchema)(**t) for t in traits["tools"]
@@ -100,7 +103,8 @@ class RemoteEnv(gym.Env[str, str]):
             problems = [f"{e.get('loc')}: {e.get('msg')}" for e in reply.get("errors") or ()]
             text = " ".join([f"Error: {reply.get('message')}", *problems])
             return text, 0.0, False, False, self._info | {"valid": False}
-        (text, info), done = self._read(reply), bool(reply.get("done"))
+        (text, info) = self._read(reply)
+        done = bool(reply.get("done"))
         if not self._action and "unreadable" not in info and "error" in reply["observation"]:
             raise Failure(reply["observation"]["error"])
         truncated = not self._action and reply["observation"]["truncated"]
@@ -108,7 +112,8 @@ class RemoteEnv(gym.Env[str, str]):
         return text, float(reply.get("reward") or 0.0), terminated, truncated, info
 
     def close(self) -> None:
-        socket, self._socket = self._socket, None
+        socket = self._socket
+        self._socket = None
         if socket is not None:
             with suppress(Exception):  # it may be the server that has gone
                 socket.send('{"type": "close"}')
@@ -122,7 +127,8 @@ class RemoteEnv(gym.Env[str, str]):
         schema = {"$defs": schemas["action"].get("$defs", {}), "properties": own}
         schema["required"] = schemas["action"].get("required", [])
         self._action = ToolSchema.of("act", schemas["action"].get("description", ""), schema, False)
-        self.tools, self.returns_results = [self._action], True
+        self.tools = [self._action]
+        self.returns_results = True
         self.guide = str((self._server.get("metadata") or {}).get("description", ""))
 
     def _fields(self, action: str) -> Mapping[str, Any]:
@@ -132,7 +138,8 @@ class RemoteEnv(gym.Env[str, str]):
         with suppress(BadCall):
             if (calls := read_calls(action))[0].name == "act":
                 return self._action.named(calls[0].arguments)
-        given, known = load_json(action), self._action.parameters["properties"]
+        given = load_json(action)
+        known = self._action.parameters["properties"]
         is_fields = isinstance(given, dict) and (given.keys() <= known.keys() or len(known) != 1)
         return self._action.named(given if is_fields else action)
 
@@ -163,7 +170,8 @@ class RemoteEnv(gym.Env[str, str]):
             self._socket = self._socket or server.connect()
             self._socket.send(json.dumps({"type": kind, "data": data}))
             reply = json.loads(self._socket.recv(server.timeout))
-            data, failed = reply["data"], reply["type"] == "error"
+            data = reply["data"]
+            failed = reply["type"] == "error"
             if failed and data.get("code") != "VALIDATION_ERROR":
                 raise Fault(f"{server.name} failed ({data.get('code')}): {data.get('message')}")
         except BaseException as error:

@@ -5,9 +5,7 @@ from typing import Any
 import httpx
 
 from envhub.errors import ConfigError, Fault, describe
-from envhub.task_ids import TaskIds
-from envhub.tools.calls import load_json
-from envhub.urls import (
+from envhub.io.urls import (
     NO_TOKEN_SENT,
     authorization,
     needs_no_proxy,
@@ -16,16 +14,20 @@ from envhub.urls import (
     tls,
     without_secrets,
 )
+from envhub.registry.task_ids import TaskIds
+from envhub.tools.calls import load_json
 
-_MAX_MESSAGE_BYTES, _TASKS_PER_PAGE = 100 << 20, 1_000
+_MAX_MESSAGE_BYTES = 100 << 20
+_TASKS_PER_PAGE = 1_000
 
 
-class Server:
+class EnvServerClient:
     def __init__(self, url: str, token: str | None, token_env: str | None, timeout: float) -> None:
         usual = "an OpenEnv server's address looks like http://127.0.0.1:8000"
         given = parse_url("http" + url[2:] if str(url).startswith("ws") else str(url), usual)
         self._url = str(given.copy_with(query=None)).rstrip("/").removesuffix("/ws")
-        self.name, self.timeout = without_secrets(httpx.URL(self._url)), timeout
+        self.name = without_secrets(httpx.URL(self._url))
+        self.timeout = timeout
         self._headers = authorization(token, token_env)
         self._is_local = needs_no_proxy(given)
 
@@ -71,8 +73,10 @@ class Server:
 class RemoteTasks(TaskIds):
     """Fetched a page at a time, as a split may have a million."""
 
-    def __init__(self, server: Server, split: str, count: int) -> None:
-        self._server, self._split, self._count = server, split, count
+    def __init__(self, server: EnvServerClient, split: str, count: int) -> None:
+        self._server = server
+        self._split = split
+        self._count = count
         self._pages: dict[int, list[str]] = {}
 
     def __len__(self) -> int:

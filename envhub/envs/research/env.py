@@ -11,11 +11,19 @@ from envhub.contract import Split
 from envhub.envs.generated_tasks import GeneratedTasks
 from envhub.envs.research import generator
 from envhub.errors import ConfigError, check_choice
-from envhub.rows import Row, read_rows, texts_of
+from envhub.io.tables import Row, read_rows, texts_of
 from envhub.tools import Attempt, Corpus, tool
 from envhub.tools.answers import plain_characters
 from envhub.tools.env import Servers, ToolEnv
-from envhub.tools.tasks import QUESTIONS, Files, FileTasks, Layout, Location, Tasks, read_tasks
+from envhub.tools.tasks import (
+    QUESTIONS,
+    Files,
+    FileTasks,
+    Location,
+    TaskFileLayout,
+    Tasks,
+    read_tasks,
+)
 
 # What makes 3.5, 1/2, -5, C++, C# and B- differ from their bare forms is kept.
 _PUNCTUATION = re.compile(
@@ -57,7 +65,8 @@ class ResearchEnv(ToolEnv):
         if data_dir is None:
             if corpus is not None:
                 raise ConfigError("generated questions have their own corpus: give data_dir too")
-            tasks, documents = GeneratedTasks(generator.KINDS), generator.corpus()
+            tasks = GeneratedTasks(generator.KINDS)
+            documents = generator.corpus()
         else:
             tasks = files = read_tasks(data_dir, _LAYOUT)
             documents = _own_corpus(files) if corpus is None else Corpus(corpus)
@@ -67,7 +76,8 @@ class ResearchEnv(ToolEnv):
 
 
 def _reward(metric: str, attempt: Attempt) -> float:
-    given, accepted = _words(attempt.answer), [*map(_words, attempt.task["answers"])]
+    given = _words(attempt.answer)
+    accepted = [*map(_words, attempt.task["answers"])]
     if given in accepted:
         return float(bool(given))
     return min(max(_f1(given, words) for words in accepted), 0.99) if metric == "f1" else 0.0
@@ -131,4 +141,4 @@ def _paragraphs(context: object) -> Iterator[tuple[str, str]]:
         yield str(title), text if isinstance(text, str) else " ".join(map(str.strip, text))
 
 
-_LAYOUT = Layout(_prepare)
+_LAYOUT = TaskFileLayout(_prepare)

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 from envhub.envs.webshop.commands import as_argument
 from envhub.envs.webshop.pages import Links, Listing
-from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, State
+from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, ShopState
 
 _TITLE_WORDS = 12
 
 
 def compact_page(
-    state: State, instruction: str, listings: Sequence[Listing], page_size: int
+    state: ShopState, instruction: str, listings: Sequence[Listing], page_size: int
 ) -> tuple[str, Links]:
     """A page's text and its clickables. Only the start page has the instruction."""
     product = state.product
@@ -36,7 +36,7 @@ def compact_page(
     return "\n".join(lines), dict.fromkeys([BACK, PREVIOUS, BUY, *offered])
 
 
-def _results(state: State, listings: Sequence[Listing], page_size: int) -> tuple[str, Links]:
+def _results(state: ShopState, listings: Sequence[Listing], page_size: int) -> tuple[str, Links]:
     links: Links = {BACK: None}
     if state.page > 1:
         links[PREVIOUS] = None

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from envhub.actions import as_pattern
-from envhub.cache import resolve_data_dir
 from envhub.contract import Split
 from envhub.envs.simulated import SimulatedEnv
 from envhub.envs.webshop import expert
-from envhub.envs.webshop.catalogue import Content, open_catalogue
 from envhub.envs.webshop.commands import CLICK, SEARCH, parse_action
-from envhub.envs.webshop.generator import Generated
-from envhub.envs.webshop.goals import GOAL_SETS, GoalSet
-from envhub.envs.webshop.official import HUMAN_FILE, OfficialFiles, Size
+from envhub.envs.webshop.content.catalogue import ProductSource, open_catalogue
+from envhub.envs.webshop.content.generator import Generated
+from envhub.envs.webshop.content.goals import GOAL_SETS, GoalSet
+from envhub.envs.webshop.content.official import HUMAN_FILE, OfficialFiles, Size
 from envhub.envs.webshop.reward import score_purchase
 from envhub.envs.webshop.shop import ObservationMode, Shop
-from envhub.envs.webshop.state import State
+from envhub.envs.webshop.state import ShopState
 from envhub.envs.webshop.tasks import GoalIds, SplitBy
 from envhub.errors import ConfigError, DataError, check_choice, check_count, check_range
+from envhub.io.cache import resolve_data_dir
 
 
 class WebShopEnv(SimulatedEnv):
@@ -110,10 +110,12 @@ class WebShopEnv(SimulatedEnv):
             if value != usual
         )
         self._shop = Shop(opened, observation_mode, page_size, max_results)
-        self._goal_set, self._suggest_query = goals, suggest_query
-        self._num_prev_obs, self._num_prev_actions = num_prev_obs, num_prev_actions
+        self._goal_set = goals
+        self._suggest_query = suggest_query
+        self._num_prev_obs = num_prev_obs
+        self._num_prev_actions = num_prev_actions
         self._search_reward = search_reward
-        self._state = State()
+        self._state = ShopState()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -123,7 +125,7 @@ class WebShopEnv(SimulatedEnv):
         self._goal = self._shop.catalogue.goals[self._goal_set][int(self._task)]
         self._past: tuple[tuple[str, str], ...] = ()  # (page, the action taken on it)
         self._earned_by_search = 0.0
-        self._enter(State())
+        self._enter(ShopState())
         return self._page.text, self._info(valid=True)
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
@@ -131,7 +133,8 @@ class WebShopEnv(SimulatedEnv):
         if depth := max(self._num_prev_obs, self._num_prev_actions):
             self._past = (*self._past, (self._page.text, action))[-depth:]
         state = self._successor(*parse_action(action))
-        reward, receipt = 0.0, {}
+        reward = 0.0
+        receipt = {}
         if state is not None:
             if state.kind == "done" and (product := state.product):
                 chosen = dict(state.options)
@@ -150,7 +153,7 @@ class WebShopEnv(SimulatedEnv):
         self._require_reset()
         return expert.next_action(self._shop, self._state, self._page, self._goal)
 
-    def _successor(self, verb: str, argument: str) -> State | None:
+    def _successor(self, verb: str, argument: str) -> ShopState | None:
         if verb == "click":
             return self._shop.click(self._state, self._page, argument, self.np_random)
         if verb == "search" and self._state.kind != "done":
@@ -160,11 +163,12 @@ class WebShopEnv(SimulatedEnv):
     def _pay_for(self, results: Sequence[int]) -> float:
         if self._goal.position not in results:
             return 0.0
-        earlier, rank = self._earned_by_search, results.index(self._goal.position) + 1
+        earlier = self._earned_by_search
+        rank = results.index(self._goal.position) + 1
         self._earned_by_search = max(earlier, self._search_reward / rank)
         return self._earned_by_search - earlier
 
-    def _enter(self, state: State) -> None:
+    def _enter(self, state: ShopState) -> None:
         if not self._shop.looks_the_same(self._state, state):
             self._page = self._shop.page(state, self._goal.instruction)
         self._state = state
@@ -206,7 +210,7 @@ def _choose_content(
     goals: GoalSet,
     num_products: int | None,
     shape: dict[str, int | None],
-) -> Content:
+) -> ProductSource:
     if data_dir is None:
         if size or goals == "human":
             asked = f"catalogue={size!r}" if size else "goals='human'"

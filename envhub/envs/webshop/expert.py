@@ -7,15 +7,15 @@ from functools import cache
 import numpy as np
 
 from envhub.envs.webshop.commands import as_argument, can_click
-from envhub.envs.webshop.goals import Goal, GoalOption
-from envhub.envs.webshop.products import Product
+from envhub.envs.webshop.content.goals import GoalOption, ShoppingGoal
+from envhub.envs.webshop.content.products import Product
 from envhub.envs.webshop.reward import score_purchase
 from envhub.envs.webshop.shop import Shop
-from envhub.envs.webshop.similarity import option_words, similar
-from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, TABS, Page, State
+from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, TABS, ShopPage, ShopState
+from envhub.envs.webshop.text.similarity import option_words, similar
 
 
-def good_query(shop: Shop, goal: Goal) -> str:
+def good_query(shop: Shop, goal: ShoppingGoal) -> str:
     """A query that finds the goal's product early, in the instruction's words where they do."""
     product = goal.product
     values = [option if isinstance(option, str) else option[1] for option in goal.options]
@@ -35,7 +35,7 @@ def good_query(shop: Shop, goal: Goal) -> str:
     return min(pages, key=pages.__getitem__, default=as_argument(product.title) or "product")
 
 
-def next_action(shop: Shop, state: State, page: Page, goal: Goal) -> str:
+def next_action(shop: Shop, state: ShopState, page: ShopPage, goal: ShoppingGoal) -> str:
     """The next step towards buying the goal's product with its best options."""
     if state.kind == "start":
         return f"search[{good_query(shop, goal)}]"
@@ -48,7 +48,7 @@ def next_action(shop: Shop, state: State, page: Page, goal: Goal) -> str:
     return f"click[{label}]"
 
 
-def _on_results(shop: Shop, state: State, page: Page, goal: Goal) -> str:
+def _on_results(shop: Shop, state: ShopState, page: ShopPage, goal: ShoppingGoal) -> str:
     for label, position in page.links.items():
         if position == goal.position:
             return label
@@ -57,7 +57,7 @@ def _on_results(shop: Shop, state: State, page: Page, goal: Goal) -> str:
     return NEXT if state.results.index(goal.position) >= state.page * shop.page_size else PREVIOUS
 
 
-def _on_item(state: State, page: Page, goal: Goal) -> str:
+def _on_item(state: ShopState, page: ShopPage, goal: ShoppingGoal) -> str:
     best, _ = OptionSolver(goal.product).best(goal)
     for group, value in best.items():
         if (group, value) not in state.options:
@@ -79,7 +79,7 @@ class OptionSolver:
             lambda value, wanted: similar(words(value), words(wanted))
         )
 
-    def best(self, goal: Goal) -> tuple[dict[str, str], int]:
+    def best(self, goal: ShoppingGoal) -> tuple[dict[str, str], int]:
         """A value for some groups, and how many of the goal's options they satisfy."""
         named = [option if isinstance(option, str) else option[1] for option in goal.options]
         obvious = {self._group_of[value]: value for value in named if value in self._group_of}
@@ -97,7 +97,7 @@ class OptionSolver:
         return options, len(set().union(*picks))
 
 
-def winnable(goals: Sequence[Goal]) -> list[bool]:
+def winnable(goals: Sequence[ShoppingGoal]) -> list[bool]:
     """Whether their own product can score 1 on goals that differ only in their options."""
     product = goals[0].product
     score_without_options, _ = score_purchase(goals[0]._replace(options=()), product, ())

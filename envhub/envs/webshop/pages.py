@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, TABS, State
+from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, TABS, ShopState
 
 Links = dict[str, int | None]
 Listing = tuple[int, Sequence[str]]
@@ -16,7 +16,7 @@ _ITEM_LINKS = (BACK, PREVIOUS, *TABS, BUY)
 
 
 def original_page(
-    state: State, instruction: str, listings: Sequence[Listing], rich: bool
+    state: ShopState, instruction: str, listings: Sequence[Listing], rich: bool
 ) -> tuple[str, Links]:
     """A page's text and its clickables. `listings` are the products on a results page."""
     product = state.product
@@ -24,7 +24,8 @@ def original_page(
     head = ["Instruction:", instruction, button("Back to Search")]
     links: Links = {BACK: None, PREVIOUS: None}
     if state.kind == "start":
-        pieces, links = ["WebShop", "Instruction: ", instruction, button("Search")], {}
+        pieces = ["WebShop", "Instruction: ", instruction, button("Search")]
+        links = {}
     elif product is None:
         pieces = [*head, f"Page {state.page} (Total results: {len(state.results)})"]
         if state.page > 1:
@@ -39,7 +40,8 @@ def original_page(
             if asin == asin.upper():  # the original raises on a click on any other
                 links[asin.lower()] = position
     elif state.kind == "item":
-        pieces, links = [*head, button("< Prev")], dict.fromkeys(_ITEM_LINKS)
+        pieces = [*head, button("< Prev")]
+        links = dict.fromkeys(_ITEM_LINKS)
         for group, values in product.options.items():
             pieces.append(group)
             if rich:
@@ -50,7 +52,8 @@ def original_page(
         pieces += (product.title, f"Price: {product.price_label}", "Rating: N.A.")
         pieces += map(button, _ITEM_BUTTONS)
     elif state.kind == "done":
-        pieces, links = _receipt(product.asin, state), {}
+        pieces = _receipt(product.asin, state)
+        links = {}
     else:
         pieces = [*head, button("< Prev")]
         if state.kind == "description":
@@ -65,7 +68,7 @@ def _rich_button(label: str, clicked: bool = False) -> str:
     return f"[{tag}] {label} [{tag}_]"
 
 
-def _add_rich_options(pieces: list[str], values: Iterable[str], state: State) -> None:
+def _add_rich_options(pieces: list[str], values: Iterable[str], state: ShopState) -> None:
     # The original calls a value selected if it occurs, in quotes, anywhere in the page's address.
     address = f"{state.query.replace(' ', '+')}/{state.page}/{json.dumps(dict(state.options))}"
     for value in filter(None, values):
@@ -75,7 +78,7 @@ def _add_rich_options(pieces: list[str], values: Iterable[str], state: State) ->
             pieces.insert(0, f"You have clicked {value}.")
 
 
-def _receipt(asin: str, state: State) -> list[str]:
+def _receipt(asin: str, state: ShopState) -> list[str]:
     options = json.dumps(dict(state.options), sort_keys=True).translate(_HTML_ESCAPES)
     return [
         "Thank you for shopping with us!", "Your code: ", "None",

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
-from envhub.envs.webshop.goals import Goal
-from envhub.envs.webshop.products import Product
-from envhub.envs.webshop.similarity import option_words, similar, words
+from envhub.envs.webshop.content.goals import ShoppingGoal
+from envhub.envs.webshop.content.products import Product
+from envhub.envs.webshop.text.similarity import option_words, similar, words
 
 _PATH_SEPARATOR = "\u203a"
 
 
 def score_purchase(
-    goal: Goal, product: Product, chosen: Iterable[str]
+    goal: ShoppingGoal, product: Product, chosen: Iterable[str]
 ) -> tuple[float, dict[str, float | bool]]:
     """The score, from 0 to 1, and its breakdown under the original's names."""
     attributes = _count_attributes(goal, product)
@@ -33,7 +33,7 @@ def score_purchase(
     return (attributes + options + affordable) / criteria * breakdown["r_type"], breakdown
 
 
-def _count_attributes(goal: Goal, product: Product) -> int:
+def _count_attributes(goal: ShoppingGoal, product: Product) -> int:
     """The tests go from cheap to dear, and most purchases never reach the later ones."""
     missing = [a for a in goal.attributes if not (a in product.attributes and words(a))]
     if missing:

@@ -6,13 +6,13 @@ from typing import Literal, Self
 
 import numpy as np
 
-from envhub.envs.webshop.analysis import analyse
-from envhub.envs.webshop.catalogue import Catalogue
 from envhub.envs.webshop.commands import SEARCH, can_click, click_actions
 from envhub.envs.webshop.compact import compact_page
+from envhub.envs.webshop.content.catalogue import Catalogue
+from envhub.envs.webshop.content.search import MAX_QUERY_TERMS
 from envhub.envs.webshop.pages import original_page
-from envhub.envs.webshop.search import MAX_QUERY_TERMS
-from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, TABS, Page, State
+from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, TABS, ShopPage, ShopState
+from envhub.envs.webshop.text.analysis import analyse
 
 ObservationMode = Literal["text", "text_rich", "compact"]
 
@@ -31,7 +31,7 @@ class Shop:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def page(self, state: State, instruction: str) -> Page:
+    def page(self, state: ShopState, instruction: str) -> ShopPage:
         shown = state.shown(self.page_size) if state.kind == "results" else ()
         listings = [(position, self.catalogue.listing(position)) for position in shown]
         if self.mode == "compact":
@@ -39,10 +39,10 @@ class Shop:
         else:
             text, links = original_page(state, instruction, listings, self.mode == "text_rich")
         if state.kind == "start":
-            return Page(text, links, (SEARCH.pattern,))
-        return Page(text, links, click_actions(links))
+            return ShopPage(text, links, (SEARCH.pattern,))
+        return ShopPage(text, links, click_actions(links))
 
-    def looks_the_same(self, before: State, after: State) -> bool:
+    def looks_the_same(self, before: ShopState, after: ShopState) -> bool:
         """Whether `after` is known to have the page of `before`: `text` mode hides choices."""
         return self.mode == "text" and before.kind == after.kind == "item"
 
@@ -65,17 +65,21 @@ class Shop:
             return None
         return tuple(index.rank(terms, self.max_results)[0].tolist())
 
-    def search(self, state: State, query: str, rng: np.random.Generator) -> State | None:
+    def search(self, state: ShopState, query: str, rng: np.random.Generator) -> ShopState | None:
         """The state after a search, which works from any page. None if it is invalid."""
         results = self.find(query, rng)
-        return None if results is None else State("results", query, results, opened=state.opened)
+        return (
+            None if results is None else ShopState("results", query, results, opened=state.opened)
+        )
 
-    def click(self, state: State, page: Page, label: str, rng: np.random.Generator) -> State | None:
+    def click(
+        self, state: ShopState, page: ShopPage, label: str, rng: np.random.Generator
+    ) -> ShopState | None:
         """The state after a click, or None if it is invalid. A purchase is not scored yet."""
         if label not in page.links or not can_click(label):
             return None
         if label == BACK:
-            return State()
+            return ShopState()
         if label == PREVIOUS:
             return self._go_back(state, rng)
         if (position := page.links[label]) is not None:
@@ -92,7 +96,7 @@ class Shop:
         options = dict(state.options) | {state.product.option_groups()[label]: label}
         return state._replace(options=tuple(options.items()))
 
-    def _go_back(self, state: State, rng: np.random.Generator) -> State:
+    def _go_back(self, state: ShopState, rng: np.random.Generator) -> ShopState:
         # The original tells pages apart by words in their address, which also holds the query.
         address = "" if self.mode == "compact" else f"{state.query} {state.options}"
         if state.kind == "results" or "search_results" in address:
@@ -101,8 +105,8 @@ class Shop:
             return self._turn_to(state, state.page, rng)
         return state._replace(kind="item")
 
-    def _turn_to(self, state: State, page: int, rng: np.random.Generator) -> State:
+    def _turn_to(self, state: ShopState, page: int, rng: np.random.Generator) -> ShopState:
         results = state.results
         if state.query.partition(" ")[0] == "<r>":  # the original searches again for every page
             results = self.find(state.query, rng) or ()
-        return State("results", state.query, results, page, opened=state.opened)
+        return ShopState("results", state.query, results, page, opened=state.opened)

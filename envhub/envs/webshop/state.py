@@ -2,16 +2,19 @@
 
 from typing import Literal, NamedTuple, Self
 
-from envhub.envs.webshop.products import Product
+from envhub.envs.webshop.content.products import Product
 
 Tab = Literal["description", "features", "reviews"]
 Kind = Literal["start", "results", "item", "done"] | Tab
 
 TABS: tuple[Tab, ...] = ("description", "features", "reviews")
-BACK, PREVIOUS, NEXT, BUY = "back to search", "< prev", "next >", "buy now"
+BACK = "back to search"
+PREVIOUS = "< prev"
+NEXT = "next >"
+BUY = "buy now"
 
 
-class State(NamedTuple):
+class ShopState(NamedTuple):
     """The page on show and all that it depends on. The default is the start page."""
 
     kind: Kind = "start"
@@ -31,7 +34,7 @@ class State(NamedTuple):
         return self.results[max(self.page - 1, 0) * page_size : self.page * page_size]
 
 
-class Page(NamedTuple):
+class ShopPage(NamedTuple):
     """What a state looks like.
 
     Attributes:

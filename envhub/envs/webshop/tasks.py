@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from envhub.cache import cache_entry, locked
 from envhub.contract import Split
-from envhub.envs.webshop.catalogue import Catalogue
+from envhub.envs.webshop.content.catalogue import Catalogue
+from envhub.envs.webshop.content.goals import GoalSet
 from envhub.envs.webshop.expert import winnable
-from envhub.envs.webshop.goals import GoalSet
-from envhub.files import staged
-from envhub.task_ids import TaskIds, as_number
+from envhub.io.cache import cache_entry, locked
+from envhub.io.files import staged
+from envhub.registry.task_ids import TaskIds, as_number
 
 SplitBy = Literal["goal", "product"]
 

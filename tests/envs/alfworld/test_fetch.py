@@ -8,8 +8,8 @@ import zipfile
 import pytest
 
 from envhub.cli import main
-from tests.households import edit, follow_expert, make
-from tests.servers import serving
+from tests.support.households import edit, follow_expert, make
+from tests.support.servers import serving
 
 TRIAL = "json_2.1.1/valid_unseen/pick_and_place_simple-A-None-B-1/trial_1"
 GAME = json.dumps({"pddl_domain": "", "grammar": "", "pddl_problem": "x" * 9000, "solvable": True})
@@ -17,7 +17,7 @@ GAME = json.dumps({"pddl_domain": "", "grammar": "", "pddl_problem": "x" * 9000,
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch, cache):
-    monkeypatch.setattr("envhub.download._PAUSE_SECONDS", 0)
+    monkeypatch.setattr("envhub.io.download._PAUSE_SECONDS", 0)
 
 
 def archive(members):
@@ -118,7 +118,7 @@ def link():
     ids=range(7),
 )
 def test_a_bad_archive_leaves_no_games(tmp_path, capsys, monkeypatch, games, message):
-    monkeypatch.setattr("envhub.archives.MAX_UNPACKED_BYTES", len(GAME) * 19)
+    monkeypatch.setattr("envhub.io.archives.MAX_UNPACKED_BYTES", len(GAME) * 19)
     folder = tmp_path / "a/b/c/d"
     with releases(games) as url:
         assert main(["data", "alfworld", "--mirror", url, "--data-dir", str(folder)]) == 1

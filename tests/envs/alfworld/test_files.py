@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from envhub import ConfigError, DataError
-from envhub.envs.alfworld.game import Game
-from envhub.envs.alfworld.problem import parse_problem
-from envhub.envs.alfworld.rules import recognise
-from tests.households import edit, follow_expert, make
+from envhub.envs.alfworld.files.problem import parse_problem
+from envhub.envs.alfworld.files.rules import recognise
+from envhub.envs.alfworld.world.game import HouseholdGame
+from tests.support.households import edit, follow_expert, make
 
 needs_games = pytest.mark.reference
 
@@ -105,7 +105,7 @@ def test_a_mangled_problem_loads_or_raises_value_error(game_file, place, length,
     rules, sentence = recognise(game["pddl_domain"], game["grammar"])
     try:
         facts, goal = parse_problem(problem[:at] + text + problem[at + length :])
-        outcome = Game(facts, goal, sentence, rules).goal.task_type
+        outcome = HouseholdGame(facts, goal, sentence, rules).goal.task_type
     except ValueError as error:
         outcome = str(error)
     assert re.match("pick_heat|its? |a '|the identifier|one identifier|.* facts, not one", outcome)

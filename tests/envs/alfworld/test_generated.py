@@ -9,12 +9,12 @@ from collections import Counter
 import pytest
 
 from envhub import ConfigError
-from envhub.envs.alfworld import rooms
-from envhub.envs.alfworld.engine import admissible, apply
-from envhub.envs.alfworld.expert import Memory, next_move
-from envhub.envs.alfworld.goals import TASK_TYPES
-from envhub.envs.alfworld.layouts import layouts
-from tests.households import follow_expert, make, random_command
+from envhub.envs.alfworld.generated import rooms
+from envhub.envs.alfworld.generated.layouts import layouts
+from envhub.envs.alfworld.world.engine import admissible, apply
+from envhub.envs.alfworld.world.expert import Knowledge, next_move
+from envhub.envs.alfworld.world.goals import TASK_TYPES
+from tests.support.households import follow_expert, make, random_command
 
 SIZES = ("small", "medium", "full")
 
@@ -36,7 +36,7 @@ def test_the_expert_wins_every_type_from_the_start_and_after_any_walk(size, expe
 def test_the_searching_expert_does_not_know_what_it_has_not_seen():
     games, rng, longer = make(split="val").unwrapped.tasks, random.Random(0), 0
     for game in map(games.game, games[:60]):
-        state, memory, steps = game.start, Memory.at_start(game), 0
+        state, memory, steps = game.start, Knowledge.at_start(game), 0
         shown = set()
         while (move := next_move(game, memory)).verb != "look":
             assert move in admissible(game, state).values()

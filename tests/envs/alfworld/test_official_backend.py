@@ -11,8 +11,8 @@ import pytest
 
 from envhub import ConfigError, DataError, Fault
 from envhub.cli import main
-from envhub.envs.alfworld.generator import draw_household
-from tests.households import ALFWORLD, edit, follow_expert, make, random_command
+from envhub.envs.alfworld.generated.generator import draw_household
+from tests.support.households import ALFWORLD, edit, follow_expert, make, random_command
 
 pytestmark = [pytest.mark.official, pytest.mark.reference]
 

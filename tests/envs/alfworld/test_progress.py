@@ -6,7 +6,7 @@ import random
 import pytest
 
 from envhub import ConfigError
-from tests.households import follow_expert, make, random_command
+from tests.support.households import follow_expert, make, random_command
 
 
 def reward_of(env, command):

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import envhub
-from envhub.envs.alfworld import game_file
-from envhub.envs.alfworld.goals import TASK_TYPES
-from tests.households import ALFWORLD, follow_expert, make, random_command
+from envhub.envs.alfworld.files import game_file
+from envhub.envs.alfworld.world.goals import TASK_TYPES
+from tests.support.households import ALFWORLD, follow_expert, make, random_command
 
 pytestmark = pytest.mark.reference
 

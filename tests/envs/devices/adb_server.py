@@ -15,7 +15,7 @@ import PIL.Image
 
 from envhub.envs.android.adb import KEYBOARD
 from envhub.gui import Action
-from envhub.gui.screen import Node
+from envhub.gui.screen import ViewNode
 from envhub.gui.uiautomator import write_dump
 
 PROGRAMS = "am cat getprop input monkey reboot rm screencap settings uiautomator wm"
@@ -51,8 +51,8 @@ class Phone:
         return picture
 
     def xml(self):
-        button = Node((600, 300, 900, 600), text="Go", clickable=True)
-        dump = write_dump(Node((0, 0, *self.picture().size), children=(button,)), self.package)
+        button = ViewNode((600, 300, 900, 600), text="Go", clickable=True)
+        dump = write_dump(ViewNode((0, 0, *self.picture().size), children=(button,)), self.package)
         return dump.replace('rotation="0"', f'rotation="{self.rotation}"')
 
     def act(self, action):

@@ -11,7 +11,7 @@ from envhub import ConfigError, DataError, Fault
 from envhub.gui import Action
 from envhub.tools import Attempt
 from tests.envs.devices.adb_server import Phone, serving_adb
-from tests.servers import refusing
+from tests.support.servers import refusing
 
 TASKS = [{"id": "count", "instruction": "How many alarms?", "answer": "3", "task_type": "ask"}]
 HOSTILE = 'a\'b "c"  $(reboot) `reboot`; reboot & > x | 100%s %% 5% \\ * ~ #\n-d'

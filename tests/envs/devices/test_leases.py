@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from envhub import ConfigError, Fault
-from envhub.envs.devices.leases import Leases, Lost
+from envhub.envs.devices.leases import DeviceLost, Leases
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -24,7 +24,7 @@ def pool(wait_seconds=0, aside_seconds=60):
 def losing(*lost):
     def prepare(name):
         if name in lost:
-            raise Lost(f"{name} is gone")
+            raise DeviceLost(f"{name} is gone")
         return name
 
     return prepare

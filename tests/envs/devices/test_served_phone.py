@@ -13,7 +13,7 @@ import pytest
 from envhub import ConfigError
 from envhub.integrations.server.limits import Limits
 from envhub.integrations.server.phone import phone_app
-from tests.serving import as_command, in_thread
+from tests.support.serving import as_command, in_thread
 
 TOKEN = "a-token-for-this-test"
 TASK = {"task_name": "val/notes.write/0", "req_device": "emulator-5554"}

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from pettingzoo.classic.rps.rps import raw_env as rock_paper_scissors
 
 import envhub
-from envhub import ConfigError, hub
+from envhub import ConfigError
 from envhub.envs.games import DiscreteAsText
-from tests import games  # noqa: F401
+from envhub.registry import hub
 
 VALUES = {"player_0": [7001, 7002, 7003], "player_1": [9001, 9002, 9003]}
 

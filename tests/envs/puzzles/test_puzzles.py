@@ -10,7 +10,7 @@ from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv as GymnasiumLake
 
 import envhub
 from envhub.envs.puzzles.grid import MOVES, square
-from envhub.envs.puzzles.sokoban import Room
+from envhub.envs.puzzles.sokoban import SokobanRoom
 
 LAKE, SOKOBAN = "envhub/FrozenLake-v0", "envhub/Sokoban-v0"
 SETTINGS = [
@@ -44,7 +44,9 @@ def room(text, **kwargs):
     env = gym.make(SOKOBAN, **kwargs)
     env.reset(seed=0)
     [player] = cells("PS")
-    env.unwrapped._position = Room(len(rows), cells("_OX*PS"), cells("O*S"), cells("X*"), player)
+    env.unwrapped._position = SokobanRoom(
+        len(rows), cells("_OX*PS"), cells("O*S"), cells("X*"), player
+    )
     return env
 
 

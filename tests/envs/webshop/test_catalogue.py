@@ -9,10 +9,10 @@ import gymnasium as gym
 import pytest
 
 from envhub import DataError
-from envhub.envs.webshop.catalogue import open_catalogue
-from envhub.envs.webshop.official import OfficialFiles
-from tests.catalogues import DETAILS, ITEMS, item, write_catalogue
-from tests.toys import SHOP
+from envhub.envs.webshop.content.catalogue import open_catalogue
+from envhub.envs.webshop.content.official import OfficialFiles
+from tests.support.catalogues import DETAILS, ITEMS, item, write_catalogue
+from tests.support.toys import SHOP
 
 PRODUCTS = "items_shuffle_1000.json"
 

@@ -16,8 +16,8 @@ from envhub.actions import fill_slots
 from envhub.envs.webshop.commands import parse_action
 from envhub.envs.webshop.expert import OptionSolver
 from envhub.envs.webshop.reward import score_purchase
-from tests.catalogues import ITEMS, item, write_catalogue
-from tests.toys import SHOP, SMALL_SHOP
+from tests.support.catalogues import ITEMS, item, write_catalogue
+from tests.support.toys import SHOP, SMALL_SHOP
 
 BUTTONS = ("click[back to search]", "click[next >]")
 

@@ -5,10 +5,10 @@ import json
 import gymnasium as gym
 import pytest
 
-from envhub.envs.webshop.analysis import analyse
-from envhub.envs.webshop.catalogue import open_catalogue
-from envhub.envs.webshop.official import OfficialFiles
+from envhub.envs.webshop.content.catalogue import open_catalogue
+from envhub.envs.webshop.content.official import OfficialFiles
 from envhub.envs.webshop.reward import score_purchase
+from envhub.envs.webshop.text.analysis import analyse
 
 pytestmark = pytest.mark.reference
 
@@ -71,7 +71,7 @@ def test_episodes(folder, mode, key):
 
 @pytest.mark.parametrize("prune_above", [0, 10**9], ids=["pruned", "exhaustive"])
 def test_rankings(folder, catalogue, monkeypatch, prune_above):
-    monkeypatch.setattr("envhub.envs.webshop.search._PRUNE_ABOVE_POSTINGS", prune_above)
+    monkeypatch.setattr("envhub.envs.webshop.content.search._PRUNE_ABOVE_POSTINGS", prune_above)
     for case in records(folder / "search.jsonl"):
         terms = analyse(case["query"])
         positions, scores = catalogue.search.rank(terms, 50)

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envhub.envs.webshop import search, words
-from envhub.envs.webshop.analysis import analyse
-from envhub.envs.webshop.catalogue import open_catalogue
-from envhub.envs.webshop.generator import Generated
-from envhub.envs.webshop.similarity import similar
+from envhub.envs.webshop.content import search
+from envhub.envs.webshop.content.catalogue import open_catalogue
+from envhub.envs.webshop.content.generator import Generated
+from envhub.envs.webshop.text import words
+from envhub.envs.webshop.text.analysis import analyse
+from envhub.envs.webshop.text.similarity import similar
 
 
 @pytest.mark.parametrize(

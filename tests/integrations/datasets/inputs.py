@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from envhub.gui.env import GuiEnv
-from envhub.gui.screen import Node, Screen
+from envhub.gui.screen import Screen, ViewNode
 from envhub.images import Image
 from envhub.integrations.datasets import BuildSettings, SampleFile, build_dataset
 
@@ -29,7 +29,7 @@ class Dimmer(GuiEnv):
         return "Dim the screen."
 
     def _look(self):
-        return Screen("Dimmer", Node((0, 0, *SIZE), text="Dim", clickable=True))
+        return Screen("Dimmer", ViewNode((0, 0, *SIZE), text="Dim", clickable=True))
 
     def _draw(self):
         return np.full((SIZE[1], SIZE[0], 3), 255 - self.steps, np.uint8)

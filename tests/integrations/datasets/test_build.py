@@ -5,11 +5,12 @@ import tracemalloc
 
 import pytest
 
-from envhub import ConfigError, DataError, jsonstream
+from envhub import ConfigError, DataError
 from envhub.cli import main
 from envhub.gui import Action
 from envhub.gui.mai_ui import write_reply
 from envhub.integrations.datasets import BuildSettings, SampleFile, build_dataset, validate_dataset
+from envhub.io import jsonstream
 from tests.integrations.datasets.inputs import (
     built,
     chat,

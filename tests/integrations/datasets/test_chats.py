@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 
 from envhub import DataError
 from envhub.agents import Agent, Message
-from envhub.integrations.datasets import Sample, SampleFile, build_dataset, lines, pictures
-from envhub.integrations.datasets.chats import read_recording
-from envhub.integrations.datasets.layouts import LAYOUTS
-from envhub.integrations.datasets.pictures import Pictures
-from envhub.integrations.datasets.recordings import Reading, Recording, Step
-from envhub.rows import Row
+from envhub.integrations.datasets import Sample, SampleFile, build_dataset
+from envhub.integrations.datasets import images as pictures
+from envhub.integrations.datasets.images import Pictures
+from envhub.integrations.datasets.readers import lines
+from envhub.integrations.datasets.readers.chats import read_recording
+from envhub.integrations.datasets.recordings import ReadContext, RecordedStep, Recording
+from envhub.integrations.datasets.writers.layouts import LAYOUTS
+from envhub.io.tables import Row
 from tests.integrations.datasets.inputs import built, chat, samples_in, shot, write_rows
 
 ROWS = [chat("Grüß dich", "Servus\u2028!", "Und?", "Gut"), chat("二", "三")]
@@ -205,13 +207,13 @@ _samples = st.builds(
 @settings(max_examples=60)
 @given(samples=st.lists(_samples, min_size=1, max_size=2))
 def test_any_sample_reads_back_as_it_was(layout, samples):
-    steps = [Step(index=number, sample=sample) for number, sample in enumerate(samples, 1)]
+    steps = [RecordedStep(index=number, sample=sample) for number, sample in enumerate(samples, 1)]
     written = LAYOUTS[layout](
         Recording(source="s", task="t", steps=steps), "e", lambda i: i.data_url
     )
     rows = (Row(json.loads(json.dumps(row)), "here") for row in written)
     assert [
-        step.sample for step in read_recording(rows, Pictures(None), Reading()).steps
+        step.sample for step in read_recording(rows, Pictures(None), ReadContext()).steps
     ] == samples
 
 

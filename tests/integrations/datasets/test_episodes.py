@@ -18,7 +18,7 @@ from envhub.agents import (
     RunningSummary,
     ToolCalls,
 )
-from envhub.agents.failures import ended_by
+from envhub.agents.runtime.failures import ended_by
 from envhub.errors import Failure
 from envhub.gui import Action
 from envhub.gui.mai_ui import write_reply
@@ -34,7 +34,7 @@ from tests.integrations.datasets.inputs import (
     samples_in,
     write_rows,
 )
-from tests.scripts import Script, play
+from tests.support.scripts import Script, play
 
 TAP, ASK, END = (
     write_reply(action, SIZE, "Hm.")

@@ -13,9 +13,9 @@ from envhub.agents import Agent
 from envhub.gui import Action
 from envhub.gui.mai_ui import read_reply, write_reply
 from envhub.integrations.datasets import BuildSettings, SampleFile, build_dataset
-from envhub.integrations.datasets.gui_logs import reasoning_in
-from envhub.integrations.datasets.gui_steps import Logged, read_score, with_replies
-from envhub.integrations.datasets.recordings import Reading, Step
+from envhub.integrations.datasets.gui_steps import LoggedStep, read_score, with_replies
+from envhub.integrations.datasets.readers.gui_logs import reasoning_in
+from envhub.integrations.datasets.recordings import ReadContext, RecordedStep
 from tests.integrations.datasets.inputs import (
     arguments_of,
     built,
@@ -108,7 +108,7 @@ def test_a_score_is_found_in_each_form_of_result(score, form):
 def test_no_coordinate_moves(point, unit):
     given = [n / 999 for n in point] if unit == "fractions" else point
     said = [("", {"action": "click", "coordinate": given})]
-    [step] = with_replies([Logged(Step(index=1))], said, Reading(coordinates=unit))
+    [step] = with_replies([LoggedStep(RecordedStep(index=1))], said, ReadContext(coordinates=unit))
     assert f'"coordinate":[{point[0]},{point[1]}]' in step.reply
 
 
@@ -156,7 +156,7 @@ def test_a_logged_point_off_the_screen_is_skipped_and_not_moved_onto_it(tmp_path
 
 def test_a_logged_swipe_keeps_both_of_its_points():
     said = [("", {"action": "swipe", "coordinate": [540, 600], "coordinate2": [540, 1800]})]
-    [step] = with_replies([Logged(Step(index=1))], said, Reading())
+    [step] = with_replies([LoggedStep(RecordedStep(index=1))], said, ReadContext())
     assert '"drag","start_coordinate":[500,250],"end_coordinate":[500,750]' in step.reply
 
 

@@ -1,7 +1,7 @@
 """The phone's apps, and the launcher."""
 
 from envhub.envs.mobile.apps import calendar, clock, contacts, mail, messages, notes, settings, shop
-from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.state import AppPage, Phone
 from envhub.envs.mobile.widgets import View, Widget, strip
 
 # Contacts comes before Messages, which can only write to a contact.
@@ -9,7 +9,8 @@ APPS = {
     module.APP.name: module.APP
     for module in (settings, contacts, messages, clock, calendar, notes, mail, shop)
 }
-LAUNCHER_NAME, LAUNCHER_PACKAGE = "Home", "org.envhub.launcher"
+LAUNCHER_NAME = "Home"
+LAUNCHER_PACKAGE = "org.envhub.launcher"
 
 _ICONS = [Widget("app", name, icon=name.lower(), opens=app.page) for name, app in APPS.items()]
 _NAMES = {app.page: name for name, app in APPS.items()}
@@ -23,7 +24,7 @@ def _launcher(phone: Phone) -> View:
     return View(LAUNCHER_NAME, [clock_face, *rows], style="launcher")
 
 
-LAUNCHER = Page(_launcher)
+LAUNCHER = AppPage(_launcher)
 
 
 def app_in_front(phone: Phone) -> str:

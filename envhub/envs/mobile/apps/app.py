@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from envhub.envs.mobile.data import Data, Difference
-from envhub.envs.mobile.state import Page
+from envhub.envs.mobile.content.data import Data, Difference
+from envhub.envs.mobile.state import AppPage
 
 
 class Route(NamedTuple):
     """Open `pages` from the launcher, fill `form` in on the last, and tap the widget `key`."""
 
-    pages: tuple[Page, ...]
+    pages: tuple[AppPage, ...]
     key: str = ""
     form: Mapping[str, Any] = {}
 
@@ -24,7 +24,7 @@ class App(NamedTuple):
     """
 
     name: str
-    page: Page
+    page: AppPage
     tables: tuple[str, ...]
     route: Callable[[Difference, Data, Data], Route | None]
 

@@ -2,10 +2,10 @@
 
 from envhub.envs.mobile.apps.app import App, Route
 from envhub.envs.mobile.apps.editor import DAYS, Editor
-from envhub.envs.mobile.data import Data, Difference
-from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.content.data import Data, Difference
+from envhub.envs.mobile.content.words import REMINDERS
+from envhub.envs.mobile.state import AppPage, Phone
 from envhub.envs.mobile.widgets import View, Widget
-from envhub.envs.mobile.words import REMINDERS
 
 _DETAILS = {"Day": "calendar", "Time": "clock", "Place": "pin", "Reminder": "bell"}
 _EDITOR = Editor(
@@ -16,13 +16,15 @@ _EDITOR = Editor(
 
 
 def _main(phone: Phone) -> View:
-    days, rows, last = phone.data.content.days, [], ""
+    days = phone.data.content.days
+    rows = []
+    last = ""
     events = phone.data["events"].items()
     for key, event in sorted(events, key=lambda e: (days.index(e[1]["Day"]), e[1]["Time"])):
         if event["Day"] != last:
             last = event["Day"]
             rows.append(Widget("heading", f"Today, {last}" if last == days[0] else last))
-        page = Page(_event, (key,))
+        page = AppPage(_event, (key,))
         rows.append(Widget("row", event["Title"], event["Time"], None, "calendar", page, key=key))
     return View("Calendar", rows, main=_EDITOR.new_button())
 
@@ -34,13 +36,13 @@ def _event(phone: Phone, key: str) -> View:
     return View("Event", [hero, *rows], _EDITOR.actions(key))
 
 
-def pages_to(key: str) -> tuple[Page, Page]:
-    return _MAIN, Page(_event, (key,))
+def pages_to(key: str) -> tuple[AppPage, AppPage]:
+    return _MAIN, AppPage(_event, (key,))
 
 
 def _route(difference: Difference, data: Data, goal: Data) -> Route:
     return _EDITOR.route(difference, *pages_to(difference.key))
 
 
-_MAIN = Page(_main)
+_MAIN = AppPage(_main)
 APP = App("Calendar", _MAIN, ("events",), _route)

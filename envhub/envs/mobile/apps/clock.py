@@ -2,11 +2,11 @@
 
 from envhub.envs.mobile.apps.app import App, Route
 from envhub.envs.mobile.apps.editor import Editor
-from envhub.envs.mobile.content import Record
-from envhub.envs.mobile.data import Data, Difference
-from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.content.data import Data, Difference
+from envhub.envs.mobile.content.tables import Record
+from envhub.envs.mobile.content.words import CITIES, REPEATS
+from envhub.envs.mobile.state import AppPage, Phone
 from envhub.envs.mobile.widgets import View, Widget, icon, searched
-from envhub.envs.mobile.words import CITIES, REPEATS
 
 _EDITOR = Editor(
     "alarms", "alarm", (("Time", ""), ("Label", ""), ("Repeat", REPEATS), ("Enabled", True))
@@ -64,5 +64,7 @@ def _route(difference: Difference, data: Data, goal: Data) -> Route:
     return _EDITOR.route(difference, _MAIN, _EDITOR.form(key))
 
 
-_MAIN, _WORLD, _CITIES = Page(_main), Page(_world), Page(_cities)
+_MAIN = AppPage(_main)
+_WORLD = AppPage(_world)
+_CITIES = AppPage(_cities)
 APP = App("Clock", _MAIN, ("alarms", "cities"), _route)

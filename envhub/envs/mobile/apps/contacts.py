@@ -2,8 +2,8 @@
 
 from envhub.envs.mobile.apps.app import App, Route
 from envhub.envs.mobile.apps.editor import Editor
-from envhub.envs.mobile.data import Data, Difference
-from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.content.data import Data, Difference
+from envhub.envs.mobile.state import AppPage, Phone
 from envhub.envs.mobile.widgets import View, Widget, searched
 
 _DETAILS = {"Phone": "phone", "Email": "mail", "Company": "case"}
@@ -14,7 +14,9 @@ _EDITOR = Editor(
 
 def _main(phone: Phone) -> View:
     rows = [
-        Widget("row", c["Name"], "Favourite" * c["Favourite"], None, "avatar", Page(_card, (key,)))
+        Widget(
+            "row", c["Name"], "Favourite" * c["Favourite"], None, "avatar", AppPage(_card, (key,))
+        )
         for key, c in sorted(phone.data["contacts"].items(), key=lambda item: item[1]["Name"])
     ]
     return View("Contacts", searched(phone, rows), main=_EDITOR.new_button())
@@ -35,8 +37,8 @@ def _card(phone: Phone, key: str) -> View:
     return View("Contact", rows, _EDITOR.actions(key))
 
 
-def pages_to(key: str) -> tuple[Page, Page]:
-    return _MAIN, Page(_card, (key,))
+def pages_to(key: str) -> tuple[AppPage, AppPage]:
+    return _MAIN, AppPage(_card, (key,))
 
 
 def _route(difference: Difference, data: Data, goal: Data) -> Route:
@@ -45,5 +47,5 @@ def _route(difference: Difference, data: Data, goal: Data) -> Route:
     return _EDITOR.route(difference, *pages_to(difference.key))
 
 
-_MAIN = Page(_main)
+_MAIN = AppPage(_main)
 APP = App("Contacts", _MAIN, ("contacts",), _route)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from envhub.envs.mobile.apps.app import Route
-from envhub.envs.mobile.content import Record
-from envhub.envs.mobile.data import Difference
-from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.content.data import Difference
+from envhub.envs.mobile.content.tables import Record
+from envhub.envs.mobile.state import AppPage, Phone
 from envhub.envs.mobile.widgets import View, Widget, button, check, choice, dialog, field, icon
 
 DAYS = ()
@@ -31,12 +31,12 @@ class Editor(NamedTuple):
     def __repr__(self) -> str:
         return self.table  # it is in the anchor of every step in a form
 
-    def form(self, key: str = "") -> Page:
+    def form(self, key: str = "") -> AppPage:
         """Without a key, for a new record."""
-        return Page(_form, (self, key))
+        return AppPage(_form, (self, key))
 
-    def deletion(self, key: str) -> Page:
-        return Page(_deletion, (self, key))
+    def deletion(self, key: str) -> AppPage:
+        return AppPage(_deletion, (self, key))
 
     def new_button(self) -> Widget:
         return icon("plus", f"New {self.noun}", opens=self.form())
@@ -45,7 +45,7 @@ class Editor(NamedTuple):
         edit = icon("pencil", "Edit", opens=self.form(key))
         return edit, icon("bin", "Delete", opens=self.deletion(key))
 
-    def route(self, difference: Difference, first: Page, *to_record: Page) -> Route:
+    def route(self, difference: Difference, first: AppPage, *to_record: AppPage) -> Route:
         """`to_record` leads from the app's `first` page to one with the record's `actions`."""
         _, key, old, new = difference
         if not old:
@@ -61,7 +61,8 @@ def read_time(text: str) -> str | None:
     """As HH:MM."""
     if not (found := _TIME.fullmatch(text.strip().lower())):
         return None
-    hour, minute = int(found[1]), int(found[2] or 0)
+    hour = int(found[1])
+    minute = int(found[2] or 0)
     if found[3] and hour > 12:
         return None
     hour = hour % 12 + 12 * (found[3] == "pm") if found[3] else hour
@@ -92,7 +93,8 @@ def _save(phone: Phone, editor: Editor, key: str, values: Mapping[str, Any]) -> 
             return phone.say("Enter a time such as 07:30")
     if not record[required := editor.fields[0][0]]:
         return phone.say(f"Enter a {required.lower()}")
-    data, table = phone.data, editor.table
+    data = phone.data
+    table = editor.table
     return phone.back().with_data(
         data.put(table, key, record) if key else data.add(table, record), "Saved"
     )

@@ -1,9 +1,9 @@
 """Mail. What is deleted goes to Trash, and what is sent can't be taken back."""
 
 from envhub.envs.mobile.apps.app import App, Route
-from envhub.envs.mobile.content import Record
-from envhub.envs.mobile.data import Data, Difference
-from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.content.data import Data, Difference
+from envhub.envs.mobile.content.tables import Record
+from envhub.envs.mobile.state import AppPage, Phone
 from envhub.envs.mobile.widgets import View, Widget, button, field, icon, strip
 
 _MOVES = {"Inbox": ("mail", "Move to Inbox"), "Archive": ("box", "Archive")}
@@ -26,7 +26,7 @@ def _list(phone: Phone, folder: str) -> list[Widget]:
             mail["sender"],
             mail["subject"] + ", Starred" * mail["is_starred"],
             icon="avatar",
-            opens=Page(_message, (key,)),
+            opens=AppPage(_message, (key,)),
         )
         for key, mail in phone.data["mail"].items()
         if mail["folder"] == folder
@@ -40,7 +40,7 @@ def _main(phone: Phone) -> View:
 
 def _folders(_: Phone) -> View:
     signs = {"Archive": "box", "Sent": "send", "Trash": "bin"}
-    rows = [Widget("row", n, icon=sign, opens=Page(_folder, (n,))) for n, sign in signs.items()]
+    rows = [Widget("row", n, icon=sign, opens=AppPage(_folder, (n,))) for n, sign in signs.items()]
     return View("Folders", rows)
 
 
@@ -68,7 +68,7 @@ def _message(phone: Phone, key: str) -> View:
         Widget("text", mail["body"]),
         Widget("switch", "Starred", value=mail["is_starred"], icon="star", tap=flip, key="Starred"),
     ]
-    answers = (button(how, opens=Page(_compose, (how, key))) for how in ("Reply", "Forward"))
+    answers = (button(how, opens=AppPage(_compose, (how, key))) for how in ("Reply", "Forward"))
     moves = [mover(folder) for folder in _MOVES if folder != mail["folder"]]
     return View(mail["subject"], rows, moves, footer=strip(*answers))
 
@@ -86,10 +86,10 @@ def _compose(phone: Phone, how: str, key: str) -> View:
     return View(how, rows, footer=button("Send", send))
 
 
-def pages_to(key: str, data: Data) -> tuple[Page, ...]:
+def pages_to(key: str, data: Data) -> tuple[AppPage, ...]:
     folder = data["mail"][key]["folder"]
-    through = () if folder == "Inbox" else (_FOLDERS, Page(_folder, (folder,)))
-    return _MAIN, *through, Page(_message, (key,))
+    through = () if folder == "Inbox" else (_FOLDERS, AppPage(_folder, (folder,)))
+    return _MAIN, *through, AppPage(_message, (key,))
 
 
 def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
@@ -102,9 +102,11 @@ def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
     for key, mail in data["mail"].items():
         for how, answer in (("Reply", reply_to), ("Forward", forward_of)):
             if answer(mail)["Subject"] == new["Subject"]:
-                return Route((*pages_to(key, data), Page(_compose, (how, key))), "Send", new)
+                return Route((*pages_to(key, data), AppPage(_compose, (how, key))), "Send", new)
     return Route((_MAIN, _NEW), "Send", new)
 
 
-_MAIN, _FOLDERS, _NEW = Page(_main), Page(_folders), Page(_compose, ("Compose", ""))
+_MAIN = AppPage(_main)
+_FOLDERS = AppPage(_folders)
+_NEW = AppPage(_compose, ("Compose", ""))
 APP = App("Mail", _MAIN, ("sent", "mail"), _route)

@@ -1,8 +1,8 @@
 """Messages. One that is sent can't be taken back."""
 
 from envhub.envs.mobile.apps.app import App, Route
-from envhub.envs.mobile.data import Data, Difference
-from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.content.data import Data, Difference
+from envhub.envs.mobile.state import AppPage, Phone
 from envhub.envs.mobile.widgets import View, Widget, field, icon, searched
 
 
@@ -14,7 +14,7 @@ def _chats(data: Data) -> dict[str, str]:
 
 def _main(phone: Phone) -> View:
     rows = [
-        Widget("row", name, text, None, "avatar", Page(_chat, (name,)))
+        Widget("row", name, text, None, "avatar", AppPage(_chat, (name,)))
         for name, text in _chats(phone.data).items()
     ]
     return View("Messages", rows, main=icon("plus", "Start chat", opens=_RECIPIENTS))
@@ -22,12 +22,13 @@ def _main(phone: Phone) -> View:
 
 def _recipients(phone: Phone) -> View:
     names = sorted(contact["Name"] for contact in phone.data["contacts"].values())
-    rows = [Widget("row", name, "", None, "avatar", Page(_chat, (name,))) for name in names]
+    rows = [Widget("row", name, "", None, "avatar", AppPage(_chat, (name,))) for name in names]
     return View("New chat", searched(phone, rows))
 
 
 def _chat(phone: Phone, name: str) -> View:
-    entry, is_muted = field(phone, "Message"), name in phone.data["muted"]
+    entry = field(phone, "Message")
+    is_muted = name in phone.data["muted"]
 
     def send(p: Phone) -> Phone:
         if not (text := entry.value.strip()):
@@ -50,8 +51,8 @@ def _chat(phone: Phone, name: str) -> View:
     return View(name, rows, (mute,), footer=footer, starts_at_end=True)
 
 
-def pages_to(name: str, data: Data) -> tuple[Page, ...]:
-    return _MAIN, *[_RECIPIENTS] * (name not in _chats(data)), Page(_chat, (name,))
+def pages_to(name: str, data: Data) -> tuple[AppPage, ...]:
+    return _MAIN, *[_RECIPIENTS] * (name not in _chats(data)), AppPage(_chat, (name,))
 
 
 def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
@@ -61,5 +62,6 @@ def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
     return None if old else Route(pages_to(new["with"], data), "Send", {"Message": new["text"]})
 
 
-_MAIN, _RECIPIENTS = Page(_main), Page(_recipients)
+_MAIN = AppPage(_main)
+_RECIPIENTS = AppPage(_recipients)
 APP = App("Messages", _MAIN, ("texts", "muted"), _route)

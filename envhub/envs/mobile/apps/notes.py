@@ -2,8 +2,8 @@
 
 from envhub.envs.mobile.apps.app import App, Route
 from envhub.envs.mobile.apps.editor import Editor
-from envhub.envs.mobile.data import Data, Difference
-from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.content.data import Data, Difference
+from envhub.envs.mobile.state import AppPage, Phone
 from envhub.envs.mobile.widgets import View, Widget
 
 _EDITOR = Editor("notes", "note", (("Title", ""), ("Text", ""), ("Pinned", False)))
@@ -12,7 +12,9 @@ _EDITOR = Editor("notes", "note", (("Title", ""), ("Text", ""), ("Pinned", False
 def _main(phone: Phone) -> View:
     notes = sorted(phone.data["notes"].items(), key=lambda e: (not e[1]["Pinned"], e[1]["Title"]))
     rows = [
-        Widget("row", note["Title"], "Pinned" * note["Pinned"], None, "notes", Page(_note, (key,)))
+        Widget(
+            "row", note["Title"], "Pinned" * note["Pinned"], None, "notes", AppPage(_note, (key,))
+        )
         for key, note in notes
     ]
     return View("Notes", rows, main=_EDITOR.new_button())
@@ -29,8 +31,8 @@ def _note(phone: Phone, key: str) -> View:
     return View(note["Title"], [*text, pin], _EDITOR.actions(key))
 
 
-def pages_to(key: str) -> tuple[Page, Page]:
-    return _MAIN, Page(_note, (key,))
+def pages_to(key: str) -> tuple[AppPage, AppPage]:
+    return _MAIN, AppPage(_note, (key,))
 
 
 def _route(difference: Difference, data: Data, goal: Data) -> Route:
@@ -39,5 +41,5 @@ def _route(difference: Difference, data: Data, goal: Data) -> Route:
     return _EDITOR.route(difference, *pages_to(difference.key))
 
 
-_MAIN = Page(_main)
+_MAIN = AppPage(_main)
 APP = App("Notes", _MAIN, ("notes",), _route)

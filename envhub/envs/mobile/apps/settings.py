@@ -3,10 +3,10 @@
 from functools import lru_cache
 
 from envhub.envs.mobile.apps.app import App, Route
-from envhub.envs.mobile.data import Data, Difference
-from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.content.data import Data, Difference
+from envhub.envs.mobile.content.words import CHOICES, MAIN_SWITCHES, SECTIONS
+from envhub.envs.mobile.state import AppPage, Phone
 from envhub.envs.mobile.widgets import View, Widget, button, dialog, field, radio
-from envhub.envs.mobile.words import CHOICES, MAIN_SWITCHES, SECTIONS
 
 _NAME = "Device name"
 
@@ -23,7 +23,7 @@ def _row(phone: Phone, name: str) -> Widget:
 def _showing(name: str, value: str | bool) -> Widget:
     if isinstance(value, bool):
         return Widget("switch", name, value=value, tap=lambda p: _set(p, name, not value), key=name)
-    opens = Page(_choices, (name,)) if name in CHOICES else _RENAMING if name == _NAME else None
+    opens = AppPage(_choices, (name,)) if name in CHOICES else _RENAMING if name == _NAME else None
     return Widget("row", name, value, opens=opens)
 
 
@@ -58,24 +58,27 @@ def _renaming(phone: Phone) -> View:
     return dialog("Rename this phone", [entry], button("OK", rename))
 
 
-def pages_to(name: str) -> tuple[Page, ...]:
+def pages_to(name: str) -> tuple[AppPage, ...]:
     """To the page that shows a setting."""
     if name in MAIN_SWITCHES:
         return (_MAIN,)
-    sections = (Page(_section, (s,)) for s, names in SECTIONS.items() if name in names)
+    sections = (AppPage(_section, (s,)) for s, names in SECTIONS.items() if name in names)
     return _MAIN, next(sections, _ABOUT)
 
 
 def _route(difference: Difference, data: Data, goal: Data) -> Route:
-    name, value = difference.key, difference.new["value"]
+    name = difference.key
+    value = difference.new["value"]
     if name == _NAME:
         return Route((*pages_to(name), _RENAMING), "OK", {name: value})
     if name in CHOICES:
-        return Route((*pages_to(name), Page(_choices, (name,))), value)
+        return Route((*pages_to(name), AppPage(_choices, (name,))), value)
     return Route(pages_to(name), name)
 
 
-_MAIN, _ABOUT, _RENAMING = Page(_main), Page(_about), Page(_renaming)
-_SECTION_ROWS = [Widget("row", s, icon=s.lower(), opens=Page(_section, (s,))) for s in SECTIONS]
+_MAIN = AppPage(_main)
+_ABOUT = AppPage(_about)
+_RENAMING = AppPage(_renaming)
+_SECTION_ROWS = [Widget("row", s, icon=s.lower(), opens=AppPage(_section, (s,))) for s in SECTIONS]
 _ABOUT_ROW = Widget("row", "About phone", icon="info", opens=_ABOUT)
 APP = App("Settings", _MAIN, ("settings",), _route)

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from envhub.envs.mobile.apps.app import App, Route
-from envhub.envs.mobile.content import Record
-from envhub.envs.mobile.data import Data, Difference, differences
-from envhub.envs.mobile.state import Page, Phone
+from envhub.envs.mobile.content.data import Data, Difference, differences
+from envhub.envs.mobile.content.tables import Record
+from envhub.envs.mobile.content.words import COLOURS, DELIVERIES, PRODUCTS
+from envhub.envs.mobile.state import AppPage, Phone
 from envhub.envs.mobile.widgets import (
     SEARCH,
     View,
@@ -17,7 +18,6 @@ from envhub.envs.mobile.widgets import (
     searched,
     strip,
 )
-from envhub.envs.mobile.words import COLOURS, DELIVERIES, PRODUCTS
 
 _OPTIONS = {"Colour": COLOURS, "Quantity": tuple("12345")}
 _KIND = ("product", "Colour")
@@ -46,7 +46,7 @@ def _with_line(data: Data, line: Record) -> Data:
 
 def _products(phone: Phone, category: str = "") -> list[Widget]:
     return [
-        Widget("row", name, f"${product['price']}", None, "avatar", Page(_product, (name,)))
+        Widget("row", name, f"${product['price']}", None, "avatar", AppPage(_product, (name,)))
         for name, product in phone.data["products"].items()
         if category in ("", product["category"])
     ]
@@ -62,7 +62,7 @@ def _main(phone: Phone) -> View:
         rows = _products(phone)
     else:
         rows = [
-            Widget("row", name, icon="shop", opens=Page(_category, (name,)))
+            Widget("row", name, icon="shop", opens=AppPage(_category, (name,)))
             for name in phone.look.arranged([*PRODUCTS])
         ]
     actions = icon("box", "Orders", opens=_ORDERS), icon("cart", "Cart", opens=_CART)
@@ -116,7 +116,7 @@ def _checkout(phone: Phone) -> View:
 
 def _orders(phone: Phone) -> View:
     def row(key: str, order: Record) -> Widget:
-        cancel = icon("close", f"Cancel {order['product']}", opens=Page(_cancelling, (key,)))
+        cancel = icon("close", f"Cancel {order['product']}", opens=AppPage(_cancelling, (key,)))
         return _line(order, order["status"])._replace(
             children=[cancel] * (order["status"] == "Placed")
         )
@@ -134,12 +134,12 @@ def _cancelling(phone: Phone, key: str) -> View:
     return view._replace(footer=buttons)
 
 
-def pages_to_category(name: str) -> tuple[Page, Page]:
-    return _MAIN, Page(_category, (name,))
+def pages_to_category(name: str) -> tuple[AppPage, AppPage]:
+    return _MAIN, AppPage(_category, (name,))
 
 
-def pages_to(name: str, data: Data) -> tuple[Page, ...]:
-    return *pages_to_category(data["products"][name]["category"]), Page(_product, (name,))
+def pages_to(name: str, data: Data) -> tuple[AppPage, ...]:
+    return *pages_to_category(data["products"][name]["category"]), AppPage(_product, (name,))
 
 
 def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
@@ -151,7 +151,9 @@ def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
     if old:
         can_cancel = difference.fields == ["status"] and old["status"] == "Placed"
         return (
-            Route((*ORDER_PAGES, Page(_cancelling, (key,))), "Cancel order") if can_cancel else None
+            Route((*ORDER_PAGES, AppPage(_cancelling, (key,))), "Cancel order")
+            if can_cancel
+            else None
         )
     in_cart = [order_of(line, new["Delivery"]) for line in data["cart"].values()]
     if not goal["cart"] and in_cart == [d.new for d in differences(data, goal, "orders")]:
@@ -159,6 +161,10 @@ def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
     return Route(pages_to(new["product"], data), "Buy now", new)
 
 
-_MAIN, _CART, _CHECKOUT, _ORDERS = Page(_main), Page(_cart), Page(_checkout), Page(_orders)
-CART_PAGES, ORDER_PAGES = (_MAIN, _CART), (_MAIN, _ORDERS)
+_MAIN = AppPage(_main)
+_CART = AppPage(_cart)
+_CHECKOUT = AppPage(_checkout)
+_ORDERS = AppPage(_orders)
+CART_PAGES = (_MAIN, _CART)
+ORDER_PAGES = (_MAIN, _ORDERS)
 APP = App("Shop", _MAIN, ("orders", "cart"), _route)

@@ -30,7 +30,8 @@ class Canvas:
 
     def __init__(self, size: Size, font: str | None) -> None:
         self.pixels: Pixels = np.empty((size[1], size[0], 3), np.uint8)
-        self.scale, self.limit = size[0] / WIDTH, size[1]
+        self.scale = size[0] / WIDTH
+        self.limit = size[1]
         self._fonts = (font or REGULAR, font or MEDIUM)
 
     def box(self, box: Box, colour: Colour, radius: float = 0) -> None:
@@ -52,7 +53,8 @@ class Canvas:
     def overlaid_disc(self, x: float, y: float, radius: float, colour: Colour) -> None:
         """Slower than `disc`, but the square around it need not be flat."""
         r = max(round(radius * self.scale), 1)
-        left, top = round(x * self.scale) - r, round(y * self.scale) - r
+        left = round(x * self.scale) - r
+        top = round(y * self.scale) - r
         area = self.pixels[top : min(top + 2 * r, self.limit), left : left + 2 * r]
         cover = disc_mask(r)[: len(area), :, None] / np.float32(255)
         area[:] = area * (1 - cover) + np.frombuffer(colour, np.uint8) * cover + 0.5
@@ -85,7 +87,8 @@ class Canvas:
         self.pixels >>= 1
 
     def _line(self, text: str, size: float, room: float, style: str) -> _Shape:
-        font, scale = self._fonts["strong" in style], self.scale
+        font = self._fonts["strong" in style]
+        scale = self.scale
         return line_mask, text, font, round(size * scale), round(room * scale), style == "typed"
 
     def _fill(self, left: int, top: int, right: int, bottom: int, colour: Colour) -> None:
@@ -94,13 +97,15 @@ class Canvas:
             self.pixels[top : min(bottom, self.limit), left:right] = row
 
     def _centred(self, shape: _Shape, x: float, y: float, side: int, colour: Colour) -> None:
-        left, top = round(x * self.scale) - side // 2, round(y * self.scale) - side // 2
+        left = round(x * self.scale) - side // 2
+        top = round(y * self.scale) - side // 2
         self._stamp(shape, left, top, side, side, colour)
 
     def _stamp(
         self, shape: _Shape, left: int, top: int, width: int, height: int, colour: Colour
     ) -> None:
-        left, top = max(left, 0), max(top, 0)
+        left = max(left, 0)
+        top = max(top, 0)
         area = self.pixels[top : min(top + height, self.limit), left : left + width]
         height, width, _ = area.shape
         if height and width:
@@ -112,7 +117,8 @@ class Canvas:
 def _sprite(shape: _Shape, ground: Colour, ink: Colour) -> Pixels:
     """`bytes.translate` looks shades up faster than NumPy does."""
     mask = shape[0](*shape[1:])
-    coverage, sprite = mask.tobytes(), np.empty((*mask.shape, 3), np.uint8)
+    coverage = mask.tobytes()
+    sprite = np.empty((*mask.shape, 3), np.uint8)
     channels = sprite.reshape(-1, 3)
     for channel in range(3):
         shaded = coverage.translate(_shades(ground[channel], ink[channel]))

@@ -59,7 +59,8 @@ _STROKES = {
 def icon_mask(name: str, side: int) -> Pixels:
     unit = side * _OVERSAMPLING / 24
     image = Image.new("L", (side * _OVERSAMPLING,) * 2)
-    draw, width = ImageDraw.Draw(image), max(round(1.9 * unit), 1)
+    draw = ImageDraw.Draw(image)
+    width = max(round(1.9 * unit), 1)
     for stroke in _STROKES[name].split(";"):
         numbers = [float(number) * unit for number in stroke.split()]
         if len(numbers) == 3:

@@ -15,7 +15,8 @@ from PIL import Image, ImageDraw, ImageFont
 from envhub.errors import ConfigError, describe
 from envhub.gui.env import Pixels
 
-REGULAR, MEDIUM = font_roboto.font_files["Roboto"], font_roboto.font_files["RobotoMedium"]
+REGULAR = font_roboto.font_files["Roboto"]
+MEDIUM = font_roboto.font_files["RobotoMedium"]
 
 _MARGIN = 3
 """Pixels on each side of a glyph, for what reaches beyond its advance."""
@@ -36,7 +37,8 @@ def check_font(font: object) -> str:
 @lru_cache(256)
 def line_mask(text: str, font: str, size: int, room: int, keeps_end: bool = False) -> Pixels:
     """Height by width. What is over `room` pixels loses its end, or with `keeps_end` its start."""
-    glyphs, used = [], 0.0
+    glyphs = []
+    used = 0.0
     for character in reversed(text) if keeps_end else text:
         glyphs.append(_glyph(character, font, size))
         used += glyphs[-1][1]
@@ -44,9 +46,11 @@ def line_mask(text: str, font: str, size: int, room: int, keeps_end: bool = Fals
             dots = _glyph("…", font, size)
             while glyphs and used + dots[1] > room:
                 used -= glyphs.pop()[1]
-            glyphs, used = [*glyphs, dots], used + dots[1]
+            glyphs = [*glyphs, dots]
+            used = used + dots[1]
             break
-    mask, x = np.zeros((_height(size), int(used) + 2 * _MARGIN + 2), np.uint8), 0.0
+    mask = np.zeros((_height(size), int(used) + 2 * _MARGIN + 2), np.uint8)
+    x = 0.0
     for glyph, advance in reversed(glyphs) if keeps_end else glyphs:
         cell = mask[:, round(x) : round(x) + glyph.shape[1]]
         cell |= glyph[:, : cell.shape[1]]

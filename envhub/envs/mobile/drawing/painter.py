@@ -8,8 +8,8 @@ from envhub.envs.mobile.layout import (
     LINE,
     STATUS_BAR,
     WIDTH,
-    Layout,
     Placed,
+    ScreenLayout,
     lay_out,
     lines_of,
 )
@@ -21,7 +21,7 @@ from envhub.gui.geometry import Size
 _INDICATORS = {"Do not disturb": "muted", "Location": "pin", "Wi-Fi": "wifi"}
 
 
-def paint(phone: Phone, layout: Layout, size: Size, font: str | None) -> Pixels:
+def paint(phone: Phone, layout: ScreenLayout, size: Size, font: str | None) -> Pixels:
     canvas = Canvas(size, font)
     _Painter(canvas, phone).screen(layout)
     return canvas.pixels
@@ -31,11 +31,13 @@ class _Painter:
     """It has a method for each kind of widget."""
 
     def __init__(self, canvas: Canvas, phone: Phone) -> None:
-        self.canvas, self.phone = canvas, phone
+        self.canvas = canvas
+        self.phone = phone
         self.theme = theme_of(phone.look.hue, phone.data["settings"]["Dark theme"]["value"])
 
-    def screen(self, layout: Layout) -> None:
-        canvas, theme = self.canvas, self.theme
+    def screen(self, layout: ScreenLayout) -> None:
+        canvas = self.canvas
+        theme = self.theme
         if layout.view.style == "dialog":
             beneath = self.phone.back()
             _Painter(canvas, beneath).screen(lay_out(beneath))
@@ -61,7 +63,9 @@ class _Painter:
             getattr(self, widget.kind)(widget, left, (top + bottom) / 2, right)
 
     def _system_bars(self) -> None:
-        canvas, ink, settings = self.canvas, self.theme.ink, self.phone.data["settings"]
+        canvas = self.canvas
+        ink = self.theme.ink
+        settings = self.phone.data["settings"]
         canvas.text(self.phone.look.time, 18, STATUS_BAR / 2 + 2, 13, ink, style="strong")
         signs = [sign for name, sign in _INDICATORS.items() if settings[name]["value"]]
         signs += ["send" if settings["Airplane mode"]["value"] else "signal", "battery"]
@@ -92,7 +96,8 @@ class _Painter:
         self.knob(widget, right - 66, y, right - 14)
 
     def knob(self, widget: Widget, left: float, y: float, right: float) -> None:
-        theme, x = self.theme, (left + right) / 2
+        theme = self.theme
+        x = (left + right) / 2
         track, thumb = (
             (theme.accent, theme.on_accent) if widget.value else (theme.raised, theme.faint)
         )
@@ -108,7 +113,8 @@ class _Painter:
         self.row(widget, left + 36, y, right)
 
     def field(self, widget: Widget, left: float, y: float, right: float) -> None:
-        canvas, theme = self.canvas, self.theme
+        canvas = self.canvas
+        theme = self.theme
         has_focus = widget.key == self.phone.frame.focus
         right -= 0 if widget.children else 14
         canvas.box((left + 14, y - 27, right, y + 27), theme.raised, 10)
@@ -124,7 +130,8 @@ class _Painter:
             canvas.box((left + 22, y + 25, right - 8, y + 27), theme.accent)
 
     def button(self, widget: Widget, left: float, y: float, right: float) -> None:
-        theme, inset = self.theme, 14 if right - left == WIDTH else 6
+        theme = self.theme
+        inset = 14 if right - left == WIDTH else 6
         is_mild = widget.tap is Phone.back
         fill, ink = (theme.tint, theme.ink) if is_mild else (theme.accent, theme.on_accent)
         self.canvas.box((left + inset, y - 22, right - inset, y + 22), fill, 22)
@@ -139,7 +146,8 @@ class _Painter:
         self.canvas.icon(widget.icon, (left + right) / 2, y, self.theme.ink)
 
     def app(self, widget: Widget, left: float, y: float, right: float) -> None:
-        x, radius = (left + right) / 2, 29 if self.phone.look.has_round_icons else 15
+        x = (left + right) / 2
+        radius = 29 if self.phone.look.has_round_icons else 15
         self.canvas.box((x - 29, y - 40, x + 29, y + 18), colour_of(widget.label), radius)
         self.canvas.icon(widget.icon, x, y - 11, WHITE, 30)
         self.canvas.text(widget.label, x, y + 33, 13, self.theme.ink, style="centred")
@@ -151,7 +159,8 @@ class _Painter:
         self.canvas.text(widget.label, left + 18, y + 4, 14, self.theme.accent, style="strong")
 
     def hero(self, widget: Widget, left: float, y: float, right: float) -> None:
-        x, theme = (left + right) / 2, self.theme
+        x = (left + right) / 2
+        theme = self.theme
         self._badge(widget, x, y - 28, 38)
         self.canvas.text(widget.label, x, y + 32, 22, theme.ink, style="centred")
         self.canvas.text(widget.detail, x, y + 59, 17, theme.accent, style="strong centred")
@@ -167,9 +176,11 @@ class _Painter:
             self.canvas.text(line, left + 18, middle, 15, self.theme.ink, right - left - 30)
 
     def received(self, widget: Widget, left: float, y: float, right: float) -> None:
-        lines, is_mine = lines_of(widget.label, widget.kind), widget.kind == "sent"
+        lines = lines_of(widget.label, widget.kind)
+        is_mine = widget.kind == "sent"
         width = max(self.canvas.width_of(line, 15, 270) for line in lines) + 36
-        left, half = right - 14 - width if is_mine else left + 14, LINE * len(lines) / 2 + 10
+        left = right - 14 - width if is_mine else left + 14
+        half = LINE * len(lines) / 2 + 10
         fill = self.theme.tint if is_mine else self.theme.raised
         self.canvas.box((left, y - half, left + width, y + half), fill, 18)
         self.text(widget, left, y, left + 300)

@@ -13,7 +13,7 @@ from envhub.envs.mobile.tasks import (
     system,
     vague,
 )
-from envhub.task_ids import NumberedTasks
+from envhub.registry.task_ids import NumberedTasks
 
 TEMPLATES = {
     **system.settings,

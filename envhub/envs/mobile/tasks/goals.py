@@ -1,7 +1,7 @@
 """The data with something added, as its app would store it. What is not given has its default."""
 
-from envhub.envs.mobile.data import Data
-from envhub.envs.mobile.words import REMINDERS, REPEATS
+from envhub.envs.mobile.content.data import Data
+from envhub.envs.mobile.content.words import REMINDERS, REPEATS
 
 
 def with_setting(data: Data, name: str, value: str | bool) -> Data:

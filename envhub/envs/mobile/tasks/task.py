@@ -4,16 +4,16 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from envhub.envs.mobile import words
 from envhub.envs.mobile.apps.app import Route
-from envhub.envs.mobile.content import Content, Record, person, unused
-from envhub.envs.mobile.data import Data, same
-from envhub.envs.mobile.dice import Dice
+from envhub.envs.mobile.content import words
+from envhub.envs.mobile.content.data import Data, same
+from envhub.envs.mobile.content.random_draws import RandomDraws
+from envhub.envs.mobile.content.tables import GeneratedTables, Record, person, unused
 from envhub.gui import Action
 from envhub.tools.answers import same_answer
 
 
-class Task(NamedTuple):
+class PhoneTask(NamedTuple):
     """It is done when the phone's data is as in `goal`, and any `answer` has been given.
 
     Attributes:
@@ -41,11 +41,12 @@ class Task(NamedTuple):
         return any(same(answer, form) or same_answer(answer, form) for form in forms)
 
 
-class Draw:
+class TaskDraw:
     """`data` is the phone at the start. Only `plant` may change it."""
 
     def __init__(self, task: str) -> None:
-        self.rng, self.data = Dice(task), Data(Content(task))
+        self.rng = RandomDraws(task)
+        self.data = Data(GeneratedTables(task))
 
     def one(self, *choices: Any) -> Any:
         return self.rng.choice(choices)
@@ -84,7 +85,7 @@ class Draw:
 class Template(NamedTuple):
     """`app` is where its work starts. One that `is_held_out` is in `test`, and only there."""
 
-    draw: Callable[[Draw], Task]
+    draw: Callable[[TaskDraw], PhoneTask]
     app: str
     is_held_out: bool
 
@@ -93,12 +94,13 @@ class Templates(dict[str, Template]):
     """A family, by name. As a decorator it adds the function `do_it` as `<family>.do_it`."""
 
     def __init__(self, family: str, app: str = "") -> None:
-        self._family, self._app = family, app
+        self._family = family
+        self._app = app
 
     def __call__(
         self, app: str = "", *, held_out: bool = False
-    ) -> Callable[[Callable[[Draw], Task]], Callable[[Draw], Task]]:
-        def add(draw: Callable[[Draw], Task]) -> Callable[[Draw], Task]:
+    ) -> Callable[[Callable[[TaskDraw], PhoneTask]], Callable[[TaskDraw], PhoneTask]]:
+        def add(draw: Callable[[TaskDraw], PhoneTask]) -> Callable[[TaskDraw], PhoneTask]:
             self[f"{self._family}.{draw.__name__}"] = Template(draw, app or self._app, held_out)
             return draw
 

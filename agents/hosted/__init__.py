@@ -1,0 +1,1 @@
+"""Agents that bring their own loop, such as those of another framework."""

@@ -1,0 +1,1 @@
+"""Players, which choose actions: a model, the environment's expert, or chance."""

@@ -1,0 +1,1 @@
+"""How a model is prompted: the agent, its reply formats and its memory."""

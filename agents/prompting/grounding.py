@@ -1,0 +1,68 @@
+"""Finding the point of a screenshot that some words describe."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from envhub.agents.records.messages import Message
+from envhub.agents.runtime.episode_context import ask
+from envhub.agents.sampling.sampler import Request, Sampler, check_sampling, or_default
+from envhub.errors import check_count
+from envhub.gui.actions import BadAction
+from envhub.gui.geometry import GRID, from_crop, zoom_box
+from envhub.gui.mai_ui import read_grounding
+from envhub.images import Image
+
+_PROMPT = """Find the element of the screenshot that the user describes. Reason inside \
+<grounding_think> </grounding_think> tags. Then give its centre, with coordinates from 0 to 999:
+<answer>
+{"coordinate": [x, y]}
+</answer>"""
+
+
+@dataclass(frozen=True)
+class Grounder:
+    """A model that points, in MAI-UI's grounding format.
+
+    Args:
+        zoom_in: Ask again, with the half-size crop around the first answer enlarged to full size.
+        grid: What a coordinate is divided by. MAI-UI's agent takes 999, and its evaluation 1000.
+        temperature: By default 0 for a local model, and an endpoint's own.
+        max_tokens: By default 2,048 for a local model, and an endpoint's own.
+    """
+
+    sampler: Sampler
+    system_prompt: str = _PROMPT
+    zoom_in: bool = True
+    grid: int = GRID
+    temperature: float | None = None
+    max_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        check_count("grid", self.grid)
+        check_sampling(self.max_tokens, self.temperature)
+
+    async def locate(self, screenshot: Any, words: str, seed: int = 0) -> tuple[int, int] | None:
+        """The pixel, or None if the model names none. `screenshot` is what `Image.of` takes."""
+        picture = (image := Image.of(screenshot)).open()
+        first = await self._ask(image, picture.size, words, seed)
+        if not (first and self.zoom_in):
+            return first
+        box = zoom_box(first, picture.size)
+        enlarged = Image.of(picture.crop(box).resize(picture.size))
+        second = await self._ask(enlarged, picture.size, words, seed + 1)
+        return from_crop(second, box, picture.size) if second else first
+
+    async def _ask(
+        self, image: Image, size: tuple[int, int], words: str, seed: int
+    ) -> tuple[int, int] | None:
+        messages = Message("system", self.system_prompt), Message("user", words, (image,))
+        request = Request(
+            messages=messages[not self.system_prompt :],
+            temperature=or_default(self.temperature, 0.0),
+            max_tokens=or_default(self.max_tokens, 2048),
+            seed=seed,
+        )
+        try:
+            return read_grounding((await ask(self.sampler, request)).text, size, self.grid)
+        except BadAction:
+            return None

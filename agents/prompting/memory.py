@@ -1,0 +1,177 @@
+"""What a prompt holds of the past. Each turn records its own prompt, so all of them train alike."""
+
+import bisect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from envhub.agents.records.episodes import Episode, Turn, moves_among
+from envhub.agents.records.messages import Message
+from envhub.agents.runtime.episode_context import current_episode
+from envhub.agents.runtime.session import Session
+from envhub.agents.sampling.sampler import (
+    PromptTooLong,
+    Request,
+    Sampler,
+    after_reasoning,
+    chat_of,
+    check_sampling,
+    or_default,
+)
+from envhub.agents.sampling.seeds import derive_seed
+from envhub.errors import check_count
+from envhub.templates import check_template
+
+_BYTES_PER_TOKEN = 3
+_TOKENS_PER_MESSAGE = 8
+_ASIDE_TOKENS = 128
+
+
+class Recall(NamedTuple):
+    """The latest turns to show; a note to put before them; and what the model wrote for this."""
+
+    turns: Sequence[Turn]
+    note: str = ""
+    asides: tuple[Turn, ...] = ()
+
+
+@dataclass(frozen=True)
+class Moment:
+    """An episode just before a move.
+
+    Attributes:
+        turns: All so far, asides included.
+        write: From a seed and a `Recall` to the request that the agent would then make.
+    """
+
+    session: Session
+    turns: Sequence[Turn]
+    seed: int
+    sampler: Sampler
+    write: Callable[[int, Recall], Request]
+
+    @property
+    def moves(self) -> list[Turn]:
+        return moves_among(self.turns)
+
+    def count_tokens(self, recall: Recall) -> int:
+        """The length of the prompt. For an endpoint it is an estimate, on the high side."""
+        request = self.write(self.seed, recall)
+        if count := getattr(self.sampler, "count_tokens", None):
+            return int(count(request))
+        texts = [*(message.content for message in request.messages), *map(str, request.tools)]
+        sizes = (len(text.encode(errors="replace")) for text in texts)
+        return sum(size // _BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE for size in sizes)
+
+    async def ask(self, recall: Recall, question: str, max_tokens: int | None = None) -> Turn:
+        """The model's answer to a question at the end of the prompt, as an aside.
+
+        By default a local model has 128 tokens for it, and an endpoint its own limit.
+        """
+        request = self.write(derive_seed(self.seed, "aside"), recall)
+        *before, last = request.messages
+        ending = [last, Message("user", question)]
+        if last.role == "user":
+            ending = [replace(last, content=f"{last.content}\n\n{question}")]
+        request = replace(request, messages=(*before, *ending), constraint=None)
+        request = request.with_sampling(max_tokens=or_default(max_tokens, _ASIDE_TOKENS))
+        reply = await current_episode().sample(self.sampler, request)
+        return Turn(
+            observation=question,
+            anchor=f"aside at {self.session.info['anchor']}",
+            reply=reply.text,
+            action="",
+            reward=0.0,
+            finish_reason=reply.finish_reason,
+            tokens=reply.tokens,
+            chat=chat_of(request, reply, self.turns),
+            aside=True,
+        )
+
+
+class Memory(ABC):
+    """Subclass it, and name the subclass as an agent's `memory`. One serves many episodes."""
+
+    @abstractmethod
+    async def recall(self, moment: Moment) -> Recall:
+        """What the next prompt holds."""
+
+    def remember(self, session: Session, episode: Episode) -> None:  # noqa: B027
+        """Called when an episode has ended without a fault."""
+
+
+@dataclass(frozen=True)
+class FullHistory(Memory):
+    """Every turn."""
+
+    async def recall(self, moment: Moment) -> Recall:
+        return Recall(moment.moves)
+
+
+@dataclass(frozen=True)
+class Window(Memory):
+    """The last `turns` turns."""
+
+    turns: int = 4
+
+    def __post_init__(self) -> None:
+        check_count("the window's turns", self.turns, 0)
+
+    async def recall(self, moment: Moment) -> Recall:
+        return Recall(moment.moves[-self.turns :] if self.turns else [])
+
+
+@dataclass(frozen=True)
+class TokenBudget(Memory):
+    """As many of the last turns as leave the whole prompt within `tokens`."""
+
+    tokens: int = 2048
+
+    def __post_init__(self) -> None:
+        check_count("the budget's tokens", self.tokens)
+
+    async def recall(self, moment: Moment) -> Recall:
+        moves = moment.moves
+
+        def fits(first: int) -> bool:
+            return moment.count_tokens(Recall(moves[first:])) <= self.tokens
+
+        first = 0 if fits(0) else bisect.bisect_left(range(len(moves) + 1), True, 1, key=fits)
+        if first > len(moves):
+            raise PromptTooLong(f"with no earlier turn, the prompt is over {self.tokens} tokens")
+        return Recall(moves[first:])
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunningSummary(Memory):
+    """The model sums its past up, and goes on from that. The summary is a turn, and is trained.
+
+    Args:
+        every: After this many turns, they and the last summary give way to a new one.
+        max_tokens: The limit on a summary. By default 128 for a local model, and an endpoint's own.
+        prompt: The request for one.
+        note: How it is shown: a template with `{summary}`.
+    """
+
+    every: int = 8
+    max_tokens: int | None = None
+    prompt: str = "Do not act now. Sum up what you have done and found, for your own later use."
+    note: str = "Your summary of what came before: {summary}"
+
+    def __post_init__(self) -> None:
+        check_count("every", self.every)
+        check_sampling(self.max_tokens, None, "the summary's ")
+        check_template("note", self.note, ("summary",))
+
+    async def recall(self, moment: Moment) -> Recall:
+        turns = moment.turns
+        start = max((n + 1 for n, turn in enumerate(turns) if turn.aside), default=0)
+        recall = Recall(turns[start:], self._show(turns[start - 1]) if start else "")
+        if len(recall.turns) < self.every:
+            return recall
+        summary = await moment.ask(recall, self.prompt, self.max_tokens)
+        return Recall([], self._show(summary), (summary,))
+
+    def _show(self, summary: Turn) -> str:
+        return self.note.format(summary=after_reasoning(summary.reply))

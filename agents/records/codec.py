@@ -1,0 +1,132 @@
+"""Episodes as plain JSON data, and back."""
+
+import base64
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from envhub.agents.records.episodes import Episode, Task, Trajectory, Turn
+from envhub.agents.records.messages import Message, Parts, ToolCall
+from envhub.agents.records.model_calls import ChatRecord, Constraint, TokenRecord, Usage
+from envhub.images import Image
+
+Json = dict[str, Any]
+
+
+def _inline(image: Image) -> Json:
+    return {"media_type": image.media_type, "data": base64.b64encode(image.data).decode()}
+
+
+def _read_inline(data: Json) -> Image:
+    return Image(base64.b64decode(data["data"]), data["media_type"])
+
+
+def to_json(episode: Episode, write_image: Callable[[Image], Any] = _inline) -> Json:
+    """Each record becomes an object of its fields. `earlier` becomes the index of that turn.
+
+    Each picture is written once, in `images`, and records give its index.
+    """
+    images: dict[Image, int] = {}
+    own = {name: getattr(episode, name) for name in Episode.__dataclass_fields__}  # no subclass's
+    return own | {
+        "task": fields(episode.task),
+        "trajectories": [_write_trajectory(t, images) for t in episode.trajectories],
+        "images": [*map(write_image, images)],
+    }
+
+
+def from_json(
+    data: Mapping[str, Any], read_image: Callable[[Any], Image] = _read_inline
+) -> Episode:
+    data = dict(data)
+    images = [*map(read_image, data.pop("images", ()))]
+    trajectories = tuple(_read_trajectory(t, images) for t in data["trajectories"])
+    return Episode(**{**data, "task": Task(**data["task"]), "trajectories": trajectories})
+
+
+def fields(record: Any) -> Json:
+    return {name: getattr(record, name) for name in record.__dataclass_fields__}
+
+
+def _write_trajectory(trajectory: Trajectory, images: dict[Image, int]) -> Json:
+    turns = []
+    indices = dict[int, int]()
+    for index, turn in enumerate(trajectory.turns):
+        data = fields(turn)
+        if turn.image:
+            data["image"] = images.setdefault(turn.image, len(images))
+        if tokens := turn.tokens:
+            earlier = indices.get(id(tokens.earlier))
+            data["tokens"] = fields(tokens) | {
+                "earlier": earlier,
+                "constraint": tokens.constraint and fields(tokens.constraint),
+                "images": [images.setdefault(image, len(images)) for image in tokens.images],
+            }
+            if earlier is None:  # it may be in another trajectory
+                data["tokens"] |= {"kept": 0, "suffix": tokens.prompt_ids}
+            indices[id(tokens)] = index
+        if chat := turn.chat:
+            data["chat"] = _write_chat(chat, indices.get(id(chat.earlier)), images)
+            indices[id(chat)] = index
+        turns.append(data)
+    return fields(trajectory) | {"turns": turns}
+
+
+def _write_chat(chat: ChatRecord, earlier: int | None, images: dict[Image, int]) -> Json:
+    before = None if earlier is None else chat.earlier
+    return {
+        "earlier": earlier,
+        "kept": chat.kept if before else 0,
+        "suffix": [_write_message(m, images) for m in (chat.suffix if before else chat.prompt)],
+        "tools": None if before and before.tools == chat.tools else chat.tools,
+        "reply": _write_message(chat.reply, images),
+        "usage": chat.usage and fields(chat.usage),
+    }
+
+
+def _write_message(message: Message, images: dict[Image, int]) -> Json:
+    data: Json = {"role": message.role, "content": message.content}
+    if message.images:
+        data["images"] = [images.setdefault(image, len(images)) for image in message.images]
+    if parts := message.parts:
+        data["parts"] = fields(parts) | {"calls": [*map(fields, parts.calls)]}
+    if message.call_id or message.failed:
+        data |= {"call_id": message.call_id, "failed": message.failed}
+    return data
+
+
+def _read_trajectory(data: Mapping[str, Any], images: list[Image]) -> Trajectory:
+    turns: list[Turn] = []
+    for turn in map(_with_tuples, data["turns"]):
+        if turn.get("image") is not None:
+            turn["image"] = images[turn["image"]]
+        if turn["tokens"] is not None:
+            tokens = _with_tuples(turn["tokens"])
+            tokens["images"] = tuple(images[index] for index in tokens.get("images", ()))
+            if tokens["earlier"] is not None:
+                tokens["earlier"] = turns[tokens["earlier"]].tokens
+            if tokens["constraint"] is not None:
+                tokens["constraint"] = Constraint(**_with_tuples(tokens["constraint"]))
+            turn["tokens"] = TokenRecord(**tokens)
+        if chat := turn.get("chat"):
+            earlier = None if chat["earlier"] is None else turns[chat["earlier"]].chat
+            turn["chat"] = ChatRecord(
+                earlier=earlier,
+                kept=chat["kept"],
+                suffix=tuple(_read_message(message, images) for message in chat["suffix"]),
+                tools=earlier.tools if earlier and chat["tools"] is None else tuple(chat["tools"]),
+                reply=_read_message(chat["reply"], images),
+                usage=chat["usage"] and Usage(**chat["usage"]),
+            )
+        turns.append(Turn(**turn))
+    return Trajectory(**{**data, "turns": tuple(turns)})
+
+
+def _read_message(data: Mapping[str, Any], images: list[Image]) -> Message:
+    if parts := data.get("parts"):
+        parts = Parts(**parts | {"calls": tuple(ToolCall(**call) for call in parts["calls"])})
+    shown = tuple(images[index] for index in data.get("images") or ())
+    return Message(**{**data, "images": shown, "parts": parts})
+
+
+def _with_tuples(data: Mapping[str, Any]) -> Json:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}

@@ -1,0 +1,74 @@
+"""What the rollout engine holds of the episode that the current task is playing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from envhub.agents.records.episodes import Episode
+from envhub.agents.records.messages import digest
+from envhub.agents.sampling.sampler import Reply, Request, Sampler
+from envhub.errors import EnvHubError, Fault, describe
+
+
+@dataclass
+class EpisodeContext:
+    """One episode, over all the attempts at it.
+
+    Attributes:
+        so_far: A workflow sets it, so that an episode that an error or the time limit ends keeps
+            its turns.
+    """
+
+    so_far: Callable[[], Episode] | None = None
+    _earlier: dict[tuple[int, str], Reply] = field(default_factory=dict)
+    _asked: list[tuple[Request, Reply]] = field(default_factory=list)
+
+    async def sample(self, sampler: Sampler, request: Request) -> Reply:
+        """The model's reply. To what an earlier attempt asked, it is the same reply.
+
+        An endpoint need not heed the seed, and a retry would then give the agent a second chance.
+        """
+        key = _key(request) if self._earlier else None
+        if key is not None and key in self._earlier:
+            return self._earlier[key]
+        reply = await ask(sampler, request)
+        if reply.tokens is None:
+            self._asked.append((request, reply))
+        return reply
+
+    def start_again(self) -> None:
+        self._earlier |= {_key(request): reply for request, reply in self._asked}
+        self._asked.clear()
+        self.so_far = None
+
+
+async def ask(sampler: Sampler, request: Request) -> Reply:
+    """A fresh reply. What a sampler raises by accident is a `Fault`, and not the agent's doing."""
+    try:
+        return await sampler.sample(request)
+    except EnvHubError:
+        raise
+    except Exception as error:
+        raise Fault(f"the sampler raised {describe(error)}") from error
+
+
+_current = ContextVar[EpisodeContext | None]("the episode under way", default=None)
+
+
+def current_episode() -> EpisodeContext:
+    """The current episode's. Outside the engine, one that nothing reads."""
+    return _current.get() or EpisodeContext()
+
+
+@contextmanager
+def tracked() -> Iterator[EpisodeContext]:
+    token = _current.set(episode := EpisodeContext())
+    try:
+        yield episode
+    finally:
+        _current.reset(token)
+
+
+def _key(request: Request) -> tuple[int, str]:
+    return request.seed, digest(request.messages)

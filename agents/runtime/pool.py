@@ -1,0 +1,311 @@
+"""One split of an environment: its tasks, and instances that episodes borrow and give back."""
+
+import logging
+import random
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from contextvars import ContextVar
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+from envhub import registry
+from envhub.agents.records.episodes import Task
+from envhub.agents.runtime import deadline
+from envhub.agents.runtime.env_hosts import Env, EnvHost, InlineHost, ProcessHost, ThreadHost
+from envhub.agents.runtime.match import Match
+from envhub.agents.runtime.session import EnvTraits, Session
+from envhub.agents.runtime.worker_slots import WorkerSlots
+from envhub.agents.sampling.seeds import derive_seed
+from envhub.contract import SPLITS, TextEnv
+from envhub.errors import ConfigError, check_choice, check_count, check_range
+from envhub.gui.env import GuiEnv
+from envhub.processes.sharing import SharingMaker
+from envhub.processes.worker_loop import Unsendable
+from envhub.registry import hub
+from envhub.registry.task_ids import TaskIds
+
+_SEEDS_AS_TASKS = {  # for an environment that lists no tasks
+    "test": range(1_000),
+    "val": range(1_000, 2_000),
+    "train": range(2_000, 1_002_000),
+    "all": range(1_002_000),
+}
+
+Isolation = Literal["auto", "inline", "thread", "process"]
+
+_log = logging.getLogger(__name__)
+_held = ContextVar[tuple["EnvPool", ...]]("pools of which this episode has a worker", default=())
+
+
+class _Description(NamedTuple):
+    traits: EnvTraits
+    tasks: Sequence[str] | None
+    simulated: bool
+    split: object
+    why_no_tasks: str
+    devices: int | None
+
+
+class EnvPool:
+    """Makes as many instances of an environment as episodes need at once, and reuses them.
+
+    Args:
+        env: A Gymnasium or PettingZoo id, or `module:id`.
+        env_kwargs: Arguments for `gym.make`.
+        split: Which tasks to offer: `train`, `val`, `test`, `all`, or a name of the environment's.
+        name: What its tasks and episodes call the environment. By default, its id.
+        isolation: Where instances run. `inline` calls them directly. In a worker `process`, a
+            crash or a hang fails one episode. A `thread` is for what can't leave this process.
+            `auto` is `inline` for simulated environments and `process` for all others.
+        max_workers: The most worker processes at once. They start as episodes need them, and
+            are never more than the devices. Further episodes wait for one.
+        step_timeout: Seconds after which a call in a process or a thread counts as a fault.
+    """
+
+    def __init__(
+        self,
+        env: str,
+        env_kwargs: Mapping[str, Any] | None = None,
+        *,
+        split: str = "train",
+        name: str | None = None,
+        isolation: Isolation = "auto",
+        max_workers: int = 16,
+        step_timeout: float | None = 120.0,
+    ) -> None:
+        check_choice("isolation", isolation, get_args(Isolation))
+        check_count("max_workers", max_workers)
+        if step_timeout is not None:
+            check_range("step_timeout", step_timeout, 1e-3)
+        kwargs = dict(env_kwargs or {})
+        if "split" in kwargs:
+            raise ConfigError("the split is chosen by its own setting: take it out of env_kwargs")
+        if registry.takes_argument(env, "split"):
+            kwargs["split"] = split
+        if registry.find_spec(env).max_episode_steps is None:
+            kwargs.setdefault("max_episode_steps", registry.DEFAULT_MAX_EPISODE_STEPS)
+        self.env = env
+        self.split = split
+        self.isolation = isolation
+        self.name = name or env
+        self.env_kwargs = dict(env_kwargs or {})
+        self._make = SharingMaker(registry.maker(env, kwargs))
+        self._step_timeout = step_timeout
+        self._vacancies = WorkerSlots(max_workers)
+        self._idle = list[EnvHost]()
+        traits, tasks, _, own_split, why_no_tasks, devices = self._settle_isolation()
+        self._vacancies.limit = min(max_workers, devices or max_workers)
+        self._leases_devices = devices is not None
+        self._traits = traits._replace(split=split)
+        self.has_splits = tasks is None or "split" in kwargs
+        try:
+            if tasks is None or "split" not in kwargs:
+                check_choice("split", split, SPLITS)
+            if (
+                "split" not in kwargs
+                and isinstance(own_split, str)
+                and split not in (own_split, "all")
+            ):
+                raise ConfigError(
+                    f"{env} plays its {own_split!r} split, and can't be told to play {split!r}: "
+                    "give its entry point a parameter named split"
+                )
+            self._ids: Sequence[str] | range = _SEEDS_AS_TASKS[split] if tasks is None else tasks
+            if not self._ids:
+                usual = f"its {split!r} split has no tasks with these arguments"
+                raise ConfigError(f"{env}: {why_no_tasks or usual}")
+        except ConfigError:
+            self.close()
+            raise
+
+    @property
+    def traits(self) -> EnvTraits:
+        """What the environment says of itself."""
+        return self._traits
+
+    @property
+    def task_ids(self) -> Sequence[str] | None:
+        """None where the environment lists none, and seeds stand for tasks."""
+        return None if isinstance(self._ids, range) else self._ids
+
+    @property
+    def is_unsplit(self) -> bool:
+        """Whether the tasks are the user's rows, and no column, file or mapping names a split.
+
+        Only a hash then divides them into `train`, `val` and `test`.
+        """
+        return isinstance(self._ids, TaskIds) and self._ids.is_unsplit
+
+    @property
+    def tasks_digest(self) -> str:
+        """Where the tasks are the user's rows, a digest of all of them, in every split."""
+        return self._ids.digest if isinstance(self._ids, TaskIds) else ""
+
+    @property
+    def tasks_sketch(self) -> Sequence[str]:
+        """If it `is_unsplit`, the lowest hashes of all its questions, in order."""
+        return self._ids.sketch if isinstance(self._ids, TaskIds) else ()
+
+    @property
+    def has_vacancy(self) -> bool:
+        """Whether a session would start without waiting for another to end."""
+        return not self._vacancies.is_full
+
+    def __len__(self) -> int:
+        """The number of tasks."""
+        return len(self._ids)
+
+    def task(self, index: int, seed: int = 0) -> Task:
+        """The task at `index`, with a start state that depends on `seed`."""
+        task_id = self._ids[index]
+        if isinstance(task_id, int):
+            return Task(self.name, str(task_id), task_id)
+        return Task(self.name, task_id, derive_seed(seed, task_id) % 2**31)
+
+    def find_task(self, task_id: str, seed: int = 0) -> Task:
+        """The task with this id."""
+        name = int(task_id) if isinstance(self._ids, range) and task_id.isdecimal() else task_id
+        if name not in self._ids:
+            raise ConfigError(
+                f"no task {task_id!r} among the {len(self):,} of the {self.split!r} split, "
+                f"which start with {self.task(0).id!r}"
+            )
+        return self.task(self._ids.index(name), seed)  # type: ignore[arg-type]
+
+    def sample_tasks(
+        self, count: int | None = None, seed: int = 0, *, shuffle: bool = True
+    ) -> list[Task]:
+        """`count` distinct tasks, or all if there are no more than that.
+
+        The seed shuffles them, so that the start of the list is a fair sample too. Without
+        `shuffle`, the same tasks come in the environment's order.
+        """
+        if count is not None:
+            check_count("the number of tasks", count)
+        indices = random.Random(seed).sample(range(len(self)), min(count or len(self), len(self)))
+        return [self.task(index, seed) for index in (indices if shuffle else sorted(indices))]
+
+    def session(self, task: Task) -> AbstractAsyncContextManager[Session]:
+        """An instance, reset to `task`, or if its id is empty to the task that its seed picks.
+
+        After a fault, the instance is not used again.
+        """
+        if self._traits.roles:
+            raise ConfigError(
+                f"{self.env} has several agents: play it with the MultiAgent workflow, or one "
+                f"seat of it through {hub.SEAT}"
+            )
+        return self._borrow(Session, task)
+
+    def match(self, task: Task) -> AbstractAsyncContextManager[Match]:
+        """The same for a PettingZoo game."""
+        return self._borrow(Match, task)
+
+    @asynccontextmanager
+    async def _borrow(self, kind: Any, task: Task) -> AsyncIterator[Any]:
+        async with self._vacancy():
+            is_new = not self._idle
+            host = self._new_host() if is_new else self._idle.pop()
+            is_ready = False
+            try:
+                if is_new and self.isolation == "process":
+                    with deadline.paused():  # or a slow start would time out every replacement
+                        await host.call("constructor", bool)
+                session = kind(host, task, self._traits)
+                by_seed = isinstance(self._ids, range) or not task.id
+                await session.reset(None if by_seed else {"task": task.id})
+                is_ready = True
+                yield session
+            except BaseException as error:
+                # An agent may raise in every episode, and a new worker for each would cost dearly.
+                is_sound = is_ready and isinstance(error, Exception) and not session.faulted
+                if is_sound and isinstance(host, ProcessHost) and not self._leases_devices:
+                    self._idle.append(host.take_back())
+                else:
+                    host.close(wait=False)
+                raise
+            if session.faulted:
+                host.close(wait=False)
+            else:
+                self._idle.append(host)
+
+    def close(self) -> None:
+        """Close the idle instances. The pool stays usable."""
+        idle = self._idle
+        self._idle = []
+        self._make.release()
+        for wait in (False, True) if self.isolation == "process" else (True,):
+            for host in idle:
+                host.close(wait)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        for host in vars(self).get("_idle", ()):
+            host.close(wait=False)
+
+    def _settle_isolation(self) -> _Description:
+        """Turn `auto` into a choice. Even a constructor may crash, so it runs where steps will."""
+        automatic = self.isolation == "auto"
+        if automatic:
+            simulated = registry.makes_simulated(self.env, self._make)
+            self.isolation = "inline" if simulated else "process"
+        if self.isolation == "process":
+            try:
+                description = self._describe_in_worker()
+            except Unsendable as error:
+                if not automatic:
+                    raise
+                _log.warning("%s runs in threads, where a crash ends all: %s", self.env, error)
+                self.isolation = "thread"
+            else:
+                if automatic and description.simulated:
+                    self.close()
+                    self.isolation = "inline"
+                return description
+        with closing(self._make()) as env:
+            return _describe(env)
+
+    def _describe_in_worker(self) -> _Description:
+        worker = self._make.start_worker()
+        try:
+            description = worker.submit("description", _describe, self._step_timeout).result()
+        except BaseException:
+            worker.close()
+            raise
+        self._idle.append(ProcessHost(worker, self._step_timeout, self._vacancies.note_call))
+        return description
+
+    @asynccontextmanager
+    async def _vacancy(self) -> AsyncIterator[None]:
+        if self.isolation != "process" or self in _held.get():  # waiting now could be forever
+            yield
+            return
+        async with self._vacancies.taken():
+            held = _held.get()
+            _held.set((*held, self))
+            try:
+                yield
+            finally:
+                _held.set(held)
+
+    def _new_host(self) -> EnvHost:
+        if self.isolation == "inline":
+            return InlineHost(self._make)
+        if self.isolation == "thread":
+            return ThreadHost(self._make, self._step_timeout)
+        return ProcessHost(self._make.start_worker(), self._step_timeout, self._vacancies.note_call)
+
+
+def _describe(env: Env) -> _Description:
+    inner = env.unwrapped
+    simulated = registry.is_simulated(env)
+    traits = EnvTraits.of(env)
+    tasks = getattr(inner, "tasks", None)
+    why_no_tasks = inner._why_no_tasks() if isinstance(inner, TextEnv) and not tasks else ""
+    devices = getattr(inner, "capacity", None) if isinstance(inner, GuiEnv) else None
+    split = getattr(inner, "split", None)
+    return _Description(traits, tasks, simulated, split, why_no_tasks, devices)

@@ -1,0 +1,131 @@
+"""Running coroutines, also across event loops: a sampler has one, and others' code its own."""
+
+import asyncio
+import contextlib
+import contextvars
+import os
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+from envhub.agents.sampling.sampler import Reply, Request, Sampler
+
+_T = TypeVar("_T")
+
+
+async def together(work: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
+    """Like `asyncio.gather`, but the first error also ends the others."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [*map(group.create_task, work)]
+    except ExceptionGroup as errors:
+        first = errors.exceptions[0]
+        raise first from first.__cause__
+    return [task.result() for task in tasks]
+
+
+def run_to_end(work: Coroutine[Any, Any, _T]) -> _T:
+    """`asyncio.run`, also where this thread already runs an event loop."""
+    if not _loop_is_running():
+        return asyncio.run(work)
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, work).result()
+
+
+def _loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
+    """Await work that has to run in `loop`."""
+    if loop is asyncio.get_running_loop():
+        return await work
+    if loop.is_closed():
+        work.close()
+        raise asyncio.CancelledError
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+async def in_own_thread(make: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
+    """Await work that may block its loop. If it is cancelled but never ends, it is left behind."""
+    outcome = Future[_T]()
+    given_up = Future[None]()
+    outcome.set_running_or_notify_cancel()
+
+    async def run() -> _T:
+        loop = asyncio.get_running_loop()
+        task = asyncio.ensure_future(make())
+        given_up.add_done_callback(lambda _: _call_soon(loop, task.cancel))
+        return await task
+
+    def serve() -> None:
+        try:
+            outcome.set_result(asyncio.run(run()))
+        except Exception as error:
+            outcome.set_exception(error)
+        except BaseException as error:  # which would end the loop that waits for it
+            outcome.set_exception(RuntimeError(f"it ended with {error!r}"))
+
+    threading.Thread(target=contextvars.copy_context().run, args=[serve], daemon=True).start()
+    try:
+        return await asyncio.wrap_future(outcome)
+    finally:
+        given_up.set_result(None)
+
+
+async def streamed(
+    work: Callable[[Callable[[Any], None]], Coroutine[Any, Any, Any]],
+) -> AsyncGenerator[Any, None]:
+    """What `work` tells its argument, from any thread, and last its result."""
+    loop = asyncio.get_running_loop()
+    news = asyncio.Queue[Any]()
+    end = object()
+    task = asyncio.create_task(work(lambda item: _call_soon(loop, news.put_nowait, item)))
+    task.add_done_callback(lambda _: news.put_nowait(end))
+    try:
+        while (item := await news.get()) is not end:
+            yield item
+        yield task.result()
+    finally:
+        task.cancel()
+
+
+class SharedSampler:
+    """A sampler that any thread and loop may call. It runs in one background loop."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # as in a copy that has no sampler yet
+            raise AttributeError(name)
+        return getattr(self._sampler, name)
+
+    async def sample(self, request: Request) -> Reply:
+        return await run_on(_sampling_loop(os.getpid()), self._sampler.sample(request))
+
+
+_starting = threading.Lock()
+
+
+def _sampling_loop(process: int) -> asyncio.AbstractEventLoop:
+    with _starting:
+        return _new_loop(process)
+
+
+@cache
+def _new_loop(process: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="sampling", daemon=True).start()
+    return loop
+
+
+def _call_soon(loop: asyncio.AbstractEventLoop, function: Callable[..., Any], *args: Any) -> None:
+    with contextlib.suppress(RuntimeError):  # it has closed, so nobody is waiting
+        loop.call_soon_threadsafe(function, *args)

@@ -1,0 +1,116 @@
+"""Constrained decoding: the one function from a constraint and a reply's start to what may follow.
+
+Samplers and the trainer both call it, so they renormalise over the same tokens.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from envhub.actions import NOT_IN_FREE_TEXT, literal_parts
+from envhub.agents.records.model_calls import Constraint
+
+_SLOT = -1  # in a choice's tokens: one token of free text
+_MORE = -2  # any further ones
+
+
+class Vocabulary(Protocol):
+    """What a grammar needs of a tokenizer."""
+
+    end_of_turn: int
+
+    def encode_plain(self, text: str) -> list[int]:
+        """The tokens of `text`, none of them special."""
+
+    def token_texts(self) -> list[str]:
+        """Each token's text, by id. A special token's is empty."""
+
+
+class AllowedTokens(NamedTuple):
+    """The tokens in `ids` may come next and, if `free`, so may any token with nothing `banned`."""
+
+    ids: tuple[int, ...]
+    free: bool
+    banned: str = NOT_IN_FREE_TEXT
+
+    @property
+    def forced(self) -> bool:
+        """Whether there is no choice. Such a token has log-prob 0 and needs no forward pass."""
+        return len(self.ids) == 1 and not self.free
+
+
+class Grammar:
+    """Fixed text must be spelt as the tokenizer spells it; free text may be spelt in any way."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._spell = lru_cache(1 << 14)(self._spell_choice)
+        self._remainders = lru_cache(1 << 14)(self._find_remainders)
+        self._is_free = lru_cache(8)(self._find_free)
+
+    def allowed(self, constraint: Constraint, ids: Sequence[int]) -> AllowedTokens:
+        """The tokens that may follow `ids`, the reply so far."""
+        room = constraint.max_tokens - len(ids)
+        fixed = set()
+        free = False
+        for first, *rest in self._remainders(constraint, tuple(ids)):
+            if first >= 0:
+                fixed.add(first)
+            elif first == _SLOT or _shortest(rest) < room:
+                free = True
+        return AllowedTokens(tuple(sorted(fixed)), free, constraint.banned)
+
+    def permits(self, allowed: AllowedTokens, token: int) -> bool:
+        is_free = self._is_free(allowed.banned)
+        return (
+            bool(allowed.free and token < len(is_free) and is_free[token]) or token in allowed.ids
+        )
+
+    def mask(self, allowed: AllowedTokens, size: int) -> NDArray[np.bool_]:
+        """`allowed` over a model's `size` logits, which may outnumber the tokenizer's tokens."""
+        mask = np.zeros(size, bool)
+        if allowed.free:
+            is_free = self._is_free(allowed.banned)
+            mask[: len(is_free)] = is_free[:size]
+        mask[list(allowed.ids)] = True
+        return mask
+
+    def _find_free(self, characters: str) -> NDArray[np.bool_]:
+        banned = frozenset(characters)
+        return np.array([bool(t) and banned.isdisjoint(t) for t in self._vocabulary.token_texts()])
+
+    def _spell_choice(self, choice: str) -> tuple[int, ...]:
+        first, *others = map(self._vocabulary.encode_plain, literal_parts(choice))
+        spelling = first + [token for part in others for token in (_SLOT, _MORE, *part)]
+        return (*spelling, self._vocabulary.end_of_turn)
+
+    def _find_remainders(
+        self, constraint: Constraint, ids: tuple[int, ...]
+    ) -> frozenset[tuple[int, ...]]:
+        """What is left of each choice that `ids` can be the start of.
+
+        Callers walk a reply from its start, so the recursion stops at once, in the cache.
+        """
+        if not ids:
+            return frozenset(map(self._spell, constraint.choices))
+        token = ids[-1]
+        room = constraint.max_tokens - len(ids) + 1
+        found = set()
+        for remainder in self._remainders(constraint, ids[:-1]):
+            first = remainder[0]
+            rest = remainder[1:]
+            if first == token and rest:
+                found.add(rest)
+            elif first < 0 and self._is_free(constraint.banned)[token]:
+                if first == _SLOT:
+                    found |= {rest, rest[1:]}
+                elif _shortest(rest) < room:
+                    found |= {remainder, rest}
+        return frozenset(found)
+
+
+def _shortest(spelling: Sequence[int]) -> int:
+    return len(spelling) - spelling.count(_MORE)

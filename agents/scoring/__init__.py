@@ -1,0 +1,1 @@
+"""Rewards, judges, and the summaries of many episodes."""

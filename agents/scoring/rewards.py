@@ -1,0 +1,138 @@
+"""The reward that training maximises: the sum of a list of small terms."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from envhub.agents.records.episodes import Episode, Trajectory, moves_among
+from envhub.agents.runtime.failures import ended_by
+from envhub.blame import blame
+from envhub.errors import Failure, Fault, Unreadable, check_range
+
+
+class Reward(ABC):
+    """Subclass it, and list the subclass among a config's `rewards`."""
+
+    @abstractmethod
+    def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
+        """One reward per turn of `trajectory`, which holds the environment's own rewards."""
+
+
+@dataclass(frozen=True)
+class EnvReward(Reward):
+    """The environment's reward for each turn, times `scale`."""
+
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_range("scale", self.scale, -math.inf)
+
+    def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
+        return [self.scale * turn.reward for turn in trajectory.turns]
+
+
+@dataclass(frozen=True)
+class SuccessBonus(Reward):
+    """`value` on the last turn of a successful episode."""
+
+    value: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_range("value", self.value, -math.inf)
+
+    def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
+        success = episode.success if trajectory.success is None else trajectory.success
+        return [0.0] * (len(trajectory.turns) - 1) + [self.value * success]
+
+
+@dataclass(frozen=True)
+class OutcomeReward(Reward):
+    """The episode's final score, times `scale`, on its last turn."""
+
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_range("scale", self.scale, -math.inf)
+
+    def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
+        score = episode.score_of(trajectory)
+        return [0.0] * (len(trajectory.turns) - 1) + [self.scale * (score or 0.0)]
+
+
+@dataclass(frozen=True)
+class FormatReward(Reward):
+    """`value` if every reply is well formed. Each turn earns its share, so length earns nothing."""
+
+    value: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_range("value", self.value, -math.inf)
+
+    def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
+        share = self.value / max(len(moves_among(trajectory.turns)), 1)
+        return [share * (turn.well_formed and not turn.aside) for turn in trajectory.turns]
+
+
+@dataclass(frozen=True)
+class StepReward(Reward):
+    """`value` on every turn. Below 0, it favours short episodes."""
+
+    value: float = -0.01
+
+    def __post_init__(self) -> None:
+        check_range("value", self.value, -math.inf)
+
+    def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
+        return [0.0 if turn.aside else self.value for turn in trajectory.turns]
+
+
+def apply_rewards(episode: Episode, rewards: Sequence[Reward]) -> Episode:
+    """The episode with the terms' sum as its turns' rewards.
+
+    A term that raises fails the episode. A failed episode gains nothing, but pays its penalties.
+    """
+    if episode.faulted:
+        return episode
+    errors = list[Failure]()
+    try:
+        terms = [_terms(episode, own, rewards, errors) for own in episode.trajectories]
+    except Fault as fault:
+        return ended_by(fault, episode)
+    if errors and not episode.failed:
+        episode = ended_by(errors[0], episode)
+    limit = 0.0 if episode.failed else math.inf
+    rewarded = [_paid(t, own, limit) for t, own in zip(episode.trajectories, terms, strict=True)]
+    if not math.isfinite(sum(abs(turn.reward) for t in rewarded for turn in t.turns)):
+        return ended_by(Fault("the rewards overflow"), episode)
+    return replace(episode, trajectories=tuple(rewarded))
+
+
+def _terms(
+    episode: Episode, trajectory: Trajectory, rewards: Sequence[Reward], errors: list[Failure]
+) -> list[list[float]]:
+    """Each term's rewards. The error of a term that can't read the episode goes to `errors`."""
+    terms = []
+    for reward in rewards if trajectory.turns and not trajectory.player else ():
+        who = f"the reward {type(reward).__name__}"
+        try:
+            term = [float(value) for value in reward(episode, trajectory)]
+            if len(term) != len(trajectory.turns) or not all(map(math.isfinite, term)):
+                raise ValueError(f"it must give one finite number per turn, not {term}")
+        except Exception as error:
+            if not isinstance(cause := blame(who, error, Unreadable), Failure):
+                raise cause from error
+            errors.append(cause)
+        else:
+            terms.append(term)
+    return terms
+
+
+def _paid(trajectory: Trajectory, terms: list[list[float]], limit: float) -> Trajectory:
+    if trajectory.player:
+        return trajectory
+    turns = (
+        replace(turn, reward=sum((min(term[place], limit) for term in terms), 0.0))
+        for place, turn in enumerate(trajectory.turns)
+    )
+    return replace(trajectory, turns=tuple(turns))

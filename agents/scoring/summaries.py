@@ -1,0 +1,212 @@
+"""What a set of episodes adds up to."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple, Self
+
+from envhub.agents.records.episodes import (
+    Episode,
+    Outcome,
+    Trajectory,
+    Turn,
+    moves_among,
+    outcome_of,
+)
+from envhub.agents.runtime.failures import BugDetector, error_of
+from envhub.agents.scoring.penalties import RepetitionPenalty
+from envhub.errors import ConfigError, Fault
+
+NO_TYPE = "unknown"
+"""Among typed tasks, the type of an episode that ended before its task told one."""
+
+_REPEATS = RepetitionPenalty(value=1.0)
+
+
+class EpisodeCounts(NamedTuple):
+    """What an episode's own player did and spent.
+
+    Attributes:
+        steps: Its turns, without asides.
+        invalid: The steps whose action was not admissible.
+        repeated: The steps that `RepetitionPenalty` charges for, with its defaults.
+        input_tokens: Of all its prompts, each counted in full. None where nobody counted any.
+    """
+
+    steps: int
+    invalid: int
+    repeated: int
+    input_tokens: int | None
+    output_tokens: int | None
+
+    @classmethod
+    def of(cls, episode: Episode) -> Self:
+        turns = episode.own_turns
+        moves = moves_among(turns)
+        tokens = [*filter(None, map(_tokens, turns))]
+        return cls(
+            steps=len(moves),
+            invalid=sum(not turn.valid for turn in moves),
+            repeated=sum(cost < 0 for own in episode.own for cost in _REPEATS(episode, own)),
+            input_tokens=sum(read for read, _ in tokens) if tokens else None,
+            output_tokens=sum(written for _, written in tokens) if tokens else None,
+        )
+
+
+def _tokens(turn: Turn) -> tuple[int, int] | None:
+    usage = record.usage if (record := turn.tokens or turn.chat) else None
+    return (usage.input_tokens, usage.output_tokens) if usage else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TypeSummary:
+    """Means over the episodes of one type of task, or of one role."""
+
+    score: float
+    success: float
+    episodes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """Means over all episodes. One that failed or faulted counts as unsolved.
+
+    Attributes:
+        episodes: How many there are.
+        failures: How many of them the agent's own doing ended.
+        faults: How many of them infrastructure ended. They are left out of the next four figures.
+        turns: Turns per episode, without asides.
+        model_calls: Replies per episode, or what a search spent.
+        invalid: The share of turns whose action was not admissible.
+        cut_off: The share of replies that ran into the limit on tokens.
+        look_ahead: The search that chose the episodes, if any. It has seen the scores of futures
+            that were not played, so its results are not a policy's.
+        terminations: How many episodes ended for each reason.
+        source: Which data the tasks came from.
+        task_types: The results for each type of task, where the environment has several.
+        roles: In a game, the player's results in each seat.
+    """
+
+    score: float
+    success: float
+    episodes: int
+    failures: int
+    faults: int
+    turns: float
+    model_calls: float
+    look_ahead: str
+    invalid: float
+    cut_off: float
+    terminations: dict[str, int]
+    source: str
+    task_types: dict[str, TypeSummary]
+    roles: dict[str, TypeSummary]
+
+
+class SummaryBuilder:
+    """Adds episodes up as they end, without keeping them.
+
+    Attributes:
+        first_errors: The error of the first episode that `failed`, and of the first `fault`.
+    """
+
+    def __init__(self, episodes: Iterable[Episode] = ()) -> None:
+        self.first_errors: dict[Outcome, str] = {}
+        self._results: defaultdict[str, _Results] = defaultdict(_Results)  # by type of task
+        self._roles: defaultdict[str, _Results] = defaultdict(_Results)
+        self._all = _Results()
+        self._counts = Counter[str]()
+        self._endings = Counter[str]()
+        self._sources = set[str]()
+        self._searches = set[str]()
+        self._suspects = BugDetector()
+        self._too_long = ""
+        for episode in episodes:
+            self.add(episode)
+
+    def add(self, episode: Episode) -> None:
+        outcome = outcome_of(episode.termination, episode.score)
+        if outcome != "scored":
+            self.first_errors.setdefault(outcome, error_of(episode))
+        self._counts[outcome] += 1
+        self._endings[episode.termination] += 1
+        self._suspects.add(episode)
+        self._all.add(episode.score, episode.success)
+        self._results[episode.task_type].add(episode.score, episode.success)
+        for role, seats in by_role([episode]).items():
+            for seat in seats:
+                counts = not episode.faulted
+                self._roles[role].add(seat.score if counts else 0.0, counts and bool(seat.success))
+        if not episode.faulted:
+            self._add_effort(episode)
+
+    def summary(self) -> Summary:
+        """Raises where a score would mean nothing, as if no episode finished."""
+        counts = self._counts
+        total = self._endings.total()
+        if not (finished := total - counts["fault"]):
+            cause = f"; the first: {self.first_errors['fault']}" if total else ""
+            raise Fault(f"none of {total} episodes finished{cause}")
+        self._suspects.check()
+        if self._too_long and not counts["moves"]:
+            raise ConfigError(f"not even the first prompt of any episode fits: {self._too_long}")
+        overall = self._all.summary()
+        types = self._results if any(self._results) else {}
+        return Summary(
+            score=overall.score,
+            success=overall.success,
+            episodes=total,
+            failures=counts["failed"],
+            faults=counts["fault"],
+            turns=counts["moves"] / finished,
+            model_calls=counts["calls"] / finished,
+            look_ahead=", ".join(sorted(self._searches - {""})),
+            invalid=counts["invalid"] / max(counts["moves"], 1),
+            cut_off=counts["cut off"] / max(counts["replies"], 1),
+            terminations=dict(sorted(self._endings.items())),
+            source="; ".join(sorted(self._sources - {""})),
+            task_types={name or NO_TYPE: types[name].summary() for name in sorted(types)},
+            roles={role: self._roles[role].summary() for role in sorted(self._roles)},
+        )
+
+    def _add_effort(self, episode: Episode) -> None:
+        turns = episode.own_turns
+        moves = moves_among(turns)
+        counts = self._counts
+        counts["moves"] += len(moves)
+        counts["invalid"] += sum(not turn.valid for turn in moves)
+        counts["replies"] += len(turns)
+        counts["cut off"] += sum(turn.finish_reason == "length" for turn in turns)
+        counts["calls"] += len(turns) if episode.model_calls is None else episode.model_calls
+        self._sources.add(episode.source)
+        self._searches.add(episode.look_ahead)
+        if episode.termination == "prompt_limit":
+            self._too_long = self._too_long or str(episode.error)
+
+
+def summarise(episodes: Iterable[Episode]) -> Summary:
+    """The means of some episodes. Raises where a score would mean nothing, as if none finished."""
+    return SummaryBuilder(episodes).summary()
+
+
+def by_role(episodes: Iterable[Episode]) -> dict[str, list[Trajectory]]:
+    """The player's trajectories in games."""
+    seated = [t for episode in episodes for t in episode.own if t.score is not None]
+    return {r: [t for t in seated if t.agent == r] for r in sorted({t.agent for t in seated})}
+
+
+class _Results:
+    def __init__(self) -> None:
+        self._scores, self._successes = array("d"), 0  # their exact sum does not depend on order
+
+    def add(self, score: float | None, success: bool) -> None:
+        self._scores.append(score or 0.0)
+        self._successes += success
+
+    def summary(self) -> TypeSummary:
+        count = len(self._scores)
+        return TypeSummary(
+            score=fmean(self._scores), success=self._successes / count, episodes=count
+        )

@@ -1,0 +1,1 @@
+"""The executable checks of the environment contract."""

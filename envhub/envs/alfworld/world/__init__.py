@@ -1,0 +1,1 @@
+"""The rules of ALFWorld's games: state, commands, replies and the expert."""

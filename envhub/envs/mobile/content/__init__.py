@@ -1,0 +1,1 @@
+"""The data that the phone's apps hold, and how it is generated."""

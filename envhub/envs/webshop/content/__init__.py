@@ -1,0 +1,1 @@
+"""The shop's products, goals and search index, official or generated."""

@@ -1,0 +1,1 @@
+"""Text processing that gives the same results as the original WebShop's."""

@@ -1,0 +1,1 @@
+"""Input and output: atomic files, downloads, the cache, tables, and keeping secrets out of them."""

@@ -1,0 +1,143 @@
+"""Reading a JSON array or object of any size, one member at a time. A `.gz` is unpacked.
+
+The streaming libraries refuse `NaN` and alter lone surrogates, both of which Python's `json`
+writes, so this drives Python's own decoder over a sliding buffer.
+"""
+
+import codecs
+import gzip
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from envhub.errors import DataError
+from envhub.io.files import reading
+
+MAX_MEMBER_CHARS = 1 << 25
+_CHUNK_BYTES = 1 << 20
+_LOOKAHEAD = 16  # a token cut by the buffer's end may look complete or wrong this far before it
+_SPACE = re.compile(r"[ \t\r\n]*")
+_DECODER = json.JSONDecoder()
+
+Progress = Callable[[int], object]
+
+
+def read_array(path: Path, progress: Progress | None = None) -> Iterator[Any]:
+    """The elements of the array in `path`. `progress` is told of each run of bytes read."""
+    return _members(path, "[]", progress)
+
+
+def read_object(path: Path, progress: Progress | None = None) -> Iterator[tuple[str, Any]]:
+    """The keys and values of the object in `path`."""
+    return _members(path, "{}", progress)
+
+
+def open_unpacked(path: Path) -> BinaryIO:
+    """The bytes of a file, or if its name ends in `.gz` of the file in it."""
+    return cast(BinaryIO, gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _members(path: Path, brackets: str, progress: Progress | None) -> Iterator[Any]:
+    opening = brackets[0]
+    closing = brackets[1]
+    with reading(path), open_unpacked(path) as file:
+        reader = _Reader(file, path, progress)
+        reader.take(opening, f"a JSON {'array' if opening == '[' else 'object'}")
+        if reader.peek() == closing:
+            reader.take(closing)
+        else:
+            separator = ","
+            while separator == ",":
+                yield reader.value() if opening == "[" else reader.pair()
+                separator = reader.take("," + closing)
+        if reader.peek():
+            raise reader.damaged("more text follows the end")
+
+
+class _Reader:
+    def __init__(self, file: BinaryIO, path: Path, progress: Progress | None) -> None:
+        self._file = file
+        self._path = path
+        self._progress = progress
+        self._encoding = json.detect_encoding(file.read(4))
+        file.seek(0)
+        self._decoder = codecs.getincrementaldecoder(self._encoding)()
+        self._text = ""
+        self._at = 0
+        self._ended = False
+        self._line, self._column = 1, 0  # of the buffer's start
+
+    def peek(self) -> str:
+        """The next character that is not white space, or nothing at the end."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._at = space.end() if space else self._at
+            if self._at < len(self._text) or self._ended:
+                return self._text[self._at : self._at + 1]
+            self._read_more()
+
+    def take(self, allowed: str, expected: str = "") -> str:
+        found = self.peek()
+        if not found:
+            raise self.damaged("the file ends too early")
+        if found not in allowed:
+            expected = expected or " or ".join(map(repr, allowed))
+            raise self.damaged(f"expected {expected}, found {found!r}")
+        self._at += 1
+        return found
+
+    def pair(self) -> tuple[str, Any]:
+        if self.peek() != '"':
+            self.take('"', "a key")
+        key = self.value()
+        self.take(":")
+        return key, self.value()
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                unclosed = error.msg.startswith("Unterminated string")
+                if self._ended or not (unclosed or self._near_end(error.pos)):
+                    self._at = error.pos
+                    cut = unclosed or error.pos == len(self._text)
+                    raise self.damaged("the file ends too early" if cut else error.msg) from None
+            except (RecursionError, ValueError) as error:
+                raise self.damaged(str(error)) from None
+            else:
+                if self._ended or not self._near_end(end):
+                    self._at = end
+                    return value
+            if len(self._text) - self._at > MAX_MEMBER_CHARS:
+                raise self.damaged(f"one entry has over {MAX_MEMBER_CHARS:,} characters")
+            self._read_more()
+
+    def damaged(self, cause: str) -> DataError:
+        line, column = self._position()
+        return DataError(f"{self._path} is damaged at line {line}, column {column + 1}: {cause}")
+
+    def _near_end(self, position: int) -> bool:
+        return position > len(self._text) - _LOOKAHEAD
+
+    def _position(self) -> tuple[int, int]:
+        last_break = self._text.rfind("\n", 0, self._at)
+        column = self._at - last_break - 1 if last_break >= 0 else self._column + self._at
+        return self._line + self._text.count("\n", 0, self._at), column
+
+    def _read_more(self) -> None:
+        data = self._file.read(max(_CHUNK_BYTES, len(self._text) - self._at))
+        try:
+            more = self._decoder.decode(data, final=not data)
+        except UnicodeError as error:
+            cause = "it ends too early" if not data else "save it as UTF-8"
+            raise DataError(f"{self._path} is not {self._encoding} text: {cause}") from error
+        self._line, self._column = self._position()
+        self._text = self._text[self._at :] + more
+        self._at = 0
+        self._ended = not data
+        if self._progress:
+            self._progress(len(data))

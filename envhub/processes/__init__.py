@@ -1,0 +1,1 @@
+"""Child processes: starting them, calling into them, and sharing data with them."""

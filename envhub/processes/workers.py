@@ -1,0 +1,217 @@
+"""An object in a process of its own, so that its crash or its hang takes nothing else down.
+
+Not `multiprocessing`: forking is unsafe beside threads, and spawning runs the user's script again.
+"""
+
+import atexit
+import contextlib
+import math
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+
+from envhub.errors import ConfigError, EnvTimeout, Fault, describe
+from envhub.processes.worker_loop import CLOSE_SECONDS, Unsendable, receive, send
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+_START_SECONDS = 120.0  # at least: many interpreters may be importing at once
+_LONGEST_WAIT_SECONDS = 86_400.0
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[1:]; from envhub.processes.worker_loop import main; main()"
+)
+
+_running: set["ProcessWorker[Any]"] = set()
+
+
+class ProcessWorker(Generic[_T]):
+    """Makes an object in a new process, on the first call, and runs calls on it in their order.
+
+    A call's future raises `Fault` if the process dies, or if the call raises anything but an
+    `EnvHubError`. After its timeout the process is killed, with all that it started.
+
+    Args:
+        descriptors: Open files that the process inherits.
+
+    Attributes:
+        last_call_seconds: How long the last call ran in the process, without the round trip.
+    """
+
+    last_call_seconds = 0.0
+
+    def __init__(self, make: Callable[[], _T], descriptors: Sequence[int] = ()) -> None:
+        self._make: bytes | None = _pickled(make)
+        self._calls: queue.SimpleQueue[tuple[str, bytes, float | None, Future[Any]] | None]
+        self._calls = queue.SimpleQueue()
+        self._busy = False
+        self._owner = os.getpid()
+        self._closed = False
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, *map(str, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pass_fds=descriptors,
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+        except OSError as error:
+            raise Fault(f"can't start a worker process: {error.strerror}") from error
+        _running.add(self)
+        self._alarm = _Alarm(self._kill)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def submit(self, name: str, function: Callable[[_T], _R], timeout: float | None) -> Future[_R]:
+        """`function(the object)`, which messages call `name`."""
+        if self._closed:
+            raise ConfigError(f"can't {name}: the environment is closed")
+        future: Future[_R] = Future()
+        self._calls.put((name, _pickled(function), timeout, future))
+        return future
+
+    def close(self, wait: bool = True) -> None:
+        """End the process. Unless it is in a call, the object first has a moment to `close`."""
+        self._closed = True
+        self._calls.put(None)
+        if self._busy:
+            self._kill()
+        if wait:
+            self._thread.join(2 * CLOSE_SECONDS)
+
+    def _serve(self) -> None:
+        failure: Exception | None = None
+        while call := self._calls.get():
+            name, function, timeout, future = call
+            if not future.set_running_or_notify_cancel():
+                continue
+            try:
+                if failure:
+                    raise failure
+                if self._make is not None:
+                    make = self._make
+                    self._make = None
+                    try:
+                        self._exchange(
+                            "constructor", make, timeout and max(timeout, _START_SECONDS)
+                        )
+                    except Exception as error:
+                        failure = error
+                        raise
+                future.set_result(self._exchange(name, function, timeout))
+            except Exception as error:
+                future.set_exception(error)
+        self._alarm.end()
+        self._shut_down()
+
+    def _exchange(self, name: str, function: bytes, timeout: float | None) -> Any:
+        assert self._process.stdin
+        assert self._process.stdout
+        self._busy = True
+        self._alarm.set(timeout or math.inf)
+        try:
+            send(self._process.stdin, pickle.dumps((name, function)))
+            answer = receive(self._process.stdout)
+        except (OSError, EOFError):
+            if self._alarm.has_rung:
+                raise EnvTimeout(f"the environment's {name} took over {timeout:g} s") from None
+            raise Fault(f"the environment's process {self._fate()} in its {name}") from None
+        finally:
+            self._alarm.cancel()
+            self._busy = False
+        try:
+            result, raised, self.last_call_seconds = pickle.loads(answer)
+        except Exception as error:
+            raise Unsendable(
+                f"the result of {name} can't be unpickled: {describe(error)}"
+            ) from None
+        if raised:
+            raise raised
+        return result
+
+    def _fate(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(CLOSE_SECONDS)
+        self._kill()
+        status = self._process.wait()
+        if status >= 0:
+            return f"exited with status {status}"
+        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+    def _kill(self) -> None:
+        if self in _running:  # after that, the id may be another process's
+            _running.discard(self)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                if hasattr(os, "killpg"):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
+
+    def _shut_down(self) -> None:
+        with contextlib.suppress(OSError), self._process:  # leaving it closes the pipes
+            assert self._process.stdin
+            with contextlib.suppress(OSError):
+                send(self._process.stdin, b"")
+            self._fate()
+
+
+class _Alarm:
+    """One thread for all of a worker's timeouts. Starting a timer costs more than a quick call."""
+
+    def __init__(self, ring: Callable[[], None]) -> None:
+        self._ring = ring
+        self._changed = threading.Condition()
+        self._due = self._waking = math.inf
+        self._is_set = self._has_ended = self.has_rung = False
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def set(self, seconds: float) -> None:
+        with self._changed:
+            self._due = time.monotonic() + seconds
+            self._is_set = True
+            self.has_rung = False
+            if self._due < self._waking:
+                self._changed.notify()
+
+    def cancel(self) -> None:
+        self._is_set = False
+
+    def end(self) -> None:
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify()
+
+    def _watch(self) -> None:
+        with self._changed:
+            while not self._has_ended:
+                if self._due <= time.monotonic():
+                    self._due = math.inf
+                    if self._is_set:
+                        self.has_rung = True
+                        self._ring()
+                self._waking = self._due
+                self._changed.wait(min(self._due - time.monotonic(), _LONGEST_WAIT_SECONDS))
+
+
+def _pickled(function: Callable[..., object]) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(function))
+    except Exception as error:
+        raise Unsendable(f"a worker process can't be sent its work: {describe(error)}") from error
+
+
+@atexit.register
+def _close_all() -> None:
+    mine = [worker for worker in [*_running] if worker._owner == os.getpid()]
+    for wait in (False, True):
+        for worker in mine:
+            worker.close(wait)

@@ -1,0 +1,163 @@
+"""The hub's environments, and their entries in the registries of Gymnasium and PettingZoo."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import pettingzoo
+
+from envhub.registry import plugins
+from envhub.registry.step_limit import JudgedAtLimit
+
+
+@dataclass(frozen=True)
+class HubEntry:
+    """An environment of the hub. The entry point is a string, so that listing imports nothing.
+
+    Attributes:
+        is_gui: Whether it is judged at the step limit. Gymnasium then takes no vector entry point.
+    """
+
+    id: str
+    entry_point: str
+    max_episode_steps: int
+    summary: str
+    is_gui: bool = False
+
+    @property
+    def vector_entry_point(self) -> str:
+        return f"envhub.vector:{self.id.removeprefix('envhub/').replace('-', '_')}"
+
+
+HUB = (
+    HubEntry(
+        "envhub/WebShop-v0",
+        "envhub.envs.webshop:WebShopEnv",
+        max_episode_steps=100,
+        summary="Search an online shop and buy the product that an instruction describes",
+    ),
+    HubEntry(
+        "envhub/ALFWorld-v0",
+        "envhub.envs.alfworld:ALFWorldEnv",
+        max_episode_steps=50,
+        summary="Find things in a room, and move, clean, heat, cool or light them",
+    ),
+    HubEntry(
+        "envhub/Sokoban-v0",
+        "envhub.envs.puzzles:SokobanEnv",
+        max_episode_steps=100,
+        summary="Push every box onto a target",
+    ),
+    HubEntry(
+        "envhub/FrozenLake-v0",
+        "envhub.envs.puzzles:FrozenLakeEnv",
+        max_episode_steps=100,
+        summary="Cross a frozen lake without falling into a hole",
+    ),
+    HubEntry(
+        "envhub/Math-v0",
+        "envhub.envs.math:MathEnv",
+        max_episode_steps=10,
+        summary="Solve a maths problem, with a calculator",
+    ),
+    HubEntry(
+        "envhub/Code-v0",
+        "envhub.envs.code:CodeEnv",
+        max_episode_steps=10,
+        summary="Write a Python function that passes hidden tests",
+    ),
+    HubEntry(
+        "envhub/Research-v0",
+        "envhub.envs.research:ResearchEnv",
+        max_episode_steps=15,
+        summary="Answer a question that takes several documents of a corpus",
+    ),
+    HubEntry(
+        "envhub/GAIA-v0",
+        "envhub.envs.gaia:GAIAEnv",
+        max_episode_steps=30,
+        summary="Answer an assistant's question, often about an attached file",
+    ),
+    HubEntry(
+        "envhub/Mobile-v0",
+        "envhub.envs.mobile:MobileEnv",
+        max_episode_steps=50,
+        summary="Do everyday tasks on a simulated phone, from screenshots or text",
+        is_gui=True,
+    ),
+)
+
+
+DEVICES = (
+    HubEntry(
+        "envhub/Android-v0",
+        "envhub.envs.android:AndroidEnv",
+        max_episode_steps=50,
+        summary="Do your own tasks on a real phone or an emulator, through adb",
+        is_gui=True,
+    ),
+    HubEntry(
+        "envhub/MobileWorld-v0",
+        "envhub.envs.mobileworld:MobileWorldEnv",
+        max_episode_steps=50,
+        summary="Do the tasks of MobileWorld's servers",
+        is_gui=True,
+    ),
+    HubEntry(
+        "envhub/MiniWoB-v0",
+        "envhub.envs.miniwob:MiniWoBEnv",
+        max_episode_steps=20,
+        summary="Do small tasks on web pages, in a real Chromium",
+        is_gui=True,
+    ),
+)
+"""Those that need a device, a server or a browser."""
+
+
+GAMES = {
+    "envhub/Negotiation-v0": (
+        "aec",
+        "envhub.envs.games.negotiation:Negotiation",
+        "Two agents split items that they value privately",
+    ),
+    "envhub/TicTacToe-v0": ("aec", "envhub.envs.games.boards:TicTacToe", "Three in a line wins"),
+    "envhub/ConnectFour-v0": ("aec", "envhub.envs.games.boards:ConnectFour", "Four in a line wins"),
+    "envhub/TeamHouse-v0": (
+        "parallel",
+        "envhub.envs.alfworld.team:TeamHouse",
+        "Two to four agents share a household and a goal",
+    ),
+}
+"""Those in PettingZoo's registry, each with its kind, entry point and summary."""
+
+
+SEAT = "envhub/Seat-v0"
+
+
+REMOTE = "envhub/Remote-v0"
+"""These two need a `game` or a `url`, so they are not among the hub's."""
+
+
+def register_hub() -> None:
+    """Add the hub's environments, and those of other packages, to the two registries."""
+    for env in (*HUB, *DEVICES):
+        if env.id not in gym.registry:
+            gym.register(
+                env.id,
+                env.entry_point,
+                max_episode_steps=env.max_episode_steps,
+                vector_entry_point=None if env.is_gui else env.vector_entry_point,
+                additional_wrappers=(JudgedAtLimit.wrapper_spec(),) * env.is_gui,
+            )
+    for env_id, entry_point in {SEAT: "games:SeatEnv", REMOTE: "remote:RemoteEnv"}.items():
+        if env_id not in gym.registry:
+            gym.register(env_id, f"envhub.envs.{entry_point}")
+    for env_id, (kind, entry_point, _) in GAMES.items():
+        if env_id not in registered_games():
+            pettingzoo.register(kind, env_id, entry_point)  # type: ignore[call-overload]
+    plugins.register_plugins()
+
+
+def registered_games() -> dict[str, Any]:
+    """Of a game of both kinds, the parallel one, whose agents' replies are sampled together."""
+    return pettingzoo.aec_registry | pettingzoo.parallel_registry

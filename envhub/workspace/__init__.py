@@ -1,0 +1,1 @@
+"""Isolated places in which to run code that a model wrote."""

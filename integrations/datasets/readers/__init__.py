@@ -1,0 +1,1 @@
+"""Readers for each kind of input that a dataset is built from."""

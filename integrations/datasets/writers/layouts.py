@@ -1,0 +1,99 @@
+"""Writing an episode's samples in each of the three output formats."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+
+from envhub.agents.records.codec import Json
+from envhub.agents.records.messages import Message, Tools
+from envhub.integrations.chat_format import write_tools
+from envhub.integrations.datasets.gui_steps import mobile_call
+from envhub.integrations.datasets.message_json import Locate, to_entries, to_text
+from envhub.integrations.datasets.recordings import RecordedStep, Recording, Sample
+
+Layout = Callable[[Recording, str, Locate], Iterator[Json]]
+"""Takes a recording in which every step has a sample, and a name that no other episode has."""
+
+
+def openai_messages(recording: Recording, name: str, locate: Locate) -> Iterator[Json]:
+    """A row for each step. Earlier replies have the weight 0, so that each is learnt once."""
+    for step, sample in _samples(recording):
+        *history, reply = to_entries((*sample.prompt, sample.reply), bool(sample.tools), locate)
+        shown = [e | {"weight": 0} if e["role"] == "assistant" else e for e in history]
+        metadata = _about(recording, name) | _about_step(step)
+        yield {"messages": [*shown, reply], **_tools(sample.tools), "metadata": metadata}
+
+
+def prompt_response(recording: Recording, name: str, locate: Locate) -> Iterator[Json]:
+    for step, sample in _samples(recording):
+        prompt, parting = to_text(sample.prompt, locate)
+        texts = {"prompt": prompt, "response": sample.reply.content}
+        metadata = _about(recording, name) | _about_step(step) | parting
+        yield {**texts, **_tools(sample.tools), "metadata": metadata}
+
+
+def full_trajectory(recording: Recording, name: str, locate: Locate) -> Iterator[Json]:
+    """One row. It has each message once, and a step names its own by their places."""
+    table = list[Json]()
+    places = dict[tuple[Message, str], int]()
+
+    def place(message: Message, entry: Json) -> int:
+        calls = entry.get("tool_calls") or entry.get("tool_call_id")  # ids depend on the prompt
+        at = places.setdefault((message, json.dumps(calls) if calls else ""), len(table))
+        table.extend([entry] * (at == len(table)))
+        return at
+
+    steps = []
+    tools = next((sample.tools for _, sample in _samples(recording)), ())
+    for step, sample in _samples(recording):
+        messages = (*sample.prompt, sample.reply)
+        *prompt, reply = map(place, messages, to_entries(messages, bool(sample.tools), locate))
+        thinking, action = mobile_call(sample.reply.content) or ("", None)
+        said = {"instruction": recording.goal, "thinking": thinking, "action": action}
+        own = {"tools": write_tools(sample.tools)} if sample.tools != tools else {}
+        steps.append(_about_step(step) | said | {"prompt": prompt, "reply": reply} | own)
+    metadata = _about(recording, name) | {
+        "source_file": recording.source,
+        "task_name": recording.task,
+        "task_goal": recording.goal,
+        "total_steps": len(steps),
+        "success_rate": sum(step.success for step in recording.steps) / len(steps),
+        "tags": [],
+    }
+    head = {"task_goal": recording.goal, "steps": steps, "messages": table}
+    yield head | {"tools": write_tools(tools), "metadata": metadata}
+
+
+LAYOUTS: Mapping[str, Layout] = {
+    layout.__name__: layout for layout in (openai_messages, prompt_response, full_trajectory)
+}
+
+
+def _samples(recording: Recording) -> Iterator[tuple[RecordedStep, Sample]]:
+    return ((step, step.sample) for step in recording.steps if step.sample)
+
+
+def _tools(tools: Tools) -> Json:
+    return {"tools": write_tools(tools)} if tools else {}
+
+
+def _about(recording: Recording, name: str) -> Json:
+    return {
+        "episode": name,
+        "task": recording.task,
+        "start": recording.start,
+        "score": recording.score,
+        "failed": recording.failed,
+        "source": recording.source,
+    }
+
+
+def _about_step(step: RecordedStep) -> Json:
+    return {
+        "step_index": step.index,
+        "action_type": step.action_type,
+        "success": step.success,
+        "in_pixels": step.in_pixels,
+        "message": step.message,
+        "timestamp": step.timestamp,
+        "screenshot_path": step.screenshot_path,
+    }

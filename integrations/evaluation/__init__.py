@@ -1,0 +1,1 @@
+"""Evaluating models, and comparing checkpoints in reports."""

@@ -1,0 +1,157 @@
+"""From the outcomes of episodes to the content of `report.json`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from envhub.agents.records.codec import Json
+from envhub.agents.scoring.summaries import NO_TYPE
+from envhub.integrations.evaluation.reports.curves import Curves
+from envhub.integrations.evaluation.reports.results import EpisodeOutcome
+from envhub.integrations.evaluation.reports.statistics import (
+    CONFIDENCE,
+    Estimate,
+    mean_of,
+    paired_difference,
+    pass_at,
+)
+
+FORMAT_VERSION = 1
+_COMPARED = ("success", "score")
+
+
+@dataclass(frozen=True)
+class CheckpointOutcomes:
+    """A checkpoint's outcomes, of which at least one is no fault.
+
+    Attributes:
+        replies: By an outcome's id, its replies and how many of them were cut off.
+        facts: Further keys for its entry, such as its path.
+    """
+
+    name: str
+    outcomes: Sequence[EpisodeOutcome]
+    seconds: float
+    facts: Mapping[str, Any]
+    replies: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+
+
+def make_report(
+    setup: Mapping[str, Any],
+    checkpoints: Sequence[CheckpointOutcomes],
+    training: Mapping[str, Curves],
+) -> Json:
+    """Each checkpoint is compared with the first, and with the one before it."""
+    tasks = [_by_task(played.outcomes) for played in checkpoints]
+    means = [{figure: _means(own, figure) for figure in _COMPARED} for own in tasks]
+    differences = [
+        {"name": checkpoints[later].name, "against": checkpoints[earlier].name}
+        | _differences(means[later], means[earlier])
+        for later in range(1, len(checkpoints))
+        for earlier in sorted({0, later - 1})
+    ]
+    return {
+        "version": FORMAT_VERSION,
+        **setup,
+        "confidence": CONFIDENCE,
+        "checkpoints": [*map(_entry, checkpoints)],
+        "differences": differences,
+        "training": dict(training),
+    }
+
+
+def _entry(played: CheckpointOutcomes) -> Json:
+    outcomes = played.outcomes
+    # An episode may have ended before its task told its type.
+    type_of = {outcome.task: outcome.task_type for outcome in outcomes if outcome.task_type}
+    types = (
+        _grouped(outcomes, lambda outcome: type_of.get(outcome.task, NO_TYPE)) if type_of else {}
+    )
+    return {
+        "name": played.name,
+        **played.facts,
+        **_figures(outcomes, played.replies),
+        "seconds": played.seconds,
+        "terminations": dict(sorted(Counter(o.termination for o in outcomes).items())),
+        "source": "; ".join(sorted({outcome.source for outcome in outcomes} - {""})),
+        "look_ahead": ", ".join(sorted({outcome.look_ahead for outcome in outcomes} - {""})),
+        "task_types": {name: _figures(types[name], played.replies) for name in sorted(types)},
+    }
+
+
+def _figures(outcomes: Sequence[EpisodeOutcome], replies: Mapping[int, tuple[int, int]]) -> Json:
+    tasks = _by_task(outcomes)
+    finished = [outcome for outcome in outcomes if not outcome.faulted]
+    steps = sum(outcome.steps for outcome in finished)
+    counts = [replies.get(outcome.id, (0, 0)) for outcome in finished]
+    figures: Json = {}
+    for figure in _COMPARED:
+        figures |= _with_interval(figure, mean_of([*_means(tasks, figure).values()]))
+    return figures | {
+        "pass_at": _pass_at(tasks.values()),
+        "tasks": len(tasks),
+        "episodes": len(outcomes),
+        "failures": sum(outcome.kind == "failed" for outcome in outcomes),
+        "faults": len(outcomes) - len(finished),
+        "steps": steps / max(len(finished), 1),
+        "repetition": sum(outcome.repeated for outcome in finished) / max(steps, 1),
+        "invalid": sum(outcome.invalid for outcome in finished) / max(steps, 1),
+        "cut_off": sum(cut for _, cut in counts) / max(sum(count for count, _ in counts), 1),
+        "input_tokens": _mean_of_known(outcome.input_tokens for outcome in finished),
+        "output_tokens": _mean_of_known(outcome.output_tokens for outcome in finished),
+    }
+
+
+def _pass_at(tasks: Iterable[Sequence[EpisodeOutcome]]) -> dict[str, float]:
+    """For powers of two and the group's size, each over the tasks that have so many episodes."""
+    counts = [(sum(outcome.success for outcome in own), len(own)) for own in tasks]
+    most = max(episodes for _, episodes in counts)
+    return {
+        str(k): fmean(pass_at(k, wins, episodes) for wins, episodes in counts if episodes >= k)
+        for k in sorted({most, *(2**power for power in range(most.bit_length()))})
+    }
+
+
+def _differences(
+    after: Mapping[str, Mapping[str, float]], before: Mapping[str, Mapping[str, float]]
+) -> Json:
+    now = after["success"]
+    then = before["success"]
+    changes = [now[task] - then[task] for task in now.keys() & then.keys()]
+    entry: Json = {
+        "tasks": len(changes),
+        "better": sum(change > 0 for change in changes),
+        "worse": sum(change < 0 for change in changes),
+    }
+    for figure in _COMPARED:
+        entry |= _with_interval(figure, paired_difference(after[figure], before[figure]))
+    return entry
+
+
+def _with_interval(name: str, estimate: Estimate | None) -> Json:
+    interval = [estimate.low, estimate.high] if estimate else None
+    return {name: estimate.mean if estimate else None, f"{name}_interval": interval}
+
+
+def _by_task(outcomes: Iterable[EpisodeOutcome]) -> dict[str, list[EpisodeOutcome]]:
+    return _grouped(outcomes, lambda outcome: outcome.task)
+
+
+def _grouped(
+    outcomes: Iterable[EpisodeOutcome], key: Callable[[EpisodeOutcome], str]
+) -> dict[str, list[EpisodeOutcome]]:
+    groups = defaultdict[str, list[EpisodeOutcome]](list)
+    for outcome in outcomes:
+        groups[key(outcome)].append(outcome)
+    return groups
+
+
+def _means(tasks: Mapping[str, Sequence[EpisodeOutcome]], figure: str) -> dict[str, float]:
+    return {task: fmean([getattr(o, figure) or 0 for o in own]) for task, own in tasks.items()}
+
+
+def _mean_of_known(values: Iterable[int | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,68 @@
+"""The folder that an evaluation writes to."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from envhub.agents.records.codec import Json
+from envhub.errors import ConfigError, DataError, describe
+from envhub.integrations.evaluation.reports.figures import FORMAT_VERSION
+from envhub.integrations.evaluation.reports.page import as_html
+from envhub.integrations.evaluation.reports.results import Results
+from envhub.integrations.evaluation.reports.tables import as_markdown
+from envhub.io.files import claimed, write_text
+
+_INDEX = "evaluation.json"
+_REPORTS = ("report.md", "report.html", "report.json")
+
+
+@dataclass(frozen=True)
+class ReportFolder:
+    """Results are filed under a digest of all that they depend on, so no others can mix in."""
+
+    path: Path
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / _INDEX).is_file()
+
+    def results(self, digest: str) -> Results:
+        return Results(self.path / "results" / digest)
+
+    def index(self) -> dict[str, Results]:
+        """By name, the results of the latest evaluation, which may still be under way."""
+        path = self.path / _INDEX
+        try:
+            index = json.loads(path.read_bytes())
+            if index["version"] > FORMAT_VERSION:
+                raise DataError(f"{path} has format {index['version']}: upgrade EnvHub to open it")
+            if not all(re.fullmatch("[0-9a-f]+", own) for own in index["results"].values()):
+                raise ValueError("it names a folder outside results/")
+            return {name: self.results(digest) for name, digest in index["results"].items()}
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise DataError(f"{path} is no index of an evaluation ({describe(error)})") from error
+
+    @contextmanager
+    def claimed(self) -> Iterator[int]:
+        """Keep other evaluations out. Yields how many have ended here with no fault left."""
+        if self.exists:
+            self.index()
+        elif taken := [name for name in _REPORTS if (self.path / name).exists()]:
+            problem = f"{self.path / taken[0]} is in the way, and is not from an evaluation"
+            raise ConfigError(f"{problem}: choose another --report")
+        with claimed(self.path / ".evaluation.lock", "evaluation", "choose another --report"):
+            index = json.loads((self.path / _INDEX).read_bytes()) if self.exists else {}
+            yield int(index.get("finished", 0))
+
+    def write_index(self, digests: Mapping[str, str], finished: int) -> None:
+        """`digests` says by name which results belong to the latest evaluation."""
+        index = {"version": FORMAT_VERSION, "results": digests, "finished": finished}
+        write_text(self.path / _INDEX, json.dumps(index, indent=2) + "\n")
+
+    def write(self, report: Json) -> None:
+        texts = as_markdown(report), as_html(report), json.dumps(report, indent=2) + "\n"
+        for name, text in zip(_REPORTS, texts, strict=True):
+            write_text(self.path / name, text)

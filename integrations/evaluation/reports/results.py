@@ -1,0 +1,172 @@
+"""One checkpoint's episodes under one set of settings, on disk, and playing those it lacks."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from envhub.agents import Episode, EpisodeStore, RolloutEngine, Task, Workflow
+from envhub.agents.records import episodes as records
+from envhub.agents.runtime.failures import BugDetector, error_of
+from envhub.agents.sampling.event_loops import run_to_end
+from envhub.errors import DataError, describe
+from envhub.io.files import write_text
+
+_SECONDS_PER_WRITE = 1.0  # of the time spent; such a write waits for the disk
+
+# The player's replies, and those of them that were cut off. No column has these counts.
+_REPLIES = """
+SELECT episodes.id, count(*), sum(json_extract(turn.value, '$.finish_reason') = 'length')
+FROM episodes, json_each(episode, '$.trajectories') AS own, json_each(own.value, '$.turns') AS turn
+WHERE json_extract(own.value, '$.player') = '' GROUP BY episodes.id
+"""
+
+
+class EpisodeOutcome(NamedTuple):
+    """The columns of a stored episode that its figures come from."""
+
+    id: int
+    seed: str
+    task: str
+    task_type: str
+    source: str
+    look_ahead: str
+    termination: str
+    score: float | None
+    success: int
+    steps: int
+    invalid: int
+    repeated: int
+    input_tokens: int | None
+    output_tokens: int | None
+
+    @property
+    def faulted(self) -> bool:
+        return self.kind == "fault"
+
+    @property
+    def kind(self) -> records.Outcome:
+        return records.outcome_of(self.termination, self.score)
+
+
+@dataclass(frozen=True)
+class EvaluationPlan:
+    """What every checkpoint plays."""
+
+    engine: RolloutEngine
+    tasks: Sequence[Task]
+    group_size: int
+    seed: int
+
+    @property
+    def size(self) -> int:
+        return len(self.tasks) * self.group_size
+
+
+class EvaluationProgress(NamedTuple):
+    """The time spent on playing, and whether the last go came to its end."""
+
+    seconds: float = 0.0
+    ended: bool = False
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+
+    @property
+    def store(self) -> Path:
+        return self.folder / "episodes.sqlite"
+
+    @property
+    def progress(self) -> EvaluationProgress:
+        path = self.folder / "progress.json"
+        try:
+            return EvaluationProgress(**json.loads(path.read_bytes()))
+        except FileNotFoundError:
+            return EvaluationProgress()
+        except (OSError, ValueError, TypeError) as error:
+            raise DataError(f"{path} is damaged ({describe(error)}): delete it") from error
+
+    def outcomes(self) -> list[EpisodeOutcome]:
+        """One for each seed: the latest, where a faulted episode was played again."""
+        query = f"SELECT {', '.join(EpisodeOutcome._fields)} FROM episodes ORDER BY id"
+        with EpisodeStore(self.store, create=True) as store:
+            return [*{row[1]: EpisodeOutcome(*row) for row in store.query(query)}.values()]
+
+    def replies(self) -> dict[int, tuple[int, int]]:
+        """By an outcome's id, how many replies the player gave, and how many were cut off."""
+        with EpisodeStore(self.store) as store:
+            return {number: (count, cut) for number, count, cut in store.query(_REPLIES)}
+
+    def first_errors(self) -> dict[records.Outcome, str]:
+        """The error of the first episode that failed, and of the first that is still a fault."""
+        firsts = {o.kind: o.id for o in reversed(self.outcomes()) if o.kind != "scored"}
+        with EpisodeStore(self.store) as store:
+            entries = {kind: store.get(number) for kind, number in firsts.items()}
+        return {kind: error_of(entry.episode) for kind, entry in entries.items() if entry}
+
+    def check_for_bugs(self) -> None:
+        """Raise if the reward, or the agent, raised in every episode."""
+        endings = {outcome.termination for outcome in self.outcomes()}
+        if "done" not in endings and endings & {"unreadable", "error"}:
+            suspects = BugDetector()
+            with EpisodeStore(self.store) as store:
+                for episode in store.episodes():
+                    suspects.add(episode)
+            suspects.check()
+
+    def is_complete(self) -> bool:
+        outcomes = self.outcomes() if self.progress.ended else []
+        return bool(outcomes) and not any(outcome.faulted for outcome in outcomes)
+
+    def play(
+        self,
+        workflow: Workflow,
+        round: EvaluationPlan,
+        on_count: Callable[[int], object],
+        copy: str | None = None,
+    ) -> None:
+        """Play the episodes that are missing or faulted, and store them as they end.
+
+        Args:
+            on_count: Is told how many more episodes are done, those from before first.
+            copy: A further store to add them to.
+        """
+        outcomes = self.outcomes()
+        is_joint = getattr(workflow, "plays_groups", False)  # one episode can't be played alone
+        broken = {outcome.task for outcome in outcomes if outcome.faulted and is_joint}
+        done = {int(o.seed) for o in outcomes if not (o.faulted or o.task in broken)}
+        on_count(len(done))
+        noted = -math.inf
+        started = time.monotonic() - self.progress.seconds
+
+        def note_progress(ended: bool = False) -> None:
+            nonlocal noted
+            progress = EvaluationProgress((noted := time.monotonic()) - started, ended)
+            write_text(self.folder / "progress.json", json.dumps(progress._asdict()))
+
+        with ExitStack() as stack:
+            paths = [self.store, Path(copy)] if copy else [self.store]
+            stores = [stack.enter_context(EpisodeStore(path, create=True)) for path in paths]
+            stack.callback(note_progress)
+
+            def keep(episode: Episode) -> None:
+                for store in stores:
+                    store.add([episode], phase="eval")
+                on_count(1)
+                if time.monotonic() - noted > _SECONDS_PER_WRITE:
+                    note_progress()
+
+            tasks = round.tasks
+            size = round.group_size
+            run_to_end(
+                round.engine.stream(
+                    workflow, tasks, keep, group_size=size, seed=round.seed, skip=done
+                )
+            )
+        note_progress(ended=True)

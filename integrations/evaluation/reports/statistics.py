@@ -1,0 +1,53 @@
+"""Estimates from one value per task, since the episodes of a task are not independent."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import NormalDist, fmean
+from typing import NamedTuple, TypeVar
+
+Key = TypeVar("Key")
+
+CONFIDENCE = 0.95
+_Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+
+
+class Estimate(NamedTuple):
+    """A mean over tasks, and its confidence interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+def mean_of(values: Sequence[float]) -> Estimate:
+    """For values from 0 to 1. If all are 0 or 1, the interval is Agresti and Coull's (1998)."""
+    return _estimate(values, 0.0, 1.0, _Z**2 / 2)
+
+
+def paired_difference(after: Mapping[Key, float], before: Mapping[Key, float]) -> Estimate | None:
+    """Over the tasks that both have. For 0s and 1s, the interval is Bonett and Price's (2012)."""
+    changes = [value - before[task] for task, value in after.items() if task in before]
+    return _estimate(changes, -1.0, 1.0, 1.0) if changes else None
+
+
+def pass_at(k: int, successes: int, episodes: int) -> float:
+    """The chance that `k` of a task's episodes, drawn without replacement, hold a success.
+
+    It is unbiased for the chance of a success in `k` fresh attempts (Chen et al. 2021).
+    """
+    return 1 - math.comb(episodes - successes, k) / math.comb(episodes, k)
+
+
+def _estimate(values: Sequence[float], low: float, high: float, weight: float) -> Estimate:
+    """A normal interval, after adding `weight` imagined tasks at each end of the range.
+
+    Without them, a few tasks that happen to agree would give an interval of no width.
+    """
+    low = min(low, *values)
+    high = max(high, *values)
+    count = len(values) + 2 * weight
+    centre = (math.fsum(values) + weight * (low + high)) / count
+    squares = math.fsum((value - centre) ** 2 for value in values)
+    squares += weight * ((low - centre) ** 2 + (high - centre) ** 2)
+    reach = _Z * math.sqrt(squares) / count
+    return Estimate(fmean(values), max(centre - reach, low), min(centre + reach, high))

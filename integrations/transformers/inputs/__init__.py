@@ -1,0 +1,1 @@
+"""From messages and images to a model's token ids and pixel inputs."""

@@ -1,0 +1,1 @@
+"""Loading and saving a model, its tokenizer and its adapters."""

@@ -1,0 +1,247 @@
+"""A language model with its tokenizer."""
+
+import copy
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from envhub.agents.prompting.play_settings import FILE_NAME, PlaySettings
+from envhub.agents.sampling.grammar import Grammar
+from envhub.errors import ConfigError, ModelError, describe
+from envhub.images import Image
+from envhub.integrations.ranks import Ranks
+from envhub.integrations.transformers.forward import attention
+from envhub.integrations.transformers.inputs.renderer import Renderer
+from envhub.integrations.transformers.inputs.vision import MODEL_TYPES, Vision
+from envhub.integrations.transformers.model import roles
+from envhub.integrations.transformers.model.lora import LoRA
+from envhub.integrations.transformers.model.model_folder import keep_other_files
+from envhub.integrations.transformers.model.weights import (
+    Gather,
+    merged_weights,
+    own_weights,
+    with_weights,
+)
+from envhub.io.files import staged
+
+_NO_LIMIT = 1 << 30
+
+
+class Policy:
+    """What sampling and training must agree on: the model, its rendering and its grammar.
+
+    Attributes:
+        context_length: The most tokens that a prompt and its reply may have.
+        full_attention_length: Up to this length, every layer attends to all earlier tokens.
+        ranks: The processes that train it together.
+        vision: How it is shown pictures, if it takes any.
+        play_settings: How it is to be played, once a trainer has said so.
+    """
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        vision: Vision | None = None,
+    ) -> None:
+        self.model = model
+        self.tokenizer = tokenizer
+        self.vision = vision
+        self._adapters: Any = None  # peft's wrapper around `model`
+        self.ranks = Ranks()
+        self.play_settings: PlaySettings | None = None
+        self._gather: Gather | None = None
+        self._skeleton: nn.Module | None = None
+        attention.install(model)
+        stop = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+        self.renderer = Renderer(tokenizer, [stop] if isinstance(stop, int) else stop or (), vision)
+        self.grammar = Grammar(self.renderer)
+        config = model.config.get_text_config()
+        self.context_length: int = getattr(config, "max_position_embeddings", None) or _NO_LIMIT
+        self.full_attention_length: int = min(
+            getattr(config, name, None) or _NO_LIMIT
+            for name in ("sliding_window", "attention_chunk_size", "window_size")
+        )
+
+    @staticmethod
+    def why_not_a_model(name: str | os.PathLike[str]) -> str | None:
+        """What can be told without loading it or asking the Hub."""
+        folder = Path(name).expanduser()
+        if folder.exists() and not (folder / "config.json").is_file():
+            return f"{folder} is not a model folder: it has no config.json"
+        if not folder.exists() and _is_a_path(os.fspath(name)):
+            return f"the model folder {folder} does not exist"
+        return None
+
+    @classmethod
+    def load(
+        cls,
+        name: str | os.PathLike[str],
+        dtype: torch.dtype = torch.float32,
+        images: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """A model from a folder or the Hugging Face Hub. It needs safetensors and runs no code.
+
+        `images` has settings of a vision model's image processor, such as `max_pixels`.
+        """
+        if problem := cls.why_not_a_model(name):
+            raise ModelError(problem)
+        folder = Path(name).expanduser()
+        source = str(folder) if folder.exists() else os.fspath(name)
+        try:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            sees = config.model_type in MODEL_TYPES
+            if images and not sees:
+                raise ConfigError(f"images: {source} is no model that can be shown pictures")
+            vision = Vision.load(source, config, images or {}) if sees else None
+            auto = "AutoModelForImageTextToText" if sees else "AutoModelForCausalLM"
+            loaded: Any = getattr(transformers, auto).from_pretrained(
+                source,
+                dtype=dtype,
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+        except ConfigError:
+            raise
+        except Exception as error:
+            raise ModelError(f"can't load the model {source}: {describe(error)}") from error
+        model, loading = loaded
+        if missing := sorted(loading["missing_keys"]):  # transformers would make them up
+            raise ModelError(f"{source} lacks {len(missing)} weights, such as {missing[0]}")
+        if not tokenizer.encode("text", add_special_tokens=False):
+            raise ModelError(f"{source} has no tokenizer files")
+        policy = cls(model, tokenizer, vision)
+        if roles.are_saved(folder / roles.FOLDER):
+            settings, weights = roles.read_saved(folder / roles.FOLDER)
+            policy.add_adapters(LoRA(**settings))
+            if odd := model.load_state_dict(weights, strict=False).unexpected_keys:
+                raise ModelError(f"the adapters in {source} don't fit its model, as in {odd[0]}")
+        return policy
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """Those that have an adapter of their own."""
+        return roles.roles_of(self.model)
+
+    def keyed(self, ids: tuple[int, ...], images: Sequence[Image]) -> tuple[int, ...]:
+        """The tokens on which to run it: those of two pictures then differ."""
+        return self.vision.keyed(ids, images) if self.vision and images else ids
+
+    def add_adapters(self, lora: LoRA) -> None:
+        """Freeze the model's own weights, and give it adapters that change nothing yet."""
+        if not self._adapters:
+            self._adapters = lora.attach(self.model)
+            self._lora = lora
+        elif replace(lora, modules=None) != replace(self._lora, modules=None):
+            own = self._lora
+            raise ConfigError(
+                f"the model has adapters, which go on training: lora must have their rank "
+                f"{own.rank}, alpha {own.alpha:g} and roles {own.roles}"
+            )
+
+    @contextmanager
+    def without_adapters(self) -> Iterator[None]:
+        trained = [(weight, weight.requires_grad) for weight in self.model.parameters()]
+        with self._adapters.disable_adapter():
+            yield
+        for weight, flag in trained:  # peft would thaw the adapters of frozen layers
+            weight.requires_grad_(flag)
+
+    def expect_sharding(self, gather: Gather) -> None:
+        """Call it before the weights are sharded, which also fills the model with hooks."""
+        model = self._adapters or self.model
+        self._gather = gather
+        self._skeleton = with_weights(model, [weight.to("meta") for weight in model.parameters()])
+
+    def weights(self) -> Iterator[tuple[str, Tensor]]:
+        """Each of the model's parameters, whole. All ranks must go through them together."""
+        return own_weights(self.model, self._gather)
+
+    def merged_weights(self, dtype: torch.dtype) -> Iterator[tuple[str, Tensor]]:
+        """The same with any adapters merged in, as another engine would load them."""
+        return merged_weights(self.model, self._gather, dtype)
+
+    def whole_model(self) -> PreTrainedModel:
+        """The model itself or, if its weights are sharded, a gathered copy."""
+        if self._skeleton is None:
+            return self.model
+        whole: Any = with_weights(self._skeleton, [weight for _, weight in self.weights()])
+        whole.to(self.model.device)
+        return whole.get_base_model() if self._adapters else whole  # type: ignore[no-any-return]
+
+    def with_weights(self, weights: Mapping[str, Tensor]) -> Self:
+        """A frozen twin that uses these, which are whole, for its parameters."""
+        twin = copy.copy(self)
+        names = (name for name, _ in self.model.named_parameters())
+        source = self._skeleton or self._adapters or self.model
+        model: Any = with_weights(source, [weights[name] for name in names]).to(self.model.device)
+        twin.model = model.get_base_model() if self._adapters else model
+        twin._adapters = twin._gather = twin._skeleton = None
+        return twin
+
+    def save(self, folder: str | os.PathLike[str], *, any_folder: bool = False) -> None:
+        """Write a folder that `from_pretrained` loads, whole or not at all.
+
+        It has the `play_settings` too. It replaces an earlier model there, and keeps all other
+        files. A folder that has files and no model is refused, except with `any_folder`. Adapters
+        are merged into the weights, and also saved alone in `adapter/`. Those of roles can't be
+        merged, and are in `roles/`, where `load` finds them.
+        """
+        kept = "cpu" if self.ranks.is_first else "meta"
+        # Copies, since safetensors refuses views of one buffer, which DeepSpeed makes them.
+        weights = [weight.to(kept, copy=True) for _, weight in self.weights()]
+        self.ranks.first(lambda: self._write(Path(folder).expanduser(), weights, any_folder))
+
+    def _write(self, folder: Path, weights: Sequence[Tensor], any_folder: bool) -> None:
+        is_model = (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
+        if folder.is_dir() and any(folder.iterdir()) and not (is_model or any_folder):
+            raise ConfigError(f"{folder} holds other files than a model: choose a new folder")
+        model: Any = with_weights(self._skeleton or self._adapters or self.model, weights).cpu()
+        with staged(folder.resolve()) as draft, _as_os_errors():
+            if self._adapters:
+                model.save_pretrained(draft / "adapter", save_embedding_layers=False)
+                model = model.unload() if self.roles else model.merge_and_unload()
+            if self.roles:
+                roles.split_saved(draft / "adapter", draft / roles.FOLDER, self.roles)
+                shutil.rmtree(draft / "adapter")
+            model.save_pretrained(draft)
+            self.save_processors(draft)
+            if self.play_settings:
+                (draft / FILE_NAME).write_text(self.play_settings.to_json(indent=2) + "\n", "utf-8")
+            if folder.is_dir():
+                keep_other_files(folder, draft)
+
+    def save_processors(self, folder: str | os.PathLike[str]) -> None:
+        """What turns text and pictures into its input."""
+        if self.vision:
+            self.vision.save(folder)
+        self.tokenizer.save_pretrained(folder)
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """safetensors and tokenizers report a full disk with exceptions of their own."""
+    try:
+        yield
+    except Exception as error:
+        if found := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
+        raise
+
+
+def _is_a_path(name: str) -> bool:
+    """Whether `name` can't be a Hub id, or starts with a folder that is here."""
+    owner, *rest = name.split("/")
+    return name[:1] in "./~" or len(rest) > 1 or (bool(rest) and Path(owner).is_dir())

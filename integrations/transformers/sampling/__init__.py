@@ -1,0 +1,1 @@
+"""Sampling replies from a model in this process."""

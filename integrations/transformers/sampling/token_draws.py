@@ -1,0 +1,46 @@
+"""Drawing the next token of many replies at once, on the model's device."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from envhub.agents.sampling.grammar import AllowedTokens
+from envhub.integrations.transformers.forward.head import Head
+
+
+class DrawRequest(NamedTuple):
+    """How one token is to be drawn.
+
+    Attributes:
+        temperature: 0 takes the likeliest token.
+        quantile: A random number from 0 to below 1, from the request's own generator. The token is
+            the first at which the probabilities add up to more.
+    """
+
+    allowed: AllowedTokens | None
+    temperature: float
+    quantile: float
+
+
+class DrawnToken(NamedTuple):
+    """A token, and its log-prob. That is not finite if the model's logits were not."""
+
+    token: int
+    logprob: float
+
+
+def draw_tokens(head: Head, states: Tensor, draws: Sequence[DrawRequest]) -> list[DrawnToken]:
+    """A token for each row of `states`."""
+    allowed, temperatures, quantiles = zip(*draws, strict=True)
+    table = head.distributions(states, allowed, [t or 1.0 for t in temperatures])
+    # Only the sums are in float64: in float32, a rare token would add nothing to them.
+    cumulative = table.logprobs.exp().cumsum(-1, dtype=torch.float64)
+    points = cumulative.new_tensor(quantiles)[:, None] * cumulative[:, -1:]
+    columns = torch.searchsorted(cumulative, points, right=True).clamp(max=cumulative.shape[1] - 1)
+    if not all(temperatures):
+        greedy = torch.tensor([t == 0 for t in temperatures], device=states.device)
+        columns = table.logprobs.argmax(-1, keepdim=True).where(greedy[:, None], columns)
+    logprobs = table.logprobs.gather(1, columns)[:, 0]
+    return [*map(DrawnToken, table.tokens_at(columns[:, 0]).tolist(), logprobs.tolist())]

@@ -1,0 +1,1 @@
+"""Callbacks and loggers that record a run and report on it."""

@@ -1,0 +1,163 @@
+"""An iteration's metrics, and a plain warning when a run can't learn."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import get_args
+
+from envhub.agents.records.episodes import Episode, Group, Termination, moves_among
+from envhub.agents.scoring.summaries import by_role, summarise
+from envhub.errors import ModelError
+from envhub.lightning_modules.packing.batch import Batch
+from envhub.lightning_modules.rollouts.collection import CollectedGroups
+from envhub.lightning_modules.update.targets import Targets
+
+_log = logging.getLogger(__name__)
+
+_MAX_LOST_ITERATIONS = 3
+_MAX_SKIPPED_STEPS = 10
+_ITERATIONS_WITHOUT_SIGNAL = 5
+
+
+def episode_metrics(phase: str, episodes: Sequence[Episode]) -> dict[str, float]:
+    """Over all episodes, and again for each environment if there are several."""
+    metrics = _episode_metrics(phase, episodes)
+    environments = by_environment(episodes)
+    for name, own in environments.items():
+        metrics |= _episode_metrics(f"{phase}/{name}", own)
+    return metrics
+
+
+def by_environment(episodes: Sequence[Episode]) -> dict[str, list[Episode]]:
+    """Nothing if there is only one. One whose episodes all faulted is left out."""
+    if len({episode.task.env for episode in episodes}) < 2:
+        return {}
+    names = dict.fromkeys(e.task.env for e in episodes if e.turns and not e.faulted)
+    return {name: [e for e in episodes if e.task.env == name] for name in names}
+
+
+def _episode_metrics(prefix: str, episodes: Sequence[Episode]) -> dict[str, float]:
+    summary = summarise(episodes)
+    finished = [e for e in episodes if not e.faulted]
+    metrics = {
+        "score": summary.score,
+        "success": summary.success,
+        "reward": fmean([t.reward for episode in finished for t in episode.own] or [0]),
+        "turns": summary.turns,
+        "invalid": summary.invalid,
+        "cut_replies": summary.cut_off,
+        "failures": summary.failures,
+        "faults": summary.faults,
+    }
+    if summary.look_ahead:
+        metrics["look_ahead_calls"] = summary.model_calls
+    for reason in get_args(Termination):
+        metrics[f"ended/{reason}"] = summary.terminations.get(reason, 0) / len(episodes)
+    for name, kind in summary.task_types.items():
+        metrics[f"success/{name}"] = kind.success
+    for role, own in by_role(finished).items():
+        moves = moves_among(turn for t in own for turn in t.turns)
+        result = summary.roles[role]
+        metrics |= {
+            f"role/{role}/score": result.score,
+            f"role/{role}/success": result.success,
+            f"role/{role}/reward": fmean(t.reward for t in own),
+            f"role/{role}/turns": len(moves) / len(own),
+            f"role/{role}/invalid": fmean([not turn.valid for turn in moves] or [0]),
+        }
+    return {f"{prefix}/{name}": value for name, value in metrics.items()}
+
+
+def batch_metrics(batch: Batch, targets: Targets) -> dict[str, float]:
+    turns = [turn for trajectory in batch.trajectories for turn in trajectory.turns]
+    once = {n if t.node is None else f"node {t.node}": t.tokens for n, t in enumerate(turns)}
+    sampled = sum(len(record.response_ids) for record in once.values() if record)
+    metrics: dict[str, float] = {
+        "tokens/in_turns": batch.tokens_in_turns,
+        "tokens/sampled": sampled,
+    }
+    if targets.returns is not None and targets.old_values is not None and len(batch) > 1:
+        unexplained = (targets.returns - targets.old_values).var() / (targets.returns.var() + 1e-8)
+        metrics["train/explained_variance"] = 1 - float(unexplained)
+    return metrics
+
+
+class RunMonitor:
+    """Follows a run over its iterations. A little trouble passes; lasting trouble stops it."""
+
+    def __init__(self, has_signal: Callable[[Group], bool]) -> None:
+        self._has_signal = has_signal
+        self._lost = self._without_signal = 0
+
+    def harvest_metrics(self, harvest: CollectedGroups, version: int) -> dict[str, float]:
+        episodes = [episode for group in harvest.played for episode in group.episodes]
+        self._lost = self._lost + 1 if all(episode.faulted for episode in episodes) else 0
+        if 0 < self._lost < _MAX_LOST_ITERATIONS:
+            return {"train/faults": len(episodes)}
+        metrics = episode_metrics("train", episodes)  # with only faults, this stops the run
+        silent = [not self._has_signal(group) for group in harvest.usable]
+        learns = any(map(self._has_signal, harvest.kept))
+        self._without_signal = 0 if learns else self._without_signal + 1
+        if self._without_signal % (10 * _ITERATIONS_WITHOUT_SIGNAL) == _ITERATIONS_WITHOUT_SIGNAL:
+            advice = _advice(metrics["train/success"], filtered=not all(silent))
+            _log.warning(
+                "For %d iterations, the episodes of every group have had the same reward, so there "
+                "is nothing to learn from. %s",
+                self._without_signal,
+                advice,
+            )
+        for name in by_environment(episodes):
+            own = (s for s, g in zip(silent, harvest.usable, strict=True) if g.task.env == name)
+            metrics[f"train/{name}/no_signal"] = fmean(own)
+        versions = (t.tokens.policy_version for e in episodes for t in e.turns if t.tokens)
+        return metrics | {
+            "train/no_signal": fmean(silent),
+            "train/anchor_repeats": _anchor_repeats(harvest.usable),
+            "train/policy_lag": max((version - v for v in versions), default=0),
+            "groups/played": len(harvest.played),
+            "groups/replayed": harvest.replayed,
+        }
+
+
+class SkippedSteps:
+    """A few steps that are not finite pass. Many in a row stop the run."""
+
+    _skipped = 0
+
+    def note(self, finite: bool, iteration: int) -> None:
+        self._skipped = 0 if finite else self._skipped + 1
+        if self._skipped == _MAX_SKIPPED_STEPS:
+            raise ModelError(
+                f"{self._skipped} steps in a row had a loss or gradient that is not finite, and "
+                "none was applied: check your own estimator or loss, or lower the learning rate"
+            )
+        if not finite:
+            _log.warning("Iteration %d: a step that is not finite was skipped.", iteration)
+
+
+def _anchor_repeats(groups: Sequence[Group]) -> float:
+    counts = [
+        count
+        for group in groups
+        for count in Counter(
+            (t.agent, turn.anchor) for t in group.trajectories for turn in t.turns
+        ).values()
+    ]
+    return sum(count for count in counts if count > 1) / max(sum(counts), 1)
+
+
+def _advice(success: float, filtered: bool) -> str:
+    if filtered:
+        return "The filters drop the episodes that differ. Try fewer filters, or higher limits."
+    if success == 0:
+        return (
+            "None succeeds. Try easier tasks, more turns, agent.constrain, a larger "
+            "data.group_size, a reward for partial progress, or a stronger model."
+        )
+    if success == 1:
+        return "All succeed. Training may be done; or else try harder tasks."
+    return (
+        "Each task is always or never solved. Try a higher agent.temperature or "
+        "loss.entropy_bonus, resample_rounds, or a data.curriculum."
+    )

@@ -1,0 +1,248 @@
+"""The callbacks that fill a run's folder, and validate before and after training."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from envhub.agents.records.episodes import Episode
+from envhub.agents.records.views import as_text
+from envhub.agents.scoring.summaries import summarise
+from envhub.io.terminal import printable
+from envhub.lightning_modules.callbacks.diagnostics import by_environment, episode_metrics
+from envhub.lightning_modules.checkpointing.held_out import files_digest, settings_digest
+from envhub.lightning_modules.checkpointing.run_folder import RunFolder
+from envhub.lightning_modules.offline import ValidationResult
+from envhub.lightning_modules.strategies.ddp import ranks_of
+from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
+
+_LABELS = {"val_before": "before", "val_after": "after", "val": "val", "test": "test"}
+_OF_EFFORT = ("turns", "model_calls", "invalid", "cut_off")
+
+
+class RunRecorder(Callback, ABC):
+    """Writes the models and the summary.
+
+    Args:
+        config: The run's. A resumed run keeps its first score only if it measures the same thing.
+        save_every: Iterations between the models that are kept on the way, if any.
+    """
+
+    def __init__(self, folder: RunFolder, config: dict[str, Any], save_every: int | None) -> None:
+        self._folder = folder
+        self._config = config
+        self._save_every = save_every
+        self._setup = {"setup": settings_digest(config), "content": ""}
+        self._result: dict[str, Any] = {}
+
+    @abstractmethod
+    def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
+        """Validate, `_keep` the result, and return its metrics."""
+
+    @abstractmethod
+    def _content(self, data: Any) -> str:
+        """The `files_digest` of what this data module holds out."""
+
+    @abstractmethod
+    def _describe(self) -> Iterator[str]:
+        """The figures of the summary."""
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        self._folder.check(pl_module.inputs, ranks_of(trainer))
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._folder.open(trainer.global_step)
+        self._folder.write_settings(pl_module.policy.play_settings)
+        if isinstance(trainer.strategy, DeepSpeed):  # each rank writes a part of a checkpoint
+            self._folder.check_shared()
+        if not trainer.limit_val_batches:
+            return
+        data = vars(trainer)["datamodule"]
+        self._setup["content"] = ranks_of(trainer).first(lambda: self._content(data))
+        before = self._folder.summary.get("val_before", {})
+        if any(before.get(key, "") != digest for key, digest in self._setup.items()):
+            self._validate(trainer, pl_module)
+            resumed = {"resumed": True} if trainer.global_step else {}
+            replaced = {"val_replaced": before} if before else {}
+            self._folder.update_summary(val_before=self._result | resumed, **replaced)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
+        if self._save_every and trainer.global_step % self._save_every == 0:
+            folder = self._folder.path / f"models/iteration-{trainer.global_step}"
+            pl_module.policy.save(folder, any_folder=True)
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.policy.save(self._folder.model, any_folder=True)
+        after = {"val_after": self._result} if self._validate(trainer, pl_module) else {}
+        self._folder.update_summary(**after, iterations=trainer.global_step)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if not self._folder.is_open:  # no iteration was left, but the model may not be saved yet
+            trainer.strategy.model_to_device()
+            self.on_train_start(trainer, pl_module)
+            self.on_train_end(trainer, pl_module)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.state.fn != "fit":
+            self._folder.open()
+
+    on_test_start = on_validation_start
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.state.fn != "fit":
+            weights = str(trainer.ckpt_path or pl_module.policy_name)
+            phase = "test" if trainer.testing else "val"
+            self._folder.update_summary(**{phase: self._result}, weights=weights)
+
+    on_test_end = on_validation_end
+
+    @property
+    def faults(self) -> int:
+        """How many episodes of the latest validation faulted."""
+        return int(self._result.get("faults", 0))
+
+    def report(self) -> str:
+        """The closing words of a run: the figures, and where things are."""
+        lines = [*self._describe()]
+        summary = self._folder.summary
+        run = self._folder.path.parent
+        if (before := summary.get("val_before", {})).get("resumed"):
+            why = ", as what is held out may have changed" * ("val_replaced" in summary)
+            lines.append(
+                f"`before` was measured anew when the run resumed at iteration "
+                f"{before['iteration']}{why}. It is not the untrained model's."
+            )
+        if "iterations" in summary:
+            lines.append(f"Model saved in {self._folder.model}")
+        elif (run / "model").is_dir() and not _is_inside(summary["weights"], run):
+            lines.append(
+                f"That is not this run's model. For it, add --model.policy {run / 'model'}"
+            )
+        return "\n".join([*lines, f"The run is in {self._folder.path}, for `envhub view`"])
+
+    def _results(self) -> Iterator[tuple[str, dict[str, Any], str]]:
+        """The summary's, each with its label and the weights that gave it."""
+        summary = self._folder.summary
+        for key, label in _LABELS.items():
+            if result := summary.get(key):
+                yield label, result, summary.get("weights", f"iteration {result['iteration']}")
+
+    def _validate(self, trainer: Trainer, pl_module: Any) -> bool:
+        """Validate outside Lightning's schedule, unless that is off or has just been done."""
+        if trainer.limit_val_batches and self._result.get("iteration") != trainer.global_step:
+            metrics = self._measure(trainer, pl_module)
+            for logger in trainer.loggers:
+                logger.log_metrics(metrics, trainer.global_step)
+        return bool(trainer.limit_val_batches)
+
+    def _keep(self, trainer: Trainer, figures: dict[str, Any]) -> None:
+        self._result = figures | {"iteration": trainer.global_step} | self._setup
+
+
+class EpisodeRecorder(RunRecorder):
+    """For RL, which also stores every episode."""
+
+    _held_out: Sequence[Episode] = ()
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        super().on_train_start(trainer, pl_module)
+        step = trainer.global_step
+        interval = trainer.val_check_interval
+        is_due = isinstance(interval, int) and step % interval == 0
+        if is_due and trainer.limit_val_batches and not self._folder.has_episodes("val", step):
+            self._validate(trainer, pl_module)  # the run was stopped just before it
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
+        self._folder.store(outputs["episodes"], "train", trainer.global_step)
+        super().on_train_batch_end(trainer, pl_module, outputs)
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any
+    ) -> None:
+        if not trainer.sanity_checking:
+            self._store(trainer, "test" if trainer.testing else "val", outputs["episodes"])
+
+    def on_test_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
+        self.on_validation_batch_end(trainer, pl_module, outputs)
+
+    def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
+        self._store(trainer, "val", pl_module.evaluate(trainer.datamodule.held_out("val")))
+        return episode_metrics("val", self._held_out)
+
+    def _content(self, data: Any) -> str:
+        return files_digest(self._config, data.held_out("val"), None)
+
+    def _store(self, trainer: Trainer, phase: str, episodes: Sequence[Episode]) -> None:
+        self._folder.store(episodes, phase, trainer.global_step)
+        self._keep(trainer, _figures(episodes))
+        self._held_out = episodes
+
+    def _describe(self) -> Iterator[str]:
+        if finished := [episode for episode in self._held_out if not episode.faulted]:
+            yield from ("A held-out episode:", printable(as_text(finished[0])), "")
+            source = printable(summarise(self._held_out).source)
+            yield f"On {len(self._held_out)} held-out tasks, from {source}:"
+        for label, result, weights in self._results():
+            figures = f"score {result['score']:.2f}  success {result['success']:.2f}"
+            search = f"; with look-ahead by {result['look_ahead']}" * bool(result["look_ahead"])
+            yield f"  {label:<6}  {figures}  ({weights}{_mishaps(result)}{search})"
+            yield from _parts(result["envs"] | result["task_types"] | result["roles"])
+
+
+class LossRecorder(RunRecorder):
+    """For SFT and DPO."""
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any
+    ) -> None:
+        if not trainer.sanity_checking:
+            self._store(trainer, outputs["outcome"])
+
+    def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
+        outcome: ValidationResult = pl_module.evaluate(trainer.datamodule.val_dataloader())
+        self._store(trainer, outcome)
+        return outcome.metrics
+
+    def _content(self, data: Any) -> str:
+        validation = data.val_dataloader()
+        return files_digest(self._config, validation.tasks, validation.samples)
+
+    def _store(self, trainer: Trainer, outcome: ValidationResult) -> None:
+        played = {}
+        if outcome.episodes:
+            self._folder.store(outcome.episodes, "val", trainer.global_step)
+            played = _figures(outcome.episodes)
+        self._keep(trainer, outcome.measured | played)
+
+    def _describe(self) -> Iterator[str]:
+        results = [*self._results()]
+        yield "On what was held out:" if results else "Nothing was held out."
+        for label, result, weights in results:
+            shown = (name for name in result if name not in _OF_EFFORT)
+            figures = (f"{k} {result[k]:.3f}" for k in shown if isinstance(result[k], float))
+            yield f"  {label:<6}  {'  '.join(figures)}  ({weights}{_mishaps(result)})"
+            yield from _parts(result.get("envs", {}))
+
+
+def _mishaps(result: dict[str, Any]) -> str:
+    counts = [f"{result[name]} {name}" for name in ("failures", "faults") if result.get(name)]
+    unsolved = f"; {' and '.join(counts)} count as unsolved" * bool(counts)
+    share = result.get("cut_off")
+    return unsolved + (f"; {share:.1%} of the replies were cut off" if share else "")
+
+
+def _parts(parts: dict[str, Any]) -> Iterator[str]:
+    for name, part in parts.items():
+        yield f"    {part['success']:.2f} of {part['episodes']:<4} {printable(name)}"
+
+
+def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
+    envs = {name: asdict(summarise(own)) for name, own in by_environment(episodes).items()}
+    return asdict(summarise(episodes)) | {"envs": envs}
+
+
+def _is_inside(path: str, folder: Path) -> bool:
+    return Path(path).resolve().is_relative_to(folder.resolve())

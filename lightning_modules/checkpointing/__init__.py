@@ -1,0 +1,1 @@
+"""Checkpoints and the run's folder: saving, stopping and resuming."""

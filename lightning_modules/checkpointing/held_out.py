@@ -1,0 +1,109 @@
+"""Digests of all that a held-out score depends on, apart from the weights.
+
+Two scores of a run are compared only if both digests agree.
+"""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from envhub.agents.runtime.task_digests import rows_of
+from envhub.agents.sampling.event_loops import run_to_end
+from envhub.agents.sampling.sampler import MAX_TOKENS, TEMPERATURE
+from envhub.io.files import file_digest
+from envhub.lightning_modules.data.samples import HeldOut
+from envhub.lightning_modules.data.tasks import TaskBatch
+from envhub.provenance import texts_in, user_files
+
+_DATA_KEYS = ("env", "env_kwargs", "envs", "tasks", "reward", "val_tasks")
+_MODEL_KEYS = ("agent", "val_temperature", "workflow", "val_workflow")
+_MAX_FILES = 50_000
+_MAX_BYTES_READ = 1 << 28
+
+
+def settings_digest(config: dict[str, Any]) -> str:
+    """Of the config's settings."""
+    data, model = _sections(config)
+    if agent := model.get("agent"):  # a local model's defaults, which stored runs spell out
+        usual = {"temperature": TEMPERATURE, "max_tokens": MAX_TOKENS}
+        model = model | {"agent": agent | {k: v for k, v in usual.items() if agent.get(k) is None}}
+    relevant = [
+        config["seed_everything"],
+        *map(data.get, _DATA_KEYS),
+        *map(model.get, _MODEL_KEYS),
+        *map(data.get, ("path", "val_path", "val_size", "min_score", "min_gap", "pairs_per_task")),
+        *map(model.get, ("beta", "sft_weight", "max_tokens")),
+    ]
+    if data.get("val_split", "val") != "val":
+        relevant.append(data["val_split"])
+    return hashlib.sha256(yaml.safe_dump(_without_unset(relevant)).encode()).hexdigest()[:12]
+
+
+def files_digest(config: dict[str, Any], tasks: TaskBatch | None, samples: HeldOut | None) -> str:
+    """Of the held-out rows and samples, and the user's code and data. Empty if there are none.
+
+    Of a task file only the held-out rows count, so training rows may change.
+    """
+    data, model = _sections(config)
+    for_tasks = [*texts_in([*map(data.get, _DATA_KEYS)])]
+    code = user_files([*for_tasks, *texts_in([*map(model.get, _MODEL_KEYS)])])
+    named = [Path(text).expanduser() for text in for_tasks if _is_a_path(text)]
+    facts = list[object]()
+    covered = set[Path]()
+    if tasks and (code or named):
+        for name, pool in tasks.envs.items():
+            own = [task for task in tasks.tasks if task.env == name]
+            rows = run_to_end(rows_of(pool, own))
+            facts += [sorted(task.id for task in own), rows.digest]
+            covered |= {file.resolve() for file in rows.files}
+    facts += sorted(fact for path in {*code, *named} for fact in _file_facts(path, covered))
+    facts += _sample_facts(samples) if samples else ()
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12] if facts else ""
+
+
+def _sections(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    data, model = (config[section].get("init_args", {}) for section in ("data", "model"))
+    if "path" in data and not data.get("env"):  # it plays no tasks
+        return data | {"val_tasks": None}, model | {"agent": None}
+    return data, model
+
+
+def _without_unset(value: Any) -> Any:
+    """Stored runs of format 1 lack these keys, and must keep their digests."""
+    if isinstance(value, dict):
+        optional = ("unchanged_text", "train_split", "val_split", "api_key_env", "temperature")
+        return {k: _without_unset(v) for k, v in value.items() if not (k in optional and v is None)}
+    return [*map(_without_unset, value)] if isinstance(value, list) else value
+
+
+def _is_a_path(text: str) -> bool:
+    return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (these never raise)
+
+
+def _file_facts(path: Path, covered: Collection[Path]) -> Iterator[str]:
+    """Each file's content, or its name and size where there is too much to read at each start."""
+    found = itertools.islice(_files_in(path), _MAX_FILES) if path.is_dir() else [path]
+    sizes = {f: f.stat().st_size for f in found if f.is_file() and f.resolve() not in covered}
+    is_small = sum(sizes.values()) <= _MAX_BYTES_READ
+    for file, size in sizes.items():
+        can_read = is_small and os.access(file, os.R_OK)
+        yield f"{file.relative_to(path)} {file_digest(file).hex() if can_read else size}"
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for top, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
+        yield from (Path(top, name) for name in sorted(names) if not name.startswith("."))
+
+
+def _sample_facts(samples: HeldOut) -> Iterator[str]:
+    episodes = (e for batch in samples.batches() for example in batch for e in example)
+    for sample in itertools.chain.from_iterable(episodes):
+        pictures = [image.digest for message in sample.prompt for image in message.images]
+        messages = [(m.role, m.content) for m in (*sample.prompt, sample.reply)]
+        yield hashlib.sha256(ascii([messages, sample.tools, pictures]).encode()).hexdigest()

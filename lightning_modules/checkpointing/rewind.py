@@ -1,0 +1,73 @@
+"""Taking a run's folder back to the iteration that it resumes from, and keeping what came later."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from envhub.agents.storage.store import EpisodeStore
+from envhub.errors import DataError
+from envhub.io.files import free_place_in
+from envhub.lightning_modules.callbacks.metrics_csv import MetricsFile
+
+STORE = "episodes.sqlite"
+SUMMARY = "summary.json"
+CONFIG = "config.yaml"
+METRICS = "metrics.csv"
+ABANDONED = "abandoned"
+
+
+class RunRewinder:
+    """Moves what a resumed run will make again to `abandoned/N`, which is laid out as a run."""
+
+    def __init__(self, run: Path) -> None:
+        self._run = run
+
+    @cached_property
+    def place(self) -> Path:
+        """Made on first use, so a resume that abandons nothing leaves no folder."""
+        place = free_place_in(self._run / ABANDONED)
+        place.mkdir(parents=True)
+        for name in (CONFIG, SUMMARY, METRICS):
+            if (self._run / name).exists():
+                shutil.copyfile(self._run / name, place / name)
+        print(f"What this run replaces from before it was resumed is kept in {place}")
+        return place
+
+    def to(self, iteration: int) -> None:
+        """Set aside the metrics, episodes and models of later iterations."""
+        self._metrics(iteration)
+        if (self._run / STORE).exists():
+            with EpisodeStore(self._run / STORE, create=True) as store:
+                later = "phase IN ('train', 'val') AND iteration > ?"
+                rows = store.query(
+                    f"SELECT id FROM episodes WHERE {later} ORDER BY id", [iteration]
+                )
+                self.episodes(store, [number for (number,) in rows])
+        for model in sorted(self._run.glob("models/iteration-*")):
+            found = re.fullmatch(r"iteration-(\d+)", model.name)
+            if found and int(found[1]) > iteration:
+                self.move(model)
+
+    def episodes(self, store: EpisodeStore, numbers: Sequence[int]) -> None:
+        if numbers:
+            with EpisodeStore(self.place / STORE, create=True) as target:
+                store.move(numbers, target)
+
+    def move(self, path: Path) -> None:
+        if path.exists():
+            target = self.place / path.relative_to(self._run)
+            target.parent.mkdir(exist_ok=True)
+            shutil.move(path, target)
+
+    def _metrics(self, iteration: int) -> None:
+        try:
+            metrics = MetricsFile(self._run / METRICS)
+        except DataError as error:  # no reason to give up the run
+            print(f"A new {METRICS} is begun: {error}")
+            self.move(self._run / METRICS)
+            return
+        if metrics.last_step > iteration:
+            _ = self.place  # which copies the file
+            metrics.drop_after(iteration)

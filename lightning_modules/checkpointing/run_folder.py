@@ -1,0 +1,199 @@
+"""The folder that a run writes to: claiming it, and its config, episodes and summary."""
+
+import json
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from envhub.agents.prompting.play_settings import FILE_NAME, PlaySettings
+from envhub.agents.records.episodes import Episode
+from envhub.agents.storage.store import EpisodeStore
+from envhub.errors import ConfigError, DataError
+from envhub.integrations.ranks import Ranks
+from envhub.io.files import claimed, free_place_in, tidy, write_text
+from envhub.io.redaction import unresolved
+from envhub.io.sqlite import SIDE_FILES, BusyError
+from envhub.lightning_modules.checkpointing import rewind
+from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
+from envhub.lightning_modules.checkpointing.checkpoints import LAST
+
+_log = logging.getLogger(__name__)
+
+SUMMARY_VERSION = 1
+_STORE = rewind.STORE
+_SUMMARY = rewind.SUMMARY
+_CONFIG = rewind.CONFIG
+_SECONDS_TO_APPEAR = 10
+_ADVICE = "choose another trainer.default_root_dir"
+_MARK = "# The resolved config of an EnvHub run.\n"
+_PARTS = (
+    *(_SUMMARY, _STORE, rewind.METRICS, rewind.ABANDONED, "checkpoints", "model", "models"),
+    *(_STORE + ending for ending in SIDE_FILES),
+    *(FILE_NAME, "validate", "test", _CONFIG),  # the config last: it marks the rest as a run's
+)
+
+
+class RunFolder:
+    """One run at a time owns a folder. A fresh run first moves an earlier one to `previous/`.
+
+    Only the first rank reads and writes, and tells the others.
+
+    Args:
+        config: The resolved config, as YAML.
+        resumes: The folder's own checkpoint that this run goes on from, if any.
+    """
+
+    def __init__(self, path: Path, config: str, resumes: Path | None) -> None:
+        self.path = path
+        self.model = path / "model"
+        self.rewind = rewind.RunRewinder(path)
+        self.summary: dict[str, Any] = {"version": SUMMARY_VERSION}
+        self._config = config
+        self._resumes = resumes
+        self._claim = ExitStack()
+        self.is_open = False
+        self._ranks = Ranks()
+        self._unsaved = list[tuple[Sequence[Episode], str, int]]()
+        self._resumed_at: int | None = None
+
+    def check(self, inputs: Mapping[str, str], ranks: Ranks) -> None:
+        """Refuse a folder in which a fresh run would displace its own input or a user's files."""
+        self._ranks = ranks
+        ranks.first(lambda: self._check(inputs))
+
+    def open(self, iteration: int = 0) -> None:
+        """Claim the folder, and leave nothing in it that is from after `iteration`."""
+        if not self.is_open:
+            self.summary = self._ranks.first(lambda: self._open(iteration))
+            self.is_open = True
+
+    def close(self) -> None:
+        with self._claim:
+            if self._unsaved:
+                self._write_episodes(wait=True)
+
+    def store(self, episodes: Sequence[Episode], phase: str, iteration: int) -> None:
+        """While another program has the store locked, they wait in memory and the run goes on."""
+
+        def write() -> None:
+            self._unsaved.append((episodes, phase, iteration))
+            try:
+                self._write_episodes(wait=False)
+            except BusyError as error:
+                if len(self._unsaved) == 1:
+                    _log.warning("Episodes are stored later, since %s", error)
+            except DataError:
+                self._unsaved.clear()  # or closing would fail on them again
+                raise
+
+        self._ranks.first(write)
+
+    def has_episodes(self, phase: str, iteration: int) -> bool:
+        def read() -> bool:
+            with EpisodeStore(self.path / _STORE, create=True) as store:
+                return any(store.episodes(phase=phase, iteration=iteration))
+
+        return self._ranks.first(read)
+
+    def update_summary(self, **entries: object) -> None:
+        self.summary |= entries
+        text = json.dumps(unresolved(self.summary), indent=2) + "\n"
+        self._ranks.first(lambda: write_text(self.path / _SUMMARY, text))
+
+    def write_settings(self, settings: PlaySettings) -> None:
+        """For the run's checkpoints, which are played as its models are."""
+        text = settings.to_json(indent=2) + "\n"
+        self._ranks.first(lambda: write_text(self.path / FILE_NAME, text))
+
+    def check_shared(self) -> None:
+        """Refuse a folder that some rank does not see."""
+        self._ranks.each(self._wait_for_config)
+
+    def _write_episodes(self, wait: bool) -> None:
+        with EpisodeStore(self.path / _STORE, create=True, wait=wait) as store:
+            while self._unsaved:
+                episodes, phase, iteration = self._unsaved[0]
+                is_repeated = (phase, iteration) == ("val", self._resumed_at)
+                earlier = [*store.entries(phase=phase, iteration=iteration)] if is_repeated else []
+                if [entry.episode for entry in earlier] != episodes:
+                    self.rewind.episodes(store, [entry.id for entry in earlier])
+                    store.add(episodes, phase=phase, iteration=iteration)
+                del self._unsaved[0]
+
+    def _wait_for_config(self) -> None:
+        """A network file system may remember for a while that it was missing."""
+        for _ in range(_SECONDS_TO_APPEAR):
+            if (self.path / _CONFIG).exists():
+                return
+            time.sleep(1)
+        raise ConfigError(
+            f"rank {self._ranks.index} does not see {self.path}: under DeepSpeed, "
+            "trainer.default_root_dir must be on a file system that all machines share"
+        )
+
+    def _check(self, inputs: Mapping[str, str]) -> None:
+        parts = [] if self._resumes else self._parts()
+        config = self.path / _CONFIG
+        if parts and not (config.is_file() and config.read_bytes().startswith(_MARK.encode())):
+            raise ConfigError(
+                f"{parts[0]} is in the way, and is not from an earlier run: {_ADVICE}"
+            )
+        for key, name in inputs.items():
+            if any(Path(name).expanduser().resolve().is_relative_to(p.resolve()) for p in parts):
+                raise ConfigError(f"model.{key} {name} is inside the run's own folder: {_ADVICE}")
+
+    def _open(self, iteration: int) -> dict[str, Any]:
+        self._claim.enter_context(claimed(self.path / ".lock", "run", _ADVICE))
+        try:
+            for part in _PARTS:
+                tidy(self.path, part)
+            for part in ("checkpoints", "models"):
+                tidy(self.path / part)
+            if self._resumes:
+                self._go_back(self._resumes, iteration)
+            else:
+                self._move_earlier_run()
+        except (OSError, ValueError, TypeError) as error:
+            raise DataError(f"can't use the run folder {self.path}: {error}") from error
+        write_text(self.path / _CONFIG, _MARK + self._config)
+        return self.summary
+
+    def _go_back(self, checkpoint: Path, iteration: int) -> None:
+        self._resumed_at = iteration
+        if (self.path / _SUMMARY).exists():
+            self.summary |= json.loads((self.path / _SUMMARY).read_bytes())
+        self.rewind.to(iteration)
+        last = self.path / LAST
+        if last.exists() and not last.samefile(checkpoint) and _is_later(last, iteration):
+            self.rewind.move(last)
+        if self.summary.get("iterations", 0) > iteration:
+            self.rewind.move(self.model)
+            del self.summary["iterations"]
+        if self.summary.get("val_before", {}).get("iteration", 0) > iteration:
+            del self.summary["val_before"]
+        self.summary.pop("val_after", None)
+        write_text(self.path / _SUMMARY, json.dumps(self.summary, indent=2) + "\n")
+
+    def _parts(self) -> list[Path]:
+        parts = [self.path / part for part in _PARTS if (self.path / part).exists()]
+        # Scoring a model leaves these two, also where nothing has been trained.
+        return parts if any(part.name not in ("validate", "test") for part in parts) else []
+
+    def _move_earlier_run(self) -> None:
+        if parts := self._parts():
+            place = free_place_in(self.path / "previous")
+            place.mkdir(parents=True)
+            for part in parts:
+                part.rename(place / part.name)
+            print(f"The earlier run in {self.path} is now in {place}")
+
+
+def _is_later(checkpoint: Path, iteration: int) -> bool:
+    """One that can't be read may be, and is kept too."""
+    try:
+        return bool(SafeCheckpointIO().load_checkpoint(checkpoint)["global_step"] > iteration)
+    except DataError:
+        return True

@@ -1,0 +1,1 @@
+"""Training from a config: `lightning fit`, `validate`, `test` and `envhub preflight`."""

@@ -1,0 +1,71 @@
+"""Settings that the command line fills in, so that a run's resolved config stands on its own."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from jsonargparse import Namespace
+
+from envhub.errors import ConfigError, describe, suggestion
+from envhub.integrations.transformers.hardware import best_device, fast_dtype
+from envhub.io.yaml_text import load_yaml
+
+_PROMPTS = ("system_prompt", "turn_prompt")
+_MAX_PROMPT_FILE_BYTES = 1 << 20
+_STRATEGIES = "auto, ddp, deepspeed, deepspeed_stage_1, _2 or _3, or one of these and _offload"
+
+
+def check_required(settings: Any, path: str = "") -> None:
+    """Refuse OmegaConf's mark for a value that the user must give."""
+    if isinstance(settings, Namespace | dict):
+        for key, value in settings.items():
+            check_required(value, f"{path}.{key}")
+    elif isinstance(settings, str) and settings == "???":
+        key = path.replace(".init_args", "").lstrip(".")
+        raise ConfigError(f"{key} is required: give it in the config, or add --{key} VALUE")
+
+
+def fast_precision(accelerator: object) -> str:
+    dtype = fast_dtype(torch.device("cpu") if accelerator == "cpu" else best_device())
+    return "bf16-mixed" if dtype == torch.bfloat16 else "32-true"
+
+
+def choose_strategy(trainer: Any) -> Any:
+    """Lightning's names stand for our classes. On one device, `auto` needs none."""
+    name = trainer.strategy
+    devices = len(trainer.devices) if isinstance(trainer.devices, list) else trainer.devices
+    if not isinstance(name, str) or (
+        name == "auto" and str(devices) == "1" and trainer.num_nodes == 1
+    ):
+        return name
+    if name in ("auto", "ddp"):
+        return Namespace(class_path="envhub.lightning_modules.DDP")
+    if found := re.fullmatch(r"deepspeed(?:_stage_([123]))?(_offload)?", name):
+        settings = Namespace(stage=int(found[1] or 2), offload_optimizer=bool(found[2]))
+        return Namespace(class_path="envhub.lightning_modules.DeepSpeed", init_args=settings)
+    raise ConfigError(f"trainer.strategy must be {_STRATEGIES}, not {name!r}")
+
+
+def read_prompts(name: str) -> dict[str, str]:
+    """The agent's templates that a YAML file gives."""
+    try:
+        with Path(name).expanduser().open("rb") as file:
+            data = file.read(_MAX_PROMPT_FILE_BYTES + 1)
+        if len(data) > _MAX_PROMPT_FILE_BYTES:
+            raise ConfigError(f"prompt_file {name} is over the limit of 1 MiB")
+        prompts = load_yaml(data)
+    except (OSError, yaml.YAMLError) as error:
+        raise ConfigError(f"can't read prompt_file {name}: {describe(error)}") from error
+    if not isinstance(prompts, dict) or not prompts:
+        raise ConfigError(f"prompt_file {name} must be YAML with {' or '.join(_PROMPTS)}, or both")
+    for key, text in prompts.items():
+        if key not in _PROMPTS:
+            hint = suggestion(str(key), _PROMPTS)
+            raise ConfigError(f"prompt_file {name} has the unknown key {key!r}.{hint}")
+        if not isinstance(text, str):
+            raise ConfigError(f"{key} in {name} must be text: put it in quotes, or under a |")
+        if "${" in text:
+            raise ConfigError(f"{key} in {name} has ${{, which a config can't hold as text")
+    return prompts

@@ -1,0 +1,115 @@
+"""The order in which training draws its tasks, and how far it has got."""
+
+import random
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from statistics import fmean
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from envhub.agents.records.episodes import Group, Task
+from envhub.agents.runtime.pool import EnvPool
+from envhub.agents.sampling.seeds import derive_seed
+from envhub.lightning_modules.data.curriculum import Curriculum
+
+
+@dataclass
+class TaskStream:
+    """One environment's training tasks, in a new order on each pass.
+
+    Attributes:
+        groups: How many it gives at each draw.
+        indices: Which of the pool's tasks are trained on.
+        setup: A digest of its settings. What was learnt of its tasks holds only for these.
+        drawn: How many tasks have been taken in order.
+        rates: The success rates that a curriculum has seen, by index.
+    """
+
+    envs: EnvPool
+    groups: int
+    indices: Sequence[int]
+    setup: str
+    drawn: int = 0
+    rates: dict[int, float] = field(default_factory=dict)
+
+
+class TaskFeed:
+    """The training loader. It yields itself, so an iteration draws its tasks when it starts.
+
+    Draws count only once they are committed, so an iteration that is stopped leaves no trace.
+    They may run ahead of that.
+
+    Attributes:
+        seed: What the order follows from. A place means nothing without it, so it is saved too.
+    """
+
+    def __init__(
+        self,
+        streams: Mapping[str, TaskStream],
+        group_size: int,
+        curriculum: Curriculum | None,
+        seed: int,
+    ) -> None:
+        self.streams = streams
+        self.group_size = group_size
+        self._curriculum = curriculum
+        self.seed = seed
+        # Each task that is drawn but not committed: its index, and whether it came in order.
+        self._pending = {name: deque[tuple[int, bool]]() for name in streams}
+
+    def __len__(self) -> int:
+        """The iterations in an epoch: one pass over the tasks, without revisits or resampling."""
+        return max(-(-len(stream.indices) // stream.groups) for stream in self.streams.values())
+
+    def __iter__(self) -> Iterator[Self]:
+        return iter([self] * len(self))
+
+    def draw(self, name: str, seed: int) -> list[Task]:
+        """One environment's share of an iteration."""
+        stream = self.streams[name]
+        chosen = list[tuple[int, int]]()
+        if self._curriculum:
+            rng = random.Random(derive_seed(seed, name))
+            chosen = [(i, seed) for i in self._curriculum.choose(stream.rates, stream.groups, rng)]
+        pending = self._pending[name]
+        pending += [(index, False) for index, _ in chosen]
+        ahead = sum(in_order for _, in_order in pending)
+        while len(chosen) < stream.groups:
+            epoch, place = divmod(stream.drawn + ahead, len(stream.indices))
+            order = derive_seed(self.seed, "tasks", epoch)
+            chosen.append((stream.indices[permutation(len(stream.indices), order)[place]], order))
+            pending.append((chosen[-1][0], True))
+            ahead += 1
+        return [stream.envs.task(index, start) for index, start in chosen]
+
+    def commit(self, played: Sequence[Group]) -> None:
+        """Count the oldest draws, given the groups that came of them, in order."""
+        for group in played:
+            stream = self.streams[group.task.env]
+            index, in_order = self._pending[group.task.env].popleft()
+            stream.drawn += in_order
+            successes = [episode.success for episode in group.episodes if not episode.faulted]
+            if self._curriculum and successes:
+                self._curriculum.observe(stream.rates, index, fmean(successes))
+
+    def position(self) -> dict[str, Any]:
+        streams = self.streams.values()
+        places = {s.setup: {"drawn": s.drawn, "rates": dict(s.rates)} for s in streams}
+        return {"seed": self.seed, **places}
+
+    def go_to(self, state: Mapping[str, Any]) -> None:
+        """An environment whose settings have changed starts afresh."""
+        self.seed = state.get("seed", self.seed)
+        for stream in self.streams.values():
+            if saved := state.get(stream.setup):
+                stream.drawn = saved["drawn"]
+                stream.rates = dict(saved["rates"])
+
+
+@lru_cache(maxsize=16)
+def permutation(size: int, seed: int) -> NDArray[np.int64]:
+    return np.random.default_rng(seed).permutation(size)

@@ -1,0 +1,1 @@
+"""The models of a run: the policy, the reference model, the critic and snapshots."""

@@ -1,0 +1,182 @@
+"""A run's models, and what each says of a pack's tokens."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from envhub.errors import ConfigError
+from envhub.integrations.transformers.forward.in_place import gradients_in_place
+from envhub.integrations.transformers.model.policy import Policy
+from envhub.integrations.transformers.sampling.decoders import TreeDecoder
+from envhub.lightning_modules.algorithms.kl import KL
+from envhub.lightning_modules.models.critic import Critic, ValueModel
+from envhub.lightning_modules.packing.batch import BatchSlice
+from envhub.lightning_modules.packing.packer import Pack, Packer
+from envhub.lightning_modules.packing.segments import cut
+from envhub.lightning_modules.packing.tree import CPU_BLOCK
+
+_CACHED_SEGMENT = 256  # tokens: enough for matrix products to come close to their full speed
+_LARGE_TREE = 7168  # tokens, whose cached keys take about as much memory as such a segment
+
+
+class TokenScores(NamedTuple):
+    """Per sampled token. Without a critic, the values are 0."""
+
+    logprobs: Tensor
+    entropies: Tensor
+    uniform_kls: Tensor
+    values: Tensor
+
+
+class ModelSet:
+    """The policy, with a critic and a reference where the run has them. All run on the same packs.
+
+    Make it before the policy is trained, frozen or given a checkpoint's weights: copies are taken.
+
+    Args:
+        starts_as_base: Whether the policy without its adapters can serve as the reference.
+
+    Attributes:
+        run_pass: Calls the function that makes one pack's forward pass. DeepSpeed steps in here.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        pack_tokens: int,
+        critic: Critic | None = None,
+        kl: KL | None = None,
+        starts_as_base: bool = False,
+    ) -> None:
+        self.policy = policy
+        self._pack_tokens = pack_tokens
+        self.run_pass: Callable[[Callable[[], Any]], Any] = _directly
+        self.critic = None
+        self._critic_body = None
+        self.reference = None
+        if critic:
+            if critic.model:
+                self._critic_body = _companion(policy, critic.model, "critic.model")
+                _freeze_unused_head(self._critic_body.model)
+            under = (self._critic_body or policy).model
+            width = under.get_output_embeddings().weight.shape[1]
+            self.critic = ValueModel(width, under if self._critic_body else None)
+        if kl and (kl.reference or not starts_as_base):
+            self.reference = _companion(policy, kl.reference or "policy", "kl.reference")
+            self.reference.model.requires_grad_(False)
+
+    def modules(self) -> list[nn.Module]:
+        found = (self.policy.model, self.critic, self.reference.model if self.reference else None)
+        return [module for module in found if module is not None]
+
+    @cached_property
+    def packer(self) -> Packer:
+        """Made on first use, when the policy is on its device."""
+        others = [other for other in (self._critic_body, self.reference) if other]
+        for other in others:
+            other.model.to(self.policy.model.device)
+        return Packer(self.policy, self._pack_tokens, others, for_critic=self.critic is not None)
+
+    @property
+    def can_cut(self) -> bool:
+        """Whether packs can go through the policy in segments."""
+        policy = self.policy
+        is_alone = policy.ranks.count == 1 and self.run_pass is _directly
+        is_plain = not (self.critic or policy.vision or policy.roles)
+        return (
+            is_alone and is_plain and policy.model.device.type == "cpu" and self.packer.uses_trees
+        )
+
+    def cuts(self, pack: Pack, cache: TreeDecoder | None) -> bool:
+        """Whether `passes` runs it in segments."""
+        is_worth_it = cache is not None or len(pack.tree) > self._segment_size(pack, cache)
+        return is_worth_it and self.can_cut and self.packer.runs_as_tree(pack) and bool(pack.turns)
+
+    def passes(
+        self, parts: Iterable[BatchSlice], cache: TreeDecoder | None = None
+    ) -> Iterator[BatchSlice]:
+        """The parts, in segments where that saves memory. Finish each before taking the next.
+
+        Without the sampler's `cache`, a segment's ancestors take a further forward pass.
+        """
+        for pack, places in parts:
+            if not self.cuts(pack, cache):
+                yield BatchSlice(pack, places)
+                continue
+            states = cache or TreeDecoder(self.policy.model, capacity=0)
+            with gradients_in_place(self.policy.model):
+                for segment, indices in cut(pack, self._segment_size(pack, cache), states):
+                    yield BatchSlice(segment, places[indices])
+
+    def _segment_size(self, pack: Pack, cache: TreeDecoder | None) -> int:
+        """Where memory is tightest, with a large tree and no frozen layers, it is the smallest."""
+        if cache is None:
+            return max(self._pack_tokens, CPU_BLOCK)
+        if len(pack.tree) > _LARGE_TREE and cache.kept_layer is None:
+            return CPU_BLOCK
+        return max(min(self._pack_tokens, _CACHED_SEGMENT), CPU_BLOCK)
+
+    def score(self, pack: Pack) -> TokenScores:
+        """With a value head on the policy, one forward pass gives all three."""
+        return TokenScores(*self.run_pass(lambda: (*self._score(pack),)))
+
+    @torch.no_grad()
+    def logprobs(self, pack: Pack) -> Tensor:
+        """The policy's, without a gradient."""
+        return self.score(pack).logprobs
+
+    @torch.no_grad()
+    def reference_logprobs(self, pack: Pack) -> Tensor:
+        model = (self.reference or self.policy).model
+        with nullcontext() if self.reference else self.policy.without_adapters():
+            logprobs: Tensor = self.run_pass(lambda: self.packer.score(pack, model)[0])
+        return logprobs
+
+    def _score(self, pack: Pack) -> TokenScores:
+        if self.critic is None:
+            logprobs, entropies, uniform_kls = self.packer.score(pack)
+            return TokenScores(logprobs, entropies, uniform_kls, torch.zeros_like(logprobs))
+        body = (self._critic_body or self.policy).model
+        with _last_hidden_states(body) as hidden:
+            logprobs, entropies, uniform_kls = self.packer.score(pack)
+            if not hidden:
+                self.packer.logits(pack, body, [0])
+        nodes = torch.tensor(pack.nodes, dtype=torch.long, device=logprobs.device)
+        values = self.critic(hidden[0][0].index_select(0, nodes))
+        return TokenScores(logprobs, entropies, uniform_kls, values)
+
+
+def _directly(forward: Callable[[], Any]) -> Any:
+    return forward()
+
+
+def _freeze_unused_head(model: PreTrainedModel) -> None:
+    """It would get no gradient, which DeepSpeed takes for a gradient of 0."""
+    head = model.get_output_embeddings()
+    if head.weight is not model.get_input_embeddings().weight:
+        head.requires_grad_(False)
+
+
+def _companion(policy: Policy, name: str, key: str) -> Policy:
+    if name == "policy":
+        return Policy(copy.deepcopy(policy.model), policy.tokenizer, policy.vision)
+    other = Policy.load(name, policy.model.dtype)
+    if other.tokenizer.get_vocab() != policy.tokenizer.get_vocab():
+        raise ConfigError(f"{key} {name} has another tokenizer than the policy")
+    if policy.vision and type(other.model) is not type(policy.model):
+        raise ConfigError(f"{key} {name} must take pictures as the policy does")
+    return other
+
+
+@contextmanager
+def _last_hidden_states(model: PreTrainedModel) -> Iterator[list[Tensor]]:
+    """Collects [1, tokens, width] from each pass. The model's own option keeps every layer's."""
+    found: list[Tensor] = []
+    with model.get_decoder().register_forward_hook(lambda _, __, output: found.append(output[0])):
+        yield found

@@ -1,0 +1,65 @@
+"""Frozen earlier versions of the policy, to play against."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from envhub.agents.sampling.sampler import Sampler
+from envhub.errors import check_count
+from envhub.integrations.transformers import Policy, TransformersSampler
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshots:
+    """The pool that an `earlier` seat draws from. It starts with the first weights.
+
+    Args:
+        every: Iterations between snapshots.
+        keep: How many of the latest are kept. Each holds a copy of the trained weights.
+    """
+
+    every: int = 10
+    keep: int = 4
+
+    def __post_init__(self) -> None:
+        check_count("snapshots.every", self.every)
+        check_count("snapshots.keep", self.keep)
+
+
+class SnapshotPool:
+    """They sample in this process, whatever the policy's sampler, and share the frozen weights."""
+
+    def __init__(self, settings: Snapshots) -> None:
+        self._settings = settings
+        self._trained: dict[int, dict[str, Tensor]] = {}
+        self._frozen: dict[str, Tensor] | None = None
+        self._samplers: dict[int, Sampler] = {}
+
+    def samplers(self, policy: Policy, dtype: torch.dtype, version: int) -> dict[int, Sampler]:
+        """By version, with the current one if it is due. All ranks call it together."""
+        trains = {name for name, weight in policy.model.named_parameters() if weight.requires_grad}
+        if self._frozen is None:
+            self._frozen = {n: w.to(dtype) for n, w in policy.weights() if n not in trains}
+        if version not in self._trained and not (self._trained and version % self._settings.every):
+            weights = policy.weights()
+            self._trained[version] = {n: w.to(dtype, copy=True) for n, w in weights if n in trains}
+        self._trained = dict(sorted(self._trained.items())[-self._settings.keep :])
+        self._samplers = {
+            v: self._samplers.get(v) or self._make(policy, v, dtype) for v in self._trained
+        }
+        return self._samplers
+
+    def dump(self) -> dict[int, Any]:
+        return {v: {n: w.cpu() for n, w in weights.items()} for v, weights in self._trained.items()}
+
+    def load(self, dumped: dict[int, Any]) -> None:
+        self._trained = dict(dumped)
+        self._frozen = None
+        self._samplers = {}
+
+    def _make(self, policy: Policy, version: int, dtype: torch.dtype) -> Sampler:
+        own = {n: w.to(policy.model.device, dtype) for n, w in self._trained[version].items()}
+        self._trained[version] = own
+        return TransformersSampler(policy.with_weights((self._frozen or {}) | own))

@@ -1,0 +1,1 @@
+"""Packing an iteration's turns into prefix trees and batches."""

@@ -1,0 +1,228 @@
+"""Turns packed into prefix trees, and the log-probs of their sampled tokens.
+
+Only the forward pass is shared. Each sampled token of each turn keeps a log-prob of its own, even
+where siblings gave the same reply.
+"""
+
+import bisect
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from envhub.agents.records.model_calls import TokenRecord, shared_length
+from envhub.agents.sampling.grammar import AllowedTokens
+from envhub.errors import check_count
+from envhub.integrations.transformers.forward.head import Head
+from envhub.integrations.transformers.forward.tree_probe import works_on_trees
+from envhub.integrations.transformers.inputs.patches import has_pictures
+from envhub.integrations.transformers.model import roles
+from envhub.integrations.transformers.model.policy import Policy
+from envhub.lightning_modules.packing.logprobs import Decision, score_tokens
+from envhub.lightning_modules.packing.tree import Ids, PrefixTree
+
+
+class Span(Protocol):
+    """Some of a tree's nodes, which can go through a model without the others."""
+
+    nodes: range
+
+    def logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Whole turns that go through the model together.
+
+    Attributes:
+        turns: Their indices in the packed list.
+        tokens: Their sampled tokens, turn after turn.
+        drawn_from: For each of these, its index in `decisions`; -1 if the constraint forced it.
+        nodes: For each of these, the node before it. Only a packer for a critic gives them.
+        adapter: Which role's adapter all of them ran on, where each has one.
+        segment: If the pack has been cut, the nodes that this part of it runs.
+    """
+
+    tree: PrefixTree
+    turns: Sequence[int]
+    tokens: Sequence[int]
+    decisions: Sequence[Decision]
+    drawn_from: Sequence[int]
+    nodes: Sequence[int]
+    adapter: str = ""
+    segment: Span | None = None
+
+    @property
+    def computed(self) -> range:
+        """The nodes that go through the model."""
+        return self.segment.nodes if self.segment else range(len(self.tree))
+
+
+FILLER = Pack(PrefixTree.of([(0,)]), [], [], [], [], [])
+"""A pass through the models with no sampled token, for a rank that has run out of packs."""
+
+
+class _Row(NamedTuple):
+    context: Ids  # up to the last token whose log-prob or value needs the model
+    turn: int
+    allowed: Sequence[AllowedTokens | None]  # per sampled token
+    prompt_length: int
+
+
+class Packer:
+    """Packs turns for a policy, as trees or, where a probe says that it can't take them, as chains.
+
+    Args:
+        budget: The most tokens in a tree. A single longer sequence is never cut.
+        others: Further models that will run on the same packs.
+        for_critic: Keep the context of forced tokens too, since each has a value.
+        trees: Without them, each turn's context runs as a plain row.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        budget: int,
+        others: Sequence[Policy] = (),
+        for_critic: bool = False,
+        trees: bool = True,
+    ) -> None:
+        check_count("pack_tokens", budget)
+        self._policy = policy
+        self._budget = budget
+        self._for_critic = for_critic
+        self.ranks = policy.ranks
+        self._max_depth = min(map(_deepest_tree, (policy, *others))) if trees else 0
+        self.uses_trees = self._max_depth > 0
+        self._head = cache(partial(Head, grammar=policy.grammar))
+        for model in (policy, *others):  # now, since each takes a pass that all ranks must share
+            self._head(model.model, adds_in_place=False)
+
+    def pack(self, records: Sequence[TokenRecord], unlimited: bool = False) -> list[Pack]:
+        """Every record is in exactly one pack. Several ranks get even packs, as many each.
+
+        If `unlimited`, a tree may have any size, for a caller that will cut it into segments.
+        """
+        rows = sorted(self._row(turn, record) for turn, record in enumerate(records))
+        adapters = sorted({record.adapter for record in records})
+        apart = ([row for row in rows if records[row.turn].adapter == a] for a in adapters)
+        budget = sys.maxsize if unlimited else self._budget
+        return [self._pack(p, records) for own in apart for p in self._split(own, budget)]
+
+    def drawn(self, record: TokenRecord) -> list[bool]:
+        """For each of its sampled tokens, whether the constraint left a choice."""
+        return [not (allowed and allowed.forced) for allowed in self._allowed(record)]
+
+    def runs_as_tree(self, pack: Pack) -> bool:
+        """If not, it is a chain, and runs as the plain row that any model takes."""
+        return max(pack.tree.depths) < self._max_depth
+
+    def logits(self, pack: Pack, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
+        """The logits after each of the pack's `nodes`."""
+        roles.choose(model, pack.adapter)
+        if pack.segment:
+            return pack.segment.logits(model, nodes)
+        tree = pack.tree
+        vision = self._policy.vision
+        forward = PrefixTree.logits if self.runs_as_tree(pack) else PrefixTree.chain_logits
+        if vision and self.ranks.count > 1 and not has_pictures(tree.tokens):
+            tree = tree.ending_with(vision.blank.patches)  # ranks must all run the image encoder
+        return forward(tree, model, nodes)
+
+    def score(self, pack: Pack, model: PreTrainedModel | None = None) -> tuple[Tensor, ...]:
+        """For each of `pack.tokens`, its log-prob, and its decision's entropy and uniform KL."""
+        model = self._policy.model if model is None else model
+        head = self._head(model, adds_in_place=pack.segment is not None)
+        nodes = [decision.node for decision in pack.decisions] or [pack.computed.start]
+        scores = head.within(
+            partial(self.logits, pack, model, nodes),
+            partial(score_tokens, head, pack.decisions, pack.drawn_from, pack.tokens),
+        )
+        return scores.unbind(1)
+
+    def _allowed(self, record: TokenRecord) -> list[AllowedTokens | None]:
+        response = record.response_ids
+        constraint = record.constraint
+        return [
+            self._policy.grammar.allowed(constraint, response[:index]) if constraint else None
+            for index in range(len(response))
+        ]
+
+    def _row(self, turn: int, record: TokenRecord) -> _Row:
+        prompt = self._policy.keyed(record.prompt_ids, record.images)
+        response = record.response_ids
+        allowed = self._allowed(record)
+        chosen = [
+            index for index, a in enumerate(allowed) if self._for_critic or not (a and a.forced)
+        ]
+        return _Row(prompt + response[: chosen[-1]] if chosen else (0,), turn, allowed, len(prompt))
+
+    def _split(self, rows: Sequence[_Row], budget: int) -> list[list[_Row]]:
+        chains = [*_chains(rows)]
+        leaves = [chain[-1].context for chain in chains]
+        shared = [0, *itertools.starmap(shared_length, itertools.pairwise(leaves))]
+
+        def starts(budget: int) -> list[int]:
+            found = list[int]()
+            size = 0
+            deep = False
+            for index, length in enumerate(map(len, leaves)):
+                size += length - shared[index]
+                if not found or size > budget or deep or length > self._max_depth:
+                    found.append(index)
+                    size = length
+                deep = length > self._max_depth
+            return found
+
+        if (ranks := self.ranks.count) > 1:  # the lowest that takes no further round of passes
+            most = ranks * -(-len(starts(budget)) // ranks)
+            budget = bisect.bisect_left(range(budget), True, key=lambda b: len(starts(b)) <= most)
+        bounds = itertools.pairwise([*starts(budget), len(chains)])
+        return [[row for chain in chains[start:stop] for row in chain] for start, stop in bounds]
+
+    def _pack(self, rows: Sequence[_Row], records: Sequence[TokenRecord]) -> Pack:
+        tree = PrefixTree.of(row.context for row in rows)
+        decisions: dict[Decision, int] = {}
+        tokens = list[int]()
+        drawn_from = list[int]()
+        nodes = list[int]()
+        for row in rows:
+            record = records[row.turn]
+            path = tree.paths[row.context]
+            tokens += record.response_ids
+            nodes += path[row.prompt_length - 1 :] if self._for_critic else ()
+            for position, allowed in enumerate(row.allowed, row.prompt_length):
+                if allowed and allowed.forced:
+                    drawn_from.append(-1)
+                else:
+                    decision = Decision(path[position - 1], allowed, record.temperature)
+                    drawn_from.append(decisions.setdefault(decision, len(decisions)))
+        turns = [row.turn for row in rows]
+        adapter = records[rows[0].turn].adapter
+        return Pack(tree, turns, tokens, [*decisions], drawn_from, nodes, adapter)
+
+
+def _deepest_tree(policy: Policy) -> int:
+    def next_logits(sequences: Sequence[Ids]) -> Tensor:
+        tree = PrefixTree.of(sequences)
+        return tree.logits(policy.model, [tree.paths[ids][-1] for ids in sequences])
+
+    works = works_on_trees(policy.model, policy.vision, next_logits)
+    return policy.full_attention_length if works else 0
+
+
+def _chains(rows: Sequence[_Row]) -> Iterator[list[_Row]]:
+    """Runs of sorted rows in which each extends the one before. Splitting one would only cost."""
+    chain: list[_Row] = []
+    for row in rows:
+        if chain and row.context[: len(chain[-1].context)] != chain[-1].context:
+            yield chain
+            chain = []
+        chain.append(row)
+    if chain:
+        yield chain

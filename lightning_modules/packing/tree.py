@@ -1,0 +1,121 @@
+"""Token sequences as a prefix tree, and a model's forward pass over one."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from envhub.agents.records.model_calls import shared_length
+from envhub.integrations.transformers.forward.attention import (
+    Block,
+    causal,
+    row_logits,
+    tree_logits,
+)
+from envhub.integrations.transformers.forward.flex import can_flex, flex_logits
+from envhub.integrations.transformers.inputs.patches import (
+    Place,
+    has_grids,
+    model_inputs,
+    place_after,
+)
+
+Ids = tuple[int, ...]
+
+CPU_BLOCK, _GPU_BLOCK = 128, 2048  # nodes that share one call of attention
+
+
+@dataclass(frozen=True)
+class PrefixTree:
+    """A trie, with its nodes in depth-first order.
+
+    Attributes:
+        tokens: Each node's token.
+        depths: Each node's position in the sequences that pass through it.
+        ends: A node's descendants are the nodes after it and before its end.
+        paths: The nodes of each sequence.
+    """
+
+    tokens: Sequence[int]
+    depths: Sequence[int]
+    ends: Sequence[int]
+    paths: dict[Ids, Sequence[int]]
+
+    @classmethod
+    def of(cls, sequences: Iterable[Ids]) -> Self:
+        tokens: list[int] = []
+        depths: list[int] = []
+        ends: dict[int, int] = {}
+        paths: dict[Ids, Sequence[int]] = {}
+        previous: Ids = ()
+        path: list[int] = []
+        for sequence in sorted(set(sequences)):  # each shares most with the one before
+            shared = shared_length(previous, sequence)
+            ends |= dict.fromkeys(path[shared:], len(tokens))
+            path = [*path[:shared], *range(len(tokens), len(tokens) + len(sequence) - shared)]
+            tokens += sequence[shared:]
+            depths += range(shared, len(sequence))
+            paths[sequence] = path
+            previous = sequence
+        return cls(tokens, depths, [ends.get(n, len(tokens)) for n in range(len(tokens))], paths)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
+        """The logits after each of `nodes`, given only its ancestors: [nodes, vocabulary]."""
+        places = self._places() if has_grids(self.tokens) else self.depths
+        if can_flex(model):
+            return flex_logits(model, self.tokens, places, self.ends, nodes)
+        is_on_cpu = model.device.type == "cpu"
+        if self.depths[-1] == len(self) - 1 and not is_on_cpu:  # it has no branches
+            return row_logits(model, self.tokens, places, nodes, causal)
+        size = CPU_BLOCK if is_on_cpu else _GPU_BLOCK
+        return tree_logits(
+            model, self.tokens, places, [*self.blocks(size, range(len(self)))], nodes
+        )
+
+    def chain_logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
+        """The same for a tree without branches, as the plain row that any model takes."""
+        row = model_inputs(model, self.tokens)
+        wanted = torch.tensor(nodes, dtype=torch.long, device=model.device)
+        trims = "logits_to_keep" in inspect.signature(model.forward).parameters
+        options = {"logits_to_keep": wanted} if trims else {}
+        logits: Tensor = model(**row, use_cache=False, **options).logits[0]
+        return logits if trims else logits[wanted]
+
+    def ending_with(self, tokens: Ids) -> Self:
+        """With `tokens` after its last node. The others keep their numbers, and their logits."""
+        *others, last = sorted(self.paths)
+        return self.of([*others, last + tokens])
+
+    def _places(self) -> list[Place]:
+        places: list[Place] = []
+        path: list[Place] = [-1]
+        for token, depth in zip(self.tokens, self.depths, strict=True):
+            path[depth + 1 :] = [place_after(path[depth], token)]
+            places.append(path[-1])
+        return places
+
+    def ancestors(self, node: int) -> NDArray[np.intp]:
+        """From the root down."""
+        return np.flatnonzero(np.array(self.ends[:node]) > node)
+
+    def blocks(self, size: int, span: range) -> Iterator[Block]:
+        """In depth-first order, a run of nodes sees only itself and its first node's ancestors."""
+        ends = np.array(self.ends)
+        depths = np.array(self.depths)
+        stop = span.start
+        while (start := stop) < span.stop:
+            # A node that is much nearer to the root sees few of those ancestors, so it starts anew.
+            is_far = depths[start : min(start + size, span.stop)] < depths[start] - size
+            stop = start + int(np.append(is_far, True).argmax())
+            keys = np.flatnonzero(ends[:stop] > start)
+            nodes = np.arange(start, stop)[:, None]
+            yield Block(keys, (keys <= nodes) & (nodes < ends[keys]))

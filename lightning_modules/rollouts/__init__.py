@@ -1,0 +1,1 @@
+"""From tasks to selected groups: roll out, reward, replay and filter."""

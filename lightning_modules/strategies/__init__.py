@@ -1,0 +1,1 @@
+"""Strategies that spread training over several ranks."""

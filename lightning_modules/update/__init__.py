@@ -1,0 +1,1 @@
+"""From a batch to new weights: the objective, the optimizer step and the schedule."""

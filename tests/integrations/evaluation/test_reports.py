@@ -1,0 +1,153 @@
+import asyncio
+import re
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envhub import DataError, Fault
+from envhub.agents import ChatRecord, EpisodeStore, Message, RolloutEngine, Task, Usage
+from envhub.agents.scoring.summaries import EpisodeCounts
+from envhub.integrations.evaluation.reports.charts import line_chart
+from envhub.integrations.evaluation.reports.curves import MAX_POINTS, read_curves
+from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, make_report
+from envhub.integrations.evaluation.reports.folder import ReportFolder
+from envhub.integrations.evaluation.reports.results import EvaluationPlan, Results
+from envhub.integrations.evaluation.reports.tables import as_markdown, as_text, tables_of
+from tests.support.pages import MARKUP, page  # noqa: F401
+from tests.support.toys import make_episode, make_turn
+
+SETUP = {"env": "toy", "split": "test", "tasks": 3, "group_size": 2, "seed": 0, "settings": {}}
+
+
+def played(folder, name, wins, kind="easy"):
+    """`wins` has for each task its episodes' successes, with None for a fault."""
+    episodes = [
+        make_episode(
+            make_turn(length=3, valid=bool(won)),
+            task=Task("toy", task),
+            seed=10 * ord(task) + n,
+            **{"termination": "fault", "score": None}
+            if won is None
+            else {"success": won, "score": 0.5 + won / 2, "task_type": kind * (task != "c")},
+        )
+        for task, own in wins.items()
+        for n, won in enumerate(own)
+    ]
+    with EpisodeStore(Results(folder).store, create=True) as store:
+        store.add(episodes)
+    return CheckpointOutcomes(name, Results(folder).outcomes(), 2.0, {})
+
+
+def test_the_figures_of_a_small_case_worked_by_hand(tmp_path):
+    first = played(tmp_path / "1", "first", {"a": [1, 0], "b": [0, 0], "c": [None, None]})
+    second = played(tmp_path / "2", "second", {"a": [0, 0], "b": [1, None], "c": [1, 1]})
+    report = make_report(SETUP, [first, second, replace(first, name="third")], {})
+    one, two, _ = report["checkpoints"]
+    expected = {"success": 0.5 / 3, "score": 1.25 / 3, "episodes": 6, "faults": 2, "tasks": 3}
+    assert (expected | {"invalid": 0.75, "output_tokens": 3, "steps": 1}).items() <= one.items()
+    assert one["pass_at"] == pytest.approx({"1": 1 / 6, "2": 1 / 3})
+    assert (two["success"], two["pass_at"]["2"]) == (0.5, pytest.approx(2 / 3))
+    assert {"success": 0.25, "episodes": 4, "faults": 1}.items() <= two["task_types"][
+        "easy"
+    ].items()
+    assert [
+        tuple(d[key] for key in ("name", "against", "success", "better", "worse", "tasks"))
+        for d in report["differences"]
+    ] == [
+        ("second", "first", pytest.approx(1 / 3), 2, 1, 3),
+        ("third", "first", 0, 0, 0, 3),
+        ("third", "second", pytest.approx(-1 / 3), 1, 2, 3),
+    ]
+
+
+def test_repeating_the_same_episodes_does_not_narrow_an_interval(tmp_path):
+    once = played(tmp_path / "1", "once", {"a": [1], "b": [0], "c": [1]})
+    often = played(tmp_path / "2", "often", {"a": [1] * 9, "b": [0] * 9, "c": [1] * 9})
+    first, second = make_report(SETUP, [once, often], {})["checkpoints"]
+    assert first["success_interval"] == second["success_interval"]
+    assert list(second["pass_at"]) == ["1", "2", "4", "8", "9"]
+
+
+def test_effort_counts_loops_and_the_tokens_that_a_provider_reports():
+    chat = ChatRecord(suffix=(), reply=Message("assistant", ""), usage=Usage(10, 5))
+    stuck, aside = (
+        make_turn(tokens=None, valid=False),
+        make_turn(tokens=None, chat=chat, aside=True),
+    )
+    episode = make_episode(aside, *[stuck] * 4, make_turn(action="y", length=2), last_anchor="b")
+    assert EpisodeCounts.of(episode) == (5, 4, 2, 11, 7)
+    assert EpisodeCounts.of(make_episode(stuck)).input_tokens is None
+
+
+def test_an_interruption_keeps_what_ended_and_only_the_rest_and_faults_are_played(tmp_path):
+    results, calls = Results(tmp_path), []
+    round = EvaluationPlan(
+        RolloutEngine(concurrency=1, retries=0), [Task("toy", t) for t in "abc"], 2, 7
+    )
+
+    async def workflow(task, seed):
+        calls.append(seed)
+        await asyncio.sleep(0)
+        if error := {2: Fault, 5: DataError}.get(len(calls)):
+            raise error("broken")
+        return make_episode(task=task, seed=seed)
+
+    with pytest.raises(DataError):
+        results.play(workflow, round, int)
+    assert (len(results.outcomes()), results.is_complete()) == (4, False)
+    results.play(workflow, round, (counts := []).append)
+    assert calls[5:7] == [calls[1], calls[4]]
+    assert (len(calls), sum(counts), results.is_complete()) == (8, 6, True)
+    whole = round.engine.run(workflow, round.tasks, group_size=2, seed=7)
+    assert {int(o.seed) for o in results.outcomes()} == {e.seed for g in whole for e in g.episodes}
+
+
+def test_curves_are_read_as_saved_or_the_cause_is_named(tmp_path):
+    path = tmp_path / "metrics.csv"
+    path.write_bytes(b"\xef\xbb\xbfloss,step,val/score\r\n\r\n2,1,\r\nnan,2,0.5\r\n1,0,inf\r\n7,3")
+    assert read_curves(path) == {"loss": [(0, 1), (1, 2)], "val/score": [(2, 0.5)]}
+    path.write_text("step,loss\n" + "".join(f"{n},{n % 2}\n" for n in range(4 * MAX_POINTS)))
+    assert read_curves(path)["loss"] == [(4 * n + 3, 0.5) for n in range(MAX_POINTS)]
+    for data, cause in [(b"step;a\n1;2", "commas"), (b"step,a\n1,x", "line 2"), (b"\xff", "UTF-8")]:
+        path.write_bytes(data)
+        with pytest.raises(DataError, match=cause):
+            read_curves(path)
+
+
+@given(st.lists(st.floats(-1e299, 1e299), min_size=1, max_size=5))
+def test_any_finite_curve_is_drawn_inside_its_chart(values):
+    [points] = re.findall(r'points="(.*?)"', line_chart("x", {"": [*enumerate(values)]}))
+    places = [tuple(map(float, point.split(","))) for point in points.split()]
+    assert len(places) == len(values)
+    assert all(0 <= x <= 360 and 0 <= y <= 190 for x, y in places)
+
+
+def hostile_report(tmp_path, text):
+    checkpoints = [played(tmp_path / n, text + n, {"a": [1, 0]}, kind=text) for n in "12"]
+    setup = SETUP | {"env": text, "settings": {"--set": [text]}}
+    return make_report(setup, checkpoints, {text: {f"train/{text}": [(0, 1), (1, 2)]}})
+
+
+def test_markup_stays_text_in_markdown_and_in_a_terminal(tmp_path):
+    parser = pytest.importorskip("markdown_it").MarkdownIt("js-default", {"html": True})
+    text = MARKUP + " a|b \\| [x](y) ![x](y) **b** `c` ~~d~~ &amp; <http://x.invalid>"
+    report = hostile_report(tmp_path, text + "\n# \x1b[2J")
+    inlines = [token.children for token in parser.parse(as_markdown(report)) if token.children]
+    assert {child.type for children in inlines for child in children} == {"text"}
+    assert rf"{text} # \x1b[2J1" in [children[0].content for children in inlines]
+    table = as_text(tables_of(report)[0])
+    assert (table.count("\n"), table.count("\x1b")) == (2, 0)
+
+
+@pytest.mark.browser
+def test_the_html_report_shows_markup_as_text_and_asks_for_nothing(tmp_path, page):  # noqa: F811
+    ReportFolder(tmp_path).write(hostile_report(tmp_path, MARKUP))
+    page.open(url := (tmp_path / "report.html").as_uri())
+    assert page.driver.title == page.each("h1")[0] == f"Evaluation on {MARKUP}"
+    assert page.each("td")[:3] == [MARKUP + "1", "0.500 (0.103 to 0.897)", "0.750"]
+    assert page.each(".chart b") == ["success", "score", "share of steps", MARKUP]
+    assert min(page.each(".interval", "node.getBBox().height")) > 50
+    assert page.each("img, script") == page.complaints() == []
+    assert page.requests() <= {url, "data:,"}

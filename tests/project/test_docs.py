@@ -1,0 +1,64 @@
+"""The docs' snippets run, their links lead somewhere, and they name the public API."""
+
+import importlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SNIPPETS = [
+    pytest.param(code, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+]
+
+
+@pytest.mark.parametrize("code", SNIPPETS)
+def test_a_snippet_runs_on_its_own(code, tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings
+            ]
+
+
+@pytest.mark.parametrize(
+    "package",
+    [
+        "envhub",
+        "envhub.gui",
+        "envhub.tools",
+        "envhub.envs.games",
+        "envhub.agents",
+        "envhub.integrations.datasets",
+        "envhub.integrations.exports",
+        "envhub.integrations.server",
+        "envhub.integrations.strands",
+        "envhub.integrations.vllm",
+        "envhub.lightning_modules",
+    ],
+)
+def test_every_public_name_is_documented(package):
+    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+    assert set(importlib.import_module(package).__all__) - words == set()
+
+
+def test_the_example_environment_passes_from_its_own_folder():
+    command = [Path(sys.executable).with_name("envhub"), "check", "guess:Guess-v0"]
+    done = subprocess.run(command, cwd=ROOT / "examples", capture_output=True, text=True)
+    assert done.stdout == "guess:Guess-v0 keeps the contract.\n", done.stderr
