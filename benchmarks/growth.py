@@ -26,7 +26,7 @@ gym.register("Wrapped-v0", lambda split: gym.Wrapper(gym.make("envhub/FrozenLake
 PHONES = "import gymnasium as gym; kept = [gym.make('envhub:envhub/Mobile-v0') for _ in range({})]"
 METRICS = """
 from pathlib import Path
-from envhub.lightning_modules.callbacks.metrics_csv import MetricsCSV
+from envhub.lightning_modules.checkpointing.metrics_csv import MetricsCSV
 
 logger = MetricsCSV(Path("."))
 for step in range({}):

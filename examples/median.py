@@ -12,7 +12,7 @@ from envhub.lightning_modules import Estimator
 
 @dataclass
 class MedianBaseline(Estimator):
-    """An episode's reward less the group's median, shrinking by `decay` towards its start."""
+    """An episode's reward minus the group's median, multiplied by `decay` for each later turn."""
 
     decay: float = 0.9
 

@@ -25,7 +25,6 @@ from envhub.integrations.datasets.samples import Sample
 from envhub.integrations.saved_settings import SavedSettings
 from envhub.integrations.transformers import LoRA, Policy, RandomModel, TransformersSampler
 from envhub.lightning_modules.algorithms.kl import KL
-from envhub.lightning_modules.callbacks.diagnostics import episode_metrics
 from envhub.lightning_modules.data.samples import Example, ExampleFeed, HeldOut, Validation
 from envhub.lightning_modules.data.tasks import TaskBatch
 from envhub.lightning_modules.inheritance import USUAL_AGENT, inherited_agent, inherited_from
@@ -35,6 +34,7 @@ from envhub.lightning_modules.policy_module import DTYPES
 from envhub.lightning_modules.rollouts.runner import RolloutRunner
 from envhub.lightning_modules.rollouts.setup import RolloutSetup
 from envhub.lightning_modules.seeding import SeededModule
+from envhub.lightning_modules.update.diagnostics import episode_metrics
 from envhub.lightning_modules.update.schedule import Schedule
 
 _log = logging.getLogger(__name__)

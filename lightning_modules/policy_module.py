@@ -19,13 +19,13 @@ from envhub.agents.sampling.seeds import derive_seed
 from envhub.errors import ConfigError, ModelError, check_count, check_range
 from envhub.integrations.ranks import Ranks
 from envhub.integrations.saved_settings import Following
-from envhub.lightning_modules.callbacks.diagnostics import SkippedSteps
 from envhub.lightning_modules.checkpointing.interrupts import Interrupts
 from envhub.lightning_modules.checkpointing.resume import check_structure, settle_progress
 from envhub.lightning_modules.inheritance import inherited_from
 from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.strategies.ddp import DDP, ranks_of
 from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
+from envhub.lightning_modules.update.diagnostics import SkippedSteps
 from envhub.lightning_modules.update.learner import Learner
 from envhub.lightning_modules.update.optimizers import try_out
 from envhub.lightning_modules.update.schedule import Schedule

@@ -36,12 +36,6 @@ from envhub.lightning_modules.algorithms.gae import CriticEstimator
 from envhub.lightning_modules.algorithms.importance import ImportanceWeights
 from envhub.lightning_modules.algorithms.kl import KL
 from envhub.lightning_modules.algorithms.losses import ClippedLoss, Loss
-from envhub.lightning_modules.callbacks.diagnostics import (
-    RunMonitor,
-    batch_metrics,
-    episode_metrics,
-)
-from envhub.lightning_modules.cli.mismatch import LogProbGap, sample_probes, usual_limit
 from envhub.lightning_modules.data.task_order import TaskFeed
 from envhub.lightning_modules.data.tasks import TaskBatch, TaskDataModule
 from envhub.lightning_modules.inheritance import USUAL_AGENT, inherited_agent, inherited_from
@@ -51,10 +45,16 @@ from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.policy_module import DTYPES
 from envhub.lightning_modules.rollouts.collection import GroupCollector, choose_rewards
 from envhub.lightning_modules.rollouts.filters import Filter, VarianceFilter
+from envhub.lightning_modules.rollouts.mismatch import LogProbGap, sample_probes, usual_limit
 from envhub.lightning_modules.rollouts.replay import Replay, ReplayBuffer
 from envhub.lightning_modules.rollouts.runner import RolloutRunner
 from envhub.lightning_modules.rollouts.setup import RolloutSetup
 from envhub.lightning_modules.seeding import SeededModule
+from envhub.lightning_modules.update.diagnostics import (
+    RunMonitor,
+    batch_metrics,
+    episode_metrics,
+)
 from envhub.lightning_modules.update.objective import Objective
 from envhub.lightning_modules.update.schedule import Schedule
 from envhub.lightning_modules.update.targets import TargetBuilder, with_advantages

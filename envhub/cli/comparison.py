@@ -14,7 +14,6 @@ from typing import Any
 from envhub.agents import Agent, EnvPool, RandomPlayer, Task
 from envhub.cli.as_trained import as_trained, find_saved, open_for_scoring, tell_saved
 from envhub.cli.checkpoints import Checkpoint, find_checkpoints
-from envhub.cli.devices import Job, device_settings, run_jobs
 from envhub.cli.episodes import choose_tasks, make_engine, tell_first_errors
 from envhub.cli.options import agent_settings, env_kwargs, open_pool, settings_in_force
 from envhub.cli.players import make_workflow, workflow_maker
@@ -28,6 +27,7 @@ from envhub.integrations.evaluation.reports.results import EvaluationPlan, Resul
 from envhub.integrations.evaluation.reports.tables import as_text, one_line, remarks_on, tables_of
 from envhub.io.files import remove_drafts
 from envhub.io.redaction import storable
+from envhub.processes.devices import Job, device_settings, run_jobs
 
 Options = Mapping[str, argparse.Namespace]
 """Each checkpoint's, by its name. They differ only in the saved settings behind them."""

@@ -12,12 +12,12 @@ from envhub.agents.records.episodes import Episode
 from envhub.agents.records.views import as_text
 from envhub.agents.scoring.summaries import summarise
 from envhub.io.terminal import printable
-from envhub.lightning_modules.callbacks.diagnostics import by_environment, episode_metrics
-from envhub.lightning_modules.checkpointing.held_out import files_digest, settings_digest
+from envhub.lightning_modules.callbacks.held_out import files_digest, settings_digest
 from envhub.lightning_modules.checkpointing.run_folder import RunFolder
 from envhub.lightning_modules.offline import ValidationResult
 from envhub.lightning_modules.strategies.ddp import ranks_of
 from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
+from envhub.lightning_modules.update.diagnostics import by_environment, episode_metrics
 
 _LABELS = {"val_before": "before", "val_after": "after", "val": "val", "test": "test"}
 _OF_EFFORT = ("turns", "model_calls", "invalid", "cut_off")

@@ -9,7 +9,7 @@ from pathlib import Path
 from envhub.agents.storage.store import EpisodeStore
 from envhub.errors import DataError
 from envhub.io.files import free_place_in
-from envhub.lightning_modules.callbacks.metrics_csv import MetricsFile
+from envhub.lightning_modules.checkpointing.metrics_csv import MetricsFile
 
 STORE = "episodes.sqlite"
 SUMMARY = "summary.json"

@@ -16,9 +16,9 @@ from envhub.integrations.ranks import Ranks
 from envhub.io.files import claimed, free_place_in, tidy, write_text
 from envhub.io.redaction import unresolved
 from envhub.io.sqlite import SIDE_FILES, BusyError
+from envhub.lightning_modules.callbacks.checkpoints import LAST
 from envhub.lightning_modules.checkpointing import rewind
 from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
-from envhub.lightning_modules.checkpointing.checkpoints import LAST
 
 _log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from envhub.errors import ConfigError
 from envhub.integrations.saved_settings import settings_of_run
 from envhub.io.files import recover
+from envhub.lightning_modules.callbacks.checkpoints import LAST
 from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
-from envhub.lightning_modules.checkpointing.checkpoints import LAST
 from envhub.lightning_modules.cli.env_values import unset_variables_as_text
 from envhub.lightning_modules.cli.main import TrainingCLI
 from envhub.lightning_modules.cli.process import prepare_command

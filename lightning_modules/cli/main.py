@@ -22,18 +22,18 @@ from envhub.agents.prompting.play_settings import FILE_NAME, PlaySettings
 from envhub.errors import ConfigError, EnvHubError, Fault, check_count
 from envhub.integrations.saved_settings import Following, listed
 from envhub.io.files import recover
-from envhub.lightning_modules.callbacks.memories import MemoryKeeper, memories_in
-from envhub.lightning_modules.callbacks.metrics_csv import MetricsCSV
-from envhub.lightning_modules.callbacks.progress import ScoreBar
-from envhub.lightning_modules.callbacks.recorder import EpisodeRecorder, LossRecorder
-from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
-from envhub.lightning_modules.checkpointing.checkpoints import (
+from envhub.lightning_modules.callbacks.checkpoints import (
     LAST,
     LastCheckpoint,
     StopCleanly,
     is_requeued,
 )
+from envhub.lightning_modules.callbacks.memories import MemoryKeeper, memories_in
+from envhub.lightning_modules.callbacks.progress import ScoreBar
+from envhub.lightning_modules.callbacks.recorder import EpisodeRecorder, LossRecorder
+from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpointing.interrupts import discard_closed_outputs
+from envhub.lightning_modules.checkpointing.metrics_csv import MetricsCSV
 from envhub.lightning_modules.checkpointing.run_folder import RunFolder
 from envhub.lightning_modules.cli.config_errors import as_config_errors, condense
 from envhub.lightning_modules.cli.env_values import EnvValues, HideHyperparameters

@@ -14,15 +14,15 @@ from envhub.agents.records.episodes import Episode
 from envhub.errors import ConfigError, ModelError
 from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.forward.flex import can_flex
+from envhub.lightning_modules.callbacks.checkpoints import LAST
 from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
-from envhub.lightning_modules.checkpointing.checkpoints import LAST
 from envhub.lightning_modules.cli.main import TrainingCLI
-from envhub.lightning_modules.cli.mismatch import LogProbGap, sample_probes
 from envhub.lightning_modules.cli.process import prepare_command
 from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.packing.packer import Packer
 from envhub.lightning_modules.rl import RLModule
 from envhub.lightning_modules.rollouts.collection import policy_part
+from envhub.lightning_modules.rollouts.mismatch import LogProbGap, sample_probes
 
 _SCRATCH = ".envhub-preflight"
 _EPISODES, _TURNS = 3, 4  # that the packing is checked on

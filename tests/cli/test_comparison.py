@@ -11,9 +11,9 @@ import pytest
 from envhub.agents import EpisodeStore
 from envhub.cli import main
 from envhub.cli.checkpoints import find_checkpoints
-from envhub.cli.devices import device_settings, run_jobs
 from envhub.errors import ConfigError, DataError
 from envhub.integrations.evaluation.reports.folder import ReportFolder
+from envhub.processes.devices import device_settings, run_jobs
 from tests.support.pages import fetch, viewing
 from tests.support.runs import TINY
 from tests.support.servers import serving

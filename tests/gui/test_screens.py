@@ -8,6 +8,7 @@ from envhub import DataError
 from envhub.gui.responses import Response, response_in
 from envhub.gui.screen import Screen, ViewNode
 from envhub.gui.uiautomator import read_dump, write_dump
+from tests.support import vision  # noqa: F401
 
 BOX = (0, 0, 10, 10)
 

@@ -15,6 +15,7 @@ from envhub.agents import (
 )
 from envhub.cli import main
 from envhub.integrations.exports import export
+from tests.support import games  # noqa: F401
 from tests.support.scripts import Rule, Script, play
 from tests.support.servers import serving
 

@@ -13,6 +13,7 @@ import envhub
 from envhub import ConfigError
 from envhub.envs.games import DiscreteAsText
 from envhub.registry import hub
+from tests.support import games  # noqa: F401
 
 VALUES = {"player_0": [7001, 7002, 7003], "player_1": [9001, 9002, 9003]}
 

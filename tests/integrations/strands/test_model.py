@@ -17,6 +17,7 @@ from envhub.integrations.transformers import TransformersSampler
 from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.packing.packer import Packer
 from envhub.tools import register_task
+from tests.support import toys  # noqa: F401
 from tests.support.scripts import Rule, Script, play
 from tests.support.strands_parts import add, agent, call, echo
 from tests.support.sums import ROWS, SUMS

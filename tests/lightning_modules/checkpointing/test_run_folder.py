@@ -15,7 +15,7 @@ from envhub.cli import lightning
 from envhub.integrations.ranks import Ranks
 from envhub.integrations.transformers import LoRA
 from envhub.lightning_modules import SampleDataModule
-from envhub.lightning_modules.checkpointing.held_out import files_digest
+from envhub.lightning_modules.callbacks.held_out import files_digest
 from envhub.lightning_modules.checkpointing.run_folder import RunFolder
 from tests.integrations.datasets.inputs import chat, write_rows
 from tests.support.runs import ROOT, metrics, summary

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envhub.integrations.evaluation.reports.curves import read_curves
-from envhub.lightning_modules.callbacks.metrics_csv import MetricsCSV, column_name
+from envhub.lightning_modules.checkpointing.metrics_csv import MetricsCSV, column_name
 from envhub.lightning_modules.checkpointing.rewind import RunRewinder
 from tests.support.runs import metrics
 
