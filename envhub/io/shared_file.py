@@ -78,7 +78,7 @@ class SharedFile:
         import fcntl
 
         try:
-            with _unnamed_file() as file:
+            with unnamed_file() as file:
                 os.ftruncate(file.fileno(), _SPAN.size)
                 return cls(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3))  # above the worker's pipes
         except OSError:
@@ -163,7 +163,8 @@ class _StoredItems:
         return map(self._file.load, self._places)
 
 
-def _unnamed_file() -> IO[bytes]:
+def unnamed_file() -> IO[bytes]:
+    """An open file that ends with the last process that holds it."""
     if hasattr(os, "memfd_create"):  # which needs no writable folder
         return os.fdopen(os.memfd_create("envhub"), "rb+")
     return tempfile.TemporaryFile()

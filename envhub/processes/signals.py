@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -25,16 +25,34 @@ def stopping_like_ctrl_c() -> Iterator[list[int]]:
             on_ctrl_c = signal.getsignal(signal.SIGINT)  # asyncio and servers put their own here
             (on_ctrl_c if callable(on_ctrl_c) else signal.default_int_handler)(signal.SIGINT, frame)
 
-    is_main = threading.current_thread() is threading.main_thread()
-    taken = [
-        number
-        for number in STOP_SIGNALS
-        if is_main and number != signal.SIGINT and signal.getsignal(number) == signal.SIG_DFL
-    ]
-    for number in taken:
-        signal.signal(number, stop)
-    try:
+    unhandled = [number for number in STOP_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
+    with _handling([number for number in unhandled if number != signal.SIGINT], stop):
         yield received
+
+
+@contextmanager
+def passing_signals_to(send: Callable[[int], None]) -> Iterator[list[int]]:
+    """Hand each stop signal that is not ignored to `send`, and yield a list of them."""
+    received = list[int]()
+
+    def pass_on(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        send(number)
+
+    heeded = [n for n in STOP_SIGNALS if signal.getsignal(n) not in (signal.SIG_IGN, None)]
+    with _handling(heeded, pass_on):
+        yield received
+
+
+@contextmanager
+def _handling(
+    numbers: list[signal.Signals], handler: Callable[[int, FrameType | None], None]
+) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # which alone can set handlers
+        numbers = []
+    earlier = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
     finally:
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)
+        for number, earlier_handler in earlier.items():
+            signal.signal(number, earlier_handler)

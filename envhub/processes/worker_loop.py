@@ -5,7 +5,6 @@ import contextlib
 import os
 import pickle
 import queue
-import signal
 import sys
 import threading
 import time
@@ -14,39 +13,43 @@ from typing import IO, Any
 
 import cloudpickle
 
-from envhub import errors
-from envhub.errors import ConfigError, EnvHubError, Failure, Fault, describe
+from envhub.errors import EnvHubError, Fault, describe
+from envhub.processes import child
+from envhub.processes.child import Unsendable
 
 CLOSE_SECONDS = 5.0
 
 _LENGTH_BYTES = 8
 
 
-class Unsendable(ConfigError):
-    """Something can't be pickled in one process, or unpickled in the other."""
-
-
 def send(pipe: IO[bytes], message: bytes) -> None:
+    """Write a message after its length."""
     pipe.write(len(message).to_bytes(_LENGTH_BYTES) + message)
     pipe.flush()
 
 
 def receive(pipe: IO[bytes]) -> bytes:
+    """The next message from `send`. Raises `EOFError` if the pipe closes first."""
     header = pipe.read(_LENGTH_BYTES)
-    message = pipe.read(size := int.from_bytes(header))
+    size = int.from_bytes(header)
+    message = pipe.read(size)
     if len(header) < _LENGTH_BYTES or len(message) < size:
         raise EOFError
     return message
 
 
-def main() -> None:
-    """The first call makes the object, and each later one is applied to it."""
+def serve() -> None:
+    """Answer calls until the parent ends them. The first makes the object that the others use."""
     requests, answers = _take_standard_streams()
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    ending = threading.Event()
-    threading.Thread(target=_listen, args=[requests, inbox, ending], daemon=True).start()
-    threading.Thread(target=_watch, args=[os.getppid(), inbox, ending], daemon=True).start()
-    atexit.register(_end_all, os.getpid())  # the first to be registered runs last
+
+    def let_close() -> None:
+        inbox.put(b"")
+        time.sleep(CLOSE_SECONDS)
+
+    child.before_ending.append(let_close)
+    threading.Thread(target=_listen, args=[requests, inbox], daemon=True).start()
+    atexit.register(_kill_at_exit, os.getpid())  # the first to be registered runs last
     made: list[Any] = []
     with contextlib.suppress(BrokenPipeError):
         while request := inbox.get():
@@ -80,15 +83,11 @@ def _answer(name: str, pickled: bytes, made: list[Any]) -> bytes:
 
 
 def _portable(name: str, error: BaseException) -> EnvHubError:
-    """One of our own errors, since the user's class may not survive pickling."""
-    portable: EnvHubError
+    """The error to raise in the parent, with this process's traceback as a note."""
     if isinstance(error, EnvHubError):
-        ours = (errors.__name__, __name__)
-        portable = next(c for c in type(error).__mro__ if c.__module__ in ours)(str(error))
+        portable = child.portable(error)
     else:
         portable = Fault(f"the environment's {name} raised {describe(error)}")
-    if isinstance(error, Failure) and isinstance(portable, Failure):
-        portable.traceback = error.traceback
     if name == "constructor" and type(portable) is Fault:
         portable.args = (f"{portable}. If it works only in your own process, set isolation",)
     portable.add_note(f"In the worker process:\n{''.join(traceback.format_exception(error))}")
@@ -106,29 +105,14 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return open(pipes[0], "rb", closefd=False), open(pipes[1], "wb", closefd=False)
 
 
-def _listen(requests: IO[bytes], inbox: queue.SimpleQueue[bytes], ending: threading.Event) -> None:
+def _listen(requests: IO[bytes], inbox: queue.SimpleQueue[bytes]) -> None:
+    """Queue the requests. After the last, end this process, even in the middle of a call."""
     with contextlib.suppress(EOFError, OSError):
         while request := receive(requests):
             inbox.put(request)
-    ending.set()
+    child.end_self()
 
 
-def _watch(parent: int, inbox: queue.SimpleQueue[bytes], ending: threading.Event) -> None:
-    """When the parent says so or dies, end this process, even in the middle of a call.
-
-    The end of the input is not enough to go by: a fork of the parent may hold the pipe open.
-    """
-    while not ending.wait(1) and os.getppid() == parent:
-        pass
-    inbox.put(b"")
-    time.sleep(CLOSE_SECONDS)
-    _end_all(os.getpid())
-
-
-def _end_all(worker: int) -> None:
-    """This process, and whatever the environment started and left running."""
-    if os.getpid() != worker:  # a fork inherits what is registered for exit
-        return
-    if hasattr(os, "killpg"):
-        os.killpg(os.getpid(), signal.SIGKILL)
-    os._exit(1)
+def _kill_at_exit(worker: int) -> None:
+    if os.getpid() == worker:  # a fork inherits what is registered for exit
+        child.kill_self()

@@ -1,7 +1,4 @@
-"""An object in a process of its own, so that its crash or its hang takes nothing else down.
-
-Not `multiprocessing`: forking is unsafe beside threads, and spawning runs the user's script again.
-"""
+"""An object in a process of its own, so that its crash or its hang takes nothing else down."""
 
 import atexit
 import contextlib
@@ -9,28 +6,22 @@ import math
 import os
 import pickle
 import queue
-import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
-import cloudpickle
-
 from envhub.errors import ConfigError, EnvTimeout, Fault, describe
-from envhub.processes.worker_loop import CLOSE_SECONDS, Unsendable, receive, send
+from envhub.processes.child import ChildProcess, Unsendable, describe_exit, pickled
+from envhub.processes.worker_loop import CLOSE_SECONDS, receive, send, serve
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 _START_SECONDS = 120.0  # at least: many interpreters may be importing at once
 _LONGEST_WAIT_SECONDS = 86_400.0
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[1:]; from envhub.processes.worker_loop import main; main()"
-)
 
 _running: set["ProcessWorker[Any]"] = set()
 
@@ -51,33 +42,25 @@ class ProcessWorker(Generic[_T]):
     last_call_seconds = 0.0
 
     def __init__(self, make: Callable[[], _T], descriptors: Sequence[int] = ()) -> None:
-        self._make: bytes | None = _pickled(make)
+        self._make: bytes | None = pickled(make)
         self._calls: queue.SimpleQueue[tuple[str, bytes, float | None, Future[Any]] | None]
         self._calls = queue.SimpleQueue()
         self._busy = False
         self._owner = os.getpid()
         self._closed = False
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *map(str, sys.path)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                pass_fds=descriptors,
-                start_new_session=True,  # Ctrl-C is for the parent to handle
-            )
-        except OSError as error:
-            raise Fault(f"can't start a worker process: {error.strerror}") from error
+        pipe = subprocess.PIPE
+        self._process = ChildProcess(serve, stdin=pipe, stdout=pipe, descriptors=descriptors)
         _running.add(self)
         self._alarm = _Alarm(self._kill)
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
     def submit(self, name: str, function: Callable[[_T], _R], timeout: float | None) -> Future[_R]:
-        """`function(the object)`, which messages call `name`."""
+        """A future of `function` applied to the object. Error messages call the call `name`."""
         if self._closed:
             raise ConfigError(f"can't {name}: the environment is closed")
         future: Future[_R] = Future()
-        self._calls.put((name, _pickled(function), timeout, future))
+        self._calls.put((name, pickled(function), timeout, future))
         return future
 
     def close(self, wait: bool = True) -> None:
@@ -99,15 +82,12 @@ class ProcessWorker(Generic[_T]):
                 if failure:
                     raise failure
                 if self._make is not None:
-                    make = self._make
-                    self._make = None
                     try:
-                        self._exchange(
-                            "constructor", make, timeout and max(timeout, _START_SECONDS)
-                        )
+                        self._exchange("constructor", self._make, _start_timeout(timeout))
                     except Exception as error:
                         failure = error
                         raise
+                    self._make = None
                 future.set_result(self._exchange(name, function, timeout))
             except Exception as error:
                 future.set_exception(error)
@@ -140,21 +120,15 @@ class ProcessWorker(Generic[_T]):
         return result
 
     def _fate(self) -> str:
+        """Give the process a moment to exit, kill what is left, and say how it ended."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(CLOSE_SECONDS)
         self._kill()
-        status = self._process.wait()
-        if status >= 0:
-            return f"exited with status {status}"
-        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        return describe_exit(self._process.wait())
 
     def _kill(self) -> None:
-        if self in _running:  # after that, the id may be another process's
-            _running.discard(self)
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                if hasattr(os, "killpg"):
-                    os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.kill()
+        _running.discard(self)
+        self._process.kill()
 
     def _shut_down(self) -> None:
         with contextlib.suppress(OSError), self._process:  # leaving it closes the pipes
@@ -170,8 +144,11 @@ class _Alarm:
     def __init__(self, ring: Callable[[], None]) -> None:
         self._ring = ring
         self._changed = threading.Condition()
-        self._due = self._waking = math.inf
-        self._is_set = self._has_ended = self.has_rung = False
+        self._due = math.inf
+        self._waking = math.inf
+        self._is_set = False
+        self._has_ended = False
+        self.has_rung = False
         threading.Thread(target=self._watch, daemon=True).start()
 
     def set(self, seconds: float) -> None:
@@ -202,11 +179,8 @@ class _Alarm:
                 self._changed.wait(min(self._due - time.monotonic(), _LONGEST_WAIT_SECONDS))
 
 
-def _pickled(function: Callable[..., object]) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(function))
-    except Exception as error:
-        raise Unsendable(f"a worker process can't be sent its work: {describe(error)}") from error
+def _start_timeout(timeout: float | None) -> float | None:
+    return max(timeout, _START_SECONDS) if timeout else None
 
 
 @atexit.register
