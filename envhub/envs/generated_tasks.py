@@ -1,9 +1,9 @@
-"""Generated tasks for tool environments, with no content in two splits."""
+"""Generating tasks so that no content is in two splits."""
 
-import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from random import Random
+from typing import Any, TypeVar
 
 from envhub.contract import Split
 from envhub.io.tables import Row
@@ -11,23 +11,41 @@ from envhub.registry.task_ids import NumberedTasks, split_of
 
 Fields = dict[str, Any]
 
-_TASKS_OF_A_KIND = {"train": 10_000, "val": 200, "test": 200}
+_T = TypeVar("_T")
+_TASKS_PER_TYPE = {"train": 10_000, "val": 200, "test": 200}
+
+
+def draw_in_split(task: str, draw: Callable[[Random], _T | None], key: Callable[[_T], str]) -> _T:
+    """The content of a task: the first draw whose `key` hashes to the task's split.
+
+    The task's id seeds the draws. `draw` returns None to reject a draw of its own.
+    """
+    rng = Random(task)
+    split = task.partition("/")[0]
+    while True:
+        content = draw(rng)
+        if content is not None and split_of(key(content)) == split:
+            return content
 
 
 @dataclass(frozen=True)
 class GeneratedTasks:
-    """Each kind draws a task's fields. Its `key`, or else its instruction, decides the split."""
+    """The generated tasks of a tool environment.
 
-    kinds: Mapping[str, Callable[[random.Random], Fields]]
+    Attributes:
+        generators: For each task type, a function that draws a task's fields. The field `key`,
+            or else the instruction, decides the split.
+    """
+
+    generators: Mapping[str, Callable[[Random], Fields]]
     source: str = "generated"
 
     def ids(self, split: Split) -> Sequence[str]:
-        return NumberedTasks(_TASKS_OF_A_KIND, split, [*self.kinds])
+        return NumberedTasks(_TASKS_PER_TYPE, split, list(self.generators))
 
     def row(self, task: str) -> Row:
-        (split, kind, _) = task.split("/")
-        rng = random.Random(task)
-        while True:
-            fields = self.kinds[kind](rng)
-            if split_of(fields.pop("key", fields["instruction"])) == split:
-                return Row(fields | {"task_type": kind}, task)
+        task_type = task.split("/")[1]
+        generate = self.generators[task_type]
+        fields = draw_in_split(task, generate, lambda drawn: drawn.get("key", drawn["instruction"]))
+        fields.pop("key", None)
+        return Row(fields | {"task_type": task_type}, task)

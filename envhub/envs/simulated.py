@@ -1,4 +1,4 @@
-"""What the hub's simulated environments share."""
+"""The base class of the simulated environments, which makes copies cheap."""
 
 import copy
 from typing import Any, ClassVar, Self
@@ -15,18 +15,18 @@ class SimulatedEnv(TextEnv):
     """Attributes whose values are replaced but never changed, so that a copy can share them."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = object.__new__(type(self))
+        clone = memo[id(self)] = object.__new__(type(self))
         for name, value in vars(self).items():
             shared = name in self._shared or name in ("spec", "tasks")
-            vars(twin)[name] = value if shared else _copy(value, memo)
-        return twin
+            vars(clone)[name] = value if shared else _copy(value, memo)
+        return clone
 
 
 def _copy(value: object, memo: dict[int, Any]) -> object:
-    """NumPy's own copy of a generator first seeds a new one from the system, which is slow."""
+    """A deep copy. NumPy's own copy of a generator is slow: it seeds one from the system first."""
     if type(value) is np.random.Generator and id(value) not in memo:
         bits = value.bit_generator
-        twin = type(bits)(copy.copy(bits.seed_seq))  # type: ignore[arg-type]
-        twin.state = bits.state
-        memo[id(value)] = np.random.Generator(twin)
+        clone = type(bits)(copy.copy(bits.seed_seq))  # type: ignore[arg-type]
+        clone.state = bits.state
+        memo[id(value)] = np.random.Generator(clone)
     return copy.deepcopy(value, memo)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from envhub.contract import Split
-from envhub.envs.code.generator import KINDS
+from envhub.envs.code.generator import GENERATORS
 from envhub.envs.code.layouts import LAYOUT
 from envhub.envs.generated_tasks import GeneratedTasks
 from envhub.errors import Fault, check_choice
@@ -57,7 +57,7 @@ class CodeEnv(ToolEnv):
         render_mode: None = None,
     ) -> None:
         check_choice("render_mode", render_mode, (None,))
-        tasks = GeneratedTasks(KINDS) if data_dir is None else read_tasks(data_dir, LAYOUT)
+        tasks = GeneratedTasks(GENERATORS) if data_dir is None else read_tasks(data_dir, LAYOUT)
         box = as_settings(Sandbox, sandbox)
         tools = [tool(box.python, timeout=None)]
         super().__init__(split, tasks, tools, partial(hidden_tests, box), final=_SUBMIT)

@@ -102,4 +102,4 @@ def _words(rng: Random) -> Fields:
     return _task(rng, "words", _WORDS.split(), _WORD_FILTERS, _WORD_CHANGES, (*_ENDINGS, _JOIN))
 
 
-KINDS = {"numbers": _numbers, "words": _words}
+GENERATORS = {"numbers": _numbers, "words": _words}

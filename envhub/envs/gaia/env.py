@@ -6,7 +6,7 @@ from typing import Any
 
 from envhub.contract import Split
 from envhub.envs.gaia.attachments import as_text
-from envhub.envs.gaia.generator import KINDS
+from envhub.envs.gaia.generator import GENERATORS
 from envhub.envs.gaia.scoring import is_right
 from envhub.envs.generated_tasks import GeneratedTasks
 from envhub.errors import ConfigError, DataError, EnvHubError, check_choice
@@ -54,7 +54,7 @@ class GAIAEnv(ToolEnv):
         check_choice("render_mode", render_mode, (None,))
         if sandbox is not None and not python:
             raise ConfigError("sandbox has no effect without python=True")
-        tasks: Tasks = GeneratedTasks(KINDS)
+        tasks: Tasks = GeneratedTasks(GENERATORS)
         if data_dir is not None:
             root = Path(data_dir).expanduser()
             tasks = shared(("GAIA", root), partial(_official, root))

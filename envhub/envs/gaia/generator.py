@@ -39,4 +39,4 @@ def _question(form: str, rng: Random) -> Fields:
     }
 
 
-KINDS = {form: partial(_question, form) for form in ("number", "text", "list")}
+GENERATORS = {form: partial(_question, form) for form in ("number", "text", "list")}

@@ -6,7 +6,7 @@ from typing import Any
 from envhub.contract import Split
 from envhub.envs.generated_tasks import GeneratedTasks
 from envhub.envs.math.checking import answers
-from envhub.envs.math.generator import KINDS
+from envhub.envs.math.generator import GENERATORS
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed
 from envhub.errors import ConfigError, check_choice
 from envhub.extras import require_extra
@@ -50,7 +50,7 @@ class MathEnv(ToolEnv):
             raise ConfigError("task_types is for generated tasks: leave it or data_dir out")
         if sandbox is not None and not python:
             raise ConfigError("sandbox has no effect without python=True")
-        chosen = {kind: KINDS[kind] for kind in choose_types(task_types, KINDS)}
+        chosen = {kind: GENERATORS[kind] for kind in choose_types(task_types, GENERATORS)}
         generated = GeneratedTasks(chosen, narrowed("generated", task_types))
         tasks = generated if data_dir is None else read_tasks(data_dir, _LAYOUT)
         tools = [_CALCULATOR]

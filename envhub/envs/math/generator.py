@@ -70,7 +70,7 @@ def _travel(rng: Random) -> Fields:
     )
 
 
-KINDS = {
+GENERATORS = {
     "arithmetic": _arithmetic,
     "shopping": _shopping,
     "sharing": _sharing,

@@ -65,7 +65,7 @@ class ResearchEnv(ToolEnv):
         if data_dir is None:
             if corpus is not None:
                 raise ConfigError("generated questions have their own corpus: give data_dir too")
-            tasks = GeneratedTasks(generator.KINDS)
+            tasks = GeneratedTasks(generator.GENERATORS)
             documents = generator.corpus()
         else:
             tasks = files = read_tasks(data_dir, _LAYOUT)

@@ -102,4 +102,4 @@ def _question(hops: int, rng: Random) -> Fields:
             }
 
 
-KINDS = {"two_hops": partial(_question, 2), "three_hops": partial(_question, 3)}
+GENERATORS = {"two_hops": partial(_question, 2), "three_hops": partial(_question, 3)}

@@ -18,7 +18,7 @@ CLICK = ActionSchema(
 
 
 def parse_action(action: str) -> tuple[str, str]:
-    """The verb and the lower-cased argument; both are empty where the action has no such form.
+    """The verb and the lower-cased argument. Both are empty if the action has another form.
 
     This is the original's greedy `(.+)\\[(.+)\\]`, without that pattern's quadratic time.
     """
@@ -31,7 +31,7 @@ def parse_action(action: str) -> tuple[str, str]:
 
 
 def can_click(label: str) -> bool:
-    """Whether any action reaches this clickable. The original's parser shuts a few out."""
+    """Whether any action reaches this clickable. The original's parser misses a few."""
     return label not in ("", "search") and "[" not in label[:-1] and "\n" not in label
 
 
@@ -39,7 +39,7 @@ def click_actions(labels: Collection[str]) -> tuple[str, ...]:
     """The action for each label that can be clicked."""
     together = "".join(labels)  # one test for the whole page, which nearly always passes
     if "[" in together or "\n" in together or "" in labels or "search" in labels:
-        labels = [*filter(can_click, labels)]
+        labels = list(filter(can_click, labels))
     return tuple([f"click[{label}]" for label in labels])
 
 

@@ -1,8 +1,8 @@
-"""`envhub/WebShop-v0`."""
+"""The WebShop environment, `envhub/WebShop-v0`."""
 
 import os
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, Literal
 
 from envhub.actions import as_pattern
 from envhub.contract import Split
@@ -10,15 +10,16 @@ from envhub.envs.simulated import SimulatedEnv
 from envhub.envs.webshop import expert
 from envhub.envs.webshop.commands import CLICK, SEARCH, parse_action
 from envhub.envs.webshop.content.catalogue import ProductSource, open_catalogue
-from envhub.envs.webshop.content.generator import Generated
-from envhub.envs.webshop.content.goals import GOAL_SETS, GoalSet
+from envhub.envs.webshop.content.generator import Generated, LookAlikes, OptionValues
+from envhub.envs.webshop.content.goals import GoalSet
 from envhub.envs.webshop.content.official import HUMAN_FILE, OfficialFiles, Size
 from envhub.envs.webshop.reward import score_purchase
 from envhub.envs.webshop.shop import ObservationMode, Shop
 from envhub.envs.webshop.state import ShopState
 from envhub.envs.webshop.tasks import GoalIds, SplitBy
-from envhub.errors import ConfigError, DataError, check_choice, check_count, check_range
+from envhub.errors import ConfigError, DataError
 from envhub.io.cache import resolve_data_dir
+from envhub.validation import NonNegativeFloat, NonNegativeInt, PositiveInt, validated
 
 
 class WebShopEnv(SimulatedEnv):
@@ -27,7 +28,7 @@ class WebShopEnv(SimulatedEnv):
     Args:
         split: `train`, `val`, `test` or `all`.
         data_dir: A folder with the official files, or `"official"` for the downloaded copy.
-            By default the catalogue is generated.
+            By default the catalog is generated.
         catalogue: Which official files to read, `small` or `full`. By default the small ones,
             unless your folder has only the full ones.
         goals: `synthetic`, or `human` for the official crowd-written instructions.
@@ -43,8 +44,8 @@ class WebShopEnv(SimulatedEnv):
         page_size: Products on a page of results.
         max_results: Products that a search finds at most.
         suggest_query: List one good search among the admissible actions, in place of free text.
-        search_reward: For training, a search earns this over the rank of the goal's product among
-            its results, less what earlier searches have earned. The score stays the purchase's.
+        search_reward: For training, a search earns this divided by the rank of the goal's product,
+            less what earlier searches have earned. The score depends on the purchase alone.
     """
 
     guide = (
@@ -54,7 +55,9 @@ class WebShopEnv(SimulatedEnv):
     )
     tools = (SEARCH, CLICK)
     simulated = True
+    _shared = frozenset({"_shop", "_goal", "_state", "_page", "_past"})
 
+    @validated
     def __init__(
         self,
         *,
@@ -62,54 +65,40 @@ class WebShopEnv(SimulatedEnv):
         data_dir: str | os.PathLike[str] | None = None,
         catalogue: Size | None = None,
         goals: GoalSet = "synthetic",
-        num_products: int | None = None,
-        option_values: int | None = None,
-        look_alikes: int | None = None,
+        num_products: PositiveInt | None = None,
+        option_values: OptionValues | None = None,
+        look_alikes: LookAlikes | None = None,
         split_by: SplitBy | None = None,
-        winnable_only: bool = False,
+        winnable_only: Literal[True, False] = False,
         observation_mode: ObservationMode = "text",
-        num_prev_obs: int = 0,
-        num_prev_actions: int = 0,
-        page_size: int = 10,
-        max_results: int = 50,
-        suggest_query: bool = False,
-        search_reward: float = 0.0,
-        render_mode: None = None,
+        num_prev_obs: NonNegativeInt = 0,
+        num_prev_actions: NonNegativeInt = 0,
+        page_size: PositiveInt = 10,
+        max_results: PositiveInt = 50,
+        suggest_query: Literal[True, False] = False,
+        search_reward: NonNegativeFloat = 0.0,
+        render_mode: Literal[None] = None,
     ) -> None:
         super().__init__(split)
-        check_choice("goals", goals, GOAL_SETS)
-        check_choice("catalogue", catalogue, (*get_args(Size), None))
-        check_choice("split_by", split_by, (*get_args(SplitBy), None))
-        check_choice("observation_mode", observation_mode, get_args(ObservationMode))
-        check_choice("winnable_only", winnable_only, (True, False))
-        check_choice("suggest_query", suggest_query, (True, False))
-        check_choice("render_mode", render_mode, (None,))
-        check_count("num_prev_obs", num_prev_obs, 0)
-        check_count("num_prev_actions", num_prev_actions, 0)
-        check_count("page_size", page_size)
-        check_count("max_results", max_results)
-        check_range("search_reward", search_reward)
-
         shape = {"option_values": option_values, "look_alikes": look_alikes}
-        content = _choose_content(data_dir, catalogue, goals, num_products, shape)
-        opened = open_catalogue(content)
-        usual_split: SplitBy = "product" if data_dir is None else "goal"
-        split_by = split_by or usual_split
-        self.tasks = GoalIds(opened, goals, split, split_by, winnable_only)
-        changes = {  # what changes the difficulty, with its usual value
-            "split_by": (split_by, usual_split),
+        products = _choose_products(data_dir, catalogue, goals, num_products, shape)
+        index = open_catalogue(products)
+        default_split_by: SplitBy = "product" if data_dir is None else "goal"
+        split_by = split_by or default_split_by
+        self.tasks = GoalIds(index, goals, split, split_by, winnable_only)
+        difficulty = {  # each setting that changes the difficulty, with its default
+            "split_by": (split_by, default_split_by),
             "winnable_only": (winnable_only, False),
             "compact": (observation_mode == "compact", False),
             "page_size": (page_size, 10),
             "max_results": (max_results, 50),
             "suggest_query": (suggest_query, False),
         }
-        self.source = f"{content.describe(len(opened))}, {goals} goals" + "".join(
-            f", {name}" if value is True else f", {name}={value}"
-            for name, (value, usual) in changes.items()
-            if value != usual
-        )
-        self._shop = Shop(opened, observation_mode, page_size, max_results)
+        self.source = f"{products.describe(len(index))}, {goals} goals"
+        for name, (value, default) in difficulty.items():
+            if value != default:
+                self.source += f", {name}" if value is True else f", {name}={value}"
+        self._shop = Shop(index, observation_mode, page_size, max_results)
         self._goal_set = goals
         self._suggest_query = suggest_query
         self._num_prev_obs = num_prev_obs
@@ -136,14 +125,15 @@ class WebShopEnv(SimulatedEnv):
         reward = 0.0
         receipt = {}
         if state is not None:
-            if state.kind == "done" and (product := state.product):
+            product = state.product
+            if state.kind == "done" and product:
                 chosen = dict(state.options)
                 reward, breakdown = score_purchase(self._goal, product, chosen.values())
                 purchase = {"asin": product.asin, "options": chosen, "price": product.price}
                 receipt = {"reward_info": breakdown, "purchase": purchase}
                 state = state._replace(score=reward)
             elif self._search_reward:
-                reward = self._pay_for(state.results)
+                reward = self._reward_search(state.results)
             self._enter(state)
         info = self._info(valid=state is not None) | receipt
         return self._observation(), reward, self._state.kind == "done", False, info
@@ -160,7 +150,7 @@ class WebShopEnv(SimulatedEnv):
             return self._shop.search(self._state, argument, self.np_random)
         return None
 
-    def _pay_for(self, results: Sequence[int]) -> float:
+    def _reward_search(self, results: Sequence[int]) -> float:
         if self._goal.position not in results:
             return 0.0
         earlier = self._earned_by_search
@@ -182,13 +172,13 @@ class WebShopEnv(SimulatedEnv):
         self._anchor = f"{self._task} {state.kind} {place}"
 
     def _observation(self) -> str:
-        if not self._past:
-            return self._page.text
         parts = []
         for index, (page, action) in enumerate(self._past):
             age = len(self._past) - index
-            parts += [page] * (age <= self._num_prev_obs)
-            parts += [action] * (age <= self._num_prev_actions)
+            if age <= self._num_prev_obs:
+                parts.append(page)
+            if age <= self._num_prev_actions:
+                parts.append(action)
         return " [SEP] ".join([*parts, self._page.text])
 
     def _info(self, valid: bool) -> dict[str, Any]:
@@ -204,7 +194,7 @@ class WebShopEnv(SimulatedEnv):
         }
 
 
-def _choose_content(
+def _choose_products(
     data_dir: str | os.PathLike[str] | None,
     size: Size | None,
     goals: GoalSet,
@@ -220,12 +210,10 @@ def _choose_content(
     for name, value in shape.items():
         if value is not None:
             raise ConfigError(f"{name} shapes generated products: leave it out with data_dir")
-    if num_products is not None:
-        check_count("num_products", num_products)
     folder = resolve_data_dir(data_dir, "webshop")
-    files = OfficialFiles.find(
-        folder, size or ("small" if data_dir == "official" else None), num_products
-    )
+    if data_dir == "official" and size is None:
+        size = "small"
+    files = OfficialFiles.find(folder, size, num_products)
     if goals == "human" and files.human is None:
         raise DataError(f"{folder} has no {HUMAN_FILE}: `envhub data webshop` downloads it")
     return files

@@ -1,4 +1,4 @@
-"""A scripted shopper who knows the goal's product, and which goals that product can win."""
+"""The expert, a scripted shopper who knows the goal's product."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -18,9 +18,8 @@ from envhub.envs.webshop.text.similarity import option_words, similar
 def good_query(shop: Shop, goal: ShoppingGoal) -> str:
     """A query that finds the goal's product early, in the instruction's words where they do."""
     product = goal.product
-    values = [option if isinstance(option, str) else option[1] for option in goal.options]
     candidates = (
-        " ".join([*goal.attributes, product.query, *values]),
+        " ".join([*goal.attributes, product.query, *goal.option_values()]),
         product.title,
         product.searchable_text()[:1000],
         f"<q> {product.query}",
@@ -80,9 +79,8 @@ class OptionSolver:
         )
 
     def best(self, goal: ShoppingGoal) -> tuple[dict[str, str], int]:
-        """A value for some groups, and how many of the goal's options they satisfy."""
-        named = [option if isinstance(option, str) else option[1] for option in goal.options]
-        obvious = {self._group_of[value]: value for value in named if value in self._group_of}
+        """The best values to choose, by group, and how many of the goal's options they satisfy."""
+        obvious = {self._group_of[v]: v for v in goal.option_values() if v in self._group_of}
         if all(any(self._satisfies(v, o) for v in obvious.values()) for o in goal.options):
             return obvious, len(goal.options)
 
@@ -98,7 +96,7 @@ class OptionSolver:
 
 
 def winnable(goals: Sequence[ShoppingGoal]) -> list[bool]:
-    """Whether their own product can score 1 on goals that differ only in their options."""
+    """For each goal, whether its product can score 1. The goals differ only in their options."""
     product = goals[0].product
     score_without_options, _ = score_purchase(goals[0]._replace(options=()), product, ())
     solver = OptionSolver(product)

@@ -34,7 +34,7 @@ def score_purchase(
 
 
 def _count_attributes(goal: ShoppingGoal, product: Product) -> int:
-    """The tests go from cheap to dear, and most purchases never reach the later ones."""
+    """How many of the goal's attributes the product has. The cheapest tests come first."""
     missing = [a for a in goal.attributes if not (a in product.attributes and words(a))]
     if missing:
         for text in map(str.lower, (product.title, " ".join(product.bullets), product.description)):

@@ -2,15 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 
 from envhub.envs.webshop.commands import SEARCH, can_click, click_actions
-from envhub.envs.webshop.compact import compact_page
+from envhub.envs.webshop.compact_pages import compact_page
 from envhub.envs.webshop.content.catalogue import Catalogue
 from envhub.envs.webshop.content.search import MAX_QUERY_TERMS
-from envhub.envs.webshop.pages import original_page
+from envhub.envs.webshop.original_pages import original_page
 from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, TABS, ShopPage, ShopState
 from envhub.envs.webshop.text.analysis import analyse
 
@@ -28,10 +28,8 @@ class Shop:
     page_size: int
     max_results: int
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
     def page(self, state: ShopState, instruction: str) -> ShopPage:
+        """The page that shows `state`."""
         shown = state.shown(self.page_size) if state.kind == "results" else ()
         listings = [(position, self.catalogue.listing(position)) for position in shown]
         if self.mode == "compact":
@@ -63,14 +61,15 @@ class Shop:
         terms = analyse(query)
         if len(terms) > MAX_QUERY_TERMS and len(set(terms)) > MAX_QUERY_TERMS:
             return None
-        return tuple(index.rank(terms, self.max_results)[0].tolist())
+        positions, _ = index.rank(terms, self.max_results)
+        return tuple(positions.tolist())
 
     def search(self, state: ShopState, query: str, rng: np.random.Generator) -> ShopState | None:
         """The state after a search, which works from any page. None if it is invalid."""
         results = self.find(query, rng)
-        return (
-            None if results is None else ShopState("results", query, results, opened=state.opened)
-        )
+        if results is None:
+            return None
+        return ShopState("results", query, results, opened=state.opened)
 
     def click(
         self, state: ShopState, page: ShopPage, label: str, rng: np.random.Generator
@@ -84,9 +83,8 @@ class Shop:
             return self._go_back(state, rng)
         if (position := page.links[label]) is not None:
             product = self.catalogue.product(position)
-            return state._replace(
-                kind="item", product=product, opened=state.opened | {product.asin}
-            )
+            opened = state.opened | {product.asin}
+            return state._replace(kind="item", product=product, opened=opened)
         if state.product is None:
             return self._turn_to(state, state.page + 1, rng) if label == NEXT else None
         if label == BUY:

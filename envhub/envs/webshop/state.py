@@ -1,11 +1,15 @@
-"""Where a shopper stands, as small immutable data."""
+"""The state of a shopping episode, as small immutable data."""
 
-from typing import Literal, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from envhub.envs.webshop.content.products import Product
 
 Tab = Literal["description", "features", "reviews"]
-Kind = Literal["start", "results", "item", "done"] | Tab
+Links = dict[str, int | None]
+"""The labels that can be clicked, in order. A product's label maps to its position."""
+Listing = tuple[int, Sequence[str]]
+"""A product's position, and its ASIN, price label and title."""
 
 TABS: tuple[Tab, ...] = ("description", "features", "reviews")
 BACK = "back to search"
@@ -15,9 +19,9 @@ BUY = "buy now"
 
 
 class ShopState(NamedTuple):
-    """The page on show and all that it depends on. The default is the start page."""
+    """The current page and all that it depends on. The default is the start page."""
 
-    kind: Kind = "start"
+    kind: Literal["start", "results", "item", "done"] | Tab = "start"
     query: str = ""
     results: tuple[int, ...] = ()  # positions in the catalogue
     page: int = 1
@@ -26,26 +30,14 @@ class ShopState(NamedTuple):
     opened: frozenset[str] = frozenset()  # ASINs, since the start page
     score: float = 0.0
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
     def shown(self, page_size: int) -> tuple[int, ...]:
         """The products on the current page of results."""
         return self.results[max(self.page - 1, 0) * page_size : self.page * page_size]
 
 
 class ShopPage(NamedTuple):
-    """What a state looks like.
-
-    Attributes:
-        text: The observation.
-        links: The labels that can be clicked, in order. A product's maps to its position.
-        actions: The admissible actions.
-    """
+    """What a state looks like: the observation, its clickables and the admissible actions."""
 
     text: str
-    links: dict[str, int | None]
+    links: Links
     actions: tuple[str, ...]
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envhub.contract import Split
-from envhub.envs.webshop.content.catalogue import Catalogue
+from envhub.envs.webshop.content.catalogue import Catalogue, build_once
 from envhub.envs.webshop.content.goals import GoalSet
 from envhub.envs.webshop.expert import winnable
-from envhub.io.cache import cache_entry, locked
-from envhub.io.files import staged
+from envhub.io.cache import cache_entry
 from envhub.registry.task_ids import TaskIds, as_number
 
 SplitBy = Literal["goal", "product"]
@@ -62,16 +61,12 @@ class GoalIds(TaskIds):
 
 
 def _winnable(catalogue: Catalogue, name: GoalSet) -> NDArray[np.bool_]:
-    """Which goals can be won. This takes minutes on the full catalogue, so it joins the index."""
+    """Which goals can be won. This takes minutes on the full catalog, so it joins the index."""
     goals = catalogue.goals[name]
     path = cache_entry("webshop", catalogue.folder.name, f"{name}.winnable")
-
-    def is_missing() -> bool:
-        return not path.exists() or path.stat().st_size != len(goals)
-
-    if is_missing():
-        with locked(path):
-            if is_missing():
-                with staged(path) as draft:
-                    draft.write_bytes(goals.judge(winnable).tobytes())
+    build_once(
+        path,
+        is_intact=lambda path: path.exists() and path.stat().st_size == len(goals),
+        build=lambda draft: draft.write_bytes(goals.judge(winnable).tobytes()),
+    )
     return np.fromfile(path, bool)

@@ -1,16 +1,17 @@
-"""A catalogue's index: built once by streaming, kept in the cache, and memory-mapped."""
+"""A catalog's index: built once by streaming, kept in the cache, and memory-mapped."""
 
 import hashlib
 import json
 import random
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
-from envhub.envs.webshop.content.columns import Texts, TextWriter
-from envhub.envs.webshop.content.goals import GOAL_SETS, SEED, Goals, GoalWriter
+from envhub.envs.webshop.content.goals import GOAL_SETS, SEED, GoalTable, GoalWriter
+from envhub.envs.webshop.content.mapped_files import MappedTexts, text_writer
 from envhub.envs.webshop.content.products import Product, ProductEntry
 from envhub.envs.webshop.content.search import SearchIndex, SearchWriter
 from envhub.io.cache import cache_entry, locked
@@ -27,7 +28,7 @@ class ProductSource(Protocol):
         """A text that changes when the entries do."""
 
     def describe(self, products: int) -> str:
-        """The content's name in results."""
+        """The name that `info["source"]` gives these products."""
 
     def entries(self) -> Iterator[ProductEntry]:
         """The products, in order."""
@@ -36,13 +37,13 @@ class ProductSource(Protocol):
 class Catalogue:
     """Products, search and goals. It is read-only: copies of an environment share it."""
 
-    def __init__(self, content: ProductSource, folder: Path) -> None:
-        self.content = content
+    def __init__(self, source: ProductSource, folder: Path) -> None:
+        self.source = source
         self.folder = folder
-        self._products = Texts(folder, "products")
-        self._listings = Texts(folder, "listings")
+        self._products = MappedTexts(folder, "products")
+        self._listings = MappedTexts(folder, "listings")
         self.search = SearchIndex(folder)
-        self.goals = {name: Goals(folder, name, self.product) for name in GOAL_SETS}
+        self.goals = {name: GoalTable(folder, name, self.product) for name in GOAL_SETS}
 
     def __len__(self) -> int:
         return len(self._products)
@@ -54,31 +55,35 @@ class Catalogue:
         """A product's ASIN, price label and title, without the cost of reading the rest."""
         return self._listings[position].split("\0", 2)
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return open_catalogue, (self.content,)
+        return open_catalogue, (self.source,)
 
 
-_open: weakref.WeakValueDictionary[tuple[ProductSource, Path], Catalogue] = (
+_open_catalogues: weakref.WeakValueDictionary[tuple[ProductSource, Path], Catalogue] = (
     weakref.WeakValueDictionary()
 )
 
 
-def open_catalogue(content: ProductSource) -> Catalogue:
-    """The catalogue of `content`. Its index is built first if the cache has no intact one."""
-    key = hashlib.sha256(content.fingerprint().encode()).hexdigest()[:20]
+def open_catalogue(source: ProductSource) -> Catalogue:
+    """The catalog of `source`. Its index is built first if the cache has no intact one."""
+    key = hashlib.sha256(source.fingerprint().encode()).hexdigest()[:20]
     folder = cache_entry("webshop", f"index-v{INDEX_VERSION}-{key}")
-    if (catalogue := _open.get((content, folder))) is not None:
+    if (catalogue := _open_catalogues.get((source, folder))) is not None:
         return catalogue
-    if not _is_intact(folder):
-        with locked(folder):
-            if not _is_intact(folder):
-                with staged(folder) as draft:
-                    _build(content, draft)
-    catalogue = _open[content, folder] = Catalogue(content, folder)
+    build_once(folder, _is_intact, partial(_build, source))
+    catalogue = _open_catalogues[source, folder] = Catalogue(source, folder)
     return catalogue
+
+
+def build_once(
+    path: Path, is_intact: Callable[[Path], bool], build: Callable[[Path], object]
+) -> None:
+    """Build a cache entry unless it is intact. Of several processes, only one builds it."""
+    if not is_intact(path):
+        with locked(path):
+            if not is_intact(path):
+                with staged(path) as draft:
+                    build(draft)
 
 
 def _is_intact(folder: Path) -> bool:
@@ -89,24 +94,24 @@ def _is_intact(folder: Path) -> bool:
         return False
 
 
-def _build(content: ProductSource, folder: Path) -> None:
+def _build(source: ProductSource, folder: Path) -> None:
     folder.mkdir()
     rng = random.Random(SEED)
     search = SearchWriter()
     with (
-        TextWriter(folder, "products") as products,
-        TextWriter(folder, "listings") as listings,
-        TextWriter(folder, "synthetic") as synthetic_texts,
-        TextWriter(folder, "human") as human_texts,
+        text_writer(folder, "products") as write_product,
+        text_writer(folder, "listings") as write_listing,
+        text_writer(folder, "synthetic") as write_synthetic,
+        text_writer(folder, "human") as write_human,
     ):
-        synthetic = GoalWriter("synthetic", synthetic_texts)
-        human = GoalWriter("human", human_texts)
-        for position, entry in enumerate(content.entries()):
+        synthetic = GoalWriter("synthetic", write_synthetic)
+        human = GoalWriter("human", write_human)
+        for position, entry in enumerate(source.entries()):
             product = entry.product
             if len(entry.prices) == 2:
                 product = product._replace(price=rng.uniform(*entry.prices))
-            products.append(json.dumps(product, ensure_ascii=False, separators=(",", ":")))
-            listings.append(f"{product.asin}\0{product.price_label}\0{product.title}")
+            write_product(json.dumps(product, ensure_ascii=False, separators=(",", ":")))
+            write_listing(f"{product.asin}\0{product.price_label}\0{product.title}")
             search.add(product)
             if entry.synthetic:
                 synthetic.add(entry.synthetic, product, position)

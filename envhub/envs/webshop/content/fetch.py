@@ -54,14 +54,14 @@ FILES = {
 
 
 def fetch(folder: Path, size: Size, mirrors: Sequence[str] = MIRRORS) -> None:
-    """Download whichever files of this catalogue `folder` lacks, and verify those it has."""
+    """Download whichever files of this catalog `folder` lacks, and verify those it has."""
     for name in (ATTRIBUTE_FILES[size], HUMAN_FILE, PRODUCT_FILES[size]):
         download(FILES[name], mirrors, folder)
 
 
 def tag_titles(folder: Path, tagger: Tagger) -> None:
-    """Write `title_nouns.json` for every catalogue in `folder`, since they share that file."""
-    OfficialFiles.find(folder)
+    """Write `title_nouns.json` for every catalog in `folder`, since they share that file."""
+    OfficialFiles.find(folder)  # raises if there is no catalog
     titles = {
         item["asin"]: item["name"]
         for size, name in PRODUCT_FILES.items()

@@ -1,7 +1,7 @@
-"""The default content: a catalogue of any size, made of families of look-alikes.
+"""The default content: a catalog of any size, made of families of look-alikes.
 
 Each family has one product that goals ask for, and up to three that just miss it: the first lacks
-an attribute, the second costs too much, and the third comes in other options. A larger catalogue
+an attribute, the second costs too much, and the third comes in other options. A larger catalog
 extends a smaller one.
 """
 
@@ -9,31 +9,27 @@ import itertools
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from annotated_types import Interval
 
 from envhub.envs.webshop.content.products import Instruction, ProductEntry, parse_product
 from envhub.envs.webshop.content.vocabulary import DEPARTMENTS, SYLLABLES, Department
-from envhub.errors import check_count
 
-MAX_OPTION_VALUES = 5
-MAX_LOOK_ALIKES = 3
+OptionValues = Annotated[int, Interval(ge=1, le=5)]
+LookAlikes = Annotated[int, Interval(ge=0, le=3)]
+
 _VERSION = 1  # part of the cached index's name
 
 
 @dataclass(frozen=True)
 class Generated:
-    """A catalogue's size, the values in each option group, and near misses per goal."""
+    """A generated catalog. Its settings are the arguments of `WebShopEnv` with the same names."""
 
     num_products: int = 1000
-    option_values: int = 4
-    look_alikes: int = MAX_LOOK_ALIKES
-
-    def __post_init__(self) -> None:
-        check_count("num_products", self.num_products)
-        check_count("option_values", self.option_values, 1, MAX_OPTION_VALUES)
-        check_count("look_alikes", self.look_alikes, 0, MAX_LOOK_ALIKES)
+    option_values: OptionValues = 4
+    look_alikes: LookAlikes = 3
 
     def fingerprint(self) -> str:
         return f"generated {_VERSION} {self.num_products} {self.option_values} {self.look_alikes}"
@@ -46,7 +42,8 @@ class Generated:
         for item, details in self.items():
             product, prices = parse_product(item, details["attributes"], item["query"].split())
             text = details.get("instruction")
-            yield ProductEntry(product, prices, text and Instruction(text, details["attributes"]))
+            instruction = Instruction(text, details["attributes"]) if text else None
+            yield ProductEntry(product, prices, instruction)
 
     def items(self) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
         """Each product's entries in the official `items_shuffle` and `items_ins_v2` formats."""
@@ -57,7 +54,7 @@ class Generated:
 
     def _family(self, rng: random.Random) -> list[tuple[dict[str, Any], dict[str, Any]]]:
         department = rng.choice(DEPARTMENTS)
-        kind = rng.choice(department.kinds)
+        product_type = rng.choice(department.product_types)
         *wanted, other = rng.sample(department.attributes, 3)
         (group, values), (second_group, second_values) = department.options.items()
         count = self.option_values
@@ -71,11 +68,12 @@ class Generated:
             (wanted, options | {group: drawn[count:]}, price + rng.randrange(-5, 6)),
         ]
         family: list[tuple[dict[str, Any], dict[str, Any]]] = [
-            (_item(rng, department, kind, *variant), {"attributes": variant[0]})
+            (_item(rng, department, product_type, *variant), {"attributes": variant[0]})
             for variant in variants[: 1 + self.look_alikes]
         ]
-        family[0][1]["instruction"] = f"Find me {', '.join(wanted)} {kind}"
-        family[0][1]["instruction_attributes"] = wanted
+        _, goal_details = family[0]
+        goal_details["instruction"] = f"Find me {', '.join(wanted)} {product_type}"
+        goal_details["instruction_attributes"] = wanted
         rng.shuffle(family)
         return family
 
@@ -83,15 +81,15 @@ class Generated:
 def _item(
     rng: random.Random,
     department: Department,
-    kind: str,
+    product_type: str,
     attributes: Sequence[str],
     options: dict[str, list[str]],
     price: int,
 ) -> dict[str, Any]:
     brand = "".join(rng.choices(SYLLABLES, k=2)).title()
     return {
-        "name": f"{brand} {' '.join(attributes)} {kind}".title(),
-        "full_description": f"{brand} makes these {kind} {' and '.join(attributes)}.",
+        "name": f"{brand} {' '.join(attributes)} {product_type}".title(),
+        "full_description": f"{brand} makes these {product_type} {' and '.join(attributes)}.",
         "small_description": [attribute.capitalize() for attribute in attributes],
         "pricing": f"${price}.{rng.choice((25, 49, 75, 99))}",
         "customization_options": {
@@ -99,8 +97,8 @@ def _item(
             for group, values in options.items()
         },
         "category": department.name,
-        "query": kind,
-        "product_category": f"{department.name.title()} \u203a {kind.title()}",
+        "query": product_type,
+        "product_category": f"{department.name.title()} \u203a {product_type.title()}",
         "images": [""],
     }
 

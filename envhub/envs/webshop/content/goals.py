@@ -13,9 +13,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from envhub.envs.webshop.content.columns import (
-    Texts,
-    TextWriter,
+from envhub.envs.webshop.content.mapped_files import (
+    MappedTexts,
     load_array,
     load_numbers,
     save_array,
@@ -46,13 +45,16 @@ class ShoppingGoal(NamedTuple):
     product: Product
     position: int
 
+    def option_values(self) -> list[str]:
+        return [option if isinstance(option, str) else option[1] for option in self.options]
+
 
 class GoalWriter:
     """Collects one set's instructions in file order. Each stands for a run of goals."""
 
-    def __init__(self, name: GoalSet, instructions: TextWriter) -> None:
+    def __init__(self, name: GoalSet, write_instruction: Callable[[str], None]) -> None:
         self._name = name
-        self._instructions = instructions
+        self._write_instruction = write_instruction
         self._positions = array("i")
         self._starts = array("q", [0])
         self._prices = array("d")
@@ -63,15 +65,15 @@ class GoalWriter:
         if total > MAX_GOALS:
             raise DataError(
                 f"product {product.asin}, with {combinations:,} combinations of options, takes "
-                f"the catalogue past the limit of {MAX_GOALS:,} goals"
+                f"the catalog past the limit of {MAX_GOALS:,} goals"
             )
-        self._instructions.append(json.dumps(instruction))
+        self._write_instruction(json.dumps(instruction))
         self._positions.append(position)
         self._starts.append(total)
         self._prices.append(product.price)
 
     def save(self, folder: Path, rng: random.Random) -> None:
-        """`rng` must stand where drawing the prices left it."""
+        """Draw the price caps and write the goals. `rng` must have just drawn the prices."""
         caps = [_draw_cap(price, rng) for price in self._prices]
         order = array("i", range(self._starts[-1]))
         random.Random(SEED).shuffle(order)
@@ -87,12 +89,12 @@ def _draw_cap(price: float, rng: random.Random) -> float:
     return max(rng.sample(candidates, 2)) if len(candidates) >= 2 else _NO_CAP
 
 
-class Goals:
-    """One set of goals. They are put together on demand: the full catalogue has millions."""
+class GoalTable:
+    """One set of goals. They are put together on demand: the full catalog has millions."""
 
     def __init__(self, folder: Path, name: GoalSet, product: Callable[[int], Product]) -> None:
         self._product = product
-        self._instructions = Texts(folder, name)
+        self._instructions = MappedTexts(folder, name)
         self._caps = load_numbers(folder, f"{name}.caps")
         self._starts = load_numbers(folder, f"{name}.starts")
         self._positions = load_array(folder, f"{name}.positions")
@@ -104,7 +106,7 @@ class Goals:
     def __getitem__(self, number: int) -> ShoppingGoal:
         unshuffled = int(self._order[number])
         run = bisect.bisect_right(self._starts, unshuffled) - 1
-        return self._run(run)(unshuffled - self._starts[run])
+        return self._goals_of(run)(unshuffled - self._starts[run])
 
     def product_ranks(self) -> NDArray[np.intp]:
         """For each goal, the rank of its product among the products that have goals."""
@@ -116,19 +118,21 @@ class Goals:
         verdicts = np.empty(len(self), bool)
         for run, (start, end) in enumerate(itertools.pairwise(self._starts)):
             if start < end:
-                verdicts[start:end] = test([*map(self._run(run), range(end - start))])
+                goal_at = self._goals_of(run)
+                verdicts[start:end] = test([goal_at(index) for index in range(end - start)])
         return verdicts[self._order]
 
-    def _run(self, run: int) -> Callable[[int], ShoppingGoal]:
-        text, attributes, listed = json.loads(self._instructions[run])
+    def _goals_of(self, run: int) -> Callable[[int], ShoppingGoal]:
+        """A function from an index within one instruction's run of goals to that goal."""
+        text, attributes, human_options = json.loads(self._instructions[run])
         position = int(self._positions[run])
         cap = self._caps[run]
         product = self._product(position)
         price = "" if cap == _NO_CAP else f", and price lower than {cap:.2f} dollars"
 
         def goal(index: int) -> ShoppingGoal:
-            if listed is not None:
-                return ShoppingGoal(text + price, attributes, listed, cap, product, position)
+            if human_options is not None:
+                return ShoppingGoal(text + price, attributes, human_options, cap, product, position)
             options: list[tuple[str, str]] = []
             for group in sorted(product.options, reverse=True):  # the last group varies fastest
                 index, choice = divmod(index, len(product.options[group]))

@@ -12,8 +12,8 @@ from envhub.envs.webshop.content.products import (
     Instruction,
     ProductEntry,
     parse_product,
-    required,
-    texts,
+    required_field,
+    text_list,
 )
 from envhub.envs.webshop.text.nouns import NOUNS_FILE, plain_nouns
 from envhub.errors import DataError
@@ -32,7 +32,7 @@ _NO_ATTRIBUTES = ["DUMMY_ATTR"]  # as in the original
 
 @dataclass(frozen=True)
 class OfficialFiles:
-    """The files of one catalogue, of which the first `limit` entries are used."""
+    """The files of one catalog, of which the first `limit` entries are used."""
 
     products: Path
     attributes: Path
@@ -42,17 +42,16 @@ class OfficialFiles:
 
     @classmethod
     def find(cls, folder: Path, size: Size | None = None, limit: int | None = None) -> Self:
-        """The files in `folder`. With no `size`, the small catalogue if it is there."""
+        """The files in `folder`. With no `size`, the small catalog if it is there."""
         sizes = [size] if size else list(PRODUCT_FILES)
         found = next((s for s in sizes if (folder / PRODUCT_FILES[s]).is_file()), None)
-        command = (
-            f"`envhub data webshop{' --full' if 'full' in (size, found) else ''}` downloads it"
-        )
+        flag = " --full" if "full" in (size, found) else ""
+        advice = f"`envhub data webshop{flag}` downloads it"
         if found is None:
             names = " or ".join(PRODUCT_FILES[s] for s in sizes)
-            raise DataError(f"{folder} has no {names}: {command}")
+            raise DataError(f"{folder} has no {names}: {advice}")
         if not (folder / ATTRIBUTE_FILES[found]).is_file():
-            raise DataError(f"{folder} has no {ATTRIBUTE_FILES[found]}: {command}")
+            raise DataError(f"{folder} has no {ATTRIBUTE_FILES[found]}: {advice}")
         human = folder / HUMAN_FILE
         nouns = folder / NOUNS_FILE
         return cls(
@@ -64,7 +63,6 @@ class OfficialFiles:
         )
 
     def fingerprint(self) -> str:
-        """Changes when the content does."""
         files = (self.products, self.attributes, self.human, self.nouns)
         return repr([self.limit, *(file and _fingerprint(file) for file in files)])
 
@@ -73,7 +71,7 @@ class OfficialFiles:
         return f"official format ({self.products.name}, {products:,} products, {nouns})"
 
     def entries(self) -> Iterator[ProductEntry]:
-        """The catalogue in file order, without the entries that the original drops."""
+        """The catalog in file order, without the entries that the original drops."""
         from tqdm import tqdm
 
         files = [f for f in (self.products, self.attributes, self.human, self.nouns) if f]
@@ -94,23 +92,22 @@ class OfficialFiles:
                     product, prices = parse_product(item, attributes, _take(nouns, asin))
                 except ValueError as error:
                     raise DataError(f"{self.products}, entry {number} ({asin}): {error}") from None
-                yield ProductEntry(
-                    product if self.nouns else product._replace(nouns=plain_nouns(product.title)),
-                    prices,
-                    Instruction(*synthetic) if synthetic else None,
-                    [Instruction(*fields) for fields in _take(human, asin)],
-                )
+                if not self.nouns:
+                    product = product._replace(nouns=plain_nouns(product.title))
+                instruction = Instruction(*synthetic) if synthetic else None
+                requests = [Instruction(*fields) for fields in _take(human, asin)]
+                yield ProductEntry(product, prices, instruction, requests)
 
     def items(self, progress: Progress | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The raw entries that count, each with its number in the file, from 1."""
+        """The raw entries that the original keeps, each with its number in the file, from 1."""
         seen: set[str] = set()
         items = itertools.islice(read_array(self.products, progress), self.limit)
         for number, item in enumerate(items, 1):
             try:
-                asin = required(item, "asin", str)
+                asin = required_field(item, "asin", str)
                 if asin == "nan" or len(asin) > 10 or asin in seen:
                     continue
-                required(item, "name", str)
+                required_field(item, "name", str)
             except ValueError as error:
                 raise DataError(f"{self.products}, entry {number}: {error}") from None
             seen.add(asin)
@@ -120,7 +117,7 @@ class OfficialFiles:
 
 
 def _fingerprint(path: Path) -> str:
-    """A file's content hash; for a large file, that of its start, with its size and time."""
+    """The hash of a file. For a large file, the hash of its start, with its size and time."""
     with reading(path):
         with path.open("rb") as file:
             digest = hashlib.sha256(file.read(_MAX_HASHED_BYTES)).hexdigest()
@@ -147,25 +144,25 @@ def _take(table: dict[str, str], asin: str) -> Any:
 
 
 def _parse_details(details: Any) -> tuple[list[str], Instruction | None]:
-    attributes = texts(details, "attributes")
+    attributes = text_list(details, "attributes")
     synthetic = None
     if details.get("instruction") is not None:
-        text = required(details, "instruction", str)
-        synthetic = Instruction(text, texts(details, "instruction_attributes"))
+        text = required_field(details, "instruction", str)
+        synthetic = Instruction(text, text_list(details, "instruction_attributes"))
     return attributes if "attributes" in details else _NO_ATTRIBUTES, synthetic
 
 
 def _parse_human(requests: Any) -> list[Instruction]:
     return [
         Instruction(
-            required(request, "instruction", str).strip("."),
-            attributes,
-            texts(request, "instruction_options"),
+            required_field(request, "instruction", str).strip("."),
+            request["instruction_attributes"],
+            text_list(request, "instruction_options"),
         )
-        for request in required({"instructions": requests}, "instructions", list)
-        if (attributes := texts(request, "instruction_attributes"))
+        for request in required_field({"instructions": requests}, "instructions", list)
+        if text_list(request, "instruction_attributes")
     ]
 
 
 def _parse_nouns(nouns: Any) -> list[str]:
-    return texts({"nouns": nouns}, "nouns")
+    return text_list({"nouns": nouns}, "nouns")

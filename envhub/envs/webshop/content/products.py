@@ -32,6 +32,7 @@ class Product(NamedTuple):
         return {value: group for group, values in self.options.items() for value in values}
 
     def searchable_text(self) -> str:
+        """The text that the search index holds for this product."""
         options = ", and ".join(f"{name}: {', '.join(v)}" for name, v in self.options.items())
         return " ".join([self.title, self.description, *self.bullets[:1], options])
 
@@ -56,48 +57,48 @@ class ProductEntry(NamedTuple):
 def parse_product(
     item: dict[str, Any], attributes: Sequence[str], nouns: Sequence[str]
 ) -> tuple[Product, list[float]]:
-    """An entry of `items_shuffle.json`, and its prices. Raises ValueError, naming the field."""
-    prices = _parse_prices(optional(item, "pricing", str))
+    """The product in an entry of `items_shuffle.json`, and its prices. May raise `ValueError`."""
+    prices = _parse_prices(optional_field(item, "pricing", str))
     bullets = item.get("small_description")
     product = Product(
-        asin=required(item, "asin", str),
-        title=required(item, "name", str),
-        description=optional(item, "full_description", str),
-        bullets=[bullets] if isinstance(bullets, str) else texts(item, "small_description"),
-        options=_parse_options(optional(item, "customization_options", dict)),
+        asin=required_field(item, "asin", str),
+        title=required_field(item, "name", str),
+        description=optional_field(item, "full_description", str),
+        bullets=[bullets] if isinstance(bullets, str) else text_list(item, "small_description"),
+        options=_parse_options(optional_field(item, "customization_options", dict)),
         price_label=" to ".join(f"${price}" for price in prices),
         price=prices[0],
-        category=required(item, "category", str),
-        query=required(item, "query", str).lower().strip(),
-        category_path=required(item, "product_category", str),
+        category=required_field(item, "category", str),
+        query=required_field(item, "query", str).lower().strip(),
+        category_path=required_field(item, "product_category", str),
         attributes=attributes,
         nouns=nouns,
     )
     return product, prices
 
 
-def required(entry: object, field: str, kind: type[_T]) -> _T:
+def required_field(entry: object, field: str, json_type: type[_T]) -> _T:
     """The value of a field that must be there."""
     if not isinstance(entry, dict):
         raise ValueError(f"expected an object with {field!r}, found {entry!r:.40}")
     if field not in entry:
         raise ValueError(f"{field!r} is missing")
     value = entry[field]
-    if not isinstance(value, kind):
-        raise ValueError(f"{field!r} must be {_JSON_NAMES[kind]}, not {value!r:.40}")
+    if not isinstance(value, json_type):
+        raise ValueError(f"{field!r} must be {_JSON_NAMES[json_type]}, not {value!r:.40}")
     return value
 
 
-def optional(entry: object, field: str, kind: type[_T]) -> _T:
+def optional_field(entry: object, field: str, json_type: type[_T]) -> _T:
     """The value of a field that may be absent, null or empty."""
     if isinstance(entry, dict) and not entry.get(field):
-        return kind()
-    return required(entry, field, kind)
+        return json_type()
+    return required_field(entry, field, json_type)
 
 
-def texts(entry: object, field: str) -> list[str]:
+def text_list(entry: object, field: str) -> list[str]:
     """The value of an optional field that lists texts."""
-    values: list[Any] = optional(entry, field, list)
+    values: list[Any] = optional_field(entry, field, list)
     if not all(isinstance(value, str) for value in values):
         raise ValueError(f"{field!r} must be a list of texts, not {values!r:.40}")
     return values
@@ -118,8 +119,8 @@ def _parse_prices(pricing: str) -> list[float]:
 def _parse_options(groups: dict[str, Any]) -> dict[str, list[str]]:
     return {
         name.lower(): [
-            required(choice, "value", str).strip().replace("/", " | ").lower()
-            for choice in required(groups, name, list)
+            required_field(choice, "value", str).strip().replace("/", " | ").lower()
+            for choice in required_field(groups, name, list)
         ]
         for name, choices in groups.items()
         if choices is not None

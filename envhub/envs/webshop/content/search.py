@@ -14,7 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from envhub.envs.webshop.content.columns import Dictionary, load_array, load_numbers, save_array
+from envhub.envs.webshop.content.mapped_files import (
+    TermDictionary,
+    load_array,
+    load_numbers,
+    save_array,
+)
 from envhub.envs.webshop.content.products import Product
 from envhub.envs.webshop.text.analysis import analyse
 
@@ -27,7 +32,7 @@ _PRODUCTS_PER_CHUNK = 20_000
 _PRUNE_ABOVE_POSTINGS = 50_000
 _ROUNDING_SLACK = 1e-3  # far above float32's error, so pruning never drops a product that ties
 
-Numbers = NDArray[np.intp]
+Positions = NDArray[np.intp]
 Scores = NDArray[np.float32]
 
 
@@ -36,7 +41,8 @@ class SearchWriter:
 
     def __init__(self) -> None:
         self._term_ids: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-        self._terms, self._counts = array("i"), array("i")  # one per product and distinct term
+        self._terms = array("i")  # each product's distinct terms
+        self._counts = array("i")  # how often the product has each of them
         self._ends = array("q", [0])
         self._lengths = array("i")
         self._asins: list[str] = []
@@ -45,7 +51,8 @@ class SearchWriter:
         terms = analyse(product.searchable_text())
         counts = Counter(terms)
         # No term has a space, so the two kinds of listing can share the terms' postings.
-        counts[f"<c> {product.category}"] = counts[f"<q> {product.query}"] = 1
+        counts[f"<c> {product.category}"] = 1
+        counts[f"<q> {product.query}"] = 1
         self._terms.extend(map(self._term_ids.__getitem__, counts))
         self._counts.extend(counts.values())
         self._ends.append(len(self._terms))
@@ -55,9 +62,11 @@ class SearchWriter:
     def save(self, folder: Path) -> None:
         by_asin = sorted(range(len(self._asins)), key=self._asins.__getitem__)
         save_array(folder, "asin_ranks", np.argsort(by_asin), np.int32)
-        Dictionary.save(folder, "terms", self._term_ids, len(self._term_ids))
+        TermDictionary.save(folder, "terms", self._term_ids)
 
-        terms, counts, ends = map(np.asarray, (self._terms, self._counts, self._ends))
+        terms = np.asarray(self._terms)
+        counts = np.asarray(self._counts)
+        ends = np.asarray(self._ends)
         lengths = np.asarray(self._lengths)
         frequencies = np.zeros(len(self._term_ids), np.int64)
         np.add.at(frequencies, terms, 1)
@@ -91,7 +100,7 @@ class SearchWriter:
 
 
 def _stored_lengths(lengths: NDArray[np.int32]) -> Scores:
-    """Lucene keeps a length in one byte: past the exact ones, only its four highest bits."""
+    """The lengths as Lucene stores them in a byte: exact if small, or else the top four bits."""
     excess = np.maximum(lengths - _EXACT_LENGTHS, 0)
     dropped_bits = np.maximum(np.frexp(excess)[1] - 4, 0)
     return np.asarray(lengths - excess + (excess >> dropped_bits << dropped_bits), np.float32)
@@ -104,7 +113,7 @@ class SearchIndex:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._terms = Dictionary(folder, "terms")
+        self._terms = TermDictionary(folder, "terms")
         self._idf = load_numbers(folder, "idf")
         self._starts = load_numbers(folder, "posting_starts")
         self._products = load_array(folder, "posting_products")
@@ -116,8 +125,8 @@ class SearchIndex:
         term = self._terms.find(key)
         return [] if term is None else self._products[self._span(term)].tolist()
 
-    def rank(self, terms: Sequence[str], limit: int) -> tuple[Numbers, Scores]:
-        """The best `limit` products for analysed terms, and their scores. Ties go by ASIN."""
+    def rank(self, terms: Sequence[str], limit: int) -> tuple[Positions, Scores]:
+        """The best `limit` products for analyzed terms, and their scores. Ties go by ASIN."""
         spans = []
         weights = []
         for text, count in Counter(terms).items():
@@ -141,7 +150,7 @@ class SearchIndex:
     def _span(self, term: int) -> slice:
         return slice(self._starts[term], self._starts[term + 1])
 
-    def _score_all(self, spans: Sequence[slice], weights: Scores) -> tuple[Numbers, NDArray[Any]]:
+    def _score_all(self, spans: Sequence[slice], weights: Scores) -> tuple[Positions, NDArray[Any]]:
         weight = weights.repeat([span.stop - span.start for span in spans])
         shares = weight - weight / np.concatenate([self._divisors[span] for span in spans])
         totals = np.bincount(np.concatenate([self._products[span] for span in spans]), shares)
@@ -150,33 +159,34 @@ class SearchIndex:
 
     def _score_contenders(
         self, spans: Sequence[slice], weights: Scores, limit: int
-    ) -> tuple[Numbers, NDArray[np.float64]]:
+    ) -> tuple[Positions, NDArray[np.float64]]:
         """Exact totals for all products that can reach the top (MaxScore, Turtle and Flood 1995).
 
         Heavy terms are added for every product that has them. Once the other terms together can't
         lift a new product to the top, they are only looked up for those still in the race.
         """
         pending = sorted(zip(weights, spans, strict=True), key=lambda pair: pair[0])
-        reach = float(weights.sum(dtype=np.float64)) + _ROUNDING_SLACK  # what pending terms can add
+        remaining = float(weights.sum(dtype=np.float64)) + _ROUNDING_SLACK  # of pending terms
         totals = np.zeros(len(self._asin_ranks))
-        bar = 0.0  # at least `limit` products score this much
-        while pending and reach >= bar:
+        threshold = 0.0  # at least `limit` products score this much
+        while pending and remaining >= threshold:
             weight, span = pending.pop()
-            reach -= float(weight)
+            remaining -= float(weight)
             products = self._products[span].astype(np.intp)
             raised = totals[products] + (weight - weight / self._divisors[span])
             totals[products] = raised
-            if len(leaders := raised[raised > bar]) >= limit:
-                bar = _kth_largest(leaders, limit)
-        hits = (totals > max(bar - reach, 0)).nonzero()[0]
+            leaders = raised[raised > threshold]
+            if len(leaders) >= limit:
+                threshold = _kth_largest(leaders, limit)
+        hits = (totals > max(threshold - remaining, 0)).nonzero()[0]
         totals = totals[hits]
         for weight, span in reversed(pending):
-            reach -= float(weight)
+            remaining -= float(weight)
             products = self._products[span]
             places = products.searchsorted(hits.astype(np.int32)).clip(max=len(products) - 1)
             shares = weight - weight / self._divisors[span][places]
             totals += np.where(products[places] == hits, shares, 0)
-            keep = totals > _kth_largest(totals, limit) - reach
+            keep = totals > _kth_largest(totals, limit) - remaining
             hits = hits[keep]
             totals = totals[keep]
         return hits, totals

@@ -1,7 +1,7 @@
-"""The words of the generated catalogue.
+"""The words of the generated catalog.
 
 The reward compares fuzzily, so within a department no attribute or option value may contain or
-resemble another (`large` would satisfy `x-large`), nor hide a colour inside a word.
+resemble another (`large` would satisfy `x-large`), nor hide a color inside a word.
 """
 
 from collections.abc import Sequence
@@ -9,15 +9,17 @@ from typing import NamedTuple
 
 
 class Department(NamedTuple):
+    """A part of the shop, with the words that its products are made of."""
+
     name: str
-    kinds: Sequence[str]
+    product_types: Sequence[str]
     attributes: Sequence[str]
     options: dict[str, Sequence[str]]  # two groups, of at least ten and five values
 
 
-def _department(name: str, kinds: str, attributes: str, **options: str) -> Department:
+def _department(name: str, product_types: str, attributes: str, **options: str) -> Department:
     groups: dict[str, Sequence[str]] = {group: text.split(", ") for group, text in options.items()}
-    return Department(name, kinds.split(", "), attributes.split(", "), groups)
+    return Department(name, product_types.split(", "), attributes.split(", "), groups)
 
 
 _COLOURS = "red, blue, green, black, white, pink, yellow, purple, brown, orange, gray, silver"

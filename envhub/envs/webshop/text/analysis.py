@@ -1,4 +1,4 @@
-"""Text to search terms, as Lucene's English analyser does it."""
+"""Text to search terms, as Lucene's English analyzer does it."""
 
 from functools import lru_cache
 

@@ -7,7 +7,7 @@ _THRESHOLD = 85
 _LATIN_1 = dict.fromkeys(range(0x80, 0x100))
 _WORD = re.compile(r"\w+")
 
-COLOURS = (
+_COLORS = frozenset({
     "alabaster", "apricot", "aqua", "ash", "asphalt", "azure", "banana", "beige", "black", "blue",
     "blush", "bordeaux", "bronze", "brown", "burgundy", "camel", "camo", "caramel", "champagne",
     "charcoal", "cheetah", "chestnut", "chocolate", "christmas", "coffee", "cognac", "copper",
@@ -19,25 +19,22 @@ COLOURS = (
     "purple", "rainbow", "red", "rose", "royal", "rust", "sand", "sapphire", "seashell", "silver",
     "skull", "slate", "steel", "stone", "stonewash", "sunflower", "tan", "taupe", "teal", "tiger",
     "turquoise", "violet", "walnut", "wheat", "white", "wine", "yellow",
-)  # fmt: skip
-_COLOUR_SET = frozenset(COLOURS)
+})  # fmt: skip
 
 
 def option_words(option: str | tuple[str, str]) -> frozenset[str]:
-    """The words by which an option is compared, after the original's colour rule.
+    """The words by which an option is compared, after the original's color rule.
 
-    A text that contains a colour, even inside a word, becomes that colour. A (group, value) pair
+    A text that contains a color, even inside a word, becomes that color. A (group, value) pair
     does so only if a member equals one; otherwise it is compared as Python's text for the tuple.
     """
-    found = (
-        filter(option.__contains__, COLOURS)
-        if isinstance(option, str)
-        else _COLOUR_SET.intersection(option)
-    )
-    return words(min(found, default=str(option)))
+    if isinstance(option, str):
+        return words(min(filter(option.__contains__, _COLORS), default=option))
+    return words(min(_COLORS.intersection(option), default=str(option)))
 
 
 def words(text: str) -> frozenset[str]:
+    """The lower-case words of a text, without the Latin-1 characters that thefuzz drops."""
     if not text.isascii():
         text = text.translate(_LATIN_1)
     return frozenset(map(str.lower, _WORD.findall(text)))

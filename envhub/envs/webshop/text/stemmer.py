@@ -28,7 +28,8 @@ def stem(word: str) -> str:
     for suffixes, table in _REPLACEMENTS:
         if word.endswith(suffixes):
             suffix = next(filter(word.endswith, suffixes))
-            if _measure(base := word.removesuffix(suffix)) > 0:
+            base = word.removesuffix(suffix)
+            if _measure(base) > 0:
                 word = base + table[suffix]
     if word.endswith(_LAST_SUFFIXES):
         suffix = next(filter(word.endswith, _LAST_SUFFIXES))
@@ -36,7 +37,8 @@ def stem(word: str) -> str:
         if _measure(base) > 1 and (suffix != "ion" or base.endswith(("s", "t"))):
             word = base
     if word.endswith("e"):
-        measure = _measure(base := word[:-1])
+        base = word[:-1]
+        measure = _measure(base)
         if measure > 1 or (measure == 1 and not _ends_short(base)):
             word = base
     return word[:-1] if word.endswith("ll") and _measure(word) > 1 else word
@@ -67,10 +69,9 @@ def _mend_ending(base: str) -> str:
 
 def _shape(word: str) -> str:
     """A `v` for each vowel and a `c` for each consonant. After a consonant, y is a vowel."""
-    shape = kind = ""
+    shape = ""
     for letter in word:
-        kind = "v" if letter in "aeiou" or (letter == "y" and kind == "c") else "c"
-        shape += kind
+        shape += "v" if letter in "aeiou" or (letter == "y" and shape.endswith("c")) else "c"
     return shape
 
 

@@ -27,13 +27,14 @@ def split_words(text: str) -> list[str]:
 
 
 def _scan(text: str) -> Iterator[str]:
-    """Lucene's scanner: at each position, the longest match of any rule."""
+    """The words that Lucene's scanner finds: at each position, the longest match of any rule."""
     classes = text.translate(_CLASSES)
     start = 0
     while start < len(text):
         limit = start + _MAX_UNITS
         while True:
-            end = max(m.end() if (m := r.match(classes, start, limit)) else start for r in _RULES)
+            matches = (rule.match(classes, start, limit) for rule in _RULES)
+            end = max(match.end() if match else start for match in matches)
             if len(text[start:end].encode("utf-16-le")) <= 2 * _MAX_UNITS:
                 break
             limit = end - 1

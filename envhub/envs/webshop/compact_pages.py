@@ -7,8 +7,7 @@ Products are clicked by title. A chosen option replaces its group's values on th
 from collections.abc import Sequence
 
 from envhub.envs.webshop.commands import as_argument
-from envhub.envs.webshop.pages import Links, Listing
-from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, ShopState
+from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, Links, Listing, ShopState
 
 _TITLE_WORDS = 12
 
@@ -21,22 +20,23 @@ def compact_page(
     if state.kind == "start":
         return instruction, {}
     if product is None:
-        return _results(state, listings, page_size)
+        return _results_page(state, listings, page_size)
     if state.kind == "done":
-        return f"You bought {_short(product.title)}. Score: {state.score:.2f}", {}
-    lines = [f"{_short(product.title)} {product.price_label}"]
+        return f"You bought {_short_title(product.title)}. Score: {state.score:.2f}", {}
+    lines = [f"{_short_title(product.title)} {product.price_label}"]
     chosen = dict(state.options)
     for group, values in product.options.items():
-        lines.append(
-            f"{group}: {chosen[group]}"
-            if group in chosen
-            else f"Choose a {group}: {', '.join(values)}"
-        )
+        if group in chosen:
+            lines.append(f"{group}: {chosen[group]}")
+        else:
+            lines.append(f"Choose a {group}: {', '.join(values)}")
     offered = (value for value, group in product.option_groups().items() if group not in chosen)
     return "\n".join(lines), dict.fromkeys([BACK, PREVIOUS, BUY, *offered])
 
 
-def _results(state: ShopState, listings: Sequence[Listing], page_size: int) -> tuple[str, Links]:
+def _results_page(
+    state: ShopState, listings: Sequence[Listing], page_size: int
+) -> tuple[str, Links]:
     links: Links = {BACK: None}
     if state.page > 1:
         links[PREVIOUS] = None
@@ -44,7 +44,7 @@ def _results(state: ShopState, listings: Sequence[Listing], page_size: int) -> t
         links[NEXT] = None
     lines = []
     for position, (asin, price, title) in listings:
-        label = _short(title)
+        label = _short_title(title)
         if label in links or label in ("", "search", PREVIOUS, NEXT, BUY):
             label = as_argument(f"{label} {asin}")
         links[label] = position
@@ -52,5 +52,5 @@ def _results(state: ShopState, listings: Sequence[Listing], page_size: int) -> t
     return "\n".join(lines) or "No results.", links
 
 
-def _short(title: str) -> str:
+def _short_title(title: str) -> str:
     return " ".join(as_argument(title).split()[:_TITLE_WORDS])

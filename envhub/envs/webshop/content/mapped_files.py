@@ -3,10 +3,10 @@
 import mmap
 import zlib
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -18,7 +18,7 @@ def save_array(folder: Path, name: str, values: ArrayLike, dtype: DTypeLike) -> 
 
 
 def load_array(folder: Path, name: str) -> NDArray[Any]:
-    # A plain view: slicing np.memmap itself is several times slower.
+    """A saved array, as a plain view: slicing `np.memmap` itself is several times slower."""
     return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
 
 
@@ -31,30 +31,16 @@ def _encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
-class TextWriter:
-    """Streams texts to disk for `Texts` to read."""
-
-    def __init__(self, folder: Path, name: str) -> None:
-        self._folder = folder
-        self._name = name
-        self._file = (folder / f"{name}.utf8").open("wb")
-        self._ends = array("q", [self._file.write(b"\n")])  # an empty file can't be mapped
-
-    def append(self, text: str) -> None:
-        self._ends.append(self._ends[-1] + self._file.write(_encode(text)))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
-    ) -> None:
-        self._file.close()
-        if kind is None:
-            save_array(self._folder, f"{self._name}.ends", self._ends, np.int64)
+@contextmanager
+def text_writer(folder: Path, name: str) -> Iterator[Callable[[str], None]]:
+    """Yield a function that appends a text to the list that `MappedTexts` reads."""
+    with (folder / f"{name}.utf8").open("wb") as file:
+        ends = array("q", [file.write(b"\n")])  # an empty file can't be mapped
+        yield lambda text: ends.append(ends[-1] + file.write(_encode(text)))
+    save_array(folder, f"{name}.ends", ends, np.int64)
 
 
-class Texts:
+class MappedTexts:
     """A read-only list of texts."""
 
     def __init__(self, folder: Path, name: str) -> None:
@@ -70,7 +56,7 @@ class Texts:
         return self._data[ends[index] : ends[index + 1]].decode("utf-8", "surrogatepass")
 
 
-class Dictionary(Texts):
+class TermDictionary(MappedTexts):
     """Distinct texts that can be found by value, through a hash table with linear probing."""
 
     def __init__(self, folder: Path, name: str) -> None:
@@ -78,14 +64,14 @@ class Dictionary(Texts):
         self._slots = load_numbers(folder, f"{name}.slots")
 
     @staticmethod
-    def save(folder: Path, name: str, texts: Iterable[str], count: int) -> None:
-        slots = array("i", [-1]) * (2 * count + 1)
-        with TextWriter(folder, name) as writer:
+    def save(folder: Path, name: str, texts: Collection[str]) -> None:
+        slots = array("i", [-1]) * (2 * len(texts) + 1)
+        with text_writer(folder, name) as write:
             for index, text in enumerate(texts):
-                writer.append(text)
+                write(text)
                 slot = zlib.crc32(_encode(text)) % len(slots)
                 while slots[slot] >= 0:
-                    slot -= 1  # a negative index wraps round
+                    slot -= 1  # a negative index wraps around
                 slots[slot] = index
         save_array(folder, f"{name}.slots", slots, np.int32)
 

@@ -3,11 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, TABS, ShopState
-
-Links = dict[str, int | None]
-Listing = tuple[int, Sequence[str]]
-"""A product's position, and its ASIN, price label and title."""
+from envhub.envs.webshop.state import BACK, BUY, NEXT, PREVIOUS, TABS, Links, Listing, ShopState
 
 _HTML_SPACE = " \t\n\r\f"
 _HTML_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&'"}
@@ -92,8 +88,10 @@ def _receipt(asin: str, state: ShopState) -> list[str]:
 
 
 def _join(pieces: list[str], rich: bool) -> str:
-    if not rich and all(trimmed := list(map(str.strip, pieces))):
-        return " [SEP] ".join(trimmed)
+    if not rich:
+        trimmed = list(map(str.strip, pieces))
+        if all(trimmed):
+            return " [SEP] ".join(trimmed)
     # The original's HTML parser turns blank text into a space, or drops it if it spans lines.
     kept = [
         piece if piece.strip(_HTML_SPACE) else " "
