@@ -1,4 +1,4 @@
-"""Requests that wait for a model, which serves them together, a token at a time."""
+"""Continuous batching: requests wait for a model, which advances them all a step at a time."""
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterable
@@ -12,12 +12,14 @@ _SETTLING_ROUNDS = 4  # of the event loop; an episode that got its reply needs o
 
 
 class Batcher(Generic[_Key]):
-    """The model runs in the event loop, so batches form in the same way in every run.
+    """Steps a model for as long as any request waits for it.
+
+    The model runs in the event loop, so batches form in the same way in every run.
 
     Args:
-        step: Advances the waiting requests, and gives those that finished, each with its result.
-            An `EnvHubError` from it fails all that are waiting.
-        abandon: Told of a request whose caller gave up.
+        step: Advances the waiting requests, and returns those that finished, each with its result.
+            If it raises an `EnvHubError`, all waiting requests fail.
+        abandon: Called with each request that its caller cancels.
     """
 
     def __init__(
@@ -31,11 +33,12 @@ class Batcher(Generic[_Key]):
         self._server: asyncio.Task[None] | None = None
 
     async def result(self, key: _Key) -> Any:
-        finished = self._waiting[key] = asyncio.get_running_loop().create_future()
+        """Add the request `key` to the batch, and wait for its result."""
+        self._waiting[key] = asyncio.get_running_loop().create_future()
         if self._server is None or self._server.done():
             self._server = asyncio.create_task(self._serve())
         try:
-            return await finished
+            return await self._waiting[key]
         finally:
             if self._waiting.pop(key, None):
                 self._abandon(key)
@@ -54,9 +57,11 @@ class Batcher(Generic[_Key]):
                 finished = self._step(self._waiting)
             except EnvHubError as error:
                 while self._waiting:
-                    if not (future := self._waiting.popitem()[1]).done():
+                    _, future = self._waiting.popitem()
+                    if not future.done():
                         future.set_exception(error)
                 continue
             for key, result in finished:
-                if not (future := self._waiting.pop(key)).done():
+                future = self._waiting.pop(key)
+                if not future.done():
                     future.set_result(result)

@@ -1,4 +1,4 @@
-"""The processes of one run. All follow the same steps, and share out only the heavy work."""
+"""Collective calls among the ranks of a run, which take the same steps and divide the work."""
 
 import json
 from collections.abc import Callable
@@ -15,15 +15,17 @@ from envhub import errors
 T = TypeVar("T")
 
 # A rank waits here for the others' episodes, however slow. One that dies ends the wait at once.
-_PATIENCE = timedelta(days=1)
+_TIMEOUT = timedelta(days=1)
 
 
 @dataclass
 class Ranks:
-    """This process's place among them. Every rank must make the same calls in the same order.
+    """This process's view of all ranks. Every rank must make the same calls in the same order.
 
     Attributes:
-        failed_together: Whether all ranks have raised one error, which only the first need report.
+        index: This process's global rank.
+        count: The world size.
+        failed_together: Whether all ranks raised the same error, so that only the first reports it.
     """
 
     index: int = 0
@@ -33,8 +35,8 @@ class Ranks:
 
     @classmethod
     def join(cls) -> Self:
-        """Those of torch's default process group."""
-        group = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        """The ranks of torch's default process group."""
+        group = dist.new_group(backend="gloo", timeout=_TIMEOUT)
         return cls(dist.get_rank(), dist.get_world_size(), _group=group)
 
     @property
@@ -47,7 +49,7 @@ class Ranks:
         return self.index == 0
 
     def each(self, work: Callable[[], T]) -> list[T]:
-        """Every rank's result, which must be JSON data. If one is stopped or fails, all are."""
+        """Every rank's result of `work`, which must be JSON data. If one rank raises, all do."""
         if self.count == 1:
             return [work()]
         failure: BaseException | None = None
@@ -56,29 +58,28 @@ class Ranks:
         except (errors.EnvHubError, KeyboardInterrupt) as error:
             failure = error
             report = {"error": type(error).__name__, "message": str(error)}
-        reports = [json.loads(text) for text in self._exchange(json.dumps(report).encode())]
-        # An error goes before a stop, which would take the run for whole and save it.
-        failed = sorted((r for r in reports if "error" in r), key=_is_a_stop)
-        if not failed:
+        reports = [json.loads(text) for text in self._all_gather(json.dumps(report).encode())]
+        if all("result" in report for report in reports):
             return [report["result"] for report in reports]
         self.failed_together = True
-        if _is_a_stop(failed[0]):
-            raise KeyboardInterrupt
-        kind = getattr(errors, failed[0]["error"], errors.EnvHubError)
-        raise kind(failed[0]["message"]) from failure
+        for report in reports:  # an error wins over an interrupt, after which the run is saved
+            if report.get("error") not in (None, "KeyboardInterrupt"):
+                error_class = getattr(errors, report["error"], errors.EnvHubError)
+                raise error_class(report["message"]) from failure
+        raise KeyboardInterrupt
 
     def first(self, work: Callable[[], T]) -> T:
-        """The result of `work` on the first rank, which alone does it."""
+        """The result of `work` on the first rank, which alone runs it."""
         return self.each(lambda: work() if self.is_first else None)[0]  # type: ignore[return-value]
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """Over all ranks, in place."""
+        """Sum `tensor` over all ranks, in place."""
         if self.count > 1:
             dist.all_reduce(tensor)
         return tensor
 
-    def _exchange(self, data: bytes) -> list[bytes]:
-        """torch's own `all_gather_object` would unpickle what the network sends."""
+    def _all_gather(self, data: bytes) -> list[bytes]:
+        """Every rank's `data`. torch's `all_gather_object` would unpickle what a network sends."""
         sizes = torch.zeros(self.count, dtype=torch.long)
         sizes[self.index] = len(data)
         dist.all_reduce(sizes, group=self._group)
@@ -88,7 +89,3 @@ class Ranks:
             dist.broadcast(torch.frombuffer(message, dtype=torch.uint8), index, self._group)
             messages.append(bytes(message))
         return messages
-
-
-def _is_a_stop(report: dict[str, Any]) -> bool:
-    return bool(report["error"] == "KeyboardInterrupt")

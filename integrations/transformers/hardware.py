@@ -26,7 +26,7 @@ def best_device() -> torch.device:
 
 
 def prepare_process() -> None:
-    """Settings for the whole process, which a command may make and a library may not."""
+    """Set up progress bars and malloc for the whole process. Only a command should call this."""
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     if platform.libc_ver()[0] == "glibc":

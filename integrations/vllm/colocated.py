@@ -151,7 +151,7 @@ class VLLMSampler(PolicySampler):
 
     async def _generate(self, generation: Generation, parameters: Any) -> Any:
         name = str(next(self._numbers))
-        ids = generation.so_far
+        ids = generation.all_ids
         vision = self._policy.vision
         with self._engine_call("take a request"):
             prompt = {"type": "token", "prompt_token_ids": ids}

@@ -80,7 +80,7 @@ class RemoteVLLMSampler(PolicySampler):
         version = self._version or 0
         if not generation.finished:
             settings, extra = sampling_settings(request, generation, self._policy)
-            prompt = generation.so_far
+            prompt = generation.all_ids
             route = "/v1/completions"
             body = {"prompt": prompt, "vllm_xargs": extra, "return_token_ids": True} | settings
             if (vision := self._policy.vision) and (images := generation.images):

@@ -52,7 +52,7 @@ def sampling_settings(
         ]
         extra[CONSTRAINT] = json.dumps(parts)
     parameters = {
-        "max_tokens": generation.room,
+        "max_tokens": generation.tokens_left,
         "temperature": request.temperature,
         "seed": request.seed % 2**63,
         "logprobs": 0,

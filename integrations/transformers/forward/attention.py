@@ -1,11 +1,10 @@
 """Attention on a prefix tree, for sampling and for training.
 
-A stock model runs one flat row of tokens from many sequences. The row is cut into blocks, each of
-which attends to just the keys that it can see, so the cost follows the tree and not its square.
+A stock model runs one flat row of tokens from many sequences. The row is cut into blocks, and each
+block attends only to the keys that it can see, so the cost follows the tree and not its square.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,47 +12,41 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
 
 from envhub.integrations.transformers.forward.cpu_attention import (
-    KEY_SHARES,
+    MAX_KEY_SPLITS,
     BlockAttention,
     MaskedBlock,
 )
 from envhub.integrations.transformers.inputs.patches import Place, model_inputs
 
 _IMPLEMENTATION = "envhub_prefix_tree"
-_PAIRS_WORTH_A_CALL = 16_384  # of queries and keys that need no mask
+_MIN_UNMASKED_PAIRS = 16_384  # fewer query-key pairs are not worth a kernel call of their own
+_stock_attention = AttentionInterface()["sdpa"]
 
 
 class Block(NamedTuple):
     """The next `len(visible)` tokens of the row, and which of the `keys` each one sees."""
 
-    keys: NDArray[np.intp]
+    keys: NDArray[np.intp]  # ascending indices into the row, or into the KV cache
     visible: NDArray[np.bool_]  # [tokens, keys]
 
 
-KeyStore = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
-"""From a layer and the row's keys and values to all that blocks index: [keys, heads, size]."""
+CacheUpdate = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
+"""Adds the row's keys and values to a layer's KV cache, and returns the whole of that cache.
 
+All four tensors are [keys, KV heads, head size].
+"""
 
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-"""From a layer and its scaled queries, keys and values, [1, heads, tokens, size], to the output,
-[tokens, heads, size]."""
+"""Takes a layer's index and its scaled queries, keys and values, each [1, heads, tokens, head
+size]. Returns the attention's output, [tokens, heads, head size]."""
 
 
-@dataclass(frozen=True)
-class _Plan:
-    attend: Attend
-    dtype: torch.dtype
-
-
-def install(model: PreTrainedModel) -> None:
-    """Let `model` take trees. On ordinary input it goes on running SDPA as before."""
-    config = model.config.get_text_config()  # an image encoder keeps its own attention
-    if config._attn_implementation == "sdpa" and model.is_backend_compatible():
-        config._attn_implementation = _IMPLEMENTATION
+def enable_tree_attention(model: PreTrainedModel) -> None:
+    """Let `model` take prefix trees. On ordinary input it still runs SDPA."""
+    if _implementation_of(model) == "sdpa" and model.is_backend_compatible():
+        model.get_decoder().set_attn_implementation(_IMPLEMENTATION)  # not the image encoder's
 
 
 def tree_logits(
@@ -62,25 +55,22 @@ def tree_logits(
     positions: Sequence[Place],
     blocks: Sequence[Block],
     wanted: Sequence[int],
-    store: KeyStore | None = None,
+    update_cache: CacheUpdate | None = None,
 ) -> Tensor:
-    """The logits after the row's `wanted` tokens: [wanted, vocabulary]."""
+    """The logits after the `wanted` tokens of a row that attends in `blocks`: [wanted, vocab]."""
     masked = [with_mask(model, block) for block in blocks]
 
     def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         keys = key[0].transpose(0, 1)
         values = value[0].transpose(0, 1)
-        if store:
-            keys, values = store(layer, keys, values)
+        if update_cache:
+            keys, values = update_cache(layer, keys, values)
         if model.device.type == "cpu":
-            output: Tensor = BlockAttention.apply(  # type: ignore[no-untyped-call]
-                query[0].transpose(0, 1), keys, values, masked
-            )
-            return output
-        parts = query[0].split([len(block.mask) for block in masked], 1)
+            return BlockAttention.apply(query[0].transpose(0, 1), keys, values, masked)  # type: ignore[no-any-return, no-untyped-call]
+        block_queries = query[0].split([len(block.mask) for block in masked], 1)
         outputs = [
-            _attend(part, keys.index_select(0, own), values.index_select(0, own), mask)
-            for part, (own, mask) in zip(parts, masked, strict=True)
+            _sdpa(queries, keys.index_select(0, seen), values.index_select(0, seen), mask)
+            for queries, (seen, mask) in zip(block_queries, masked, strict=True)
         ]
         return torch.cat([output.transpose(0, 1) for output in outputs])
 
@@ -88,19 +78,21 @@ def tree_logits(
 
 
 def with_mask(model: PreTrainedModel, block: Block) -> MaskedBlock:
-    """On a CPU, the mask leaves out the first keys if all tokens see them and they are many."""
+    """`block` with an additive mask. On a CPU, that omits many leading keys that all tokens see."""
     keys, visible = block
     if model.device.type == "cpu":
-        last_seen = len(keys) - 1 - visible[:, ::-1].argmax(1)
-        common = min(visible.all(0).cumprod().sum(), last_seen.min()) // KEY_SHARES * KEY_SHARES
-        visible = visible[:, common:] if common * len(visible) >= _PAIRS_WORTH_A_CALL else visible
+        seen_by_all = visible.all(0).cumprod().sum()
+        last_seen = len(keys) - 1 - visible[:, ::-1].argmax(1)  # each token keeps it in the mask
+        unmasked = min(seen_by_all, last_seen.min()) // MAX_KEY_SPLITS * MAX_KEY_SPLITS
+        if unmasked * len(visible) >= _MIN_UNMASKED_PAIRS:
+            visible = visible[:, unmasked:]
     mask = torch.where(torch.from_numpy(visible).to(model.device), 0.0, -torch.inf)
     return MaskedBlock(torch.from_numpy(keys).to(model.device), mask.to(attention_dtype(model)))
 
 
 def causal(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """The `Attend` of a row without branches. It needs no masks, and no copies of keys."""
-    return _attend(query[0], key[0].transpose(0, 1), value[0].transpose(0, 1), None).transpose(0, 1)
+    return _sdpa(query[0], key[0].transpose(0, 1), value[0].transpose(0, 1), None).transpose(0, 1)
 
 
 def row_logits(
@@ -110,8 +102,8 @@ def row_logits(
     wanted: Sequence[int],
     attend: Attend,
 ) -> Tensor:
-    """The same, with `attend` in place of the model's attention."""
-    if model.config.get_text_config()._attn_implementation != _IMPLEMENTATION:
+    """The logits after a row's `wanted` tokens, with `attend` as attention: [wanted, vocab]."""
+    if _implementation_of(model) != _IMPLEMENTATION:
         raise NotImplementedError("its attention can't be replaced")
     device = model.device
     logits: Tensor = model(
@@ -119,46 +111,52 @@ def row_logits(
         attention_mask=torch.zeros(1, 1, 1, 1, device=device),  # given a 4D mask, it builds none
         logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=device),
         use_cache=False,
-        tree_plan=_Plan(attend, attention_dtype(model)),
+        tree_attention=(attend, attention_dtype(model)),  # the model passes it on to each layer
     ).logits[0]
     return logits
 
 
 def attention_dtype(model: PreTrainedModel) -> torch.dtype:
-    kind = model.device.type
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else model.dtype
+    """The precision in which attention runs: autocast's if that is on, or else the model's."""
+    device = model.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else model.dtype
 
 
-def _attention(
+def _implementation_of(model: PreTrainedModel) -> str | None:
+    """The name of the model's attention. It is private in transformers, which has only a setter."""
+    return model.config.get_text_config()._attn_implementation
+
+
+def _layer_attention(
     module: Any,
     query: Tensor,  # [1, heads, tokens, head size], like key and value
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    tree_plan: _Plan | None = None,
+    tree_attention: tuple[Attend, torch.dtype] | None = None,
     **options: Any,
-) -> tuple[Tensor, None]:
-    if tree_plan is None:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+) -> Any:
+    if tree_attention is None:
+        return _stock_attention(module, query, key, value, attention_mask, **options)
+    attend, dtype = tree_attention
     scale = options.get("scaling") or query.shape[-1] ** -0.5
-    states = (state.to(tree_plan.dtype) for state in (query * scale, key, value))
-    return tree_plan.attend(module.layer_idx, *states)[None], None
+    output = attend(module.layer_idx, (query * scale).to(dtype), key.to(dtype), value.to(dtype))
+    return output[None], None
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    """From [heads, tokens, size] and [keys, key heads, size] to [heads, tokens, size].
+def _sdpa(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """Attention of `queries`, [heads, tokens, size], over `keys`, [keys, KV heads, size].
 
-    Key heads go in as the batch. With `enable_gqa`, a CPU's threads would share out only those in
-    the backward pass, and some would idle.
+    The KV heads go in as the batch. With `enable_gqa`, a CPU's threads would divide only the KV
+    heads among them in the backward pass, and some would idle.
     """
     grouped = queries.unflatten(0, (keys.shape[1], -1))
-    keys, values = (
-        s.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1) for s in (keys, values)
-    )
+    keys = keys.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1)
+    values = values.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1)
     return torch.nn.functional.scaled_dot_product_attention(
         grouped, keys, values, mask, is_causal=mask is None, scale=1.0
     ).flatten(0, 1)
 
 
-AttentionInterface.register(_IMPLEMENTATION, _attention)
-AttentionMaskInterface.register(_IMPLEMENTATION, sdpa_mask)
+AttentionInterface.register(_IMPLEMENTATION, _layer_attention)
+AttentionMaskInterface.register(_IMPLEMENTATION, AttentionMaskInterface()["sdpa"])

@@ -1,7 +1,7 @@
-"""Attention in blocks on a CPU, forth and back.
+"""The forward and backward passes of block attention on a CPU.
 
-The backward pass gathers each block's keys and computes its weights again, so memory is linear in
-the tokens. Float32 uses torch's fused kernel. In bfloat16, plain products take half its time.
+The backward pass gathers each block's keys and recomputes its weights, so memory is linear in the
+tokens. Float32 uses torch's flash kernel. In bfloat16, plain matrix products take half its time.
 """
 
 import math
@@ -11,18 +11,21 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-KEY_SHARES = 16
-"""The most equal shares into which a block's unmasked keys are cut for threads."""
+from envhub.integrations.transformers.forward.torch_internals import (
+    flash_attention,
+    flash_attention_backward,
+    softmax_backward,
+)
 
-_fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-_fused_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+MAX_KEY_SPLITS = 16
+"""The most equal parts into which a block's unmasked keys are split among threads."""
 
 
 class MaskedBlock(NamedTuple):
-    """The next `len(mask)` tokens. They attend to `keys`, of which the last ones are masked.
+    """The next `len(mask)` tokens of a row. Only the last of their `keys` need a mask.
 
     Attributes:
-        keys: Their indices, in ascending order. The unmasked ones are a multiple of `KEY_SHARES`.
+        keys: The indices of the keys, ascending. `MAX_KEY_SPLITS` divides the unmasked count.
         mask: [tokens, masked keys], added to the scores. It leaves each token at least one key.
     """
 
@@ -35,194 +38,206 @@ class MaskedBlock(NamedTuple):
 
 
 class Ancestors(Protocol):
-    """Tokens before the row, whose keys and values are not part of its graph."""
+    """Tokens before the row, whose keys and values are not part of its autograd graph."""
 
     def prepend(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Theirs, followed by the row's."""
+        """The ancestors' keys and values, followed by the row's `keys` and `values`."""
 
     def gradients(self, layer: int, keys: Tensor) -> Tensor:
-        """[2, *keys.shape]: the gradients so far of all those keys and values, to be added to."""
+        """The running sums of the gradients of all those keys and values: [2, *keys.shape]."""
 
 
 class BlockAttention(torch.autograd.Function):
-    """Scaled queries and the output are [tokens, heads, size]; keys [keys, key heads, size]."""
+    """Attention of a row's tokens, one block at a time.
+
+    The queries are already scaled. They and the output are [tokens, heads, head size]. Keys and
+    values are [keys, KV heads, head size].
+    """
 
     @staticmethod
     def forward(
         ctx: Any,
         queries: Tensor,
-        keys: Tensor,
-        values: Tensor,
+        row_keys: Tensor,
+        row_values: Tensor,
         blocks: Sequence[MaskedBlock],
         ancestors: Ancestors | None = None,
         layer: int = 0,
     ) -> Tensor:
-        own = keys, values
-        if ancestors:
-            keys, values = ancestors.prepend(layer, keys, values)
-        attend = _fused_forward if queries.dtype == torch.float32 else _plain_forward
-        outputs, ctx.normalisers = zip(
-            *(
-                attend(part, _gather(keys, block), _gather(values, block), block)
-                for part, block in zip(_by_block(queries, keys, blocks), blocks, strict=True)
-            ),
-            strict=True,
-        )
-        output = _joined(outputs)
-        ctx.save_for_backward(queries, *own, output)
+        keys, values = _with_ancestors(ancestors, layer, row_keys, row_values)
+        attend = _flash_forward if queries.dtype == torch.float32 else _plain_forward
+        results = [
+            attend(block_queries, _gather(keys, block), _gather(values, block), block)
+            for block_queries, block in zip(_split(queries, keys, blocks), blocks, strict=True)
+        ]
+        outputs, ctx.lses = zip(*results, strict=True)
+        output = _join(outputs)
+        ctx.save_for_backward(queries, row_keys, row_values, output)
         ctx.blocks = blocks
         ctx.ancestors = ancestors
         ctx.layer = layer
         return output
 
     @staticmethod
-    def backward(ctx: Any, by_output: Tensor) -> tuple[Tensor | None, ...]:
-        queries, keys, values, output = ctx.saved_tensors
-        own = slice(-len(keys), None)
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        queries, row_keys, row_values, output = ctx.saved_tensors
+        keys, values = _with_ancestors(ctx.ancestors, ctx.layer, row_keys, row_values)
         if ctx.ancestors:
-            keys, values = ctx.ancestors.prepend(ctx.layer, keys, values)
-            totals = ctx.ancestors.gradients(ctx.layer, keys)
+            grad_kv = ctx.ancestors.gradients(ctx.layer, keys)
         else:
-            totals = torch.zeros(2, *keys.shape)  # in float32, since many blocks add to them
-        gradients = _fused_gradients if queries.dtype == torch.float32 else _plain_gradients
-        by_queries = []
-        split = (_by_block(whole, keys, ctx.blocks) for whole in (by_output, output, queries))
-        for block, normaliser, *parts in zip(ctx.blocks, ctx.normalisers, *split, strict=True):
-            states = _gather(keys, block), _gather(values, block)
-            shares = gradients(*parts, *states, block, normaliser)  # type: ignore[call-arg]
-            by_queries.append(torch.stack([share.by_queries for share in shares]).sum(0))
-            for share in shares:
-                _add(totals[0], block.keys[share.span], share.by_keys)
-                _add(totals[1], block.keys[share.span], share.by_values)
-        return _joined(by_queries), *totals[:, own].clone(), None, None, None
+            grad_kv = torch.zeros(2, *keys.shape)  # in float32, since many blocks add to it
+        backward = _flash_backward if queries.dtype == torch.float32 else _plain_backward
+        grad_queries = []
+        by_block = [_split(tensor, keys, ctx.blocks) for tensor in (grad_output, output, queries)]
+        for block, lse, *tensors in zip(ctx.blocks, ctx.lses, *by_block, strict=True):
+            parts = backward(*tensors, _gather(keys, block), _gather(values, block), block, lse)  # type: ignore[call-arg]
+            grad_queries.append(torch.stack([part.queries for part in parts]).sum(0))
+            for part in parts:
+                _scatter_add(grad_kv[0], block.keys[part.span], part.keys)
+                _scatter_add(grad_kv[1], block.keys[part.span], part.values)
+        grad_keys, grad_values = grad_kv[:, -len(row_keys) :].clone()
+        return _join(grad_queries), grad_keys, grad_values, None, None, None
 
 
-# Below, queries and outputs are one block's: [key heads, heads of each, tokens, size]. Keys and
-# values are [key heads, keys, size]. The normaliser is the log of the sum of a row's exponentials.
+def _with_ancestors(
+    ancestors: Ancestors | None, layer: int, keys: Tensor, values: Tensor
+) -> tuple[Tensor, Tensor]:
+    return ancestors.prepend(layer, keys, values) if ancestors else (keys, values)
 
 
-class _Share(NamedTuple):
-    """The gradients that come from a span of a block's keys."""
+# The functions below work on one block. Its queries and output are [KV heads, group, tokens, head
+# size], where a group is the heads that share a KV head. Keys and values are [KV heads, keys, head
+# size]. `lse` is the log-sum-exp of each query's scores: [KV heads, group, tokens].
+
+
+class _PartialGradients(NamedTuple):
+    """The gradients that come from one `span` of a block's keys."""
 
     span: slice
-    by_queries: Tensor
-    by_keys: Tensor
-    by_values: Tensor
+    queries: Tensor
+    keys: Tensor
+    values: Tensor
 
 
-def _fused_forward(
+def _flash_forward(
     queries: Tensor, keys: Tensor, values: Tensor, block: MaskedBlock
 ) -> tuple[Tensor, Tensor]:
-    """The kernel is a third faster without a mask, so unmasked keys get a call of their own."""
-    key_heads, group, tokens, size = queries.shape
-    masked = (_repeated(states[:, block.unmasked :], group) for states in (keys, values))
-    output, normaliser = _fused(queries, *masked, attn_mask=block.mask, scale=1.0)
+    """The output and `lse`. Unmasked keys get a call of their own, which is a third faster."""
+    kv_heads, group, tokens, size = queries.shape
+    masked_kv = (_repeat(states[:, block.unmasked :], group) for states in (keys, values))
+    output, lse = flash_attention(queries, *masked_kv, attn_mask=block.mask, scale=1.0)
     if not block.unmasked:
-        return output, normaliser
-    heads = math.gcd(_shares_for_threads(key_heads), tokens)
-    unmasked = (_repeated(states[:, : block.unmasked], heads) for states in (keys, values))
-    other, other_normaliser = _fused(queries.view(key_heads, heads, -1, size), *unmasked, scale=1.0)
-    other_normaliser = other_normaliser.reshape(normaliser.shape)
-    share = (other_normaliser - normaliser).sigmoid()[..., None]
-    return output.lerp(other.reshape(queries.shape), share), normaliser.logaddexp(other_normaliser)
+        return output, lse
+
+    splits = math.gcd(_splits_per_head(kv_heads), tokens)  # of the queries
+    unmasked_kv = (_repeat(states[:, : block.unmasked], splits) for states in (keys, values))
+    split_queries = queries.view(kv_heads, splits, -1, size)
+    unmasked_output, unmasked_lse = flash_attention(split_queries, *unmasked_kv, scale=1.0)
+    unmasked_lse = unmasked_lse.reshape(lse.shape)
+    weight = (unmasked_lse - lse).sigmoid()[..., None]  # the unmasked keys' share of the softmax
+    return output.lerp(unmasked_output.reshape(queries.shape), weight), lse.logaddexp(unmasked_lse)
 
 
-def _fused_gradients(
-    by_output: Tensor,
+def _flash_backward(
+    grad_output: Tensor,
     output: Tensor,
     queries: Tensor,
     keys: Tensor,
     values: Tensor,
     block: MaskedBlock,
-    normaliser: Tensor,
-) -> list[_Share]:
-    """Given the whole's output and normaliser, each call gives its own keys' exact share."""
+    lse: Tensor,
+) -> list[_PartialGradients]:
+    """The gradients from the masked keys, and those from the unmasked ones.
+
+    Given `output` and `lse` over all keys, the kernel returns the exact share of any span of them.
+    """
     span = slice(block.unmasked, None)
-    masked = (_repeated(states[:, span], queries.shape[1]) for states in (keys, values))
-    by_queries, by_keys, by_values = _fused_backward(
-        by_output, queries, *masked, output, normaliser, 0.0, False, attn_mask=block.mask, scale=1.0
+    masked_kv = (_repeat(states[:, span], queries.shape[1]) for states in (keys, values))
+    grad_queries, grad_keys, grad_values = flash_attention_backward(
+        grad_output, queries, *masked_kv, output, lse, 0.0, False, attn_mask=block.mask, scale=1.0
     )
-    shares = [_Share(span, by_queries, by_keys.sum(1), by_values.sum(1))]
+    masked = _PartialGradients(span, grad_queries, grad_keys.sum(1), grad_values.sum(1))
     if not block.unmasked:
-        return shares
+        return [masked]
 
     span = slice(block.unmasked)
-    parts = _shares_for_threads(len(keys))
-    by_rows, rows, outputs, normalisers = (
-        _repeated(whole.flatten(1, 2), parts) for whole in (by_output, queries, output, normaliser)
+    splits = _splits_per_head(len(keys))  # of the keys; each split meets all queries of its head
+    grad_output, all_queries, output, lse = (
+        _repeat(tensor.flatten(1, 2), splits) for tensor in (grad_output, queries, output, lse)
     )
-    unmasked = (states[:, span].unflatten(1, (parts, -1)) for states in (keys, values))
-    by_queries, by_keys, by_values = _fused_backward(
-        by_rows, rows, *unmasked, outputs, normalisers, 0.0, False, scale=1.0
+    unmasked_kv = (states[:, span].unflatten(1, (splits, -1)) for states in (keys, values))
+    grad_queries, *grad_kv = flash_attention_backward(
+        grad_output, all_queries, *unmasked_kv, output, lse, 0.0, False, scale=1.0
     )
-    by_queries = by_queries.sum(1).reshape(queries.shape)
-    return [*shares, _Share(span, by_queries, by_keys.flatten(1, 2), by_values.flatten(1, 2))]
+    grad_queries = grad_queries.sum(1).reshape(queries.shape)
+    return [masked, _PartialGradients(span, grad_queries, *(g.flatten(1, 2) for g in grad_kv))]
 
 
-def _shares_for_threads(key_heads: int) -> int:
-    """Threads share out whole heads, so each is cut into as many as keep all threads busy."""
+def _splits_per_head(kv_heads: int) -> int:
+    """How many pseudo-heads each KV head must become for all threads to get equal work."""
     threads = torch.get_num_threads()
-    wanted = threads // math.gcd(threads, key_heads)
-    return min(1 << (wanted - 1).bit_length(), KEY_SHARES)
+    wanted = threads // math.gcd(threads, kv_heads)
+    return min(1 << (wanted - 1).bit_length(), MAX_KEY_SPLITS)  # a power of two
 
 
-def _repeated(states: Tensor, heads: int) -> Tensor:
-    return states[:, None].expand(-1, heads, *states.shape[1:])
+def _repeat(states: Tensor, times: int) -> Tensor:
+    return states[:, None].expand(-1, times, *states.shape[1:])
 
 
 def _plain_forward(
     queries: Tensor, keys: Tensor, values: Tensor, block: MaskedBlock
 ) -> tuple[Tensor, Tensor | None]:
-    return (_weights(queries, keys, block) @ values).view(queries.shape), None
+    return (_attention_weights(queries, keys, block) @ values).view(queries.shape), None
 
 
-def _plain_gradients(
-    by_output: Tensor,
+def _plain_backward(
+    grad_output: Tensor,
     output: Tensor,
     queries: Tensor,
     keys: Tensor,
     values: Tensor,
     block: MaskedBlock,
-    normaliser: None,
-) -> list[_Share]:
-    weights = _weights(queries, keys, block)
-    by_rows = by_output.flatten(1, 2)
-    by_scores = torch.ops.aten._softmax_backward_data(by_rows @ values.mT, weights, -1, keys.dtype)
-    by_queries = (by_scores @ keys).view(queries.shape)
-    by_keys = by_scores.mT @ queries.flatten(1, 2)
-    return [_Share(slice(None), by_queries, by_keys, weights.mT @ by_rows)]
+    lse: None,
+) -> list[_PartialGradients]:
+    weights = _attention_weights(queries, keys, block)
+    grad_output = grad_output.flatten(1, 2)
+    grad_scores = softmax_backward(grad_output @ values.mT, weights, -1, keys.dtype)
+    grad_queries = (grad_scores @ keys).view(queries.shape)
+    grad_keys = grad_scores.mT @ queries.flatten(1, 2)
+    return [_PartialGradients(slice(None), grad_queries, grad_keys, weights.mT @ grad_output)]
 
 
-def _weights(queries: Tensor, keys: Tensor, block: MaskedBlock) -> Tensor:
-    scores = queries.flatten(1, 2) @ keys.mT
+def _attention_weights(queries: Tensor, keys: Tensor, block: MaskedBlock) -> Tensor:
+    scores = queries.flatten(1, 2) @ keys.mT  # [KV heads, group * tokens, keys]
     scores.unflatten(1, queries.shape[1:3])[..., block.unmasked :].add_(block.mask)
     return scores.softmax(-1)
 
 
 def _gather(states: Tensor, block: MaskedBlock) -> Tensor:
-    run = _as_run(block.keys)
-    return (states[run] if run else states.index_select(0, block.keys)).transpose(0, 1)
+    span = _as_slice(block.keys)
+    return (states[span] if span else states.index_select(0, block.keys)).transpose(0, 1)
 
 
-def _add(total: Tensor, keys: Tensor, gradient: Tensor) -> None:
+def _scatter_add(total: Tensor, indices: Tensor, gradient: Tensor) -> None:
     by_key = gradient.transpose(0, 1)
-    if run := _as_run(keys):
-        total[run].add_(by_key)
+    if span := _as_slice(indices):
+        total[span].add_(by_key)
     else:
-        total.flatten(1).index_add_(0, keys, by_key.flatten(1).float())
+        total.flatten(1).index_add_(0, indices, by_key.flatten(1).float())
 
 
-def _as_run(indices: Tensor) -> slice | None:
-    """Ascending indices that have no gap can be used without a copy."""
+def _as_slice(indices: Tensor) -> slice | None:
+    """Ascending `indices` as a slice, which selects without a copy, if they have no gap."""
     first = int(indices[0])
     last = int(indices[-1])
     return slice(first, last + 1) if last - first + 1 == len(indices) else None
 
 
-def _by_block(rows: Tensor, keys: Tensor, blocks: Sequence[MaskedBlock]) -> Iterator[Tensor]:
-    grouped = rows.unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3)
+def _split(row: Tensor, keys: Tensor, blocks: Sequence[MaskedBlock]) -> Iterator[Tensor]:
+    """Each block's part of `row`, [tokens, heads, size], as [KV heads, group, tokens, size]."""
+    grouped = row.unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3)
     return (part.contiguous() for part in grouped.split([len(block.mask) for block in blocks], 2))
 
 
-def _joined(parts: Sequence[Tensor]) -> Tensor:
+def _join(parts: Sequence[Tensor]) -> Tensor:
     return torch.cat([part.permute(2, 0, 1, 3) for part in parts]).flatten(1, 2)

@@ -1,6 +1,7 @@
 """Tree attention as one FlexAttention kernel, which skips every block that no token sees."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
@@ -21,35 +22,36 @@ _TOLERANCE = 0.05  # of the largest value. Rounding gives under 0.02, and a wron
 
 
 def tree_mask(ends: Tensor) -> BlockMask:
-    """For whole blocks of nodes in depth-first order. Descendants come before a node's end.
+    """The block mask of a tree whose nodes are in depth-first order and fill whole blocks.
 
-    It is built from each block's extremes, and never from a mask of all pairs.
+    The descendants of node `n` are the nodes after it and before `ends[n]`. The mask is built from
+    each block's smallest and largest end, and never from a mask of all pairs.
     """
     blocks = ends.view(-1, _BLOCK)
     numbers = torch.arange(len(blocks), device=ends.device)
     starts = _BLOCK * numbers[:, None]
-    earlier = numbers < numbers[:, None]
+    earlier = numbers < numbers[:, None]  # [query blocks, key blocks], like `full` and `partly`
     full = earlier & (blocks.amin(1) >= starts + _BLOCK)
     partly = (earlier & (blocks.amax(1) > starts) & ~full) | (numbers == numbers[:, None])
 
     def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return (key <= query) & (query < ends[key])
 
-    (count, indices) = _listed(partly)
-    (full_count, full_indices) = _listed(full)
+    count, indices = _counts_and_indices(partly)
+    full_count, full_indices = _counts_and_indices(full)
     return BlockMask.from_kv_blocks(count, indices, full_count, full_indices, _BLOCK, sees)
 
 
 def flex_logits(
     model: PreTrainedModel,
     tokens: Sequence[int],
-    places: Sequence[Place],
+    positions: Sequence[Place],
     ends: Sequence[int],
     wanted: Sequence[int],
 ) -> Tensor:
-    """The logits after the tree's `wanted` nodes: [wanted, vocabulary]."""
+    """The logits after the tree's `wanted` nodes: [wanted, vocab]."""
     # Padding nodes see only themselves. A single block would get a kernel of its own compiled.
-    size = _BLOCK * max(-(-len(tokens) // _BLOCK), 2)
+    size = _BLOCK * max(math.ceil(len(tokens) / _BLOCK), 2)
     padding = [0] * (size - len(tokens))
     all_ends = [*ends, *range(len(tokens) + 1, size + 1)]
     mask = tree_mask(torch.tensor(all_ends, dtype=torch.int32, device=model.device))
@@ -57,7 +59,7 @@ def flex_logits(
     def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         return _flex(query, key, value, mask)[0].transpose(0, 1)
 
-    return row_logits(model, [*tokens, *padding], [*places, *padding], wanted, attend)
+    return row_logits(model, [*tokens, *padding], [*positions, *padding], wanted, attend)
 
 
 def can_flex(model: PreTrainedModel) -> bool:
@@ -67,47 +69,42 @@ def can_flex(model: PreTrainedModel) -> bool:
     config = model.config.get_text_config()
     heads = config.num_attention_heads
     size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    key_heads = getattr(config, "num_key_value_heads", None) or heads
-    return _passes_check(model.device, attention_dtype(model), heads, key_heads, size)
+    kv_heads = getattr(config, "num_key_value_heads", None) or heads
+    return _passes_check(model.device, attention_dtype(model), heads, kv_heads, size)
 
 
 def kernel_error(
-    device: torch.device, dtype: torch.dtype, heads: int, key_heads: int, size: int, nodes: int
+    device: torch.device, dtype: torch.dtype, heads: int, kv_heads: int, size: int, nodes: int
 ) -> float:
-    """How far the kernel is from attention under the dense mask, on a trunk with branches."""
+    """The kernel's largest relative error against dense attention, on a trunk with branches."""
     order = torch.arange(nodes, device=device)
-    gradients = device.type != "cpu"
     ends = torch.where(order < 150, nodes, (order // 50 + 1) * 50).clamp(max=nodes).int()
     dense = (order <= order[:, None]) & (order[:, None] < ends)
-    draw = torch.Generator().manual_seed(0)
-    with torch.inference_mode(False), torch.set_grad_enabled(gradients):
-        inputs = [
-            torch.randn(1, count, nodes, size, generator=draw)
-            .to(device, dtype)
-            .requires_grad_(gradients)
-            for count in (heads, key_heads, key_heads)
-        ]
+    has_backward = device.type != "cpu"
+    rng = torch.Generator().manual_seed(0)
+    with torch.inference_mode(False), torch.set_grad_enabled(has_backward):
+        shapes = [(1, count, nodes, size) for count in (heads, kv_heads, kv_heads)]
+        inputs = [torch.randn(shape, generator=rng).to(device, dtype) for shape in shapes]
+        query, key, value = (tensor.requires_grad_(has_backward) for tensor in inputs)
 
-        def outcome(attend: Callable[..., Tensor]) -> list[Tensor]:
-            output = attend(inputs[0] * size**-0.5, *inputs[1:])
-            return [
-                output,
-                *(torch.autograd.grad(output.square().sum(), inputs) if gradients else ()),
-            ]
+        def output_and_gradients(attend: Callable[..., Tensor]) -> list[Tensor]:
+            output = attend(query * size**-0.5, key, value)
+            gradients = torch.autograd.grad(output.square().sum(), inputs) if has_backward else ()
+            return [output, *gradients]
 
-        found = outcome(partial(_flex, mask=tree_mask(ends)))
+        actual = output_and_gradients(partial(_flex, mask=tree_mask(ends)))
         plain = partial(scaled_dot_product_attention, attn_mask=dense, scale=1.0, enable_gqa=True)
-        expected = outcome(plain)
-    errors = [(a - b).abs().max() / b.abs().max() for a, b in zip(found, expected, strict=True)]
+        expected = output_and_gradients(plain)
+    errors = [(a - b).abs().max() / b.abs().max() for a, b in zip(actual, expected, strict=True)]
     return float(torch.stack(errors).max().detach())
 
 
 @cache
 def _passes_check(
-    device: torch.device, dtype: torch.dtype, heads: int, key_heads: int, size: int
+    device: torch.device, dtype: torch.dtype, heads: int, kv_heads: int, size: int
 ) -> bool:
     try:  # the second length makes it compile the kernel for any length
-        errors = [kernel_error(device, dtype, heads, key_heads, size, n * _BLOCK) for n in (3, 5)]
+        errors = [kernel_error(device, dtype, heads, kv_heads, size, n * _BLOCK) for n in (3, 5)]
     except Exception as error:
         cause = describe(error)[:300]
     else:
@@ -119,8 +116,8 @@ def _passes_check(
 
 
 def _flex(query: Tensor, key: Tensor, value: Tensor, mask: BlockMask) -> Tensor:
-    """All are [1, heads, nodes, size], and `query` is scaled. One layout needs one compilation."""
-    states = [state.contiguous() for state in (query, key, value)]
+    """Run the kernel. All tensors are [1, heads, nodes, head size], and `query` is scaled."""
+    states = [state.contiguous() for state in (query, key, value)]  # or each layout would compile
     with torch.autocast(query.device.type, enabled=False):
         return _compiled()(*states, block_mask=mask, scale=1.0, enable_gqa=True)
 
@@ -130,7 +127,7 @@ def _compiled() -> Callable[..., Tensor]:
     return torch.compile(flex_attention)
 
 
-def _listed(blocks: Tensor) -> tuple[Tensor, Tensor]:
-    """For each block of queries, how many blocks of keys it has, and their numbers first."""
+def _counts_and_indices(blocks: Tensor) -> tuple[Tensor, Tensor]:
+    """For each query block, how many key blocks it sees, and all indices with theirs first."""
     flags = blocks[None, None].int()
     return flags.sum(-1).int(), flags.argsort(dim=-1, descending=True, stable=True).int()

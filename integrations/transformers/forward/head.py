@@ -1,7 +1,7 @@
-"""A model's last step, from a token's state to the log-probs of the next one.
+"""The LM head: from a token's last hidden state to the log-probs of the next token.
 
 A large vocabulary makes logits the largest tensors of a pass. The sampler and the trainer therefore
-take this step themselves: a few rows at a time, and only for the tokens that a constraint allows.
+apply the head themselves: a few rows at a time, and only for the tokens that a constraint allows.
 """
 
 from collections.abc import Callable, Sequence
@@ -43,12 +43,13 @@ class Distributions(NamedTuple):
 
 
 class Head:
-    """The output layer of `model`.
+    """The LM head of `model`, which turns *states* into next-token distributions.
 
-    Some models change that layer's output, as Gemma 2 caps it. Their states are their logits.
+    States are normally the last hidden states. If a model changes its head's output, as Gemma 2
+    caps it, the head can't be applied apart from the model, and the states are the final logits.
 
     Args:
-        adds_in_place: Whether the layer's gradient is added up as in `in_place`.
+        adds_in_place: Whether the head's gradient accumulates as `in_place` describes.
     """
 
     def __init__(
@@ -59,9 +60,10 @@ class Head:
         self._grammar = grammar
 
     def within(self, forward: Callable[[], Tensor], use: Callable[[Tensor], Tensor]) -> Tensor:
-        """`use` of the states, [rows, width], whose logits `forward` would return.
+        """Run `forward`, a pass through the model, with `use(states)` in place of its logits.
 
-        It runs inside the layer's own call, since sharded weights are whole only there.
+        The states are [rows, width]. `use` runs inside the call of the head's layer, because
+        sharded weights are gathered only there.
         """
         if self._layer is None:
             return use(forward())
@@ -69,13 +71,13 @@ class Head:
             return forward()
 
     def skipped(self) -> AbstractContextManager[None]:
-        """Within it, the model returns states in place of logits."""
+        """A context in which the model returns states in place of logits."""
         return forward_replaced([self._layer] if self._layer else [], lambda states: states)
 
     def distributions(
         self, states: Tensor, allowed: Sequence[AllowedTokens | None], temperatures: Sequence[float]
     ) -> Distributions:
-        """For each row of `states`, at its temperature and over its allowed tokens."""
+        """Each row's distribution over its allowed tokens, at its temperature."""
         listed = _listed_tokens(allowed)
         tokens = None if listed is None else torch.from_numpy(listed).to(states.device)
         logits = self.logits(states, tokens).float()
@@ -87,7 +89,7 @@ class Head:
         return Distributions(logits.log_softmax(-1), tokens, mask)
 
     def logits(self, states: Tensor, tokens: Tensor | None = None) -> Tensor:
-        """Of those tokens, or of all."""
+        """The logits of `tokens`, by default the whole vocabulary: [rows, tokens]."""
         if self._layer is None:
             return states if tokens is None else states.index_select(1, tokens)
         weight: Tensor = self._layer.weight
@@ -102,13 +104,13 @@ class Head:
         self, allowed: Sequence[AllowedTokens | None], listed: NDArray[np.int64] | None, size: int
     ) -> NDArray[np.bool_]:
         mask = np.zeros((len(allowed), size), bool)
-        for row, own in zip(mask, allowed, strict=True):
-            if own is None:
+        for row, row_allowed in zip(mask, allowed, strict=True):
+            if row_allowed is None:
                 row[:] = True
             elif listed is None:
-                row[:] = self._grammar.mask(own, size)
+                row[:] = self._grammar.mask(row_allowed, size)
             else:
-                row[listed.searchsorted(own.ids)] = True
+                row[listed.searchsorted(row_allowed.ids)] = True
         return mask
 
 
@@ -118,9 +120,10 @@ def is_short_list(allowed: AllowedTokens | None) -> bool:
 
 
 def _listed_tokens(allowed: Sequence[AllowedTokens | None]) -> NDArray[np.int64] | None:
+    """The sorted union of the allowed tokens, if every row has a short list."""
     if not all(map(is_short_list, allowed)):
         return None
-    return np.array(sorted({token for own in allowed if own for token in own.ids}), np.int64)
+    return np.array(sorted({token for row in allowed if row for token in row.ids}), np.int64)
 
 
 @torch.no_grad()

@@ -1,8 +1,8 @@
 """Linear layers and embeddings that add to their weights' gradients in place.
 
-Autograd makes a new tensor for a weight's gradient in every backward pass, and then adds it to the
-sum so far. Over many short passes, that costs time, and for the vocabulary much memory. Hooks on
-the weights don't see these gradients, so this is only for weights that one process holds whole.
+In every backward pass, autograd allocates a tensor for a weight's gradient, and then adds it to
+`weight.grad`. Over many short passes that costs time, and for the vocabulary much memory. Hooks on
+the weights don't see gradients that are added in place, so this is only for unsharded weights.
 """
 
 from collections.abc import Iterator
@@ -14,11 +14,12 @@ import torch
 from torch import Tensor, nn
 
 from envhub.integrations.transformers.forward.layers import forward_replaced
+from envhub.integrations.transformers.forward.torch_internals import write_count
 
 
 @contextmanager
 def gradients_in_place(model: nn.Module) -> Iterator[None]:
-    """Meanwhile, the model's plain linear layers and embeddings work in this way."""
+    """A context in which the model's plain linear layers and embeddings accumulate in place."""
     with _gradients_reserved(model), ExitStack() as replaced:
         for layer in model.modules():
             if type(layer) is nn.Linear:
@@ -33,12 +34,12 @@ def gradients_in_place(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def _gradients_reserved(model: nn.Module) -> Iterator[None]:
-    """Made in the backward pass, they would lie among the activations, and fragment the heap."""
+    """Allocate the gradients up front. Allocated among activations, they fragment the heap."""
     new = [weight for weight in model.parameters() if weight.requires_grad and weight.grad is None]
-    versions = [_gradient_of(weight)._version for weight in new]
+    writes = [write_count(_gradient_of(weight)) for weight in new]
     yield
-    for weight, version in zip(new, versions, strict=True):
-        if _gradient_of(weight)._version == version:  # no token reached it, so it takes no step
+    for weight, before in zip(new, writes, strict=True):
+        if write_count(_gradient_of(weight)) == before:  # no token reached it, so it takes no step
             weight.grad = None
 
 
@@ -61,17 +62,17 @@ class _Linear(torch.autograd.Function):
         return nn.functional.linear(inputs, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, by_output: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
-        by_rows = by_output.flatten(0, -2)
-        rows = ctx.saved_tensors[0].flatten(0, -2).to(by_rows.dtype)
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
+        grad_rows = grad_output.flatten(0, -2)
+        rows = ctx.saved_tensors[0].flatten(0, -2).to(grad_rows.dtype)
         gradient = _gradient_of(ctx.weight)
         if gradient.dtype == rows.dtype:
-            gradient.addmm_(by_rows.T, rows)
+            gradient.addmm_(grad_rows.T, rows)
         else:  # mixed precision
-            gradient.add_(by_rows.T @ rows)
-        for_inputs, _, for_bias = ctx.needs_input_grad
-        by_inputs = by_output @ ctx.weight.to(rows.dtype) if for_inputs else None
-        return by_inputs, None, by_rows.sum(0) if for_bias else None
+            gradient.add_(grad_rows.T @ rows)
+        needs_inputs, _, needs_bias = ctx.needs_input_grad
+        grad_inputs = grad_output @ ctx.weight.to(rows.dtype) if needs_inputs else None
+        return grad_inputs, None, grad_rows.sum(0) if needs_bias else None
 
 
 class _Embedding(torch.autograd.Function):
@@ -83,10 +84,10 @@ class _Embedding(torch.autograd.Function):
         return nn.functional.embedding(ids, weight)
 
     @staticmethod
-    def backward(ctx: Any, by_output: Tensor) -> tuple[None, None, None]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[None, None, None]:
         is_trained = ctx.ids != (-1 if ctx.padding is None else ctx.padding)
-        by_rows = by_output.flatten(0, -2)[is_trained]
-        _gradient_of(ctx.weight).index_add_(0, ctx.ids[is_trained], by_rows)
+        grad_rows = grad_output.flatten(0, -2)[is_trained]
+        _gradient_of(ctx.weight).index_add_(0, ctx.ids[is_trained], grad_rows)
         return None, None, None
 
 

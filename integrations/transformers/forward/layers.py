@@ -1,4 +1,4 @@
-"""The stack of layers in a model."""
+"""Finding a model's decoder layers, and replacing what a layer computes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,15 +17,15 @@ def decoder_layers(model: PreTrainedModel) -> nn.ModuleList:
 
 @torch.enable_grad()
 def last_frozen_layer(model: PreTrainedModel) -> int | None:
-    """The highest layer whose output depends on no weight that is trained, if there is one."""
+    """The index of the highest layer whose output depends on no trained weight, if any."""
     frozen: list[bool] = []
 
-    def note(module: object, inputs: object, output: object) -> None:
+    def record(module: object, inputs: object, output: object) -> None:
         frozen.append(isinstance(output, Tensor) and not output.requires_grad)
 
     with ExitStack() as hooks:
         for layer in decoder_layers(model):
-            hooks.enter_context(layer.register_forward_hook(note))
+            hooks.enter_context(layer.register_forward_hook(record))
         model(**model_inputs(model, (0,)), use_cache=False)
     count = [*frozen, False].index(False)
     return count - 1 if count else None
@@ -33,14 +33,14 @@ def last_frozen_layer(model: PreTrainedModel) -> int | None:
 
 @contextmanager
 def forward_replaced(layers: Sequence[nn.Module], forward: Callable[..., Tensor]) -> Iterator[None]:
-    """Meanwhile a call of any of these runs `forward`, between the layer's own hooks."""
-    earlier = [vars(layer).get("forward") for layer in layers]
+    """A context in which a call of any of `layers` runs `forward`, between the layer's hooks."""
+    overrides = [vars(layer).get("forward") for layer in layers]
     for layer in layers:
         layer.forward = forward
     try:
         yield
     finally:
-        for layer, own in zip(layers, earlier, strict=True):
+        for layer, override in zip(layers, overrides, strict=True):
             del layer.forward
-            if own:
-                layer.forward = own
+            if override:
+                layer.forward = override

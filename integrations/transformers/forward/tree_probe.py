@@ -28,16 +28,17 @@ def works_on_trees(
     next_logits: Callable[[Sequence[tuple[int, ...]]], Tensor],
 ) -> bool:
     """Whether `next_logits`, from sequences to the logits after each, agrees with `model`."""
-    size = model.config.get_text_config().vocab_size
-    tokens = [(7 * index + 3) % size for index in range(24)]
-    if vision and vision.has_grids:  # which change the positions of what follows
-        tokens = [token + (token == vision.token) for token in tokens]
-    picture = vision.blank.patches if vision and vision.has_grids else ()
-    trunk = (*tokens[:3], *picture, *tokens[3:6])
+    vocab_size = model.config.get_text_config().vocab_size
+    tokens = [(7 * index + 3) % vocab_size for index in range(24)]
+    image: tuple[int, ...] = ()
+    if vision and vision.has_grids:  # an image then changes the positions of what follows
+        tokens = [token + 1 if token == vision.token else token for token in tokens]
+        image = vision.blank.patches
+    trunk = (*tokens[:3], *image, *tokens[3:6])
     sequences = [
         (*trunk, *tokens[6:20]),
         (*trunk, tokens[20]),
-        (*trunk, tokens[21], *picture, *tokens[22:]),
+        (*trunk, tokens[21], *image, *tokens[22:]),
     ]
     with torch.autocast(model.device.type, enabled=False):
         rows = (model_inputs(model, sequence) for sequence in sequences)

@@ -1,7 +1,8 @@
-"""The tokens that stand for a picture, in sequences that caches and trees can be keyed on.
+"""Image tokens, in a form that KV caches and prefix trees can use as keys.
 
-All pictures have the same placeholder ids. A `Patch` is a number of its own for each place in each
-picture, so whatever compares tokens tells pictures apart, and a row of tokens brings its pixels.
+A model gives all images the same placeholder ids. Here each token of each image is a `Patch`: an
+integer of its own that also refers to the image. So code that compares tokens tells images apart,
+and a row of tokens brings its pixels along.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,18 +15,20 @@ from transformers import PreTrainedModel
 from envhub.images import Image
 
 Place = int | tuple[int, int, int]
-"""A token's position. Qwen-VL gives a picture's tokens three: time, row and column."""
+"""A token's position id. In Qwen-VL (M-RoPE), an image token has three: time, row and column."""
 
-_FIRST_KEY = 1 << 32
+_FIRST_PATCH = 1 << 32  # above every token id
 _INDEX_BITS = 24
 
 
-class Picture:
+class ProcessedImage:
     """An image as one model takes it.
 
     Attributes:
-        ids: The tokens that stand for it, and `patches` their keys.
-        columns: The width of its grid of tokens, where they have positions in one.
+        ids: The token ids that stand for it in a prompt.
+        patches: A `Patch` for each of `ids`.
+        columns: The width of its grid of tokens, if the model gives them grid positions.
+        pixels: Returns the image processor's tensors, which are too large to keep for every image.
     """
 
     def __init__(
@@ -38,66 +41,68 @@ class Picture:
         self.ids = tuple(ids)
         self.columns = columns
         self.pixels = pixels
-        first = _FIRST_KEY + (int(image.digest[:32], 16) << _INDEX_BITS)
+        first = _FIRST_PATCH + (int(image.digest[:32], 16) << _INDEX_BITS)
         self.patches = tuple(Patch(first, self, index) for index in range(len(ids)))
 
 
 class Patch(int):
-    """Token number `index` of a `picture`."""
+    """Token number `index` of an `image`."""
 
-    picture: Picture
+    image: ProcessedImage
     index: int
 
-    def __new__(cls, first: int, picture: Picture, index: int) -> Self:
+    def __new__(cls, first: int, image: ProcessedImage, index: int) -> Self:
         patch = super().__new__(cls, first + index)
-        patch.picture = picture
+        patch.image = image
         patch.index = index
         return patch
 
 
 def has_pictures(tokens: Sequence[int]) -> bool:
-    return max(tokens) >= _FIRST_KEY
+    return max(tokens) >= _FIRST_PATCH
 
 
 def has_grids(tokens: Sequence[int]) -> bool:
-    """Whether positions differ from the count of tokens before."""
-    return isinstance(last := max(tokens), Patch) and last.picture.columns is not None
+    """Whether any token has a grid position, so that positions are not simply 0, 1, 2 and so on."""
+    highest = max(tokens)
+    return isinstance(highest, Patch) and highest.image.columns is not None
 
 
-def is_within_picture(token: int) -> bool:
-    """A pass through a model can't start here, since it takes pictures whole."""
+def is_inside_image(token: int) -> bool:
+    """Whether `token` continues an image. A forward pass takes only whole images."""
     return isinstance(token, Patch) and token.index > 0
 
 
-def place_after(before: Place, token: int) -> Place:
-    """The position of `token`, given that of the token before it, or -1."""
-    start = (max(before) if isinstance(before, tuple) else before) + 1
-    if not (isinstance(token, Patch) and token.picture.columns):
+def place_after(previous: Place, token: int) -> Place:
+    """The position of `token`, given that of the token before it (-1 for the first token)."""
+    start = (max(previous) if isinstance(previous, tuple) else previous) + 1
+    if not (isinstance(token, Patch) and token.image.columns):
         return start
-    start = before[0] if token.index and isinstance(before, tuple) else start
-    row, column = divmod(token.index, token.picture.columns)
+    if token.index and isinstance(previous, tuple):
+        start = previous[0]  # all tokens of an image have the same time
+    row, column = divmod(token.index, token.image.columns)
     return start, start + row, start + column
 
 
 def model_inputs(
-    model: PreTrainedModel, tokens: Sequence[int], places: Sequence[Place] | None = None
+    model: PreTrainedModel, tokens: Sequence[int], positions: Sequence[Place] | None = None
 ) -> dict[str, Any]:
-    """The arguments for one row. Without `places`, the model works positions out itself."""
-    pictures = []
+    """The arguments of `model.forward` for one row. Without `positions`, the model derives them."""
+    images = []
     if has_pictures(tokens):
-        pictures = [t.picture for t in tokens if isinstance(t, Patch) and not t.index]
-        tokens = [t.picture.ids[t.index] if isinstance(t, Patch) else t for t in tokens]
+        images = [t.image for t in tokens if isinstance(t, Patch) and t.index == 0]
+        tokens = [t.image.ids[t.index] if isinstance(t, Patch) else t for t in tokens]
     inputs = {"input_ids": torch.tensor([tokens])}
-    if pictures:
-        pixels = [picture.pixels() for picture in pictures]
-        axis = int(pixels[0]["pixel_values"].ndim == 5)  # [1, tiles, colours, height, width]
-        inputs |= {name: torch.cat([own[name] for own in pixels], axis) for name in pixels[0]}
-    if places is None:
-        if pictures and pictures[0].columns:
-            inputs["mm_token_type_ids"] = (inputs["input_ids"] == pictures[0].ids[0]).int()
-    elif tuple in map(type, places):
-        triples = [place if isinstance(place, tuple) else (place,) * 3 for place in places]
-        inputs["position_ids"] = torch.tensor(triples).T[:, None]
+    if images:
+        pixels = [image.pixels() for image in images]
+        axis = 1 if pixels[0]["pixel_values"].ndim == 5 else 0  # [1, tiles, colors, height, width]
+        inputs |= {name: torch.cat([each[name] for each in pixels], axis) for name in pixels[0]}
+    if positions is None:
+        if images and images[0].columns:
+            inputs["mm_token_type_ids"] = (inputs["input_ids"] == images[0].ids[0]).int()
+    elif tuple in map(type, positions):
+        triples = [p if isinstance(p, tuple) else (p, p, p) for p in positions]
+        inputs["position_ids"] = torch.tensor(triples).T[:, None]  # [3, 1, tokens]
     else:
-        inputs["position_ids"] = torch.tensor([places])
+        inputs["position_ids"] = torch.tensor([positions])
     return {name: value.to(model.device) for name, value in inputs.items()}

@@ -40,7 +40,7 @@ class Renderer:
     ) -> None:
         self._tokenizer = tokenizer
         self._vision = vision
-        # A sampled placeholder ends the reply, since no picture could go with it.
+        # A sampled placeholder ends the reply, since no image could go with it.
         stop_ids = [*stop_ids, *([vision.token] if vision else [])]
         added = tokenizer.added_tokens_decoder.items()
         self._special = {index: token.content for index, token in added if token.special}
@@ -52,39 +52,41 @@ class Renderer:
     def render(
         self, messages: Sequence[Message], earlier: TokenRecord | None = None, tools: Tools = ()
     ) -> tuple[int, ...]:
-        """The prompt for the next reply.
+        """The ids of the prompt for the next reply.
 
-        Where the template's text extends `earlier`, that turn's ids are kept as they were sampled,
-        which the tokenizer might split otherwise. If it rewrites the past, all is tokenised anew.
+        If the prompt's text extends the turn `earlier`, that turn keeps its sampled ids, although
+        the tokenizer might split its text differently. Otherwise all the text is tokenized again.
         """
         images = [image for m in messages for image in m.images]
         vision = self._vision
         if images and not vision:
             raise ConfigError(
-                "this model can't be shown pictures: set the environment's observation_mode to "
+                "this model can't take images: set the environment's observation_mode to "
                 f"text, or use a model of the type {', '.join(MODEL_TYPES)}"
             )
         if (tools or any(m.role == "tool" for m in messages)) and not self.takes_tools:
             messages = inline_tools(messages, tools)
             tools = ()
         text = self._apply_template(messages, open_reply=True, tools=tools)
-        seen = earlier.ids if earlier else ()
+        prefix = earlier.ids if earlier else ()
         if not vision:
-            return self._extend(seen, text)
-        seen = vision.collapse(seen, earlier.images if earlier else ())
-        return vision.expand(self._extend(seen, text), images)
+            return self._extend(prefix, text)
+        prefix = vision.collapse(prefix, earlier.images if earlier else ())
+        return vision.expand(self._extend(prefix, text), images)
 
     def _extend(self, ids: tuple[int, ...], text: str) -> tuple[int, ...]:
-        if ids and text.startswith(seen := self._decode(ids)):
+        """The ids of `text`, starting with `ids` if it starts with their text."""
+        prefix = self._decode(ids) if ids else ""
+        if ids and text.startswith(prefix):
             # The closing token goes through the tokenizer again, as it can affect what follows.
             closing = self._special.get(ids[-1], "")
             kept = ids[:-1] if closing else ids
-            return (*kept, *self._encode(closing + text[len(seen) :]))
+            return (*kept, *self._encode(closing + text[len(prefix) :]))
         return tuple(self._encode(text))
 
     @cached_property
     def takes_tools(self) -> bool:
-        """Whether the template shows both tools and their results. If not, we write them in."""
+        """Whether the template shows both tools and their results. If not, they go in as text."""
         parameters = {"type": "object", "properties": {}, "required": []}
         tool = {"name": "TOOL_NAME", "description": "?", "parameters": parameters}
         chat = [Message("user", "?"), Message("assistant", "!"), *[Message("tool", "RESULT")] * 2]
@@ -95,32 +97,35 @@ class Renderer:
         return "TOOL_NAME" in text and "RESULT" in text
 
     def reply_text(self, ids: Sequence[int]) -> str:
+        """The text of a reply, without the token that ended it."""
         return self._decode(ids[:-1] if ids and ids[-1] in self.stop_ids else ids)
 
     def encode_plain(self, text: str) -> list[int]:
-        return self._encode(self._as_text(text))
+        """The ids of `text`, among which is no special token."""
+        return self._encode(self._escape(text))
 
     def token_texts(self) -> list[str]:
+        """The text of each token by its id. It is empty for special and stop tokens."""
         texts = self._tokenizer.batch_decode([[index] for index in range(len(self._tokenizer))])
         unusable = self.stop_ids | self._special.keys()
         return ["" if index in unusable else text for index, text in enumerate(texts)]
 
-    def _as_text(self, text: str) -> str:
-        """Keep a page or reply that spells out a special token from ending or forging a turn."""
+    def _escape(self, text: str) -> str:
+        """Break up any special token that `text` spells out, so that it can't forge a turn."""
         text = self._special_text.sub(lambda m: m[0][0] + _ZERO_WIDTH_SPACE + m[0][1:], text)
         return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
-    def _as_data(self, value: Any) -> Any:
-        """The same for all text in a tool's definition, which a server may have written."""
+    def _escape_all(self, value: Any) -> Any:
+        """Escape every string in a tool's definition, which a server may have written."""
         if isinstance(value, Mapping):
-            return {self._as_data(key): self._as_data(item) for key, item in value.items()}
+            return {self._escape_all(key): self._escape_all(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [*map(self._as_data, value)]
-        return self._as_text(value) if isinstance(value, str) else value
+            return [self._escape_all(item) for item in value]
+        return self._escape(value) if isinstance(value, str) else value
 
     def _content(self, message: Message) -> Any:
-        """Templates of vision models expect parts, and not all of them take plain text."""
-        text = self._as_text(message.content)
+        """The message's text or, since a vision model's template may require it, its parts."""
+        text = self._escape(message.content)
         if not self._vision:
             return text
         return [*[{"type": "image"}] * len(message.images), {"type": "text", "text": text}]
@@ -128,7 +133,7 @@ class Renderer:
     def _apply_template(
         self, messages: Sequence[Message], open_reply: bool, tools: Tools = ()
     ) -> str:
-        functions: Any = [{"type": "function", "function": self._as_data(tool)} for tool in tools]
+        functions: Any = [{"type": "function", "function": self._escape_all(t)} for t in tools]
         try:
             text = self._tokenizer.apply_chat_template(
                 [{"role": m.role, "content": self._content(m)} for m in messages],

@@ -1,8 +1,8 @@
-"""How a vision-language model is shown pictures."""
+"""Turning images into the tokens and pixel values of a vision-language model."""
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -11,24 +11,27 @@ from torch import Tensor
 
 from envhub.errors import ConfigError, DataError, ModelError, describe, suggestion
 from envhub.images import Image
-from envhub.integrations.transformers.inputs.patches import Picture
+from envhub.integrations.transformers.inputs.patches import ProcessedImage
 
 _QWEN = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")
 MODEL_TYPES = ("idefics3", *_QWEN)
-"""Those whose pictures get causal attention, and positions that `patches` knows."""
+"""The supported models. Their image tokens get causal attention, and `patches` can place them."""
 
-_PICTURES_KEPT = 4_096
-_PIXELS_KEPT = 32
+_CACHED_IMAGES = 4_096
+_CACHED_PIXELS = 32
 
 
 class Vision:
-    """A prompt's text has one placeholder for each picture, which then becomes a block of tokens.
+    """A model's image processor, with conversions among three forms of a prompt's ids.
+
+    The chat template writes one *placeholder* for each image. The model takes the *expanded* form,
+    which has a block of ids in its place. In the *keyed* form, each id of that block is a `Patch`.
 
     Args:
-        processor: The model's processor. For Qwen only that of images, as the rest needs
+        processor: The model's processor. For Qwen, only its image processor, since the rest needs
             torchvision.
         token: The placeholder's id.
-        settings: What `processor` was loaded with, in the place of the model's own.
+        settings: The settings of `processor` that override the model's defaults.
     """
 
     def __init__(
@@ -38,8 +41,8 @@ class Vision:
         self.token = token
         self.settings = dict(settings or {})
         self.has_grids = not hasattr(processor, "tokenizer")
-        self._prepared = lru_cache(_PIXELS_KEPT)(self._prepare)
-        self.picture = lru_cache(_PICTURES_KEPT)(self._picture)
+        self._cached_output = lru_cache(_CACHED_PIXELS)(self._run_processor)
+        self.process = lru_cache(_CACHED_IMAGES)(self._process)
 
     @classmethod
     def load(cls, source: str, config: Any, settings: Mapping[str, Any]) -> Self:
@@ -56,50 +59,51 @@ class Vision:
         self._processor.save_pretrained(folder)
 
     @cached_property
-    def blank(self) -> Picture:
-        """As small as can be, for a pass that must have some picture."""
+    def blank(self) -> ProcessedImage:
+        """A very small image, for a forward pass that must run the image encoder."""
         image = Image.of(np.arange(64 * 96 * 3, dtype=np.uint8).reshape(64, 96, 3))
-        prepared = self._prepare(image, do_image_splitting=False)
-        return Picture(image, *prepared[:2], lambda: prepared[2])
+        ids, columns, pixels = self._run_processor(image, do_image_splitting=False)
+        return ProcessedImage(image, ids, columns, lambda: pixels)
 
     def expand(self, ids: Sequence[int], images: Sequence[Image]) -> tuple[int, ...]:
-        """From placeholders to the ids that the model takes."""
+        """Replace each placeholder with its image's block of ids."""
         if (count := ids.count(self.token)) != len(images):
-            raise ModelError(f"the chat template shows {count} of {len(images)} pictures")
-        blocks = (self.picture(image).ids for image in images)
+            raise ModelError(f"the chat template shows {count} of {len(images)} images")
+        blocks = (self.process(image).ids for image in images)
         return tuple(t for token in ids for t in (next(blocks) if token == self.token else [token]))
 
     def collapse(self, ids: Sequence[int], images: Sequence[Image]) -> tuple[int, ...]:
-        """The inverse."""
-        return self._swap(ids, images, keyed=False)
+        """Replace each image's block of ids with one placeholder."""
+        return self._replace_blocks(ids, images, keyed=False)
 
     def keyed(self, ids: Sequence[int], images: Sequence[Image]) -> tuple[int, ...]:
-        """With a `Patch` for each token of a picture."""
-        return self._swap(ids, images, keyed=True)
+        """Replace each image's block of ids with its patches."""
+        return self._replace_blocks(ids, images, keyed=True)
 
-    def _swap(self, ids: Sequence[int], images: Sequence[Image], keyed: bool) -> tuple[int, ...]:
-        swapped = list[int]()
+    def _replace_blocks(
+        self, ids: Sequence[int], images: Sequence[Image], keyed: bool
+    ) -> tuple[int, ...]:
+        replaced = list[int]()
         end = 0
-        for picture in map(self.picture, images):
-            is_left = self.token in ids[end:]
-            start = ids.index(self.token, end) - picture.ids.index(self.token) if is_left else end
-            if tuple(ids[start : start + len(picture.ids)]) != picture.ids:
-                raise ModelError("a turn's pictures don't fit its tokens: has `images` changed?")
-            swapped += (*ids[end:start], *(picture.patches if keyed else [self.token]))
-            end = start + len(picture.ids)
-        return (*swapped, *ids[end:])
+        for image in map(self.process, images):
+            start = end
+            if self.token in ids[end:]:  # a block may begin with marker tokens
+                start = ids.index(self.token, end) - image.ids.index(self.token)
+            if tuple(ids[start : start + len(image.ids)]) != image.ids:
+                raise ModelError("a turn's images don't fit its tokens: has `images` changed?")
+            replaced += ids[end:start]
+            replaced += image.patches if keyed else [self.token]
+            end = start + len(image.ids)
+        return (*replaced, *ids[end:])
 
-    def _picture(self, image: Image) -> Picture:
-        ids, columns, _ = self._prepared(image)
-        return Picture(image, ids, columns, partial(self._pixels, image))
+    def _process(self, image: Image) -> ProcessedImage:
+        ids, columns, _ = self._cached_output(image)
+        return ProcessedImage(image, ids, columns, lambda: self._cached_output(image)[2])
 
-    def _pixels(self, image: Image) -> Mapping[str, Tensor]:
-        return self._prepared(image)[2]
-
-    def _prepare(
+    def _run_processor(
         self, image: Image, **tiling: bool
     ) -> tuple[list[int], int | None, dict[str, Tensor]]:
-        """Its ids, the columns of its grid, and its tensors."""
+        """The image's ids, the number of columns in its grid, and its pixel tensors."""
         processor = self._processor
         images = [image.open()]
         try:
@@ -109,8 +113,8 @@ class Vision:
                 return [self.token] * rows * columns, columns, pixels
             text = str(processor.image_token)
             options = {"add_special_tokens": False} | tiling
-            found = processor(text=[text], images=[images], return_tensors="pt", **options)
+            output = processor(text=[text], images=[images], return_tensors="pt", **options)
         except (ValueError, TypeError) as error:
-            raise DataError(f"the model can't take the picture: {describe(error)}") from error
-        pixels = {name: value for name, value in found.items() if name.startswith("pixel_")}
-        return found["input_ids"][0].tolist(), None, pixels
+            raise DataError(f"the model can't take the image: {describe(error)}") from error
+        pixels = {name: value for name, value in output.items() if name.startswith("pixel_")}
+        return output["input_ids"][0].tolist(), None, pixels

@@ -1,4 +1,4 @@
-"""Which files in a saved model's folder are the model's, and keeping all the others."""
+"""Keeping a user's own files when a saved model is replaced."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 _ADAPTER = r"adapter_config\.json|adapter_model\.safetensors"
-_MODELS_OWN = re.compile(
+_MODEL_FILES = re.compile(
     r"model(-\d+-of-\d+)?\.safetensors|model\.safetensors\.index\.json"
     r"|(generation_|tokenizer_|(video_)?preprocessor_|processor_)?config\.json"
     r"|(tokenizer|special_tokens_map|added_tokens|vocab|chat_template|envhub)\.json"
@@ -17,14 +17,14 @@ _MODELS_OWN = re.compile(
 
 
 def keep_other_files(folder: Path, draft: Path) -> None:
-    """Give `draft`, which is to replace `folder`, all in it that is not of the earlier model."""
-    for top, folders, files in os.walk(folder, onerror=_fail):
+    """Add to `draft`, which will replace `folder`, each file there that is not the model's."""
+    for top, folders, files in os.walk(folder, onerror=_raise):
         for name in (*folders, *files):
             source = Path(top, name)
-            place = source.relative_to(folder)
-            target = draft / place
+            relative = source.relative_to(folder)
+            target = draft / relative
             is_folder = source.is_dir() and not source.is_symlink()
-            if _MODELS_OWN.fullmatch(place.as_posix()) or os.path.lexists(target):
+            if _MODEL_FILES.fullmatch(relative.as_posix()) or os.path.lexists(target):
                 continue
             if is_folder and any(source.iterdir()):  # it is made once a file in it is kept
                 continue
@@ -36,12 +36,12 @@ def keep_other_files(folder: Path, draft: Path) -> None:
 
 
 def _link(source: Path, target: Path) -> None:
-    """A hard link takes no room, and a program that has the file open goes on writing to it."""
+    """Hard-link a file, so that a program that has it open can keep writing, or else copy it."""
     try:
         os.link(source, target, follow_symlinks=False)
     except (OSError, NotImplementedError):
         shutil.copy2(source, target, follow_symlinks=False)
 
 
-def _fail(error: OSError) -> None:
+def _raise(error: OSError) -> None:
     raise error

@@ -29,7 +29,7 @@ from envhub.integrations.transformers.model.model_folder import keep_other_files
 from envhub.integrations.transformers.model.weights import (
     Gather,
     merged_weights,
-    own_weights,
+    named_weights,
     with_weights,
 )
 from envhub.io.files import staged
@@ -38,14 +38,16 @@ _NO_LIMIT = 1 << 30
 
 
 class Policy:
-    """What sampling and training must agree on: the model, its rendering and its grammar.
+    """A language model with all that its sampler and its trainer must agree on.
 
     Attributes:
+        renderer: Turns messages into token ids by the chat template.
+        grammar: Finds the tokens that a constraint allows.
         context_length: The most tokens that a prompt and its reply may have.
         full_attention_length: Up to this length, every layer attends to all earlier tokens.
         ranks: The processes that train it together.
-        vision: How it is shown pictures, if it takes any.
-        play_settings: How it is to be played, once a trainer has said so.
+        vision: The image processor, if the model takes images.
+        play_settings: The agent and environment settings to save with it. A trainer sets them.
     """
 
     def __init__(
@@ -60,9 +62,9 @@ class Policy:
         self._adapters: Any = None  # peft's wrapper around `model`
         self.ranks = Ranks()
         self.play_settings: PlaySettings | None = None
-        self._gather: Gather | None = None
-        self._skeleton: nn.Module | None = None
-        attention.install(model)
+        self._gather: Gather | None = None  # set only if the weights are sharded, like the next
+        self._skeleton: nn.Module | None = None  # a copy without weights or sharding hooks
+        attention.enable_tree_attention(model)
         stop = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
         self.renderer = Renderer(tokenizer, [stop] if isinstance(stop, int) else stop or (), vision)
         self.grammar = Grammar(self.renderer)
@@ -75,7 +77,7 @@ class Policy:
 
     @staticmethod
     def why_not_a_model(name: str | os.PathLike[str]) -> str | None:
-        """What can be told without loading it or asking the Hub."""
+        """Why `name` can't be a model, if that is plain without loading it or asking the Hub."""
         folder = Path(name).expanduser()
         if folder.exists() and not (folder / "config.json").is_file():
             return f"{folder} is not a model folder: it has no config.json"
@@ -90,9 +92,12 @@ class Policy:
         dtype: torch.dtype = torch.float32,
         images: Mapping[str, Any] | None = None,
     ) -> Self:
-        """A model from a folder or the Hugging Face Hub. It needs safetensors and runs no code.
+        """Load a model from safetensors files. No code that comes with the model is run.
 
-        `images` has settings of a vision model's image processor, such as `max_pixels`.
+        Args:
+            name: A folder, or an id on the Hugging Face Hub.
+            dtype: The precision of the weights.
+            images: Settings of a vision model's image processor, such as `max_pixels`.
         """
         if problem := cls.why_not_a_model(name):
             raise ModelError(problem)
@@ -101,12 +106,14 @@ class Policy:
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-            sees = config.model_type in MODEL_TYPES
-            if images and not sees:
-                raise ConfigError(f"images: {source} is no model that can be shown pictures")
-            vision = Vision.load(source, config, images or {}) if sees else None
-            auto = "AutoModelForImageTextToText" if sees else "AutoModelForCausalLM"
-            loaded: Any = getattr(transformers, auto).from_pretrained(
+            vision = None
+            auto: Any = transformers.AutoModelForCausalLM
+            if config.model_type in MODEL_TYPES:
+                vision = Vision.load(source, config, images or {})
+                auto = transformers.AutoModelForImageTextToText
+            elif images:
+                raise ConfigError(f"images: {source} can't take images, so leave the setting out")
+            model, report = auto.from_pretrained(
                 source,
                 dtype=dtype,
                 use_safetensors=True,
@@ -117,8 +124,7 @@ class Policy:
             raise
         except Exception as error:
             raise ModelError(f"can't load the model {source}: {describe(error)}") from error
-        model, loading = loaded
-        if missing := sorted(loading["missing_keys"]):  # transformers would make them up
+        if missing := sorted(report["missing_keys"]):  # transformers would make them up
             raise ModelError(f"{source} lacks {len(missing)} weights, such as {missing[0]}")
         if not tokenizer.encode("text", add_special_tokens=False):
             raise ModelError(f"{source} has no tokenizer files")
@@ -126,17 +132,17 @@ class Policy:
         if roles.are_saved(folder / roles.FOLDER):
             settings, weights = roles.read_saved(folder / roles.FOLDER)
             policy.add_adapters(LoRA(**settings))
-            if odd := model.load_state_dict(weights, strict=False).unexpected_keys:
-                raise ModelError(f"the adapters in {source} don't fit its model, as in {odd[0]}")
+            if extra := model.load_state_dict(weights, strict=False).unexpected_keys:
+                raise ModelError(f"the adapters in {source} don't fit its model, as in {extra[0]}")
         return policy
 
     @property
     def roles(self) -> tuple[str, ...]:
-        """Those that have an adapter of their own."""
+        """The roles that have an adapter of their own."""
         return roles.roles_of(self.model)
 
     def keyed(self, ids: tuple[int, ...], images: Sequence[Image]) -> tuple[int, ...]:
-        """The tokens on which to run it: those of two pictures then differ."""
+        """`ids` with each image token as a `Patch`, so that caches and trees tell images apart."""
         return self.vision.keyed(ids, images) if self.vision and images else ids
 
     def add_adapters(self, lora: LoRA) -> None:
@@ -145,32 +151,32 @@ class Policy:
             self._adapters = lora.attach(self.model)
             self._lora = lora
         elif replace(lora, modules=None) != replace(self._lora, modules=None):
-            own = self._lora
             raise ConfigError(
-                f"the model has adapters, which go on training: lora must have their rank "
-                f"{own.rank}, alpha {own.alpha:g} and roles {own.roles}"
+                "the model has adapters, which go on training: lora must have their rank "
+                f"{self._lora.rank}, alpha {self._lora.alpha:g} and roles {self._lora.roles}"
             )
 
     @contextmanager
     def without_adapters(self) -> Iterator[None]:
+        """A context in which the model runs with its adapters disabled."""
         trained = [(weight, weight.requires_grad) for weight in self.model.parameters()]
         with self._adapters.disable_adapter():
             yield
-        for weight, flag in trained:  # peft would thaw the adapters of frozen layers
+        for weight, flag in trained:  # peft would unfreeze the adapters of frozen layers
             weight.requires_grad_(flag)
 
     def expect_sharding(self, gather: Gather) -> None:
-        """Call it before the weights are sharded, which also fills the model with hooks."""
+        """Prepare for sharded weights. Call it before the sharding adds its hooks to the model."""
         model = self._adapters or self.model
         self._gather = gather
         self._skeleton = with_weights(model, [weight.to("meta") for weight in model.parameters()])
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """Each of the model's parameters, whole. All ranks must go through them together."""
-        return own_weights(self.model, self._gather)
+        """Each parameter by its name, gathered if sharded. All ranks must iterate together."""
+        return named_weights(self.model, self._gather)
 
     def merged_weights(self, dtype: torch.dtype) -> Iterator[tuple[str, Tensor]]:
-        """The same with any adapters merged in, as another engine would load them."""
+        """Like `weights`, but with any adapters merged in, as an inference engine loads them."""
         return merged_weights(self.model, self._gather, dtype)
 
     def whole_model(self) -> PreTrainedModel:
@@ -182,7 +188,7 @@ class Policy:
         return whole.get_base_model() if self._adapters else whole  # type: ignore[no-any-return]
 
     def with_weights(self, weights: Mapping[str, Tensor]) -> Self:
-        """A frozen twin that uses these, which are whole, for its parameters."""
+        """A frozen copy of the policy that has these unsharded `weights` as its parameters."""
         twin = copy.copy(self)
         names = (name for name, _ in self.model.named_parameters())
         source = self._skeleton or self._adapters or self.model
@@ -194,14 +200,15 @@ class Policy:
     def save(self, folder: str | os.PathLike[str], *, any_folder: bool = False) -> None:
         """Write a folder that `from_pretrained` loads, whole or not at all.
 
-        It has the `play_settings` too. It replaces an earlier model there, and keeps all other
-        files. A folder that has files and no model is refused, except with `any_folder`. Adapters
-        are merged into the weights, and also saved alone in `adapter/`. Those of roles can't be
-        merged, and are in `roles/`, where `load` finds them.
+        The folder gets the `play_settings` too. An earlier model there is replaced, and all other
+        files are kept. A folder that has files but no model is refused, unless `any_folder` is set.
+
+        Adapters are merged into the weights, and also saved alone in `adapter/`. The adapters of
+        roles can't be merged, so they go into `roles/`, where `load` finds them.
         """
-        kept = "cpu" if self.ranks.is_first else "meta"
+        device = "cpu" if self.ranks.is_first else "meta"
         # Copies, since safetensors refuses views of one buffer, which DeepSpeed makes them.
-        weights = [weight.to(kept, copy=True) for _, weight in self.weights()]
+        weights = [weight.to(device, copy=True) for _, weight in self.weights()]
         self.ranks.first(lambda: self._write(Path(folder).expanduser(), weights, any_folder))
 
     def _write(self, folder: Path, weights: Sequence[Tensor], any_folder: bool) -> None:
@@ -224,7 +231,7 @@ class Policy:
                 keep_other_files(folder, draft)
 
     def save_processors(self, folder: str | os.PathLike[str]) -> None:
-        """What turns text and pictures into its input."""
+        """Save the tokenizer and any image processor."""
         if self.vision:
             self.vision.save(folder)
         self.tokenizer.save_pretrained(folder)
@@ -232,7 +239,7 @@ class Policy:
 
 @contextmanager
 def _as_os_errors() -> Iterator[None]:
-    """safetensors and tokenizers report a full disk with exceptions of their own."""
+    """Raise `OSError` where safetensors or tokenizers report, say, a full disk their own way."""
     try:
         yield
     except Exception as error:

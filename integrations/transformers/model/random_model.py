@@ -6,8 +6,9 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from envhub.errors import ConfigError, check_count
+from envhub.errors import ConfigError
 from envhub.integrations.transformers.model.policy import Policy
+from envhub.validation import PositiveInt, validated
 
 _REPLY = "<|reply|>"
 _END = "<|end|>"
@@ -20,28 +21,28 @@ _TEMPLATE = (
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class RandomModel:
     """A Llama that knows no language. It needs no download, and learns only with `constrain`.
 
-    Args:
-        words: Each of these, separated by spaces, is one token. Other text is spelt in bytes.
-        layers: How many layers it has.
-        width: Its hidden size, a multiple of twice `heads`.
-        heads: Attention heads in a layer.
+    Attributes:
+        words: Words, separated by spaces, that each get a token. Other text is split into bytes.
+        layers: The number of decoder layers.
+        width: The hidden size, a multiple of twice `heads`.
+        heads: The number of attention heads in a layer.
     """
 
     words: str = ""
-    layers: int = 2
-    width: int = 64
-    heads: int = 4
+    layers: PositiveInt = 2
+    width: PositiveInt = 64
+    heads: PositiveInt = 4
 
     def __post_init__(self) -> None:
-        for name in ("layers", "width", "heads"):
-            check_count(f"policy.{name}", getattr(self, name))
         if self.width % (2 * self.heads):
             raise ConfigError(f"policy.width must be a multiple of {2 * self.heads}, twice heads")
 
     def build(self, seed: int) -> Policy:
+        """A new policy, whose weights depend only on `seed`."""
         tokenizer = self._tokenizer()
         config = LlamaConfig(
             vocab_size=len(tokenizer),
@@ -57,7 +58,7 @@ class RandomModel:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             model = LlamaForCausalLM(config).eval()
-        model.lm_head.weight.data *= 0.1  # so that it starts out with no favourite action
+        model.lm_head.weight.data *= 0.1  # so that it starts out with no favorite action
         return Policy(model, tokenizer)
 
     def _tokenizer(self) -> PreTrainedTokenizerFast:

@@ -1,4 +1,4 @@
-"""One reply in the making: which tokens may come next, and which have been drawn."""
+"""The state of one reply while it is sampled, whichever engine draws its tokens."""
 
 import math
 import random
@@ -13,7 +13,7 @@ from envhub.errors import Fault, ModelError
 from envhub.integrations.transformers.model.policy import Policy
 from envhub.integrations.transformers.model.roles import adapter_for
 from envhub.integrations.transformers.sampling.decoders import Cursor
-from envhub.integrations.transformers.sampling.speculation import guess
+from envhub.integrations.transformers.sampling.speculation import propose_draft
 from envhub.integrations.transformers.sampling.token_draws import DrawnToken, DrawRequest
 
 _MAX_CHARS_PER_TOKEN = 32
@@ -21,7 +21,10 @@ _NOT_FINITE = "the model's logits are not finite: its weights are damaged or div
 
 
 class Generation:
-    """Tokens that the constraint forces are appended at once, without asking the model."""
+    """A request's prompt, and the tokens of its reply so far.
+
+    Tokens that the constraint forces are appended at once, without a forward pass.
+    """
 
     def __init__(self, request: Request, policy: Policy, context_length: int | None = None) -> None:
         self._request = request
@@ -29,7 +32,7 @@ class Generation:
         self.adapter = adapter_for(policy.model, request.role)
         context_length = context_length or policy.context_length
         size = sum(len(message.content) for message in request.messages) + len(str(request.tools))
-        if size > _MAX_CHARS_PER_TOKEN * context_length:  # tokenising it would hold up all others
+        if size > _MAX_CHARS_PER_TOKEN * context_length:  # tokenizing it would stall the batch
             raise PromptTooLong(
                 f"the prompt has {size:,} characters; the limit is {context_length} tokens"
             )
@@ -38,16 +41,16 @@ class Generation:
         if len(self._prompt) > limit:
             raise PromptTooLong(f"the prompt has {len(self._prompt)} tokens; the limit is {limit}")
         self._max_tokens = context_length - len(self._prompt)
-        if not request.constraint:  # which ends a reply by itself, and never in mid-action
+        if not request.constraint:  # a constraint ends the reply itself, never in mid-action
             self._max_tokens = min(self._max_tokens, request.max_tokens)
         self._rng = random.Random(request.seed)
         self._quantiles = deque[float]()  # taken from the generator, and not yet used
         self._ids: list[int] = []
         self._logprobs: list[float] = []
         self._allowed: AllowedTokens | None = None
-        self._met_stop = False
+        self._hit_stop_string = False
         self.images = tuple(image for message in request.messages for image in message.images)
-        self.cursor = Cursor([*policy.keyed(self._prompt, self.images)])
+        self.cursor = Cursor(list(policy.keyed(self._prompt, self.images)))
         self._skip_forced()
 
     @property
@@ -60,13 +63,12 @@ class Generation:
         return self._ids
 
     @property
-    def so_far(self) -> list[int]:
-        """The ids of the prompt and of the reply's start."""
+    def all_ids(self) -> list[int]:
+        """The prompt, followed by the reply so far."""
         return [*self._prompt, *self._ids]
 
     @property
-    def room(self) -> int:
-        """How many more tokens it may have."""
+    def tokens_left(self) -> int:
         return self._max_tokens - len(self._ids)
 
     def accept(self, ids: Sequence[int], logprobs: Sequence[float]) -> None:
@@ -74,23 +76,23 @@ class Generation:
         constraint = self._request.constraint
         grammar = self._policy.grammar
         for token, logprob in zip(ids, logprobs, strict=True):
-            if self._met_stop:  # the engine does not look for these
+            if self._hit_stop_string:  # the engine does not look for stop strings
                 break
             allowed = grammar.allowed(constraint, self._ids) if constraint else None
             if self.finished or (allowed and not grammar.permits(allowed, token)):
                 raise ModelError(f"the engine drew token {token}, which the request ruled out")
             if not math.isfinite(logprob):
                 raise ModelError(_NOT_FINITE)
-            certain = self._request.temperature == 0 or (allowed and allowed.forced)
-            self._append(token, 0.0 if certain else logprob)
+            self._append(token, 0.0 if allowed and allowed.forced else logprob)
         if not self.finished:
             raise Fault("the engine broke off a reply")
 
-    def guess(self, most: int) -> Sequence[int]:
-        """Up to `most` tokens that may come next. A constraint skips ahead by itself."""
-        most = min(most, self.room - 1)
-        is_worth_it = most > 0 and not (self._request.constraint or self.images)
-        return guess(self.cursor.ids, most) if is_worth_it else ()
+    def draft(self, limit: int) -> Sequence[int]:
+        """Up to `limit` tokens that may come next. A constraint skips ahead without a draft."""
+        limit = min(limit, self.tokens_left - 1)
+        if limit <= 0 or self._request.constraint or self.images:
+            return ()
+        return propose_draft(self.cursor.ids, limit)
 
     def draws(self, count: int) -> list[DrawRequest]:
         """How its next `count` tokens are to be drawn. Under a constraint, `count` is 1."""
@@ -99,13 +101,13 @@ class Generation:
         temperature = self._request.temperature
         return [DrawRequest(self._allowed, temperature, self._quantiles[n]) for n in range(count)]
 
-    def advance(self, drawn: Sequence[DrawnToken], guessed: Sequence[int] = ()) -> None:
-        """Take the drawn tokens for as long as they are the guessed ones, and then one more."""
-        for (token, logprob), expected in zip(drawn, (*guessed, None), strict=True):
+    def advance(self, drawn: Sequence[DrawnToken], draft: Sequence[int]) -> None:
+        """Append the drawn tokens while they agree with `draft`, and then one more."""
+        for (token, logprob), expected in zip(drawn, (*draft, None), strict=True):
             if not math.isfinite(logprob):
                 raise ModelError(_NOT_FINITE)
             self._quantiles.popleft()
-            self._append(token, logprob if self._request.temperature else 0.0)
+            self._append(token, logprob)
             self._skip_forced()
             if self.finished:
                 return
@@ -134,22 +136,24 @@ class Generation:
 
     @property
     def _stopped(self) -> bool:
-        return self._met_stop or not self._policy.renderer.stop_ids.isdisjoint(self._ids[-1:])
+        return self._hit_stop_string or not self._policy.renderer.stop_ids.isdisjoint(
+            self._ids[-1:]
+        )
 
     @cached_property
     def _opening(self) -> str:
-        """A listener can't know that the chat template has opened the reasoning."""
+        """The `<think>` that ends the prompt, if any. A reader of the stream would not see it."""
         end = self._policy.renderer.reply_text(self._prompt[-8:])
-        return "<think>" * end.rstrip().endswith("<think>")
+        return "<think>" if end.rstrip().endswith("<think>") else ""
 
     def _append(self, token: int, logprob: float) -> None:
         self._ids.append(token)
-        self._logprobs.append(logprob)
+        self._logprobs.append(logprob if self._request.temperature else 0.0)  # greedy is certain
         self.cursor.ids.append(token)
         if stops := self._request.stop:
             longest = max(len(stop.encode(errors="replace")) for stop in stops)
             end = self._policy.renderer.reply_text(self._ids[-longest - 1 :])
-            self._met_stop = any(stop in end for stop in stops)
+            self._hit_stop_string = any(stop in end for stop in stops)
 
     def _skip_forced(self) -> None:
         while self._request.constraint and not self.finished:

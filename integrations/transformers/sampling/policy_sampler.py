@@ -3,19 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 
 from envhub.agents.sampling.sampler import Reply, Request
-
-if TYPE_CHECKING:
-    from envhub.integrations.transformers.model.policy import Policy
-    from envhub.integrations.transformers.sampling.decoders import TreeDecoder
+from envhub.integrations.transformers.model.policy import Policy
+from envhub.integrations.transformers.sampling.decoders import TreeDecoder
 
 
 class PolicySampler(ABC):
-    """Samples from a `Policy`, and records the tokens. It is made from the policy and a precision.
+    """A sampler that records tokens and follows a policy's weights. It takes `(policy, dtype)`.
 
     Attributes:
         dtype: The precision that it computes in.
@@ -26,42 +24,40 @@ class PolicySampler(ABC):
     dtype: torch.dtype
     context_length: int
     is_remote: ClassVar[bool] = False
-    _policy: "Policy"
+    _policy: Policy
 
     @staticmethod  # noqa: B027
     def check(*args: Any, **settings: Any) -> None:
-        """Given the constructor's keyword arguments, refuse bad ones before a model loads."""
+        """Check the constructor's keyword arguments, so that bad ones fail before a model loads."""
 
     @abstractmethod
     async def sample(self, request: Request) -> Reply:
-        """As in the `Sampler` protocol."""
+        """Sample one reply, with its token ids and log-probs."""
 
     def count_tokens(self, request: Request) -> int:
-        """The length of the request's prompt."""
+        """The number of tokens in the request's prompt."""
         return len(self._policy.renderer.render(request.messages, request.earlier, request.tools))
 
     @abstractmethod
     def update_weights(self, version: int) -> None:
-        """Take the policy's current weights, and drop all that the old ones computed."""
+        """Load the policy's current weights as `version`, and clear the KV cache."""
 
-    def prefix_cache(self) -> "TreeDecoder | None":
-        """What it has computed with its present weights, if the trainer can read that."""
+    def prefix_cache(self) -> TreeDecoder | None:
+        """The KV cache of the current weights, if the trainer can read it."""
         return None
 
     def sleep(self) -> None:  # noqa: B027
         """Free what memory can be freed until the next `update_weights`."""
 
     def close(self) -> None:  # noqa: B027
-        """Let go of the engine for good."""
+        """Shut the engine down. The sampler can't be used afterward."""
 
 
 def check_sampler(make: Callable[..., PolicySampler]) -> type[PolicySampler]:
-    """Check the settings in a `partial` of a class, as a config gives it. Returns the class."""
-    parts, settings = (
-        ([make.func, *make.args], make.keywords) if isinstance(make, partial) else ([make], {})
-    )
-    for part in parts:
+    """Check the settings in a config's `partial` of a sampler class, and return the class."""
+    factory = make if isinstance(make, partial) else partial(make)
+    for part in (factory.func, *factory.args):
         if isinstance(part, type) and issubclass(part, PolicySampler):
-            part.check(**settings)
+            part.check(**factory.keywords)
             return part
     return PolicySampler

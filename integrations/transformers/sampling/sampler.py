@@ -1,4 +1,4 @@
-"""A sampler that batches whatever requests are waiting."""
+"""Sampling from a Hugging Face model, with continuous batching and a shared KV cache."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from envhub.agents.sampling.sampler import Reply, Request
-from envhub.errors import EnvHubError, ModelError, check_count, describe
+from envhub.errors import EnvHubError, ModelError, describe
 from envhub.integrations.batching import Batcher
 from envhub.integrations.transformers import hardware
 from envhub.integrations.transformers.forward.head import Head
@@ -20,6 +20,7 @@ from envhub.integrations.transformers.sampling.decoders import Cursor, PlainDeco
 from envhub.integrations.transformers.sampling.generation import Generation
 from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
 from envhub.integrations.transformers.sampling.token_draws import draw_tokens
+from envhub.validation import PositiveInt, check
 
 _TOKENS_PER_CHEAP_PASS = 96  # past this, a pass's time grows with its tokens
 
@@ -31,8 +32,8 @@ class TransformersSampler(PolicySampler):
     so with simulated environments batches form in the same way in every run.
 
     Args:
-        policy: The model. If its weights change, call `update_weights`.
-        dtype: The precision to sample in. By default the model's, and then weights are shared.
+        policy: The model. When its weights change, call `update_weights`.
+        dtype: The precision to sample in. By default the model's, whose weights it then shares.
         max_batch: How many replies are decoded at once.
         cache_tokens: Past this many cached tokens, those that no current request needs are dropped.
     """
@@ -64,7 +65,7 @@ class TransformersSampler(PolicySampler):
     @staticmethod
     def check(**settings: int) -> None:
         for name, value in settings.items():
-            check_count(name, value)
+            check(name, value, PositiveInt)
 
     @property
     def tokens_computed(self) -> int:
@@ -79,11 +80,11 @@ class TransformersSampler(PolicySampler):
 
     def update_weights(self, version: int) -> None:
         self._batcher.require_idle()
-        own = dict(self._model.named_parameters())
+        parameters = dict(self._model.named_parameters())
         for name, weight in self._policy.weights():
-            if own[name].data_ptr() != weight.data_ptr():
-                own[name].copy_(weight)
-        self._forget()
+            if parameters[name].data_ptr() != weight.data_ptr():
+                parameters[name].copy_(weight)
+        self._clear_caches()
         self._version = version
 
     def sleep(self) -> None:
@@ -93,18 +94,17 @@ class TransformersSampler(PolicySampler):
     def prefix_cache(self) -> TreeDecoder | None:
         return self._trees.get("")
 
-    def _forget(self) -> None:
+    def _clear_caches(self) -> None:
         for tree in self._trees.values():
             tree.clear()
 
     def _step(self, waiting: Iterable[Generation]) -> list[tuple[Generation, None]]:
-        """A broken pass leaves the cache half written, so everything under way fails with it."""
         batch = list(itertools.islice(waiting, self._max_batch))
         try:
             for adapter in dict.fromkeys(generation.adapter for generation in batch):
                 self._advance(adapter, [g for g in batch if g.adapter == adapter])
-        except Exception as error:
-            self._forget()
+        except Exception as error:  # the cache is half written, so all waiting requests fail
+            self._clear_caches()
             if isinstance(error, EnvHubError):
                 raise
             raise ModelError(f"sampling failed: {describe(error)}") from error
@@ -112,34 +112,31 @@ class TransformersSampler(PolicySampler):
 
     @torch.no_grad()
     def _advance(self, adapter: str, batch: Sequence[Generation]) -> None:
+        """Add at least one token to each reply in `batch`."""
         roles.choose(self._model, adapter)
         tree = self._trees.get(adapter)
-        longest = self._policy.full_attention_length if tree else 0
-        short = [generation for generation in batch if len(generation.cursor.ids) <= longest]
-        long = [generation for generation in batch if len(generation.cursor.ids) > longest]
-        guesses: list[Sequence[int]] = [()] * len(batch)
-        states: list[Tensor] = []
+        max_length = self._policy.full_attention_length if tree else 0
+        in_tree = [g for g in batch if len(g.cursor.ids) <= max_length]
+        plain = [g for g in batch if len(g.cursor.ids) > max_length]
+        cursors = [g.cursor for g in in_tree]
+        budget = _TOKENS_PER_CHEAP_PASS // max(len(in_tree), 1) - 1
+        drafts = {g: g.draft(min(budget, max_length - len(g.cursor.ids))) for g in in_tree + plain}
+
         with torch.autocast(self._model.device.type, enabled=False), self._head.skipped():
-            if tree and short:
-                most = _TOKENS_PER_CHEAP_PASS // len(short) - 1
-                guesses[: len(short)] = [
-                    g.guess(min(most, longest - len(g.cursor.ids))) for g in short
-                ]
-                ahead = tree.logits_ahead([g.cursor for g in short], guesses[: len(short)])
-                states += itertools.chain(*ahead)
-            if long:
-                states += self._plain.next_logits([g.cursor for g in long])
-            plans = [*zip([*short, *long], guesses, strict=True)]
-            draws = [draw for g, guessed in plans for draw in g.draws(len(guessed) + 1)]
+            states: list[Tensor] = []  # a row for each of `draws`
+            if tree and in_tree:
+                states += tree.next_logits(cursors, [drafts[g] for g in in_tree])
+            states += [self._plain.next_logits(g.cursor) for g in plain]
+            draws = [draw for g, draft in drafts.items() for draw in g.draws(len(draft) + 1)]
             drawn = iter(draw_tokens(self._head, torch.stack(states), draws))
-        for generation, guessed in plans:
-            generation.advance([*itertools.islice(drawn, len(guessed) + 1)], guessed)
-        if tree and any(guesses):
-            tree.drop_wrong_guesses([generation.cursor for generation in short])
+        for generation, draft in drafts.items():
+            generation.advance(list(itertools.islice(drawn, len(draft) + 1)), draft)
+        if tree and any(drafts.values()):
+            tree.evict_rejected_drafts(cursors)
 
 
 def load_sampler(model: str) -> TransformersSampler:
-    """For a Hugging Face name or folder: on the best device, in its fast precision."""
+    """A sampler for a model's folder or Hub id, on the best device in its fastest precision."""
     device = hardware.best_device()
     policy = Policy.load(model, hardware.fast_dtype(device))
     policy.model.to(device)
@@ -149,4 +146,4 @@ def load_sampler(model: str) -> TransformersSampler:
 def _probe(model: PreTrainedModel, sequences: Sequence[tuple[int, ...]]) -> Tensor:
     decoder = TreeDecoder(model, capacity=1 << 10)
     decoder.next_logits([Cursor(list(sequences[0][:-1]))])  # the next pass then needs the cache
-    return decoder.next_logits([Cursor(list(sequence)) for sequence in sequences])
+    return torch.stack(decoder.next_logits([Cursor(list(sequence)) for sequence in sequences]))

@@ -14,9 +14,9 @@ class DrawRequest(NamedTuple):
     """How one token is to be drawn.
 
     Attributes:
-        temperature: 0 takes the likeliest token.
-        quantile: A random number from 0 to below 1, from the request's own generator. The token is
-            the first at which the probabilities add up to more.
+        temperature: 0 is greedy.
+        quantile: A uniform number in [0, 1) from the request's own generator. The token is the
+            first whose cumulative probability exceeds it.
     """
 
     allowed: AllowedTokens | None
@@ -25,14 +25,14 @@ class DrawRequest(NamedTuple):
 
 
 class DrawnToken(NamedTuple):
-    """A token, and its log-prob. That is not finite if the model's logits were not."""
+    """A token and its log-prob, which is not finite if the model's logits were not."""
 
     token: int
     logprob: float
 
 
 def draw_tokens(head: Head, states: Tensor, draws: Sequence[DrawRequest]) -> list[DrawnToken]:
-    """A token for each row of `states`."""
+    """Draw a token for each row of `states`."""
     allowed, temperatures, quantiles = zip(*draws, strict=True)
     table = head.distributions(states, allowed, [t or 1.0 for t in temperatures])
     # Only the sums are in float64: in float32, a rare token would add nothing to them.
@@ -43,4 +43,4 @@ def draw_tokens(head: Head, states: Tensor, draws: Sequence[DrawRequest]) -> lis
         greedy = torch.tensor([t == 0 for t in temperatures], device=states.device)
         columns = table.logprobs.argmax(-1, keepdim=True).where(greedy[:, None], columns)
     logprobs = table.logprobs.gather(1, columns)[:, 0]
-    return [*map(DrawnToken, table.tokens_at(columns[:, 0]).tolist(), logprobs.tolist())]
+    return list(map(DrawnToken, table.tokens_at(columns[:, 0]).tolist(), logprobs.tolist()))

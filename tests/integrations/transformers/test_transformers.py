@@ -9,7 +9,7 @@ from envhub.agents import Constraint, Message, PromptTooLong, Request, TokenReco
 from envhub.integrations.transformers import Policy, TransformersSampler
 from envhub.integrations.transformers.inputs.renderer import Renderer
 from envhub.integrations.transformers.sampling import generation
-from envhub.integrations.transformers.sampling.speculation import guess
+from envhub.integrations.transformers.sampling.speculation import propose_draft
 from tests.support.tiny import CHAT_TEMPLATE, plain_scores, tiny_policy, tiny_tokenizer
 
 QUESTION = (Message("system", "Shop."), Message("user", "Find me warm socks"))
@@ -214,7 +214,7 @@ def test_a_saved_policy_loads_and_a_broken_one_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("cache_tokens", [20, 10_000])
-def test_guesses_save_passes_and_change_no_reply(cache_tokens, monkeypatch):
+def test_drafts_save_passes_and_change_no_reply(cache_tokens, monkeypatch):
     policy = tiny_policy(initializer_range=0.02)  # which tends to repeat itself
     requests = [ask(seed=n // 2, temperature=0.02 * (1 + n // 4), max_tokens=40) for n in range(6)]
 
@@ -223,25 +223,25 @@ def test_guesses_save_passes_and_change_no_reply(cache_tokens, monkeypatch):
         with sampler._model.register_forward_hook(lambda *_: passes.append(1)):
             return [*sample(sampler, *requests[:4]), *sample(sampler, *requests[2:])], len(passes)
 
-    guessed, fewer = replies_and_passes()
-    monkeypatch.setattr(generation, "guess", lambda *_: ())
+    drafted, fewer = replies_and_passes()
+    monkeypatch.setattr(generation, "propose_draft", lambda *_: ())
     plain, more = replies_and_passes()
-    assert [reply.tokens.ids for reply in guessed] == [reply.tokens.ids for reply in plain]
+    assert [reply.tokens.ids for reply in drafted] == [reply.tokens.ids for reply in plain]
     assert fewer < more
-    for reply in guessed:
+    for reply in drafted:
         assert_matches_a_plain_row(policy, reply)
 
 
-def test_wrong_guesses_take_no_room_in_the_cache(monkeypatch):
-    monkeypatch.setattr(generation, "guess", lambda ids, most: [5] * min(most, 8))
+def test_rejected_drafts_take_no_room_in_the_cache(monkeypatch):
+    monkeypatch.setattr(generation, "propose_draft", lambda ids, limit: [5] * min(limit, 8))
     sampler = TransformersSampler(tiny_policy())
     [reply] = sample(sampler, ask(max_tokens=20))
     assert sampler.tokens_computed > len(reply.tokens.ids) + 50
     assert len(sampler.prefix_cache()._children) == len(reply.tokens.ids) - 1
 
 
-def test_a_guess_goes_on_from_the_latest_of_the_longest_matches():
-    assert guess([1, 2, 3, 4, 5, 6, 9, 2, 7, 1, 2], 9) == [3, 4, 5, 6]
-    assert guess([1, 2, 1, 3, 4, 5, 1], 9) == [3, 4]
-    assert guess([1, 2, 1, 3, 4, 5, 1], 1) == [3]
-    assert not guess([1, 2, 3], 9)
+def test_a_draft_goes_on_from_the_latest_of_the_longest_matches():
+    assert propose_draft([1, 2, 3, 4, 5, 6, 9, 2, 7, 1, 2], 9) == [3, 4, 5, 6]
+    assert propose_draft([1, 2, 1, 3, 4, 5, 1], 9) == [3, 4]
+    assert propose_draft([1, 2, 1, 3, 4, 5, 1], 1) == [3]
+    assert not propose_draft([1, 2, 3], 9)

@@ -10,7 +10,7 @@ import torch
 from envhub import ConfigError, DataError
 from envhub.agents import Constraint, Image, Message, Request, Trajectory, Turn
 from envhub.integrations.transformers import Policy, TransformersSampler
-from envhub.integrations.transformers.sampling import decoders
+from envhub.integrations.transformers.sampling import decoders, spans
 from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.packing.packer import Packer
 from tests.support.tiny import tiny_policy
@@ -63,7 +63,7 @@ def trained(packer, records):
 @torch.no_grad()
 def test_sampler_trainer_and_the_plain_model_agree(policy, trees, monkeypatch, caplog):
     monkeypatch.setattr(decoders, "_TOKENS_PER_SPAN", 5)  # so that pictures straddle them
-    monkeypatch.setattr(decoders, "_TOKENS_PER_PASS", 12)
+    monkeypatch.setattr(spans, "_TOKENS_PER_PASS", 12)
     with caplog.at_level(logging.WARNING, "envhub"):
         sampler, packer = TransformersSampler(policy), Packer(policy, 4096, trees=trees)
     assert (caplog.text, packer.uses_trees) == ("", trees)
@@ -119,7 +119,7 @@ def test_a_later_turn_keeps_the_sampled_tokens_and_text_cannot_forge_a_picture(p
 def test_a_saved_model_keeps_its_image_settings(folder, policy, tmp_path):
     fewer = {"max_pixels": 1024} if policy.vision.has_grids else {"do_image_splitting": False}
     Policy.load(folder, images=fewer).save(tmp_path / "saved")
-    small, usual = (p.vision.picture(noise(1)) for p in (Policy.load(tmp_path / "saved"), policy))
+    small, usual = (p.vision.process(noise(1)) for p in (Policy.load(tmp_path / "saved"), policy))
     assert len(small.ids) < len(usual.ids)
     with pytest.raises(ConfigError, match="has no 'pixels'"):
         Policy.load(folder, images={"pixels": 1})
