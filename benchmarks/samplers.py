@@ -1,4 +1,4 @@
-"""Our two local samplers, on the rollouts of `iteration.py`. Run it with a Python that has vLLM.
+"""Time the two local samplers on the rollouts of `iteration.py`. It needs vLLM.
 
 They take turns on the same tasks, each with an empty cache, as after an update.
 """
@@ -42,11 +42,11 @@ def main() -> None:
                 rows[name].append((seconds, sum(len(t.tokens.response_ids) for t in turns)))
     results = {
         name: {
-            "seconds": median(seconds for seconds, _ in own),
-            "sampled_tokens": median(tokens for _, tokens in own),
-            "tokens_per_second": median(tokens / seconds for seconds, tokens in own),
+            "seconds": median(seconds for seconds, _ in draws),
+            "sampled_tokens": median(tokens for _, tokens in draws),
+            "tokens_per_second": median(tokens / seconds for seconds, tokens in draws),
         }
-        for name, own in rows.items()
+        for name, draws in rows.items()
     }
     report({"precision": str(dtype), **results}, args.json)
 

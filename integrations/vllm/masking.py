@@ -11,41 +11,44 @@ from transformers import AutoTokenizer
 
 from envhub.agents.records.model_calls import Constraint
 from envhub.agents.sampling.grammar import Grammar
+from envhub.errors import ConfigError
 from envhub.integrations.transformers.inputs.renderer import Renderer
-from envhub.integrations.vllm.settings import CONSTRAINT
+from envhub.integrations.vllm.settings import CONSTRAINT, ConstraintArgs
+from envhub.validation import parse
 
 Mask = Callable[[Sequence[int], Tensor], Tensor]
-"""From the tokens that the engine has drawn, and the next logits, to these masked in place."""
+"""Takes the tokens that the engine has drawn and the next logits, and masks the logits in place."""
 
 
 def read_constraint(parameters: Any) -> tuple[Constraint, list[int], tuple[int, ...]] | None:
-    """With the reply's tokens that are already in the prompt, and the tokens that end a reply,
-    the template's own first.
+    """The constraint, forced ids and stop ids in a request's `SamplingParams`, if it has any.
 
-    It runs before a request is admitted too, since an error inside the engine would end it.
+    vLLM also calls this before it admits a request, since an error inside the engine is fatal.
     """
-    if (text := (parameters.extra_args or {}).get(CONSTRAINT)) is None:
+    text = (parameters.extra_args or {}).get(CONSTRAINT)
+    if text is None:
         return None
     try:
-        choices, max_tokens, banned, start, stop_ids = json.loads(text)
-        constraint = Constraint(tuple(map(str, choices)), int(max_tokens), str(banned))
-        end, *others = map(int, stop_ids)
-        return constraint, [*map(int, start)], (end, *others)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"{CONSTRAINT} is malformed: {error}") from error
+        fields = json.loads(text)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{CONSTRAINT} is not JSON: {error}") from error
+    args = parse(ConstraintArgs, fields, CONSTRAINT, error=ConfigError)
+    return Constraint(args.choices, args.max_tokens, args.banned), args.forced_ids, args.stop_ids
 
 
 def mask_for(parameters: Any, vllm_config: Any) -> Mask | None:
-    if (found := read_constraint(parameters)) is None:
+    """The `Mask` of a request, or None if it has no constraint."""
+    found = read_constraint(parameters)
+    if found is None:
         return None
-    constraint, start, stop_ids = found
+    constraint, forced, stop_ids = found
     model = vllm_config.model_config
     grammar = _grammar(model.tokenizer, model.tokenizer_revision, stop_ids)
-    for length in range(len(start)):  # a grammar expects to be asked about a reply from its start
-        grammar.allowed(constraint, start[:length])
+    for length in range(len(forced)):  # a grammar expects to be asked about a reply from its start
+        grammar.allowed(constraint, forced[:length])
 
     def mask(drawn: Sequence[int], logits: Tensor) -> Tensor:
-        allowed = grammar.allowed(constraint, [*start, *drawn])
+        allowed = grammar.allowed(constraint, [*forced, *drawn])
         if not allowed.ids and not allowed.free:  # a step that was scheduled past the reply's end
             return logits
         keep = torch.from_numpy(grammar.mask(allowed, len(logits))).to(logits.device)

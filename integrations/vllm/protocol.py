@@ -1,4 +1,4 @@
-"""What a trainer and a server say to each other, beside vLLM's own `/v1/completions`."""
+"""The routes and headers that `envhub serve-vllm` adds to vLLM's server."""
 
 import hashlib
 import json
@@ -8,14 +8,14 @@ VERSION = 1
 STATUS = "/envhub/status"
 WEIGHTS = "/envhub/weights"
 
-PICTURES = "/envhub/completions"
-"""For a prompt with pictures, which vLLM's route does not take. It answers as that does."""
+IMAGE_COMPLETIONS = "/envhub/completions"
+"""Like vLLM's `/v1/completions`, but for a prompt with images."""
 
 RUN_HEADER = "envhub-run"
 """Names the run whose weights are meant. A server that holds others answers 409."""
 
 VERSION_HEADER = "envhub-policy-version"
-"""In a request, the oldest weights that will do. In an answer, those that sampled it."""
+"""In a request, the oldest acceptable policy version. In a response, the one that sampled it."""
 
 _SHAPE = (
     *("model_type", "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers"),
@@ -24,7 +24,7 @@ _SHAPE = (
 
 
 def describe_model(config: Any, tokenizer: Any) -> dict[str, Any]:
-    """What must be the same on both sides for weights and token ids to fit."""
+    """The facts of a model on which a trainer and a server must agree."""
     vocabulary = json.dumps(sorted(tokenizer.get_vocab().items())).encode()
     shape = {name: getattr(config.get_text_config(), name, None) for name in _SHAPE}
     return shape | {"tokenizer": hashlib.sha256(vocabulary).hexdigest()[:12]}

@@ -1,29 +1,43 @@
-"""What makes vLLM sample from exactly the distribution that the trainer computes."""
+"""The settings with which vLLM samples from exactly the trainer's distribution."""
 
 import json
 import os
 from collections.abc import Sequence
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple
+
+from annotated_types import MinLen
 
 from envhub.agents.sampling.sampler import Request
 from envhub.errors import ConfigError, ModelError
 from envhub.images import Image
 from envhub.integrations.transformers.model.policy import Policy
 from envhub.integrations.transformers.sampling.generation import Generation
+from envhub.integrations.vllm.internals import has_v1_model_runner
 
 CONSTRAINT = "envhub_constraint"
 _LOWEST_TEMPERATURE = 0.01  # vLLM raises any between this and 0 to this
 
 
+class ConstraintArgs(NamedTuple):
+    """What a request's extra argument `CONSTRAINT` holds, as a JSON array."""
+
+    choices: tuple[str, ...]
+    max_tokens: int
+    banned: str
+    forced_ids: list[int]  # the reply's first tokens, which are already in the prompt
+    stop_ids: Annotated[tuple[int, ...], MinLen(1)]  # the chat template's own comes first
+
+
 def engine_settings() -> dict[str, Any]:
-    """Also sets the environment variables that go with them, so call it before vLLM is imported."""
+    """The `EngineArgs` that training needs.
+
+    It also sets vLLM's environment variables, so call it before vLLM is imported.
+    """
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-    processor = "slot_processor:SlotProcessor"
-    if _has_first_model_runner():
+    processor = "logits_processor_v2:ConstraintProcessorV2"
+    if has_v1_model_runner():
         os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0"
-        processor = "row_processor:RowProcessor"
+        processor = "logits_processor_v1:ConstraintProcessorV1"
     return {
         "logprobs_mode": "processed_logprobs",  # after the constraint and the temperature
         "generation_config": "vllm",  # and not a model's own top-k or repetition penalty
@@ -36,50 +50,48 @@ def engine_settings() -> dict[str, Any]:
 def sampling_settings(
     request: Request, generation: Generation, policy: Policy
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """The parameters with which vLLM finishes `generation`, and its extra arguments."""
+    """The `SamplingParams` with which vLLM finishes `generation`, and their `extra_args`."""
     if 0 < request.temperature < _LOWEST_TEMPERATURE:
         raise ConfigError(f"vLLM needs a temperature of 0, or at least {_LOWEST_TEMPERATURE}")
     end = policy.renderer.end_of_turn
-    stop_ids = [end, *sorted(policy.renderer.stop_ids - {end})]
+    stop_ids = (end, *sorted(policy.renderer.stop_ids - {end}))
     extra = {}
     if constraint := request.constraint:
-        parts = [
-            constraint.choices,
-            constraint.max_tokens,
-            constraint.banned,
-            generation.ids,
-            stop_ids,
-        ]
-        extra[CONSTRAINT] = json.dumps(parts)
+        args = ConstraintArgs(
+            constraint.choices, constraint.max_tokens, constraint.banned, generation.ids, stop_ids
+        )
+        extra[CONSTRAINT] = json.dumps(args)
     parameters = {
         "max_tokens": generation.tokens_left,
         "temperature": request.temperature,
         "seed": request.seed % 2**63,
         "logprobs": 0,
-        "stop_token_ids": stop_ids,
+        "stop_token_ids": list(stop_ids),
         "ignore_eos": True,
     }
     return parameters, extra
 
 
-def picture_prompt(ids: list[int], images: Sequence[Image], settings: Any) -> dict[str, Any]:
-    """`ids` has one placeholder for each picture, which vLLM expands itself."""
-    data = {"image": [image.open() for image in images]}
-    names = {"image": [image.digest for image in images]}
-    pictures = {"multi_modal_data": data, "multi_modal_uuids": names}
-    return {"prompt_token_ids": ids, "mm_processor_kwargs": settings} | pictures
+def image_prompt(ids: list[int], images: Sequence[Image], settings: Any) -> dict[str, Any]:
+    """A prompt for vLLM's renderer, which expands the one placeholder of each image in `ids`."""
+    return {
+        "prompt_token_ids": ids,
+        "mm_processor_kwargs": settings,
+        "multi_modal_data": {"image": [image.open() for image in images]},
+        "multi_modal_uuids": {"image": [image.digest for image in images]},
+    }
 
 
-def check_expansion(found: Sequence[int], expected: Sequence[int]) -> None:
-    if [*found] != [*expected]:
+def check_expansion(rendered: Sequence[int], expected: Sequence[int]) -> None:
+    """Raise unless vLLM expanded a prompt's images into the same ids as the trainer did."""
+    if list(rendered) != list(expected):
         raise ModelError(
-            f"vLLM made {len(found)} tokens of a prompt with pictures, which differ from the "
+            f"vLLM made {len(rendered)} tokens of a prompt with images, which differ from the "
             f"trainer's {len(expected)}: both need the same settings of the image processor"
         )
 
 
-def _has_first_model_runner() -> bool:
-    """CPU builds have only this one, and the official build only the second."""
-    spec = find_spec("vllm")
-    folders = (spec and spec.submodule_search_locations) or ()
-    return any(Path(folder, "v1", "sample", "logits_processor").is_dir() for folder in folders)
+def sampled_logprobs(output: Any) -> list[float]:
+    """The log-prob of each token of a `CompletionOutput`."""
+    pairs = zip(output.token_ids, output.logprobs, strict=True)
+    return [candidates[token].logprob for token, candidates in pairs]

@@ -5,53 +5,62 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Annotated
 
+from annotated_types import Ge
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed as dist
 
-from envhub.errors import check_range
 from envhub.integrations.ranks import Ranks
+from envhub.validation import validated
 
 
 class DDP(DDPStrategy):
-    """Sums the ranks' gradients once in each optimiser step.
+    """Data parallelism: every rank holds the whole model, and gradients are summed once per step.
 
-    torch's wrapper is left out: it expects one pass through one module for each exchange.
+    torch's `DistributedDataParallel` is not used, since it expects one forward pass through one
+    module for each all-reduce.
 
     Args:
         timeout: Seconds for which a rank waits for the others during an update.
     """
 
-    def __init__(self, *, timeout: float = 1800.0) -> None:
-        check_range("strategy.timeout", timeout, 1)
+    @validated
+    def __init__(self, *, timeout: Annotated[float, Ge(1)] = 1800.0) -> None:
         super().__init__(timeout=timedelta(seconds=timeout))
         self.ranks = Ranks()
 
     def setup_distributed(self) -> None:
         super().setup_distributed()
         # vLLM and DeepSpeed read these, and only torchrun sets them all.
-        places = {"RANK": self.global_rank, "LOCAL_RANK": self.local_rank}
-        os.environ |= {k: str(v) for k, v in (places | {"WORLD_SIZE": self.world_size}).items()}
+        os.environ["RANK"] = str(self.global_rank)
+        os.environ["LOCAL_RANK"] = str(self.local_rank)
+        os.environ["WORLD_SIZE"] = str(self.world_size)
         self.ranks = Ranks.join()
 
     def configure_ddp(self) -> None:
         assert self.model is not None
-        for weight in self.model.parameters():  # machines may have different files by one name
+        for weight in self.model.parameters():  # machines may have different files at one path
             dist.broadcast(weight.detach(), 0)
 
 
 def ranks_of(trainer: Trainer) -> Ranks:
+    """The trainer's ranks. There is only one, unless its strategy is `DDP` or `DeepSpeed`."""
     return trainer.strategy.ranks if isinstance(trainer.strategy, DDP) else Ranks()
 
 
 @contextmanager
 def ending_other_ranks(trainer: Trainer) -> Iterator[None]:
-    """After a stop or a failure here, those that this process started would wait for it in vain."""
+    """If the block raises, kill at exit the ranks that this process started, which would hang.
+
+    This reaches into Lightning's private launcher. Its thread watches the list `procs`, and would
+    answer the public `kill` by killing this process too, before it has reported the error.
+    """
     try:
         yield
     except BaseException:
         started = getattr(trainer.strategy.launcher, "procs", [])
-        while started:  # or Lightning, which watches this list, would answer their end with SIGKILL
+        while started:
             atexit.register(started.pop().kill)
         raise

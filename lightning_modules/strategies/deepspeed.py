@@ -1,36 +1,41 @@
-"""The strategy in which ranks hold shards of the optimiser, the gradient or the weights."""
+"""The strategy in which ranks hold shards of the optimizer, the gradient or the weights."""
 
 import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from lightning.pytorch import Trainer
 from torch.optim import Optimizer
 
-from envhub.errors import ConfigError, check_choice
+from envhub.errors import ConfigError
 from envhub.extras import require_extra
 from envhub.lightning_modules.checkpointing.checkpoint_io import save_shard
 from envhub.lightning_modules.strategies.ddp import DDP
+from envhub.validation import validated
 
 if TYPE_CHECKING:
     from envhub.lightning_modules.strategies.zero import ZeroLearner
 
 
 class DeepSpeed(DDP):
-    """ZeRO, on GPUs or CPUs. In bfloat16 it keeps float32 master weights.
+    """DeepSpeed's ZeRO sharding, on GPUs or CPUs. In bfloat16 it keeps float32 master weights.
 
     Args:
-        stage: 1 shards the optimiser's state, 2 also the gradient, and 3 also the weights.
-        offload_optimizer: Keep the optimiser's state in the CPU's memory, and step it there.
+        stage: 1 shards the optimizer's state, 2 also the gradient, and 3 also the weights.
+        offload_optimizer: Keep the optimizer's state in the CPU's memory, and step it there.
         timeout: Seconds for which a rank waits for the others during an update.
     """
 
+    @validated
     def __init__(
-        self, stage: int = 2, *, offload_optimizer: bool = False, timeout: float = 1800.0
+        self,
+        stage: Literal[1, 2, 3] = 2,
+        *,
+        offload_optimizer: bool = False,
+        timeout: float = 1800.0,
     ) -> None:
         require_extra("deepspeed", "The DeepSpeed strategy")
-        check_choice("strategy.stage", stage, (1, 2, 3))
         super().__init__(timeout=timeout)
         self.stage = stage
         self.offload_optimizer = offload_optimizer
@@ -71,14 +76,14 @@ class DeepSpeed(DDP):
             super().model_to_device()
 
     def teardown(self) -> None:
-        """Moving the model to the CPU would part it from DeepSpeed's buffers."""
+        """Leave a sharded model on its device: its weights are views of DeepSpeed's buffers."""
         if not self.learner:
             super().teardown()
 
     def optimizer_step(
         self, optimizer: Optimizer, closure: Callable[[], Any], *args: Any, **kwargs: Any
     ) -> Any:
-        """Lightning's steps only count iterations. The learner takes the real ones."""
+        """Run only the closure, since the learner takes the real steps."""
         return closure()
 
     def lightning_module_state_dict(self) -> dict[str, Any]:

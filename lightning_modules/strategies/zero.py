@@ -1,4 +1,8 @@
-"""DeepSpeed's engine as a learner, and its sharded state as whole tensors by name."""
+"""DeepSpeed's engine as a learner, and its sharded state as whole tensors by name.
+
+This is the only module that imports DeepSpeed. Its two uses of private parts are marked below.
+pyproject.toml bounds the version for them, and tests/scale/test_internals.py checks them.
+"""
 
 import copy
 import io
@@ -10,7 +14,7 @@ from typing import Any
 
 import deepspeed
 import torch
-from deepspeed import utils as fragments
+from deepspeed import utils as ds_utils
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -18,11 +22,11 @@ from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.lightning_modules.packing.packer import FILLER
 from envhub.lightning_modules.update.learner import Learner
 
-_BUCKET = 200_000_000  # numbers that are exchanged at once
+_BUCKET = 200_000_000  # elements in one collective call
 
 
 class _Root(nn.Module):
-    """All of a run's models. One call of it is one pack's forward pass."""
+    """All of a run's models as one module. Each call of it is one pack's forward pass."""
 
     def __init__(self, networks: ModelSet) -> None:
         super().__init__()
@@ -33,7 +37,11 @@ class _Root(nn.Module):
 
 
 class ZeroLearner(Learner):
-    """Takes over the networks and the optimiser. All ranks make the same passes and steps."""
+    """A learner that hands the models and the optimizer to DeepSpeed.
+
+    All ranks must make the same passes and steps. In a checkpoint, each rank saves every
+    `ranks.count`-th tensor whole, so that any number of ranks can load it.
+    """
 
     def __init__(
         self,
@@ -69,7 +77,8 @@ class ZeroLearner(Learner):
             },
         }
         deepspeed.logger.setLevel(logging.ERROR)
-        # On a CPU it would spend a minute compiling an operator that only inference uses.
+        # Private, as there is no setting: on a CPU, it would spend a minute compiling an operator
+        # that only inference uses.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         with redirect_stdout(io.StringIO()):  # it prints its memory use, whatever the log level
             self._engine = deepspeed.initialize(model=root, optimizer=optimizer, config=config)[0]
@@ -77,70 +86,75 @@ class ZeroLearner(Learner):
         super().__init__(optimizer, max_grad_norm, networks.policy.ranks, self._engine.backward)
 
     def backward(self, loss: Tensor) -> None:
-        """DeepSpeed averages over ranks, and skips a step only if the gradient is not finite."""
+        # DeepSpeed averages over the ranks, and skips a step only if the gradient is not finite.
         super().backward(loss * torch.where(loss.isfinite(), self._ranks.count, math.nan))
 
     def step(self, loss_is_finite: bool) -> float:
         with torch.autocast(self._engine.device.type, enabled=False):
             self._engine.step()
-        return (
-            float(self._engine.get_global_grad_norm())
-            if self._engine.was_step_applied()
-            else math.inf
-        )
+        if not self._engine.was_step_applied():
+            return math.inf
+        return float(self._engine.get_global_grad_norm())
 
     def weights_to_save(self, module: nn.Module, unsaved: Collection[str]) -> dict[str, Tensor]:
         """This rank's share of the state dict, with the master weights of all that is trained."""
         trained = set(self._weights)
-        share = dict[str, Tensor]()
-        names: dict[Tensor, list[str]] = {}
+        names: dict[Tensor, list[str]] = {}  # tied weights have several
         for name, tensor in module.state_dict(keep_vars=True).items():
             if name not in unsaved:
                 names.setdefault(tensor, []).append(name)
-        for number, tensor in enumerate(names):
-            if tensor in trained:
-                kept = self._keep(number, fragments.safe_get_full_fp32_param(tensor))
-            else:
-                sharded = self._stage == 3 and isinstance(tensor, nn.Parameter)
-                with deepspeed.zero.GatheredParameters([tensor]) if sharded else nullcontext():
-                    kept = self._keep(number, tensor)
-            share |= {} if kept is None else dict.fromkeys(names[tensor], kept)
+        share = dict[str, Tensor]()
+        for number, tensor in enumerate(names):  # every rank takes part in every gather
+            is_trained = tensor in trained
+            must_gather = self._stage == 3 and isinstance(tensor, nn.Parameter) and not is_trained
+            with deepspeed.zero.GatheredParameters([tensor]) if must_gather else nullcontext():
+                whole = ds_utils.safe_get_full_fp32_param(tensor) if is_trained else tensor
+                if self._saves(number):
+                    share |= dict.fromkeys(names[tensor], _cpu_copy(whole))
         return share
 
     def state_to_save(self) -> dict[str, Any]:
-        """This rank's share of the state dict that the optimiser would have without DeepSpeed."""
+        """This rank's share of the state dict that the optimizer would have without DeepSpeed."""
         self._link_state()
-        flat: dict[str, Any] = next(iter(self._optimizer.state.values()), {})
-        state = {}
-        counters = {key: value for key, value in flat.items() if not _is_per_weight(value)}
-        for number, weight in enumerate(self._weights if flat else ()):
-            kept = {
-                key: self._keep(number, fragments.safe_get_full_optimizer_state(weight, key))
-                for key in sorted(flat.keys() - counters.keys())
-            }
-            if number % self._ranks.count == self._ranks.index:
-                state[number] = kept | copy.deepcopy(counters)
+        flat_state: dict[str, Any] = next(iter(self._optimizer.state.values()), {})
+        counters = {key: value for key, value in flat_state.items() if not _is_elementwise(value)}
+        state: dict[int, dict[str, Any]] = {}
+        for number, weight in enumerate(self._weights if flat_state else ()):
+            if self._saves(number):
+                state[number] = copy.deepcopy(counters)
+            for key in sorted(flat_state.keys() - counters.keys()):
+                whole = ds_utils.safe_get_full_optimizer_state(weight, key)
+                if self._saves(number):
+                    state[number][key] = _cpu_copy(whole)
         return {"state": state, "param_groups": self._groups}
 
     def restore(
         self, module: nn.Module, weights: Mapping[str, Tensor], state: Mapping[int, Any]
     ) -> None:
-        """Set the master weights and the optimiser's state. The model has its weights already."""
+        """Set the master weights and the optimizer's state. The model has its weights already."""
         if state:
             self._allocate_state()
         names = {weight: name for name, weight in module.named_parameters()}
+        if self._stage < 3:
+            set_weight = ds_utils.safe_set_full_fp32_param
+            set_state = ds_utils.safe_set_full_optimizer_state
+        else:  # whose setters of whole tensors fail unless the ranks divide them evenly
+            set_weight = ds_utils.safe_set_local_fp32_param
+            set_state = ds_utils.safe_set_local_optimizer_state
         for number, weight in enumerate(self._weights):
-            self._set(weight, weights[names[weight]], None)
+            set_weight(weight, self._shard_if_stage_3(weights[names[weight]]))
             for key, value in state.get(number, {}).items():
-                if _is_per_weight(value):
-                    self._set(weight, value, key)
-        for key, value in next(iter(state.values()), {}).items():
-            for flat in self._optimizer.state.values() if not _is_per_weight(value) else ():
-                own = flat.get(key)
-                flat[key] = own.copy_(value) if isinstance(own, Tensor) else value
+                if _is_elementwise(value):
+                    set_state(weight, self._shard_if_stage_3(value), key)
+        first_state = next(iter(state.values()), {})
+        counters = {key: value for key, value in first_state.items() if not _is_elementwise(value)}
+        for flat_state in self._optimizer.state.values():
+            for key, value in counters.items():
+                old = flat_state.get(key)
+                flat_state[key] = old.copy_(value) if isinstance(old, Tensor) else value
 
     def _allocate_state(self) -> None:
-        """An optimiser does so in its first step. This one changes no weight."""
+        """Take a step that changes no weight, since an optimizer has no state before its first."""
         for group in self._optimizer.param_groups:
             group["lr"] = 0.0  # each iteration sets its own
         self.backward(torch.stack(self._networks.score(FILLER)).sum())
@@ -148,27 +162,26 @@ class ZeroLearner(Learner):
         self._link_state()
 
     def _link_state(self) -> None:
-        """Stages 1 and 2 do so in their first step, but before the critic's group has any state."""
+        """Let the `safe_get_` and `safe_set_` functions reach every parameter group's state."""
+        # Private. Stages 1 and 2 link in their first step, before the critic's group has any state.
         if self._stage < 3:
             self._engine.optimizer._relink_hp_params_optimizer_state()
 
-    def _set(self, weight: Tensor, whole: Tensor, key: str | None) -> None:
+    def _shard_if_stage_3(self, whole: Tensor) -> Tensor:
         if self._stage < 3:
-            setters = fragments.safe_set_full_fp32_param, fragments.safe_set_full_optimizer_state
-        else:  # whose setters of whole tensors fail unless the ranks divide them evenly
-            setters = fragments.safe_set_local_fp32_param, fragments.safe_set_local_optimizer_state
-            size = -(-whole.numel() // self._ranks.count)
-            part = whole.flatten()[self._ranks.index * size :][:size]
-            whole = nn.functional.pad(part, (0, size - len(part)))
-        if key is None:
-            setters[0](weight, whole)
-        else:
-            setters[1](weight, whole, key)
+            return whole
+        size = math.ceil(whole.numel() / self._ranks.count)
+        shard = whole.flatten()[self._ranks.index * size :][:size]
+        return nn.functional.pad(shard, (0, size - len(shard)))
 
-    def _keep(self, number: int, whole: Tensor) -> Tensor | None:
-        is_own = number % self._ranks.count == self._ranks.index
-        return whole.detach().to("cpu", copy=True) if is_own else None
+    def _saves(self, number: int) -> bool:
+        return number % self._ranks.count == self._ranks.index
 
 
-def _is_per_weight(value: object) -> bool:
+def _cpu_copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True)
+
+
+def _is_elementwise(value: object) -> bool:
+    """Whether a value of an optimizer's state has a weight's shape, unlike a step counter."""
     return isinstance(value, Tensor) and value.dim() > 0

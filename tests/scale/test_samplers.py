@@ -140,7 +140,7 @@ def test_the_gpu_runners_processor_masks_by_slot_and_position(model):
     from vllm import SamplingParams
     from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext
 
-    from envhub.integrations.vllm.slot_processor import SlotProcessor
+    from envhub.integrations.vllm.logits_processor_v2 import ConstraintProcessorV2
 
     policy, request = Policy.load(model), replace(REQUESTS[0], constraint=SHOPPING)
     extra = sampling_settings(request, Generation(request, policy), policy)[1]
@@ -150,7 +150,7 @@ def test_the_gpu_runners_processor_masks_by_slot_and_position(model):
         all_token_ids=SimpleNamespace(gpu=torch.tensor([[9] * 3 + drawn + [9]] * 3)),
     )
     config = SimpleNamespace(tokenizer=str(model), tokenizer_revision=None)
-    processor = SlotProcessor(SimpleNamespace(model_config=config), states)
+    processor = ConstraintProcessorV2(SimpleNamespace(model_config=config), states)
     assert all(processor.add_request(slot, SamplingParams(extra_args=extra)) for slot in (0, 2))
     assert not processor.add_request(0, SamplingParams())  # which takes over the slot
     slots, positions = torch.tensor([2, 0]), torch.tensor([2 + len(drawn), 2])

@@ -58,7 +58,7 @@ class Generation:
         return self._stopped or len(self._ids) >= self._max_tokens
 
     @property
-    def ids(self) -> Sequence[int]:
+    def ids(self) -> list[int]:
         """The reply so far."""
         return self._ids
 

@@ -120,6 +120,7 @@ class TransformersSampler(PolicySampler):
         plain = [g for g in batch if len(g.cursor.ids) > max_length]
         cursors = [g.cursor for g in in_tree]
         budget = _TOKENS_PER_CHEAP_PASS // max(len(in_tree), 1) - 1
+        # A draft must end within `max_length`, so those in `plain` get none.
         drafts = {g: g.draft(min(budget, max_length - len(g.cursor.ids))) for g in in_tree + plain}
 
         with torch.autocast(self._model.device.type, enabled=False), self._head.skipped():

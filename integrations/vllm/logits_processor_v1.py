@@ -1,4 +1,4 @@
-"""Constraints as a logits processor of vLLM's first model runner, which CPU builds use."""
+"""Constraints as a logits processor of vLLM's V1 model runner, which CPU builds use."""
 
 from typing import Any
 
@@ -7,7 +7,9 @@ from vllm.v1.sample.logits_processor import AdapterLogitsProcessor
 from envhub.integrations.vllm.masking import Mask, mask_for, read_constraint
 
 
-class RowProcessor(AdapterLogitsProcessor):  # type: ignore[misc]
+class ConstraintProcessorV1(AdapterLogitsProcessor):  # type: ignore[misc]
+    """Gives each constrained request a `Mask`, which vLLM calls on that request's row."""
+
     def __init__(self, vllm_config: Any, *args: Any) -> None:
         super().__init__(vllm_config, *args)
         self._config = vllm_config

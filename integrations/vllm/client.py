@@ -20,7 +20,7 @@ class ServerLost(ModelError):
 
 
 class VLLMClient:
-    """It belongs to no event loop, so any thread may use it."""
+    """An HTTP client for one server. It belongs to no event loop, so any thread may use it."""
 
     def __init__(self, url: str, timeout: float, retries: int) -> None:
         parsed = parse_url(url, "each of sampler.urls looks like http://127.0.0.1:8000")
@@ -30,11 +30,11 @@ class VLLMClient:
         self._retries = retries
 
     async def call(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """A successful response, after retries with backoff. Otherwise it raises `ServerLost`."""
         for attempt in range(self._retries + 1):
             if attempt:
-                await asyncio.sleep(
-                    min(_FIRST_PAUSE_SECONDS * 2 ** (attempt - 1), _MAX_PAUSE_SECONDS)
-                )
+                pause = _FIRST_PAUSE_SECONDS * 2 ** (attempt - 1)
+                await asyncio.sleep(min(pause, _MAX_PAUSE_SECONDS))
             try:
                 response = await self._send(method, path, options)
             except (TimeoutError, httpx.TimeoutException):
@@ -49,7 +49,8 @@ class VLLMClient:
                     raise ServerLost(f"{self.name} refused {path}: {cause}")
         raise ServerLost(f"{self.name} failed {self._retries + 1} times: {cause}")
 
-    async def answers(self, path: str) -> bool:
+    async def is_up(self, path: str) -> bool:
+        """Whether one short attempt to get `path` succeeds."""
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 return (await self._send("GET", path, {})).is_success

@@ -1,4 +1,4 @@
-"""Constraints as a logits processor of vLLM's second model runner, which GPUs use."""
+"""Constraints as a logits processor of vLLM's V2 model runner, which GPUs use."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
 from envhub.integrations.vllm.masking import Mask, mask_for, read_constraint
 
 
-class SlotProcessor(LogitsProcessor):  # type: ignore[misc]
-    """A request keeps a slot, which the next one takes over. Its tokens stay on the device."""
+class ConstraintProcessorV2(LogitsProcessor):  # type: ignore[misc]
+    """Keeps a `Mask` for each request slot. A new request may take over a finished one's slot."""
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self._config = vllm_config
@@ -32,7 +32,6 @@ class SlotProcessor(LogitsProcessor):  # type: ignore[misc]
         for row, (slot, position) in enumerate(zip(slots, positions, strict=True)):
             if mask := self._masks.get(slot):
                 start = int(self._states.prompt_len.np[slot])
-                mask(
-                    self._states.all_token_ids.gpu[slot, start : position + 1].tolist(), logits[row]
-                )
+                drawn = self._states.all_token_ids.gpu[slot, start : position + 1].tolist()
+                mask(drawn, logits[row])
         return logits
