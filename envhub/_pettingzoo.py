@@ -5,5 +5,7 @@ import os
 
 _driver = os.environ.get("SDL_AUDIODRIVER")
 importlib.import_module("pettingzoo")
-os.environ.pop("SDL_AUDIODRIVER", None)
-os.environ.update({} if _driver is None else {"SDL_AUDIODRIVER": _driver})
+if _driver is None:
+    os.environ.pop("SDL_AUDIODRIVER", None)
+else:
+    os.environ["SDL_AUDIODRIVER"] = _driver

@@ -13,7 +13,7 @@ _ESCAPED = re.compile(rf"\\(?=<{_NAME}>)")
 _HIDDEN = re.compile(rf"ENVHUBSLOT({_NAME})ENVHUBSLOT")
 
 NOT_IN_FREE_TEXT = "[]\n\r"
-"""A slot stands for one line of text, not empty, without square brackets."""
+"""The characters that no slot holds: it stands for one non-empty line without square brackets."""
 
 
 def literal_parts(pattern: str) -> list[str]:
@@ -22,7 +22,7 @@ def literal_parts(pattern: str) -> list[str]:
 
 
 def rewrite_patterns(patterns: Sequence[str], write: Callable[[Sequence[str]], str]) -> str:
-    """The pattern of what `write` makes of such actions. Tags that it adds are no slots."""
+    """The pattern of the text that `write` makes of actions. A `<tag>` that it adds is no slot."""
     written = write([_SLOT.sub(r"ENVHUBSLOT\1ENVHUBSLOT", pattern) for pattern in patterns])
     return _HIDDEN.sub(r"<\1>", as_pattern(written))
 

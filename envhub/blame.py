@@ -23,18 +23,18 @@ _TOO_MANY_REQUESTS = 429
 _SERVER_ERROR = 500
 
 
-def blame(who: str, error: BaseException, kind: type[Failure] = Failure) -> EnvHubError:
+def blame(who: str, error: BaseException, failure: type[Failure] = Failure) -> EnvHubError:
     """The error to raise in place of one that `who` raised.
 
-    A lost or overloaded server, or a lack of memory, is a `Fault`. Anything else is a failure of
-    this `kind`, which keeps the traceback.
+    A lost or overloaded server, or a lack of memory, is a `Fault`. Anything else becomes a
+    `failure`, which keeps the traceback.
     """
     if isinstance(error, Fault | Failure | ModelError | RewardBug):
         return error
     message = f"{who} raised {describe(error)}"
     if any(map(_is_outage, _causes(error))):
         return Fault(message)
-    return kind(message, "".join(traceback.format_exception(error)))
+    return failure(message, "".join(traceback.format_exception(error)))
 
 
 def checked_reward(who: str, value: object) -> float:
@@ -49,7 +49,8 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
     waiting = [error]
     seen = set[int]()
     while waiting:
-        if id(cause := waiting.pop()) not in seen:
+        cause = waiting.pop()
+        if id(cause) not in seen:
             seen.add(id(cause))
             yield cause
             waiting += filter(None, (cause.__cause__, cause.__context__))
@@ -57,8 +58,8 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _is_outage(error: BaseException) -> bool:
-    answer = getattr(error, "response", error)
-    status = getattr(answer, "status_code", None) or getattr(answer, "status", None)
+    response = getattr(error, "response", error)
+    status = getattr(response, "status_code", None) or getattr(response, "status", None)
     if isinstance(status, int) and (status == _TOO_MANY_REQUESTS or status >= _SERVER_ERROR):
         return True
-    return any(kind.__name__ in _OUTAGES for kind in type(error).__mro__)
+    return any(cls.__name__ in _OUTAGES for cls in type(error).__mro__)

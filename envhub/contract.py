@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from envhub.actions import ActionSchema, fill_slots
-from envhub.errors import ConfigError, check_choice
+from envhub.errors import ConfigError
 from envhub.spaces import TextSpace
 
 Split = Literal["train", "val", "test", "all"]
@@ -40,7 +40,7 @@ INFO_KEYS = (
     *Info.__annotations__,
     *("is_success", "task_type", "functions", "seat", "unreadable", "traceback"),
 )
-"""All that EnvHub reads of an info.
+"""The keys of an `info` that EnvHub reads.
 
 In a last step, `unreadable` says why the reward could not read the answer, and the episode then
 counts as failed. `traceback` comes with it, unless the reward is known to read other answers.
@@ -50,7 +50,7 @@ _RANDOM_WORDS = 3
 
 
 def pick_task(tasks: Sequence[str], split: str, task: object, rng: np.random.Generator) -> str:
-    """`task`, once it is found among `tasks`, or else any one."""
+    """`task`, which must be among `tasks`. If it is None, a random one."""
     if not tasks:
         raise ConfigError(f"the {split!r} split of this data has no tasks")
     if task is None:
@@ -67,7 +67,7 @@ def pick_task(tasks: Sequence[str], split: str, task: object, rng: np.random.Gen
 
 
 def random_action(actions: Sequence[str], words: str, rng: random.Random) -> str:
-    """Any of `actions`, with some of `words` for free text."""
+    """A random one of `actions`, with some of `words` in its slots."""
     choices = words.split() or ["?"]
     text = " ".join(rng.sample(choices, min(_RANDOM_WORDS, len(choices))))
     return fill_slots(rng.choice(actions or ("<text>",)), text)
@@ -107,7 +107,8 @@ class TextEnv(gym.Env[str, str]):
     _task = ""
 
     def __init__(self, split: Split = "train") -> None:
-        check_choice("split", split, SPLITS)
+        if split not in SPLITS:  # by hand, or every worker process would import pydantic
+            raise ConfigError(f"split must be one of {', '.join(map(repr, SPLITS))}, not {split!r}")
         self.split: str = split
         self.observation_space = TextSpace()
         self.action_space = TextSpace()
@@ -117,9 +118,8 @@ class TextEnv(gym.Env[str, str]):
         if not self.tasks:
             raise ConfigError(self._why_no_tasks())
         if options and (unknown := options.keys() - {"task"}):
-            raise ConfigError(
-                f"reset has no option {min(unknown)!r}: use {{'task': {self.tasks[0]!r}}}"
-            )
+            example = {"task": self.tasks[0]}
+            raise ConfigError(f"reset has no option {min(unknown)!r}: use {example}")
         return pick_task(self.tasks, self.split, (options or {}).get("task"), self.np_random)
 
     def _require_reset(self) -> None:

@@ -44,7 +44,7 @@ class Failure(EnvHubError):
     """The agent's own doing ended an episode. It scores 0, and is not retried.
 
     Attributes:
-        traceback: Of the exception behind it, unless that is known to be no bug.
+        traceback: The traceback of the exception behind it, unless that is known to be no bug.
     """
 
     def __init__(self, message: str = "the agent failed", traceback: str = "") -> None:
@@ -65,7 +65,7 @@ class RewardBug(EnvHubError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence to end an error with, when `word` looks like a slip for a known one."""
+    """A sentence to end an error with, when `word` looks like a typo for a known one."""
     close = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
@@ -91,7 +91,7 @@ def check_range(name: str, value: float, low: float = 0.0, high: float = math.in
 
 
 def require_finite(name: str, value: Any, giver: str = "the environment") -> float:
-    """A number that a user's code gave, or else a `Fault`."""
+    """`value` as a float. Raises a `Fault` that names `giver` unless it is a finite number."""
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         if math.isfinite(value):
             return float(value)

@@ -28,5 +28,6 @@ def require_extra(extra: str, feature: str) -> None:
         if importlib.util.find_spec(module) is None:
             raise MissingExtraError(
                 f"{feature} needs the '{extra}' extra ({module} is missing): "
-                f'run pip install ".[{extra}]" in an EnvHub checkout, or name its wheel for the dot'
+                f'run pip install ".[{extra}]" in an EnvHub checkout. '
+                "To install from a wheel, replace the dot with the wheel's path."
             )

@@ -50,11 +50,11 @@ class RoundBasedGame(gym.Env[Any, Any]):
         self.roles = tuple(self._agents)
         inner = self.game.unwrapped
         vars(self).update({n: getattr(inner, n) for n in _FORWARDED if hasattr(inner, n)})
-        self.is_simulated = bool(
-            vars(type(self.game)).get("simulated") and getattr(inner, "simulated", False)
-        )
+        is_declared = vars(type(self.game)).get("simulated")  # by this very class, not a base
+        self.is_simulated = bool(is_declared and getattr(inner, "simulated", False))
 
     def start(self, seed: int | None, options: dict[str, Any] | None) -> GameRound:
+        """Reset the game, and return its first round."""
         started = self.game.reset(seed=seed, options=options)
         self._turns = Counter[str]()
         self._gone = set[str]()
@@ -63,17 +63,17 @@ class RoundBasedGame(gym.Env[Any, Any]):
         return self._next_step(started[0], {}, {}, {}, started[1])
 
     def play(self, actions: Mapping[str, str]) -> GameRound:
-        """An action for each role that is acting."""
+        """Play an action for each role that is acting, and return the next round."""
         self._turns.update(actions.keys())
         if isinstance(self.game, ParallelEnv):
-            return self._next_step(
-                *self.game.step({self._agents[r]: a for r, a in actions.items()})
-            )
+            by_agent = {self._agents[role]: action for role, action in actions.items()}
+            return self._next_step(*self.game.step(by_agent))
         self.game.step(*actions.values())
-        return self._next_turn(_amounts(self.game.rewards))
+        return self._next_turn(_rewards_by_role(self.game.rewards))
 
     def expert_action(self, role: str) -> str:
-        if not (expert := getattr(self.game.unwrapped, "expert_action", None)):
+        expert = getattr(self.game.unwrapped, "expert_action", None)
+        if not expert:
             raise ConfigError(f"{type(self.game.unwrapped).__name__} has no expert")
         return str(expert(self._agents[role]))
 
@@ -85,12 +85,12 @@ class RoundBasedGame(gym.Env[Any, Any]):
         views = {}
         left = {}
 
-        def look(agent: Any) -> None:
+        def observe_agent(agent: Any) -> None:
             views[str(agent)] = _view(game.observe(agent), game.infos.get(agent))
 
         while game.agents:
             agent = game.agent_selection
-            look(agent)
+            observe_agent(agent)
             if not (game.terminations[agent] or game.truncations[agent]):
                 break
             if str(agent) in left:
@@ -104,22 +104,25 @@ class RoundBasedGame(gym.Env[Any, Any]):
         acting = (str(game.agent_selection),) if game.agents else ()
         if self._is_out_of_turns(acting):
             for agent in game.agents:
-                look(agent)
+                observe_agent(agent)
             return GameRound((), views, rewards, left | dict.fromkeys(map(str, game.agents), False))
         return GameRound(acting, views, rewards, left)
 
-    def _next_step(self, seen: Any, rewards: Any, ended: Any, cut: Any, infos: Any) -> GameRound:
-        done = (a for a in (*ended, *cut) if ended.get(a) or cut.get(a))
-        left = {str(a): bool(ended.get(a)) for a in done if str(a) not in self._gone}
+    def _next_step(
+        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> GameRound:
+        done = (a for a in (*terminated, *truncated) if terminated.get(a) or truncated.get(a))
+        left = {str(a): bool(terminated.get(a)) for a in done if str(a) not in self._gone}
         self._gone.update(left)
         acting = tuple(role for role in map(str, self.game.agents) if role not in self._gone)
-        if missing := set(acting) - set(map(str, seen)):
+        if missing := set(acting) - set(map(str, observations)):
             raise Fault(f"the game gave {min(missing)} no observation")
         if self._is_out_of_turns(acting):
-            acting, left = (), left | dict.fromkeys(acting, False)
+            left |= dict.fromkeys(acting, False)
+            acting = ()
         agents = {role: self._agents[role] for role in (*acting, *left) if role in self._agents}
-        views = {role: _view(seen.get(a), infos.get(a)) for role, a in agents.items()}
-        return GameRound(acting, views, _amounts(rewards), left)
+        views = {role: _view(observations.get(a), infos.get(a)) for role, a in agents.items()}
+        return GameRound(acting, views, _rewards_by_role(rewards), left)
 
     def _is_out_of_turns(self, acting: tuple[str, ...]) -> bool:
         if unknown := set(acting) - set(self.roles):
@@ -128,10 +131,10 @@ class RoundBasedGame(gym.Env[Any, Any]):
 
 
 def _view(observation: Any, info: Mapping[str, Any] | None) -> tuple[Any, dict[str, Any]]:
-    """Other info stays with the game, and need not be picklable."""
+    """An observation and the `INFO_KEYS` of its info. The rest need not be picklable."""
     known = {key: info[key] for key in INFO_KEYS if info and key in info}
     return "" if observation is None else observation, known
 
 
-def _amounts(rewards: Mapping[Any, Any]) -> dict[str, float]:
+def _rewards_by_role(rewards: Mapping[Any, Any]) -> dict[str, float]:
     return {str(agent): require_finite("reward", value) for agent, value in rewards.items()}

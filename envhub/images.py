@@ -1,4 +1,4 @@
-"""Pictures, as the bytes of a file. A screenshot becomes a file only if something reads it."""
+"""Images, as the bytes of a file. A screenshot is encoded only if something reads it."""
 
 import base64
 import hashlib
@@ -20,7 +20,7 @@ from envhub.errors import DataError, describe
 _Image = TypeVar("_Image", bound="Image")
 
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP")
-_EFFORT = 3  # higher levels of zlib cost far more time than they save space
+_COMPRESS_LEVEL = 3  # higher levels of zlib cost far more time than they save space
 _MAX_WAITING_BYTES = 1 << 26
 _MAX_WAITING_IMAGES = 1024
 
@@ -49,26 +49,27 @@ class _Pixels:
         self.nbytes = self._first.nbytes + self._changed.nbytes + self._flips.nbytes
 
     def unpack(self) -> NDArray[np.uint8]:
-        height, width, colours = self._shape
+        height, width, channels = self._shape
         words = np.zeros((height, len(self._first)), np.uint64)
         changed = np.unpackbits(self._changed, count=words[1:].size).view(bool)
         words[0] = self._first
         words[1:].reshape(-1)[changed] = self._flips
         rows = np.bitwise_xor.accumulate(words).view(np.uint8)
-        return rows[:, : width * colours].reshape(self._shape)
+        return rows[:, : width * channels].reshape(self._shape)
 
 
-class _MayWait:
+class _LazySlots:
     """The slots of an `Image` that are no fields of it."""
 
     __slots__ = ("__weakref__", "_pixels")
 
 
 @dataclass(frozen=True, slots=True)
-class Image(_MayWait):
-    """An image that was made from an array is encoded when its `data` is first read.
+class Image(_LazySlots):
+    """An image, as the bytes of a file and their media type.
 
-    Of those that are kept unread, the oldest are encoded too, so the rest hold at most 64 MB.
+    One that was made from an array is encoded when its `data` is first read. The oldest unread
+    images are encoded too, so that the others hold at most 64 MB.
     """
 
     data: bytes = field(repr=False)
@@ -76,7 +77,7 @@ class Image(_MayWait):
 
     @classmethod
     def of(cls, source: Any) -> Self:
-        """From a file's path or bytes, a Pillow image, or a uint8 array such as `render` gives."""
+        """An image from a path, a file's bytes, a Pillow image or a uint8 array."""
         import PIL.Image
 
         if isinstance(source, cls):
@@ -87,27 +88,29 @@ class Image(_MayWait):
         try:
             source = Path(source).expanduser().read_bytes() if is_path else source
             if isinstance(source, bytes):
-                picture: Any = PIL.Image.open(io.BytesIO(source))
-                if picture.format in _SENT_AS_THEY_ARE:
-                    return cls(source, picture.get_format_mimetype())
+                image: Any = PIL.Image.open(io.BytesIO(source))
+                if image.format in _SENT_AS_THEY_ARE:
+                    return cls(source, image.get_format_mimetype())
             else:
-                is_picture = isinstance(source, PIL.Image.Image)
-                picture = source if is_picture else PIL.Image.fromarray(source)
-            return cls(_as_png(picture))
+                is_pillow = isinstance(source, PIL.Image.Image)
+                image = source if is_pillow else PIL.Image.fromarray(source)
+            return cls(_as_png(image))
         except (OSError, TypeError, AttributeError, PIL.Image.DecompressionBombError) as error:
             raise DataError(f"can't read the image: {describe(error)}") from error
 
     @classmethod
     def from_data_url(cls, url: str) -> Self:
-        if not (found := re.match(r"data:(image/[\w.+-]+);base64,", url)):
-            raise DataError("a picture must be given as a base64 data URL: nothing is fetched")
+        """The image in a base64 data URL."""
+        found = re.match(r"data:(image/[\w.+-]+);base64,", url)
+        if not found:
+            raise DataError("an image must be given as a base64 data URL: nothing is fetched")
         try:
             return cls(base64.b64decode(url[found.end() :], validate=True), found[1])
         except ValueError as error:
             raise DataError(f"can't read the image: {error}") from error
 
     def open(self) -> Any:
-        """As a Pillow image, in RGB."""
+        """The image as a Pillow image, in RGB."""
         import PIL.Image
 
         try:
@@ -144,8 +147,8 @@ class Image(_MayWait):
             object.__setattr__(self, "_pixels", None)
 
 
-def _from_pixels(kind: type[_Image], pixels: _Pixels) -> _Image:
-    image = object.__new__(kind)
+def _from_pixels(cls: type[_Image], pixels: _Pixels) -> _Image:
+    image = object.__new__(cls)
     object.__setattr__(image, "media_type", "image/png")
     object.__setattr__(image, "_pixels", pixels)
     with _lock:
@@ -170,6 +173,7 @@ def _is_rgb_array(source: object) -> bool:
     return source.dtype == np.uint8 and source.shape[2:] == (3,) and source.size > 0
 
 
-def _as_png(picture: Any) -> bytes:
-    picture.convert("RGB").save(buffer := io.BytesIO(), "PNG", compress_level=_EFFORT)
+def _as_png(image: Any) -> bytes:
+    buffer = io.BytesIO()
+    image.convert("RGB").save(buffer, "PNG", compress_level=_COMPRESS_LEVEL)
     return buffer.getvalue()

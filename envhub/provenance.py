@@ -39,18 +39,19 @@ def user_files(names: Iterable[str]) -> list[Path]:
     """
     offered = plugins.offered()
     waiting = list[str]()
-    own = set[str]()
+    user_packages = set[str]()
     for name in names:
         text = f"{offered[name].module}:_" if name in offered else name
         if match := _NAME.fullmatch(text):
             waiting.append(match["module"])
             if match["separator"] == ":":
-                own.add(match["module"].partition(".")[0])
+                user_packages.add(match["module"].partition(".")[0])
     modules = set[Path]()
     data = set[Path]()
     while waiting:
-        for spec in _specs(waiting.pop(), own):
-            if spec.has_location and (path := Path(str(spec.origin))) not in modules:
+        for spec in _specs(waiting.pop(), user_packages):
+            path = Path(str(spec.origin))
+            if spec.has_location and path not in modules:
                 modules.add(path)
                 tree = _parsed(path)
                 waiting += _imports(tree, spec.parent or "")
@@ -67,8 +68,8 @@ def texts_in(value: object) -> Iterator[str]:
             yield from texts_in(item)
 
 
-def _specs(module: str, own: set[str]) -> Iterator[ModuleSpec]:
-    """Of the module and the packages above it, if they are the user's."""
+def _specs(module: str, user_packages: set[str]) -> Iterator[ModuleSpec]:
+    """The specs of a module and of the packages above it, if they are the user's."""
     top, *inner = module.split(".")
     if top in ("", "envhub", "__main__") or top in sys.stdlib_module_names:
         return
@@ -76,8 +77,10 @@ def _specs(module: str, own: set[str]) -> Iterator[ModuleSpec]:
         spec = importlib.util.find_spec(top)
     except ValueError:  # it was made in memory
         return
-    place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
-    if not place or (top not in own and _INSTALLED & {*Path(place).parts}):
+    if spec is None:
+        return
+    place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+    if not place or (top not in user_packages and _INSTALLED & {*Path(place).parts}):
         return
     while spec:
         yield spec
@@ -118,7 +121,7 @@ def _imports(tree: ast.AST, package: str) -> Iterator[str]:
 
 
 def _files_read(tree: ast.AST, folder: Path) -> Iterator[Path]:
-    """Those that it also writes, such as a log or a cache, are no input."""
+    """The files that a module reads by name, except those that it also writes, such as a log."""
     nodes = [*ast.walk(tree)]
     values = dict(pair for node in nodes for pair in _assigned(node))
     read = set[str]()
@@ -126,8 +129,10 @@ def _files_read(tree: ast.AST, folder: Path) -> Iterator[Path]:
     for call in (node for node in nodes if isinstance(node, ast.Call)):
         name = _name_of(call)
         texts = {*_constants(call, values)}
-        appends = name == "open" and any(re.fullmatch(r"[wax][bt+]*", text) for text in texts)
-        if appends or _WRITES.fullmatch(name):
+        opens_to_write = name == "open" and any(
+            re.fullmatch(r"[wax][bt+]*", text) for text in texts
+        )
+        if opens_to_write or _WRITES.fullmatch(name):
             written.update(_constants(call.func if name.startswith("write") else call, values))
         elif _READS.fullmatch(name):
             read |= texts
@@ -169,8 +174,10 @@ def _text_of(node: ast.AST, values: dict[str, ast.expr]) -> str | None:
             return _text_of(inner, values)
         case ast.JoinedStr(values=parts):
             return _joined("", parts, values)
-        case ast.BinOp(op=ast.Add() | ast.Div() as sign):
-            return _joined("/" * isinstance(sign, ast.Div), [node.left, node.right], values)
+        case ast.BinOp(op=ast.Add()):
+            return _joined("", [node.left, node.right], values)
+        case ast.BinOp(op=ast.Div()):
+            return _joined("/", [node.left, node.right], values)
         case ast.Call(func=ast.Attribute(value=start, attr="joinpath")):
             return _joined("/", [start, *node.args], values)
         case ast.Call() if _name_of(node) in ("join", "Path", "with_name"):

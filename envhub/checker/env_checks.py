@@ -1,4 +1,4 @@
-"""The environment contract, as checks that say how to mend what fails."""
+"""The environment contract, as checks that say how to fix what fails."""
 
 import copy
 import itertools
@@ -32,7 +32,7 @@ def check_env(env_id: str, *, episodes: int = 5, **kwargs: Any) -> None:
     Args:
         env_id: A registered id, Gymnasium's or PettingZoo's.
         episodes: How many tasks to play.
-        kwargs: Arguments for `gym.make`.
+        **kwargs: Arguments for `gym.make`.
     """
     if registry.is_game(env_id):
         return _check_game(env_id, episodes, kwargs)
@@ -53,16 +53,18 @@ def check_env(env_id: str, *, episodes: int = 5, **kwargs: Any) -> None:
 
 
 def _check_game(env_id: str, episodes: int, kwargs: Mapping[str, Any]) -> None:
-    """The contract holds for each seat, but an expert can't always win."""
+    """Check the contract for each seat, except that the expert wins, which it can't always."""
     make: Any = registry.maker(env_id, kwargs)
     check_with_pettingzoo(lambda: make().game)
-    with make() as table:
-        _check_description(table)
-    own = {name: value for name, value in kwargs.items() if name != "split"}
-    for role in table.roles:
-        seat = {"game": env_id, "seat": role, "game_kwargs": own}
+    with make() as game:
+        _check_description(game)
+    game_kwargs = {name: value for name, value in kwargs.items() if name != "split"}
+    checks: list[_Check] = [_check_repeatable, _check_actions]
+    if game.is_simulated:
+        checks.append(_check_copies)
+    for role in game.roles:
+        seat = {"game": env_id, "seat": role, "game_kwargs": game_kwargs}
         with registry.make(hub.SEAT, seat) as env, registry.make(hub.SEAT, seat) as twin:
-            checks = [_check_repeatable, _check_actions, *[_check_copies] * table.is_simulated]
             _check_tasks(f"{env_id} as {role}", env, twin, episodes, checks)
     _check_splits(env_id, kwargs)
 
@@ -105,11 +107,11 @@ def _check_description(env: _Env) -> None:
 
 def _check_info(info: Mapping[str, Any]) -> None:
     for key, hint in get_type_hints(Info).items():
-        kind = get_origin(hint) or hint
+        expected = get_origin(hint) or hint
         _require(key in info, f"`info` lacks {key!r}: see envhub.Info for the keys")
         _require(
-            type(info[key]) is kind,
-            f"info[{key!r}] must always be a {kind.__name__}, not {type(info[key]).__name__}: "
+            type(info[key]) is expected,
+            f"info[{key!r}] must always be a {expected.__name__}, not {type(info[key]).__name__}: "
             "vector environments take the type of the first value they see",
         )
     _require(all(isinstance(a, str) for a in info["actions"]), "info['actions'] must hold strings")
@@ -201,14 +203,14 @@ def _check_copies(env: _Env, twin: _Env, task: str) -> None:
 
 
 def _check_forks(env: _Env, twin: _Env, task: str) -> None:
-    first, *_ = actions = _reset(env, task)[1]["actions"] or ("",)
+    actions = _reset(env, task)[1]["actions"] or ("",)
     _reset(twin, task)
     fork = copy.deepcopy(env)
     for pattern in actions[:20]:
         if _step_listed(fork, pattern)[2]:
             break
     _require(
-        _same(_step_listed(env, first), _step_listed(twin, first)),
+        _same(_step_listed(env, actions[0]), _step_listed(twin, actions[0])),
         "playing a deep copy changes the original: keep state in the copy, or unset `forkable`",
     )
 

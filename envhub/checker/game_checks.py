@@ -15,6 +15,7 @@ _CYCLES = 100
 
 
 def check_with_pettingzoo(make: Callable[[], Any]) -> None:
+    """Raise `ContractError` unless the game passes PettingZoo's API and seed tests."""
     from pettingzoo.test.api_test import api_test
     from pettingzoo.test.parallel_test import parallel_api_test
     from pettingzoo.test.seed_test import parallel_seed_test, seed_test
@@ -35,16 +36,17 @@ def check_with_pettingzoo(make: Callable[[], Any]) -> None:
         raise ContractError(f"PettingZoo's tests fail: {describe(error)}") from error
 
 
-class _Text(str):
+class _TextWithDtype(str):
     dtype: Any
 
 
 class _WithDtype(BaseWrapper[Any, Any, Any]):
-    """`api_test` reads each observation's `dtype`, which a `str` lacks."""
+    """Gives each text observation a `dtype`, which `api_test` reads."""
 
     def observe(self, agent: Any) -> Any:
-        if not isinstance(observation := super().observe(agent), str):
+        observation = super().observe(agent)
+        if not isinstance(observation, str):
             return observation
-        text = _Text(observation)
+        text = _TextWithDtype(observation)
         text.dtype = self.observation_space(agent).dtype
         return text

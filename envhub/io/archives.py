@@ -16,7 +16,7 @@ MAX_UNPACKED_BYTES = 8 << 30
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
 
 
-def is_sound(path: Path) -> bool:
+def is_intact(path: Path) -> bool:
     """Whether the file is a zip archive whose members all match their checksums."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -27,12 +27,13 @@ def is_sound(path: Path) -> bool:
 
 
 def extract(path: Path, place: Callable[[list[str]], Path | None]) -> None:
-    """Write each member to where `place` puts the parts of its name. None leaves it out."""
+    """Unpack an archive. `place` maps the parts of a member's name to a path, or None to skip."""
     try:
         with zipfile.ZipFile(path) as archive:
             _check_members(path, archive)
             for member in tqdm(archive.infolist(), f"unpacking {path.name}", unit=" files"):
-                if not member.is_dir() and (target := place(member.filename.split("/"))):
+                target = None if member.is_dir() else place(member.filename.split("/"))
+                if target:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     with archive.open(member) as source, target.open("wb") as output:
                         shutil.copyfileobj(source, output)
@@ -41,7 +42,7 @@ def extract(path: Path, place: Callable[[list[str]], Path | None]) -> None:
 
 
 def _check_members(path: Path, archive: zipfile.ZipFile) -> None:
-    """`zipfile` never yields more than a member's stated size, so their sum is a true bound."""
+    """Refuse members that leave the folder, or are too large. `zipfile` enforces stated sizes."""
     for member in archive.infolist():
         name = member.filename
         escapes = name.startswith("/") or ".." in name.split("/") or "\\" in name or ":" in name

@@ -18,10 +18,9 @@ _ADVICE = "set ENVHUB_CACHE to a writable folder"
 
 def cache_dir() -> Path:
     """`$ENVHUB_CACHE`, or else the platform's cache folder for this user."""
-    chosen = os.environ.get("ENVHUB_CACHE")
-    return (
-        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("envhub")
-    )
+    if chosen := os.environ.get("ENVHUB_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return platformdirs.user_cache_path("envhub")
 
 
 def writable_dir(*names: str) -> Path:
@@ -65,15 +64,14 @@ def resolve_data_dir(data_dir: str | os.PathLike[str], name: str) -> Path:
         return official_dir(name)
     folder = Path(data_dir).expanduser().absolute()
     if not folder.is_dir():
-        raise DataError(
-            f"data_dir {folder} {'is no folder' if folder.exists() else 'does not exist'}"
-        )
+        problem = "is no folder" if folder.exists() else "does not exist"
+        raise DataError(f"data_dir {folder} {problem}")
     return folder
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Be the only process that writes `path`, so that many workers build a cache entry once."""
+    """Lock `path` against other processes, so that many workers build a cache entry once."""
     from filelock import FileLock  # slow to import, and needed only on a cache miss
 
     if path.is_relative_to(cache_dir()) and not _make_writable(path.parent):

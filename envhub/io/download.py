@@ -1,6 +1,5 @@
 """Downloads with progress, resume and checksums."""
 
-import hashlib
 import itertools
 import time
 from collections.abc import Sequence
@@ -10,9 +9,10 @@ from pathlib import Path
 import httpx
 from tqdm import tqdm
 
-from envhub.errors import DataError, describe
+from envhub.errors import DataError, EnvHubError, describe
 from envhub.io import archives
 from envhub.io.cache import locked
+from envhub.io.files import file_digest
 
 _ATTEMPTS_WITHOUT_PROGRESS = 3
 _PAUSE_SECONDS = 0.5
@@ -30,10 +30,7 @@ class RemoteFile:
     flaw = "its SHA-256 checksum is not that of the official file"
 
     def is_intact(self, path: Path) -> bool:
-        if _size(path) != self.size:
-            return False
-        with path.open("rb") as handle:
-            return hashlib.file_digest(handle, "sha256").hexdigest() == self.sha256
+        return _size(path) == self.size and file_digest(path).hex() == self.sha256
 
 
 @dataclass(frozen=True)
@@ -46,13 +43,13 @@ class RemoteArchive:
     flaw = "it is not a whole zip archive"
 
     def is_intact(self, path: Path) -> bool:
-        return archives.is_sound(path)
+        return archives.is_intact(path)
 
 
 _Remote = RemoteFile | RemoteArchive
 
 
-class _MirrorError(Exception):
+class _MirrorError(EnvHubError):
     """This mirror does not have the right file."""
 
 
@@ -80,8 +77,7 @@ def download(file: _Remote, mirrors: Sequence[str], folder: Path) -> Path:
                 try:
                     _fetch_verified(url, part, file)
                 except (_MirrorError, httpx.HTTPError, httpx.InvalidURL) as error:
-                    cause = str(error) if isinstance(error, _MirrorError) else describe(error)
-                    failures.append(f"{url}: {cause}")
+                    failures.append(f"{url}: {describe(error)}")
                 else:
                     return part.replace(path)
         except OSError as error:
@@ -139,11 +135,8 @@ def _fetch(url: str, part: Path, file: _Remote) -> None:
             raise _MirrorError(f"it has {total:,} bytes, not {file.size:,}")
         chunks = response.iter_bytes()
         first = next(chunks, b"")
-        if (
-            isinstance(file, RemoteArchive)
-            and not start
-            and not b"PK".startswith(first[:2] or b"?")
-        ):
+        starts_like_zip = first[:2] in (b"P", b"PK")
+        if isinstance(file, RemoteArchive) and not start and not starts_like_zip:
             raise _MirrorError(file.flaw)
         with (
             part.open("ab" if start else "wb") as output,

@@ -1,5 +1,6 @@
 """Files and folders: writing them whole or not at all, claiming them, and telling them apart."""
 
+import gzip
 import hashlib
 import itertools
 import os
@@ -9,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TextIO
 
 from envhub.errors import ConfigError, DataError
 
@@ -27,9 +29,9 @@ def staged(path: Path, any_kind: bool = False) -> Iterator[Path]:
         yield draft
         for file in draft.rglob("*") if draft.is_dir() else [draft]:
             _sync(file)
-        folders = draft.is_dir() + path.is_dir()
-        if path.exists() and folders >= (1 if any_kind else 2):  # one rename can't replace it
-            path.replace(old)
+        are_folders = draft.is_dir(), path.is_dir()
+        if path.exists() and (any(are_folders) if any_kind else all(are_folders)):
+            path.replace(old)  # one rename can't replace it
         draft.replace(path)
     except OSError as error:
         raise DataError(f"can't write {path}: {error.strerror or error}") from error
@@ -47,7 +49,7 @@ def remove_drafts(path: Path) -> None:
 
 
 def recover(path: Path) -> None:
-    """Bring back what was at `path`, if a writer was killed just as it had moved that aside."""
+    """Restore `path` if its writer was killed just after moving it aside. This needs no lock."""
     for old in path.parent.glob(f".{path.name}.*.old"):
         if not path.exists():
             with suppress(FileNotFoundError):  # another rank was faster
@@ -55,7 +57,10 @@ def recover(path: Path) -> None:
 
 
 def tidy(folder: Path, name: str = "*") -> None:
-    """Undo all that killed writers of `name`, a pattern, left in `folder`. Hold a lock on it."""
+    """Delete the drafts that killed writers left in `folder`, and restore what they moved aside.
+
+    `name` is a glob pattern for the paths that they were writing. Hold a lock on those paths.
+    """
     for left in sorted(folder.glob(f".{name}.{'[0-9a-f]' * 8}.*")):
         path = left.with_name(left.name[1:].rsplit(".", 2)[0])
         if left.suffix == ".old" and not path.exists():
@@ -65,7 +70,7 @@ def tidy(folder: Path, name: str = "*") -> None:
 
 
 def free_place_in(folder: Path) -> Path:
-    """The first of `1`, `2` and so on that `folder` does not have yet."""
+    """The first of `folder/1`, `folder/2` and so on that does not exist yet."""
     places = (folder / str(number) for number in itertools.count(1))
     return next(place for place in places if not place.exists())
 
@@ -78,12 +83,31 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def reading(path: Path | None = None) -> Iterator[None]:
-    """A failure to read or unpack becomes a `DataError` that names the file."""
+    """Turn a failure to read or unpack into a `DataError` that names the file."""
     try:
         yield
     except (OSError, EOFError, zlib.error) as error:
-        name, cause = (getattr(error, fact, None) for fact in ("filename", "strerror"))
-        raise DataError(f"can't read {path or name}: {cause or error}") from error
+        name = path or getattr(error, "filename", None)
+        cause = getattr(error, "strerror", None) or error
+        raise DataError(f"can't read {name}: {cause}") from error
+
+
+@contextmanager
+def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
+    """Open a UTF-8 file, with line endings as they are. A `.gz` file is unpacked.
+
+    A failure to read or decode it becomes a `DataError` that names the file.
+    """
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    advice = f"{path} is not UTF-8 text: save it as UTF-8"
+    with reading(path), opener(path, "rt", encoding="utf-8-sig", errors=errors, newline="") as file:
+        if b"\0" in file.buffer.peek(2)[:2]:  # UTF-16 with no byte-order mark decodes without error
+            raise DataError(advice)
+        try:
+            yield file
+        except UnicodeDecodeError as error:
+            is_cut = error.reason == "unexpected end of data"
+            raise DataError(f"{path} ends in half a character" if is_cut else advice) from error
 
 
 def file_digest(path: Path) -> bytes:
@@ -97,13 +121,14 @@ def stamp_of(files: Iterable[Path]) -> str:
     paths = [file.absolute() for file in files]
     root = os.path.commonpath([path.parent for path in paths]) if paths else ""
     with reading():
-        facts = [(str(p.relative_to(root)), (s := p.stat()).st_size, s.st_mtime_ns) for p in paths]
+        stats = [(str(path.relative_to(root)), path.stat()) for path in paths]
+    facts = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 @contextmanager
 def claimed(lock_file: Path, user: str, advice: str) -> Iterator[None]:
-    """Make the folder of `lock_file`, and refuse it to any other `user`, such as a run."""
+    """Create and lock the folder of `lock_file`. If another `user` has it, raise with `advice`."""
     from filelock import FileLock, Timeout  # slow to import, and environments need none
 
     folder = lock_file.parent

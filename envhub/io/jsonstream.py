@@ -4,16 +4,14 @@ The streaming libraries refuse `NaN` and alter lone surrogates, both of which Py
 writes, so this drives Python's own decoder over a sliding buffer.
 """
 
-import codecs
-import gzip
 import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, TextIO
 
 from envhub.errors import DataError
-from envhub.io.files import reading
+from envhub.io.files import open_text
 
 MAX_MEMBER_CHARS = 1 << 25
 _CHUNK_BYTES = 1 << 20
@@ -25,7 +23,7 @@ Progress = Callable[[int], object]
 
 
 def read_array(path: Path, progress: Progress | None = None) -> Iterator[Any]:
-    """The elements of the array in `path`. `progress` is told of each run of bytes read."""
+    """The elements of the array in `path`. `progress` gets the bytes of each read."""
     return _members(path, "[]", progress)
 
 
@@ -34,16 +32,11 @@ def read_object(path: Path, progress: Progress | None = None) -> Iterator[tuple[
     return _members(path, "{}", progress)
 
 
-def open_unpacked(path: Path) -> BinaryIO:
-    """The bytes of a file, or if its name ends in `.gz` of the file in it."""
-    return cast(BinaryIO, gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
-
-
 def _members(path: Path, brackets: str, progress: Progress | None) -> Iterator[Any]:
     opening = brackets[0]
     closing = brackets[1]
-    with reading(path), open_unpacked(path) as file:
-        reader = _Reader(file, path, progress)
+    with open_text(path) as file:
+        reader = _JsonBuffer(file, path, progress)
         reader.take(opening, f"a JSON {'array' if opening == '[' else 'object'}")
         if reader.peek() == closing:
             reader.take(closing)
@@ -56,18 +49,17 @@ def _members(path: Path, brackets: str, progress: Progress | None) -> Iterator[A
             raise reader.damaged("more text follows the end")
 
 
-class _Reader:
-    def __init__(self, file: BinaryIO, path: Path, progress: Progress | None) -> None:
+class _JsonBuffer:
+    """A window of text that slides over the file, from which whole values are decoded."""
+
+    def __init__(self, file: TextIO, path: Path, progress: Progress | None) -> None:
         self._file = file
         self._path = path
         self._progress = progress
-        self._encoding = json.detect_encoding(file.read(4))
-        file.seek(0)
-        self._decoder = codecs.getincrementaldecoder(self._encoding)()
         self._text = ""
         self._at = 0
         self._ended = False
-        self._line, self._column = 1, 0  # of the buffer's start
+        self._start = 1, 0  # the line and column at which the buffer starts
 
     def peek(self) -> str:
         """The next character that is not white space, or nothing at the end."""
@@ -124,20 +116,17 @@ class _Reader:
         return position > len(self._text) - _LOOKAHEAD
 
     def _position(self) -> tuple[int, int]:
+        line, column = self._start
         last_break = self._text.rfind("\n", 0, self._at)
-        column = self._at - last_break - 1 if last_break >= 0 else self._column + self._at
-        return self._line + self._text.count("\n", 0, self._at), column
+        column = self._at - last_break - 1 if last_break >= 0 else column + self._at
+        return line + self._text.count("\n", 0, self._at), column
 
     def _read_more(self) -> None:
-        data = self._file.read(max(_CHUNK_BYTES, len(self._text) - self._at))
-        try:
-            more = self._decoder.decode(data, final=not data)
-        except UnicodeError as error:
-            cause = "it ends too early" if not data else "save it as UTF-8"
-            raise DataError(f"{self._path} is not {self._encoding} text: {cause}") from error
-        self._line, self._column = self._position()
+        offset = self._file.buffer.tell()
+        more = self._file.read(max(_CHUNK_BYTES, len(self._text) - self._at))
+        self._start = self._position()
         self._text = self._text[self._at :] + more
         self._at = 0
-        self._ended = not data
+        self._ended = not more
         if self._progress:
-            self._progress(len(data))
+            self._progress(self._file.buffer.tell() - offset)

@@ -12,7 +12,8 @@ _LISTING = "ENVHUB_CONFIG_VARIABLES"  # in the environment, so that a pipeline's
 _REFERENCE = re.compile(r"\$\{\s*oc\.env:\s*['\"]?(\w+)['\"]?\s*(?:,\s*([^{}]*?)\s*)?\}")
 _SECRET_NAME = re.compile(r"(key|token|secret|password|authorization)$", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
-_SHORTEST, _SHORTEST_WITHIN_A_WORD = 4, 8  # hiding each `1` in a message would garble it
+_SHORTEST = 4  # hiding each `1` in a message would garble it
+_SHORTEST_WITHIN_A_WORD = 8
 
 
 def note_variables(texts: Iterable[str]) -> None:
@@ -48,7 +49,8 @@ def resolved(settings: Any) -> Any:
 
     def value_of(reference: re.Match[str]) -> str:
         name, default = reference.groups()
-        if (value := os.environ.get(name, default)) is None:
+        value = os.environ.get(name, default)
+        if value is None:
             raise ConfigError(f"a saved setting comes from the variable {name}, which is not set")
         note_variables([reference[0]])
         return value
@@ -57,20 +59,20 @@ def resolved(settings: Any) -> Any:
 
 
 def storable(settings: Any) -> Any:
-    """`unresolved`, and without the logins in URLs or any setting that is named like a key."""
+    """Settings fit to store: `unresolved`, with no login in a URL and none named like a key."""
 
     def cleaned(value: Any) -> Any:
         if isinstance(value, dict):
             return {k: cleaned(v) for k, v in value.items() if not _is_secret(str(k), v)}
         if isinstance(value, list):
-            return [*map(cleaned, value)]
+            return [cleaned(item) for item in value]
         return _LOGIN.sub("", value) if isinstance(value, str) else value
 
     return cleaned(unresolved(settings))
 
 
 def _forms_of(value: str) -> set[str]:
-    """The ways in which a message may quote it."""
+    """The ways in which a message may quote a value."""
     forms = (repr(value)[1:-1], quote(value, safe=""), *map(str.strip, value.splitlines()))
     return {value, *(form for form in forms if len(form) >= _SHORTEST)} - {""}
 
@@ -78,8 +80,9 @@ def _forms_of(value: str) -> set[str]:
 def _pattern_of(value: str) -> str:
     if len(value) >= _SHORTEST_WITHIN_A_WORD:
         return re.escape(value)
-    before, after = (r"(?<!\w)", r"(?!\w)") if len(value) >= _SHORTEST else (r"\A", r"\Z")
-    return before + re.escape(value) + after
+    if len(value) >= _SHORTEST:
+        return rf"(?<!\w){re.escape(value)}(?!\w)"
+    return rf"\A{re.escape(value)}\Z"
 
 
 def _is_secret(name: str, value: object) -> bool:

@@ -55,7 +55,8 @@ class LongList(Sequence[_T]):
     def __reduce__(self) -> tuple[Any, ...]:
         items = [*self]
         file = _target.get()
-        return LongList, ((file and file.add_items(items)) or items, self.key)
+        stored = file.add_items(items) if file else None
+        return LongList, (stored or items, self.key)
 
 
 def as_long_list(value: Any) -> Any:
@@ -65,7 +66,7 @@ def as_long_list(value: Any) -> Any:
 
 
 class SharedFile:
-    """Grows at its end. A worker inherits the descriptor under the same number."""
+    """An append-only file of pickles. A worker inherits its descriptor under the same number."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -93,18 +94,18 @@ class SharedFile:
             _target.reset(token)
 
     def add_items(self, items: list[Any]) -> "_StoredItems | None":
-        """Write the items apart. Gives None if there is no room, or they are far smaller as one."""
+        """Pickle each item separately. None if there is no room, or one pickle is far smaller."""
         start = os.fstat(self.descriptor).st_size
-        whole = 0
+        single_size = 0
         offsets = array("Q", [start])
         token = _target.set(None)  # a list inside an item would be written among the items
         try:
             for first in range(0, len(items), _ITEMS_PER_WRITE):
-                pickles = [*map(_pickled, items[first : first + _ITEMS_PER_WRITE])]
+                pickles = [_pickled(item) for item in items[first : first + _ITEMS_PER_WRITE]]
                 offsets.extend(itertools.accumulate(map(len, pickles), initial=offsets.pop()))
                 if offsets[-1] - start > _ALWAYS_SPLIT_BYTES:
-                    whole = whole or len(_pickled(items))
-                    if offsets[-1] - start > _MAX_GROWTH * whole:
+                    single_size = single_size or len(_pickled(items))
+                    if offsets[-1] - start > _MAX_GROWTH * single_size:
                         break
                 self._append(b"".join(pickles))
             else:
@@ -149,6 +150,8 @@ class SharedFile:
 
 
 class _StoredItems:
+    """The items that `SharedFile.add_items` wrote, each unpickled when it is asked for."""
+
     def __init__(self, file: SharedFile, offsets: int, count: int) -> None:
         self._file = file
         self._places = range(offsets, offsets + count * _SPAN.size // 2, _SPAN.size // 2)

@@ -43,7 +43,7 @@ class DatabaseFormat:
     tables: str
 
     def connect(self, path: Path, create: bool, read_only: bool = False) -> sqlite3.Connection:
-        """Refuses a file of another kind or a newer version. With `create`, fills an empty one."""
+        """Open a file of this format and no newer version. `create` adds tables to an empty one."""
         path.parent.mkdir(parents=True, exist_ok=True)
         sealed = _is_sealed(path)
         address = _immutable(path) if sealed else path
@@ -66,7 +66,8 @@ class DatabaseFormat:
                 db.executescript(f"BEGIN IMMEDIATE; {self.tables} {stamp}")
         if db.execute("PRAGMA application_id").fetchone()[0] != mark:
             raise DataError(f"{path} is not {self.name}")
-        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > self.version:
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > self.version:
             raise DataError(f"{path} has format {version}: upgrade EnvHub to open it")
 
 
@@ -84,7 +85,7 @@ def prepare_to_write(db: sqlite3.Connection, path: Path) -> None:
 
 def when_free(path: Path, work: Callable[[], _T], wait: bool = True) -> _T:
     """Do `work` as soon as no lock on `path` is in its way. Without `wait`, raise `BusyError`."""
-    tell_at = time.monotonic() + _QUIET_SECONDS
+    warn_at = time.monotonic() + _QUIET_SECONDS
     while True:
         try:
             return work()
@@ -93,16 +94,16 @@ def when_free(path: Path, work: Callable[[], _T], wait: bool = True) -> _T:
                 raise
             if not wait:
                 raise BusyError(f"another program has locked {path}") from error
-        if time.monotonic() > tell_at:
+        if time.monotonic() > warn_at:
             _log.warning("Waiting for another program to end its query or transaction on %s", path)
-            tell_at = float("inf")
+            warn_at = float("inf")
         time.sleep(0.01)
 
 
 def is_database(path: Path) -> bool:
     """Whether `path` is a SQLite file.
 
-    SQLite is asked, since closing a file that was opened past it drops this process's locks on it.
+    SQLite is asked, since opening and closing the file here would drop SQLite's locks on it.
     """
     try:
         if not path.is_file() or path.stat().st_size < 2:  # SQLite takes those for empty databases
@@ -134,7 +135,8 @@ def _is_on_network(folder: Path) -> bool:
     types = dict[Path, str]()
     with suppress(OSError):  # only Linux has the list
         for line in os.fsdecode(_MOUNTS.read_bytes()).splitlines():
-            _, place, kind, *_ = line.split(" ")
-            types[Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), place))] = kind
+            _, escaped, file_system, *_ = line.split(" ")
+            mount = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), escaped)
+            types[Path(mount)] = file_system
     nearest = next((types[place] for place in (folder, *folder.parents) if place in types), "")
     return bool(_NETWORK_TYPES.fullmatch(nearest))

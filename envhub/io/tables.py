@@ -3,9 +3,9 @@
 import ast
 import csv
 import hashlib
-import io
 import itertools
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,14 +14,14 @@ from typing import Any
 from envhub.errors import DataError, describe
 from envhub.extras import require_extra
 from envhub.io import jsonstream
-from envhub.io.files import reading
+from envhub.io.files import open_text, reading
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".jsonl.gz", ".csv.gz")
 MAX_ROW_CHARS = 1 << 24
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
-_HALF_CHARACTERS = bytes(range(128, 256)).decode("ascii", "surrogateescape")  # at a cut
+_UNDECODED_BYTES = bytes(range(128, 256)).decode("ascii", "surrogateescape")
 
 
 class CutShort(DataError):
@@ -59,7 +59,7 @@ class Row(Mapping[str, Any]):
         return next((v for v in values if v is not None and str(v).strip()), None)
 
     def need(self, *names: str) -> Any:
-        """`first`, where None is an error."""
+        """The value under the first of `names` that has one, or else a `DataError`."""
         if (value := self.first(*names)) is None:
             if empty := [name for name in names if name in self]:
                 raise self.error(f"{empty[0]!r} is empty")
@@ -68,9 +68,11 @@ class Row(Mapping[str, Any]):
         return value
 
     def with_fields(self, **fields: Any) -> "Row":
+        """A copy with these fields added or replaced."""
         return Row(self._fields | fields, self.where)
 
     def error(self, problem: str) -> DataError:
+        """An error that names this row's place."""
         return DataError(f"{self.where}: {problem}")
 
 
@@ -79,19 +81,27 @@ def read_rows(path: Path, columns: Collection[str] = ()) -> Iterator[Row]:
     name = path.name.lower()
     if not name.endswith(SUFFIXES):
         raise DataError(f"can't read {path}: save it as one of {', '.join(SUFFIXES)}")
-    with reading(path):
-        if name.endswith(".parquet"):
-            yield from _parquet_rows(path)
-        elif name.removesuffix(".gz").endswith((".csv", ".tsv")):
-            yield from _csv_rows(path, {*map(_key, columns)})
-        else:
-            yield from _json_rows(path, MAX_ROW_CHARS)
+    if name.endswith(".parquet"):
+        yield from _parquet_rows(path)
+    elif name.removesuffix(".gz").endswith((".csv", ".tsv")):
+        yield from _csv_rows(path, {_key(column) for column in columns})
+    else:
+        yield from read_json_rows(path, MAX_ROW_CHARS)
 
 
 def read_json_rows(path: Path, max_chars: int) -> Iterator[Row]:
-    """The same for a JSONL file of any name, with its own limit on a line."""
-    with reading(path):
-        yield from _json_rows(path, max_chars)
+    """The rows of a JSON array, of a JSONL file, or of one object, whatever the file's name."""
+    with open_text(path, errors="replace") as file:
+        start = file.read(256).strip()
+    if start.startswith("["):
+        for number, value in enumerate(jsonstream.read_array(path), 1):
+            yield _object(value, f"{path}, entry {number}")
+    elif path.suffix.lower() == ".json" and re.match(r"\{ *[\r\n]", start):
+        yield Row(dict(jsonstream.read_object(path)), str(path))
+    else:
+        for number, line in enumerate(_lines(path, max_chars, is_json=True), 1):
+            if line.strip():
+                yield parse_row(line, f"{path}, line {number}")
 
 
 def digest_of(rows: Iterable[Row]) -> str:
@@ -104,7 +114,7 @@ def digest_of(rows: Iterable[Row]) -> str:
             return [(key, ordered(item)) for key, item in value.items()]
         if isinstance(value, set | frozenset):
             return sorted(map(ascii, value))
-        return [*map(ordered, value)] if isinstance(value, list | tuple) else value
+        return [ordered(item) for item in value] if isinstance(value, list | tuple) else value
 
     digest = hashlib.sha256()
     for row in rows:
@@ -117,7 +127,7 @@ def texts_of(value: Any) -> list[str]:
     if isinstance(value, str) and value.lstrip().startswith("["):
         with suppress(SyntaxError, ValueError, TypeError, RecursionError):
             value = ast.literal_eval(value.strip())
-    return [*map(str, value if isinstance(value, list | tuple) else [value])]
+    return [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
 
 
 def _key(name: str) -> str:
@@ -125,41 +135,20 @@ def _key(name: str) -> str:
 
 
 def _lines(path: Path, max_chars: int = MAX_ROW_CHARS, is_json: bool = False) -> Iterator[str]:
-    with jsonstream.open_unpacked(path) as file:
-        encoding = json.detect_encoding(file.read(4))
-        file.seek(0)
-        text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
-        for number in itertools.count(1):
+    """A file's lines. JSON may end in half a character, which `parse_row` reports as a cut."""
+    with open_text(path, errors="surrogateescape") as file:  # so that the error can name the line
+        for number, line in enumerate(iter(lambda: file.readline(max_chars + 1), ""), 1):
             try:
-                line = text.readline(max_chars + 1)
-                line.rstrip(_HALF_CHARACTERS if is_json else "").encode()
+                line.rstrip(_UNDECODED_BYTES if is_json else "").encode()
             except UnicodeError:
                 raise DataError(f"{path}, line {number}: save the file as UTF-8") from None
             if len(line) > max_chars:
                 raise DataError(f"{path}, line {number} has over {max_chars:,} characters")
-            if not line:
-                return
             yield line.removeprefix("\ufeff")  # files that were joined have one on each first line
 
 
-def _json_rows(path: Path, max_chars: int) -> Iterator[Row]:
-    """An array, an object on each line, or one object over many, whatever the name says."""
-    with jsonstream.open_unpacked(path) as file:
-        start = file.read(256).strip(b"\xef\xbb\xbf\xfe\xff\x00 \t\r\n")
-    if start.startswith(b"["):
-        for number, value in enumerate(jsonstream.read_array(path), 1):
-            yield _object(value, f"{path}, entry {number}")
-        return
-    if path.suffix.lower() == ".json" and start[1:].lstrip(b"\x00 ").startswith((b"\r", b"\n")):
-        yield Row(dict(jsonstream.read_object(path)), str(path))
-        return
-    for number, line in enumerate(_lines(path, max_chars, is_json=True), 1):
-        if not line.isspace() and line:
-            yield parse_row(line, f"{path}, line {number}")
-
-
 def parse_row(line: str, where: str) -> Row:
-    """A line of a JSONL file, with its line break. Only the last has none."""
+    """The row on a JSONL line. Pass the line break too: a broken line without one is `CutShort`."""
     try:
         value = json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -180,29 +169,29 @@ def _object(value: object, where: str) -> Row:
 def _csv_rows(path: Path, columns: Collection[str]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     lines = _lines(path)
-    top = [*itertools.islice(lines, _LINES_ABOVE_HEADER)]
+    top = list(itertools.islice(lines, _LINES_ABOVE_HEADER))
     skipped, delimiter = _find_header(top, columns)
-    taken = list[str]()
+    row_lines = list[str]()
     header = list[str]()
 
-    def note(line: str) -> str:
-        taken.append(line)
+    def record(line: str) -> str:
+        row_lines.append(line)
         return line
 
-    reader = _csv_reader(map(note, itertools.chain(top[skipped:], lines)), delimiter)
+    reader = _csv_reader(map(record, itertools.chain(top[skipped:], lines)), delimiter)
     while True:
-        taken.clear()
+        row_lines.clear()
         where = f"{path}, line {skipped + reader.line_num + 1}"
         try:
             cells = next(reader, None)
         except csv.Error as error:
-            if delimiter != "\t" or len(taken) != 1:
+            if delimiter != "\t" or len(row_lines) != 1:
                 raise DataError(f"{where}: check the quotes in this row ({error})") from None
-            cells = taken[0].rstrip("\r\n").split("\t")  # most TSV files give quotes no meaning
+            cells = row_lines[0].rstrip("\r\n").split("\t")  # most TSV files give quotes no meaning
         if cells is None:
             return
         if not header:
-            header = [*map(_key, cells)]
+            header = [_key(cell) for cell in cells]
             if repeated := [name for name in header if name and header.count(name) > 1]:
                 raise DataError(f"{where}: two columns are named {repeated[0]!r}")
         elif any(cell.strip() for cell in cells[len(header) :]):
@@ -210,7 +199,7 @@ def _csv_rows(path: Path, columns: Collection[str]) -> Iterator[Row]:
                 f"{where}: {len(cells)} values under {len(header)} headings. "
                 f"Put quotes around text that holds {delimiter!r}."
             )
-        elif any(cell.strip() for cell in cells) and [*map(_key, cells)] != header:
+        elif any(cell.strip() for cell in cells) and [_key(cell) for cell in cells] != header:
             pairs = itertools.zip_longest(header, cells, fillvalue="")
             yield Row({name: cell for name, cell in pairs if name}, where)
 
@@ -223,7 +212,8 @@ def _find_header(lines: list[str], columns: Collection[str]) -> tuple[int, str]:
     """The number of lines above the header, and the delimiter."""
     ratings = {}
     for (number, line), delimiter in itertools.product(enumerate(lines), _DELIMITERS):
-        names = [*filter(None, map(_key, next(_csv_reader([line], delimiter, strict=False))))]
+        cells = next(_csv_reader([line], delimiter, strict=False))
+        names = [_key(cell) for cell in cells if cell.strip()]
         if names and not line.lower().startswith("sep="):
             is_known = any(name in columns for name in names)
             ratings[number, delimiter] = (is_known, -number, len(names))
@@ -235,7 +225,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        with reading(path), pyarrow.parquet.ParquetFile(path) as file:
             values = (row for batch in file.iter_batches(1024) for row in batch.to_pylist())
             for number, value in enumerate(values, 1):
                 yield Row(value, f"{path}, row {number}")

@@ -9,7 +9,7 @@ import httpx
 from envhub.errors import ConfigError
 
 tls = cache(httpx.create_ssl_context)
-"""Making a context takes longer than a request on loopback."""
+"""The process's one TLS context. Making one takes longer than a request on loopback."""
 
 NO_TOKEN_SENT = " (no token was sent: name its variable, as in token_env=ENVHUB_TOKEN)"
 
@@ -18,7 +18,7 @@ _MIN_SECRET_CHARS = 6  # anything shorter is a placeholder, and may occur in any
 
 
 def parse_url(text: str, usual: str) -> httpx.URL:
-    """An HTTP address. `usual` says what one looks like, for the error."""
+    """An HTTP address. The error for any other text starts with `usual`, an example of one."""
     try:
         url = httpx.URL(text)
     except (httpx.InvalidURL, UnicodeError):
@@ -30,26 +30,33 @@ def parse_url(text: str, usual: str) -> httpx.URL:
 
 
 def without_secrets(url: httpx.URL) -> str:
+    """The address without its login and query, to show or store."""
     return str(url.copy_with(userinfo=b"", query=None))
 
 
 def needs_no_proxy(url: httpx.URL) -> bool:
+    """Whether the address is on this machine."""
     return url.host in ("localhost", "127.0.0.1", "::1")
 
 
-def read_secret(argument: str, given: str | None, variable: str | None) -> str:
-    """The key or token that the user gave as `argument`, or named as `argument`_env, or else ""."""
+def read_secret(argument: str, value: str | None, variable: str | None) -> str:
+    """A key or token: `value` itself, or that of the environment variable, or else empty.
+
+    Errors call the two settings `argument` and `argument`_env.
+    """
     if variable is not None:
-        if given:
+        if value:
             raise ConfigError(f"give {argument} or {argument}_env, not both")
-        given = os.environ.get(str(variable), "")
-        if not given.strip():
+        value = os.environ.get(str(variable), "")
+        if not value.strip():
             # A secret that was put in the place of its variable's name must not be printed.
             name = f"${variable}" if _VARIABLE.fullmatch(str(variable)) else "a variable"
             raise ConfigError(f"{argument}_env names {name}, which is not set")
-    secret = str(given or "").strip()
+    secret = str(value or "").strip()
     if not (secret.isascii() and secret.isprintable()):
-        raise ConfigError(f"the {argument} holds characters that none has: copy it again")
+        raise ConfigError(
+            f"the {argument} has characters that are not printable ASCII: copy it again"
+        )
     return secret
 
 

@@ -6,19 +6,19 @@ from typing import Any
 import yaml
 
 
-class _Loader(yaml.SafeLoader):
-    """To PyYAML's own, `1e-3` is text and `2024-01-31` is not."""
+class _YamlLoader(yaml.SafeLoader):
+    """Reads `1e-3` as a number and `2024-01-31` as text, unlike PyYAML's own loader."""
 
 
-_Loader.add_implicit_resolver(
+_YamlLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9]+\.?[0-9]*[eE][-+]?[0-9]+$"), "-+0123456789"
 )
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_YamlLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def load_yaml(text: str | bytes) -> Any:
-    """Raises `yaml.YAMLError`, whatever is wrong with it."""
+    """The data in a YAML text, or in a file's bytes. Every problem raises `yaml.YAMLError`."""
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _YamlLoader)
     except (ValueError, LookupError, RecursionError) as error:  # as for `!!int x`
         raise yaml.YAMLError(str(error)) from error

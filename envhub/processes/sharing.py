@@ -35,7 +35,7 @@ class SharingMaker(Generic[_T]):
         self._make = make
         self._inherited = inherited
         self._built: dict[Hashable, Any] = {}
-        self._parcel: _Parcel | None = None
+        self._pickled_maker: _PickledMaker | None = None
 
     def __call__(self) -> _T:
         token = _making.set(self)
@@ -46,14 +46,16 @@ class SharingMaker(Generic[_T]):
 
     def start_worker(self) -> ProcessWorker[_T]:
         """A new process, which makes an instance on its first call."""
-        parcel = self._parcel = self._parcel or _Parcel(self._make, self._built)
-        return ProcessWorker(parcel, [parcel.file.descriptor] if parcel.file else [])
+        self._pickled_maker = self._pickled_maker or _PickledMaker(self._make, self._built)
+        file = self._pickled_maker.file
+        return ProcessWorker(self._pickled_maker, [file.descriptor] if file else [])
 
     def release(self) -> None:
         """Let go of the file that workers share. Those that are running keep it open."""
-        self._parcel = None
+        self._pickled_maker = None
 
     def once(self, key: Hashable, build: Callable[[], _R]) -> _R:
+        """`build()`, unless an instance here or in another worker has built `key` already."""
         if key not in self._built:
             file = self._inherited
             self._built[key] = build() if file is None else _once_in(file, key, build)
@@ -62,7 +64,7 @@ class SharingMaker(Generic[_T]):
 
 
 def _once_in(file: SharedFile, key: Hashable, build: Callable[[], _R]) -> _R:
-    """Only one worker adds to the file, which would otherwise grow with each one's own keys."""
+    """`build()`, cached in the file. Only one worker adds to it, or each one's keys would."""
     with file.locked():
         head: tuple[int | None, dict[Hashable, _R]] = file.read_head() or (None, {})
         writer, built = head
@@ -73,7 +75,7 @@ def _once_in(file: SharedFile, key: Hashable, build: Callable[[], _R]) -> _R:
     return built[key] if key in built else build()
 
 
-class _Parcel:
+class _PickledMaker:
     """`make`, pickled once for all workers. There it unpickles as a `SharingMaker`."""
 
     def __init__(self, make: Callable[[], Any], built: dict[Hashable, Any]) -> None:
@@ -100,5 +102,5 @@ class _Parcel:
 
 def _unpack(make: bytes, file: SharedFile | None) -> SharingMaker[Any]:
     if file:
-        os.set_inheritable(file.descriptor, False)  # it holds the answers: no tool's program may
+        os.set_inheritable(file.descriptor, False)  # a tool's program must not read the answers
     return SharingMaker(pickle.loads(make), file)

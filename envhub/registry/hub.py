@@ -111,7 +111,7 @@ DEVICES = (
         is_gui=True,
     ),
 )
-"""Those that need a device, a server or a browser."""
+"""The environments that need a device, a server or a browser."""
 
 
 GAMES = {
@@ -128,36 +128,34 @@ GAMES = {
         "Two to four agents share a household and a goal",
     ),
 }
-"""Those in PettingZoo's registry, each with its kind, entry point and summary."""
-
+"""The games for PettingZoo's registry, each with its API, entry point and summary."""
 
 SEAT = "envhub/Seat-v0"
-
-
 REMOTE = "envhub/Remote-v0"
-"""These two need a `game` or a `url`, so they are not among the hub's."""
+"""`SEAT` needs a `game` and `REMOTE` a `url`, so neither is in `HUB`."""
 
 
 def register_hub() -> None:
     """Add the hub's environments, and those of other packages, to the two registries."""
     for env in (*HUB, *DEVICES):
         if env.id not in gym.registry:
+            wrappers = (JudgedAtLimit.wrapper_spec(),) if env.is_gui else ()
             gym.register(
                 env.id,
                 env.entry_point,
                 max_episode_steps=env.max_episode_steps,
                 vector_entry_point=None if env.is_gui else env.vector_entry_point,
-                additional_wrappers=(JudgedAtLimit.wrapper_spec(),) * env.is_gui,
+                additional_wrappers=wrappers,
             )
     for env_id, entry_point in {SEAT: "games:SeatEnv", REMOTE: "remote:RemoteEnv"}.items():
         if env_id not in gym.registry:
             gym.register(env_id, f"envhub.envs.{entry_point}")
-    for env_id, (kind, entry_point, _) in GAMES.items():
+    for env_id, (api, entry_point, _) in GAMES.items():
         if env_id not in registered_games():
-            pettingzoo.register(kind, env_id, entry_point)  # type: ignore[call-overload]
+            pettingzoo.register(api, env_id, entry_point)  # type: ignore[call-overload]
     plugins.register_plugins()
 
 
 def registered_games() -> dict[str, Any]:
-    """Of a game of both kinds, the parallel one, whose agents' replies are sampled together."""
+    """PettingZoo's games by id. The parallel form wins, as its replies are sampled together."""
     return pettingzoo.aec_registry | pettingzoo.parallel_registry

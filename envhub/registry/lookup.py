@@ -11,15 +11,15 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from envhub.errors import ConfigError, check_count, describe, suggestion
+from envhub.errors import ConfigError, describe, suggestion
 from envhub.game_rounds import RoundBasedGame
 from envhub.io.shared_file import as_long_list
 from envhub.registry import plugins
 from envhub.registry.hub import DEVICES, GAMES, HUB, registered_games
 from envhub.registry.step_limit import JudgedAtLimit
+from envhub.validation import PositiveInt, check
 
 DEFAULT_MAX_EPISODE_STEPS = 100
-
 
 _MAKE_ARGUMENTS = ("max_episode_steps", "disable_env_checker")
 _HARMLESS_WRAPPERS = (
@@ -41,19 +41,18 @@ def find_spec(env_id: str) -> EnvSpec:
         except ImportError as error:
             raise ConfigError(f"can't import {module!r} for {name}: {describe(error)}") from error
     plugins.load(name)
-    if name not in gym.registry and (game := registered_games().get(name)):
+    if name in gym.registry:
+        return gym.registry[name]
+    if game := registered_games().get(name):
         cycles = {"max_cycles": game.max_cycles} if game.max_cycles not in (None, -1) else {}
         return _GameSpec(name, game.entry_point, kwargs=cycles | game.kwargs)
-    if name not in gym.registry:
-        hint = suggestion(name, [*(env.id for env in (*HUB, *DEVICES)), *GAMES]) or suggestion(
-            name, gym.registry
-        )
-        raise ConfigError(f"unknown environment {name!r}.{hint} `envhub list` shows the hub's.")
-    return gym.registry[name]
+    hub_ids = [*(env.id for env in (*HUB, *DEVICES)), *GAMES]
+    hint = suggestion(name, hub_ids) or suggestion(name, gym.registry)
+    raise ConfigError(f"unknown environment {name!r}.{hint} `envhub list` shows the hub's.")
 
 
 def is_game(env_id: str) -> bool:
-    """Whether it is PettingZoo's. `make` then gives a `RoundBasedGame`."""
+    """Whether the id is in PettingZoo's registry. `make` then gives a `RoundBasedGame`."""
     return isinstance(find_spec(env_id), _GameSpec)
 
 
@@ -76,32 +75,12 @@ def maker(env_id: str, kwargs: Mapping[str, Any] | None = None) -> Callable[[], 
     """A checked call of `gym.make`. It carries the registration, so any process can run it."""
     spec = find_spec(env_id)
     kwargs = kwargs or {}
-    parameters = _parameters(spec)
-    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        known = [*parameters, *_MAKE_ARGUMENTS]
-        for name in kwargs:
-            if name not in known:
-                raise ConfigError(
-                    f"{spec.id} has no argument {name!r}.{suggestion(name, known)} "
-                    f"It takes: {', '.join(known)}."
-                )
-    for name, parameter in parameters.items():
-        variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        if (
-            parameter.default is parameter.empty
-            and not variadic
-            and name not in {*kwargs, *spec.kwargs}
-        ):
-            raise ConfigError(
-                f"{spec.id} needs the argument {name!r}: give it with --set or env_kwargs"
-            )
-    if kwargs.get("max_episode_steps") not in (None, -1):
-        check_count("max_episode_steps", kwargs["max_episode_steps"])
+    _check_arguments(spec, kwargs)
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         spec = replace(spec, entry_point=_creator(spec))  # another process has another __main__
     if isinstance(spec, _GameSpec):
-        own = {name: value for name, value in kwargs.items() if name not in _MAKE_ARGUMENTS}
-        game = partial(_creator(spec), **spec.kwargs | own)
+        game_kwargs = {name: value for name, value in kwargs.items() if name not in _MAKE_ARGUMENTS}
+        game = partial(_creator(spec), **spec.kwargs | game_kwargs)
         return partial(RoundBasedGame, game, kwargs.get("max_episode_steps"))
     long = getattr(_creator(spec), "row_arguments", ())  # those that may be long lists of rows
     kwargs = {name: as_long_list(v) if name in long else v for name, v in kwargs.items()}
@@ -109,7 +88,7 @@ def maker(env_id: str, kwargs: Mapping[str, Any] | None = None) -> Callable[[], 
 
 
 def is_simulated(env: gym.Env[Any, Any]) -> bool:
-    """Whether its calls never block. A subclass may add some that do, so it must say so itself."""
+    """Whether an environment's calls never block. A subclass must declare that for itself."""
     while isinstance(env, _HARMLESS_WRAPPERS):
         env = env.env
     if isinstance(env, RoundBasedGame):
@@ -129,8 +108,22 @@ class _GameSpec(EnvSpec):
     """A registration of PettingZoo's, in Gymnasium's form."""
 
 
-def _parameters(spec: EnvSpec) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(_creator(spec)).parameters
+def _check_arguments(spec: EnvSpec, kwargs: Mapping[str, Any]) -> None:
+    parameters = inspect.signature(_creator(spec)).parameters
+    known = [*parameters, *_MAKE_ARGUMENTS]
+    unknown = [name for name in kwargs if name not in known]
+    if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        raise ConfigError(
+            f"{spec.id} has no argument {unknown[0]!r}.{suggestion(unknown[0], known)} "
+            f"It takes: {', '.join(known)}."
+        )
+    for name, p in parameters.items():
+        is_required = p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        if is_required and name not in kwargs and name not in spec.kwargs:
+            advice = "give it with --set or env_kwargs"
+            raise ConfigError(f"{spec.id} needs the argument {name!r}: {advice}")
+    if kwargs.get("max_episode_steps") not in (None, -1):
+        check("max_episode_steps", kwargs["max_episode_steps"], PositiveInt)
 
 
 def _creator(spec: EnvSpec) -> Callable[..., Any]:

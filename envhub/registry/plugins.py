@@ -19,11 +19,12 @@ _waiting: dict[str, EntryPoint] = {}
 
 
 def offered() -> dict[str, EntryPoint]:
+    """The entry points of all installed plug-ins, by id."""
     return {entry.name: entry for entry in entry_points(group="envhub.envs")}
 
 
 def register_plugins() -> None:
-    """Hold each id's place in Gymnasium's registry."""
+    """Register a placeholder with Gymnasium for each plug-in's id."""
     for env_id, entry in offered().items():
         if env_id not in gym.registry:
             try:
@@ -35,7 +36,7 @@ def register_plugins() -> None:
 
 
 def release(env_id: str) -> EntryPoint | None:
-    """Give up a place that is being held, so that the real registration can take it."""
+    """Remove an id's placeholder, so that it can be registered. Returns its entry point, if any."""
     entry = _waiting.pop(env_id, None)
     creator = getattr(gym.registry.get(env_id), "entry_point", None)
     if entry and getattr(creator, "func", None) is _make:
@@ -44,9 +45,10 @@ def release(env_id: str) -> EntryPoint | None:
 
 
 def load(env_id: str) -> None:
-    """If the id's place is being held, put its real registration there."""
-    held = gym.registry.get(env_id)
-    if not (entry := release(env_id)):
+    """If the id has a placeholder, import the plug-in and register the real environment."""
+    placeholder = gym.registry.get(env_id)
+    entry = release(env_id)
+    if not entry:
         return
     try:
         loaded = entry.load()
@@ -55,17 +57,17 @@ def load(env_id: str) -> None:
                 raise ConfigError("it does not register that id")
             gym.register(env_id, loaded)
     except Exception as error:
-        if held and env_id not in gym.registry:
-            gym.registry[env_id] = held
+        if placeholder and env_id not in gym.registry:
+            gym.registry[env_id] = placeholder
             _waiting[env_id] = entry
         raise ConfigError(f"can't load {env_id} from {entry.value}: {describe(error)}") from error
 
 
 def _make(env_id: str, /, **kwargs: Any) -> gym.Env[Any, Any]:
-    """`gym.make` goes on to wrap it as the held spec says, so that becomes the real one."""
-    held = gym.registry[env_id]
+    """A placeholder's entry point. It updates its spec in place, as `gym.make` wraps by that."""
+    placeholder = gym.registry[env_id]
     load(env_id)
-    vars(held).update(vars(gym.registry[env_id]))
-    creator: Any = held.entry_point
+    vars(placeholder).update(vars(gym.registry[env_id]))
+    creator: Any = placeholder.entry_point
     creator = load_env_creator(creator) if isinstance(creator, str) else creator
-    return creator(**held.kwargs | kwargs)  # type: ignore[no-any-return]
+    return creator(**placeholder.kwargs | kwargs)  # type: ignore[no-any-return]

@@ -16,7 +16,7 @@ def split_of(content: str) -> str:
 
 
 class TaskIds(Sequence[str]):
-    """Read-only. A subclass gives `__len__`, `_at` and `_find`."""
+    """A read-only sequence of task ids. A subclass defines `__len__`, `_at` and `_find`."""
 
     is_unsplit = False
     """Whether the ids are of a user's rows, none of which names a split."""
@@ -41,7 +41,7 @@ class TaskIds(Sequence[str]):
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
         if isinstance(index, slice):
-            return [*map(self._at, range(len(self))[index])]
+            return [self._at(place) for place in range(len(self))[index]]
         return self._at(range(len(self))[index])
 
     def index(self, task: object, start: int = 0, stop: int | None = None) -> int:

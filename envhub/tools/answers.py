@@ -30,12 +30,12 @@ _LATEX_FRACTION = re.compile(r"\\d?frac\{(\d+)\}\{(\d+)\}")
 _PHONE_NUMBER = re.compile(r"\+\d{7,}")
 
 
-def same_answer(given: str, expected: str) -> bool:
+def same_answer(answer: str, expected: str) -> bool:
     """Whether they differ only in case, spacing, quotes, a full stop or a number's spelling."""
-    given = plain_text(given)
+    answer = plain_text(answer)
     expected = plain_text(expected)
-    amount = _amount(given)
-    return given == expected or (amount is not None and amount == _amount(expected))
+    amount = _amount(answer)
+    return answer == expected or (amount is not None and amount == _amount(expected))
 
 
 def plain_text(text: str) -> str:
@@ -51,7 +51,7 @@ def plain_text(text: str) -> str:
 def plain_characters(text: str) -> str:
     """The text in Unicode's NFKC form, with ASCII digits, quotes and minus signs.
 
-    Powers and fractions are spelt out first, since NFKC alone would turn 10² into 102.
+    Powers and fractions are spelled out first, since NFKC alone would turn 10² into 102.
     """
     if text.isascii():
         return text
@@ -64,7 +64,8 @@ def plain_characters(text: str) -> str:
 
 def _amount(text: str) -> tuple[str, Decimal | Fraction, bool] | None:
     """A number's currency, its value, and whether it is a percentage. None for other text."""
-    if _PHONE_NUMBER.fullmatch(text) or not (found := _AMOUNT.fullmatch(text)):
+    found = _AMOUNT.fullmatch(text)
+    if not found or _PHONE_NUMBER.fullmatch(text):
         return None
     sign, currency, number, percent = found.groups()
     value = _value(sign, number)
@@ -72,13 +73,14 @@ def _amount(text: str) -> tuple[str, Decimal | Fraction, bool] | None:
 
 
 def _value(sign: str, number: str) -> Decimal | Fraction | None:
-    """None for what only looks like a number: the codes 01234 and 0e12, or the date 2/4."""
+    """A number's value. None for what only looks like one: the code 01234 or 0e12, the date 2/4."""
     if found := _DECIMAL.fullmatch(number):
         power = (found["power"] or "0").strip("{}")
         value = Decimal(f"{sign}{found['digits'].replace(',', '')}e{power}")
         return value if value or not found["power"] else None
     if found := _FRACTION.fullmatch(_LATEX_FRACTION.sub(r"\1/\2", number)):
-        whole, above, below = map(int, found.groups("0"))
-        if below > 1 and math.gcd(above, below) == 1 and not (whole and above > below):
-            return Fraction(f"{sign}{whole * below + above}/{below}")
+        whole, numerator, denominator = map(int, found.groups("0"))
+        is_reduced = denominator > 1 and math.gcd(numerator, denominator) == 1
+        if is_reduced and not (whole and numerator > denominator):
+            return Fraction(f"{sign}{whole * denominator + numerator}/{denominator}")
     return None

@@ -18,7 +18,12 @@ class BadCall(EnvHubError):
 
 @dataclass(frozen=True)
 class Call:
-    """A tool's name, and its arguments by name or the text of its only required one."""
+    """One call of a tool. `str(call)` is the action that makes it.
+
+    Attributes:
+        name: The tool's name.
+        arguments: The arguments by name, or the text of the only required one.
+    """
 
     name: str
     arguments: Mapping[str, Any] | str
@@ -43,7 +48,7 @@ def read_calls(action: str) -> list[Call]:
 
 
 def call_from_json(data: object) -> Call | None:
-    """Llama says `parameters`, and OpenAI puts the arguments in a string."""
+    """The call in a JSON object, or None. Takes Llama's `parameters` and OpenAI's string too."""
     if not isinstance(data, dict) or not isinstance(data.get("name"), str) or not data["name"]:
         return None
     arguments = data.get("arguments", data.get("parameters", {}))
@@ -54,7 +59,7 @@ def call_from_json(data: object) -> Call | None:
 
 
 def load_json(text: str) -> Any:
-    """None if it is no JSON. Line breaks may stand in strings, as models often write them."""
+    """The value of a JSON text, or None. Strings may hold raw line breaks, as models write them."""
     try:
         return json.loads(text, strict=False)
     except (ValueError, RecursionError):
@@ -65,6 +70,7 @@ def _is_shallow(value: Any) -> bool:
     level = [value]
     for _ in range(_MAX_DEPTH):
         held = (v.values() if isinstance(v, dict) else v for v in level)
-        if not (level := [v for values in held for v in values if isinstance(v, dict | list)]):
+        level = [v for values in held for v in values if isinstance(v, dict | list)]
+        if not level:
             return True
     return False

@@ -4,8 +4,8 @@ import copy
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any, Self, TypeVar
+from dataclasses import fields, replace
+from typing import Any, Literal, Self, TypeVar
 
 from envhub.contract import Split, TextEnv
 from envhub.errors import ConfigError, EnvHubError, Failure, RewardBug
@@ -17,6 +17,7 @@ from envhub.tools.hooks import run_reward
 from envhub.tools.mcp import MCPConnection, MCPServer
 from envhub.tools.tasks import ANSWERS, Tasks
 from envhub.tools.toolbox import Toolbox, ToolResult
+from envhub.validation import check, parse
 
 _T = TypeVar("_T")
 
@@ -37,9 +38,10 @@ ANSWER = tool(_answer, name="answer", timeout=None)
 
 
 class ToolEnv(TextEnv):
-    """The last step's reward is the reward function's result. The score is that, from 0 to 1.
+    """An environment of tasks, tools and a reward function, which judges the agent's answer.
 
-    If that function raises, the reward is 0, and `info["unreadable"]` says why.
+    The last step's reward is that function's result, and the score is the same, clipped to 0 to 1.
+    If the function raises, the reward is 0, and `info["unreadable"]` says why.
 
     A row may have a `task_type`, and in `expert_actions` the actions that solve it.
 
@@ -73,7 +75,8 @@ class ToolEnv(TextEnv):
         if isinstance(mcp_servers, str | Mapping | MCPServer):
             raise ConfigError("mcp_servers is a list, even of one server")
         if mcp_servers:
-            self.simulated = self.forkable = False
+            self.simulated = False
+            self.forkable = False
         try:
             for server in mcp_servers:
                 self._connections.append(MCPConnection(as_settings(MCPServer, server)))
@@ -124,16 +127,17 @@ class ToolEnv(TextEnv):
 
     def note_calls(self, calls: Iterable[tuple[Call, str]]) -> None:
         """Add calls that ran elsewhere to the attempt, before those that ran here."""
-        self._attempt.calls[:0] = [made for made in calls if made[0].name != self._final]
+        self._attempt.calls[:0] = [(call, text) for call, text in calls if call.name != self._final]
 
     def close(self) -> None:
         for connection in self._connections:
             connection.close()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = object.__new__(type(self))
-        own = {name: vars(self).get(name) for name in ("_attempt", "_np_random")}
-        vars(twin).update(vars(self) | copy.deepcopy(own, memo), _connections=[])
+        twin = object.__new__(type(self))
+        memo[id(self)] = twin
+        episode = {name: vars(self).get(name) for name in ("_attempt", "_np_random")}
+        vars(twin).update(vars(self) | copy.deepcopy(episode, memo), _connections=[])
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -149,7 +153,8 @@ class ToolEnv(TextEnv):
     def _run(self, action: str) -> list[ToolResult]:
         if len(action) > _MAX_ACTION_CHARS:
             raise BadCall(f"an action may have {_MAX_ACTION_CHARS:,} characters.")
-        if len(calls := read_calls(action)) > _MAX_CALLS:
+        calls = read_calls(action)
+        if len(calls) > _MAX_CALLS:
             raise BadCall(f"an action may have {_MAX_CALLS} calls.")
         return [self._toolbox.call(c, self._attempt) for c in calls if not self._is_handed_in]
 
@@ -188,7 +193,7 @@ class ToolEnv(TextEnv):
         attempt = self._attempt
         score = min(max(self._outcome or 0.0, 0.0), 1.0)
         history = ascii([(str(call), result) for call, result in attempt.calls])
-        kind = attempt.task.get("task_type")
+        task_type = attempt.task.get("task_type")
         return {
             "task": self._task,
             "source": self.source,
@@ -198,16 +203,18 @@ class ToolEnv(TextEnv):
             "score": score,
             "success": score == 1,
             "anchor": hashlib.blake2b(history.encode(), digest_size=8).hexdigest(),
-            **({"task_type": str(kind)} if kind else {}),
+            **({"task_type": str(task_type)} if task_type else {}),
             **self._failure,
         }
 
 
-def as_settings(kind: type[_T], given: _T | Mapping[str, Any] | None) -> _T:
-    """An object of settings, which a YAML file gives as a mapping."""
-    if isinstance(given, kind):
-        return given
-    known = [*getattr(kind, "__dataclass_fields__", ())]
-    if not isinstance(given, Mapping | None) or any(name not in known for name in given or ()):
-        raise ConfigError(f"the settings of {kind.__name__} are {', '.join(known)}, not {given!r}")
-    return kind(**(given or {}))
+def as_settings(cls: type[_T], settings: _T | Mapping[str, Any] | None) -> _T:
+    """An instance of the dataclass `cls`, from one or from the mapping that a YAML file gives."""
+    if isinstance(settings, cls):
+        return settings
+    where = f"the settings of {cls.__name__}"
+    arguments = parse(dict[str, Any] | None, settings, where, error=ConfigError) or {}
+    names = tuple(field.name for field in fields(cls))  # type: ignore[arg-type]
+    for name in arguments:
+        check(f"each of {where}", name, Literal[names])
+    return cls(**arguments)

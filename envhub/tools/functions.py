@@ -10,14 +10,16 @@ from typing import Annotated, Any
 import docstring_parser
 import pydantic
 
-from envhub.errors import ConfigError, check_range, describe
+from envhub.errors import ConfigError, describe
 from envhub.tools.attempt import Attempt
 from envhub.tools.calls import BadCall
+from envhub.validation import PositiveFloat, validated
 
 DEFAULT_TIMEOUT = 30.0
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class Tool:
     """Something that an agent can call. `tool` makes one from a function.
 
@@ -31,13 +33,11 @@ class Tool:
     description: str
     parameters: Mapping[str, Any]
     bind: Callable[[Mapping[str, Any], Attempt], Callable[[], Any]]
-    timeout: float | None = DEFAULT_TIMEOUT
+    timeout: PositiveFloat | None = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w.-]+", self.name):
             raise ConfigError(f"a tool can't be named {self.name!r}: use tool(function, name=...)")
-        if self.timeout is not None:
-            check_range(f"the timeout of {self.name}", self.timeout, 1e-3)
 
 
 def tool(
@@ -47,16 +47,22 @@ def tool(
     description: str | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
 ) -> Tool:
-    """The tool that a plain or async function is, by its signature and docstring.
+    """Make a `Tool` from the signature and docstring of a plain or async function.
 
-    A parameter of the type `Attempt` is given the episode's, and is hidden from the agent.
+    A parameter of the type `Attempt` receives the episode's attempt, and is hidden from the agent.
+
+    Args:
+        function: The function that a call runs.
+        name: The name that the agent calls it by. By default, the function's.
+        description: What the agent is told about it. By default, the docstring's text.
+        timeout: Seconds after which a call is given up; None for no limit.
     """
     if not callable(function):
         raise ConfigError(f"a tool is a function or a Tool, not {function!r}")
     inner = function.func if isinstance(function, partial) else function
     name = name or getattr(inner, "__name__", type(inner).__name__)
     doc = docstring_parser.parse(inspect.getdoc(inner) or "")
-    arguments = _Arguments(function, name, {p.arg_name: p.description for p in doc.params})
+    arguments = _ToolArguments(function, name, {p.arg_name: p.description for p in doc.params})
     return Tool(
         name=name,
         description=description or " ".join((doc.description or "").split()),
@@ -66,7 +72,7 @@ def tool(
     )
 
 
-class _Arguments:
+class _ToolArguments:
     """A pydantic model of a function's parameters. Aliases let these have any name."""
 
     def __init__(
@@ -78,8 +84,8 @@ class _Arguments:
             self._signature = inspect.signature(function, eval_str=True)
             fixed = function.keywords if isinstance(function, partial) else {}
             parameters = [p for p in self._signature.parameters.values() if p.name not in fixed]
-            if odd := [p for p in parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]:
-                raise TypeError(f"name each parameter, in place of {odd[0]}")
+            if variadic := [p for p in parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]:
+                raise TypeError(f"name each parameter, in place of {variadic[0]}")
             self._hidden = [p.name for p in parameters if p.annotation is Attempt]
             fields: dict[str, Any] = {
                 f"field_{p.name}": _field(p, texts.get(p.name))
@@ -96,7 +102,7 @@ class _Arguments:
             part.pop("title", None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Arguments, self._made_from
+        return _ToolArguments, self._made_from
 
     def bind(self, arguments: Mapping[str, Any], attempt: Attempt) -> Callable[[], Any]:
         try:
@@ -111,7 +117,7 @@ class _Arguments:
 
 
 def _field(parameter: inspect.Parameter, text: str | None) -> tuple[Any, Any]:
-    kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+    annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
     settings: dict[str, Any] = {"description": " ".join(text.split())} if text else {}
     default = ... if parameter.default is parameter.empty else parameter.default
-    return Annotated[kind, pydantic.Field(alias=parameter.name, **settings)], default
+    return Annotated[annotation, pydantic.Field(alias=parameter.name, **settings)], default

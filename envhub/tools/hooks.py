@@ -1,31 +1,31 @@
 """A user's own functions that an environment calls: to set a task up, judge it or play the user."""
 
-import pkgutil
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from envhub.blame import blame, checked_reward
+from envhub.components import find
 from envhub.errors import ConfigError, Fault, ModelError, Unreadable, describe
 from envhub.tools.waiting import call_within
 
 Function = Callable[..., Any] | str
-"""Or where it is, as `module:name`, for configs."""
+"""A function, or its name as `module:name`, which a config can hold."""
 
 
-def find_function(argument: str, given: Any) -> Any:
-    """None stays None."""
+def find_function(argument: str, function: Any) -> Any:
+    """The function that the setting `argument` holds or names, or None if it is None."""
     try:
-        found = pkgutil.resolve_name(given) if isinstance(given, str) else given
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"{argument}: can't import {given!r}: {describe(error)}") from error
+        found = find(function) if isinstance(function, str) else function
+    except ConfigError as error:
+        raise ConfigError(f"{argument}: {error}") from error
     if found is not None and not callable(found):
-        raise ConfigError(f"{argument} is a function, or its name as module:name, not {given!r}")
+        raise ConfigError(f"{argument} must be a function or its module:name, not {function!r}")
     return found
 
 
 def run_function(who: str, function: Callable[..., Any], *arguments: object) -> Any:
-    """It may be async. Its failure is not the agent's."""
+    """Call a function, which may be async. Its error is a `Fault`, not the agent's failure."""
     try:
         return call_within(partial(function, *arguments), None)
     except ModelError:

@@ -19,7 +19,7 @@ def exact_match(attempt: Attempt) -> bool:
 
 
 def _matches(attempt: Attempt, expected: str) -> bool:
-    """The price 3.10 is 3.1, and the version 3.10 is not. Only the question tells them apart."""
+    # The price 3.10 is 3.1, and the version 3.10 is not. Only the question tells them apart.
     if _ABOUT_A_VERSION.search(attempt.instruction):
         texts = {plain_text(str(attempt.answer)), plain_text(expected)}
         if any(map(_TENTH_VERSION.fullmatch, texts)):

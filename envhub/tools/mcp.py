@@ -9,22 +9,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from envhub.errors import ConfigError, EnvHubError, Fault, check_range, describe
+from envhub.errors import ConfigError, EnvHubError, Fault, describe
 from envhub.extras import require_extra
 from envhub.tools.attempt import Attempt
 from envhub.tools.calls import BadCall
 from envhub.tools.functions import DEFAULT_TIMEOUT, Tool
 from envhub.tools.waiting import start
+from envhub.validation import PositiveFloat, validated
 
 _START_SECONDS = 90.0
 _CLOSE_SECONDS = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class MCPServer:
-    """How to reach a server. Each instance of an environment has a connection of its own.
+    """How to reach an MCP server. Each instance of an environment has its own connection.
 
-    Args:
+    Attributes:
         command: The program that serves over stdio, and its arguments. No shell reads them.
         url: In place of that, a Streamable HTTP endpoint.
         pass_env: Names of environment variables to hand to the program, such as its API key.
@@ -36,7 +38,7 @@ class MCPServer:
     url: str | None = None
     pass_env: Sequence[str] = ()
     only: Sequence[str] | None = None
-    timeout: float = DEFAULT_TIMEOUT
+    timeout: PositiveFloat = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
         if bool(self.command) == bool(self.url):
@@ -44,7 +46,6 @@ class MCPServer:
         for name in ("pass_env", "only"):
             if isinstance(getattr(self, name), str):
                 raise ConfigError(f"an MCP server's {name} is a list of names")
-        check_range("an MCP server's timeout", self.timeout, 1e-3)
 
 
 class MCPConnection:
@@ -87,11 +88,11 @@ class MCPConnection:
             await asyncio.wrap_future(self._closing)
 
     def _tool(self, entry: Any) -> Tool:
-        from jsonschema import validators
+        from jsonschema.validators import validator_for
+        from referencing import Registry
 
-        validator = validators.validator_for(entry.input_schema)(
-            entry.input_schema, registry=_no_remote_schemas()
-        )
+        # With the default registry, it would fetch any URL that the server's schema refers to.
+        validator = validator_for(entry.input_schema)(entry.input_schema, registry=Registry())
 
         def bind(arguments: Mapping[str, Any], attempt: Attempt) -> Callable[[], Any]:
             if error := next(validator.iter_errors(arguments), None):
@@ -131,16 +132,11 @@ def _target(server: MCPServer) -> tuple[str, Any]:
     command = server.command or ()
     program, *args = shlex.split(command) if isinstance(command, str) else map(str, command)
     if unset := [name for name in server.pass_env if name not in os.environ]:
-        raise ConfigError(f"the MCP server {program} is to be passed {unset[0]}, which is not set")
+        raise ConfigError(
+            f"pass_env of the MCP server {program} names {unset[0]}, which is not set"
+        )
     env = {name: os.environ[name] for name in server.pass_env}
     return program, StdioServerParameters(command=program, args=args, env=env)
-
-
-def _no_remote_schemas() -> Any:
-    """By default, a validator would fetch any URL that a server's schema refers to."""
-    from referencing import Registry
-
-    return Registry()
 
 
 def _block_text(block: Any) -> str:

@@ -4,13 +4,14 @@ import os
 import string
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from envhub.contract import Split
-from envhub.errors import ConfigError, check_count
+from envhub.errors import ConfigError
 from envhub.io.shared_file import as_long_list
 from envhub.io.tables import Row
 from envhub.registry.plugins import release
@@ -27,10 +28,10 @@ from envhub.tools.tasks import (
     listed_tasks,
     read_tasks,
 )
+from envhub.validation import PositiveInt, check, parse, validated
 
-_KINDS_OF_TASKS = "tasks must be a file, a folder, a file for each split, or a list of dicts"
 
-
+@validated
 def register_task(
     env_id: str,
     *,
@@ -40,7 +41,7 @@ def register_task(
     prompt: str | None = None,
     guide: str = GUIDE,
     mcp_servers: Servers = (),
-    max_steps: int = 10,
+    max_steps: PositiveInt = 10,
     max_result_chars: int = 4_000,
     forkable: bool = False,
 ) -> None:
@@ -57,14 +58,11 @@ def register_task(
         max_steps: The limit on calls, the answer included.
         max_result_chars: The middle of a longer result is left out.
         forkable: Promise that the tools keep no state but the attempt's, so that search and
-            branching can copy an episode.
+            branching can copy an episode. With `mcp_servers`, no episode can be copied.
     """
-    check_count("max_steps", max_steps)
-    if not callable(reward):
-        raise ConfigError(f"reward must be a function of an Attempt, not {reward!r}")
-    if not isinstance(tools, Iterable):
-        raise ConfigError("tools is a list, even of one function")
-    made = [entry if isinstance(entry, Tool) else tool(entry) for entry in tools]
+    check("reward", reward, Callable)
+    tools = parse(list[Any], tools, "tools", error=ConfigError)
+    tools = [entry if isinstance(entry, Tool) else tool(entry) for entry in tools]
     if isinstance(tasks, str | os.PathLike):  # the process may change its folder later
         tasks = Path(tasks).expanduser().absolute()
     elif isinstance(tasks, Iterator):
@@ -79,9 +77,9 @@ def register_task(
         guide: str = guide,
         mcp_servers: Servers = mcp_servers,
     ) -> ToolEnv:
-        rows = _open(tasks, _Prepare(prompt, needs_answer=reward is exact_match), env_id)
+        rows = _open(tasks, _RowPreparer(prompt, needs_answer=reward is exact_match), env_id)
         env = ToolEnv(
-            split, rows, made, reward, mcp_servers=mcp_servers, max_result_chars=max_result_chars
+            split, rows, tools, reward, mcp_servers=mcp_servers, max_result_chars=max_result_chars
         )
         env.guide = guide
         env.forkable = forkable and not mcp_servers
@@ -96,7 +94,9 @@ def register_task(
 
 
 @dataclass(frozen=True)
-class _Prepare:
+class _RowPreparer:
+    """Adds a row's `instruction` and `expert_actions`. It is hashable, as part of a cache key."""
+
     prompt: str | None
     needs_answer: bool
 
@@ -107,7 +107,7 @@ class _Prepare:
         try:
             fields = [part[1] for part in string.Formatter().parse(self.prompt)]
         except ValueError as error:
-            raise ConfigError(f"prompt is no template ({error}): write braces twice") from None
+            raise ConfigError(f"prompt is malformed ({error}): write other braces twice") from None
         return tuple(filter(None, fields))
 
     def __call__(self, row: Row) -> Row:
@@ -135,16 +135,11 @@ class _Prepare:
         return row.with_fields(expert_actions=[str(Call("answer", str(best)))])
 
 
-def _open(tasks: Files | Sequence[Mapping[str, Any]], prepare: _Prepare, env_id: str) -> Tasks:
+def _open(tasks: Files | Sequence[Mapping[str, Any]], prepare: _RowPreparer, env_id: str) -> Tasks:
     layout = TaskFileLayout(prepare, prepare.columns)
     if isinstance(tasks, str | os.PathLike | Mapping):
         return read_tasks(tasks, layout)
     if not isinstance(tasks, Iterable):
-        raise ConfigError(_KINDS_OF_TASKS)
-    return listed_tasks(tasks, prepare, env_id, _as_fields)
-
-
-def _as_fields(entry: object) -> Mapping[str, Any]:
-    if not isinstance(entry, Mapping):
-        raise ConfigError(_KINDS_OF_TASKS)
-    return entry
+        raise ConfigError("tasks must be a file, a folder, a file per split, or a list of dicts")
+    as_fields = partial(parse, dict[Any, Any], where="each of the tasks", error=ConfigError)
+    return listed_tasks(tasks, prepare, env_id, as_fields)

@@ -20,6 +20,7 @@ class ToolSchema(ActionSchema):
 
     @classmethod
     def of(cls, name: str, description: str, parameters: Mapping[str, Any], final: bool) -> Self:
+        """The schema of a tool, with a pattern that has a slot for each required parameter."""
         inlined = _inlined(parameters, parameters.get("$defs", {}))
         if '"$ref"' not in json.dumps(inlined, default=str):
             parameters = {key: value for key, value in inlined.items() if key != "$defs"}
@@ -64,8 +65,9 @@ class ToolSchema(ActionSchema):
             return self.named(call.arguments) if call.name == self.name and not others else None
         except BadCall:
             found = super().arguments_of(action)  # a pattern is no JSON where a slot is a number
-            required = self.parameters["required"]
-            return found and dict(zip(required, found.values(), strict=False))
+            if not found:
+                return found
+            return dict(zip(self.parameters["required"], found.values(), strict=False))
 
     def named(self, arguments: Mapping[str, Any] | str) -> dict[str, Any]:
         """The arguments by name. Text is read as JSON where the tool takes no text."""
@@ -81,20 +83,22 @@ class ToolSchema(ActionSchema):
 
     @property
     def _sole(self) -> str:
+        """The name of the only required parameter, if there is exactly one."""
         required = self.parameters["required"]
         return required[0] if len(required) == 1 else ""
 
 
 def _inlined(schema: Any, definitions: Mapping[str, Any]) -> Any:
-    """With each reference replaced by what it names. A recursive one stays."""
+    """The schema with each reference replaced by its definition. A recursive one stays."""
     if isinstance(schema, list):
         return [_inlined(item, definitions) for item in schema]
     if not isinstance(schema, Mapping):
         return schema
-    if (name := str(schema.get("$ref")).removeprefix("#/$defs/")) in definitions:
-        own = {key: value for key, value in schema.items() if key != "$ref"}
+    name = str(schema.get("$ref")).removeprefix("#/$defs/")
+    if name in definitions:
+        rest = {key: value for key, value in schema.items() if key != "$ref"}
         others = {key: value for key, value in definitions.items() if key != name}
-        return _inlined({**definitions[name], **own}, others)
+        return _inlined({**definitions[name], **rest}, others)
     return {key: _inlined(value, definitions) for key, value in schema.items()}
 
 
@@ -109,29 +113,33 @@ def _typed(value: Any, schema: Mapping[str, Any] | None) -> Any:
     if schema is None:
         return value
     if isinstance(value, str) and not _is_text(schema):
-        return value if (parsed := load_json(value)) is None else parsed
+        parsed = load_json(value)
+        return value if parsed is None else parsed
     if schema.get("type") == "string" and type(value) in (int, float):
         return str(value)
     return value
 
 
 def _explain(schema: Mapping[str, Any], required: bool) -> str:
-    kind = _kind(schema)
+    type_name = _type_name(schema)
     text = str(schema.get("description", ""))
-    facts = ", ".join(["optional"] * (not required) + [kind] * (kind not in ("string", "")))
-    return f"{text} ({facts})".strip() if facts else text
+    facts = [] if required else ["optional"]
+    if type_name not in ("string", ""):
+        facts.append(type_name)
+    return f"{text} ({', '.join(facts)})".strip() if facts else text
 
 
-def _kind(schema: Any) -> str:
+def _type_name(schema: Any) -> str:
     """A type in a few words."""
     if not isinstance(schema, Mapping):
         return ""
     if "enum" in schema:
         return "one of " + ", ".join(map(str, schema["enum"]))
     if "anyOf" in schema:
-        return " or ".join(kind for kind in map(_kind, schema["anyOf"]) if kind != "null")
+        return " or ".join(name for name in map(_type_name, schema["anyOf"]) if name != "null")
     if fields := schema.get("properties"):
-        return "JSON {" + ", ".join(f'"{name}": {_kind(fields[name])}' for name in fields) + "}"
-    if items := _kind(schema.get("items")):
+        pairs = ", ".join(f'"{name}": {_type_name(fields[name])}' for name in fields)
+        return f"JSON {{{pairs}}}"
+    if items := _type_name(schema.get("items")):
         return f"JSON list of {items}"
     return str(schema.get("type", ""))

@@ -25,14 +25,14 @@ Files = Location | Mapping[str, Location]
 
 QUESTIONS = ("question", "prompt", "problem", "instruction", "task", "input", "query")
 ANSWERS = ("answer", "target", "label", "expected")
-_SKETCH = 1024
+_SKETCH_SIZE = 1024
 _IDS = ("id", "task_id", "unique_id", "_id")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
 
 
 class Tasks(Protocol):
-    """Each row has the task in words under `instruction`."""
+    """A source of tasks: ids by split, and for each id a row that has an `instruction`."""
 
     @property
     def source(self) -> str: ...
@@ -57,12 +57,12 @@ class TaskFileLayout:
     skip: str | None = None
 
 
-class _Table(NamedTuple):
-    """The rows are in the order of the ids of `all`."""
+class _TaskTable(NamedTuple):
+    """Rows, and their ids by split. The rows are in the order of the ids of `all`."""
 
     source: str
     rows: LongList[Row]
-    ids: Mapping[str, "_Listed"]
+    ids: Mapping[str, "_RowIds"]
 
 
 class TableTasks:
@@ -84,10 +84,10 @@ class TableTasks:
 
 
 class FileTasks(TableTasks):
-    """Use `read_tasks`. A pickle holds only the way to the files."""
+    """The tasks that `read_tasks` found. A pickle of them holds only the paths of the files."""
 
     def __init__(
-        self, data: Files, layout: TaskFileLayout, files: list[Path], table: _Table
+        self, data: Files, layout: TaskFileLayout, files: list[Path], table: _TaskTable
     ) -> None:
         self._made_from = (data, layout)
         self.files = files
@@ -112,17 +112,17 @@ def read_tasks(data: Files, layout: TaskFileLayout) -> FileTasks:
 
 
 def listed_tasks(
-    given: Iterable[Any], prepare: Callable[[Row], Row], source: str, check: Callable[[Any], Any]
+    tasks: Iterable[Any], prepare: Callable[[Row], Row], source: str, check: Callable[[Any], Any]
 ) -> TableTasks:
     """The tasks in a user's list. `check` gives an entry's fields, or refuses it."""
-    rows = (prepare(Row(check(entry), f"tasks[{number}]")) for number, entry in enumerate(given))
+    rows = (prepare(Row(check(entry), f"tasks[{number}]")) for number, entry in enumerate(tasks))
     build = partial(TableTasks, {"task": rows}, source)
-    return shared((given.key, prepare, source), build) if isinstance(given, LongList) else build()
+    return shared((tasks.key, prepare, source), build) if isinstance(tasks, LongList) else build()
 
 
 def _read_places(
     places: Iterable[tuple[str | None, Path]], layout: TaskFileLayout
-) -> tuple[list[Path], _Table]:
+) -> tuple[list[Path], _TaskTable]:
     files: dict[Path, str | None] = {}
     for name, place in places:
         for file, split in _find_files(place, layout.skip).items():
@@ -138,8 +138,8 @@ def _read_places(
 @lru_cache(maxsize=8)
 def _read(
     files: tuple[tuple[Path, str | None], ...], layout: TaskFileLayout, stamps: object
-) -> _Table:
-    """A process reads the files once, as long as their `stamps` stay the same."""
+) -> _TaskTable:
+    """The tasks in `files`. A process reads them once, as long as their `stamps` stay the same."""
     root = Path(os.path.commonpath([file.parent for file, _ in files]))
     tables = {
         file.relative_to(root).as_posix(): _prepared(file, split, layout, len(files) == 1)
@@ -148,23 +148,26 @@ def _read(
     return _index(tables, files[0][0].name if len(files) == 1 else f"{root.name}/")
 
 
-def _index(tables: Mapping[str, Iterable[Row]], source: str) -> _Table:
-    if not (rows := _by_id(tables)):
+def _index(tables: Mapping[str, Iterable[Row]], source: str) -> _TaskTable:
+    rows = _by_id(tables)
+    if not rows:
         raise DataError(f"there are no tasks in {source}")
-    splits = _assign_splits(rows)
+    splits = {task: _named_split(row) for task, row in rows.items()}
+    hashes = {task: _hash(rows[task]["instruction"]) for task in rows if splits[task] == "train"}
+    splits = _with_held_out(splits, hashes)
     is_unsplit = not any(row.first("split") for row in rows.values())
-    points = {_point(row["instruction"]) for row in rows.values()} if is_unsplit else ()
-    sketch = [f"{int(point * 2**40):010x}" for point in heapq.nsmallest(_SKETCH, points)]
+    lowest = heapq.nsmallest(_SKETCH_SIZE, set(hashes.values())) if is_unsplit else []
+    sketch = [f"{int(value * 2**40):010x}" for value in lowest]
     facts = is_unsplit, digest_of(rows.values()), sketch
     ids = {
-        name: _Listed([task for task in rows if name in (splits[task], "all")], *facts)
+        name: _RowIds([task for task in rows if name in (splits[task], "all")], *facts)
         for name in ("train", "val", "test", "all")
     }
-    return _Table(source, LongList([*rows.values()]), ids)
+    return _TaskTable(source, LongList([*rows.values()]), ids)
 
 
 def _find_files(place: Path, skip: str | None) -> dict[Path, str | None]:
-    """Where some files of a folder are named for a split, the others hold no tasks."""
+    """Task files, each with the split that its path names. If any names one, only those count."""
     if place.is_file():
         return {place: _split_named(place.name)}
     if not place.is_dir():
@@ -189,57 +192,57 @@ def _prepared(
     file: Path, split: str | None, layout: TaskFileLayout, is_alone: bool
 ) -> Iterator[Row]:
     for row in map(layout.prepare, read_rows(file, layout.columns)):
-        own = str(row.first("split") or "").strip().lower()
+        row_split = str(row.first("split") or "").strip().lower()
         image = row.first("image")
-        if split and not is_alone and _SPLITS.get(own, split) != split:
-            raise row.error(f"its split is {own!r}, but its file is for {split!r}: change either")
+        if split and not is_alone and _SPLITS.get(row_split, split) != split:
+            raise row.error(f"its split is {row_split!r}, but its file's is {split!r}: change one")
         if isinstance(image, str) and os.path.isfile(file.parent / image):  # noqa: PTH113
             row = row.with_fields(image=str(file.parent / image))
-        yield row.with_fields(split=split) if split and not own else row
+        yield row.with_fields(split=split) if split and not row_split else row
 
 
 def _by_id(tables: Mapping[str, Iterable[Row]]) -> dict[str, Row]:
-    """A row's id is its own, with the file's name if files share ids; or else its number."""
+    """The rows by id: their own, with the file's name if files share ids, or else their number."""
     named: dict[tuple[str, str], Row] = {}
     for file, rows in tables.items():
         for number, row in enumerate(rows, 1):
-            own = row.first(*_IDS)
-            key = file, f"{file.partition('.')[0]}/{number}" if own is None else str(own).strip()
+            row_id = row.first(*_IDS)
+            task = f"{file.partition('.')[0]}/{number}" if row_id is None else str(row_id).strip()
+            key = file, task
             if key in named:
-                raise row.error(f"the id {key[1]!r} is taken, by {named[key].where}")
+                raise row.error(f"the id {task!r} is taken, by {named[key].where}")
             named[key] = row
     clash = any(count > 1 for count in Counter(task for _, task in named).values())
     return {f"{file}/{task}" if clash else task: row for (file, task), row in named.items()}
 
 
-def _assign_splits(rows: Mapping[str, Row]) -> dict[str, str]:
-    """A held-out split that no row names takes a tenth of the rest, and at least one task."""
-    splits = {}
-    for task, row in rows.items():
-        name = str(row.first("split") or "train").strip().lower()
-        if name not in _SPLITS:
-            raise row.error(f"split must be train, val or test, not {name!r}")
-        splits[task] = _SPLITS[name]
-    named = set(splits.values())
-    points = {t: _point(rows[t]["instruction"]) for t, split in splits.items() if split == "train"}
+def _named_split(row: Row) -> str:
+    name = str(row.first("split") or "train").strip().lower()
+    if name not in _SPLITS:
+        raise row.error(f"split must be train, val or test, not {name!r}")
+    return _SPLITS[name]
+
+
+def _with_held_out(splits: dict[str, str], hashes: Mapping[str, float]) -> dict[str, str]:
+    """Fill each held-out split that no row names with a tenth of `train`, and at least one task."""
     for split, start in {"test": 0.0, "val": 0.1}.items():
-        if split in named:
-            continue
-        spare = {point for task, point in points.items() if splits[task] == "train"}
-        chosen = {point for point in spare if start <= point < start + 0.1}
-        if len(spare) > 1:
-            chosen = (chosen or {min(spare)}) if chosen != spare else {min(spare)}
-            splits |= {task: split for task, point in points.items() if point in chosen}
+        spare = {value for task, value in hashes.items() if splits[task] == "train"}
+        if len(spare) > 1 and split not in splits.values():
+            chosen = {value for value in spare if start <= value < start + 0.1}
+            if not chosen or chosen == spare:
+                chosen = {min(spare)}
+            splits = splits | {task: split for task, value in hashes.items() if value in chosen}
     return splits
 
 
-def _point(text: str) -> float:
+def _hash(text: str) -> float:
+    """A number from 0 to 1 that depends only on the text's words."""
     digest = hashlib.sha256(ascii(text.split()).encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48
 
 
-class _Listed(TaskIds):
-    """Searched by bisection, since each worker would need a whole copy of a dict."""
+class _RowIds(TaskIds):
+    """The ids of rows. They are searched by bisection, as each worker would copy a dict whole."""
 
     def __init__(
         self, ids: Sequence[str], is_unsplit: bool, digest: str, sketch: list[str]

@@ -1,16 +1,18 @@
 """The registry of an environment's tools, through which every call goes."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import pydantic_core
+from annotated_types import Ge
 
-from envhub.errors import ConfigError, Fault, ModelError, check_count, describe, suggestion
+from envhub.errors import ConfigError, Fault, ModelError, describe, suggestion
 from envhub.tools.attempt import Attempt
 from envhub.tools.calls import BadCall, Call
 from envhub.tools.functions import Tool, tool
 from envhub.tools.schema import ToolSchema
 from envhub.tools.waiting import CallTimeout, call_within
+from envhub.validation import validated
 
 
 class ToolResult(NamedTuple):
@@ -28,10 +30,12 @@ class Toolbox:
         max_result_chars: The middle of a longer result is left out.
     """
 
+    @validated
     def __init__(
-        self, tools: Iterable[Tool | Callable[..., Any]] = (), max_result_chars: int = 4_000
+        self,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        max_result_chars: Annotated[int, Ge(100)] = 4_000,
     ) -> None:
-        check_count("max_result_chars", max_result_chars, 100)
         self._tools: dict[str, tuple[Tool, ToolSchema]] = {}
         self._max_chars = max_result_chars
         for entry in tools:
@@ -64,9 +68,8 @@ class Toolbox:
             arguments = schema.named(call.arguments)
             function = entry.bind(arguments, attempt)
         except BadCall as error:
-            return ToolResult(
-                self._shorten(f"Error: wrong arguments for {name}. {error}"), valid=False
-            )
+            text = self._shorten(f"Error: wrong arguments for {name}. {error}")
+            return ToolResult(text, valid=False)
         try:
             text = _as_text(call_within(function, entry.timeout))
         except CallTimeout:
@@ -75,8 +78,9 @@ class Toolbox:
             raise
         except (Exception, SystemExit) as error:
             text = f"Error: {describe(error)}"
-        attempt.calls.append((Call(name, arguments), self._shorten(text)))
-        return ToolResult(attempt.calls[-1][1], valid=True)
+        text = self._shorten(text)
+        attempt.calls.append((Call(name, arguments), text))
+        return ToolResult(text, valid=True)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

@@ -33,7 +33,7 @@ def call_within(function: Callable[[], Any], seconds: float | None) -> Any:
 
 
 def start(work: Awaitable[_T]) -> Future[_T]:
-    """Run it in this process's one background loop, where clients can outlive a call."""
+    """Run `work` in this process's one background loop, where clients can outlive a call."""
 
     async def run() -> _T:
         try:
@@ -68,7 +68,7 @@ def _can_set_alarm() -> bool:
 
 
 def _with_alarm(function: Callable[[], _T], seconds: float) -> _T:
-    """This really stops the function, and keeps it in the thread that made its connections."""
+    """Time out by a signal, which stops the function and keeps it in its connections' thread."""
 
     def interrupt(*_: object) -> None:
         raise CallTimeout
@@ -85,7 +85,7 @@ def _with_alarm(function: Callable[[], _T], seconds: float) -> _T:
 
 
 def _in_thread(function: Callable[[], _T], seconds: float) -> _T:
-    """A thread can't be stopped, so an overdue one is left to finish."""
+    """Time out by waiting for a thread. It can't be stopped, so an overdue one runs on."""
     future = Future[_T]()
     future.set_running_or_notify_cancel()
 

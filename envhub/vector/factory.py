@@ -8,20 +8,22 @@ import gymnasium as gym
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from envhub import registry
-from envhub.errors import ConfigError, check_choice, check_count, check_range
+from envhub.errors import ConfigError
 from envhub.processes.sharing import SharingMaker
 from envhub.registry import hub
+from envhub.validation import PositiveFloat, PositiveInt, validated
 
 _Env = gym.Env[Any, Any]
 
 
+@validated
 def make_vec(
     env_id: str,
-    num_envs: int = 1,
+    num_envs: PositiveInt = 1,
     *,
     isolation: Literal["auto", "inline", "process"] = "auto",
-    autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-    step_timeout: float | None = 120.0,
+    autoreset_mode: AutoresetMode | Literal["NextStep", "SameStep", "Disabled"] = "NextStep",
+    step_timeout: PositiveFloat | None = 120.0,
     wrappers: Sequence[Callable[[_Env], _Env]] = (),
     **kwargs: Any,
 ) -> VectorEnv[Any, Any, Any]:
@@ -36,14 +38,8 @@ def make_vec(
         autoreset_mode: As in Gymnasium.
         step_timeout: Seconds after which a call in a worker process counts as a fault.
         wrappers: Applied to each instance, in this order.
-        kwargs: Arguments for `gym.make`.
+        **kwargs: Arguments for `gym.make`.
     """
-    check_count("num_envs", num_envs)
-    check_choice("isolation", isolation, ("auto", "inline", "process"))
-    if not isinstance(autoreset_mode, AutoresetMode):
-        check_choice("autoreset_mode", autoreset_mode, [mode.value for mode in AutoresetMode])
-    if step_timeout is not None:
-        check_range("step_timeout", step_timeout, 1e-3)
     if registry.is_game(env_id):
         raise ConfigError(f"{env_id} is a game: step one of its seats, through {hub.SEAT}")
     bare = registry.maker(env_id, kwargs)

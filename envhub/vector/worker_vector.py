@@ -21,7 +21,7 @@ _Info = dict[str, Any]
 _RESET_ATTEMPTS = 3
 
 
-class _Slot:
+class _BatchSlot:
     """One place in the batch, and whichever worker fills it now.
 
     Attributes:
@@ -56,14 +56,13 @@ class _Slot:
         try:
             observation, reward, terminated, truncated, info = step.result()
             reward = require_finite("reward", reward)
-            self.observation = observation
-            self.info = info
         except EnvHubError as fault:
-            reward = 0.0
-            terminated = False
-            truncated = True
             self.info = self.info | {"fault": str(fault)}
+            self.ended = True
             self.replace_worker()
+            return 0.0, False, True
+        self.observation = observation
+        self.info = info
         self.ended = bool(terminated or truncated)
         return reward, bool(terminated), bool(truncated)
 
@@ -74,8 +73,9 @@ class _Slot:
 
 
 class WorkerVectorEnv(VectorEnv[Any, Any, Any]):
-    """A step that raises, crashes or hangs truncates its episode, with `info["fault"]` saying why.
+    """A vector environment with a worker process for each instance.
 
+    A step that raises, crashes or hangs truncates its episode, with `info["fault"]` saying why.
     That step repeats the last observation and info, and has reward 0. The worker is replaced, and
     the next episode starts as after any other truncation. A reset that faults is tried again.
     """
@@ -90,11 +90,11 @@ class WorkerVectorEnv(VectorEnv[Any, Any, Any]):
         self.num_envs = num_envs
         self.autoreset_mode = autoreset_mode
         self._make = make
-        self._slots: list[_Slot] = []
+        self._slots: list[_BatchSlot] = []
         describe = attrgetter("observation_space", "action_space", "metadata", "render_mode")
         try:
             for _ in range(num_envs):
-                self._slots.append(_Slot(make, step_timeout))
+                self._slots.append(_BatchSlot(make, step_timeout))
             observations, actions, metadata, self.render_mode = self._each("spaces", describe)[0]
         except BaseException:
             self.close()
@@ -110,7 +110,7 @@ class WorkerVectorEnv(VectorEnv[Any, Any, Any]):
     ) -> tuple[Any, _Info]:
         if seed is None or isinstance(seed, int | np.integer):
             seed = [None if seed is None else seed + i for i in range(self.num_envs)]
-        options = options and dict(options)
+        options = dict(options) if options else options
         mask = options.pop("reset_mask", None) if options else None
         mask = [True] * self.num_envs if mask is None else mask
         self._check_length("seed", seed)
@@ -142,7 +142,7 @@ class WorkerVectorEnv(VectorEnv[Any, Any, Any]):
             for slot in self._slots:
                 slot.observation = None
             raise
-        (rewards, terminations, truncations) = map(np.array, zip(*outcomes, strict=True))
+        rewards, terminations, truncations = map(np.array, zip(*outcomes, strict=True))
         infos = _Info()
         if self.autoreset_mode == AutoresetMode.SAME_STEP:
             ended = {i: slot for i, slot in enumerate(self._slots) if slot.ended}
@@ -188,7 +188,7 @@ class WorkerVectorEnv(VectorEnv[Any, Any, Any]):
             for i, reset in resets.items():
                 slot = self._slots[i]
                 try:
-                    (slot.observation, slot.info) = reset.result()
+                    slot.observation, slot.info = reset.result()
                     slot.ended = False
                 except Fault as fault:
                     faults[i] = fault

@@ -22,7 +22,7 @@ _VARIABLES = {
 
 
 class LaunchSpec(NamedTuple):
-    """A command that ends in Python; its folder and variables; and whom it must then become."""
+    """How to start Python: the command, its folder, its variables, and the user id to switch to."""
 
     python: list[str]
     folder: Path
@@ -31,9 +31,9 @@ class LaunchSpec(NamedTuple):
 
 
 def bubblewrap(bwrap: str, disk_mb: int, packages: bool, files: Mapping[str, int]) -> LaunchSpec:
-    """Python is mounted at /python, as its own place may be in the home folder."""
+    """Python under bubblewrap. It is mounted at /python, as it may live in the home folder."""
     command = [bwrap, "--die-with-parent", "--new-session", "--unshare-cgroup-try"]
-    command += [f"--unshare-{kind}" for kind in ("net", "pid", "ipc", "uts")]
+    command += [f"--unshare-{namespace}" for namespace in ("net", "pid", "ipc", "uts")]
     command += ["--hostname", "sandbox", "--cap-drop", "ALL"]
     user = None
     if os.geteuid() == 0:  # no limit on processes holds for root, even in a user namespace
@@ -69,7 +69,7 @@ def bubblewrap(bwrap: str, disk_mb: int, packages: bool, files: Mapping[str, int
 
 
 def plain(folder: Path, files: Mapping[str, IO[bytes]]) -> LaunchSpec:
-    """No isolation at all, for those who have asked for that."""
+    """Python with no isolation at all, for `allow_unsandboxed`."""
     for name, file in files.items():
         (folder / name).write_bytes(file.read())
     variables = _VARIABLES | {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(folder)}

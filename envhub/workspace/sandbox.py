@@ -13,9 +13,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import IO, Literal, NamedTuple
+from typing import IO, Annotated, Literal, NamedTuple
 
-from envhub.errors import ConfigError, Fault, check_count, check_range
+from annotated_types import Ge
+
+from envhub.errors import ConfigError, Fault
+from envhub.validation import PositiveFloat, PositiveInt, check, validated
 from envhub.workspace import bubblewrap
 
 _INSIDE = Path(__file__).with_name("sandboxed.py")
@@ -36,10 +39,11 @@ class Execution(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class Sandbox:
-    """No network, a read-only system, no home folder, and a fresh start for each run.
+    """Runs Python code with no network, a read-only system and no home folder, afresh each time.
 
-    Args:
+    Attributes:
         timeout: Seconds after which all its processes are killed.
         memory_mb: The address space of each process.
         processes: How many processes and threads it may have at once.
@@ -50,27 +54,19 @@ class Sandbox:
             files and network.
     """
 
-    timeout: float = 10.0
-    memory_mb: int = 1024
-    processes: int = 16
-    disk_mb: int = 64
-    output_bytes: int = 65_536
+    timeout: PositiveFloat = 10.0
+    memory_mb: Annotated[int, Ge(64)] = 1024
+    processes: Annotated[int, Ge(2)] = 16
+    disk_mb: PositiveInt = 64
+    output_bytes: Annotated[int, Ge(1024)] = 65_536
     packages: bool = False
     allow_unsandboxed: bool = False
 
     def __post_init__(self) -> None:
-        check_range("sandbox.timeout", self.timeout, 1e-3)
-        for name, least in {
-            "memory_mb": 64,
-            "processes": 2,
-            "disk_mb": 1,
-            "output_bytes": 1024,
-        }.items():
-            check_count(f"sandbox.{name}", getattr(self, name), least)
-        for name in ("packages", "allow_unsandboxed"):
-            if not isinstance(getattr(self, name), bool):
-                raise ConfigError(f"sandbox.{name} must be true or false")
-        if not self.allow_unsandboxed and (problem := _problem(shutil.which("bwrap"))):
+        check("Sandbox: packages", self.packages, bool)
+        check("Sandbox: allow_unsandboxed", self.allow_unsandboxed, bool)
+        problem = None if self.allow_unsandboxed else _problem(shutil.which("bwrap"))
+        if problem:
             raise ConfigError(
                 f"code that a model wrote runs only in a sandbox, and none can start: {problem}. "
                 "To run it with your own rights, set the sandbox's allow_unsandboxed to true."
@@ -101,12 +97,14 @@ class Sandbox:
         if max(len(code), len(stdin)) > _MAX_CODE_CHARS:
             return Execution(f"The program has over {_MAX_CODE_CHARS:,} characters.", 1)
         bwrap = shutil.which("bwrap")
-        is_open = self.allow_unsandboxed and _problem(bwrap)
-        return _execute(self, None if is_open else bwrap or "bwrap", code, stdin, files or {})
+        if self.allow_unsandboxed and _problem(bwrap):
+            return _execute(self, None, code, stdin, files or {})
+        return _execute(self, bwrap or "bwrap", code, stdin, files or {})
 
 
 @cache
 def _problem(bwrap: str | None) -> str | None:
+    """Why no sandbox can start with the program `bwrap`, or None if one can."""
     if bwrap is None:
         return "install bubblewrap 0.7 or newer, which needs Linux"
     try:
@@ -116,37 +114,31 @@ def _problem(bwrap: str | None) -> str | None:
     return None
 
 
-def _execute(
-    limits: Sandbox,
-    bwrap: str | None,
-    code: str,
-    stdin: str,
-    files: Files,
-) -> Execution:
-    if odd := [name for name in files if Path(name).name != name or name in ("", "..")]:
-        raise ConfigError(f"a file in a sandbox needs a plain name, not {odd[0]!r}")
+def _execute(limits: Sandbox, bwrap: str | None, code: str, stdin: str, files: Files) -> Execution:
+    """Run code under the program `bwrap`, or with no isolation if that is None."""
+    if bad_names := [name for name in files if Path(name).name != name or name in ("", "..")]:
+        raise ConfigError(f"a file in a sandbox needs a plain name, not {bad_names[0]!r}")
     with contextlib.ExitStack() as stack:
         try:
             opened = {name: stack.enter_context(_open(file)) for name, file in files.items()}
             handles = {name: file.fileno() for name, file in opened.items()}
             if bwrap:
-                place = bubblewrap.bubblewrap(bwrap, limits.disk_mb, limits.packages, handles)
+                launch = bubblewrap.bubblewrap(bwrap, limits.disk_mb, limits.packages, handles)
             else:
-                place = bubblewrap.plain(
-                    Path(stack.enter_context(tempfile.TemporaryDirectory())), opened
-                )
-            orders = {"code": code, "memory": limits.memory_mb << 20, "disk": limits.disk_mb << 20}
-            orders |= {"processes": bwrap and limits.processes, "user": place.user}
+                folder = stack.enter_context(tempfile.TemporaryDirectory())
+                launch = bubblewrap.plain(Path(folder), opened)
+            request = {"code": code, "memory": limits.memory_mb << 20, "disk": limits.disk_mb << 20}
+            request |= {"processes": limits.processes if bwrap else None, "user": launch.user}
             reading, writing = os.pipe()
             stack.callback(os.close, reading)
             with os.fdopen(writing, "wb", buffering=0):
                 process = subprocess.Popen(
-                    [*place.python, "-B", "-s", "-u", "-c", _INSIDE.read_text()],
+                    [*launch.python, "-B", "-s", "-u", "-c", _INSIDE.read_text("utf-8")],
                     stdin=subprocess.PIPE,
                     stdout=writing,
                     stderr=writing,
-                    cwd=place.folder,
-                    env=place.variables,
+                    cwd=launch.folder,
+                    env=launch.variables,
                     pass_fds=[*handles.values()],
                     start_new_session=True,
                     bufsize=0,
@@ -155,7 +147,7 @@ def _execute(
             raise Fault(f"can't start the sandbox: {error}") from error
         with process:
             assert process.stdin
-            message = f"{json.dumps(orders)}\n{stdin}".encode("utf-8", "replace")
+            message = f"{json.dumps(request)}\n{stdin}".encode("utf-8", "replace")
             try:
                 output, stopped = _converse(process.stdin, reading, message, limits)
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -204,7 +196,8 @@ def _converse(
                     selector.unregister(stdin)
                     stdin.close()
             if stdout in ready:
-                if not (chunk := os.read(stdout, 1 << 16)):
+                chunk = os.read(stdout, 1 << 16)
+                if not chunk:
                     return output, None
                 output += chunk
                 if not started and _READY in output:

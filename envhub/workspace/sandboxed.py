@@ -1,6 +1,6 @@
 """The program that starts inside a sandbox: it sets the limits, and then runs the code.
 
-Its orders are the first line of the standard input. It can import only the standard library.
+Its request is the first line of the standard input. It can import only the standard library.
 """
 
 import ast
@@ -15,27 +15,23 @@ from typing import Any
 _NAME = "program.py"
 
 
-def _read_orders() -> Any:
-    return json.loads(sys.stdin.buffer.readline())
-
-
-def _restrict(orders: Any) -> None:
-    if orders["user"]:
+def _restrict(request: Any) -> None:
+    if request["user"]:
         os.setgroups([])
-        os.setgid(orders["user"])
-        os.setuid(orders["user"])
+        os.setgid(request["user"])
+        os.setuid(request["user"])
     limits = {
-        resource.RLIMIT_AS: orders["memory"] if sys.platform == "linux" else None,
-        resource.RLIMIT_FSIZE: orders["disk"],
-        resource.RLIMIT_NPROC: orders["processes"],
+        resource.RLIMIT_AS: request["memory"] if sys.platform == "linux" else None,
+        resource.RLIMIT_FSIZE: request["disk"],
+        resource.RLIMIT_NPROC: request["processes"],
         resource.RLIMIT_NOFILE: 128,
         resource.RLIMIT_CORE: 0,
     }
-    for kind, value in limits.items():
+    for limit, value in limits.items():
         if value is not None:
-            ceiling = resource.getrlimit(kind)[1]
+            ceiling = resource.getrlimit(limit)[1]
             value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
-            resource.setrlimit(kind, (value, value))
+            resource.setrlimit(limit, (value, value))
 
 
 def _run(code: str) -> None:
@@ -60,7 +56,7 @@ def _run(code: str) -> None:
 
 
 if __name__ == "__main__":
-    _orders = _read_orders()
-    _restrict(_orders)
+    _request = json.loads(sys.stdin.buffer.readline())
+    _restrict(_request)
     print("ready", flush=True)
-    _run(_orders["code"])
+    _run(_request["code"])

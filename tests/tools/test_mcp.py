@@ -58,7 +58,7 @@ def test_closing_the_environment_ends_the_server():
         ({"command": ["no-such-program"]}, "can't connect to the MCP server no-such-program"),
         ({"command": [sys.executable, "-c", "pass"]}, "can't connect"),
         ({"command": COMMAND, "pass_env": ["NO_SUCH_KEY"]}, "NO_SUCH_KEY, which is not set"),
-        ({"comand": COMMAND}, "settings of MCPServer are command"),
+        ({"comand": COMMAND}, "settings of MCPServer must be 'command', .* not 'comand'"),
         ({}, "either a command or a url"),
     ],
 )

@@ -178,3 +178,25 @@ def test_a_task_type_column_is_kept(env_id, tmp_path):
     (path := tmp_path / "a.jsonl").write_text(json.dumps(row))
     env = gym.make(env_id, **{"tasks" if env_id == SUMS else "data_dir": path})
     assert env.reset()[1].get("task_type") == "easy"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        ({"reward": 1}, "reward must be callable, not 1"),
+        ({"tools": len}, "tools must be a valid list"),
+        ({"max_steps": 0}, "max_steps must be greater"),
+        ({"tasks": ["Why?"]}, "each of the tasks must be a valid dictionary"),
+        ({"mcp_servers": ["uvx"]}, "settings of MCPServer must be a valid dictionary"),
+    ],
+)
+def test_a_wrong_argument_is_named(arguments, problem):
+    def register_and_make():
+        register_task("Wrong-v0", **{"tasks": [{"question": "?", "answer": 1}]} | arguments)
+        gym.make("Wrong-v0")
+
+    try:
+        with pytest.raises(envhub.ConfigError, match=problem):
+            register_and_make()
+    finally:
+        gym.registry.pop("Wrong-v0", None)

@@ -78,9 +78,8 @@ def calculator(expression: str) -> str:
         if not re.fullmatch(r"[\w .,()+*/%-]*", text):
             raise SyntaxError
         value = _evaluate(ast.parse(text, mode="eval").body)
-        return (
-            str(value) if isinstance(value, Fraction) and value % 1 == 0 else f"{value * 1.0:.12g}"
-        )
+        is_whole = isinstance(value, Fraction) and value.denominator == 1
+        return str(value) if is_whole else f"{float(value):.12g}"
     except (SyntaxError, RecursionError, MemoryError):
         raise EnvHubError("this is no arithmetic expression") from None
     except ZeroDivisionError:
@@ -92,7 +91,7 @@ def calculator(expression: str) -> str:
 
 
 def _evaluate(node: ast.expr) -> _Number:
-    """Exact in fractions, until a function gives a float."""
+    """The value of an expression. It is an exact fraction, until a function gives a float."""
     value: Any
     match node:
         case ast.Constant(int() | float() as number) if not isinstance(number, bool):
@@ -106,16 +105,16 @@ def _evaluate(node: ast.expr) -> _Number:
         case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
             value = _FUNCTIONS[name](*map(_evaluate, arguments))
         case ast.Name(name) | ast.Call(ast.Name(name), _, []):
-            raise ValueError(
-                f"{name} is unknown; there are {', '.join([*_CONSTANTS, *_FUNCTIONS])}"
-            )
+            known = ", ".join([*_CONSTANTS, *_FUNCTIONS])
+            raise ValueError(f"{name} is unknown; there are {known}")
         case _:
             raise SyntaxError
     if isinstance(value, float):
         if not math.isfinite(value):
             raise OverflowError
         return value
-    if _bits(exact := Fraction(value)) > _MAX_BITS:
+    exact = Fraction(value)
+    if _bits(exact) > _MAX_BITS:
         raise OverflowError
     return exact
 

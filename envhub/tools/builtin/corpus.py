@@ -1,7 +1,7 @@
 """Search and reading over local documents."""
 
 import hashlib
-import json
+import math
 import os
 import sqlite3
 import threading
@@ -39,7 +39,7 @@ WHERE words MATCH ? AND rank MATCH 'bm25(5, 1)' ORDER BY rank LIMIT ?
 
 
 class Corpus:
-    """Its methods `search` and `read` are tools.
+    """Documents with a full-text index. Its methods `search` and `read` are tools.
 
     Args:
         documents: Pairs of a title and a text; or a file or folder, whose index is then kept in the
@@ -56,7 +56,7 @@ class Corpus:
 
     @classmethod
     def from_files(cls, files: Iterable[Path], kind: str, read: Callable[[], Documents]) -> Self:
-        """What `read` finds in files of some `kind`. It is called only if they have changed."""
+        """The corpus that `read` finds in `files`. Its index is cached until they change."""
         corpus = cls.__new__(cls)
         corpus._open(_indexed(files, kind, read))
         return corpus
@@ -67,7 +67,7 @@ class Corpus:
         Args:
             query: Words to look for.
         """
-        hits = self._ask(_SEARCH, any_word_of(query), _HITS)
+        hits = self._query(_SEARCH, any_word_of(query), _HITS)
         lines = (f"{title}: {' '.join(passage.split())}" for title, passage in hits)
         return "\n".join(lines) or "Nothing was found."
 
@@ -78,7 +78,7 @@ class Corpus:
             title: Its title, as a search gave it.
             page: Which part of a long one.
         """
-        parts = self._ask("SELECT text FROM documents WHERE key = ? ORDER BY id", _key(title))
+        parts = self._query("SELECT text FROM documents WHERE key = ? ORDER BY id", _key(title))
         if not parts:
             raise EnvHubError(f"no document has the title {title[:100]!r}: search for it")
         return one_page("\n".join(text for (text,) in parts), page)
@@ -101,7 +101,7 @@ class Corpus:
         if not isinstance(source, Path):
             _fill(self._db, source)
 
-    def _ask(self, query: str, *values: object) -> list[Any]:
+    def _query(self, query: str, *values: object) -> list[Any]:
         try:
             with self._lock:
                 return self._db.execute(query, values).fetchall()
@@ -110,7 +110,8 @@ class Corpus:
 
 
 def one_page(text: str, page: int) -> str:
-    pages = max(-(-len(text) // _PAGE_CHARS), 1)
+    """One page of a long text, counted from 1, with a footer if there are others."""
+    pages = max(math.ceil(len(text) / _PAGE_CHARS), 1)
     if not 1 <= page <= pages:
         raise EnvHubError(f"there are pages 1 to {pages}")
     footer = f"\n(page {page} of {pages})" if pages > 1 else ""
@@ -118,11 +119,13 @@ def one_page(text: str, page: int) -> str:
 
 
 def read_text(path: Path) -> str:
-    """A text file of any Unicode encoding. Raises `UnicodeError` for other files."""
+    """The text of a UTF-8 file of limited size. Raises `UnicodeError` for other files."""
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise DataError(f"{path.name} is over the limit of {_MAX_FILE_BYTES >> 20} MiB")
-    data = path.read_bytes()
-    return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+    text = path.read_text(encoding="utf-8-sig")
+    if "\0" in text[:2]:  # UTF-16 with no byte-order mark decodes without error
+        raise UnicodeError
+    return text
 
 
 def _key(title: str) -> str:
@@ -131,14 +134,18 @@ def _key(title: str) -> str:
 
 def _fill(db: sqlite3.Connection, documents: Documents) -> None:
     db.executescript(_SCHEMA)
-    clean = ((" ".join(storable(title).split()), storable(text)) for title, text in documents)
-    rows = ((_key(d[0]), *d, hashlib.sha256(repr(d).encode()).digest()[:16]) for d in clean)
+    rows = (_index_row(title, text) for title, text in documents)
     with db:
-        if not db.executemany(
-            "INSERT OR IGNORE INTO documents VALUES (NULL,?,?,?,?)", rows
-        ).rowcount:
+        inserted = db.executemany("INSERT OR IGNORE INTO documents VALUES (NULL,?,?,?,?)", rows)
+        if not inserted.rowcount:
             raise DataError("the corpus has no documents")
         db.execute("INSERT INTO words (words) VALUES ('rebuild')")
+
+
+def _index_row(title: str, text: str) -> tuple[str, str, str, bytes]:
+    title = " ".join(storable(title).split())
+    text = storable(text)
+    return _key(title), title, text, hashlib.sha256(repr((title, text)).encode()).digest()[:16]
 
 
 def _indexed(files: Iterable[Path], kind: str, read: Callable[[], Documents]) -> Path:
@@ -186,7 +193,7 @@ def _read_all(root: Path, files: Iterable[Path]) -> Iterator[tuple[str, str]]:
 
 
 def _document(row: Row) -> tuple[str, str]:
-    """With no title, the text's first line is one, as in FlashRAG's corpora."""
+    """A row's title and text. The default title is the first line, as in FlashRAG's corpora."""
     text = row.need(*_TEXT_COLUMNS)
     text = "".join(map(str, text)) if isinstance(text, list) else str(text)
     if (title := row.first("title")) is not None:

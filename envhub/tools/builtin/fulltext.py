@@ -13,5 +13,5 @@ def any_word_of(text: str) -> str:
 
 
 def storable(text: str) -> str:
-    """SQLite refuses lone surrogates, and ends text at a NUL."""
+    """The text without lone surrogates, which SQLite refuses, or NULs, at which it stops."""
     return text.encode("utf-8", "replace").decode().replace("\0", " ")

@@ -28,7 +28,7 @@ def test_a_query_stays_text(query):
 
 def test_a_folder_is_indexed_again_when_it_changes(tmp_path):
     (tmp_path / "notes").mkdir()
-    (tmp_path / "notes/Heron.md").write_text("Herons wade.\r\nSlowly.", "utf-16", newline="")
+    (tmp_path / "notes/Heron.md").write_text("Herons wade.\r\nSlowly.", "utf-8-sig", newline="")
     (tmp_path / "wiki.jsonl").write_text(json.dumps({"id": 1, "contents": '"Vole"\nVoles dig.'}))
     corpus = pickle.loads(pickle.dumps(Corpus(tmp_path)))
     assert (corpus.read("notes/Heron"), corpus.read("Vole")) == (
@@ -39,6 +39,13 @@ def test_a_folder_is_indexed_again_when_it_changes(tmp_path):
     assert Corpus(tmp_path).search("hide") == "Newt: Newts hide."
     (tmp_path / "more.csv").write_text("Title;Text\nNewt;Newts hide.\nToad;\n")
     with pytest.raises(DataError, match=r"more.csv, line 3: 'text' is empty"):
+        Corpus(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_text_in_another_encoding_is_refused(tmp_path, encoding):
+    (tmp_path / "tea.txt").write_text("A café.", encoding)
+    with pytest.raises(DataError, match=r"tea.txt: save it as UTF-8"):
         Corpus(tmp_path)
 
 
