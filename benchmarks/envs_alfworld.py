@@ -169,9 +169,9 @@ def compare(scratch: Path, walks: int, seed: int) -> dict[str, Any]:
                 while ours == theirs and len(commands) < WALK_STEPS:
                     commands.append(choose(rng, ours[-1]["actions"], commands))
                     ours, theirs = (env.step(commands[-1]) for env in (native, official))
-                steps = steps + len(commands)
-                differences = differences + (ours != theirs)
+                steps += len(commands)
                 if ours != theirs:
+                    differences += 1
                     print(f"{name}/{task} after {commands}:\n{ours}\n{theirs}", file=sys.stderr)
     return {"seed": seed, "walks": walks, "steps": steps, "differences": differences}
 

@@ -18,7 +18,7 @@ _TASKS_PER_TYPE = {"train": 10_000, "val": 200, "test": 200}
 def draw_in_split(task: str, draw: Callable[[Random], _T | None], key: Callable[[_T], str]) -> _T:
     """The content of a task: the first draw whose `key` hashes to the task's split.
 
-    The task's id seeds the draws. `draw` returns None to reject a draw of its own.
+    The task's id seeds the draws. If an attempt fails, `draw` returns None and is called again.
     """
     rng = Random(task)
     split = task.partition("/")[0]
@@ -45,7 +45,10 @@ class GeneratedTasks:
 
     def row(self, task: str) -> Row:
         task_type = task.split("/")[1]
-        generate = self.generators[task_type]
-        fields = draw_in_split(task, generate, lambda drawn: drawn.get("key", drawn["instruction"]))
+        fields = draw_in_split(task, self.generators[task_type], _split_key)
         fields.pop("key", None)
         return Row(fields | {"task_type": task_type}, task)
+
+
+def _split_key(fields: Fields) -> str:
+    return str(fields.get("key", fields["instruction"]))

@@ -1,39 +1,36 @@
-"""What the environment needs of an engine, and the native engine in that shape."""
+"""The interface between the environment and an engine, and the native engine behind it."""
 
+import copy
 import hashlib
 import marshal
 from typing import NamedTuple, Protocol, Self
 
 from envhub.envs.alfworld.files.official import GameFiles
-from envhub.envs.alfworld.generated.generator import Households
+from envhub.envs.alfworld.generated.generator import GeneratedGames
 from envhub.envs.alfworld.world import replies
 from envhub.envs.alfworld.world.engine import admissible, apply, is_won
-from envhub.envs.alfworld.world.expert import Knowledge, next_move
+from envhub.envs.alfworld.world.expert import Knowledge, expert_text
 from envhub.envs.alfworld.world.game import HouseholdGame, WorldState
 from envhub.envs.alfworld.world.progress import progress
 
 
 class GameView(NamedTuple):
-    """What follows from a state.
-
-    Attributes:
-        digest: Equal for equal states of one game.
-    """
+    """What the environment reports of a state. Equal states of one game have the same `digest`."""
 
     actions: tuple[str, ...]
     won: bool
     digest: str
 
 
-class Backend(Protocol):
+class GameBackend(Protocol):
     """Plays one game at a time."""
 
-    situation: GameView
+    view: GameView
 
     def start(self, task: str) -> str:
         """Begin a game, and return its first observation."""
 
-    def step(self, command: str) -> tuple[str, float]:
+    def step(self, action: str) -> tuple[str, float]:
         """Carry out an admissible command, and return the reply and the reward."""
 
     def expert_action(self) -> str: ...
@@ -50,50 +47,47 @@ class NativeBackend:
     """
 
     _game: HouseholdGame
-    situation: GameView
+    view: GameView
 
-    def __init__(self, games: GameFiles | Households, searching: bool, dense: bool) -> None:
+    def __init__(self, games: GameFiles | GeneratedGames, searching: bool, dense: bool) -> None:
         self._games = games
         self._searching = searching
         self._dense = dense
 
     def start(self, task: str) -> str:
         self._game = self._games.game(task)
-        self._memory = Knowledge.at_start(self._game) if self._searching or self._dense else None
+        self._knowledge = Knowledge.at_start(self._game) if self._searching or self._dense else None
         self._enter(self._game.start)
         return replies.introduction(self._game)
 
-    def step(self, command: str) -> tuple[str, float]:
+    def step(self, action: str) -> tuple[str, float]:
         game = self._game
-        move = self._moves[command]
+        command = self._commands[action]
         before = self._state
-        seen = self._memory
-        state = apply(game, before, move)
+        knew = self._knowledge
+        state = apply(game, before, command)
         if state is not before:
             self._enter(state)
-        reward = float(self.situation.won)
-        if seen:
-            self._memory = seen.after(game, move, state)
+        reward = float(self.view.won)
+        if knew:
+            self._knowledge = knew.after(game, command, state)
             if self._dense:
-                reward = progress(game, (before, state), (seen, self._memory))
-        return replies.reply(game, state, move), reward
+                reward = progress(game, (before, state), (knew, self._knowledge))
+        return replies.reply(game, state, command), reward
 
     def expert_action(self) -> str:
-        known = self._memory if self._searching else None
-        best = next_move(self._game, known or Knowledge(self._state))
-        return next(text for text, move in self._moves.items() if move == best)
+        known = self._knowledge if self._searching else None
+        return expert_text(self._game, known or Knowledge(self._state), self._commands)
 
     def close(self) -> None:
         """There is nothing to release."""
 
     def __deepcopy__(self, memo: object) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))  # values are replaced, never changed
-        return twin
+        return copy.copy(self)  # values are replaced, never changed
 
     def _enter(self, state: WorldState) -> None:
         self._state = state
-        self._moves = admissible(self._game, state)
+        self._commands = admissible(self._game, state)
         # Version 2 has no back-references, so equal states give equal bytes. `taken` is history.
         digest = hashlib.blake2b(marshal.dumps(state[:-1], 2), digest_size=8).hexdigest()
-        self.situation = GameView(tuple(sorted(self._moves)), is_won(self._game, state), digest)
+        self.view = GameView(tuple(sorted(self._commands)), is_won(self._game, state), digest)

@@ -1,21 +1,23 @@
-"""`envhub/ALFWorld-v0`."""
+"""The ALFWorld environment, `envhub/ALFWorld-v0`."""
 
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from envhub.actions import ActionSchema
 from envhub.contract import SPLITS, Split
-from envhub.envs.alfworld.backend import Backend, NativeBackend
-from envhub.envs.alfworld.files.official import SPLIT_FOLDERS, GameFiles, find_root, task_type_of
-from envhub.envs.alfworld.generated.generator import Households
-from envhub.envs.alfworld.generated.layouts import Size
+from envhub.envs.alfworld.backend import GameBackend, NativeBackend
+from envhub.envs.alfworld.files import official
+from envhub.envs.alfworld.files.official import GameFiles, OfficialSplit
+from envhub.envs.alfworld.generated.floor_plans import HouseholdSize
+from envhub.envs.alfworld.generated.generator import GeneratedGames
 from envhub.envs.alfworld.world import commands, replies
-from envhub.envs.alfworld.world.goals import TASK_TYPES, TaskType
+from envhub.envs.alfworld.world.goals import TASK_TYPES
 from envhub.envs.simulated import SimulatedEnv
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed
-from envhub.errors import ConfigError, check_choice
+from envhub.errors import ConfigError
 from envhub.io.cache import resolve_data_dir
+from envhub.validation import validated
 
 _PLAIN_SPLITS: dict[str, Split] = {"valid_seen": "val", "valid_unseen": "test"}
 
@@ -39,60 +41,52 @@ class ALFWorldEnv(SimulatedEnv):
     guide = commands.GUIDE
     needs_action_list = False  # its commands follow from `tools` and what has been seen
     simulated = True
-    _shared = frozenset({"_games", "_described"})
+    tasks: GameFiles | GeneratedGames
+    _shared = frozenset({"_task_info"})
 
+    @validated
     def __init__(
         self,
         *,
-        split: str = "train",
+        split: Literal[Split, OfficialSplit] = "train",
         data_dir: str | os.PathLike[str] | None = None,
         task_types: TaskTypes = None,
-        size: Size | None = None,
+        size: HouseholdSize | None = None,
         anchor: Literal["state", "observation"] = "state",
         expert: Literal["oracle", "search"] = "oracle",
         reward: Literal["win", "progress"] = "win",
         backend: Literal["native", "official"] = "native",
-        render_mode: None = None,
+        render_mode: Literal[None] = None,
     ) -> None:
-        check_choice("split", split, dict.fromkeys((*SPLITS, *SPLIT_FOLDERS)))
-        check_choice("size", size, (*get_args(Size), None))
-        check_choice("anchor", anchor, ("state", "observation"))
-        check_choice("expert", expert, ("oracle", "search"))
-        check_choice("reward", reward, ("win", "progress"))
-        check_choice("backend", backend, ("native", "official"))
-        check_choice("render_mode", render_mode, (None,))
         super().__init__()
         self.split = split
-        types = choose_types(task_types, TASK_TYPES)
-        self.tasks = self._games = choose_games(data_dir, size, split, types)
-        self.source = narrowed(self._games.source, task_types)
+        self.tasks = choose_games(data_dir, size, split, task_types)
+        self.source = narrowed(self.tasks.source, task_types)
         self._anchor_on_state = anchor == "state"
-        self._backend: Backend = NativeBackend(
-            self._games, expert == "search", reward == "progress"
-        )
+        self._backend: GameBackend
         if backend == "official":
             self.simulated = False
-            self._backend = _official_backend(self._games, expert, reward)
+            self._backend = _official_backend(self.tasks, expert, reward)
+        else:
+            self._backend = NativeBackend(self.tasks, expert == "search", reward == "progress")
 
     @property
     def tools(self) -> Sequence[ActionSchema]:  # type: ignore[override]
         """The commands in the dialect of the current game, or before a reset, of the first."""
         task = self._task or next(iter(self.tasks), "")
-        return (
-            commands.OLD_TOOLS if task and self._games.is_old_dialect(task) else commands.NEW_TOOLS
-        )
+        return commands.tools(bool(task) and self.tasks.is_old_dialect(task))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
         task = self.choose_task(options)
-        self._task = ""
+        self._task = ""  # if the game fails to load, the environment counts as not reset
         observation = self._backend.start(task)
         self._task = task
-        self._described = {
+        self._task_info = {
             "task": task,
-            "task_type": task_type_of(task),
+            "task_type": official.task_type_of(task),
             "source": self.source,
             "instruction": observation.rpartition("\n\n")[2].removeprefix(replies.TASK_PREFIX),
         }
@@ -101,7 +95,7 @@ class ALFWorldEnv(SimulatedEnv):
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         self._require_ready_for(action)
         command = action.strip()
-        valid = command in self._backend.situation.actions
+        valid = command in self._backend.view.actions
         observation, reward = self._backend.step(command) if valid else (replies.INVALID, 0.0)
         info = self._info(observation, valid)
         return observation, reward, info["success"], False, info
@@ -118,12 +112,12 @@ class ALFWorldEnv(SimulatedEnv):
         self._backend.close()
 
     def _why_no_tasks(self) -> str:
-        assert isinstance(self._games, GameFiles)
-        return self._games.why_empty()
+        assert isinstance(self.tasks, GameFiles)
+        return self.tasks.why_empty()
 
     def _info(self, observation: str, valid: bool) -> dict[str, Any]:
-        actions, won, digest = self._backend.situation
-        return self._described | {
+        actions, won, digest = self._backend.view
+        return self._task_info | {
             "actions": actions,
             "valid": valid,
             "score": float(won),
@@ -134,22 +128,24 @@ class ALFWorldEnv(SimulatedEnv):
 
 def choose_games(
     data_dir: str | os.PathLike[str] | None,
-    size: Size | None,
+    size: HouseholdSize | None,
     split: str,
-    task_types: Sequence[TaskType],
-) -> GameFiles | Households:
+    task_types: TaskTypes,
+) -> GameFiles | GeneratedGames:
+    """The games that an environment's arguments select: official files, or generated ones."""
+    types = choose_types(task_types, TASK_TYPES)
     if data_dir is not None:
         if size is not None:
             raise ConfigError("size shapes generated households: leave it out with data_dir")
-        return GameFiles(find_root(resolve_data_dir(data_dir, "alfworld")), split, task_types)
-    plain = _PLAIN_SPLITS.get(SPLIT_FOLDERS.get(split, ""), split)
+        return GameFiles(official.find_root(resolve_data_dir(data_dir, "alfworld")), split, types)
+    plain = _PLAIN_SPLITS.get(official.SPLIT_FOLDERS.get(split, ""), split)
     if plain not in SPLITS:
         raise ConfigError(f"split={split!r} needs the official files: set data_dir as well")
-    return Households(size or "full", plain, task_types)
+    return GeneratedGames(size or "full", plain, types)
 
 
-def _official_backend(games: GameFiles | Households, expert: str, reward: str) -> Backend:
-    from envhub.envs.alfworld.original import OfficialBackend
+def _official_backend(games: GameFiles | GeneratedGames, expert: str, reward: str) -> GameBackend:
+    from envhub.envs.alfworld.official_backend import OfficialBackend
 
     if not isinstance(games, GameFiles):
         raise ConfigError("backend='official' plays game files: set data_dir as well")

@@ -48,7 +48,7 @@ class _Channel:
         self._outgoing.flush()
 
     def receive(self, from_handle: Callable[[int], object]) -> Any:
-        """It can build plain data, and call nothing else."""
+        """The next message. Unpickling it can build plain data, and call nothing else."""
         data = self._incoming.read(int.from_bytes(self._incoming.read(8)))
         hooks = {
             "persistent_load": staticmethod(from_handle),
@@ -58,7 +58,7 @@ class _Channel:
 
 
 def serve() -> None:
-    """The solution's side."""
+    """Run the solution, and answer the tests' requests."""
     channel = _Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     for stream in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
@@ -83,7 +83,7 @@ def serve() -> None:
 
 
 def _simplified(value: Any) -> Any:
-    """A defaultdict or a named tuple equals its plain form, and so do NumPy's scalars."""
+    """The plain form of a defaultdict, a named tuple or a NumPy scalar, which equals it."""
     if type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0:
         return value.item()
     bases = (kind for kind in (dict, tuple, list, set) if isinstance(value, kind))
@@ -91,14 +91,13 @@ def _simplified(value: Any) -> Any:
 
 
 class _Solution:
-    """The tests' side."""
+    """The solution's process, as the tests reach it."""
 
     def __init__(self, source: str) -> None:
-        own = "".join(sys.modules["linecache"].cache["program.py"][2])
+        this_program = "".join(sys.modules["linecache"].cache["program.py"][2])
+        command = [sys.executable, "-B", "-c", this_program, "solution"]
         pipe = subprocess.PIPE
-        nowhere = subprocess.DEVNULL
-        command = [sys.executable, "-B", "-c", own, "solution"]
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nowhere)
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
         assert process.stdin
         assert process.stdout
         self._channel = _Channel(process.stdout, process.stdin)
@@ -140,35 +139,35 @@ for _name in ("bool", "len", "iter", "next", "str", "getitem"):
 
 
 def examine() -> None:
-    """Print the mark of each test that passes, and the mark and the cause of each broken test."""
+    """Print the token of each test that passes, and the token and the cause of each broken test."""
     if sys.platform == "linux":  # keeps the solution out of this process's memory and streams
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
-    orders = json.load(sys.stdin.buffer)
+    request = json.load(sys.stdin.buffer)
     verdicts = sys.stdout
     sys.stdout = io.StringIO()
     sys.path[:] = [folder for folder in sys.path if folder]  # the solution can write in this one
     scope: dict[str, Any] = {"__name__": "tests"}
-    exec(orders["setup"] or "", scope)
+    exec(request["setup"] or "", scope)
     print("examining", file=verdicts)
-    solution = _Solution(orders["solution"])
-    own = [name for name in solution.names if name not in scope and not hasattr(builtins, name)]
-    scope |= {name: solution.names.get(name) for name in orders["names"] or own}
+    solution = _Solution(request["solution"])
+    defined = [n for n in solution.names if n not in scope and not hasattr(builtins, n)]
+    scope |= {name: solution.names.get(name) for name in request["names"] or defined}
     sys.modules["solution"] = type(sys)("solution")
     vars(sys.modules["solution"]).update(solution.names)
-    for test, mark in zip(orders["tests"], orders["marks"], strict=True):
+    for test, token in zip(request["tests"], request["tokens"], strict=True):
         before = solution.uses
         try:
             _run(test, scope)
         except Exception as error:
             if isinstance(error, ModuleNotFoundError) and error.name:
-                print(mark, f"there is no module {error.name}", file=verdicts)
+                print(token, f"there is no module {error.name}", file=verdicts)
         else:
             if solution.uses > before:
-                print(mark, file=verdicts)
+                print(token, file=verdicts)
 
 
 def _run(test: str, scope: dict[str, Any]) -> None:
-    """Its statements, and then the `test` functions and unittest cases that it has defined."""
+    """Run a test's statements, and then the `test` functions and unittest cases that it defines."""
     before = dict(scope)
     if "unittest" in test:
         vars(importlib.import_module("unittest"))["main"] = lambda *args, **kwargs: None
@@ -189,4 +188,5 @@ def _run(test: str, scope: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    serve() if sys.argv[1:] else examine()
+    main = serve if sys.argv[1:] else examine
+    main()

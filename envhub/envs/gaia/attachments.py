@@ -1,4 +1,4 @@
-"""An attached file's text."""
+"""Reading attachments: text, workbooks, PDFs, documents, slides and archives."""
 
 import zipfile
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from envhub.tools.builtin.corpus import read_text
 
 @lru_cache(maxsize=8)
 def as_text(name: str, content: Path | bytes) -> str:
+    """The text of a file named `name`, which is on disk or, if generated, in memory."""
     if isinstance(content, bytes):
         return content.decode()
     if reader := _READERS.get(Path(name).suffix.lower()):

@@ -2,14 +2,14 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from envhub.contract import Split
 from envhub.envs.gaia.attachments import as_text
 from envhub.envs.gaia.generator import GENERATORS
 from envhub.envs.gaia.scoring import is_right
 from envhub.envs.generated_tasks import GeneratedTasks
-from envhub.errors import ConfigError, DataError, EnvHubError, check_choice
+from envhub.errors import ConfigError, DataError, EnvHubError
 from envhub.extras import require_extra
 from envhub.io.tables import Row, read_rows
 from envhub.processes.sharing import shared
@@ -17,21 +17,22 @@ from envhub.tools import Attempt, Sandbox, calculator, tool
 from envhub.tools.builtin.corpus import one_page
 from envhub.tools.env import Servers, ToolEnv, as_settings
 from envhub.tools.tasks import Location, TableTasks, Tasks
+from envhub.validation import validated
 
 _FOLDERS = {"validation": "val", "test": "test"}
 _TABLES = ("metadata.jsonl", "metadata.parquet")
-_HIDDEN = "?"
+_HIDDEN_ANSWER = "?"
 
 
 class GAIAEnv(ToolEnv):
     """Answer a question, which may come with a file.
 
     Args:
-        split: Which tasks to offer. GAIA publishes answers only for `val`.
+        split: `train`, `val`, `test` or `all`. GAIA publishes answers only for `val`.
         data_dir: Your copy of GAIA. By default, questions of its form are generated.
         python: Offer sandboxed Python, with the attachment in its folder.
-        sandbox: Its settings.
-        mcp_servers: Servers whose tools are offered too. Most of GAIA needs the web.
+        sandbox: The settings of the sandbox that runs Python.
+        mcp_servers: MCP servers whose tools are offered too. Most of GAIA needs the web.
     """
 
     guide = (
@@ -41,6 +42,7 @@ class GAIAEnv(ToolEnv):
     )
     forkable = True
 
+    @validated
     def __init__(
         self,
         *,
@@ -49,21 +51,20 @@ class GAIAEnv(ToolEnv):
         python: bool = True,
         sandbox: Sandbox | dict[str, Any] | None = None,
         mcp_servers: Servers = (),
-        render_mode: None = None,
+        render_mode: Literal[None] = None,
     ) -> None:
-        check_choice("render_mode", render_mode, (None,))
         if sandbox is not None and not python:
             raise ConfigError("sandbox has no effect without python=True")
         tasks: Tasks = GeneratedTasks(GENERATORS)
         if data_dir is not None:
             root = Path(data_dir).expanduser()
-            tasks = shared(("GAIA", root), partial(_official, root))
+            tasks = shared(("GAIA", root), partial(_read_official, root))
         tools = [tool(read_attachment), tool(calculator, timeout=None)]
         if python:
             if isinstance(sandbox, dict | None):
                 sandbox = {"packages": True} | (sandbox or {})
-            box = as_settings(Sandbox, sandbox)
-            tools.append(tool(partial(_python, box), name="python", timeout=None))
+            runner = as_settings(Sandbox, sandbox)
+            tools.append(tool(partial(_python, runner), name="python", timeout=None))
         super().__init__(split, tasks, tools, _reward, mcp_servers=mcp_servers)
 
     def _why_no_tasks(self) -> str:
@@ -99,15 +100,17 @@ def _reward(attempt: Attempt) -> bool:
     return is_right(attempt.answer, attempt.task["answer"])
 
 
-def _official(root: Path) -> TableTasks:
-    """From the repository's folder, its `2023`, or one of the sets in that."""
+def _read_official(root: Path) -> TableTasks:
+    """The tasks in a copy of GAIA. `root` is the repository, its `2023`, or a split's folder."""
     require_extra("documents", "Reading GAIA's attachments")
     tables = {}
     for name, split in _FOLDERS.items():
-        folders = [root / "2023" / name, root / name, *[root] * (root.absolute().name == name)]
+        folders = [root / "2023" / name, root / name]
+        if root.absolute().name == name:
+            folders.append(root)
         found = (folder / table for folder in folders for table in _TABLES)
         if path := next(filter(Path.is_file, found), None):
-            rows = (row for row in read_rows(path) if row.get("final answer") != _HIDDEN)
+            rows = (row for row in read_rows(path) if row.get("final answer") != _HIDDEN_ANSWER)
             tables[name] = [_prepare(row, path.parent.absolute(), split) for row in rows]
     if not tables:
         raise DataError(

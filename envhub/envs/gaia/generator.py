@@ -18,15 +18,14 @@ def _question(form: str, rng: Random) -> Fields:
     region = orders[0][0]
     revenue = Counter[str]()
     for place, product, units, price in orders:
-        revenue[product] += units * price * (place == region)
-    ranked = sorted((p for p in revenue if revenue[p]), key=lambda p: (-revenue[p], p))
+        if place == region:
+            revenue[product] += units * price
+    ranked = sorted(revenue, key=lambda p: (-revenue[p], p))
+    by_name = ", ".join(sorted(ranked))
     question, answer = {
         "number": ("What was the revenue, in dollars, in the {}?", str(revenue.total())),
         "text": ("Which product earned most in the {}? In a tie, the first by name.", ranked[0]),
-        "list": (
-            "Which products were sold in the {}? List them by name.",
-            ", ".join(sorted(ranked)),
-        ),
+        "list": ("Which products were sold in the {}? List them by name.", by_name),
     }[form]
     table = "\n".join(["region,product,units,unit_price", *(",".join(map(str, o)) for o in orders)])
     return {

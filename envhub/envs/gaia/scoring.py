@@ -9,20 +9,20 @@ _SEPARATOR = re.compile("[,;]")
 
 
 def is_right(answer: str, expected: str) -> bool:
-    """A number by value; a list item by item; other text without case, spaces or punctuation."""
+    """Whether the answer matches: a number by value, a list item by item, or else as text."""
     if _number(expected) is not None:
         return _is_same_item(answer, expected)
     if _SEPARATOR.search(expected):
-        given = _SEPARATOR.split(answer)
+        items = _SEPARATOR.split(answer)
         wanted = _SEPARATOR.split(expected)
-        return len(given) == len(wanted) and all(map(_is_same_item, given, wanted))
+        return len(items) == len(wanted) and all(map(_is_same_item, items, wanted))
     return _squeezed(answer).translate(_PUNCTUATION) == _squeezed(expected).translate(_PUNCTUATION)
 
 
-def _is_same_item(given: str, wanted: str) -> bool:
+def _is_same_item(item: str, wanted: str) -> bool:
     if (number := _number(wanted)) is not None:
-        return _number(given.translate(_UNITS)) == number
-    return _squeezed(given) == _squeezed(wanted)
+        return _number(item.translate(_UNITS)) == number
+    return _squeezed(item) == _squeezed(wanted)
 
 
 def _number(text: str) -> float | None:

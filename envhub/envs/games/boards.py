@@ -1,8 +1,14 @@
-"""Tic-tac-toe and Connect Four: PettingZoo's own games, as text."""
+"""Tic-tac-toe and Connect Four: PettingZoo's own games, as text.
+
+Their observations are `planes`, indexed by row, column, and 0 for the agent's own marks or 1 for
+the other's. The experts search on bitboards: an integer for each player, with a bit for each mark.
+"""
 
 import random
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from envhub.contract import Split
 from envhub.envs.games.discrete import DiscreteAsText
@@ -13,11 +19,11 @@ _COLUMNS = 7
 _ROWS = 6
 _DEPTH = 4
 _COLUMN_BITS = _ROWS + 1  # the spare bit keeps lines from running into the next column
-_CENTRE_FIRST = (3, 2, 4, 1, 5, 0, 6)
+_CENTER_FIRST = (3, 2, 4, 1, 5, 0, 6)
 
 
 class TicTacToe(DiscreteAsText):
-    """`player_1` is X, and starts. The expert never loses."""
+    """Tic-tac-toe. `player_1` is X, and starts. The expert never loses."""
 
     simulated = True
 
@@ -46,7 +52,7 @@ class TicTacToe(DiscreteAsText):
 
 
 class ConnectFour(DiscreteAsText):
-    """`player_0` is X, and starts. The expert looks four moves ahead."""
+    """Connect Four. `player_0` is X, and starts. The expert looks four moves ahead."""
 
     simulated = True
 
@@ -75,7 +81,7 @@ class ConnectFour(DiscreteAsText):
 
 
 def _show(planes: Any, is_first: bool, free: str) -> str:
-    """`planes` is [row, column, own or other]. `free` has what each empty cell shows."""
+    """A board as text. `free` has the character that each cell shows while it is empty."""
     own, other = "XO" if is_first else "OX"
     width = planes.shape[1]
     pairs = planes.reshape(-1, 2).tolist()
@@ -93,60 +99,63 @@ def _show_columns(planes: Any, agent: str) -> str:
 
 
 def _best_square(planes: Any, rng: random.Random) -> int:
-    own, other = (sum(int(bit) << n for n, bit in enumerate(planes[..., p].flat)) for p in (0, 1))
-    worths = {
-        n: -_square_worth(other, own | 1 << n) for n in range(9) if not (own | other) >> n & 1
-    }
-    return _any_best(worths, rng)
+    own, other = (sum(1 << 3 * r + c for r, c in _marks(planes, player)) for player in (0, 1))
+    return _any_best(_square_values(own, other), rng)
+
+
+def _square_values(own: int, other: int) -> dict[int, float]:
+    """The value of each free square for the player to move."""
+    free = [square for square in range(9) if not (own | other) >> square & 1]
+    return {square: -_position_value(other, own | 1 << square) for square in free}
 
 
 @cache
-def _square_worth(own: int, other: int) -> float:
-    """For the player to move, under perfect play. Of equal moves, the one that sets most traps."""
+def _position_value(own: int, other: int) -> float:
+    """The value for the player to move under perfect play, plus a little for setting traps."""
     if any(other & line == line for line in _LINES):
         return -1.0
-    worths = [-_square_worth(other, own | 1 << n) for n in range(9) if not (own | other) >> n & 1]
-    return 0.99 * max(worths) + 0.01 * sum(worths) / len(worths) if worths else 0.0
+    values = _square_values(own, other).values()
+    return 0.99 * max(values) + 0.01 * sum(values) / len(values) if values else 0.0
 
 
 def _best_column(planes: Any, rng: random.Random) -> int:
-    own, other = (
-        sum(
-            1 << c * _COLUMN_BITS + _ROWS - 1 - r
-            for r, c in zip(*map(_ints, plane.nonzero()), strict=True)
-        )
-        for plane in (planes[..., 0], planes[..., 1])
-    )
-    worths = {
-        column: -_column_worth(other, own | bit, _DEPTH - 1, -99, 99) - abs(column - 3) // 2 / 10
+    own, other = (sum(_bit(c, _ROWS - 1 - r) for r, c in _marks(planes, p)) for p in (0, 1))
+    values = {
+        column: -_negamax(other, own | bit, _DEPTH - 1, -99, 99) - abs(column - 3) // 2 / 10
         for column, bit in _drops(own | other)
     }
-    return _any_best(worths, rng)
+    return _any_best(values, rng)
 
 
-def _column_worth(own: int, other: int, depth: int, low: float, high: float) -> float:
-    """Negamax with pruning. A quicker win is worth more."""
+def _negamax(own: int, other: int, depth: int, alpha: float, beta: float) -> float:
+    """The value of a Connect Four position for the player to move. A quicker win is worth more."""
     for step in (1, _COLUMN_BITS - 1, _COLUMN_BITS, _COLUMN_BITS + 1):
-        if (pairs := other & other >> step) & pairs >> 2 * step:
+        pairs = other & other >> step
+        if pairs & pairs >> 2 * step:
             return -1 - depth
-    if not depth or not (drops := _drops(own | other)):
-        return 0
+    drops = _drops(own | other) if depth else []
     for _, bit in drops:
-        if (low := max(low, -_column_worth(other, own | bit, depth - 1, -high, -low))) >= high:
+        alpha = max(alpha, -_negamax(other, own | bit, depth - 1, -beta, -alpha))
+        if alpha >= beta:
             break
-    return low
+    return alpha if drops else 0
 
 
 def _drops(taken: int) -> list[tuple[int, int]]:
     """Each open column, and the bit that a mark lands on."""
-    heights = ((c, (taken >> c * _COLUMN_BITS & 2**_ROWS - 1).bit_length()) for c in _CENTRE_FIRST)
-    return [(c, 1 << c * _COLUMN_BITS + height) for c, height in heights if height < _ROWS]
+    heights = ((c, (taken >> c * _COLUMN_BITS & 2**_ROWS - 1).bit_length()) for c in _CENTER_FIRST)
+    return [(column, _bit(column, height)) for column, height in heights if height < _ROWS]
 
 
-def _ints(array: Any) -> list[int]:
-    return array.tolist()  # type: ignore[no-any-return]
+def _bit(column: int, height: int) -> int:
+    return 1 << column * _COLUMN_BITS + height
 
 
-def _any_best(worths: dict[int, float], rng: random.Random) -> int:
-    best = max(worths.values())
-    return rng.choice([action for action, worth in worths.items() if worth > best - 1e-9])
+def _marks(planes: Any, player: int) -> Any:
+    """The row and column of each of a player's marks."""
+    return np.argwhere(planes[..., player]).tolist()
+
+
+def _any_best(values: dict[int, float], rng: random.Random) -> int:
+    best = max(values.values())
+    return rng.choice([action for action, value in values.items() if value > best - 1e-9])

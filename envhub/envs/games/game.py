@@ -1,4 +1,4 @@
-"""What the hub's games share: tasks, spaces, and for each agent the info of the contract."""
+"""The base classes of the hub's games: their tasks, spaces, turns and infos."""
 
 import hashlib
 import json
@@ -11,8 +11,8 @@ import numpy as np
 from pettingzoo import AECEnv
 
 from envhub.actions import ActionSchema
-from envhub.contract import SPLITS, Split, pick_task
-from envhub.errors import ConfigError, check_choice, check_range
+from envhub.contract import Split, pick_task
+from envhub.errors import ConfigError
 from envhub.registry.task_ids import NumberedTasks
 from envhub.spaces import TextSpace
 
@@ -21,7 +21,7 @@ _MAX_MESSAGE_CHARS = 200
 
 
 class TextGame:
-    """Goes before `AECEnv` or `ParallelEnv` among the bases. `TextEnv` describes the attributes."""
+    """A mixin that gives a game the attributes of `TextEnv`. List it before PettingZoo's base."""
 
     guide = ""
     tools: Sequence[ActionSchema] = ()
@@ -29,9 +29,7 @@ class TextGame:
     render_mode = None
     _task = ""
 
-    def __init__(self, roles: Sequence[str], split: Split, render_mode: None = None) -> None:
-        check_choice("split", split, SPLITS)
-        check_choice("render_mode", render_mode, (None,))
+    def __init__(self, roles: Sequence[str], split: Split) -> None:
         self.split = split
         self.possible_agents = [*roles]
         self.agents = list[str]()
@@ -48,21 +46,21 @@ class TextGame:
         return self.action_spaces[agent]
 
     def _begin(self, seed: int | None, options: Mapping[str, Any] | None) -> None:
-        """PettingZoo demands that unknown options be ignored."""
+        """Seed the game and choose its task. PettingZoo demands that unknown options be ignored."""
         if seed is not None or self._seeds is None:
             self._seeds = np.random.default_rng(seed)
         self._seed = int(self._seeds.integers(2**31))
         self._task = pick_task(self.tasks, self.split, (options or {}).get("task"), self._seeds)
         self.agents = [*self.possible_agents]
 
-    def _chance(self, *purpose: object) -> random.Random:
+    def _rng_for(self, *purpose: object) -> random.Random:
         """A fresh generator for each purpose, so that asking the expert changes nothing."""
         return random.Random(ascii((self._task, self._seed, *purpose)))
 
     def _info(
         self, instruction: str, actions: Sequence[str], valid: bool, score: float, known: object
     ) -> dict[str, Any]:
-        """`known` is the state as far as the agent can know it."""
+        """An agent's info. Its anchor is a hash of `known`, the state as the agent can know it."""
         return {
             "task": self._task,
             "source": self.source,
@@ -78,33 +76,38 @@ class TextGame:
         if not self._task:
             raise ConfigError("call reset() first")
 
-    def _require_ready_for(self, action: object) -> None:
+    def _require_running(self) -> None:
         if not self.agents:
             raise ConfigError("no game is under way: call reset()")
+
+    def _require_ready_for(self, action: object) -> None:
+        self._require_running()
         if not isinstance(action, str):
             raise TypeError(f"an action is a str, not {type(action).__name__}")
 
 
 class TurnBasedGame(TextGame, AECEnv[str, str, str], ABC):
-    def __init__(
-        self, roles: Sequence[str], split: Split, illegal_cost: float, render_mode: None = None
-    ) -> None:
-        super().__init__(roles, split, render_mode)
-        check_range("illegal_cost", illegal_cost)
+    """A game in PettingZoo's AEC API, where an illegal move costs `illegal_cost`."""
+
+    def __init__(self, roles: Sequence[str], split: Split, illegal_cost: float) -> None:
+        super().__init__(roles, split)
         self._illegal_cost = illegal_cost
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         self._begin(seed, options)
-        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0.0) for _ in "ab")
-        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in "ab")
+        self.rewards = dict.fromkeys(self.agents, 0.0)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
+        self.terminations = dict.fromkeys(self.agents, False)
+        self.truncations = dict.fromkeys(self.agents, False)
         self._valid = dict.fromkeys(self.agents, True)
         vars(self).pop("_skip_agent_selection", None)  # which `_deads_step_first` leaves
         self._start()
-        self.infos = {agent: self._describe(agent) for agent in self.agents}
+        self.infos = {agent: self._agent_info(agent) for agent in self.agents}
 
     def step(self, action: Any) -> None:
         if self.agents and self._has_left(self.agent_selection):
-            return self._was_dead_step(action)
+            self._was_dead_step(action)
+            return
         self._require_ready_for(action)
         agent = self.agent_selection
         self._cumulative_rewards[agent] = 0.0
@@ -113,9 +116,8 @@ class TurnBasedGame(TextGame, AECEnv[str, str, str], ABC):
         if not self._valid[agent]:
             self.rewards[agent] -= self._illegal_cost
         self._accumulate_rewards()
-        self.infos = {agent: self._describe(agent) for agent in self.agents}
+        self.infos = {agent: self._agent_info(agent) for agent in self.agents}
         self._deads_step_first()
-        return None
 
     def _has_left(self, agent: str) -> bool:
         return agent not in self.agents or self.terminations[agent] or self.truncations[agent]
@@ -123,23 +125,23 @@ class TurnBasedGame(TextGame, AECEnv[str, str, str], ABC):
     def _is_to_move(self, agent: str) -> bool:
         return agent == self._mover and not self._has_left(agent)
 
-    def _pass_to(self, agent: str) -> None:
-        """`agent_selection` also visits those who have left."""
+    def _pass_turn_to(self, agent: str) -> None:
+        """Make `agent` the next to move. `agent_selection` also visits agents that have left."""
         self._mover = self.agent_selection = agent
 
     @abstractmethod
     def _start(self) -> None:
-        """Set up the task, and pass the turn to the first."""
+        """Set up the task, and pass the turn to the first agent."""
 
     @abstractmethod
     def _play(self, agent: str, action: str) -> bool:
         """Set the rewards and the endings, and pass the turn on. Returns whether it was legal."""
 
     @abstractmethod
-    def _describe(self, agent: str) -> dict[str, Any]:
-        """Its info."""
+    def _agent_info(self, agent: str) -> dict[str, Any]:
+        """The agent's info, built with `_info`."""
 
 
 def quoted(message: str) -> str:
-    """On one line, in quotes and cut short, so that a player can't speak for the game."""
+    """A message on one line, quoted and cut short, so that a player can't speak for the game."""
     return json.dumps(" ".join(message[:_MAX_MESSAGE_CHARS].split()), ensure_ascii=False)

@@ -4,22 +4,23 @@ import itertools
 import random
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from annotated_types import Interval
 
 from envhub.actions import ActionSchema
 from envhub.contract import Split
 from envhub.envs.games.game import TurnBasedGame, quoted
-from envhub.errors import ConfigError, check_count
-from envhub.registry.task_ids import split_of
+from envhub.envs.generated_tasks import draw_in_split
+from envhub.errors import ConfigError
+from envhub.validation import NonNegativeFloat, NonNegativeInt, PositiveInt, validated
 
 Amounts = tuple[int, ...]
 
 _ITEMS = ("book", "hat", "ball")
 _ROLES = ("player_0", "player_1")
 _TOTAL = 10
-_ACTION = re.compile(
-    r"(accept|leave)|(?:offer ?\[([^\]]{0,80})\])?\s*(?:say ?\[(.*)\])?", re.S | re.I
-)
+_ACTION = re.compile(r"(?si)(accept|leave)|(?:offer ?\[([^\]]{0,80})\])?\s*(?:say ?\[(.*)\])?")
 _AMOUNT = re.compile(r"(\d{1,3}) *(?:(book|hat|ball)s?)?", re.A | re.I)
 
 
@@ -31,14 +32,16 @@ class Scenario(NamedTuple):
 
 
 class Negotiation(TurnBasedGame):
-    """A deal pays each agent the share of its total value that it gets, and no deal pays nothing.
+    """A negotiation over books, hats and balls. With no deal, both agents get 0.
 
-    Half of that value or more is a success. An illegal action costs `illegal_cost` and the turn.
+    A deal pays each agent the share of its total value that it gets. Half or more is a success.
 
     Args:
         max_cycles: How many turns each agent has.
         messages: Whether agents can write to each other.
-        counts: With `values`, by role, one scenario in the place of the generated ones.
+        illegal_cost: The penalty for an illegal action, which also costs the turn.
+        counts: The number of each item, for a fixed scenario in place of the generated ones.
+        values: What each item is worth to each role in that scenario.
     """
 
     simulated = True
@@ -47,23 +50,25 @@ class Negotiation(TurnBasedGame):
         "offer names what you keep: the other gets the rest. With no deal, you both get nothing."
     )
 
+    @validated
     def __init__(
         self,
         *,
         split: Split = "train",
-        max_cycles: int = 5,
+        max_cycles: PositiveInt = 5,
         messages: bool = True,
-        illegal_cost: float = 0.1,
-        counts: Sequence[int] | None = None,
-        values: Mapping[str, Sequence[int]] | None = None,
-        render_mode: None = None,
+        illegal_cost: NonNegativeFloat = 0.1,
+        counts: Sequence[Annotated[int, Interval(ge=0, le=9)]] | None = None,
+        values: Mapping[str, Sequence[NonNegativeInt]] | None = None,
+        render_mode: Literal[None] = None,
     ) -> None:
-        super().__init__(_ROLES, split, illegal_cost, render_mode)
-        check_count("max_cycles", max_cycles)
+        super().__init__(_ROLES, split, illegal_cost)
         self.max_cycles = max_cycles
         self._messages = messages
-        self._given = None if counts is None and values is None else _checked(counts, values)
-        self.source = "a given scenario" if self._given else "generated"
+        self._fixed = None
+        if counts is not None or values is not None:
+            self._fixed = _fixed_scenario(counts or (), values or {})
+            self.source = "a given scenario"
         share = {"share": "What you keep, such as: 1 book, 0 hats, 2 balls"}
         self.tools = [
             ActionSchema("offer", "offer[<share>]", "Propose a split.", share),
@@ -71,14 +76,16 @@ class Negotiation(TurnBasedGame):
             ActionSchema("leave", "leave", "End with no deal.", {}),
         ]
         if messages:
-            self.tools += [
-                ActionSchema("say", "say[<text>]", "Write to them.", {"text": "A line."})
-            ]
+            say = ActionSchema("say", "say[<text>]", "Write to them.", {"text": "A line."})
+            self.tools.append(say)
             self.guide += " A message can also follow an offer: offer[...] say[...]"
 
     def observe(self, agent: str) -> str:
-        lines = ["That action was not admissible, and cost your turn."] * (not self._valid[agent])
-        lines += [self._instruction(agent)] * (self._turns < 2 and not self._has_left(agent))
+        lines = []
+        if not self._valid[agent]:
+            lines.append("That action was not admissible, and cost your turn.")
+        if self._turns < 2 and not self._has_left(agent):
+            lines.append(self._instruction(agent))
         lines += self._news[agent]
         if self._shares:
             return "\n".join([*lines, f"Deal. You get {self._priced(agent, self._shares[agent])}."])
@@ -89,7 +96,7 @@ class Negotiation(TurnBasedGame):
         return "\n".join([*lines, f"Turns left for you: {self._turns_left}"])
 
     def expert_action(self, agent: str) -> str:
-        """It knows only its own values. It asks for less as time runs out, and for few items."""
+        """The action of a player who knows only its own values, and concedes as time runs out."""
         self._require_reset()
         total = self._worth(agent, self._scenario.counts)
         left = self._turns_left
@@ -102,51 +109,61 @@ class Negotiation(TurnBasedGame):
         return _offer(min(enough, key=lambda share: (self._worth(agent, share), sum(share))))
 
     def _start(self) -> None:
-        self._scenario = self._given or _draw(self._task)
+        self._scenario = self._fixed or draw_in_split(self._task, _draw_scenario, _split_key)
         self._turns = 0
         self._news = {role: list[str]() for role in _ROLES}
         self._offer: tuple[str, Amounts] | None = None
         self._shares: dict[str, Amounts] = {}
-        self._pass_to(_ROLES[0])
+        self._pass_turn_to(_ROLES[0])
 
     def _play(self, agent: str, action: str) -> bool:
-        other = _ROLES[agent == _ROLES[0]]
-        found = _ACTION.fullmatch(action)
-        word, share, text = found.groups() if found else (None, None, None)
-        word = (word or "").lower()
-        kept = None if share is None else self._read(share)
-        offered = self._offered_to(agent)
-        news = []
-        valid = bool(
-            word == "leave" or (word and offered is not None) or kept or (text and not share)
-        )
-        valid &= (share is None or kept is not None) and (self._messages or text is None)
-        if not valid:
-            word = ""
-            news = ["They lose their turn."]
-        elif word == "accept" and offered is not None:
-            self._shares = {agent: offered, other: self._rest(offered)}
-            self.rewards |= {role: self._score(role) for role in _ROLES}
-        if valid and kept:
-            self._offer = (agent, kept)
-            news = [f"They would keep {_listed(kept)}."]
-        if valid and text:
-            news.append(f"They say: {quoted(text)}")
+        other = _ROLES[1 - _ROLES.index(agent)]
+        news: list[str] = []
         self._news = {agent: [], other: news}
-        self._turns = self._turns + 1
-        if word or self._turns >= 2 * self.max_cycles:
+        valid = self._act(agent, other, action, news)
+        if not valid:
+            news.append("They lose their turn.")
+        self._turns += 1
+        if self._turns >= 2 * self.max_cycles:
             self.terminations = dict.fromkeys(self.agents, True)
-        self._pass_to(other)
+        self._pass_turn_to(other)
         return valid
 
-    def _describe(self, agent: str) -> dict[str, Any]:
-        actions = ["accept"] * (self._offered_to(agent) is not None)
-        actions += [*map(_offer, self._splits()), *["say[<text>]"] * self._messages, "leave"]
+    def _act(self, agent: str, other: str, action: str, news: list[str]) -> bool:
+        """Carry out an action if it is legal, and add to `news` what the other agent learns."""
+        found = _ACTION.fullmatch(action)
+        ending, share, message = found.groups() if found else (None, None, None)
+        if ending:
+            if ending.lower() == "accept":
+                offered = self._offered_to(agent)
+                if offered is None:
+                    return False
+                self._shares = {agent: offered, other: self._rest(offered)}
+                self.rewards |= {role: self._score(role) for role in _ROLES}
+            self.terminations = dict.fromkeys(self.agents, True)
+            return True
+        if message is not None and not self._messages:
+            return False
+        if share is not None:
+            kept = self._parse_share(share)
+            if kept is None:
+                return False
+            self._offer = (agent, kept)
+            news.append(f"They would keep {_listed(kept)}.")
+        if message:
+            news.append(f"They say: {quoted(message)}")
+        return bool(news)
+
+    def _agent_info(self, agent: str) -> dict[str, Any]:
+        actions = []
+        if self._is_to_move(agent):
+            accept = [] if self._offered_to(agent) is None else ["accept"]
+            say = ["say[<text>]"] if self._messages else []
+            actions = [*accept, *map(_offer, self._splits()), *say, "leave"]
         instruction = self._instruction(agent)
         score = self._score(agent)
         known = instruction, self._turns, self._offer, self._news[agent], self._shares
-        moves = actions if self._is_to_move(agent) else ()
-        info = self._info(instruction, moves, self._valid[agent], score, known)
+        info = self._info(instruction, actions, self._valid[agent], score, known)
         return info | {"success": score >= 0.5}
 
     @property
@@ -162,8 +179,8 @@ class Negotiation(TurnBasedGame):
     def _splits(self) -> list[Amounts]:
         return [*itertools.product(*(range(count + 1) for count in self._scenario.counts))]
 
-    def _read(self, share: str) -> Amounts | None:
-        """Three numbers, or amounts of named items. One that is not named is 0."""
+    def _parse_share(self, share: str) -> Amounts | None:
+        """The amounts in three numbers or in a list of named items, or None if they are illegal."""
         found = [_AMOUNT.fullmatch(part.strip()) for part in share.split(",")]
         parts = [(part[2] and part[2].lower(), int(part[1])) for part in found if part]
         if not any(name for name, _ in parts) and len(parts) == len(_ITEMS):
@@ -196,36 +213,36 @@ def _worth(values: Amounts, share: Amounts) -> int:
 
 
 def _listed(share: Amounts) -> str:
-    return ", ".join(f"{n} {item}{'s' * (n != 1)}" for item, n in zip(_ITEMS, share, strict=True))
+    pairs = zip(_ITEMS, share, strict=True)
+    return ", ".join(f"{n} {item}{'' if n == 1 else 's'}" for item, n in pairs)
 
 
 def _offer(share: Amounts) -> str:
     return f"offer[{_listed(share)}]"
 
 
-def _draw(task: str) -> Scenario:
-    """All is worth 10 to each, every item is wanted, and some item by both."""
-    rng = random.Random(task)
-    while True:
-        counts = tuple(rng.randint(1, 4) for _ in _ITEMS)
-        prices = itertools.product(*(range(_TOTAL // count + 1) for count in counts))
-        if 5 <= sum(counts) <= 7 and (fair := [p for p in prices if _worth(p, counts) == _TOTAL]):
-            first = rng.choice(fair)
-            second = rng.choice(fair)
-            pairs = [*zip(first, second, strict=True)]
-            content = str((counts, sorted([first, second])))
-            if all(map(any, pairs)) and any(map(all, pairs)) and task.startswith(split_of(content)):
-                return Scenario(counts, dict(zip(_ROLES, (first, second), strict=True)))
+def _draw_scenario(rng: random.Random) -> Scenario | None:
+    """A scenario that is worth 10 to each role, with every item wanted, and some item by both."""
+    counts = tuple(rng.randint(1, 4) for _ in _ITEMS)
+    if not 5 <= sum(counts) <= 7:
+        return None
+    candidates = itertools.product(*(range(_TOTAL // count + 1) for count in counts))
+    fair = [values for values in candidates if _worth(values, counts) == _TOTAL]
+    if not fair:
+        return None
+    values = {role: rng.choice(fair) for role in _ROLES}
+    by_item = list(zip(*values.values(), strict=True))
+    return Scenario(counts, values) if all(map(any, by_item)) and any(map(all, by_item)) else None
 
 
-def _checked(counts: Any, values: Any) -> Scenario:
-    rows: Any = [counts, *map(values.get, _ROLES)] if isinstance(values, Mapping) else [None]
-    if not all(isinstance(row, list | tuple) and len(row) == len(_ITEMS) for row in rows):
+def _split_key(scenario: Scenario) -> str:
+    return str((scenario.counts, sorted(scenario.values.values())))
+
+
+def _fixed_scenario(counts: Sequence[int], values: Mapping[str, Sequence[int]]) -> Scenario:
+    scenario = Scenario(tuple(counts), {role: tuple(values.get(role, ())) for role in _ROLES})
+    if any(len(row) != len(_ITEMS) for row in (counts, *scenario.values.values())):
         raise ConfigError(f"counts, and values for each of {_ROLES}, are three numbers: {_ITEMS}")
-    for count, *prices in zip(*rows, strict=True):
-        check_count("each of counts", count, 0, 9)
-        for price in prices:
-            check_count("each of values", price, 0)
-    if not all(_worth(row, counts) for row in rows[1:]):
+    if not all(_worth(row, scenario.counts) for row in scenario.values.values()):
         raise ConfigError("the items must be worth something to each role")
-    return Scenario(tuple(counts), {role: tuple(values[role]) for role in _ROLES})
+    return scenario

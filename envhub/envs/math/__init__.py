@@ -1,4 +1,4 @@
-"""Maths problems."""
+"""Math problems."""
 
 from envhub.envs.math.env import MathEnv
 

@@ -1,6 +1,6 @@
 """Whether two results are equal, by math-verify.
 
-It runs in a process of its own. Its time limit works only in a main thread, and an answer such as
+It runs in a worker process. Its time limit works only in a main thread, and an answer such as
 9^{9^{9}} can hold a process for good, or use up its memory.
 """
 
@@ -15,7 +15,7 @@ from envhub.processes.workers import ProcessWorker
 
 _Compare = Callable[[str, str], bool]
 
-_SECONDS = 20.0
+_COMPARE_SECONDS = 20.0
 _MAX_CHARS = 20_000
 _START_SECONDS = 120.0
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
@@ -28,8 +28,8 @@ _lock = threading.Lock()
 _workers: dict[int, ProcessWorker[_Compare]] = {}  # by the process that started each
 
 
-def answers(question: str, answer: str, expected: str) -> bool:
-    """Whether the answer is right. To "How many dozen?", `7 dozen` means 7."""
+def is_right_for(question: str, answer: str, expected: str) -> bool:
+    """Whether the answer to `question` is right. To "How many dozen?", `7 dozen` means 7."""
     scales = "|".join(_ASKED_SCALE.findall(question))
     unscaled = re.sub(rf"\b(?:{scales})s?\b", "", answer, flags=re.IGNORECASE) if scales else answer
     return is_right(answer, expected) or is_right(unscaled, expected)
@@ -37,8 +37,9 @@ def answers(question: str, answer: str, expected: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_right(answer: str, expected: str) -> bool:
-    """An answer that can't be compared in time, or that crashes the checker, is wrong."""
-    if len(answer := answer.strip()) > _MAX_CHARS:
+    """Whether the answer equals the expected result. A timeout or a crash counts as wrong."""
+    answer = answer.strip()
+    if len(answer) > _MAX_CHARS:
         answer = re.sub(r"^\S*", "", answer[-_MAX_CHARS:])  # never the tail of a number
     answer = answer.strip("*")
     if not answer.endswith("\\right."):
@@ -59,7 +60,7 @@ def _ask(answer: str, expected: str) -> bool | None:
     worker = _workers.pop(os.getpid(), None) or _start()
     try:
         comparison = partial(_compare, answer, expected)
-        verdict = worker.submit("math-verify", comparison, _SECONDS).result()
+        verdict = worker.submit("math-verify", comparison, _COMPARE_SECONDS).result()
     except BaseException as error:
         worker.close(wait=False)
         if isinstance(error, Fault):

@@ -35,6 +35,7 @@ def install() -> None:
 
 
 def compare(answer: str, expected: str) -> bool:
+    """Whether the result in `answer` equals the expected one, in the same unit if both have one."""
     answer, expected = rewritten(answer, expected)
     wanted = whole_result(expected)
     gold = _parse(wanted)
@@ -54,7 +55,7 @@ def _parse(result: Quantity) -> list[Any]:
 
 
 def _is_equal(gold: list[Any], found: list[Any]) -> bool:
-    if gold and found and _is_plain_number(gold[0]) and _is_undone(found[0]):
+    if gold and found and _is_plain_number(gold[0]) and _is_unevaluated(found[0]):
         return False
     return bool(math_verify.verify(gold, found))
 
@@ -63,12 +64,12 @@ def _is_plain_number(result: Any) -> bool:
     return bool(getattr(result, "is_Number", False))
 
 
-def _is_undone(result: Any) -> bool:
-    """Whether it is a sum still to be done. math-verify would reward the copied question."""
+def _is_unevaluated(result: Any) -> bool:
+    """Whether a calculation is left in it. math-verify would reward a copy of the question."""
     if getattr(result, "is_Equality", False):  # one side at least must be worked out
-        return all(side.is_Symbol or _is_undone(side) for side in result.args)
+        return all(side.is_Symbol or _is_unevaluated(side) for side in result.args)
     if getattr(result, "is_FiniteSet", False):
-        return any(map(_is_undone, result.args))
+        return any(map(_is_unevaluated, result.args))
     if not getattr(result, "is_number", False) or result.is_Number:
         return False
     if result.is_Pow and result.base == 10 and result.exp.is_Integer:
@@ -100,21 +101,21 @@ def _same_value(one: Any, other: Any) -> bool:
         return True
     if not distance.is_finite:
         return False
-    return bool(distance.is_zero or distance < max(_slack(one, other), _slack(other, one)))
+    return bool(distance.is_zero or distance < max(_tolerance(one, other), _tolerance(other, one)))
 
 
-def _slack(number: Any, other: Any) -> Any:
+def _tolerance(number: Any, other: Any) -> Any:
     """How far a decimal may be from `other`, as 0.333333 is from 1/3."""
     if len(decimals := number.atoms(sympy.Float)) != 1:
         return 0
     digits = "".join(map(str, Decimal(str(*decimals)).as_tuple().digits)).strip("0")
     size = abs(_exact(number).doit().evalf(30))
-    slack = 0
+    tolerance = 0
     if len(digits) >= _ROUNDED_DIGITS and not other.has(sympy.Float) and not other.is_Integer:
-        slack = size / int(digits)  # a unit of its last digit
+        tolerance = size / int(digits)  # a unit of its last digit
     if len(digits) in _FLOAT_DIGITS:
-        slack = max(slack, size * _FLOAT_ERROR)
-    return min(slack, _ROUNDING_ERROR)
+        tolerance = max(tolerance, size * _FLOAT_ERROR)
+    return min(tolerance, _ROUNDING_ERROR)
 
 
 def _exact(result: Any) -> Any:

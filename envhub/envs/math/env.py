@@ -1,19 +1,20 @@
-"""The maths environment, and the layouts of GSM8K and MATH."""
+"""The math environment, and the layouts of GSM8K and MATH."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 from envhub.contract import Split
 from envhub.envs.generated_tasks import GeneratedTasks
-from envhub.envs.math.checking import answers
+from envhub.envs.math.checking import is_right_for
 from envhub.envs.math.generator import GENERATORS
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed
-from envhub.errors import ConfigError, check_choice
+from envhub.errors import ConfigError
 from envhub.extras import require_extra
 from envhub.io.tables import Row
 from envhub.tools import Attempt, Sandbox, calculator, tool
 from envhub.tools.env import Servers, ToolEnv, as_settings
 from envhub.tools.tasks import QUESTIONS, Files, TaskFileLayout, read_tasks
+from envhub.validation import validated
 
 _CALCULATOR = tool(calculator, timeout=None)
 
@@ -22,17 +23,18 @@ class MathEnv(ToolEnv):
     """Solve a problem, and hand in the result.
 
     Args:
-        split: Which tasks to offer.
+        split: `train`, `val`, `test` or `all`.
         data_dir: A file or folder in the layout of GSM8K or MATH. By default, tasks are generated.
-        task_types: Which kinds of task to generate. By default, all.
+        task_types: Which types of task to generate. By default, all.
         python: Offer sandboxed Python too.
-        sandbox: Its settings.
-        mcp_servers: Servers whose tools are offered too.
+        sandbox: The settings of the sandbox that runs Python.
+        mcp_servers: MCP servers whose tools are offered too.
     """
 
     guide = "Solve the problem. Hand in only the result, as a number or in LaTeX."
     simulated = True
 
+    @validated
     def __init__(
         self,
         *,
@@ -42,15 +44,14 @@ class MathEnv(ToolEnv):
         python: bool = False,
         sandbox: Sandbox | dict[str, Any] | None = None,
         mcp_servers: Servers = (),
-        render_mode: None = None,
+        render_mode: Literal[None] = None,
     ) -> None:
-        check_choice("render_mode", render_mode, (None,))
         require_extra("math", "envhub/Math-v0")
         if task_types is not None and data_dir is not None:
             raise ConfigError("task_types is for generated tasks: leave it or data_dir out")
         if sandbox is not None and not python:
             raise ConfigError("sandbox has no effect without python=True")
-        chosen = {kind: GENERATORS[kind] for kind in choose_types(task_types, GENERATORS)}
+        chosen = {name: GENERATORS[name] for name in choose_types(task_types, GENERATORS)}
         generated = GeneratedTasks(chosen, narrowed("generated", task_types))
         tasks = generated if data_dir is None else read_tasks(data_dir, _LAYOUT)
         tools = [_CALCULATOR]
@@ -62,18 +63,18 @@ class MathEnv(ToolEnv):
 
 
 def _reward(attempt: Attempt) -> bool:
-    return answers(attempt.instruction, attempt.answer, attempt.task["answer"])
+    return is_right_for(attempt.instruction, attempt.answer, attempt.task["answer"])
 
 
 def _prepare(row: Row) -> Row:
-    """GSM8K ends its `answer` with `#### 72`. MATH boxes the result in its `solution`."""
+    """A row as a task. GSM8K ends its `answer` with `#### 72`, and MATH boxes the result."""
     question = row.need(*QUESTIONS)
-    given = str(row.need("answer", "solution"))
-    if "####" in given:
-        answer = given.rpartition("####")[2].strip()
+    text = str(row.need("answer", "solution"))
+    if "####" in text:
+        answer = text.rpartition("####")[2].strip()
     else:
-        answer = _last_box(given) or (given.strip() if row.first("answer") is not None else "")
-    if not answer and not re.search(r"\\boxed\{\s*\}", given):  # MATH has empty boxes, for "none"
+        answer = _last_box(text) or (text.strip() if row.first("answer") is not None else "")
+    if not answer and not re.search(r"\\boxed\{\s*\}", text):  # MATH has empty boxes, for "none"
         raise row.error("there is no result: put it in `answer`, after ####, or in \\boxed{}")
     return row.with_fields(
         instruction=str(question).strip(),
@@ -84,9 +85,11 @@ def _prepare(row: Row) -> Row:
 
 
 def _last_box(solution: str) -> str:
-    boxes = [*re.finditer(r"\\(?:boxed|fbox)\s*(?:\{|([^$\s{]+))", solution)]
-    if not boxes or boxes[-1][1]:
-        return boxes[-1][1] if boxes else ""
+    boxes = list(re.finditer(r"\\(?:boxed|fbox)\s*(?:\{|([^$\s{]+))", solution))
+    if not boxes:
+        return ""
+    if without_braces := boxes[-1][1]:
+        return without_braces
     start = boxes[-1].end()
     depth = 1
     for mark in re.finditer(r"\\.|[{}]", solution[start:]):

@@ -25,7 +25,7 @@ def _arithmetic(rng: Random) -> Fields:
 
 def _shopping(rng: Random) -> Fields:
     goods = rng.sample(_GOODS, 2)
-    (some, others) = rng.sample(range(11, 400), 2)
+    some, others = rng.sample(range(11, 400), 2)
     price, other_price = rng.sample(range(3, 60), 2)
     return _task(
         f"A {rng.choice(_PLACES)} buys {some} {goods[0]} at ${price} each and {others} {goods[1]} "
@@ -59,7 +59,7 @@ def _percent(rng: Random) -> Fields:
 
 
 def _travel(rng: Random) -> Fields:
-    (speed, later) = rng.sample(range(35, 190), 2)
+    speed, later = rng.sample(range(35, 190), 2)
     hours = rng.randint(2, 9)
     more = rng.randint(2, 9)
     distance = speed * hours + later * more

@@ -1,7 +1,7 @@
 """Finding the result in an answer, and writing it as LaTeX.
 
 math-verify's own search takes a number out of its context: it finds 7 in `7 million` and in
-`7 sqrt(3)`. Here a result is a whole stretch of maths, and only its unit is taken off.
+`7 sqrt(3)`. Here a result is a whole stretch of math, and only its unit is taken off.
 """
 
 import re
@@ -27,7 +27,7 @@ _EULER = re.compile(r"(?<![A-Za-z\\.'])e(?![A-Za-z.])")
 
 
 def _one_space(found: re.Match[str]) -> str:
-    """The `\\\\` that ends a matrix's row stays."""
+    """One space or line break for a run of them. The `\\\\` that ends a matrix's row stays."""
     return found[0] if found[0] == "\\\\" else "\n" if "\n" in found[0] else " "
 
 
@@ -115,14 +115,14 @@ _ANSWER_CHARS = 50  # how far a result may stand from the word "answer"
 
 
 class Quantity(NamedTuple):
-    """`unit` is the usual name of a known unit, or else empty."""
+    """A result in LaTeX. `unit` is the standard name of a known unit, or else empty."""
 
     latex: str
     unit: str
 
 
 def rewritten(answer: str, expected: str) -> tuple[str, str]:
-    """Both texts, with the maths that is in words, Unicode or a program's notation as LaTeX."""
+    """Both texts, with the math that is in words, Unicode or a program's notation as LaTeX."""
     texts = [plain_characters(text) for text in (answer, expected)]
     scientific = [_SCIENTIFIC.sub(r"\1 \\times 10^{\2\3}", text) for text in texts]
     if not any(map(_EULER.search, scientific)):  # beside `2e - 1`, `2e-1` is not 0.2
@@ -136,7 +136,7 @@ def whole_result(text: str) -> Quantity:
 
 
 def result_in(text: str) -> Quantity:
-    """The last box of a rewritten text, the maths after the word "answer", or the last maths."""
+    """The last box of a rewritten text, the math after the word "answer", or the last math."""
     if re.search(r"\\(?:boxed|fbox)", text):
         return whole_result(text)
     stretches = [*_stretches(text)]
@@ -157,7 +157,7 @@ class _Stretch(NamedTuple):
 
 
 def _stretches(text: str) -> Iterator[_Stretch]:
-    """The maths between words and the ends of sentences."""
+    """The math between words and the ends of sentences."""
     cuts = [token.span() for token in _TOKEN.finditer(text) if token["prose"]]
     starts = [0, *(end for _, end in cuts)]
     ends = [*(start for start, _ in cuts), len(text)]
@@ -169,7 +169,7 @@ def _stretches(text: str) -> Iterator[_Stretch]:
 
 
 def _trimmed(part: str) -> str:
-    """Maths without the punctuation of the sentence around it."""
+    """Math without the punctuation of the sentence around it."""
     part = _unannounced(part).rstrip(" ,!")
     excess = part.count("(") + part.count("[") - part.count(")") - part.count("]")
     if excess:

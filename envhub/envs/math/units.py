@@ -41,7 +41,7 @@ UNIT_NAMES = {
     for spelling in names.split()
     if not (plural and len(spelling) == 1)
 }
-"""Each spelling of a known unit, with its usual name."""
+"""Each spelling of a known unit, with its standard name."""
 
 _OTHER_SHORT = ("sq", "cu", "cc", "st", "nd", "rd", "th", "hz", "kw", "kj", "pa")
 _TRAILING = re.compile(
@@ -54,7 +54,7 @@ _TEMPERATURE = re.compile(r"(?<=\\circ) ?[CF]$|(?<=\\circ\}) ?[CF]$")
 
 
 def split_unit(latex: str) -> tuple[str, str]:
-    """The result without its unit, and the usual name of the unit if it is a known one.
+    """The result without its unit, and the standard name of the unit if it is a known one.
 
     Letters that may be variables stay, as in `7t`, `2ab` and `x + 2 m`.
     """

@@ -1,4 +1,4 @@
-"""A grid as a picture."""
+"""Drawing a grid as an image."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -7,25 +7,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Colour = tuple[int, int, int]
+Color = tuple[int, int, int]
 
 CELL_PIXELS = 32
+PLAYER_COLOR = (30, 70, 190)
 
 
 class Tile(NamedTuple):
-    """How a cell shows: its letter on the map, its word in the local view, and its colours."""
+    """How a cell shows: its letter on the map, its word in the local view, and its colors."""
 
     letter: str
     word: str
-    ground: Colour
-    disc: Colour | None = None
-    square: Colour | None = None
-
-
-PLAYER_COLOUR = (30, 70, 190)
+    ground: Color
+    disc: Color | None = None
+    square: Color | None = None
 
 
 def draw(rows: Sequence[Sequence[Tile]]) -> NDArray[np.uint8]:
+    """The RGB image of a grid of tiles."""
     return np.vstack([np.hstack([_pixels(tile) for tile in row]) for row in rows])
 
 

@@ -1,10 +1,9 @@
-"""What the puzzles share: four moves, two views, a picture, and splits with no level in common."""
+"""What the puzzles share: four moves, two views, an image, and splits with no level in common."""
 
-import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any, Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from envhub.contract import Split
 from envhub.envs.puzzles.drawing import Tile, draw
 from envhub.envs.puzzles.grid import MOVES, Cell
 from envhub.envs.simulated import SimulatedEnv
-from envhub.errors import check_choice
-from envhub.registry.task_ids import NumberedTasks, split_of
+from envhub.registry.task_ids import NumberedTasks
 
 ObservationMode = Literal["map", "local"]
 RenderMode = Literal["rgb_array", "ansi"]
@@ -40,25 +38,12 @@ class Position(Hashable, Protocol):
 
     def best_move(self) -> str | None: ...
 
-    def layout(self) -> object:
-        """What makes this level the one it is, as plain data. No two splits share one."""
-
-
-_P = TypeVar("_P", bound=Position)
-
-
-def draw_level(task: str, attempt: Callable[[random.Random], _P | None]) -> _P:
-    """The first level from `attempt` whose hash assigns it to the task's split."""
-    rng = random.Random(task)
-    split = task.partition("/")[0]
-    while True:
-        level = attempt(rng)
-        if level and split_of(repr(level.layout())) == split:
-            return level
+    def split_key(self) -> str:
+        """The text that identifies the level. Its hash assigns the level to a split."""
 
 
 class PuzzleEnv(SimulatedEnv, ABC):
-    """A step's reward is the change in score, so an episode's rewards add up to its score."""
+    """A puzzle on a grid. A step's reward is the change in score, so rewards add up to it."""
 
     metadata = {"render_modes": ["rgb_array", "ansi"], "render_fps": 4}  # noqa: RUF012
     tools = (
@@ -75,12 +60,10 @@ class PuzzleEnv(SimulatedEnv, ABC):
         render_mode: RenderMode | None,
     ) -> None:
         super().__init__(split)
-        check_choice("observation_mode", observation_mode, ("map", "local"))
-        check_choice("render_mode", render_mode, (*self.metadata["render_modes"], None))
         self.tasks = NumberedTasks(_TASKS, split)
         self.render_mode = render_mode
         self._local = observation_mode == "local"
-        self.source = f"generated ({settings}){', local view' * self._local}"
+        self.source = f"generated ({settings}){', local view' if self._local else ''}"
 
     @abstractmethod
     def _start(self, task: str) -> Position:
@@ -105,7 +88,7 @@ class PuzzleEnv(SimulatedEnv, ABC):
         return observation, self._position.score - before.score, self._position.ended, False, info
 
     def expert_action(self) -> str:
-        """The next move of a solution. Where there is none any more, some move."""
+        """The next move of a solution, or `up` if the level can't be solved any more."""
         self._require_reset()
         return self._position.best_move() or "up"
 
@@ -122,8 +105,9 @@ class PuzzleEnv(SimulatedEnv, ABC):
 
     def _observe(self, valid: bool) -> tuple[str, dict[str, Any]]:
         position = self._position
-        whole = _map(self._position)
-        return position.local_view() if self._local else whole, {
+        whole_map = _map(position)
+        observation = position.local_view() if self._local else whole_map
+        return observation, {
             "task": self._task,
             "source": self.source,
             "instruction": self._instruction,
@@ -131,7 +115,7 @@ class PuzzleEnv(SimulatedEnv, ABC):
             "valid": valid,
             "score": position.score,
             "success": position.score == 1,
-            "anchor": whole,
+            "anchor": whole_map,
         }
 
 

@@ -1,23 +1,25 @@
-"""`envhub/FrozenLake-v0`."""
+"""The FrozenLake environment, `envhub/FrozenLake-v0`."""
 
 import random
 from functools import lru_cache, partial
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+from annotated_types import Interval
 
 from envhub.contract import Split
-from envhub.envs.puzzles.drawing import PLAYER_COLOUR, Tile
-from envhub.envs.puzzles.env import ObservationMode, PuzzleEnv, RenderMode, draw_level
+from envhub.envs.generated_tasks import draw_in_split
+from envhub.envs.puzzles.drawing import PLAYER_COLOR, Tile
+from envhub.envs.puzzles.env import ObservationMode, PuzzleEnv, RenderMode
 from envhub.envs.puzzles.grid import MOVES, Cell, direction, distances, moved, square
-from envhub.errors import check_count, check_range
+from envhub.validation import UnitFloat, validated
 
 _ICE = Tile("_", "ice", (222, 240, 250))
 _HOLE = Tile("O", "hole", (20, 45, 70))
 _GOAL = Tile("G", "goal", (110, 200, 120))
 _EDGE = Tile("#", "edge", (0, 0, 0))
 _WITH_PLAYER = {
-    tile: tile._replace(letter=letter, disc=PLAYER_COLOUR)
+    tile: tile._replace(letter=letter, disc=PLAYER_COLOR)
     for tile, letter in ((_ICE, "P"), (_HOLE, "X"), (_GOAL, "*"))
 }
 _SIDEWAYS = {"up": (2, 3), "down": (2, 3), "left": (0, 1), "right": (0, 1)}  # among MOVES
@@ -25,6 +27,8 @@ _DISCOUNT = 0.99
 
 
 class Lake(NamedTuple):
+    """A lake with the player on it: a `Position`."""
+
     size: int
     slip: float
     holes: frozenset[Cell]
@@ -53,19 +57,19 @@ class Lake(NamedTuple):
 
     def after(self, move: str, rng: np.random.Generator) -> Self:
         if self.slip and rng.random() < self.slip:
-            move = [*MOVES][_SIDEWAYS[move][rng.integers(2)]]
-        return self._replace(player=self.neighbour(self.player, move))
+            move = list(MOVES)[_SIDEWAYS[move][rng.integers(2)]]
+        return self._replace(player=self.neighbor(self.player, move))
 
-    def neighbour(self, cell: Cell, move: str) -> Cell:
+    def neighbor(self, cell: Cell, move: str) -> Cell:
         other = moved(cell, move)
         return cell if self.tile(other) is _EDGE else other
 
     def best_move(self) -> str:
         return _policy(self._replace(player=self.goal))[self.player]
 
-    def layout(self) -> object:
+    def split_key(self) -> str:
         # Without holes, the goal alone would leave too few layouts for three splits.
-        return sorted(self.holes) or self.player, self.goal
+        return repr((sorted(self.holes) or self.player, self.goal))
 
 
 class FrozenLakeEnv(PuzzleEnv):
@@ -83,30 +87,28 @@ class FrozenLakeEnv(PuzzleEnv):
     simulated = True
     _instruction = "Reach the goal without falling into a hole."
 
+    @validated
     def __init__(
         self,
         *,
         split: Split = "train",
-        size: int = 4,
-        holes: float = 0.2,
-        slip: float = 0.0,
+        size: Annotated[int, Interval(ge=3, le=32)] = 4,
+        holes: Annotated[float, Interval(ge=0, le=0.5)] = 0.2,
+        slip: UnitFloat = 0.0,
         observation_mode: ObservationMode = "map",
         render_mode: RenderMode | None = None,
     ) -> None:
-        check_count("size", size, 3, 32)
-        check_range("holes", holes, 0, 0.5)
-        check_range("slip", slip, 0, 1)
         settings = f"size={size}, holes={holes:g}, slip={slip:.3g}"
         super().__init__(split, settings, observation_mode, render_mode)
         self._settings = (int(size), holes, slip)
-        self.guide = (
-            "You are on a frozen lake. Move with up, down, left or right."
-            + " You may slip sideways." * bool(slip)
-            + " On the map, P is you, G the goal, O a hole and _ safe ice." * (not self._local)
-        )
+        self.guide = "You are on a frozen lake. Move with up, down, left or right."
+        if slip:
+            self.guide += " You may slip sideways."
+        if not self._local:
+            self.guide += " On the map, P is you, G the goal, O a hole and _ safe ice."
 
     def _start(self, task: str) -> Lake:
-        return draw_level(task, partial(_draw_lake, *self._settings))
+        return draw_in_split(task, partial(_draw_lake, *self._settings), Lake.split_key)
 
 
 def _draw_lake(size: int, hole_chance: float, slip: float, rng: random.Random) -> Lake | None:
@@ -119,15 +121,15 @@ def _draw_lake(size: int, hole_chance: float, slip: float, rng: random.Random) -
 
 @lru_cache(maxsize=256)
 def _policy(lake: Lake) -> dict[Cell, str]:
-    """By value iteration. Without slipping, it follows a shortest path."""
+    """The best move from each cell, by value iteration. Without slipping, it is a shortest path."""
     cells = {cell: n for n, cell in enumerate(square(0, lake.size))}
-    reached = np.array([[cells[lake.neighbour(cell, move)] for cell in cells] for move in MOVES])
+    reached = np.array([[cells[lake.neighbor(cell, move)] for cell in cells] for move in MOVES])
     playing = np.array([cell != lake.goal and cell not in lake.holes for cell in cells])
     values = np.array([float(cell == lake.goal) for cell in cells])
     while True:
         ahead = values[reached]  # (move, cell)
-        worth = (1 - lake.slip) * ahead + lake.slip * ahead[[*_SIDEWAYS.values()], :].mean(1)
+        q_values = (1 - lake.slip) * ahead + lake.slip * ahead[[*_SIDEWAYS.values()], :].mean(1)
         earlier = values
-        values = np.where(playing, _DISCOUNT * worth.max(0), values)
+        values = np.where(playing, _DISCOUNT * q_values.max(0), values)
         if np.allclose(values, earlier, rtol=1e-6, atol=0):
-            return {cell: [*MOVES][best] for cell, best in zip(cells, worth.argmax(0), strict=True)}
+            return {cell: list(MOVES)[q_values[:, n].argmax()] for cell, n in cells.items()}

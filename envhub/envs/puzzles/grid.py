@@ -33,7 +33,7 @@ def distances(start: Cell, free: Container[Cell]) -> dict[Cell, int]:
 
 
 def steps_between(first: Cell, second: Cell) -> int:
-    """As if nothing were in the way."""
+    """The Manhattan distance."""
     return abs(first[0] - second[0]) + abs(first[1] - second[1])
 
 

@@ -1,17 +1,19 @@
-"""`envhub/Sokoban-v0`."""
+"""The Sokoban environment, `envhub/Sokoban-v0`."""
 
 import random
 from functools import lru_cache, partial
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+from annotated_types import Interval
 
 from envhub.contract import Split
-from envhub.envs.puzzles import pushes
-from envhub.envs.puzzles.drawing import PLAYER_COLOUR, Tile
-from envhub.envs.puzzles.env import ObservationMode, PuzzleEnv, RenderMode, draw_level
+from envhub.envs.generated_tasks import draw_in_split
+from envhub.envs.puzzles import sokoban_solver
+from envhub.envs.puzzles.drawing import PLAYER_COLOR, Tile
+from envhub.envs.puzzles.env import ObservationMode, PuzzleEnv, RenderMode
 from envhub.envs.puzzles.grid import MOVES, Cell, direction, distances, moved, square, steps_between
-from envhub.errors import check_count
+from envhub.validation import check, validated
 
 _GROUND = (235, 228, 210)
 _MARKED = (240, 150, 140)
@@ -22,14 +24,16 @@ _TILES = {  # by what stands on the floor, and whether it is a target
     ("", True): Tile("O", "target", _MARKED),
     ("box", False): Tile("X", "box", _GROUND, square=_WOOD),
     ("box", True): Tile("*", "placed box", _MARKED, square=_WOOD),
-    ("player", False): Tile("P", "floor", _GROUND, disc=PLAYER_COLOUR),
-    ("player", True): Tile("S", "target", _MARKED, disc=PLAYER_COLOUR),
+    ("player", False): Tile("P", "floor", _GROUND, disc=PLAYER_COLOR),
+    ("player", True): Tile("S", "target", _MARKED, disc=PLAYER_COLOR),
 }
 _WALL_CHANCE = 0.2
 _PULLS_PER_BOX = (1, 6)
 
 
 class SokobanRoom(NamedTuple):
+    """A room with its boxes and the player: a `Position`."""
+
     size: int
     floor: frozenset[Cell]
     targets: frozenset[Cell]
@@ -54,7 +58,8 @@ class SokobanRoom(NamedTuple):
         lines = []
         for move in MOVES:
             cells = [moved(self.player, move)]
-            cells += [moved(self.player, move, 2)] * (cells[0] in self.boxes)
+            if cells[0] in self.boxes:
+                cells.append(moved(self.player, move, 2))
             lines.append(f"{move}: {', then '.join(self.tile(cell).word for cell in cells)}")
         box = min(sorted(self.boxes - self.targets), key=partial(steps_between, self.player))
         target = min(sorted(self.targets - self.boxes), key=partial(steps_between, box))
@@ -71,10 +76,10 @@ class SokobanRoom(NamedTuple):
         return self
 
     def best_move(self) -> str | None:
-        return pushes.next_move(self.floor, self.targets, self.boxes, self.player)
+        return sokoban_solver.next_move(self.floor, self.targets, self.boxes, self.player)
 
-    def layout(self) -> object:
-        return sorted(self.floor), sorted(self.targets), sorted(self.boxes)
+    def split_key(self) -> str:
+        return repr((sorted(self.floor), sorted(self.targets), sorted(self.boxes)))
 
 
 class SokobanEnv(PuzzleEnv):
@@ -91,26 +96,29 @@ class SokobanEnv(PuzzleEnv):
     simulated = True
     _instruction = "Push every box onto a target."
 
+    @validated
     def __init__(
         self,
         *,
         split: Split = "train",
-        size: int = 6,
+        size: Annotated[int, Interval(ge=5, le=10)] = 6,
         boxes: int = 1,
         observation_mode: ObservationMode = "map",
         render_mode: RenderMode | None = None,
     ) -> None:
-        check_count("size", size, 5, 10)
-        check_count(f"with size={size}, boxes", boxes, 1, min(size - 4, 4))
+        most_boxes = int(min(size - 4, 4))
+        check(f"with size={size}, boxes", boxes, Annotated[int, Interval(ge=1, le=most_boxes)])
         super().__init__(split, f"size={size}, boxes={boxes}", observation_mode, render_mode)
         self._settings = (int(size), int(boxes))
         self.guide = (
             "You are in a warehouse. Move with up, down, left or right. Walking into a box pushes "
             "it, if the cell behind it is free. You can't pull."
-        ) + (not self._local) * (
-            " On the map, P is you, X a box, O a target, # a wall, _ floor, * a box on a target "
-            "and S you on a target."
         )
+        if not self._local:
+            self.guide += (
+                " On the map, P is you, X a box, O a target, # a wall, _ floor, * a box on a "
+                "target and S you on a target."
+            )
 
     def _start(self, task: str) -> SokobanRoom:
         return _generate(*self._settings, task)
@@ -118,11 +126,11 @@ class SokobanEnv(PuzzleEnv):
 
 @lru_cache(maxsize=256)
 def _generate(size: int, boxes: int, task: str) -> SokobanRoom:
-    return draw_level(task, partial(_draw_room, size, boxes))
+    return draw_in_split(task, partial(_draw_room, size, boxes), SokobanRoom.split_key)
 
 
 def _draw_room(size: int, count: int, rng: random.Random) -> SokobanRoom | None:
-    """Play backwards from a solved room: whatever pulling reaches, pushing can undo."""
+    """A solvable room, made by pulling boxes off their targets. None if the attempt fails."""
     inside = square(1, size - 1)
     clear = {cell for cell in inside if rng.random() >= _WALL_CHANCE}
     floor = frozenset(distances(rng.choice(inside), clear))
@@ -143,7 +151,8 @@ def _draw_room(size: int, count: int, rng: random.Random) -> SokobanRoom | None:
         if not choices or (pulls <= 0 and not unmoved):
             break
         index, way = rng.choice(unmoved or choices)
-        boxes[index], player = moved(boxes[index], way), moved(boxes[index], way, 2)
+        player = moved(boxes[index], way, 2)
+        boxes[index] = moved(boxes[index], way)
         pulls -= 1
     if not targets.isdisjoint(boxes):
         return None

@@ -10,27 +10,20 @@ from typing import Literal
 from envhub.contract import Split
 from envhub.envs.generated_tasks import GeneratedTasks
 from envhub.envs.research import generator
-from envhub.errors import ConfigError, check_choice
+from envhub.errors import ConfigError
 from envhub.io.tables import Row, read_rows, texts_of
 from envhub.tools import Attempt, Corpus, tool
 from envhub.tools.answers import plain_characters
 from envhub.tools.env import Servers, ToolEnv
-from envhub.tools.tasks import (
-    QUESTIONS,
-    Files,
-    FileTasks,
-    Location,
-    TaskFileLayout,
-    Tasks,
-    read_tasks,
-)
+from envhub.tools.tasks import QUESTIONS, Files, FileTasks, Location, TaskFileLayout, read_tasks
+from envhub.validation import validated
 
 # What makes 3.5, 1/2, -5, C++, C# and B- differ from their bare forms is kept.
 _PUNCTUATION = re.compile(
     r"(?P<kept>(?<=\d)[./](?=\d)|(?<!\w)-(?=\d)|(?<=[a-z])[+#]+(?!\w)|(?<=\b[a-z])-(?=\W*$))"
     f"|[{re.escape(string.punctuation)}]"
 )
-_CLOSED = (["yes"], ["no"], ["noanswer"])
+_YES_OR_NO = (["yes"], ["no"], ["noanswer"])
 _CONTEXTS = ("context", "paragraphs")
 
 
@@ -38,17 +31,18 @@ class ResearchEnv(ToolEnv):
     """Search and read, and then answer in a few words.
 
     Args:
-        split: Which tasks to offer.
+        split: `train`, `val`, `test` or `all`.
         data_dir: A file or folder of questions: HotpotQA, 2WikiMultihopQA, MuSiQue, FlashRAG, or
             the columns `question` and `answer`. By default, questions and corpus are generated.
         corpus: A file or folder of documents. By default, the paragraphs of all the questions.
         metric: `exact` match, or the `f1` of the words.
-        mcp_servers: Servers whose tools are offered too.
+        mcp_servers: MCP servers whose tools are offered too.
     """
 
     guide = "Find the facts in the documents, one after another. Answer in as few words as you can."
     simulated = True
 
+    @validated
     def __init__(
         self,
         *,
@@ -57,34 +51,33 @@ class ResearchEnv(ToolEnv):
         corpus: Location | None = None,
         metric: Literal["exact", "f1"] = "exact",
         mcp_servers: Servers = (),
-        render_mode: None = None,
+        render_mode: Literal[None] = None,
     ) -> None:
-        check_choice("render_mode", render_mode, (None,))
-        check_choice("metric", metric, ("exact", "f1"))
-        tasks: Tasks
+        tasks: GeneratedTasks | FileTasks
         if data_dir is None:
             if corpus is not None:
                 raise ConfigError("generated questions have their own corpus: give data_dir too")
             tasks = GeneratedTasks(generator.GENERATORS)
             documents = generator.corpus()
         else:
-            tasks = files = read_tasks(data_dir, _LAYOUT)
-            documents = _own_corpus(files) if corpus is None else Corpus(corpus)
+            tasks = read_tasks(data_dir, _LAYOUT)
+            documents = _corpus_of_contexts(tasks) if corpus is None else Corpus(corpus)
         tools = [tool(documents.search, timeout=None), tool(documents.read, timeout=None)]
         super().__init__(split, tasks, tools, partial(_reward, metric), mcp_servers=mcp_servers)
-        self.source += ", scored by F1" * (metric == "f1")
+        if metric == "f1":
+            self.source += ", scored by F1"
 
 
 def _reward(metric: str, attempt: Attempt) -> float:
-    given = _words(attempt.answer)
-    accepted = [*map(_words, attempt.task["answers"])]
-    if given in accepted:
-        return float(bool(given))
-    return min(max(_f1(given, words) for words in accepted), 0.99) if metric == "f1" else 0.0
+    predicted = _words(attempt.answer)
+    accepted = [_words(answer) for answer in attempt.task["answers"]]
+    if predicted in accepted:
+        return float(bool(predicted))
+    return min(max(_f1(predicted, words) for words in accepted), 0.99) if metric == "f1" else 0.0
 
 
 def _words(text: str) -> list[str]:
-    """SQuAD's rule: lower case, with no articles, and only the punctuation that has a meaning.
+    """The words that SQuAD's rule compares: lower case, without articles or idle punctuation.
 
     A text that has nothing else keeps them, or `?` would equal `A`.
     """
@@ -92,21 +85,21 @@ def _words(text: str) -> list[str]:
     return re.sub(r"\b(an|the|a(?!\s*$))\b", " ", bare).split() or bare.split() or text.split()
 
 
-def _f1(given: list[str], expected: list[str]) -> float:
-    if given in _CLOSED or expected in _CLOSED:  # as in HotpotQA
+def _f1(predicted: list[str], expected: list[str]) -> float:
+    if predicted in _YES_OR_NO or expected in _YES_OR_NO:  # as in HotpotQA
         return 0.0
-    return 2 * (Counter(given) & Counter(expected)).total() / (len(given) + len(expected))
+    return 2 * (Counter(predicted) & Counter(expected)).total() / (len(predicted) + len(expected))
 
 
 def _prepare(row: Row) -> Row:
-    given = row.need("answer", "golden_answers", "answers")
-    is_one = isinstance(given, str) and given == row.get("answer")  # even if it looks like a list
-    answers = [given] if is_one else texts_of(given)
+    cell = row.need("answer", "golden_answers", "answers")
+    is_one = isinstance(cell, str) and cell == row.get("answer")  # even if it looks like a list
+    answers = [cell] if is_one else texts_of(cell)
     answers += texts_of(row.get("answer_aliases") or [])
     if not answers:
         raise row.error("the list of answers is empty")
-    light = Row({name: row[name] for name in row if name not in _CONTEXTS}, row.where)
-    return light.with_fields(
+    without_context = Row({name: row[name] for name in row if name not in _CONTEXTS}, row.where)
+    return without_context.with_fields(
         instruction=str(row.need(*QUESTIONS)).strip(),
         answers=answers,
         task_type=row.first("task_type", "type"),
@@ -114,7 +107,7 @@ def _prepare(row: Row) -> Row:
     )
 
 
-def _own_corpus(tasks: FileTasks) -> Corpus:
+def _corpus_of_contexts(tasks: FileTasks) -> Corpus:
     def read() -> Iterator[tuple[str, str]]:
         for row in (row for file in tasks.files for row in read_rows(file, QUESTIONS)):
             if (context := row.first(*_CONTEXTS)) is None:
@@ -129,15 +122,13 @@ def _own_corpus(tasks: FileTasks) -> Corpus:
 
 def _paragraphs(context: object) -> Iterator[tuple[str, str]]:
     if isinstance(context, dict):  # Hugging Face's copies hold a list of each
-        context = [
-            *zip(context["title"], context.get("sentences") or context["content"], strict=True)
-        ]
+        texts = context.get("sentences") or context["content"]
+        context = list(zip(context["title"], texts, strict=True))
     if not isinstance(context, list):
         raise TypeError
     for entry in context:
-        title, text = (
-            (entry["title"], entry["paragraph_text"]) if isinstance(entry, dict) else entry
-        )
+        pair = (entry["title"], entry["paragraph_text"]) if isinstance(entry, dict) else entry
+        title, text = pair
         yield str(title), text if isinstance(text, str) else " ".join(map(str.strip, text))
 
 

@@ -17,7 +17,7 @@ _COUNTS = {"river": 120, "town": 300, "firm": 300, "ship": 400}
 
 
 class _Fact(NamedTuple):
-    """About an entry of `kind`. Its value is an entry of `target`, or a number of that range."""
+    """A fact about an entry of `kind`. Its value is an entry of `target`, or a number in it."""
 
     kind: str
     sentence: str
@@ -40,50 +40,47 @@ _FACTS = (
 )
 
 
-class _Entry(NamedTuple):
+class _AtlasEntry(NamedTuple):
     kind: str
     facts: dict[_Fact, str]
 
 
 @cache
-def _atlas() -> dict[str, _Entry]:
+def _atlas() -> dict[str, _AtlasEntry]:
     rng = Random("atlas")
     spellings = ["".join(parts).title() for parts in itertools.product(*map(str.split, _SYLLABLES))]
     unused = iter(rng.sample(spellings, len(spellings)))
     names = {kind: [*itertools.islice(unused, count)] for kind, count in _COUNTS.items()}
 
     def draw(fact: _Fact) -> str:
-        return (
-            rng.choice(names[fact.target])
-            if isinstance(fact.target, str)
-            else str(rng.choice(fact.target))
-        )
+        if isinstance(fact.target, str):
+            return rng.choice(names[fact.target])
+        return str(rng.choice(fact.target))
 
     return {
-        name: _Entry(kind, {fact: draw(fact) for fact in _FACTS if fact.kind == kind})
+        name: _AtlasEntry(kind, {fact: draw(fact) for fact in _FACTS if fact.kind == kind})
         for kind in names
         for name in names[kind]
     }
 
 
-class _Atlas(Corpus):
+class _AtlasCorpus(Corpus):
     def __reduce__(self) -> tuple[object, ...]:
         return corpus, ()
 
 
 @cache
 def corpus() -> Corpus:
-    return _Atlas(
-        (
-            name,
-            " ".join([f"{name} is a {kind}.", *(f.sentence.format(v) for f, v in facts.items())]),
-        )
-        for name, (kind, facts) in _atlas().items()
-    )
+    """The atlas, with a document for each entry."""
+    documents = []
+    for name, (kind, facts) in _atlas().items():
+        sentences = [fact.sentence.format(value) for fact, value in facts.items()]
+        documents.append((name, " ".join([f"{name} is a {kind}.", *sentences])))
+    return _AtlasCorpus(documents)
 
 
 def _question(hops: int, rng: Random) -> Fields:
-    """All questions that start from one entry are in one split."""
+    """A question that follows `hops` links. All that start from one entry are in one split."""
     atlas = _atlas()
     while True:
         path = [rng.choice([*atlas])]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from envhub import ConfigError, DataError
 from envhub.envs.alfworld.files.problem import parse_problem
-from envhub.envs.alfworld.files.rules import recognise
+from envhub.envs.alfworld.files.versions import identify_version
 from envhub.envs.alfworld.world.game import HouseholdGame
 from tests.support.households import edit, follow_expert, make
 
@@ -102,7 +102,7 @@ def test_other_rules_are_refused_and_never_played_wrongly(game_file, part, old, 
 def test_a_mangled_problem_loads_or_raises_value_error(game_file, place, length, text):
     game = json.loads(game_file.read_text())
     problem, at = game["pddl_problem"], int(place**0.3 * len(game["pddl_problem"]))
-    rules, sentence = recognise(game["pddl_domain"], game["grammar"])
+    rules, sentence = identify_version(game["pddl_domain"], game["grammar"])
     try:
         facts, goal = parse_problem(problem[:at] + text + problem[at + length :])
         outcome = HouseholdGame(facts, goal, sentence, rules).goal.task_type

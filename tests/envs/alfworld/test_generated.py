@@ -10,9 +10,9 @@ import pytest
 
 from envhub import ConfigError
 from envhub.envs.alfworld.generated import rooms
-from envhub.envs.alfworld.generated.layouts import layouts
+from envhub.envs.alfworld.generated.floor_plans import floor_plans
 from envhub.envs.alfworld.world.engine import admissible, apply
-from envhub.envs.alfworld.world.expert import Knowledge, next_move
+from envhub.envs.alfworld.world.expert import Knowledge, next_command
 from envhub.envs.alfworld.world.goals import TASK_TYPES
 from tests.support.households import follow_expert, make, random_command
 
@@ -36,32 +36,32 @@ def test_the_expert_wins_every_type_from_the_start_and_after_any_walk(size, expe
 def test_the_searching_expert_does_not_know_what_it_has_not_seen():
     games, rng, longer = make(split="val").unwrapped.tasks, random.Random(0), 0
     for game in map(games.game, games[:60]):
-        state, memory, steps = game.start, Knowledge.at_start(game), 0
+        state, knowledge, steps = game.start, Knowledge.at_start(game), 0
         shown = set()
-        while (move := next_move(game, memory)).verb != "look":
+        while (move := next_command(game, knowledge)).verb != "look":
             assert move in admissible(game, state).values()
             assert move.verb not in ("take", "use") or move.item in shown
             state, steps = apply(game, state, move), steps + 1
-            hidden = [r for r in memory.unseen if r != move.receptacle]
+            hidden = [r for r in knowledge.unseen if r != move.receptacle]
             contents = dict(zip(hidden, rng.sample(hidden, len(hidden)), strict=True))
             moved = tuple(state.contents[contents.get(r, r)] for r in range(len(state.contents)))
-            elsewhere = memory.after(game, move, state._replace(contents=moved))
-            memory = memory.after(game, move, state)
-            assert elsewhere == memory
-            if move.receptacle not in memory.unseen:
+            elsewhere = knowledge.after(game, move, state._replace(contents=moved))
+            knowledge = knowledge.after(game, move, state)
+            assert elsewhere == knowledge
+            if move.receptacle not in knowledge.unseen:
                 shown.update(state.contents[move.receptacle])
         longer += steps > 10
     assert longer > 10  # the oracle never needs that many
 
 
 @pytest.mark.parametrize("size", SIZES)
-def test_test_layouts_are_unseen_and_val_layouts_are_those_of_training(size):
+def test_test_layouts_are_unseen_and_val_floor_plans_are_those_of_training(size):
     def furniture(split, count):
         games = make(size=size, split=split).unwrapped.tasks
         return {tuple(sorted(games.game(task).receptacles)) for task in games[:count]}
 
     def pool(unseen):
-        every = (layout for room in rooms.ROOMS for layout in layouts(room, size, unseen))
+        every = (layout for room in rooms.ROOMS for layout in floor_plans(room, size, unseen))
         return {tuple(sorted(receptacle.kind for receptacle in layout)) for layout in every}
 
     assert not pool(True) & pool(False)
@@ -89,7 +89,7 @@ def test_households_are_as_untidy_as_real_ones():
                 for r, kind in enumerate(game.receptacle_types)
             ),
             nested=any(game.inner_objects),
-            cool=any(game.start.marks),
+            cool=any(game.start.flags),
         )
         found.update({"fridgetype", "sofatype", "bedtype", "toilettype"} & {*game.receptacle_types})
     assert len(found) == 11
@@ -153,10 +153,10 @@ def test_every_admissible_command_has_a_tool():
         ({"task_types": ["pick"]}, "task_types"),
         ({"task_types": 3}, "task_types"),
         ({"task_types": []}, "task_types is empty"),
-        ({"size": "huge"}, "size must be one of"),
+        ({"size": "huge"}, "size must be 'small', 'medium' or 'full', not 'huge'"),
         ({"size": "small", "data_dir": "."}, "leave it out with data_dir"),
         ({"split": "valid_train"}, "needs the official files"),
-        ({"split": "dev"}, "split must be one of"),
+        ({"split": "dev"}, "split must be 'train', 'val', 'test', 'all', 'valid_seen', "),
         ({"backend": "official"}, "set data_dir"),
     ],
 )

@@ -116,6 +116,23 @@ def test_what_cannot_be_done_in_a_negotiation_costs_the_turn(action):
     assert "accept" not in game.infos["player_1"]["actions"]
 
 
+@pytest.mark.parametrize(
+    ("name", "kwargs", "message"),
+    [
+        ("Negotiation", {"counts": [1, 2, 3]}, "three numbers"),
+        ("Negotiation", {"counts": [1, 2, 10], "values": VALUES}, "counts.* 9, not 10"),
+        ("Negotiation", {"counts": [0, 0, 0], "values": VALUES}, "worth something"),
+        ("Negotiation", {"split": "dev"}, "split must be"),
+        ("TicTacToe", {"illegal_cost": -1}, "illegal_cost must be"),
+        ("ConnectFour", {"render_mode": "human"}, "render_mode must be None"),
+        ("TeamHouse", {"num_agents": 5}, "num_agents must be"),
+    ],
+)
+def test_a_wrong_argument_is_named(name, kwargs, message):
+    with pytest.raises(ConfigError, match=message):
+        started(name, **kwargs)
+
+
 def test_teammates_hear_what_is_said_and_see_only_their_own_commands():
     game = started("TeamHouse", num_agents=3)
     go = game.expert_action("agent_0")
@@ -156,5 +173,5 @@ def test_a_seat_of_a_users_game_earns_what_others_moves_pay_it():
     env = gym.make(hub.SEAT, game="Relay-v0", seat="b", opponent=lambda seen, info: "xyz")
     assert env.reset(seed=0)[0] == "b, 4 to go"
     assert [env.step("hi")[1:3] for _ in range(2)] == [(6, False), (0, True)]
-    with pytest.raises(ConfigError, match="seat must be one of"):
+    with pytest.raises(ConfigError, match="seat must be 'a', 'b' or 'c', not 'd'"):
         gym.make(hub.SEAT, game="Relay-v0", seat="d")

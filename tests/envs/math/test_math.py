@@ -105,8 +105,8 @@ def test_numbers_of_any_size_are_compared_exactly(digits, power):
 
 
 def test_a_scale_that_the_question_asks_for_is_a_unit():
-    assert checking.answers("How many dozen eggs are left?", "7 dozen", "7")
-    assert not checking.answers("How many eggs are left?", "7 dozen", "7")
+    assert checking.is_right_for("How many dozen eggs are left?", "7 dozen", "7")
+    assert not checking.is_right_for("How many eggs are left?", "7 dozen", "7")
 
 
 def test_the_death_of_the_checkers_process_changes_no_verdict():
@@ -116,7 +116,7 @@ def test_the_death_of_the_checkers_process_changes_no_verdict():
 
 
 def test_an_answer_that_takes_for_ever_is_wrong_and_harms_no_other(monkeypatch):
-    monkeypatch.setattr(checking, "_SECONDS", 0.5)
+    monkeypatch.setattr(checking, "_COMPARE_SECONDS", 0.5)
     assert not is_right("9^{9^{9^{9}}}", "1.5")
     monkeypatch.undo()
     assert is_right("3/2", "1.5")

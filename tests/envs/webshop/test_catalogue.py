@@ -71,16 +71,16 @@ def test_the_source_says_which_files_and_nouns(tmp_path):
         source(tmp_path, catalogue="full")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_as_editors_save_them(tmp_path, encoding):
-    expected, folder = (
-        load(write_catalogue(tmp_path / "plain")),
-        write_catalogue(tmp_path / "my données"),
-    )
+def test_files_as_editors_save_them(tmp_path):
+    expected = load(write_catalogue(tmp_path / "plain"))
+    folder = write_catalogue(tmp_path / "my données")
     for path in folder.iterdir():
         text = json.dumps(json.loads(path.read_text()), indent="\t", ensure_ascii=False)
-        path.write_text(text, encoding=encoding, newline="\r\n")
+        path.write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert load(folder) == expected
+    (folder / PRODUCTS).write_text(json.dumps(ITEMS), encoding="utf-16")
+    with pytest.raises(DataError, match=f"{PRODUCTS}.*as UTF-8"):
+        load(folder)
 
 
 @pytest.mark.parametrize(

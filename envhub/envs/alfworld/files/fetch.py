@@ -22,19 +22,18 @@ _RELEASE_FILE = "release.txt"
 
 def fetch(folder: Path, release: str | None = None, url: str = RELEASES_URL) -> None:
     """Put the games in `folder`. Games that are there already are never replaced."""
+
+    def get_archive(tag: str, name: str) -> Path:
+        return download(RemoteArchive(name), [f"{url.rstrip('/')}/{tag}"], folder / "archives")
+
     root = folder if has_games(folder) else folder / VERSION_FOLDER
     with locked(root):
         if root.exists():
             _check_present(root, release)
             return
         release = release or DEFAULT_RELEASE
-        games, metadata = (
-            download(RemoteArchive(name), [f"{url.rstrip('/')}/{tag}"], folder / "archives")
-            for tag, name in (
-                (RELEASES[release], f"json_{release}_tw-pddl.zip"),
-                (RELEASES["2.1.1"], "json_2.1.1_json.zip"),
-            )
-        )
+        games = get_archive(RELEASES[release], f"json_{release}_tw-pddl.zip")
+        metadata = get_archive(RELEASES["2.1.1"], "json_2.1.1_json.zip")
         with staged(root) as draft:
             _unpack(games, metadata, draft)
             (draft / _RELEASE_FILE).write_text(release)

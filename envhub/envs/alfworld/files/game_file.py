@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from envhub.envs.alfworld.files.problem import parse_problem
-from envhub.envs.alfworld.files.rules import recognise
+from envhub.envs.alfworld.files.versions import identify_version
 from envhub.envs.alfworld.world.game import HouseholdGame
 from envhub.errors import DataError
 from envhub.io.files import reading
@@ -31,7 +31,8 @@ def read_parts(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise DataError(f"can't read {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{path} is cut short or is not JSON ({error})") from error
+        advice = "download it again, or save it as UTF-8"
+        raise DataError(f"{path} is cut short or is not JSON ({error}): {advice}") from error
     for part in _PARTS:
         if not isinstance(data, dict) or not isinstance(data.get(part), str):
             raise DataError(f"{path} is no ALFWorld game: it has no {part!r} text")
@@ -39,26 +40,27 @@ def read_parts(path: Path) -> dict[str, Any]:
 
 
 def load_game(path: Path) -> HouseholdGame:
-    """Episodes of one game, as in a group, share one `HouseholdGame`."""
+    """The game in a file. It is cached, so the episodes of a group share it."""
     with reading(path):
         status = path.stat()
     return _load(path, status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=512)
-def _load(path: Path, *version: int) -> HouseholdGame:
-    domain, grammar, problem = map(read_parts(path).__getitem__, _PARTS)
+def _load(path: Path, *stamp: int) -> HouseholdGame:
+    parts = read_parts(path)
     try:
-        rules, sentence = recognise(domain, grammar)
-        return HouseholdGame(*parse_problem(problem), sentence, rules)
+        version, sentence = identify_version(parts["pddl_domain"], parts["grammar"])
+        facts, goal = parse_problem(parts["pddl_problem"])
+        return HouseholdGame(facts, goal, sentence, version)
     except ValueError as error:
         raise DataError(
-            f"can't play {path}: {error}. If the file is sound, backend='official' can play it"
+            f"can't play {path}: {error}. If the file is valid, backend='official' can play it"
         ) from error
 
 
 def is_listed(path: Path) -> bool:
-    """Whether the file is marked solvable, or is damaged: that must not shrink a split unseen."""
+    """Whether a split lists the game: if it is solvable, or damaged, which must be reported."""
     try:
         with path.open("rb") as file:  # the mark comes last, so there is no need to read it all
             file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from envhub.envs.alfworld.files.game_file import GAME_FILE, is_listed, load_game, read_parts
-from envhub.envs.alfworld.files.rules import is_old_dialect
+from envhub.envs.alfworld.files.versions import is_old_dialect
 from envhub.envs.alfworld.world.game import HouseholdGame
 from envhub.envs.alfworld.world.goals import TASK_TYPES, TaskType
 from envhub.errors import DataError
@@ -18,6 +18,9 @@ from envhub.registry.task_ids import TaskIds
 VERSION_FOLDER = "json_2.1.1"
 METADATA_FILE = "traj_data.json"
 
+OfficialSplit = Literal[
+    "valid_seen", "valid_unseen", "valid_train", "eval_in_distribution", "eval_out_of_distribution"
+]
 SPLIT_FOLDERS = {
     "train": "train",
     "val": "valid_seen",
@@ -31,13 +34,11 @@ SPLIT_FOLDERS = {
 
 
 def find_root(folder: Path) -> Path:
-    """The folder that holds the splits, given it or its parent."""
+    """The folder that holds the splits: `folder` itself, or its `json_2.1.1`."""
     for root in (folder / VERSION_FOLDER, folder):
         if any((root / name).is_dir() for name in SPLIT_FOLDERS.values()):
             if not has_games(root):
-                raise DataError(
-                    f"{root} has no {GAME_FILE} files: `envhub data alfworld` gets them"
-                )
+                raise DataError(f"{root} has no {GAME_FILE} files: run `envhub data alfworld`")
             return root
     raise DataError(
         f"{folder} is no ALFWorld data folder: neither it nor a {VERSION_FOLDER} in it has train, "
@@ -57,13 +58,13 @@ class GameFiles(TaskIds):
     def __init__(self, root: Path, split: str, task_types: Sequence[TaskType]) -> None:
         self._arguments = (root, split, task_types)
         self._root = root
+        names = set(SPLIT_FOLDERS.values()) if split == "all" else {SPLIT_FOLDERS[split]}
         with reading():
-            names = {*SPLIT_FOLDERS.values()} if split == "all" else {SPLIT_FOLDERS[split]}
             self._ids = sorted(
                 task
                 for name in names
                 if (root / name).is_dir()
-                for task in _list_split(root / name, _version(root / name))
+                for task in _list_split(root / name, _stamp(root / name))
                 if task_type_of(task) in task_types
             )
 
@@ -77,10 +78,11 @@ class GameFiles(TaskIds):
         return is_old_dialect(read_parts(self.path(task))["grammar"])
 
     def why_empty(self) -> str:
+        """The error message for a split without games."""
         root, split, task_types = self._arguments
         present = sorted({name for name in SPLIT_FOLDERS.values() if (root / name).is_dir()})
-        kinds = f" of {' or '.join(task_types)}" * (len(task_types) < len(TASK_TYPES))
-        return f"the {split!r} split has no tasks{kinds} in {root}, which has {', '.join(present)}"
+        types = f" of {' or '.join(task_types)}" if len(task_types) < len(TASK_TYPES) else ""
+        return f"the {split!r} split has no tasks{types} in {root}, which has {', '.join(present)}"
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -99,26 +101,23 @@ def task_type_of(task: str) -> str:
     return task.split("/")[1].partition("-")[0]
 
 
-def _version(split: Path) -> tuple[tuple[str, int], ...]:
-    """Changes when a task or trial folder comes or goes."""
+def _stamp(split: Path) -> tuple[tuple[str, int], ...]:
+    """A value that changes when a task or trial folder is added or removed."""
     return tuple((task.name, task.stat().st_mtime_ns) for task in _folders(split))
 
 
 @lru_cache(maxsize=16)
-def _list_split(split: Path, version: object) -> list[str]:
-    """The original also asks for a metadata file, which a folder of bare games may do without."""
+def _list_split(split: Path, stamp: object) -> list[str]:
+    """The tasks of a split. As in the original each needs a metadata file, unless none has one."""
     trials = {
         f"{split.name}/{task.name}/{trial.name}": Path(trial)
         for task in _folders(split)
         for trial in _folders(task)
     }
     described = {task for task, trial in trials.items() if (trial / METADATA_FILE).exists()}
-    return [
-        task
-        for task in described or trials
-        if "movable" not in task and "Sliced" not in task
-        if os.path.lexists(path := trials[task] / GAME_FILE) and is_listed(path)
-    ]
+    supported = [t for t in described or trials if "movable" not in t and "Sliced" not in t]
+    paths = {task: trials[task] / GAME_FILE for task in supported}
+    return [task for task, path in paths.items() if os.path.lexists(path) and is_listed(path)]
 
 
 def _folders(parent: os.PathLike[str]) -> Iterator[os.DirEntry[str]]:

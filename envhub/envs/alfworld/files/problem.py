@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 
 from envhub.envs.alfworld.world.game import Facts
-from envhub.envs.alfworld.world.goals import LOOK, PLACE_TWO, TASK_TYPES, TREATMENTS, HouseholdGoal
+from envhub.envs.alfworld.world.goals import APPLIANCES, LOOK, PLACE_TWO, TASK_TYPES, HouseholdGoal
 
 _COMMENT = re.compile(r";.*")
 _INIT = re.compile(r"\(\s*:init\b")
@@ -21,7 +21,7 @@ _CONNECTIVES = re.compile(r"\(\s*(?:and|exists)\b|[\s)]")
 
 
 def parse_problem(text: str) -> tuple[Facts, HouseholdGoal]:
-    """Raises `ValueError` for what is not a problem of one of the six kinds."""
+    """The initial facts and the goal. Raises `ValueError` unless it is one of the six types."""
     text = _COMMENT.sub("", text.lower())
     if ":metric" in text:
         text = _METRIC.sub("", text)
@@ -70,6 +70,6 @@ def _conditions(goal: HouseholdGoal) -> list[str]:
         return [*lamp, *nearby, f"objecttype ?o {goal.object_type}", "holds ?a ?o"]
     if goal.task_type == PLACE_TWO:
         return [*placed("?o1"), *placed("?o2"), "different ?o1 ?o2"]
-    if treatment := TREATMENTS.get(goal.task_type):
-        return [*placed("?o"), f"{treatment.ability} ?o", f"{treatment.result} ?o"]
+    if appliance := APPLIANCES.get(goal.task_type):
+        return [*placed("?o"), f"{appliance.ability} ?o", f"{appliance.result} ?o"]
     return placed("?o")

@@ -1,4 +1,6 @@
-"""The commands, as an agent is told of them."""
+"""The guide and the tool schemas that describe the commands to an agent."""
+
+from functools import cache
 
 from envhub.actions import ActionSchema
 
@@ -22,7 +24,10 @@ def _tool(name: str, pattern: str, description: str) -> ActionSchema:
     return ActionSchema(name, pattern, description, {slot: _SLOTS[slot] for slot in slots})
 
 
-def _tools(put: str) -> tuple[ActionSchema, ...]:
+@cache
+def tools(old_dialect: bool) -> tuple[ActionSchema, ...]:
+    """The commands of a dialect, as tool schemas."""
+    put = "put <object> in/on <receptacle>" if old_dialect else "move <object> to <receptacle>"
     return (
         _tool("go_to", "go to <receptacle>", "Walk to a receptacle and see it."),
         _tool("open", "open <receptacle>", "Open a receptacle here and see inside."),
@@ -40,8 +45,5 @@ def _tools(put: str) -> tuple[ActionSchema, ...]:
     )
 
 
-OLD_TOOLS = _tools("put <object> in/on <receptacle>")
-NEW_TOOLS = _tools("move <object> to <receptacle>")
-
-HELP = "".join(f"{tool.pattern}: {tool.description}\n" for tool in NEW_TOOLS)
+HELP = "".join(f"{tool.pattern}: {tool.description}\n" for tool in tools(old_dialect=False))
 """The reply to `help` in a generated game. An official one has its own."""

@@ -3,48 +3,50 @@
 from typing import TypeVar
 
 from envhub.envs.alfworld.world.game import NOTHING, Command, HouseholdGame, WorldState
-from envhub.envs.alfworld.world.goals import LOOK, PLACE_TWO, Mark
+from envhub.envs.alfworld.world.goals import LOOK, PLACE_TWO, ObjectFlag
 
 _T = TypeVar("_T")
+_Places = tuple[tuple[int, ...], ...]
 
 
 def admissible(game: HouseholdGame, state: WorldState) -> dict[str, Command]:
     """Every command that does something, by its text."""
-    moves = game.anywhere.copy()
+    commands = game.anywhere.copy()
     objects = game.objects
     held = state.held
     for r in game.receptacles_at[state.location]:
         name = game.receptacles[r]
-        del moves[f"go to {name}"]
-        moves[f"examine {name}"] = Command("examine", r)
+        del commands[f"go to {name}"]
+        commands[f"examine {name}"] = Command("examine", r)
         if r in game.openable:
             verb = "close" if state.opened[r] else "open"
-            moves[f"{verb} {name}"] = Command(verb, r)
+            commands[f"{verb} {name}"] = Command(verb, r)
         within_reach = not is_shut(game, state, r)
         for item in state.contents[r]:
             if item in game.toggleable:
-                moves[f"use {objects[item]}"] = Command("use", r, item)
+                commands[f"use {objects[item]}"] = Command("use", r, item)
             if held == NOTHING and within_reach and item in game.pickupable:
-                moves[f"take {objects[item]} from {name}"] = Command("take", r, item)
+                commands[f"take {objects[item]} from {name}"] = Command("take", r, item)
         if held == NOTHING:
             continue
         if within_reach and game.object_types[held] in game.accepts[r]:
-            verb, link = ("put", "in/on") if game.rules.old_dialect else ("move", "to")
-            moves[f"{verb} {objects[held]} {link} {name}"] = Command("put", r, held)
-        if (treatment := game.treatment_at[r]) and held in game.treatable[treatment]:
-            moves[f"{treatment.verb} {objects[held]} with {name}"] = Command("treat", r, held)
+            verb, link = ("put", "in/on") if game.version.old_dialect else ("move", "to")
+            commands[f"{verb} {objects[held]} {link} {name}"] = Command("put", r, held)
+        appliance = game.appliance_at[r]
+        if appliance and held in game.treatable[appliance]:
+            commands[f"{appliance.verb} {objects[held]} with {name}"] = Command("treat", r, held)
     if held != NOTHING:
-        moves[f"examine {objects[held]}"] = Command("inspect", item=held)
+        commands[f"examine {objects[held]}"] = Command("inspect", item=held)
     if held in game.knives:
         for item in game.sliceable.intersection(state.lying[state.location]):
-            moves[f"slice {objects[item]} with {objects[held]}"] = Command("slice", item=item)
-    return moves
+            commands[f"slice {objects[item]} with {objects[held]}"] = Command("slice", item=item)
+    return commands
 
 
-def apply(game: HouseholdGame, state: WorldState, move: Command) -> WorldState:
-    """The state after an admissible move. After one that only looks, it is the same object."""
-    verb, r, item = move
-    location, held, opened, contents, lying, marks, taken = state
+def apply(game: HouseholdGame, state: WorldState, command: Command) -> WorldState:
+    """The state after an admissible command. One that only looks returns `state` itself."""
+    verb, r, item = command
+    location, held, opened, contents, lying, flags, taken = state
     if verb == "go":
         location = game.location_of[r]
     elif verb in ("open", "close"):
@@ -59,29 +61,29 @@ def apply(game: HouseholdGame, state: WorldState, move: Command) -> WorldState:
         taken = taken - {(item, r)}
         contents = _with(contents, r, item)
         lying = _with(lying, location, item)
-    elif verb == "treat" and (treatment := game.treatment_at[r]):
-        marks = replaced(marks, item, marks[item] & ~treatment.removes | treatment.gives)
+    elif verb == "treat" and (appliance := game.appliance_at[r]):
+        flags = replaced(flags, item, flags[item] & ~appliance.removes | appliance.gives)
     elif verb in ("use", "slice"):
-        marks = replaced(
-            marks, item, marks[item] | (Mark.TOGGLED if verb == "use" else Mark.SLICED)
-        )
+        gained = ObjectFlag.TOGGLED if verb == "use" else ObjectFlag.SLICED
+        flags = replaced(flags, item, flags[item] | gained)
     else:
         return state
-    return WorldState(location, held, opened, contents, lying, marks, taken)
+    return WorldState(location, held, opened, contents, lying, flags, taken)
 
 
 def is_won(game: HouseholdGame, state: WorldState) -> bool:
     if game.goal.task_type == LOOK:
         return state.held in game.wanted and any(
-            state.marks[lamp] & Mark.TOGGLED
+            state.flags[lamp] & ObjectFlag.TOGGLED
             for r in game.receptacles_at[state.location]
             for lamp in game.lamps.intersection(state.contents[r])
         )
+    needed = 2 if game.goal.task_type == PLACE_TWO else 1
     for r in game.targets:
         if there := game.wanted.intersection(state.contents[r]):
-            if game.treatment:
-                there = frozenset(o for o in there if state.marks[o] & game.treatment.gives)
-            if len(there) > (game.goal.task_type == PLACE_TWO):
+            if game.appliance:
+                there = frozenset(o for o in there if state.flags[o] & game.appliance.gives)
+            if len(there) >= needed:
                 return True
     return False
 
@@ -91,10 +93,8 @@ def is_shut(game: HouseholdGame, state: WorldState, receptacle: int) -> bool:
 
 
 def replaced(values: tuple[_T, ...], index: int, value: _T) -> tuple[_T, ...]:
+    """A copy of `values` with `value` at `index`."""
     return (*values[:index], value, *values[index + 1 :])
-
-
-_Places = tuple[tuple[int, ...], ...]
 
 
 def _with(places: _Places, place: int, item: int) -> _Places:

@@ -1,14 +1,14 @@
 """A game: all that never changes while it is played, and the state that it starts in.
 
 Receptacles, objects and locations are each numbered from 0, in the order of their identifiers,
-which is the order of every list in an observation.
+which is the order of every list in an observation. Throughout this package, `r` is a receptacle.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from envhub.envs.alfworld.world.goals import LOOK, TREATMENTS, HouseholdGoal, Mark
+from envhub.envs.alfworld.world.goals import APPLIANCES, LOOK, HouseholdGoal, ObjectFlag
 
 Facts = Mapping[str, Sequence[Sequence[str]]]
 """The arguments of each initial fact, by predicate, all in lower case."""
@@ -16,13 +16,13 @@ Facts = Mapping[str, Sequence[Sequence[str]]]
 NOTHING = -1
 """What empty hands hold."""
 
-_MARKS = {treatment.result: treatment.gives for treatment in TREATMENTS.values()} | {
-    "issliced": Mark.SLICED,
-    "istoggled": Mark.TOGGLED,
+_FLAGS = {appliance.result: appliance.gives for appliance in APPLIANCES.values()} | {
+    "issliced": ObjectFlag.SLICED,
+    "istoggled": ObjectFlag.TOGGLED,
 }
 
 # Each predicate's arguments: an agent, location, object, receptacle or type.
-SIGNATURES = {
+_SIGNATURES = {
     "atlocation": "al",
     "receptacleatlocation": "rl",
     "objectatlocation": "ol",
@@ -34,12 +34,12 @@ SIGNATURES = {
     "openable": "r",
     "opened": "r",
     **dict.fromkeys(("pickupable", "moveable", "toggleable", "sliceable"), "o"),
-    **dict.fromkeys(("cleanable", "heatable", "coolable", "isreceptacleobject", *_MARKS), "o"),
+    **dict.fromkeys(("cleanable", "heatable", "coolable", "isreceptacleobject", *_FLAGS), "o"),
 }
 
 
-class Rules(NamedTuple):
-    """Where the known versions of the game files differ.
+class GameVersion(NamedTuple):
+    """The points on which the known versions of the game files differ.
 
     Attributes:
         old_dialect: Objects are put "in/on" and not moved, and an arrival names the location.
@@ -59,7 +59,7 @@ class WorldState(NamedTuple):
         opened: Whether each receptacle is open.
         contents: The objects in each receptacle. One may be in several.
         lying: The objects at each location.
-        marks: Each object's `Mark`s.
+        flags: Each object's `ObjectFlag`s.
         taken: (object, receptacle) for each taking that was not undone. Only `look` shows them.
     """
 
@@ -68,7 +68,7 @@ class WorldState(NamedTuple):
     opened: tuple[bool, ...]
     contents: tuple[tuple[int, ...], ...]
     lying: tuple[tuple[int, ...], ...]
-    marks: tuple[int, ...]
+    flags: tuple[int, ...]
     taken: frozenset[tuple[int, int]] = frozenset()
 
 
@@ -81,64 +81,68 @@ class Command(NamedTuple):
 
 
 class HouseholdGame:
-    """Read-only, so that any number of episodes and threads can share it.
+    """A household with its goal. It is read-only, so that episodes and threads can share it.
 
     Raises `ValueError` if the facts are not of the shape that the engine is exact for.
     """
 
-    def __init__(self, facts: Facts, goal: HouseholdGoal, sentence: str, rules: Rules) -> None:
+    def __init__(
+        self, facts: Facts, goal: HouseholdGoal, sentence: str, version: GameVersion
+    ) -> None:
         self.goal = goal
         self.sentence = sentence
-        self.rules = rules
-        world = _World(facts)
-        self.receptacles, self.objects, self.locations = (world.names(kind) for kind in "rol")
-        self.receptacle_types: tuple[str, ...] = world.only("receptacletype")
-        self.object_types: tuple[str, ...] = world.only("objecttype")
-        self.location_of: tuple[int, ...] = world.only("receptacleatlocation")
-        self.receptacles_at = world.inverse("receptacleatlocation")
-        self.inner_objects = world.inverse("inreceptacleobject")
-        self.openable, self.pickupable, self.toggleable, self.sliceable, self.containers = map(
-            world.having,
-            ("openable", "pickupable", "toggleable", "sliceable", "isreceptacleobject"),
-        )
+        self.version = version
+        numbered = _NumberedFacts(facts)
+        self.receptacles = numbered.names("r")
+        self.objects = numbered.names("o")
+        self.locations = numbered.names("l")
+        self.receptacle_types: tuple[str, ...] = numbered.only("receptacletype")
+        self.object_types: tuple[str, ...] = numbered.only("objecttype")
+        self.location_of: tuple[int, ...] = numbered.only("receptacleatlocation")
+        self.receptacles_at = numbered.inverse("receptacleatlocation")
+        self.inner_objects = numbered.inverse("inreceptacleobject")
+        self.openable = numbered.having("openable")
+        self.pickupable = numbered.having("pickupable")
+        self.toggleable = numbered.having("toggleable")
+        self.sliceable = numbered.having("sliceable")
+        self.containers = numbered.having("isreceptacleobject")
         accepted = defaultdict(set)
         for receptacle_type, object_type in facts.get("cancontain", ()):
             accepted[receptacle_type].add(object_type)
         self.accepts = tuple(accepted[kind] for kind in self.receptacle_types)
-        self.treatable = {t: world.having(t.ability) for t in TREATMENTS.values()}
-        by_type = {t.appliance: t for t in TREATMENTS.values()}
-        if rules.sinks_clean:
+        self.treatable = {t: numbered.having(t.ability) for t in APPLIANCES.values()}
+        by_type = {t.receptacle_type: t for t in APPLIANCES.values()}
+        if version.sinks_clean:
             by_type["sinktype"] = by_type["sinkbasintype"]
-        self.treatment_at = tuple(map(by_type.get, self.receptacle_types))
+        self.appliance_at = tuple(map(by_type.get, self.receptacle_types))
         self.knives = _of_type(self.object_types, "knifetype", "butterknifetype")
 
-        self.treatment = TREATMENTS.get(goal.task_type)
+        self.appliance = APPLIANCES.get(goal.task_type)
         self.wanted = _of_type(self.object_types, goal.object_type)
-        if self.treatment:
-            self.wanted &= self.treatable[self.treatment]
-        looking = goal.task_type == LOOK
-        self.lamps = _of_type(self.object_types, *[goal.target_type] * looking) & self.toggleable
+        if self.appliance:
+            self.wanted &= self.treatable[self.appliance]
+        lamp_types = [goal.target_type] if goal.task_type == LOOK else []
+        self.lamps = _of_type(self.object_types, *lamp_types) & self.toggleable
         self.targets = sorted(_of_type(self.receptacle_types, goal.target_type))
 
-        self.anywhere = {
-            f"go to {name}": Command("go", r) for r, name in enumerate(self.receptacles)
-        }
-        for verb in ("inventory", "look", *["help"] * (rules.help is not None)):
-            self.anywhere[verb] = Command(verb)
-        self.start = world.state()
+        walks = {f"go to {name}": Command("go", r) for r, name in enumerate(self.receptacles)}
+        self.anywhere = walks | {"inventory": Command("inventory"), "look": Command("look")}
+        if version.help is not None:
+            self.anywhere["help"] = Command("help")
+        self.start = numbered.state()
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
 
-class _World:
+class _NumberedFacts:
     """The facts, with numbers in place of identifiers."""
 
     def __init__(self, facts: Facts) -> None:
         self._columns: dict[str, list[Sequence[str]]] = {}
         entities: dict[str, set[str]] = {kind: set() for kind in "alort"}
         for predicate, rows in facts.items():
-            kinds = SIGNATURES.get(predicate)
+            kinds = _SIGNATURES.get(predicate)
             if kinds is None:
                 raise ValueError(f"it starts with a fact of an unknown kind, {predicate[:40]!r}")
             if set(map(len, rows)) - {len(kinds)}:
@@ -162,7 +166,7 @@ class _World:
 
     def only(self, predicate: str) -> tuple[Any, ...]:
         """The one second argument of each first one: a type's name, or else a number."""
-        subject, kind = tuple(SIGNATURES[predicate])
+        subject, kind = tuple(_SIGNATURES[predicate])
         rows = set(self._rows(predicate))
         values = dict(rows)
         if not len(rows) == len(values) == len(self._ids[subject]):
@@ -174,24 +178,24 @@ class _World:
 
     def inverse(self, predicate: str) -> tuple[tuple[int, ...], ...]:
         """The first arguments that go with each second one, ascending."""
-        found: list[set[int]] = [set() for _ in self._ids[SIGNATURES[predicate][1]]]
+        found: list[set[int]] = [set() for _ in self._ids[_SIGNATURES[predicate][1]]]
         for first, second in self._rows(predicate):
             found[self._numbers[second]].add(self._numbers[first])
         return tuple(tuple(sorted(numbers)) for numbers in found)
 
     def state(self) -> WorldState:
-        marks = [0] * len(self._ids["o"])
+        flags = [0] * len(self._ids["o"])
         opened = self.having("opened")
-        for predicate, mark in _MARKS.items():
+        for predicate, flag in _FLAGS.items():
             for item in self.having(predicate):
-                marks[item] |= mark
+                flags[item] |= flag
         return WorldState(
             location=self.only("atlocation")[0],
             held=NOTHING,
             opened=tuple(r in opened for r in range(len(self._ids["r"]))),
             contents=self.inverse("inreceptacle"),
             lying=self.inverse("objectatlocation"),
-            marks=tuple(marks),
+            flags=tuple(flags),
         )
 
     def _rows(self, predicate: str) -> Iterable[Any]:
@@ -199,14 +203,15 @@ class _World:
 
 
 def _display_names(identifiers: Iterable[str]) -> dict[str, str]:
-    """Within a class, the last identifier gets the number 1."""
+    """Names such as `drawer 2`. Within a class, the last identifier gets the number 1."""
     names = {}
     counts = Counter[str]()
     for identifier in sorted(identifiers, reverse=True):
         kind, separator, _ = identifier.partition("_bar_")
         if not separator:
             raise ValueError(f"the identifier {identifier[:40]!r} has no '_bar_' after its class")
-        kind += "basin" * ("basin" in identifier)
+        if "basin" in identifier:
+            kind += "basin"
         counts[kind] += 1
         names[identifier] = f"{kind} {counts[kind]}"
     return names

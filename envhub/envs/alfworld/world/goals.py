@@ -1,4 +1,4 @@
-"""The six kinds of task."""
+"""The six task types, and what each asks of an object."""
 
 from typing import Literal, NamedTuple, get_args
 
@@ -14,8 +14,8 @@ TASK_TYPES: tuple[TaskType, ...] = get_args(TaskType)
 PLACE, LOOK, CLEAN, HEAT, COOL, PLACE_TWO = TASK_TYPES
 
 
-class Mark:
-    """What has been done to an object, as bits. Plain numbers are many times faster than flags."""
+class ObjectFlag:
+    """What has been done to an object, as bits. Plain numbers are much faster than `enum.Flag`."""
 
     CLEAN = 1
     HOT = 2
@@ -24,33 +24,33 @@ class Mark:
     TOGGLED = 16
 
 
-class Treatment(NamedTuple):
-    """Something that an appliance does to a held object.
+class Appliance(NamedTuple):
+    """A type of receptacle that cleans, heats or cools a held object. That is called treating it.
 
     Attributes:
-        ability: The fact that an object needs for it.
-        appliance: The type of receptacle that does it.
-        result: The fact, and `gives` the mark, that the object has afterwards.
-        removes: The mark that it loses.
+        ability: The fact that an object needs in order to be treated.
+        result: The fact that the object has afterwards.
+        gives: The `ObjectFlag` that the object gains.
+        removes: The `ObjectFlag` that it loses.
     """
 
     verb: str
     ability: str
-    appliance: str
+    receptacle_type: str
     result: str
     gives: int
     removes: int = 0
 
 
-TREATMENTS = {
-    CLEAN: Treatment("clean", "cleanable", "sinkbasintype", "isclean", Mark.CLEAN),
-    HEAT: Treatment("heat", "heatable", "microwavetype", "ishot", Mark.HOT, Mark.COOL),
-    COOL: Treatment("cool", "coolable", "fridgetype", "iscool", Mark.COOL, Mark.HOT),
+APPLIANCES = {
+    CLEAN: Appliance("clean", "cleanable", "sinkbasintype", "isclean", ObjectFlag.CLEAN),
+    HEAT: Appliance("heat", "heatable", "microwavetype", "ishot", ObjectFlag.HOT, ObjectFlag.COOL),
+    COOL: Appliance("cool", "coolable", "fridgetype", "iscool", ObjectFlag.COOL, ObjectFlag.HOT),
 }
 
 
 class HouseholdGoal(NamedTuple):
-    """A task: its kind, the type of object, and the type of receptacle or lamp."""
+    """A task: its type, the type of object, and the type of receptacle or lamp."""
 
     task_type: TaskType
     object_type: str

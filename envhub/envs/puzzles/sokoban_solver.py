@@ -39,12 +39,13 @@ def _first_push(floor: Cells, targets: Cells, start: Cells, player: Cell) -> Pus
             for order in itertools.permutations(boxes)
         )
 
-    order = itertools.count()
+    tiebreak = itertools.count()
     seen = set[tuple[Cells, Cell]]()
+    # (estimated total, minus the pushes so far, tiebreak, boxes, player, first push)
     queue: list[tuple[float, int, int, Cells, Cell, Push | None]]
     queue = [(bound(start), 0, 0, start, player, None)]
     while queue and queue[0][0] < math.inf:
-        _, behind, _, boxes, player, first = heapq.heappop(queue)  # of equals, the furthest on
+        _, behind, _, boxes, player, first = heapq.heappop(queue)
         if boxes == targets:
             return first
         if (boxes, player) in seen:
@@ -53,15 +54,16 @@ def _first_push(floor: Cells, targets: Cells, start: Cells, player: Cell) -> Pus
         region = distances(player, free)
         seen.update((boxes, cell) for cell in region)
         for box, way in itertools.product(sorted(boxes), MOVES):
-            if moved(box, way, -1) in region and (ahead := moved(box, way)) in free:
+            ahead = moved(box, way)
+            if ahead in free and moved(box, way, -1) in region:
                 pushed = boxes - {box} | {ahead}
-                rank = (1 - behind + bound(pushed), behind - 1, next(order))
+                rank = (1 - behind + bound(pushed), behind - 1, next(tiebreak))
                 heapq.heappush(queue, (*rank, pushed, box, first or (box, way)))
     return None
 
 
 def _is_wedged(box: Cell, floor: Cells, boxes: Cells) -> bool:
-    """Whether it can move along neither axis, whatever the other boxes do."""
+    """Whether a box can move along neither axis, whatever the other boxes do."""
 
     def blocks(cell: Cell) -> bool:
         return cell not in floor or (cell in boxes and _is_wedged(cell, floor - {box}, boxes))
@@ -71,7 +73,7 @@ def _is_wedged(box: Cell, floor: Cells, boxes: Cells) -> bool:
 
 
 def _pushes_to(floor: Cells, target: Cell) -> dict[Cell, int]:
-    """For a box alone in the room. From a cell that is left out, it can't get there."""
+    """The pushes that take a lone box to `target`, from each cell where that is possible."""
     needed = {target: 0}
     queue = deque([target])
     while queue:

@@ -1,4 +1,4 @@
-"""Recognising the rules and the wording in a game file, whatever its spacing and comments.
+"""Identifying the version of a game file's rules and wording, whatever its spacing and comments.
 
 The engine does not interpret them. It is exact for the versions whose digests are listed here.
 """
@@ -8,17 +8,17 @@ import json
 import re
 from functools import lru_cache
 
-from envhub.envs.alfworld.world.game import Rules
+from envhub.envs.alfworld.world.game import GameVersion
 
-_DOMAIN = "b0b8259a4e11c9f45e91"  # without the two clauses below, which each version has or lacks
+_DOMAIN_DIGEST = (
+    "b0b8259a4e11c9f45e91"  # without the two clauses below, which each version has or lacks
+)
 _SINK_CLAUSE = " ( receptacletype ?r sinktype )"
 _HELP_CLAUSE = (
     " ( :action help :parameters ( ?a - agent ) :precondition ( ) :effect ( and ( checked ?a ) ) )"
 )
-_IS_OLD_DIALECT = {
-    "6292e55ccc81687fb510": True,
-    "039b9cc8fc6a6e32233e": False,
-}  # without the task's sentence and `help`
+# By the digest of a grammar without its task sentence and `help`.
+_IS_OLD_DIALECT = {"6292e55ccc81687fb510": True, "039b9cc8fc6a6e32233e": False}
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _GRAMMAR_TOKEN = re.compile(rf'"""|{_STRING}|#.*|\w+|\S')
@@ -31,23 +31,24 @@ _HELP = re.compile(  # among spaced tokens; the reply is given through a rule, o
 _MARKUP = frozenset("#{}[]")
 
 
-def recognise(domain: str, grammar: str) -> tuple[Rules, str]:
-    """The rules, and the task's sentence. Raises `ValueError` for a version that is not known."""
+def identify_version(domain: str, grammar: str) -> tuple[GameVersion, str]:
+    """The game's version and its task sentence. Raises `ValueError` for an unknown version."""
     found = _SENTENCE.search(grammar)
     if not found:
         raise ValueError("its grammar has no task sentence")
-    rules = _recognise(domain, grammar[: found.start(2)] + '""' + grammar[found.end(2) :])
-    return rules, _plain(json.loads(found[2]))
+    version = _identify(domain, grammar[: found.start(2)] + '""' + grammar[found.end(2) :])
+    return version, _plain(json.loads(found[2]))
 
 
 def is_old_dialect(grammar: str) -> bool:
+    """Whether objects are put "in/on". This also works for an unknown version."""
     return "{o} in/on {r}" in grammar
 
 
 @lru_cache(maxsize=16)
-def _recognise(domain: str, grammar: str) -> Rules:
+def _identify(domain: str, grammar: str) -> GameVersion:
     domain = " ".join(re.findall(r"[()]|[^\s()]+", re.sub(r";.*", "", domain.lower())))
-    if _digest(domain.replace(_SINK_CLAUSE, "").replace(_HELP_CLAUSE, "")) != _DOMAIN:
+    if _digest(domain.replace(_SINK_CLAUSE, "").replace(_HELP_CLAUSE, "")) != _DOMAIN_DIGEST:
         raise ValueError("its pddl_domain is not a version that the native engine knows")
     grammar = " ".join(token for token in _GRAMMAR_TOKEN.findall(grammar) if token[0] != "#")
     old_dialect = _IS_OLD_DIALECT.get(_digest(_HELP.sub("", grammar)))
@@ -57,7 +58,7 @@ def _recognise(domain: str, grammar: str) -> Rules:
         raise ValueError("its grammar is not a version that the native engine knows")
     if found and _HELP_CLAUSE in domain:
         reply = _plain(json.loads(found["rule"]) if found["rule"] else found["text"][1:-1])
-    return Rules(old_dialect, _SINK_CLAUSE in domain, reply)
+    return GameVersion(old_dialect, _SINK_CLAUSE in domain, reply)
 
 
 def _plain(text: str) -> str:

@@ -23,8 +23,8 @@ _TIMEOUT_SECONDS = 120.0
 _BOOKKEEPING = ("not_", "new-axiom", "checked", "ison")  # facts that no reply or rule reads
 
 
-class OriginalEngine:
-    """The original, in this process. Reuse it: each one pins a 34 MB copy of its planner."""
+class OfficialEngine:
+    """The original engine, in this process. Reuse it: each pins a 34 MB copy of its planner."""
 
     def __init__(self) -> None:
         os.environ.setdefault("ALFWORLD_DATA", str(writable_dir()))  # the import creates it
@@ -49,7 +49,7 @@ class OriginalEngine:
         return _outcome(self._env.step(command)[0])
 
     def expert_action(self) -> str:
-        """The first step of the planner's plan. Its ways are not always the shortest."""
+        """The first step of the planner's plan. That plan is not always the shortest."""
         plan = self._env._pddl_state.replan(self._env._entity_infos)
         return str(plan[0]) if plan else "look"
 
@@ -61,10 +61,13 @@ def _outcome(state: Any) -> tuple[str, GameView]:
 
 
 class OfficialBackend:
-    """After a crash or a hang, which raises `Fault`, the next game gets a new process."""
+    """Plays games on an `OfficialEngine` in a worker process.
 
-    situation: GameView
-    _worker: ProcessWorker[OriginalEngine] | None = None
+    A crash or a hang raises `Fault`, and the next game gets a new process.
+    """
+
+    view: GameView
+    _worker: ProcessWorker[OfficialEngine] | None = None
 
     def __init__(self, games: GameFiles) -> None:
         require_extra("alfworld", "backend='official'")
@@ -72,16 +75,16 @@ class OfficialBackend:
 
     def start(self, task: str) -> str:
         path = self._games.path(task)
-        self._worker = self._worker or ProcessWorker(OriginalEngine)
-        observation, self.situation = self._call("reset", lambda engine: engine.start(path))
+        self._worker = self._worker or ProcessWorker(OfficialEngine)
+        observation, self.view = self._call("reset", lambda engine: engine.start(path))
         return observation
 
-    def step(self, command: str) -> tuple[str, float]:
-        observation, self.situation = self._call("step", lambda engine: engine.step(command))
-        return observation, float(self.situation.won)
+    def step(self, action: str) -> tuple[str, float]:
+        observation, self.view = self._call("step", lambda engine: engine.step(action))
+        return observation, float(self.view.won)
 
     def expert_action(self) -> str:
-        return self._call("planner", OriginalEngine.expert_action)
+        return self._call("planner", OfficialEngine.expert_action)
 
     def close(self) -> None:
         if self._worker:
@@ -95,7 +98,7 @@ class OfficialBackend:
     def __reduce__(self) -> NoReturn:
         raise ConfigError("backend='official' can't be copied or pickled: the native engine can")
 
-    def _call(self, name: str, function: Callable[[OriginalEngine], _T]) -> _T:
+    def _call(self, name: str, function: Callable[[OfficialEngine], _T]) -> _T:
         if self._worker is None:
             raise Fault("the official engine has stopped: call reset()")
         try:

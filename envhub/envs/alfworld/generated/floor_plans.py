@@ -7,35 +7,38 @@ from typing import Literal, NamedTuple
 
 from envhub.envs.alfworld.generated.rooms import OPENABLE, ROOMS
 
-Size = Literal["small", "medium", "full"]
+HouseholdSize = Literal["small", "medium", "full"]
 
 _RECEPTACLES = {"small": (3, 4), "medium": (8, 12)}
 _SHARES_A_LOCATION = 0.12
-_SEEN_LAYOUTS, _UNSEEN_LAYOUTS = 100, 25  # of each kind of room
+_SEEN_PLANS = 100  # of each kind of room
+_UNSEEN_PLANS = 25
 
 
 class Receptacle(NamedTuple):
+    """A piece of furniture. Several may stand at one location."""
+
     kind: str
     location: int
     openable: bool
 
 
-Layout = tuple[Receptacle, ...]
+FloorPlan = tuple[Receptacle, ...]
 
 
 @lru_cache(maxsize=32)
-def layouts(room: str, size: Size, unseen: bool) -> tuple[Layout, ...]:
-    """A hash of a room's furniture says whether it is held out, so no two sets share a list."""
+def floor_plans(room: str, size: HouseholdSize, unseen: bool) -> tuple[FloorPlan, ...]:
+    """The seen or the unseen plans of a room. A hash of its furniture puts each plan in one set."""
     rng = random.Random(f"{room} {size} {unseen}")
-    found = list[Layout]()
-    while len(found) < (_UNSEEN_LAYOUTS if unseen else _SEEN_LAYOUTS):
+    found = list[FloorPlan]()
+    while len(found) < (_UNSEEN_PLANS if unseen else _SEEN_PLANS):
         kinds = _furniture(rng, room, size)
         if (zlib.crc32(" ".join(kinds).encode()) % 5 == 0) == unseen:
             found.append(_arrange(rng, kinds))
     return tuple(found)
 
 
-def _furniture(rng: random.Random, room: str, size: Size) -> list[str]:
+def _furniture(rng: random.Random, room: str, size: HouseholdSize) -> list[str]:
     furniture = ROOMS[room].furniture
     if size == "full":
         return [kind for kind, span in furniture.items() for _ in range(rng.randint(*span))]
@@ -44,11 +47,12 @@ def _furniture(rng: random.Random, room: str, size: Size) -> list[str]:
     return sorted(rng.sample(stock, rng.randint(*_RECEPTACLES[size])))
 
 
-def _arrange(rng: random.Random, kinds: list[str]) -> Layout:
+def _arrange(rng: random.Random, kinds: list[str]) -> FloorPlan:
     rng.shuffle(kinds)
-    layout = []
+    plan = []
     location = 0
     for index, kind in enumerate(kinds):
-        location += index < 2 or rng.random() >= _SHARES_A_LOCATION
-        layout.append(Receptacle(kind, location, rng.random() < OPENABLE.get(kind, 0)))
-    return tuple(layout)
+        if index < 2 or rng.random() >= _SHARES_A_LOCATION:
+            location += 1
+        plan.append(Receptacle(kind, location, rng.random() < OPENABLE.get(kind, 0)))
+    return tuple(plan)

@@ -11,10 +11,10 @@ _MBPP_SPLITS = {"test": range(11, 511), "val": range(511, 601)}
 
 
 def _prepare(row: Row) -> Row:
-    """Adds `tests`; the `setup` that they run after; and the `names` they take from a solution."""
+    """A row with `tests`, their `setup` code, and the `names` they take from a solution."""
     if "test_list" in row:
         row = _from_mbpp(row)
-    elif {"entry_point", "prompt", "test"} <= {*row}:
+    elif {"entry_point", "prompt", "test"} <= set(row):
         row = _from_humaneval(row)
     else:
         reference = _parse(row, row.first("solution") or "")
@@ -36,7 +36,7 @@ def _prepare(row: Row) -> Row:
 
 
 def _from_humaneval(row: Row) -> Row:
-    """The prompt is the start of a file, so a solution may lean on its imports and helpers."""
+    """A HumanEval row. Its prompt starts a file, so a solution may use its imports and helpers."""
     start = str(row.need("prompt"))
     name = row.need("entry_point")
     body = row.first("canonical_solution")
@@ -53,12 +53,11 @@ def _from_humaneval(row: Row) -> Row:
 
 
 def _from_mbpp(row: Row) -> Row:
-    """The first test is shown, since nothing else names the function."""
+    """An MBPP row. The first test is shown, since nothing else names the function."""
     tests = texts_of(row.need("test_list"))
     code = str(row.first("code") or "")
     reference = _parse(row, code)
-    statements = reference.body
-    imports = [ast.unparse(s) for s in statements if isinstance(s, ast.Import | ast.ImportFrom)]
+    imports = [ast.unparse(s) for s in reference.body if isinstance(s, ast.Import | ast.ImportFrom)]
     start = row.first("test_setup_code") or ""
     number = as_number(str(row.get("task_id")))
     is_official = "source_file" in row or "challenge_test_list" in row

@@ -1,4 +1,4 @@
-"""A server of OpenEnv's protocol, as its client reaches it."""
+"""The connection to a server of OpenEnv's protocol, and its list of tasks."""
 
 from typing import Any
 
@@ -22,17 +22,19 @@ _TASKS_PER_PAGE = 1_000
 
 
 class EnvServerClient:
+    """Makes HTTP requests to a server and opens WebSockets. `name` is its URL without secrets."""
+
     def __init__(self, url: str, token: str | None, token_env: str | None, timeout: float) -> None:
-        usual = "an OpenEnv server's address looks like http://127.0.0.1:8000"
-        given = parse_url("http" + url[2:] if str(url).startswith("ws") else str(url), usual)
-        self._url = str(given.copy_with(query=None)).rstrip("/").removesuffix("/ws")
+        example = "an OpenEnv server's address looks like http://127.0.0.1:8000"
+        parsed = parse_url("http" + url[2:] if str(url).startswith("ws") else str(url), example)
+        self._url = str(parsed.copy_with(query=None)).rstrip("/").removesuffix("/ws")
         self.name = without_secrets(httpx.URL(self._url))
         self.timeout = timeout
         self._headers = authorization(token, token_env)
-        self._is_local = needs_no_proxy(given)
+        self._is_local = needs_no_proxy(parsed)
 
     def get(self, route: str, **query: Any) -> Any:
-        """None if the server has no such route."""
+        """The JSON at a route, or None if the server has no such route."""
         try:
             response = httpx.get(
                 f"{self._url}/{route}",
@@ -45,18 +47,22 @@ class EnvServerClient:
         except httpx.RequestError as error:
             raise Fault(f"no answer from {self.name}: {describe(error)}") from error
         data = load_json(response.text)
-        said = data.get("error") if isinstance(data, dict) else None
-        if response.is_success or (response.status_code in (404, 405) and not said):
-            return data if response.is_success else None
-        cause = str(said.get("message")) if isinstance(said, dict) else response.text
+        if response.is_success:
+            return data
+        problem = data.get("error") if isinstance(data, dict) else None
+        if response.status_code in (404, 405) and not problem:
+            return None
+        cause = str(problem.get("message")) if isinstance(problem, dict) else response.text
         token = self._headers.get("Authorization", "").removeprefix("Bearer ")
         cause = redacted(cause, httpx.URL(self._url), token)[:400]
         if response.status_code == 401 and not token:
             cause += NO_TOKEN_SENT
-        kind = Fault if response.is_server_error or response.status_code == 429 else ConfigError
-        raise kind(f"{self.name} answered {response.status_code}: {cause}")
+        message = f"{self.name} answered {response.status_code}: {cause}"
+        is_fault = response.is_server_error or response.status_code == 429
+        raise Fault(message) if is_fault else ConfigError(message)
 
     def connect(self) -> Any:
+        """An open WebSocket to the server."""
         from websockets.sync.client import connect
 
         return connect(
@@ -71,7 +77,7 @@ class EnvServerClient:
 
 
 class RemoteTasks(TaskIds):
-    """Fetched a page at a time, as a split may have a million."""
+    """A server's task ids, fetched a page at a time, since a split may have a million."""
 
     def __init__(self, server: EnvServerClient, split: str, count: int) -> None:
         self._server = server
