@@ -26,7 +26,7 @@ def test_task_and_seed_fix_the_episode_in_another_process_without_torch(env_id, 
     code = (
         f"import sys, gymnasium as gym; env = gym.make('envhub:{env_id}', split='val')\n"
         "print(ascii([env.reset(seed=3), env.step(env.unwrapped.expert_action())]))\n"
-        "import envhub.agents, envhub.cli.eval; assert 'torch' not in sys.modules"
+        "import envhub.agents, envhub.cli.commands.eval; assert 'torch' not in sys.modules"
     )
     monkeypatch.setenv("PYTHONHASHSEED", "12345")
     printed = subprocess.run(

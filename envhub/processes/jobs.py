@@ -91,6 +91,7 @@ def _run_job() -> None:
     # Mapped, not read: all ranks share one position in the file, which must stay at its end.
     with mmap.mmap(0, 0, access=mmap.ACCESS_READ) as request:
         pickled_function = bytes(request)
+    outcome: tuple[object, EnvHubError | None]
     with os.fdopen(os.dup(0), "wb") as answer, stopping_like_ctrl_c() as received:
         try:
             outcome = pickle.loads(pickled_function)(), None
