@@ -32,7 +32,7 @@ KWARGS = {"observation_mode": "local"}
 
 
 class Instant:
-    """Its action is never admissible, so every episode runs to its limit."""
+    """A sampler whose action is never admissible, so every episode runs to its limit."""
 
     async def sample(self, request: Request) -> Reply:
         await asyncio.sleep(0)  # so that all episodes are under way at once
@@ -48,7 +48,7 @@ class Instant:
 
 
 def with_the_engine(episodes: int, turns: int) -> tuple[float, float]:
-    """Seconds, and added megabytes."""
+    """The seconds and the added megabytes that playing and storing the episodes take."""
     with (
         EnvPool(ENV, KWARGS | {"max_episode_steps": turns}) as envs,
         tempfile.TemporaryDirectory() as scratch,
@@ -68,7 +68,7 @@ def with_the_engine(episodes: int, turns: int) -> tuple[float, float]:
 
 
 def environments_alone(episodes: int, turns: int) -> float:
-    """Seconds to make, reset and step them as the engine does."""
+    """The seconds to make, reset and step the environments as the engine does."""
     with EnvPool(ENV, KWARGS) as pool:
         tasks = pool.sample_tasks(episodes // GROUP_SIZE)
     started = time.perf_counter()

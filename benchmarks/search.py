@@ -41,8 +41,8 @@ class WeakPlayer:
 def measure(env: str, steps: int, skill: float, tasks: int, budget: int) -> dict[str, object]:
     workflows = {"no_search": agents.MultiTurn, "best_of_n": partial(agents.BestOfN, budget=budget)}
     for name, search in GUIDED.items():
-        for kind, value in VALUES.items():
-            workflows[f"{name}_by_{kind}"] = partial(search, budget=budget, value=value)
+        for value_name, value in VALUES.items():
+            workflows[f"{name}_by_{value_name}"] = partial(search, budget=budget, value=value)
     results: dict[str, object] = {}
     with EnvPool(env, {"max_episode_steps": steps}, split="test") as envs:
         for name, make in workflows.items():

@@ -48,6 +48,8 @@ GAMES = {"Negotiation": 6, "TicTacToe": 8, "ConnectFour": 5, "TeamHouse": 4}
 
 
 class Lane(NamedTuple):
+    """A workflow, and its percentage of the episodes."""
+
     workflow: EnvWorkflow
     share: float
     timeout: float | None = None
@@ -89,17 +91,18 @@ def open_lanes(stack: ExitStack) -> Iterator[Lane]:
 
 
 def resources() -> dict[str, float]:
+    """This process's threads, open descriptors, children and resident memory."""
     gc.collect()
-    own = Path("/proc/self")
-    threads = [*(own / "task").iterdir()]
+    process = Path("/proc/self")
+    threads = [*(process / "task").iterdir()]
     parents = (
-        _text(path).rpartition(")")[2].split()[1:2] for path in own.parent.glob("[0-9]*/stat")
+        _text(path).rpartition(")")[2].split()[1:2] for path in process.parent.glob("[0-9]*/stat")
     )
     return {
         "threads": len(threads),
-        "descriptors": len([*(own / "fd").iterdir()]),
+        "descriptors": len([*(process / "fd").iterdir()]),
         "children": sum(parent == [str(os.getpid())] for parent in parents),
-        "megabytes": int(_text(own / "statm").split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6,
+        "megabytes": int(_text(process / "statm").split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6,
     }
 
 

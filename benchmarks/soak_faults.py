@@ -20,7 +20,7 @@ _chance = random.SystemRandom()  # so that a retry may fare better, as after a r
 
 
 class Flaky(gym.Wrapper[Any, Any, Any, Any]):
-    """Each argument is a chance in each step."""
+    """Wraps an environment. `raises`, `hangs` and `dies` are the chances of each in a step."""
 
     metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012
 
@@ -46,12 +46,16 @@ gym.register(FLAKY, Flaky, disable_env_checker=True)
 
 
 class _Endpoint(BaseHTTPRequestHandler):
+    server: "_Server"
+
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers["Content-Length"]))
         reply = json.dumps({"choices": [{"message": {"content": _chance.choice(("left", "up"))}}]})
         answers = [(200, reply), (500, "down"), (429, "busy"), (200, "<html>"), None]
-        is_first, self.server.is_first = self.server.is_first, False  # type: ignore[attr-defined]
-        if answer := answers[0] if is_first else _chance.choices(answers, [96, 1, 1, 1, 1])[0]:
+        is_first = self.server.is_first
+        self.server.is_first = False
+        answer = answers[0] if is_first else _chance.choices(answers, [96, 1, 1, 1, 1])[0]
+        if answer:
             self.send_response(answer[0])
             self.send_header("Content-Length", str(len(answer[1])))
             self.end_headers()
@@ -68,7 +72,7 @@ class _Server(ThreadingHTTPServer):
 
 @contextmanager
 def failing_endpoint() -> Iterator[str]:
-    """On loopback. It answers, errs, sends nonsense, or drops the connection."""
+    """A chat endpoint on loopback that sometimes errs, sends nonsense or drops the connection."""
     with _Server(("127.0.0.1", 0), _Endpoint) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:

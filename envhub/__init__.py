@@ -1,5 +1,7 @@
 """Environments for language-model agents. Importing this registers them with Gymnasium."""
 
+from typing import Any as _Any
+
 from envhub import _pettingzoo  # noqa: F401
 from envhub.actions import ActionSchema
 from envhub.checker.env_checks import check_env
@@ -15,6 +17,7 @@ from envhub.errors import (
     ModelError,
     RewardBug,
 )
+from envhub.registry import endpoints as _endpoints
 from envhub.registry.hub import register_hub as _register_hub
 from envhub.spaces import TextSpace
 from envhub.vector.factory import make_vec
@@ -40,4 +43,12 @@ __all__ = [
     "make_vec",
 ]
 
+
+def _endpoint_sampler(base_url: str, model: str, **settings: _Any) -> object:
+    from envhub.integrations.openai import OpenAISampler  # here, as it is slow to import
+
+    return OpenAISampler(base_url, model, **settings)
+
+
 _register_hub()
+_endpoints.register_sampler(_endpoint_sampler)

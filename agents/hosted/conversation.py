@@ -19,14 +19,14 @@ from envhub.agents.sampling.seeds import derive_seed
 from envhub.agents.sampling.tool_calls import parse_calls
 from envhub.tools.calls import load_json
 
-_REMEMBERED = 4_096
+_MAX_REMEMBERED = 4_096
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _BLANK = "[blank text]"  # what Strands replays an empty reply as
 
 
 @dataclass(frozen=True, slots=True)
 class ModelCall:
-    """One call of a model. `reply` has its parts."""
+    """One call of a model by a hosted agent. The `reply` has its `parts`."""
 
     messages: tuple[Message, ...]
     tools: Tools
@@ -37,7 +37,7 @@ class ModelCall:
     well_formed: bool = True
 
 
-class _Said(NamedTuple):
+class _SampledReply(NamedTuple):
     reply: Message
     tokens: TokenRecord | None
 
@@ -52,7 +52,7 @@ class Conversation:
     def __init__(self, sampler: Sampler, seed: int | None = None) -> None:
         self._sampler = sampler
         self._seed = seed
-        self._said: dict[tuple[Any, ...], _Said] = {}
+        self._replies: dict[tuple[Any, ...], _SampledReply] = {}
         self._asked: dict[str, int] = {}
 
     def restore(self, request: Request) -> Request:
@@ -63,52 +63,53 @@ class Conversation:
         for index, message in enumerate(messages):
             if parts := message.parts:
                 keys = _keys(parts, place)[-1:] if parts.reasoning else _keys(parts, place)
-                if said := next(filter(None, map(self._said.get, keys)), None):
+                if sampled := next(filter(None, map(self._replies.get, keys)), None):
                     # With the caller's ids, to which the results refer.
                     ids = (call.id for call in parts.calls)
-                    messages[index] = _with_ids(said.reply, ids)
-                    earlier = said.tokens
+                    messages[index] = _with_ids(sampled.reply, ids)
+                    earlier = sampled.tokens
             place = _place_after(place, messages[index])
         return replace(request, messages=tuple(messages), earlier=earlier)
 
-    def remember(self, exchange: ModelCall) -> None:
-        """Know this reply again, when a later request passes it back."""
-        assert exchange.reply.parts is not None
-        for key in _keys(exchange.reply.parts, reduce(_place_after, exchange.messages, "")):
-            self._said.pop(key, None)
-            self._said[key] = _Said(exchange.reply, exchange.tokens)
-        _trim(self._said)
+    def remember(self, call: ModelCall) -> None:
+        """Record a reply, so that it is recognized when a later request passes it back."""
+        assert call.reply.parts is not None
+        for key in _keys(call.reply.parts, reduce(_place_after, call.messages, "")):
+            self._replies.pop(key, None)
+            self._replies[key] = _SampledReply(call.reply, call.tokens)
+        _trim(self._replies)
 
     async def stream(self, request: Request) -> AsyncGenerator[Parts | ModelCall, None]:
-        """Each further piece of the reply's reasoning and text, and then the whole exchange."""
+        """Yield each new piece of the reply's reasoning and text, and then the whole call."""
         request = self._seeded(self.restore(request))
         sent = Parts()
 
-        async def sample(tell: Any) -> Reply:
-            return await self._sampler.sample(replace(request, on_text=tell))
+        async def sample(on_text: Any) -> Reply:
+            return await self._sampler.sample(replace(request, on_text=on_text))
 
-        async with aclosing(streamed(sample)) as news:
-            async for item in news:
-                exchange = self._exchange(request, item, sent) if isinstance(item, Reply) else None
-                known = exchange.reply.parts if exchange else settled(_before(item, request.stop))
+        async with aclosing(streamed(sample)) as items:
+            async for item in items:
+                call = self._finish_call(request, item, sent) if isinstance(item, Reply) else None
+                known = call.reply.parts if call else settled(_before_stop(item, request.stop))
                 assert known is not None
-                if (piece := _beyond(sent, known)) != Parts():
+                if (piece := _unsent(sent, known)) != Parts():
                     sent = Parts(sent.text + piece.text, sent.reasoning + piece.reasoning)
                     yield piece
-                if exchange:
-                    yield exchange
+                if call:
+                    yield call
 
     def _seeded(self, request: Request) -> Request:
-        """By the prompt, not the order of calls, which differs where agents work side by side."""
+        """The request with a seed from its prompt. Parallel agents call in no fixed order."""
         if self._seed is None:
             return request
         prompt = digest(request.messages)
-        times = self._asked[prompt] = self._asked.get(prompt, 0) + 1
+        times = self._asked.get(prompt, 0) + 1
+        self._asked[prompt] = times
         _trim(self._asked)
         return replace(request, seed=derive_seed(self._seed, prompt, times))
 
-    def _exchange(self, request: Request, reply: Reply, sent: Parts) -> ModelCall:
-        text = _before(reply.text, request.stop, is_whole=True)
+    def _finish_call(self, request: Request, reply: Reply, sent: Parts) -> ModelCall:
+        text = _before_stop(reply.text, request.stop, is_whole=True)
         may_call = bool(request.tools) and reply.finish_reason == "stop"
         place = request.seed, len(request.messages), text
         ids = (f"call_{derive_seed(*place, number):016x}" for number in itertools.count())
@@ -117,7 +118,7 @@ class Conversation:
             rest = f"\n{parts.text}".rstrip()  # what was streamed can't be taken back
             parts = replace(parts, text=sent.text + rest, reasoning=sent.reasoning)
         tokens = reply.tokens
-        exchange = ModelCall(
+        call = ModelCall(
             request.messages,
             request.tools,
             Message("assistant", reply.text, parts=parts),
@@ -126,8 +127,8 @@ class Conversation:
             tokens.usage if tokens else reply.usage,
             well_formed=not request.tools or parse_calls(text).well_formed,
         )
-        self.remember(exchange)
-        return exchange
+        self.remember(call)
+        return call
 
 
 def _place_after(place: str, message: Message) -> str:
@@ -136,18 +137,19 @@ def _place_after(place: str, message: Message) -> str:
 
 
 def _keys(parts: Parts, place: str) -> list[tuple[Any, ...]]:
-    """Ways to know a reply again: by its calls' ids, by its place, and by its reasoning.
+    """The keys by which a reply is recognized: its calls' ids, its place, and its reasoning.
 
     Its words alone are not enough, as another turn may have said them for other reasons.
     """
     calls = [
-        (c.name * bool(_TOOL_NAME.fullmatch(c.name)), load_json(c.arguments or "{}"))
+        (c.name if _TOOL_NAME.fullmatch(c.name) else "", load_json(c.arguments or "{}"))
         for c in parts.calls
     ]
-    says = parts.text.strip().replace(_BLANK, ""), json.dumps(calls, sort_keys=True)
-    says = says[0], says[1].replace('"INVALID_TOOL_NAME"', '""')  # Strands' name for a bad one
-    by_ids = [(*says, "ids", *(call.id for call in parts.calls))] * bool(calls)
-    return [*by_ids, (*says, "place", place), (*says, "reasoning", parts.reasoning.strip())]
+    # Strands puts its own name in the place of a bad one.
+    calls_json = json.dumps(calls, sort_keys=True).replace('"INVALID_TOOL_NAME"', '""')
+    content = parts.text.strip().replace(_BLANK, ""), calls_json
+    by_ids = [(*content, "ids", *(call.id for call in parts.calls))] if calls else []
+    return [*by_ids, (*content, "place", place), (*content, "reasoning", parts.reasoning.strip())]
 
 
 def _with_ids(reply: Message, ids: Any) -> Message:
@@ -156,18 +158,19 @@ def _with_ids(reply: Message, ids: Any) -> Message:
     return replace(reply, parts=replace(reply.parts, calls=calls))
 
 
-def _before(text: str, stops: Sequence[str], is_whole: bool = False) -> str:
-    """Up to the first stop. The end of a reply that goes on may be the start of one."""
+def _before_stop(text: str, stops: Sequence[str], is_whole: bool = False) -> str:
+    """The text up to its first stop. An unfinished reply's end may be the start of a stop."""
     held = 0 if is_whole else max(map(len, stops), default=1) - 1
     return text[: min([max(len(text) - held, 0), *(text.find(s) for s in stops if s in text)])]
 
 
-def _beyond(sent: Parts, known: Parts) -> Parts:
-    pairs = (sent.text, known.text), (sent.reasoning, known.reasoning)
-    text, reasoning = (now[len(had) :] * now.startswith(had) for had, now in pairs)
-    return Parts(text, reasoning)
+def _unsent(sent: Parts, known: Parts) -> Parts:
+    def rest(start: str, text: str) -> str:
+        return text[len(start) :] if text.startswith(start) else ""
+
+    return Parts(rest(sent.text, known.text), rest(sent.reasoning, known.reasoning))
 
 
 def _trim(memory: dict[Any, Any]) -> None:
-    while len(memory) > _REMEMBERED:
+    while len(memory) > _MAX_REMEMBERED:
         del memory[next(iter(memory))]

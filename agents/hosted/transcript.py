@@ -10,15 +10,16 @@ from envhub.agents.prompting.formats import joined
 from envhub.agents.records.episodes import Episode, Task, Termination, Trajectory, Turn
 from envhub.agents.records.messages import Message, Parts, ToolCall, digest
 from envhub.agents.records.model_calls import ChatRecord
-from envhub.errors import ConfigError, check_range
+from envhub.errors import ConfigError
 from envhub.tools.calls import Call, load_json
+from envhub.validation import FiniteFloat, check
 
 Anchor = Callable[[Sequence[Message]], str]
 """From the messages that a model is shown to their state. GiGPO compares turns of equal state."""
 
 
 class Transcript:
-    """One episode in the making. Agents in several threads may add to it."""
+    """Collects the model calls of one episode as turns. Several threads may add to it."""
 
     def __init__(self, anchor: Anchor | None = None) -> None:
         self._anchor = anchor or digest
@@ -29,64 +30,65 @@ class Transcript:
         self._steps: dict[tuple[int, str], tuple[float, bool]] = {}
         self._callers: dict[tuple[str, str], int] = {}
         self._taken: set[tuple[int, str]] = set()
-        self.instruction = self._task = ""
+        self._task = ""
+        self.instruction = ""
 
     def __len__(self) -> int:
         return sum(map(len, self._turns.values()))
 
-    def add(self, agent: str, exchange: ModelCall, aside: bool = False) -> None:
-        messages = exchange.messages
-        parts = exchange.reply.parts or Parts(exchange.reply.content)
-        news = [*itertools.takewhile(lambda m: m.role in ("user", "tool"), reversed(messages))][
-            ::-1
-        ]
+    def add(self, agent: str, model_call: ModelCall, aside: bool = False) -> None:
+        """Record a model call as the next turn of `agent`."""
+        messages = model_call.messages
+        parts = model_call.reply.parts or Parts(model_call.reply.content)
+        latest = itertools.takewhile(lambda m: m.role in ("user", "tool"), reversed(messages))
+        inputs = list(latest)[::-1]
+        actions = [str(_as_call(call)) for call in parts.calls] or [parts.text]
         anchor = f"aside at {digest(messages)}" if aside else str(self._anchor(messages))
         with self._lock:
             turns = self._turns.setdefault(agent, [])
             earlier = next((turn.chat for turn in reversed(turns) if turn.aside == aside), None)
-            chat = ChatRecord.of(earlier, messages, exchange.tools, exchange.reply, exchange.usage)
-            for message in news:
+            chat = ChatRecord.of(
+                earlier, messages, model_call.tools, model_call.reply, model_call.usage
+            )
+            for message in inputs:
                 self.note_result(agent, message)
             self._callers |= {(agent, call.id): id(chat) for call in parts.calls}
-            observation = "\n\n".join(message.content for message in news)
-            self.instruction = self.instruction or observation * (not aside)
+            observation = "\n\n".join(message.content for message in inputs)
+            if not aside:
+                self.instruction = self.instruction or observation
             self._task = self._task or digest(m for m in messages if m.role != "system")
             turn = Turn(
                 observation=observation,
                 anchor=anchor,
-                reply=exchange.reply.content,
-                action=""
-                if aside
-                else joined([*map(str, map(_call, parts.calls))] or [parts.text]),
+                reply=model_call.reply.content,
+                action="" if aside else joined(actions),
                 reward=0.0,
-                finish_reason=exchange.finish_reason,
-                well_formed=exchange.well_formed,
-                tokens=exchange.tokens,
+                finish_reason=model_call.finish_reason,
+                well_formed=model_call.well_formed,
+                tokens=model_call.tokens,
                 chat=chat,
                 aside=aside,
             )
             turns.append(turn)
 
     def note_result(self, agent: str, result: Message) -> None:
-        """What a call returned. The first word on it stands, as later prompts may shorten it."""
+        """Record a tool's result. The first version stands, as later prompts may shorten it."""
         if caller := self._callers.get((agent, result.call_id)):
             self._results.setdefault((caller, result.call_id), result)
 
     def note_step(self, agent: str, call_id: str, reward: float, valid: bool) -> None:
-        """What an environment made of a call."""
+        """Record the reward and the validity of a call that was a step of the environment."""
         if caller := self._callers.get((agent, call_id)):
             self._steps[caller, call_id] = reward, valid
 
     def take_own_calls(self) -> list[tuple[Call, str]]:
-        """Each new call that succeeded and was no step of an environment, with its result."""
-        calls = {
-            (id(t.chat), c.id): c for ts in self._turns.values() for t in ts for c in _calls(t)
-        }
+        """Each new call that succeeded and was not a step of an environment, with its result."""
+        turns = itertools.chain.from_iterable(self._turns.values())
+        calls = {(id(turn.chat), call.id): call for turn in turns for call in _calls(turn)}
         new = [key for key in [*self._results] if key not in self._taken and key not in self._steps]
         self._taken.update(new)
-        return [
-            (_call(calls[k]), self._results[k].content) for k in new if not self._results[k].failed
-        ]
+        succeeded = [key for key in new if not self._results[key].failed]
+        return [(_as_call(calls[key]), self._results[key].content) for key in succeeded]
 
     @property
     def was_cut(self) -> bool:
@@ -94,14 +96,15 @@ class Transcript:
         return any(turns[-1].finish_reason == "length" for turns in self._turns.values())
 
     def trajectories(self) -> tuple[Trajectory, ...]:
+        """Each agent's turns so far, with the results and rewards of their calls."""
         with self._lock:
             return tuple(
-                Trajectory(tuple(map(self._answered, turns)), agent)
+                Trajectory(tuple(map(self._with_results, turns)), agent)
                 for agent, turns in self._turns.items()
             )
 
     def episode(self, name: str, ending: Termination = "done", error: str | None = None) -> Episode:
-        """Not yet scored. Episodes with one first prompt, bar the system's, are of one task."""
+        """The episode so far, unscored. Its task id hashes the first non-system messages."""
         return Episode(
             task=Task(name, self._task),
             trajectories=self.trajectories(),
@@ -111,7 +114,7 @@ class Transcript:
             error=error,
         )
 
-    def _answered(self, turn: Turn) -> Turn:
+    def _with_results(self, turn: Turn) -> Turn:
         keys = [(id(turn.chat), call.id) for call in _calls(turn)]
         results = [self._results[key] for key in keys if key in self._results]
         steps = [self._steps[key] for key in keys if key in self._steps]
@@ -124,7 +127,7 @@ class Transcript:
 
 
 def with_total(trajectories: Iterable[Trajectory], total: float) -> tuple[Trajectory, ...]:
-    """Each agent earns the episode's `total`: what its own calls did not, on its last move."""
+    """The trajectories, each with a return of `total`. The difference goes to its last move."""
     shared = []
     for trajectory in trajectories:
         turns = [*trajectory.turns]
@@ -135,22 +138,22 @@ def with_total(trajectories: Iterable[Trajectory], total: float) -> tuple[Trajec
 
 
 def with_reward(episode: Episode, reward: float, task: str | None = None) -> Episode:
-    """With a user's verdict in the place of any other. The score is that, held to 0 to 1.
+    """The episode with a user's reward in place of any other. The score is that, from 0 to 1.
 
-    An episode that failed can be given a cost, but no gain.
+    An episode that failed can be given a negative reward, but not a positive one.
     """
-    check_range("the reward", reward, float("-inf"))
+    check("the reward", reward, FiniteFloat)
     if episode.faulted:
         raise ConfigError(f"an episode that faulted takes no reward: {episode.error}")
     if episode.failed:
         reward = min(reward, 0.0)
-    unpaid = (
+    cleared = (
         replace(t, turns=tuple(replace(turn, reward=0.0) for turn in t.turns))
         for t in episode.trajectories
         if t.turns
     )
     score = min(max(float(reward), 0.0), 1.0)
-    trajectories = with_total(unpaid, float(reward))
+    trajectories = with_total(cleared, float(reward))
     episode = replace(episode, trajectories=trajectories, score=score, success=score == 1)
     return replace(episode, task=Task(episode.task.env, task)) if task else episode
 
@@ -159,6 +162,6 @@ def _calls(turn: Turn) -> tuple[ToolCall, ...]:
     return turn.chat.reply.parts.calls if turn.chat and turn.chat.reply.parts else ()
 
 
-def _call(call: ToolCall) -> Call:
+def _as_call(call: ToolCall) -> Call:
     arguments = load_json(call.arguments or "{}")
     return Call(call.name, arguments if isinstance(arguments, dict) else call.arguments)

@@ -13,13 +13,13 @@ from envhub.agents.players.player import ModelPlayer
 from envhub.agents.prompting.formats import Menu
 from envhub.agents.records.episodes import Episode, Task, Termination
 from envhub.agents.runtime.episode_context import current_episode
-from envhub.agents.runtime.failures import ended_by
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.event_loops import in_own_thread, run_on
 from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request
 from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.agents.workflows.rollout_state import RolloutState
-from envhub.errors import ConfigError, Failure, check_count
+from envhub.errors import ConfigError, Failure
+from envhub.validation import PositiveInt, check
 
 _T = TypeVar("_T")
 
@@ -39,31 +39,31 @@ class HostedEnv:
     def __init__(self, session: Session, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.session = session
         self._loop = loop
-        self._play = RolloutState(session)
-        self._in_turn = asyncio.Lock()
+        self._state = RolloutState(session)
+        self._step_lock = asyncio.Lock()
         self._total = 0.0
         self.transcript: Transcript | None = None
         self.failure: Exception | None = None
 
     @property
     def is_over(self) -> bool:
-        return bool(self._play.termination or self.failure)
+        return bool(self._state.termination or self.failure)
 
     def end(self, ending: Termination | PromptTooLong | Failure) -> None:
         """End the episode, unless it has ended."""
-        if self._play.termination:
+        if self._state.termination:
             return
         if isinstance(ending, str):
-            self._play.termination = ending
+            self._state.termination = ending
         else:
-            self._play.stop(ending)
+            self._state.stop(ending)
 
     async def step(self, action: str) -> tuple[str, float, bool]:
-        """The observation, the reward, and whether it was admissible. Calls keep their order."""
-        return await self.at_home(self._step(action))
+        """Act, and return the observation, the reward, and whether the action was admissible."""
+        return await self.in_home_loop(self._step(action))
 
-    async def at_home(self, work: Coroutine[Any, Any, _T]) -> _T:
-        """Run it in the loop to which the environment and the sampler belong."""
+    async def in_home_loop(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Run `work` in the event loop to which the environment and the sampler belong."""
         try:
             return await run_on(self._loop or asyncio.get_running_loop(), work)
         except (EpisodeEnded, PromptTooLong):
@@ -73,28 +73,28 @@ class HostedEnv:
             raise
 
     def episode(self, transcript: Transcript, seed: int = 0) -> Episode:
-        trajectories = with_total(transcript.trajectories(), self._total)
-        episode = self._play.episode(seed)
-        cause = self.failure or self._play.cause
-        episode = replace(episode, trajectories=trajectories)
-        return ended_by(cause, episode) if isinstance(cause, Failure) else episode
+        """The record of the episode so far, with the transcript's turns."""
+        state = self._state
+        if isinstance(self.failure, Failure):
+            state = replace(state, cause=self.failure)
+        return state.episode(seed, trajectories=with_total(transcript.trajectories(), self._total))
 
     async def _step(self, action: str) -> tuple[str, float, bool]:
-        async with self._in_turn:
+        async with self._step_lock:
             if self.is_over:
                 raise EpisodeEnded("The task is over.")
             final = Menu(self.session.tools).final
             if self.transcript and final and final.arguments_of(action) is not None:
                 await self.session.note_calls(self.transcript.take_own_calls())
-            reward = await self._play.step(action)
+            reward = await self._state.step(action)
             self._total += reward
             return self.session.observation, reward, self.session.info["valid"]
 
 
 class HostedEpisode:
-    """All that a hosted agent has of one episode. It is the agent's sampler too.
+    """One episode of a hosted agent: its environment, its transcript, and its sampler.
 
-    The player's settings overrule those of a request, since training depends on them.
+    The player's settings override those of a request, since training depends on them.
 
     Attributes:
         too_long: Why the latest prompt was refused, if it was.
@@ -108,16 +108,15 @@ class HostedEpisode:
         self.player = workflow.player
         self._calls_left = workflow.max_turns
         self.stage = HostedEnv(session, asyncio.get_running_loop())
-        self.transcript, self.conversation = Transcript(workflow.anchor), Conversation(self, seed)
+        self.transcript = Transcript(workflow.anchor)
+        self.conversation = Conversation(self, seed)
         self.stage.transcript = self.transcript
         self.too_long: PromptTooLong | None = None
-        self._underway = (
-            current_episode()
-        )  # its requests come from threads that don't know the episode
+        self._context = current_episode()  # the agent's threads don't know their episode
 
     async def sample(self, request: Request) -> Reply:
         try:
-            reply = await self.stage.at_home(self._sample(request))
+            reply = await self.stage.in_home_loop(self._sample(request))
             self.too_long = None
         except PromptTooLong as error:
             self.too_long = error
@@ -136,44 +135,44 @@ class HostedEpisode:
             max_prompt_tokens=settings.max_prompt_tokens,
             task=self.stage.session.task,
         )
-        return await self._underway.sample(self.player.sampler, request)
+        return await self._context.sample(self.player.sampler, request)
 
 
 class HostingWorkflow(EnvWorkflow):
-    """Each episode's agent has a thread and a loop of its own, so it may block."""
+    """A workflow that runs each episode's agent in a thread of its own, where it may block."""
 
     anchor: Anchor | None
     max_turns: int
 
     def __post_init__(self) -> None:
-        check_count("max_turns", self.max_turns)
+        check("max_turns", self.max_turns, PositiveInt)
 
     @abstractmethod
-    async def _run(self, guest: HostedEpisode) -> str | None:
+    async def _run(self, hosted: HostedEpisode) -> str | None:
         """Run the agent. Returns its final answer, if it gave one."""
 
     async def __call__(self, task: Task, seed: int) -> Episode:
         async with self.envs.session(task) as session:
-            guest = HostedEpisode(self, session, seed)
-            current_episode().so_far = partial(guest.stage.episode, guest.transcript, seed)
+            hosted = HostedEpisode(self, session, seed)
+            current_episode().so_far = partial(hosted.stage.episode, hosted.transcript, seed)
             try:
-                await self._play(guest)
+                await self._play(hosted)
             finally:
-                guest.stage.end("done")  # also for any thread that the agent left running
-            if guest.stage.failure and not isinstance(guest.stage.failure, Failure):
-                raise guest.stage.failure
-            return guest.stage.episode(guest.transcript, seed)
+                hosted.stage.end("done")  # also for any thread that the agent left running
+            if hosted.stage.failure and not isinstance(hosted.stage.failure, Failure):
+                raise hosted.stage.failure
+            return hosted.stage.episode(hosted.transcript, seed)
 
-    async def _play(self, guest: HostedEpisode) -> None:
-        stage = guest.stage
+    async def _play(self, hosted: HostedEpisode) -> None:
+        env = hosted.stage
         try:
-            answer = await in_own_thread(lambda: self._run(guest))
+            answer = await in_own_thread(lambda: self._run(hosted))
         except (PromptTooLong, Failure) as error:
-            return stage.end(error)
+            env.end(error)
         except Exception:
-            if stage.is_over:  # the model's refusal to go on, in whatever form it came through
-                return None
-            raise
-        if answer is not None and not stage.is_over and (menu := Menu(stage.session.tools)).final:
-            await stage.step(menu.answer(answer.strip()))
-        return None
+            if not env.is_over:  # if it is, this is `EpisodeEnded` as a framework passed it on
+                raise
+        else:
+            menu = Menu(env.session.tools)
+            if answer is not None and not env.is_over and menu.final:
+                await env.step(menu.answer(answer.strip()))

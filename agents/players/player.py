@@ -3,11 +3,9 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Protocol
 
 from envhub.agents.prompting.agent import Agent
-from envhub.agents.prompting.memory import Moment
 from envhub.agents.records.episodes import Episode, Turn
 from envhub.agents.records.model_calls import ChatRecord
 from envhub.agents.runtime.episode_context import current_episode
@@ -19,11 +17,15 @@ from envhub.images import Image
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    """An action, and the reply that it was read from if a model chose it.
+    """A player's decision for one turn. `Move(action)` is enough for a script.
 
     Attributes:
+        action: The action, or the first of several.
+        reply: The reply that the action was parsed from, if a model chose it.
+        well_formed: Whether that reply had the right format.
         then: Further actions for the same turn.
-        asides: What the model wrote to itself first, such as a summary.
+        asides: Turns that the model took first, such as writing a summary.
+        chat: The prompt and the reply, as messages.
         expert_reply: What the expert would have replied, if it was asked.
     """
 
@@ -36,7 +38,7 @@ class Move:
     expert_reply: str | None = None
 
     def as_turn(self, observation: str, image: Image | None, info: Info, **outcome: Any) -> Turn:
-        """Its turn, at the state that it was made in. `outcome` has the fields that came of it."""
+        """The move as a `Turn` in the given state. `outcome` has fields such as `reward`."""
         outcome = {"action": self.action, "reward": 0.0, **outcome}
         reply = self.reply or Reply(outcome["action"])
         return Turn(
@@ -55,15 +57,19 @@ class Move:
 
 
 class Player(Protocol):
+    """The protocol of anything that chooses actions. One player serves many episodes at once."""
+
     async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
-        """The move for the session's current observation. One player serves many episodes."""
+        """The move for the session's current observation, after `turns`. `seed` is this turn's."""
 
 
 @dataclass(frozen=True)
 class ModelPlayer:
-    """A language model, prompted as `agent` says.
+    """The player that asks a language model.
 
     Attributes:
+        sampler: Generates the replies.
+        agent: Builds the prompts, and parses the replies.
         earlier: In a training run, frozen versions of the model by iteration, to play against.
     """
 
@@ -72,11 +78,8 @@ class ModelPlayer:
     earlier: Mapping[int, Sampler] = field(default_factory=dict, compare=False)
 
     async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
-        write = partial(self.agent.request, session, turns)
-        recall = await self.agent.recollection.recall(
-            Moment(session, turns, seed, self.sampler, write)
-        )
-        reply = await current_episode().sample(self.sampler, request := write(seed, recall))
+        request, recall = await self.agent.prepare(session, turns, seed, self.sampler)
+        reply = await current_episode().sample(self.sampler, request)
         actions, well_formed = self.agent.parse(reply.text, session.tools, session.screen)
         chat = chat_of(request, reply, (*turns[-1:], *recall.asides))
         return Move(actions[0], reply, well_formed, actions[1:], recall.asides, chat)
@@ -86,18 +89,17 @@ class ModelPlayer:
 
 
 class ExpertPlayer:
-    """The environment's scripted solution."""
+    """The player that follows the environment's scripted solution."""
 
     async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
         return Move(await session.expert_action())
 
 
 class RandomPlayer:
-    """Any admissible action, with words of the instruction for free text."""
+    """The player that picks a random admissible action, with the task's words as free text."""
 
     async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
-        # In a game, words go to the others, and the instruction may be private.
-        words = (
-            session.guide if session.role else session.info["instruction"] or session.observation
-        )
+        words = session.info["instruction"] or session.observation
+        if session.role:  # in a game, the others hear these words, and the task may be private
+            words = session.guide
         return Move(random_action(session.info["actions"], words, random.Random(seed)))

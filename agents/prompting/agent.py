@@ -2,72 +2,55 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 from envhub.actions import NOT_IN_FREE_TEXT, ActionSchema, rewrite_patterns
-from envhub.agents.prompting.formats import BareAction, Menu, PlainAnswer, ReplyFormat, ToolCalls
-from envhub.agents.prompting.memory import FullHistory, Memory, Recall, Window
-from envhub.agents.prompting.mobile_use import MobileUse
+from envhub.agents.prompting.formats import BareAction, Menu, ReplyFormat
+from envhub.agents.prompting.history import PromptHistory
+from envhub.agents.prompting.memory import FullHistory, Memory, Moment, Recall, Window
 from envhub.agents.records.episodes import Turn
 from envhub.agents.records.messages import Message
 from envhub.agents.records.model_calls import Constraint
 from envhub.agents.runtime.session import PromptContext, Session
-from envhub.agents.sampling.sampler import MAX_TOKENS, TEMPERATURE, Request, check_sampling
-from envhub.agents.sampling.tool_calls import inline_tools
-from envhub.errors import ConfigError, check_count
+from envhub.agents.sampling.sampler import MAX_TOKENS, TEMPERATURE, Request, Sampler
+from envhub.errors import ConfigError
 from envhub.gui.menu import GuiTool
-from envhub.gui.responses import response_in
 from envhub.templates import check_template
-
-_Present = Session | PromptContext
+from envhub.validation import NonNegativeFloat, NonNegativeInt, PositiveInt, validated
 
 _MAX_CHOICES = 10_000
 _SCREENSHOTS = 3
-_BARE = BareAction()
 _PROMPT_FIELDS = {
     "system_prompt": ("guide", "format", "instruction", "apps", "functions"),
     "turn_prompt": ("observation", "actions", "instruction"),
 }
 
 
-class _Dialogue(NamedTuple):
-    """The messages for some turns and the `present` observation, and all that they depend on."""
-
-    setting: object
-    turns: list[Turn]
-    present: tuple[str, Sequence[str]]
-    messages: list[Message]
-
-    def leads_to(self, setting: object, turns: list[Turn]) -> bool:
-        answered = turns and (turns[-1].observation, turns[-1].actions)
-        return (setting, answered) == (self.setting, self.present) and turns[:-1] == self.turns
-
-
 @dataclass(frozen=True, kw_only=True)
+@validated
 class Agent:
-    """Turns an episode so far into a request. It holds no model and no state.
+    """How a model is prompted and sampled. An agent holds no model and no state.
 
-    Args:
-        system_prompt: A template with any of `{guide}`, `{format}` and `{instruction}`. If it is
-            empty, there is no system message. By default all three, but the instruction only
-            once; `MobileUse` has its own. For a GUI there are also `{apps}` and `{functions}`.
-        turn_prompt: A template with any of `{observation}`, `{actions}` and `{instruction}`. By
-            default the first two, and only the observation where that is a tool's result, or where
-            the environment needs no list of actions.
-        unchanged_text: Shown in place of a turn's prompt if that is the same as the one before.
-        reply_format: How a reply names its action. By default, `BareAction`.
-        memory: What the prompt holds of the past. By default, all of the episode.
-        history: Short for a `Window` of this many turns.
-        screenshots: How many of the latest a prompt keeps, the current one included. By default, 3.
-        max_actions: How many actions a reply may name.
+    Attributes:
+        system_prompt: A template with any of `{guide}`, `{format}` and `{instruction}`, and in a
+            GUI `{apps}` and `{functions}`. If it is empty, there is no system message. The default
+            depends on the reply format, and shows the instruction only once.
+        turn_prompt: A template with any of `{observation}`, `{actions}` and `{instruction}`. The
+            default shows the observation, and the admissible actions if the environment needs them.
+        unchanged_text: Replaces a turn's prompt if that is the same as the previous turn's.
+        reply_format: How a reply states its action. By default, `BareAction`.
+        memory: How much of the past the prompt contains. By default, the whole episode.
+        history: Short for a `Window` memory of this many turns.
+        screenshots: How many of the latest screenshots a prompt keeps. By default, 3.
+        max_actions: How many actions a reply may contain.
         constrain: Sample only replies that name an admissible action.
-        temperature: The sampling temperature; 0 takes the likeliest token. By default 1 for a
+        temperature: The sampling temperature; 0 takes the most likely token. By default 1 for a
             local model, and an endpoint's own.
         max_tokens: The limit on a reply. With `constrain`, it cuts only free text short. By default
             256 for a local model, and an endpoint's own.
-        max_prompt_tokens: A longer prompt ends the episode. By default the model's own limit.
+        max_prompt_tokens: A longer prompt ends the episode. By default, the model's own limit.
     """
 
     system_prompt: str | None = None
@@ -75,32 +58,29 @@ class Agent:
     unchanged_text: str | None = None
     reply_format: ReplyFormat | None = None
     memory: Memory | None = None
-    history: int | None = None
-    screenshots: int | None = None
-    max_actions: int = 1
+    history: NonNegativeInt | None = None
+    screenshots: NonNegativeInt | None = None
+    max_actions: PositiveInt = 1
     constrain: bool = False
-    temperature: float | None = None
-    max_tokens: int | None = None
-    max_prompt_tokens: int | None = None
+    temperature: NonNegativeFloat | None = None
+    max_tokens: PositiveInt | None = None
+    max_prompt_tokens: PositiveInt | None = None
 
     def __post_init__(self) -> None:
         for name, known in _PROMPT_FIELDS.items():
             check_template(name, getattr(self, name) or "", known)
-        check_sampling(self.max_tokens, self.temperature)
-        check_count("max_actions", self.max_actions)
-        if self.screenshots is not None:
-            check_count("screenshots", self.screenshots, 0)
-        if self.history is not None:
-            check_count("history", self.history, 0)
-            if self.memory:
-                raise ConfigError("history is short for a memory: set one of the two to null")
-        if self.max_prompt_tokens is not None:
-            check_count("max_prompt_tokens", self.max_prompt_tokens)
+        if self.history is not None and self.memory:
+            raise ConfigError("history is short for a memory: set one of the two to null")
 
-    @property
+    @cached_property
     def recollection(self) -> Memory:
-        """The memory that the settings stand for."""
+        """The memory that `memory` or `history` stands for."""
         return self.memory or (FullHistory() if self.history is None else Window(self.history))
+
+    @cached_property
+    def effective_format(self) -> ReplyFormat:
+        """`reply_format`, or its default."""
+        return self.reply_format or BareAction()
 
     @property
     def sampling(self) -> dict[str, Any]:
@@ -117,28 +97,37 @@ class Agent:
         """The limit on a local model's reply."""
         return self.max_tokens or MAX_TOKENS
 
+    async def prepare(
+        self, session: Session, turns: Sequence[Turn], seed: int, sampler: Sampler
+    ) -> tuple[Request, Recall]:
+        """The next request, and what the memory recalled for it. The memory may use `sampler`."""
+        write = partial(self.request, session, turns)
+        recall = await self.recollection.recall(Moment(session, turns, seed, sampler, write))
+        return write(seed, recall), recall
+
     def request(
-        self, session: _Present, turns: Sequence[Turn], seed: int, recall: Recall
+        self, session: Session | PromptContext, turns: Sequence[Turn], seed: int, recall: Recall
     ) -> Request:
         """The request for the session's current observation, with what is recalled of `turns`."""
         menu = Menu(session.tools, self.max_actions, session.screen)
-        form = self._format
-        messages = self._messages(session, recall, menu)
-        tools: tuple[dict[str, Any], ...] = ()
-        if isinstance(form, ToolCalls):
-            tools = tuple(tool.json_schema() for tool in menu.tools)
-            if not form.native:
-                messages = inline_tools(messages, tools)
-                tools = ()
-        choices = self._choices(session.info["actions"], menu) if self.constrain else ()
-        in_json = any(isinstance(tool, GuiTool) for tool in menu.tools)
-        banned = NOT_IN_FREE_TEXT + '"\\' * in_json
+        history = PromptHistory(
+            session,
+            list(recall.turns),
+            f"{recall.note}\n\n" if recall.note else "",
+            self._turn_template(session),
+            self.unchanged_text,
+            _SCREENSHOTS if self.screenshots is None else self.screenshots,
+        )
+        system = self._system_text(history, menu)
+        messages = [Message("system", system)] if system else []
+        messages += self.effective_format.lay_out(history, menu)
+        prompt, tools = self.effective_format.offer_tools(tuple(messages), menu)
         return Request(
-            messages=messages,
-            tools=tools,
+            messages=prompt,
+            tools=tuple(tools),
             **self.sampling,
             max_prompt_tokens=self.max_prompt_tokens,
-            constraint=Constraint(choices, self.local_max_tokens, banned) if choices else None,
+            constraint=self._constraint(session.info["actions"], menu) if self.constrain else None,
             seed=seed,
             earlier=(recall.asides or turns)[-1].tokens if turns else None,
             task=session.task,
@@ -149,120 +138,68 @@ class Agent:
         self, reply: str, tools: Sequence[ActionSchema] = (), screen: tuple[int, int] | None = None
     ) -> tuple[tuple[str, ...], bool]:
         """The actions that a reply names, at least one, and whether it was well formed."""
-        actions, well_formed = self._format.parse(reply, Menu(tools, self.max_actions, screen))
+        menu = Menu(tools, self.max_actions, screen)
+        actions, well_formed = self.effective_format.parse(reply, menu)
         well_formed &= all(actions) and 0 < len(actions) <= self.max_actions
-        return tuple([*filter(None, actions)][: self.max_actions] or [""]), well_formed
+        named = tuple(action for action in actions if action)
+        return named[: self.max_actions] or ("",), well_formed
 
-    @property
-    def _format(self) -> ReplyFormat:
-        return self.reply_format or _BARE
-
-    def _messages(self, session: _Present, recall: Recall, menu: Menu) -> tuple[Message, ...]:
-        form = self._format
-        turns = recall.turns
-        instruction = session.info["instruction"]
-        opening = turns[0].observation if turns else session.observation
-        system = self._system(session, menu, isinstance(form, MobileUse) or opening == instruction)
-        messages = [Message("system", system)] if system else []
-        note = f"{recall.note}\n\n" if recall.note else ""
-        if isinstance(form, MobileUse):
-            observations = [*(turn.observation for turn in turns), session.observation]
-            views = self._views(session, turns)
-            replies = [turn.reply for turn in turns]
-            return (*messages, *form.conversation(note + instruction, observations, views, replies))
-        first, *later = self._dialogue(session, [*turns], menu)
-        return (*messages, replace(first, content=note + first.content) if note else first, *later)
-
-    def _dialogue(self, session: _Present, turns: list[Turn], menu: Menu) -> list[Message]:
-        """It extends the last turn's where it can, or an episode would take quadratic time."""
-        setting = (self, menu, session.info["instruction"])
-        last = session.notes.get(_Dialogue)
-        if last and not session.image and last.leads_to(setting, turns):
-            new = turns[-1:]
-            views = self._views(session, ())
-            messages = [*last.messages]
-        else:
-            first, *views = self._views(session, turns)
-            new = turns
-            messages = [first]
-        for turn, view in zip(new, views, strict=True):
-            said = Message("assistant", turn.reply)
-            messages.append(turn.chat.reply if turn.chat and turn.chat.reply == said else said)
-            shown = view.content
-            if self.unchanged_text is not None and not session.image:
-                is_same = shown == self._show(session, turn.observation, turn.actions)
-                shown = self.unchanged_text if is_same else shown
-            messages += self._format.feedback(turn, shown, menu)
-            if view.images:
-                messages[-1] = replace(messages[-1], images=view.images)
-        if not session.image:  # a screenshot leaves the prompt after some turns
-            present = session.observation, session.info["actions"]
-            session.notes[_Dialogue] = _Dialogue(setting, turns, present, messages)
-        return messages
-
-    def _views(self, session: _Present, turns: Sequence[Turn]) -> list[Message]:
-        """What shows each observation. Only the latest keep their screenshots."""
-        observations = [*(turn.observation for turn in turns), session.observation]
-        actions = [*(turn.actions for turn in turns), session.info["actions"]]
-        images = [*(turn.image for turn in turns), session.image]
-        views = []
-        room = _SCREENSHOTS if self.screenshots is None else self.screenshots
-        for observation, listed, image in [*zip(observations, actions, images, strict=True)][::-1]:
-            is_replaced = isinstance(self._format, MobileUse) and response_in(observation)
-            shown = (image,) if image and room and not is_replaced else ()
-            views.append(Message("user", self._show(session, observation, listed), shown))
-            room -= len(shown)
-        return views[::-1]
-
-    def _system(self, session: _Present, menu: Menu, is_told: bool) -> str:
-        template = self.system_prompt
+    def _system_text(self, history: PromptHistory, menu: Menu) -> str:
+        session = history.session
         guide = session.guide
-        if template is None:
-            template = "{format}" if isinstance(self._format, MobileUse) else "{guide}\n{format}"
-            template += "\nThe apps: {apps}" * bool(session.apps)
-            template += "\nThe tools:\n{functions}" * bool(session.functions)
-            template += "\n\nYour task: {instruction}" * (not is_told)
-        if session.returns_results and not isinstance(self._format, ToolCalls | PlainAnswer):
+        if session.returns_results and self.effective_format.needs_tool_guide:
             guide = "\n".join([guide, "The actions are:", *map(_describe, menu.tools)])
             if any(len(t.arguments) > max(t.pattern.count("<"), 1) for t in menu.tools):
                 guide += '\nFor optional arguments, write {"name": "...", "arguments": {...}}.'
         elif self.turn_prompt is None and not session.needs_action_list and menu.tools:
             guide += "\nThe commands are: " + ", ".join(tool.pattern for tool in menu.tools) + "."
-        return template.format(
+        text = self._system_template(history).format(
             guide=guide,
-            format=self._format.instructions(menu),
+            format=self.effective_format.instructions(menu),
             instruction=session.info["instruction"],
             apps=", ".join(session.apps),
             functions="\n".join(session.functions),
-        ).strip()
-
-    def _show(self, session: _Present, observation: str, actions: Sequence[str]) -> str:
-        template = self.turn_prompt
-        if template is None:
-            is_listed = session.needs_action_list and not session.returns_results
-            listing = "\n\nAdmissible actions:\n{actions}" * is_listed
-            template = "" if isinstance(self._format, MobileUse) else "{observation}" + listing
-        return template.format(
-            observation=observation,
-            actions="\n".join(actions) or "any text",
-            instruction=session.info["instruction"],
         )
+        return text.strip()
 
-    def _choices(self, actions: Sequence[str], menu: Menu) -> tuple[str, ...]:
-        """A reply for every row of up to `max_actions` of the actions that are admissible now."""
-        if isinstance(self._format, PlainAnswer) and menu.final:
-            actions = [menu.final.pattern]
-            menu = menu._replace(max_actions=1)
-        lengths = range(1, menu.max_actions + 1) if actions else ()
-        rows = (row for n in lengths for row in itertools.product(actions, repeat=n))
-        found = [*itertools.islice(rows, max(_MAX_CHOICES, len(actions)) + 1)]
-        if len(found) > max(_MAX_CHOICES, len(actions)):
+    def _system_template(self, history: PromptHistory) -> str:
+        if self.system_prompt is not None:
+            return self.system_prompt
+        session = history.session
+        template = self.effective_format.default_system_prompt
+        if session.apps:
+            template += "\nThe apps: {apps}"
+        if session.functions:
+            template += "\nThe tools:\n{functions}"
+        if not self.effective_format.states_task(history):
+            template += "\n\nYour task: {instruction}"
+        return template
+
+    def _turn_template(self, session: Session | PromptContext) -> str:
+        if self.turn_prompt is not None:
+            return self.turn_prompt
+        list_actions = session.needs_action_list and not session.returns_results
+        return self.effective_format.default_turn_prompt(list_actions)
+
+    def _constraint(self, actions: Sequence[str], menu: Menu) -> Constraint | None:
+        """The constraint to replies that name up to `max_actions` of the admissible actions."""
+        actions, menu = self.effective_format.expressible(actions, menu)
+        if not actions:
+            return None
+        lengths = range(1, menu.max_actions + 1)
+        sequences = (row for n in lengths for row in itertools.product(actions, repeat=n))
+        limit = max(_MAX_CHOICES, len(actions))
+        rows = list(itertools.islice(sequences, limit + 1))
+        if len(rows) > limit:
             raise ConfigError(
                 f"max_actions={self.max_actions} of {len(actions)} admissible actions make over "
                 f"{_MAX_CHOICES:,} replies to constrain to: lower it, or turn constrain off"
             )
-        write = partial(self._format.write, menu=menu)
-        return tuple(rewrite_patterns(row, write) for row in found)
+        write = partial(self.effective_format.write, menu=menu)
+        choices = tuple(rewrite_patterns(row, write) for row in rows)
+        in_json = any(isinstance(tool, GuiTool) for tool in menu.tools)
+        banned = NOT_IN_FREE_TEXT + '"\\' if in_json else NOT_IN_FREE_TEXT
+        return Constraint(choices, self.local_max_tokens, banned)
 
 
 def _describe(tool: ActionSchema) -> str:

@@ -11,10 +11,11 @@ from envhub.agents.prompting.memory import FullHistory, Memory, Moment, Recall
 from envhub.agents.records.episodes import Episode, moves_among
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.sampler import Request
-from envhub.errors import DataError, check_count
+from envhub.errors import DataError
 from envhub.io.sqlite import DatabaseFormat, prepare_to_write, when_free
 from envhub.templates import check_template
 from envhub.tools.builtin.fulltext import TOKENIZER, any_word_of, storable
+from envhub.validation import PositiveInt, validated
 
 FORMAT_VERSION = 1
 _MAX_CHARS = 1_000
@@ -47,27 +48,27 @@ ORDER BY rank, score DESC, e.id DESC LIMIT :count
 
 
 @dataclass(frozen=True)
+@validated
 class FileMemory(Memory):
-    """Keeps each task's best episode, and shows those whose instructions are most like this one's.
+    """The memory that shows the best episodes of similar earlier tasks, which it keeps in a file.
 
-    Args:
-        path: The file, which is made if there is none.
-        episodes: How many to show. They are looked up once, as an episode starts.
+    Attributes:
+        path: The SQLite file. It is created if it does not exist.
+        episodes: How many episodes to show. They are looked up once, as an episode starts.
         same_task: Also show the task's own earlier episode, which may give its answer away.
-        splits: Only episodes of these are kept, so that held-out tasks stay unseen.
-        within: What the prompt holds of the current episode. By default, all.
-        note: How each is shown: a template with `{instruction}`, `{actions}` and `{score}`.
+        splits: Only episodes of these splits are kept, so that held-out tasks stay unseen.
+        within: The memory for the current episode. By default, `FullHistory`.
+        note: The template for each episode, with `{instruction}`, `{actions}` and `{score}`.
     """
 
     path: str
-    episodes: int = 2
+    episodes: PositiveInt = 2
     same_task: bool = False
     splits: list[str] = field(default_factory=lambda: ["train"])
     within: Memory | None = None
     note: str = "An earlier task: {instruction}\nYou played: {actions}\nIt scored {score} of 1."
 
     def __post_init__(self) -> None:
-        check_count("the memory's episodes", self.episodes)
         check_template("note", self.note, ("instruction", "actions", "score"))
 
     async def recall(self, moment: Moment) -> Recall:
@@ -88,7 +89,7 @@ class FileMemory(Memory):
         if session.split in self.splits and actions:
             texts = (episode.task.env, episode.task.id, episode.instruction, actions)
             row = (*map(storable, texts), episode.score)
-            _use(self.path, lambda db: db.execute(_ADD, row), writes=True)
+            _transact(self.path, lambda db: db.execute(_ADD, row), writes=True)
         if self.within:
             self.within.remember(session, episode)
 
@@ -100,7 +101,7 @@ class FileMemory(Memory):
             "same_task": self.same_task,
             "count": self.episodes,
         }
-        rows = _use(self.path, lambda db: db.execute(_FIND, values))
+        rows = _transact(self.path, lambda db: db.execute(_FIND, values))
         return "\n\n".join(
             self.note.format(instruction=_cut(text), actions=_cut(actions), score=f"{score:.2g}")
             for text, actions, score in rows
@@ -109,7 +110,7 @@ class FileMemory(Memory):
 
 def read_memory(path: str | Path) -> list[Any]:
     """The rows of a memory's file, for `write_memory`."""
-    return _use(path, lambda db: db.execute("SELECT * FROM episodes ORDER BY id"))
+    return _transact(path, lambda db: db.execute("SELECT * FROM episodes ORDER BY id"))
 
 
 def write_memory(path: str | Path, rows: Sequence[Sequence[object]]) -> None:
@@ -120,10 +121,10 @@ def write_memory(path: str | Path, rows: Sequence[Sequence[object]]) -> None:
         db.execute("INSERT INTO words (words) VALUES ('delete-all')")
         return db.executemany("INSERT INTO episodes VALUES (?, ?, ?, ?, ?, ?)", rows)
 
-    _use(path, write, writes=True)
+    _transact(path, write, writes=True)
 
 
-def _use(
+def _transact(
     name: str | Path, work: Callable[[sqlite3.Connection], sqlite3.Cursor], writes: bool = False
 ) -> list[Any]:
     """Do `work` in one transaction, and return the rows that it selects."""

@@ -1,16 +1,17 @@
-"""How a reply names its actions."""
+"""Reply formats: how a model is asked to state its actions, and how they are parsed."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from envhub.actions import ActionSchema
+from envhub.agents.prompting.history import PromptHistory
 from envhub.agents.records.episodes import Turn
-from envhub.agents.records.messages import Message
+from envhub.agents.records.messages import Message, Tools
 from envhub.agents.sampling.sampler import after_reasoning
-from envhub.agents.sampling.tool_calls import parse_calls, write_call
+from envhub.agents.sampling.tool_calls import inline_tools, parse_calls, write_call
 from envhub.errors import ConfigError
 from envhub.tools.calls import Call, load_json
 
@@ -25,7 +26,13 @@ _REACT_LABEL = re.compile(
 
 
 class Menu(NamedTuple):
-    """What a reply may name: which kinds of action, how many, and on what size of screen."""
+    """What a reply may contain.
+
+    Attributes:
+        tools: The environment's kinds of action.
+        max_actions: How many actions one reply may name.
+        screen: The width and height of screenshots, in a GUI.
+    """
 
     tools: Sequence[ActionSchema] = ()
     max_actions: int = 1
@@ -33,15 +40,16 @@ class Menu(NamedTuple):
 
     @property
     def final(self) -> ActionSchema | None:
+        """The tool that submits a final answer, if there is one."""
         return next((tool for tool in self.tools if tool.final), None)
 
     def answer(self, text: str) -> str:
-        """The action that hands `text` in."""
+        """The action that submits `text` as the final answer."""
         final = self.final
         return final.action(**dict.fromkeys(final.arguments, text)) if final else text
 
     def action(self, call: Call) -> str:
-        """A call that fits no tool stays as it is, for the environment to refuse."""
+        """The action for a tool call. A call that fits no tool is left for the environment."""
         tool = next((tool for tool in self.tools if tool.name == call.name), None)
         try:
             if tool and not isinstance(call.arguments, str):
@@ -53,7 +61,7 @@ class Menu(NamedTuple):
         return str(call)
 
     def split(self, text: str) -> list[str]:
-        """At each `||` outside square brackets, if several actions are allowed."""
+        """The actions in `text`. If several are allowed, `||` outside brackets separates them."""
         actions = list[str]()
         depth = 0
         for piece in text.split(ACTION_SEPARATOR) if self.max_actions > 1 else [text]:
@@ -68,32 +76,72 @@ class Menu(NamedTuple):
 
 
 def joined(actions: Sequence[str]) -> str:
+    """Several actions as one text, with `||` between them."""
     return f" {ACTION_SEPARATOR} ".join(actions)
 
 
 class ReplyFormat(ABC):
-    """Subclass it, and name the subclass as an agent's `reply_format`."""
+    """How a model is asked to state its actions, and how they are parsed from its reply.
+
+    A subclass implements `instructions`, `parse` and `write`. The other members are optional, and
+    change the layout of the prompt.
+
+    Attributes:
+        default_system_prompt: The start of the system prompt, for an agent that sets none.
+        needs_tool_guide: Whether `{guide}` describes the tools, in an environment of tools.
+    """
+
+    default_system_prompt: ClassVar[str] = "{guide}\n{format}"
+    needs_tool_guide: ClassVar[bool] = True
 
     @abstractmethod
     def instructions(self, menu: Menu) -> str:
-        """What to tell the model about the format."""
+        """The text that explains the format to the model, as `{format}` in the system prompt."""
 
     @abstractmethod
     def parse(self, reply: str, menu: Menu) -> Parsed:
-        """The actions, as well as they can be made out, and whether the reply was well formed."""
+        """The reply's actions, as far as they can be read, and whether it was well formed."""
 
     @abstractmethod
     def write(self, actions: Sequence[str], menu: Menu) -> str:
         """The shortest well-formed reply that names the actions."""
 
+    def default_turn_prompt(self, list_actions: bool) -> str:
+        """The template for an observation, for an agent that sets none."""
+        return (
+            "{observation}\n\nAdmissible actions:\n{actions}" if list_actions else "{observation}"
+        )
+
+    def lay_out(self, history: PromptHistory, menu: Menu) -> list[Message]:
+        """The messages after the system message. By default, observations and replies in turn."""
+        return history.dialogue(lambda turn, text: self.feedback(turn, text, menu), (self, menu))
+
+    def states_task(self, history: PromptHistory) -> bool:
+        """Whether those messages state the task, so that the system prompt need not."""
+        first = history.turns[0] if history.turns else history.session
+        return first.observation == history.session.info["instruction"]
+
     def feedback(self, turn: Turn, shown: str, menu: Menu) -> list[Message]:
         """The messages that follow a turn, given the text that shows the next observation."""
         return [Message("user", shown)]
 
+    def offer_tools(
+        self, messages: tuple[Message, ...], menu: Menu
+    ) -> tuple[tuple[Message, ...], Tools]:
+        """The request's messages and its tool definitions. By default it has no definitions."""
+        return messages, ()
+
+    def expressible(self, actions: Sequence[str], menu: Menu) -> tuple[Sequence[str], Menu]:
+        """The admissible actions that a constrained reply may name, and the menu for them."""
+        return actions, menu
+
 
 @dataclass(frozen=True)
 class BareAction(ReplyFormat):
-    """The reply is the action: one line, or more inside brackets. Reasoning may come first."""
+    """The reply is the action alone, after any reasoning.
+
+    The action takes one line, but may continue if that line leaves a bracket open.
+    """
 
     def instructions(self, menu: Menu) -> str:
         return f"Reply with {menu} and nothing else."
@@ -110,7 +158,7 @@ class BareAction(ReplyFormat):
 class TaggedAction(ReplyFormat):
     """The action is in `<action>` tags. A well-formed reply has nothing after them.
 
-    Args:
+    Attributes:
         think: Ask for reasoning in `<think>` tags first. A constrained reply leaves them empty.
     """
 
@@ -133,7 +181,10 @@ class TaggedAction(ReplyFormat):
 
 @dataclass(frozen=True)
 class ReAct(ReplyFormat):
-    """`Thought:` and `Action:` (Yao et al. 2023). `Action Input:` and `Final Answer:` work too."""
+    """The reply has `Thought:` and then `Action:`, as in ReAct (Yao et al. 2023).
+
+    `Action Input:` and `Final Answer:` are understood too.
+    """
 
     def instructions(self, menu: Menu) -> str:
         return f'Write "Thought:" and reason. Then write "Action:" with {menu} after it.'
@@ -142,7 +193,7 @@ class ReAct(ReplyFormat):
         text = after_reasoning(reply)
         pieces = _REACT_LABEL.split(text)
         labels = [label.lower() for label in pieces[1::2]]
-        bodies = [*map(str.strip, pieces[2::2])]
+        bodies = [body.strip() for body in pieces[2::2]]
         at = next((n for n, name in enumerate(labels) if name in ("action", "final answer")), None)
         if at is None:
             return [_first_action(text)[0]], False
@@ -151,9 +202,9 @@ class ReAct(ReplyFormat):
         if labels[at] == "final answer":
             actions = [menu.answer(bodies[at])]
         elif labels[at + 1 : at + 2] == ["action input"]:
-            given = load_json(bodies[at + 1])
+            parsed = load_json(bodies[at + 1])
             used = 2
-            arguments = given if isinstance(given, dict | str) else bodies[at + 1]
+            arguments = parsed if isinstance(parsed, dict | str) else bodies[at + 1]
             actions = [menu.action(Call(bodies[at], arguments))]
         else:
             action, excess = _first_action(bodies[at])
@@ -166,14 +217,15 @@ class ReAct(ReplyFormat):
 
 @dataclass(frozen=True)
 class ToolCalls(ReplyFormat):
-    """The model's own tool calls. Where there is an answer to hand in, a plain reply is that.
+    """The reply makes native tool calls. If the task takes an answer, a plain reply is that.
 
-    Args:
+    Attributes:
         native: Pass the tools to the chat template or the endpoint. They are written into the
             prompt if this is false, or if a local model's template takes none.
     """
 
     native: bool = True
+    needs_tool_guide = False
 
     def instructions(self, menu: Menu) -> str:
         if not menu.tools:
@@ -184,7 +236,7 @@ class ToolCalls(ReplyFormat):
     def parse(self, reply: str, menu: Menu) -> Parsed:
         prose, calls, well_formed = parse_calls(reply)
         if calls:
-            return [*map(menu.action, calls)], well_formed
+            return [menu.action(call) for call in calls], well_formed
         if well_formed and prose and menu.final:
             return [menu.answer(prose)], True
         return [after_reasoning(reply)], False
@@ -199,6 +251,12 @@ class ToolCalls(ReplyFormat):
         texts += ["Not run: too many calls."] * (count - len(texts))
         return [Message("tool", text) for text in texts]
 
+    def offer_tools(
+        self, messages: tuple[Message, ...], menu: Menu
+    ) -> tuple[tuple[Message, ...], Tools]:
+        tools = tuple(tool.json_schema() for tool in menu.tools)
+        return (messages, tools) if self.native else (inline_tools(messages, tools), ())
+
     def _write(self, action: str, menu: Menu) -> str:
         for tool in menu.tools:
             if (arguments := tool.arguments_of(action)) is not None:
@@ -209,6 +267,8 @@ class ToolCalls(ReplyFormat):
 @dataclass(frozen=True)
 class PlainAnswer(ReplyFormat):
     """The whole reply, after any reasoning, is the answer. No tool is offered."""
+
+    needs_tool_guide = False
 
     def instructions(self, menu: Menu) -> str:
         return "Reply with your answer."
@@ -221,10 +281,16 @@ class PlainAnswer(ReplyFormat):
         arguments = menu.final.arguments_of(actions[0]) if menu.final else None
         return "".join(map(str, arguments.values())) if arguments else actions[0]
 
+    def expressible(self, actions: Sequence[str], menu: Menu) -> tuple[Sequence[str], Menu]:
+        if menu.final:
+            return [menu.final.pattern], menu._replace(max_actions=1)
+        return actions, menu
+
 
 def _first_action(text: str) -> tuple[str, str]:
     """The first line and the rest. A bracket that the line leaves open runs to the last one."""
-    end = len(line := text.partition("\n")[0])
+    line = text.partition("\n")[0]
+    end = len(line)
     for opening, closing in (("[", "]"), ("{", "}")):
         if line.count(opening) > line.count(closing):
             end = max(end, text.rfind(closing) + 1)

@@ -5,12 +5,12 @@ from typing import Any
 
 from envhub.agents.records.messages import Message
 from envhub.agents.runtime.episode_context import ask
-from envhub.agents.sampling.sampler import Request, Sampler, check_sampling, or_default
-from envhub.errors import check_count
+from envhub.agents.sampling.sampler import Request, Sampler, or_default
 from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID, from_crop, zoom_box
 from envhub.gui.mai_ui import read_grounding
 from envhub.images import Image
+from envhub.validation import NonNegativeFloat, PositiveInt, validated
 
 _PROMPT = """Find the element of the screenshot that the user describes. Reason inside \
 <grounding_think> </grounding_think> tags. Then give its centre, with coordinates from 0 to 999:
@@ -20,10 +20,11 @@ _PROMPT = """Find the element of the screenshot that the user describes. Reason 
 
 
 @dataclass(frozen=True)
+@validated
 class Grounder:
-    """A model that points, in MAI-UI's grounding format.
+    """Asks a model to point at an element of a screenshot, in MAI-UI's grounding format.
 
-    Args:
+    Attributes:
         zoom_in: Ask again, with the half-size crop around the first answer enlarged to full size.
         grid: What a coordinate is divided by. MAI-UI's agent takes 999, and its evaluation 1000.
         temperature: By default 0 for a local model, and an endpoint's own.
@@ -33,17 +34,14 @@ class Grounder:
     sampler: Sampler
     system_prompt: str = _PROMPT
     zoom_in: bool = True
-    grid: int = GRID
-    temperature: float | None = None
-    max_tokens: int | None = None
-
-    def __post_init__(self) -> None:
-        check_count("grid", self.grid)
-        check_sampling(self.max_tokens, self.temperature)
+    grid: PositiveInt = GRID
+    temperature: NonNegativeFloat | None = None
+    max_tokens: PositiveInt | None = None
 
     async def locate(self, screenshot: Any, words: str, seed: int = 0) -> tuple[int, int] | None:
-        """The pixel, or None if the model names none. `screenshot` is what `Image.of` takes."""
-        picture = (image := Image.of(screenshot)).open()
+        """The pixel that `words` describe, or None. `screenshot` is anything `Image.of` takes."""
+        image = Image.of(screenshot)
+        picture = image.open()
         first = await self._ask(image, picture.size, words, seed)
         if not (first and self.zoom_in):
             return first
@@ -55,9 +53,9 @@ class Grounder:
     async def _ask(
         self, image: Image, size: tuple[int, int], words: str, seed: int
     ) -> tuple[int, int] | None:
-        messages = Message("system", self.system_prompt), Message("user", words, (image,))
+        system = [Message("system", self.system_prompt)] if self.system_prompt else []
         request = Request(
-            messages=messages[not self.system_prompt :],
+            messages=(*system, Message("user", words, (image,))),
             temperature=or_default(self.temperature, 0.0),
             max_tokens=or_default(self.max_tokens, 2048),
             seed=seed,

@@ -1,4 +1,4 @@
-"""What a prompt holds of the past. Each turn records its own prompt, so all of them train alike."""
+"""Memories, which decide how much of the past a prompt contains."""
 
 import bisect
 from abc import ABC, abstractmethod
@@ -16,12 +16,11 @@ from envhub.agents.sampling.sampler import (
     Sampler,
     after_reasoning,
     chat_of,
-    check_sampling,
     or_default,
 )
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.errors import check_count
 from envhub.templates import check_template
+from envhub.validation import NonNegativeInt, PositiveInt, validated
 
 _BYTES_PER_TOKEN = 3
 _TOKENS_PER_MESSAGE = 8
@@ -29,7 +28,13 @@ _ASIDE_TOKENS = 128
 
 
 class Recall(NamedTuple):
-    """The latest turns to show; a note to put before them; and what the model wrote for this."""
+    """What a memory puts into the next prompt.
+
+    Attributes:
+        turns: The latest turns to show.
+        note: A text to put before them.
+        asides: Turns that the model took to prepare this, such as writing a summary.
+    """
 
     turns: Sequence[Turn]
     note: str = ""
@@ -38,11 +43,11 @@ class Recall(NamedTuple):
 
 @dataclass(frozen=True)
 class Moment:
-    """An episode just before a move.
+    """An episode just before a move, as a `Memory` sees it.
 
     Attributes:
-        turns: All so far, asides included.
-        write: From a seed and a `Recall` to the request that the agent would then make.
+        turns: All turns so far, asides included.
+        write: Builds the request that the agent would make from a seed and a `Recall`.
     """
 
     session: Session
@@ -53,10 +58,11 @@ class Moment:
 
     @property
     def moves(self) -> list[Turn]:
+        """The turns so far, without asides."""
         return moves_among(self.turns)
 
     def count_tokens(self, recall: Recall) -> int:
-        """The length of the prompt. For an endpoint it is an estimate, on the high side."""
+        """The prompt's length with this recall. For an endpoint it is a high estimate."""
         request = self.write(self.seed, recall)
         if count := getattr(self.sampler, "count_tokens", None):
             return int(count(request))
@@ -91,11 +97,15 @@ class Moment:
 
 
 class Memory(ABC):
-    """Subclass it, and name the subclass as an agent's `memory`. One serves many episodes."""
+    """Decides how much of the past each prompt contains. One memory serves many episodes.
+
+    Subclass it, implement `recall`, and pass an instance as an agent's `memory`. Each turn records
+    its own prompt, so training works the same way with every memory.
+    """
 
     @abstractmethod
     async def recall(self, moment: Moment) -> Recall:
-        """What the next prompt holds."""
+        """What the next prompt contains of the past."""
 
     def remember(self, session: Session, episode: Episode) -> None:  # noqa: B027
         """Called when an episode has ended without a fault."""
@@ -103,33 +113,29 @@ class Memory(ABC):
 
 @dataclass(frozen=True)
 class FullHistory(Memory):
-    """Every turn."""
+    """The memory that shows every turn."""
 
     async def recall(self, moment: Moment) -> Recall:
         return Recall(moment.moves)
 
 
 @dataclass(frozen=True)
+@validated
 class Window(Memory):
-    """The last `turns` turns."""
+    """The memory that shows the last `turns` turns."""
 
-    turns: int = 4
-
-    def __post_init__(self) -> None:
-        check_count("the window's turns", self.turns, 0)
+    turns: NonNegativeInt = 4
 
     async def recall(self, moment: Moment) -> Recall:
         return Recall(moment.moves[-self.turns :] if self.turns else [])
 
 
 @dataclass(frozen=True)
+@validated
 class TokenBudget(Memory):
-    """As many of the last turns as leave the whole prompt within `tokens`."""
+    """The memory that shows as many recent turns as keep the whole prompt within `tokens`."""
 
-    tokens: int = 2048
-
-    def __post_init__(self) -> None:
-        check_count("the budget's tokens", self.tokens)
+    tokens: PositiveInt = 2048
 
     async def recall(self, moment: Moment) -> Recall:
         moves = moment.moves
@@ -144,24 +150,25 @@ class TokenBudget(Memory):
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class RunningSummary(Memory):
-    """The model sums its past up, and goes on from that. The summary is a turn, and is trained.
+    """The memory that shows a summary written by the model, and the turns since then.
 
-    Args:
-        every: After this many turns, they and the last summary give way to a new one.
+    Each summary is recorded as a turn, and is trained on.
+
+    Attributes:
+        every: After this many turns, a new summary replaces them and the previous summary.
         max_tokens: The limit on a summary. By default 128 for a local model, and an endpoint's own.
-        prompt: The request for one.
-        note: How it is shown: a template with `{summary}`.
+        prompt: The text that asks for a summary.
+        note: The template that shows it, with `{summary}`.
     """
 
-    every: int = 8
-    max_tokens: int | None = None
+    every: PositiveInt = 8
+    max_tokens: PositiveInt | None = None
     prompt: str = "Do not act now. Sum up what you have done and found, for your own later use."
     note: str = "Your summary of what came before: {summary}"
 
     def __post_init__(self) -> None:
-        check_count("every", self.every)
-        check_sampling(self.max_tokens, None, "the summary's ")
         check_template("note", self.note, ("summary",))
 
     async def recall(self, moment: Moment) -> Recall:

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import get_args
 
 from envhub.agents.prompting.formats import Menu, Parsed, ReplyFormat
+from envhub.agents.prompting.history import PromptHistory
 from envhub.agents.records.messages import Message
-from envhub.errors import ConfigError, check_choice
+from envhub.errors import ConfigError
 from envhub.gui.actions import Action, BadAction
 from envhub.gui.geometry import Size
 from envhub.gui.mai_ui import Swipes, read_reply, write_reply
 from envhub.gui.responses import REFUSAL, response_in
+from envhub.validation import validated
 
 _INSTRUCTIONS = """You operate a phone. At each step you are shown its screen. Reason inside \
 <thinking> </thinking> tags, and then take one action:
@@ -32,31 +33,44 @@ To call a tool, give its name in the place of mobile_use."""
 
 
 @dataclass(frozen=True)
+@validated
 class MobileUse(ReplyFormat):
-    """A reply that can't be read is the action `unknown`, which ends the episode, as in MAI-UI.
+    """MAI-UI's format for operating a phone from screenshots.
 
-    Args:
-        swipes: `scroll` is MAI-UI's own route, and gives comparable scores. `swipe` also keeps
-            where a swipe starts.
+    As in MAI-UI, a reply that can't be parsed is the action `unknown`, which ends the episode.
+
+    Attributes:
+        swipes: `scroll` turns a swipe into a scroll as MAI-UI does, and gives comparable scores.
+            `swipe` also keeps the point where the swipe starts.
     """
 
     swipes: Swipes = "scroll"
-
-    def __post_init__(self) -> None:
-        check_choice("swipes", self.swipes, get_args(Swipes))
+    default_system_prompt = "{format}"
 
     def instructions(self, menu: Menu) -> str:
-        _size(menu)
+        _require_screen(menu)
         return _INSTRUCTIONS
 
     def parse(self, reply: str, menu: Menu) -> Parsed:
         try:
-            return [str(read_reply(reply, _size(menu), self.swipes).action)], True
+            return [str(read_reply(reply, _require_screen(menu), self.swipes).action)], True
         except BadAction as error:
             return [str(Action("unknown", text=str(error)))], False
 
     def write(self, actions: Sequence[str], menu: Menu) -> str:
-        return write_reply(Action.parse(actions[0]), _size(menu))
+        return write_reply(Action.parse(actions[0]), _require_screen(menu))
+
+    def default_turn_prompt(self, list_actions: bool) -> str:
+        return ""
+
+    def states_task(self, history: PromptHistory) -> bool:
+        return True
+
+    def lay_out(self, history: PromptHistory, menu: Menu) -> list[Message]:
+        goal = history.note + history.session.info["instruction"]
+        observations = [*(turn.observation for turn in history.turns), history.session.observation]
+        views = history.views(hides_image=response_in)
+        return self.conversation(goal, observations, views, [turn.reply for turn in history.turns])
 
     def conversation(
         self,
@@ -69,12 +83,14 @@ class MobileUse(ReplyFormat):
         messages = [Message("user", goal)]
         for observation, view, reply in zip(observations, views, [*replies, None], strict=True):
             if response := response_in(observation):
-                label = "The tool returns: " * (response.action_type == "mcp")
+                label = "The tool returns: " if response.action_type == "mcp" else ""
                 view = Message("user", label + response.text)
             elif observation.startswith(REFUSAL) and _calls_tool(messages[-1]) and not view.content:
                 view = replace(view, content=observation.partition("\n")[0])  # no screen shows it
-            messages += [view] if view.content or view.images else []
-            messages += [] if reply is None else [Message("assistant", reply)]
+            if view.content or view.images:
+                messages.append(view)
+            if reply is not None:
+                messages.append(Message("assistant", reply))
         return messages
 
 
@@ -85,7 +101,7 @@ def _calls_tool(reply: Message) -> bool:
         return False
 
 
-def _size(menu: Menu) -> Size:
+def _require_screen(menu: Menu) -> Size:
     if not menu.screen or menu.max_actions > 1:
         raise ConfigError("MobileUse needs a GUI environment with screenshots, and max_actions 1")
     return menu.screen

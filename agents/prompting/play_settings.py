@@ -1,4 +1,4 @@
-"""How a model is to be played. An episode, a data set and a model each carry this, in turn."""
+"""The settings with which a model is played, as episodes, datasets and models store them."""
 
 import json
 import os
@@ -26,7 +26,7 @@ _MAX_BYTES = 1 << 20
 _MAX_ARGUMENT_CHARS = 20_000
 _HASHES_PER_FILE = 12
 _NOT_CARRIED = ("split", "winnable_only")  # with the second, a benchmark's score would be too high
-_USUAL_WORKFLOW = {"class_path": "envhub.agents.MultiTurn", "init_args": {}}
+_DEFAULT_WORKFLOW = {"class_path": "envhub.agents.MultiTurn", "init_args": {}}
 _MEMORY_KEYS = {"history", "memory"}
 
 _own_tasks: Json = {}  # what `OWN_TASKS` was last registered with
@@ -34,14 +34,14 @@ _own_tasks: Json = {}  # what `OWN_TASKS` was last registered with
 
 @dataclass(frozen=True, kw_only=True)
 class PlaySettings:
-    """Plain data, in the form of a training config, with no key or password in it.
+    """The agent, workflow and environments of a model, in the form of a training config.
 
     Attributes:
         agent: The arguments of `Agent` that are not its defaults.
         val_temperature: The temperature for evaluation, if that is not the agent's.
-        workflow: Its `class_path` and `init_args`, if it is not the usual one.
+        workflow: The workflow's `class_path` and `init_args`, unless it is the default.
         envs: Each has `env` and `env_kwargs`. A config's `tasks` and `reward` are beside them.
-        trained_on: Hashes of some questions in the files that it or an earlier stage learnt from.
+        trained_on: Hashes of some questions in the files that any stage of training has used.
     """
 
     agent: Json = field(default_factory=dict)
@@ -51,9 +51,9 @@ class PlaySettings:
     trained_on: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        kinds = {"agent": dict, "workflow": dict | None, "envs": list, "trained_on": list}
-        for name, kind in kinds.items():
-            if not isinstance(getattr(self, name), kind):
+        types = {"agent": dict, "workflow": dict | None, "envs": list, "trained_on": list}
+        for name, expected in types.items():
+            if not isinstance(getattr(self, name), expected):
                 raise TypeError(f"{name} can't be {getattr(self, name)!r:.60}")
         if unknown := self.agent.keys() - {setting.name for setting in fields(Agent)}:
             raise TypeError(f"an agent has no setting {min(unknown)!r}")
@@ -64,29 +64,32 @@ class PlaySettings:
 
     @classmethod
     def of(cls, workflow: Any) -> Self:
-        """Those of an `EnvWorkflow`, with its player and its pool."""
+        """The settings of an `EnvWorkflow`, its player and its pool."""
         agent = getattr(workflow.player, "agent", None)
         pool = workflow.envs
         config = part_config(workflow, without=("envs", "player"))
         return cls(
             agent=changed_fields(agent) if isinstance(agent, Agent) else {},
-            workflow=None if config == _USUAL_WORKFLOW else config,
+            workflow=None if config == _DEFAULT_WORKFLOW else config,
             envs=[env_entry(pool.env, pool.env_kwargs)],
             trained_on=[*pool.tasks_sketch[:_HASHES_PER_FILE]],
         )
 
     @classmethod
     def of_config(cls, config: Mapping[str, Any]) -> Self:
-        """Those that the config of a run gives."""
-        data, model = (config[section].get("init_args") or {} for section in ("data", "model"))
-        entries = (data.get("envs") or {}).values() or [data] * bool(data.get("env"))
+        """The settings in the config of a training run."""
+        data = config["data"].get("init_args") or {}
+        model = config["model"].get("init_args") or {}
+        entries = list((data.get("envs") or {}).values())
+        if not entries and data.get("env"):
+            entries = [data]
         envs = [env_entry(entry["env"], entry.get("env_kwargs") or {}) for entry in entries]
         if data.get("tasks"):
-            own = {name: data.get(name) for name in ("tasks", "reward")}
-            envs = [env_entry(OWN_TASKS, data.get("env_kwargs") or {}) | own]
-        usual = asdict(Agent())
+            task_file = {name: data.get(name) for name in ("tasks", "reward")}
+            envs = [env_entry(OWN_TASKS, data.get("env_kwargs") or {}) | task_file]
+        defaults = asdict(Agent())
         return cls(
-            agent={k: v for k, v in (model.get("agent") or {}).items() if v != usual.get(k)},
+            agent={k: v for k, v in (model.get("agent") or {}).items() if v != defaults.get(k)},
             val_temperature=model.get("val_temperature"),
             workflow=model.get("val_workflow") or model.get("workflow"),
             envs=distinct(envs),
@@ -94,29 +97,34 @@ class PlaySettings:
 
     @classmethod
     def from_json(cls, text: str | bytes, where: object) -> Self:
+        """The settings that `to_json` wrote. An error names `where` they came from."""
         try:
-            given = dict(json.loads(text))
-            if given.pop("version") > VERSION:
+            stored = dict(json.loads(text))
+            if stored.pop("version") > VERSION:
                 raise DataError(f"{where} has a newer format: upgrade EnvHub to read it")
-            return cls(**given)
+            return cls(**stored)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise DataError(f"{where} is damaged ({describe(error)})") from error
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """Those in a file, or None if there is no such file."""
+        """The settings in a file, or None if there is no such file."""
         if not path.is_file():
             return None
         with reading(path), path.open("rb") as file:
-            if len(text := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
-                raise DataError(f"{path} is over the limit of 1 MiB")
+            text = file.read(_MAX_BYTES + 1)
+        if len(text) > _MAX_BYTES:
+            raise DataError(f"{path} is over the limit of 1 MiB")
         return cls.from_json(text, path)
 
     def to_json(self, indent: int | None = None) -> str:
-        given = {name: value for name, value in asdict(self).items() if value not in (None, [], {})}
-        stored = {"version": VERSION, **storable(given)}
-        for entry, own in zip(stored.get("envs", ()), self.envs, strict=True):
-            entry["env"] = own["env"]  # even from a variable, an id is no secret
+        """The settings as JSON text, without any key or password."""
+        filled = {
+            name: value for name, value in asdict(self).items() if value not in (None, [], {})
+        }
+        stored = {"version": VERSION, **storable(filled)}
+        for entry, original in zip(stored.get("envs", ()), self.envs, strict=True):
+            entry["env"] = original["env"]  # even from a variable, an id is no secret
         return json.dumps(stored, indent=indent)
 
     def agent_under(self, overrides: Mapping[str, Any]) -> Json:
@@ -125,22 +133,29 @@ class PlaySettings:
         return {name: value for name, value in self.agent.items() if name not in replaced}
 
     def entries_of(self, env: str) -> list[Json]:
-        """Those of `envs` that are this environment, with or without its `module:`."""
+        """The entries of `envs` for this environment, with or without its `module:`."""
         wanted = env.rpartition(":")[2]
         return [entry for entry in self.envs if entry["env"].rpartition(":")[2] == wanted]
 
     def env_arguments(self, env: str) -> tuple[Json, list[str]]:
-        """An environment's arguments, and the names of those whose value is in doubt.
+        """An environment's saved arguments, and the names of those on which its entries disagree.
 
-        Where its entries differ, the default holds if one of them has it, and the highest limit.
+        An argument that some entry lacks keeps its default. The highest step limit holds.
         """
-        listed = [entry["env_kwargs"] for entry in self.entries_of(env)]
-        names = [name for name in next(iter(listed), ()) if all(name in own for own in listed)]
-        values = {name: [own[name] for own in listed] for name in names}
-        if limits := values.get("max_episode_steps"):
-            values["max_episode_steps"] = [max(limits)]
-        disputed = [name for name, own in values.items() if any(v != own[0] for v in own)]
-        return {name: own[0] for name, own in values.items() if name not in disputed}, disputed
+        entries = [entry["env_kwargs"] for entry in self.entries_of(env)]
+        agreed = {}
+        disputed = []
+        for name in entries[0] if entries else ():
+            if not all(name in kwargs for kwargs in entries):
+                continue
+            values = [kwargs[name] for kwargs in entries]
+            if name == "max_episode_steps":
+                agreed[name] = max(values)
+            elif all(value == values[0] for value in values):
+                agreed[name] = values[0]
+            else:
+                disputed.append(name)
+        return agreed, disputed
 
 
 def register_own_tasks(tasks: str, reward: Callable[..., Any] | None) -> None:
@@ -171,6 +186,6 @@ def distinct(entries: Iterable[Json]) -> list[Json]:
     return kept
 
 
-def beside(data_set: Path) -> Path:
-    """Where a data set keeps the settings of its episodes."""
-    return data_set.with_suffix(f".{FILE_NAME}")
+def beside(dataset: Path) -> Path:
+    """The file in which a dataset keeps the settings of its episodes."""
+    return dataset.with_suffix(f".{FILE_NAME}")

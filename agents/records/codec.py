@@ -1,4 +1,7 @@
-"""Episodes as plain JSON data, and back."""
+"""Episodes as plain JSON data, and back.
+
+It is written by hand, because records refer to earlier turns and to images by their index.
+"""
 
 import base64
 from collections.abc import Callable, Mapping
@@ -12,7 +15,7 @@ from envhub.images import Image
 Json = dict[str, Any]
 
 
-def _inline(image: Image) -> Json:
+def _write_inline(image: Image) -> Json:
     return {"media_type": image.media_type, "data": base64.b64encode(image.data).decode()}
 
 
@@ -20,30 +23,32 @@ def _read_inline(data: Json) -> Image:
     return Image(base64.b64decode(data["data"]), data["media_type"])
 
 
-def to_json(episode: Episode, write_image: Callable[[Image], Any] = _inline) -> Json:
-    """Each record becomes an object of its fields. `earlier` becomes the index of that turn.
+def to_json(episode: Episode, write_image: Callable[[Image], Any] = _write_inline) -> Json:
+    """The episode as JSON data, with an object for each record.
 
-    Each picture is written once, in `images`, and records give its index.
+    `earlier` becomes the index of that turn. Each image is written once, in `images`, and records
+    give its index.
     """
     images: dict[Image, int] = {}
-    own = {name: getattr(episode, name) for name in Episode.__dataclass_fields__}  # no subclass's
-    return own | {
-        "task": fields(episode.task),
+    data = {name: getattr(episode, name) for name in Episode.__dataclass_fields__}  # no subclass's
+    return data | {
+        "task": _fields(episode.task),
         "trajectories": [_write_trajectory(t, images) for t in episode.trajectories],
-        "images": [*map(write_image, images)],
+        "images": [write_image(image) for image in images],
     }
 
 
 def from_json(
     data: Mapping[str, Any], read_image: Callable[[Any], Image] = _read_inline
 ) -> Episode:
+    """The episode that `to_json` wrote. Its values are not checked."""
     data = dict(data)
-    images = [*map(read_image, data.pop("images", ()))]
+    images = [read_image(image) for image in data.pop("images", ())]
     trajectories = tuple(_read_trajectory(t, images) for t in data["trajectories"])
     return Episode(**{**data, "task": Task(**data["task"]), "trajectories": trajectories})
 
 
-def fields(record: Any) -> Json:
+def _fields(record: Any) -> Json:
     return {name: getattr(record, name) for name in record.__dataclass_fields__}
 
 
@@ -51,14 +56,14 @@ def _write_trajectory(trajectory: Trajectory, images: dict[Image, int]) -> Json:
     turns = []
     indices = dict[int, int]()
     for index, turn in enumerate(trajectory.turns):
-        data = fields(turn)
+        data = _fields(turn)
         if turn.image:
             data["image"] = images.setdefault(turn.image, len(images))
         if tokens := turn.tokens:
             earlier = indices.get(id(tokens.earlier))
-            data["tokens"] = fields(tokens) | {
+            data["tokens"] = _fields(tokens) | {
                 "earlier": earlier,
-                "constraint": tokens.constraint and fields(tokens.constraint),
+                "constraint": tokens.constraint and _fields(tokens.constraint),
                 "images": [images.setdefault(image, len(images)) for image in tokens.images],
             }
             if earlier is None:  # it may be in another trajectory
@@ -68,7 +73,7 @@ def _write_trajectory(trajectory: Trajectory, images: dict[Image, int]) -> Json:
             data["chat"] = _write_chat(chat, indices.get(id(chat.earlier)), images)
             indices[id(chat)] = index
         turns.append(data)
-    return fields(trajectory) | {"turns": turns}
+    return _fields(trajectory) | {"turns": turns}
 
 
 def _write_chat(chat: ChatRecord, earlier: int | None, images: dict[Image, int]) -> Json:
@@ -79,7 +84,7 @@ def _write_chat(chat: ChatRecord, earlier: int | None, images: dict[Image, int])
         "suffix": [_write_message(m, images) for m in (chat.suffix if before else chat.prompt)],
         "tools": None if before and before.tools == chat.tools else chat.tools,
         "reply": _write_message(chat.reply, images),
-        "usage": chat.usage and fields(chat.usage),
+        "usage": chat.usage and _fields(chat.usage),
     }
 
 
@@ -88,7 +93,7 @@ def _write_message(message: Message, images: dict[Image, int]) -> Json:
     if message.images:
         data["images"] = [images.setdefault(image, len(images)) for image in message.images]
     if parts := message.parts:
-        data["parts"] = fields(parts) | {"calls": [*map(fields, parts.calls)]}
+        data["parts"] = _fields(parts) | {"calls": [_fields(call) for call in parts.calls]}
     if message.call_id or message.failed:
         data |= {"call_id": message.call_id, "failed": message.failed}
     return data
@@ -124,8 +129,8 @@ def _read_trajectory(data: Mapping[str, Any], images: list[Image]) -> Trajectory
 def _read_message(data: Mapping[str, Any], images: list[Image]) -> Message:
     if parts := data.get("parts"):
         parts = Parts(**parts | {"calls": tuple(ToolCall(**call) for call in parts["calls"])})
-    shown = tuple(images[index] for index in data.get("images") or ())
-    return Message(**{**data, "images": shown, "parts": parts})
+    message_images = tuple(images[index] for index in data.get("images") or ())
+    return Message(**{**data, "images": message_images, "parts": parts})
 
 
 def _with_tuples(data: Mapping[str, Any]) -> Json:

@@ -1,4 +1,4 @@
-"""The records of episodes, which every layer shares. All are immutable."""
+"""The immutable records of episodes, from a single turn up to a group."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -20,7 +20,10 @@ Outcome = Literal["scored", "failed", "fault"]
 
 
 def outcome_of(termination: str, score: float | None) -> Outcome:
-    """A `timeout` with a score is the agent's, and one without is that of an environment's call."""
+    """The outcome of an episode with this termination and score.
+
+    A `timeout` with a score is the agent's failure. Without a score, the environment hung.
+    """
     if termination not in ("error", "unreadable", "timeout", "fault"):
         return "scored"
     return "fault" if score is None or termination == "fault" else "failed"
@@ -33,7 +36,13 @@ CUT_SHORT: tuple[Shortfall, ...] = get_args(Shortfall)
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """A task of an environment. With `seed`, which goes to `reset`, it fixes the start state."""
+    """One task of an environment, with a fixed start state.
+
+    Attributes:
+        env: The environment's id, or the `name` of its `EnvPool`.
+        id: The task's id within the environment.
+        seed: The seed for the environment's `reset`.
+    """
 
     env: str
     id: str
@@ -42,24 +51,28 @@ class Task:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Turn:
-    """One observation, the agent's answer to it, and the reward for that.
+    """One observation, the agent's reply to it, and the reward for that reply.
 
     Attributes:
+        observation: The text that the environment showed.
         image: The observation's screenshot, in a GUI.
-        anchor: The state before the action, for GiGPO's step groups.
-        actions: The admissible actions at that state.
-        action: What was played. Several actions in one turn have `||` between them.
+        anchor: Identifies the state before the action, for GiGPO's step groups.
+        actions: The admissible actions in that state.
+        reply: The player's whole reply.
+        action: The action parsed from the reply. Several actions have `||` between them.
+        reward: The reward for this turn.
+        finish_reason: `length` if the token limit cut the reply off, and otherwise `stop`.
         well_formed: Whether the reply had the format that the agent was asked for.
-        valid: Whether the environment admitted the action.
-        tokens: None where the player has no tokens: a script, a person or an endpoint.
-        chat: The prompt and the reply, where a model played or a demonstration was recorded.
-        results: What each of several calls returned, in an environment of tools.
-        aside: Whether the reply was no move, but a note to itself, such as a summary.
-        node: In a tree of episodes, a number that the copies of one sampled turn share.
-        clock: In a game, how many rounds came before it.
-        advantage: The mean over its tokens, if RL trained on it.
-        expert_reply: What the expert would have replied, if it was asked. SFT learns that.
-            It is empty where the expert was stuck.
+        valid: Whether the environment accepted the action.
+        tokens: The exact tokens. None for a script, a person or an endpoint.
+        chat: The prompt and the reply, if a model played or a demonstration was recorded.
+        results: The result of each call, if the turn made several tool calls.
+        aside: Whether the reply was a note, such as a summary, instead of an action.
+        node: In a tree of episodes, a number that all copies of one sampled turn share.
+        clock: In a game, how many rounds came before this turn.
+        advantage: The mean advantage of its tokens, if RL trained on it.
+        expert_reply: What the expert would have replied, if it was asked. SFT uses this as the
+            target. It is empty if the expert was stuck.
     """
 
     observation: str
@@ -83,17 +96,21 @@ class Turn:
 
     @property
     def is_corrected(self) -> bool:
-        """Whether the expert's label says that the reply made is not the one to learn."""
+        """Whether the expert's label differs from the reply that was made."""
         return self.expert_reply not in (None, self.reply)
 
 
 @dataclass(frozen=True, slots=True)
 class Trajectory:
-    """One named agent's turns, and the state after the last.
+    """The turns of one named agent in an episode.
 
     Attributes:
-        player: Who played it, unless that was the policy: an opponent, or a second model.
-        score: In a game, this agent's own, and so is `success`.
+        turns: The turns, in order.
+        agent: The agent's name, or its role in a game.
+        last_anchor: Identifies the state after the last turn.
+        player: Names an opponent or a second model. It is empty for the policy.
+        score: In a game, this agent's own score.
+        success: In a game, whether this agent succeeded.
     """
 
     turns: tuple[Turn, ...]
@@ -111,21 +128,26 @@ class Trajectory:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Episode:
-    """One run of a task.
+    """One attempt at a task, with a trajectory for each agent.
 
     Attributes:
+        task: The task that was played.
         seed: The root of the players' randomness. It also tells a group's episodes apart.
-        score: The environment's verdict, from 0 to 1. None if it faulted or nobody scored it.
+        termination: Why the episode ended.
+        score: The result, from 0 to 1. None if the episode faulted or nobody scored it.
+        success: Whether the task was solved.
         source: Which data the task came from.
-        task_type: The kind of task, where the environment has several.
+        task_type: The kind of task, if the environment has several.
+        instruction: The task in words.
         error: What went wrong, after a failure, a fault or the prompt limit.
-        traceback: Of the exception that failed it, unless that is known to be no bug.
-        parent: For a branch, the seed of the episode that it left before turn `fork_turn`.
-        look_ahead: The search that chose it among futures that it had tried out, if any.
-        model_calls: What that search spent.
-        settings: The agent's and the environment's, as the JSON of `PlaySettings`. A model that
-            learns from the episode takes them over.
-        job: A digest of the `envhub rollout` command that played it, which can then resume.
+        traceback: The traceback behind a failure, unless that is known to be no bug.
+        parent: For a branch, the seed of the episode that it split from.
+        fork_turn: For a branch, the index of the first turn that it does not share.
+        look_ahead: The name of the search that chose this episode, if any.
+        model_calls: How many model calls that search made.
+        settings: The agent's and the environment's settings, as JSON. A model that is trained on
+            the episode inherits them.
+        job: A digest of the `envhub rollout` command that played it, by which that resumes.
     """
 
     task: Task
@@ -159,16 +181,17 @@ class Episode:
 
     @property
     def own(self) -> tuple[Trajectory, ...]:
-        """The trajectories that are no opponent's."""
+        """The policy's trajectories, without those of opponents."""
         return tuple(trajectory for trajectory in self.trajectories if not trajectory.player)
 
     @property
     def own_turns(self) -> tuple[Turn, ...]:
+        """The turns of the policy's trajectories."""
         return tuple(turn for trajectory in self.own for turn in trajectory.turns)
 
     @property
     def endings(self) -> set[str]:
-        """Why it ended, and why each reply of its own did."""
+        """The termination, and the finish reason of each of the policy's replies."""
         return {self.termination, *(turn.finish_reason for turn in self.own_turns)}
 
     @property
@@ -177,13 +200,13 @@ class Episode:
         return tuple(turn for trajectory in self.trajectories for turn in trajectory.turns)
 
     def score_of(self, trajectory: Trajectory) -> float | None:
-        """In a game the seat's own, and otherwise the episode's."""
+        """The trajectory's own score in a game, and otherwise the episode's."""
         return self.score if trajectory.score is None else trajectory.score
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """The episodes of one task, from one start state."""
+    """The episodes of one task from one start state, which an advantage estimator compares."""
 
     task: Task
     episodes: tuple[Episode, ...]
@@ -194,16 +217,15 @@ class Group:
         return tuple(t for episode in self.episodes for t in episode.trajectories)
 
     def by_agent(self) -> "dict[str, Group]":
-        """For each named agent, the group with only its trajectories."""
-
-        def only(agent: str, episode: Episode) -> Episode:
-            own = tuple(t for t in episode.trajectories if t.agent == agent)
-            return replace(episode, trajectories=own)
-
-        return {
-            agent: Group(self.task, tuple(o for e in self.episodes if (o := only(agent, e)).turns))
-            for agent in dict.fromkeys(t.agent for t in self.trajectories)
-        }
+        """For each named agent, the group with only that agent's trajectories."""
+        groups = {}
+        for agent in dict.fromkeys(t.agent for t in self.trajectories):
+            episodes = (
+                replace(e, trajectories=tuple(t for t in e.trajectories if t.agent == agent))
+                for e in self.episodes
+            )
+            groups[agent] = Group(self.task, tuple(e for e in episodes if e.turns))
+        return groups
 
     @property
     def copies(self) -> list[list[int]]:
@@ -215,5 +237,5 @@ class Group:
 
 
 def moves_among(turns: Iterable[Turn]) -> list[Turn]:
-    """Those that are no asides."""
+    """The turns that acted in the environment, without asides."""
     return [turn for turn in turns if not turn.aside]

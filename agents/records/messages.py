@@ -1,4 +1,4 @@
-"""What a chat with a model is made of."""
+"""Chat messages and their parts."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ Tools = Sequence[Mapping[str, Any]]
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """`arguments` is JSON text, which a model may have got wrong."""
+    """One call of a tool. Its `arguments` are JSON text, which may be malformed."""
 
     id: str
     name: str
@@ -31,11 +31,14 @@ class Parts:
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """An assistant's reasoning and calls are in its `content`. A `tool` message answers each call.
+    """One message of a chat.
 
     Attributes:
-        parts: An assistant's content taken apart, where it passed through a chat API.
-        call_id: The call among those that a `tool` message answers, and `failed` whether it did.
+        role: Who speaks. A `tool` message answers one tool call.
+        content: The whole text. An assistant's includes its reasoning and its calls.
+        parts: An assistant's content in parts, if it passed through a chat API.
+        call_id: The id of the call that a `tool` message answers.
+        failed: Whether that call failed.
     """
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -47,6 +50,6 @@ class Message:
 
 
 def digest(messages: Iterable[Message]) -> str:
-    """A hash of what the messages say and show. The ids of calls don't count."""
-    said = [(m.role, m.content, [image.digest for image in m.images]) for m in messages]
-    return hashlib.blake2b(ascii(said).encode(), digest_size=8).hexdigest()
+    """A hash of the messages' roles, texts and images. The ids of calls don't count."""
+    contents = [(m.role, m.content, [image.digest for image in m.images]) for m in messages]
+    return hashlib.blake2b(ascii(contents).encode(), digest_size=8).hexdigest()

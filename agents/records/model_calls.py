@@ -1,19 +1,29 @@
-"""The records of one call of a model: what it was given, and what it said. All are immutable."""
+"""The immutable records of one model call: the prompt and the reply."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from envhub.actions import NOT_IN_FREE_TEXT
 from envhub.agents.records.messages import Message, Tools
 from envhub.images import Image
 
 
+class _Unchecked:
+    """Keeps pydantic out of a link to an earlier record, which is checked with its own turn."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> dict[str, str]:
+        return {"type": "any"}
+
+
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """A reply must be one of `choices`. A `<slot>` in one is free text, cut to fit `max_tokens`.
+    """The replies to which constrained decoding is limited.
 
     Attributes:
+        choices: The possible replies. A `<slot>` in a choice stands for free text.
+        max_tokens: The limit on a reply. Free text is cut short so that the choice fits.
         banned: The characters that free text can't have.
     """
 
@@ -24,20 +34,22 @@ class Constraint:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TokenRecord:
-    """Exactly what a sampler saw and did in one turn.
+    """The exact tokens that a sampler saw and sampled in one turn.
 
-    The prompt is the first `kept` tokens of an earlier turn (its prompt, then its response),
-    followed by `suffix`, so an episode's size is linear in its length.
+    The prompt is stored as the first `kept` tokens of the `earlier` record (its prompt, then its
+    response), followed by `suffix`, so an episode's size is linear in its length.
 
     Attributes:
         response_ids: The sampled tokens, with the end-of-turn token if it was sampled.
-        logprobs: One per sampled token, after the temperature and the constraint.
+        logprobs: One for each sampled token, after the temperature and the constraint.
         policy_version: How many updates the sampler's weights had seen.
-        adapter: Which role's adapter sampled it, where each has one.
-        images: All the prompt's pictures, in order. Ids alone don't tell them apart.
+        adapter: The role whose adapter sampled the reply, if each role has one.
+        images: All the prompt's images, in order. Token ids alone don't tell them apart.
     """
 
-    earlier: "TokenRecord | None" = field(default=None, compare=False, repr=False)
+    earlier: Annotated["TokenRecord | None", _Unchecked] = field(
+        default=None, compare=False, repr=False
+    )
     kept: int = 0
     suffix: tuple[int, ...]
     response_ids: tuple[int, ...]
@@ -50,6 +62,7 @@ class TokenRecord:
 
     @property
     def prompt_ids(self) -> tuple[int, ...]:
+        """The tokens of the whole prompt."""
         return _whole_prompt(self, lambda record: record.suffix + record.response_ids)
 
     @property
@@ -59,13 +72,13 @@ class TokenRecord:
 
     @property
     def usage(self) -> "Usage":
-        """The lengths of the two."""
+        """The lengths of the prompt and the response."""
         return Usage(self.kept + len(self.suffix), len(self.response_ids))
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """The tokens of one call, as the model's provider counted them."""
+    """The token counts of one call, as the model's provider reported them."""
 
     input_tokens: int
     output_tokens: int
@@ -75,10 +88,12 @@ class Usage:
 class ChatRecord:
     """The messages and tools that a model was given in one turn, and its reply.
 
-    As with tokens, the prompt is the first `kept` messages of an earlier turn, then `suffix`.
+    The prompt is stored as the first `kept` messages of the `earlier` record, then `suffix`.
     """
 
-    earlier: "ChatRecord | None" = field(default=None, compare=False, repr=False)
+    earlier: Annotated["ChatRecord | None", _Unchecked] = field(
+        default=None, compare=False, repr=False
+    )
     kept: int = 0
     suffix: tuple[Message, ...]
     tools: Tools = ()
@@ -98,7 +113,7 @@ class ChatRecord:
         reply: Message,
         usage: Usage | None = None,
     ) -> Self:
-        """The record that shares all it can with `earlier`."""
+        """A record that stores only what its prompt does not share with `earlier`."""
         before = (earlier._cache.pop("messages", ()) or earlier.messages) if earlier else ()
         kept = shared_length(before, prompt)
         tools = earlier.tools if earlier and earlier.tools == tuple(tools) else tuple(tools)
@@ -110,6 +125,7 @@ class ChatRecord:
 
     @property
     def prompt(self) -> tuple[Message, ...]:
+        """The messages of the whole prompt."""
         return _whole_prompt(self, lambda record: (*record.suffix, record.reply))
 
     @property
@@ -118,14 +134,14 @@ class ChatRecord:
         return (*self.prompt, self.reply)
 
 
-def _whole_prompt(last: Any, own: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
-    """`own` gives what a record adds to those before it."""
+def _whole_prompt(last: Any, added_by: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
+    """The prompt of the record `last`. `added_by` gives a record's suffix and its reply."""
     pieces = [last.suffix]
     missing = last.kept
     record = last.earlier
     while missing and record:
         if missing > record.kept:
-            pieces.append(own(record)[: missing - record.kept])
+            pieces.append(added_by(record)[: missing - record.kept])
             missing = record.kept
         record = record.earlier
     whole: list[Any] = []
@@ -142,5 +158,8 @@ def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
         return high
     while low < high:  # bisection leaves the comparing to slices, which do it in C
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
     return low

@@ -15,7 +15,7 @@ NO_TOKENS = (
 
 
 class Transition(NamedTuple):
-    """A transition, as Gymnasium has them."""
+    """One step of an episode, in Gymnasium's terms."""
 
     observation: str
     action: str
@@ -26,7 +26,7 @@ class Transition(NamedTuple):
 
 
 class TokenRow(NamedTuple):
-    """Tokens; which of them were sampled; their log-probs, with 0 for others; and the pictures."""
+    """One training sequence. `sampled` marks the model's tokens; the others have log-prob 0."""
 
     ids: list[int]
     sampled: list[bool]
@@ -35,62 +35,62 @@ class TokenRow(NamedTuple):
 
 
 def as_text(episode: Episode) -> str:
-    """Each observation and action. With several trajectories, the actions name their agent."""
+    """Every observation and action as one string. With several agents, each action names one."""
     is_team = len(episode.trajectories) > 1
     moves = [(t.agent, turn) for t in episode.trajectories for turn in moves_among(t.turns)]
     moves.sort(key=lambda move: move[1].clock or 0)
-    lines = [f"{turn.observation}\n{agent * is_team}> {turn.action}" for agent, turn in moves]
+    lines = [f"{t.observation}\n{agent if is_team else ''}> {t.action}" for agent, t in moves]
     return "\n".join([*lines, episode.error or episode.last_observation])
 
 
 def as_messages(episode: Episode, trajectory: int = 0) -> list[Message]:
-    """Each observation, without the agent's templates, and the reply to it."""
+    """One trajectory's observations and replies as messages, without the prompt templates."""
     return [message for turn in _pick(episode, trajectory).turns for message in as_exchange(turn)]
 
 
 def as_exchange(turn: Turn) -> tuple[Message, Message]:
+    """The turn's observation as a user message, and its reply as an assistant message."""
     seen = Message("user", turn.observation, (turn.image,) if turn.image else ())
     return seen, Message("assistant", turn.reply)
 
 
 def as_steps(episode: Episode, trajectory: int = 0) -> list[Transition]:
-    """Each move. Asides are left out."""
+    """One trajectory's steps, as Gymnasium's transitions. Asides are left out."""
     moves = moves_among(_pick(episode, trajectory).turns)
-    after = [*(turn.observation for turn in moves[1:]), episode.last_observation]
+    next_observations = [*(turn.observation for turn in moves[1:]), episode.last_observation]
     steps = [
-        Transition(t.observation, t.action, t.reward, a, False, False)
-        for t, a in zip(moves, after, strict=False)
+        Transition(turn.observation, turn.action, turn.reward, observation, False, False)
+        for turn, observation in zip(moves, next_observations, strict=False)
     ]
-    done = episode.termination == "done"
-    return [
-        *steps[:-1],
-        *(last._replace(terminated=done, truncated=not done) for last in steps[-1:]),
-    ]
+    if steps:
+        done = episode.termination == "done"
+        steps[-1] = steps[-1]._replace(terminated=done, truncated=not done)
+    return steps
 
 
 def as_tokens(episode: Episode, trajectory: int = 0) -> list[TokenRow]:
-    """Turns share a row for as long as each prompt extends the last, as under full history."""
+    """One trajectory's tokens. Turns share a row as long as each prompt extends that row."""
     return [row for row, _ in token_rows(_pick(episode, trajectory).turns)]
 
 
 def token_rows(turns: Iterable[Turn]) -> list[tuple[TokenRow, list[Turn]]]:
-    """The same, each with its turns."""
+    """The rows of `as_tokens`, each with the turns that it holds."""
     rows: list[tuple[TokenRow, list[Turn]]] = []
+    row = TokenRow([], [], [], [])
     for turn in turns:
         if not (record := turn.tokens):
             raise ConfigError(f"this episode has no tokens. {NO_TOKENS}")
-        prompt = [*record.prompt_ids]
-        last = rows[-1][0] if rows else TokenRow([], [], [], [])
-        start = prompt[: len(last.ids)], [*record.images[: len(last.images)]]
-        if not rows or start != (last.ids, last.images):
-            rows.append((TokenRow([], [], [], []), []))
-        (ids, sampled, logprobs, images), own = rows[-1]
-        own.append(turn)
-        images[:] = record.images
-        shown = prompt[len(ids) :]
-        ids += [*shown, *record.response_ids]
-        sampled += [False] * len(shown) + [True] * len(record.response_ids)
-        logprobs += [*[0.0] * len(shown), *record.logprobs]
+        prompt = list(record.prompt_ids)
+        images = list(record.images)
+        if not rows or prompt[: len(row.ids)] != row.ids or images[: len(row.images)] != row.images:
+            row = TokenRow([], [], [], [])
+            rows.append((row, []))
+        rows[-1][1].append(turn)
+        suffix = prompt[len(row.ids) :]
+        row.images[:] = images
+        row.ids.extend([*suffix, *record.response_ids])
+        row.sampled.extend([False] * len(suffix) + [True] * len(record.response_ids))
+        row.logprobs.extend([0.0] * len(suffix) + list(record.logprobs))
     return rows
 
 

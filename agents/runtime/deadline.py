@@ -10,6 +10,7 @@ _current = ContextVar[asyncio.Timeout | None]("deadline", default=None)
 
 @asynccontextmanager
 async def enforced(deadline: asyncio.Timeout) -> AsyncIterator[None]:
+    """Run the block under `deadline`, which `paused` can then stop."""
     token = _current.set(deadline)
     try:
         async with deadline:
@@ -20,14 +21,15 @@ async def enforced(deadline: asyncio.Timeout) -> AsyncIterator[None]:
 
 @contextmanager
 def paused() -> Iterator[None]:
+    """Stop the current episode's clock for the length of the block."""
     deadline = _current.get()
     loop = asyncio.get_running_loop()
     if deadline is None or (when := deadline.when()) is None or deadline.expired():
         yield
         return
-    left = when - loop.time()
+    remaining = when - loop.time()
     deadline.reschedule(None)
     try:
         yield
     finally:
-        deadline.reschedule(loop.time() + left)
+        deadline.reschedule(loop.time() + remaining)

@@ -13,7 +13,8 @@ from envhub.agents.runtime.failures import ended_by
 from envhub.agents.sampling.event_loops import run_to_end, together
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.blame import blame
-from envhub.errors import EnvHubError, Failure, Fault, OutOfTime, check_count, check_range
+from envhub.errors import EnvHubError, Failure, Fault, OutOfTime
+from envhub.validation import NonNegativeInt, PositiveFloat, PositiveInt, check, validated
 
 Workflow = Callable[[Task, int], Awaitable[Episode]]
 """Plays one episode of a task. The seed is the root of all its players' randomness."""
@@ -25,24 +26,23 @@ def episode_seed(seed: int, place: int, number: int) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class RolloutEngine:
-    """Episodes run independently: none waits for another, and an error ends only its own.
+    """Runs a workflow on many tasks at once, with retries and timeouts.
 
-    Args:
-        concurrency: How many episodes may be under way at once.
+    No episode waits for another, and an error ends only its own episode. The exception is an
+    `EnvHubError` that is neither a `Fault` nor a `Failure`, such as a missing model. That would
+    recur in every episode, so it stops the run.
+
+    Attributes:
+        concurrency: How many episodes may run at once.
         timeout: Seconds after which an episode has failed.
-        retries: How often a faulted episode starts again before it is recorded as such.
+        retries: How many times an episode starts again after a fault.
     """
 
-    concurrency: int = 256
-    timeout: float | None = None
-    retries: int = 2
-
-    def __post_init__(self) -> None:
-        check_count("concurrency", self.concurrency)
-        check_count("retries", self.retries, 0)
-        if self.timeout is not None:
-            check_range("timeout", self.timeout, 1e-3)
+    concurrency: PositiveInt = 256
+    timeout: PositiveFloat | None = None
+    retries: NonNegativeInt = 2
 
     def run(
         self,
@@ -54,7 +54,17 @@ class RolloutEngine:
         numbers: Sequence[int] | None = None,
         on_episode: Callable[[Episode], object] | None = None,
     ) -> list[Group]:
-        """`run_async`, for callers that are not coroutines. It also works in a notebook."""
+        """Play every task, and return a group for each, in order. It also works in a notebook.
+
+        Args:
+            workflow: Plays one episode.
+            tasks: The tasks, as an `EnvPool` gives them.
+            group_size: How many episodes to play of each task.
+            seed: The root of all the episodes' seeds.
+            numbers: If `tasks` is a share of a longer list, their positions in it. Seeds depend on
+                these.
+            on_episode: Called with each episode as it ends.
+        """
         return run_to_end(
             self.run_async(
                 workflow,
@@ -76,12 +86,7 @@ class RolloutEngine:
         numbers: Sequence[int] | None = None,
         on_episode: Callable[[Episode], object] | None = None,
     ) -> list[Group]:
-        """A group of `group_size` episodes per task, in the order of `tasks`.
-
-        Where `tasks` is one share of a longer list, `numbers` gives their places in it, on which
-        their seeds depend. `on_episode` sees each episode as it ends. An `EnvHubError` that is no
-        `Fault` or `Failure`, such as a missing model, would recur in every episode, and stops all.
-        """
+        """`run`, as a coroutine."""
         results = dict[tuple[int, int], Sequence[Episode]]()
 
         def keep(index: int, first: int, episodes: Sequence[Episode]) -> None:
@@ -94,7 +99,7 @@ class RolloutEngine:
         groups: list[list[Episode]] = [[] for _ in tasks]
         for index, first in sorted(results):
             groups[index] += results[index, first]
-        return [Group(task, tuple(own)) for task, own in zip(tasks, groups, strict=True)]
+        return [Group(task, tuple(episodes)) for task, episodes in zip(tasks, groups, strict=True)]
 
     async def stream(
         self,
@@ -106,9 +111,9 @@ class RolloutEngine:
         seed: int = 0,
         skip: Container[int] = (),
     ) -> None:
-        """Play the episodes of `run_async`, except those whose seeds are in `skip`.
+        """Pass each episode to `on_episode` as it ends, and keep none in memory.
 
-        None is kept, so memory does not grow with their number.
+        It plays the episodes that `run` would play, except those whose seeds are in `skip`.
         """
 
         def pass_on(index: int, first: int, episodes: Sequence[Episode]) -> None:
@@ -125,25 +130,25 @@ class RolloutEngine:
         seed: int,
         numbers: Sequence[int] | None,
         skip: Container[int],
-        take: Callable[[int, int, Sequence[Episode]], None],
+        on_played: Callable[[int, int, Sequence[Episode]], None],
     ) -> None:
-        """`take` is given a task's index, a place in its group, and the episodes from there on."""
-        check_count("group_size", group_size)
+        """Call `on_played` with a task's index, a position in its group, and the episodes."""
+        check("group_size", group_size, PositiveInt)
         places = range(len(tasks)) if numbers is None else numbers
-        at_once = group_size if getattr(workflow, "plays_groups", False) else 1
-        jobs = [*itertools.product(range(len(tasks)), range(0, group_size, at_once))]
+        per_job = group_size if getattr(workflow, "plays_groups", False) else 1
+        jobs = list(itertools.product(range(len(tasks)), range(0, group_size, per_job)))
         waiting = iter(jobs)
-        settings = _settings_by_env(workflow, tasks)
+        settings = {env: _settings_of(workflow, env) for env in {task.env for task in tasks}}
 
         async def play(index: int, first: int, seeds: list[int]) -> None:
             task = tasks[index]
             episodes = await self._play(workflow, task, seeds)
-            take(index, first, [replace(e, settings=settings[task.env]) for e in episodes])
+            on_played(index, first, [replace(e, settings=settings[task.env]) for e in episodes])
 
         async def work() -> None:
             for index, first in waiting:
-                seeds = [episode_seed(seed, places[index], first + k) for k in range(at_once)]
-                if not any(own in skip for own in seeds):
+                seeds = [episode_seed(seed, places[index], first + k) for k in range(per_job)]
+                if not any(each in skip for each in seeds):
                     await play(index, first, seeds)
                 await asyncio.sleep(0)  # a scripted player never yields, and Ctrl-C must get in
 
@@ -180,7 +185,8 @@ class RolloutEngine:
         return [ended_by(cause, Episode(task=task, seed=s, termination="fault")) for s in seeds]
 
 
-def _settings_by_env(workflow: Workflow, tasks: Sequence[Task]) -> dict[str, str]:
-    """What its episodes record of how they were played. A plain function can't say."""
-    settings_for = getattr(workflow, "settings_for", None)
-    return {env: settings_for(env) if settings_for else "" for env in {task.env for task in tasks}}
+def _settings_of(workflow: Any, env: str) -> str:
+    """The `settings` that the workflow's episodes in `env` record. A plain function has none."""
+    if hasattr(workflow, "settings_for"):  # it plays several environments
+        return str(workflow.settings_for(env))
+    return workflow.play_settings() if hasattr(workflow, "play_settings") else ""

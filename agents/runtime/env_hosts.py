@@ -21,10 +21,10 @@ _CLOSE_SECONDS = 5.0
 
 
 class EnvHost(Protocol):
-    """Owns one environment."""
+    """The protocol of an object that owns one environment, and runs calls on it."""
 
     async def call(self, name: str, function: Callable[[Env], _T]) -> _T:
-        """`function(env)`.
+        """The result of `function(env)`. `name` says what the call is, for error messages.
 
         What it raises becomes a `Fault`, unless it is a `ConfigError`, `Failure` or `RewardBug`.
         """
@@ -44,7 +44,7 @@ def _guarded(name: str) -> Iterator[None]:
 
 
 class InlineHost:
-    """For simulated environments. With no threads to race, batches form alike in every run."""
+    """Calls a simulated environment directly, so that batches form alike in every run."""
 
     def __init__(self, make: Callable[[], Env]) -> None:
         with _guarded("constructor"):
@@ -59,7 +59,7 @@ class InlineHost:
 
 
 class ThreadHost:
-    """For environments that can't leave this process. Each lives in one thread of its own.
+    """Runs an environment that can't leave this process in a thread of its own.
 
     The thread is a daemon, unlike an executor's, so a call that never returns can't hold up exit.
     """
@@ -108,11 +108,11 @@ class ThreadHost:
 
 
 class ProcessHost:
-    """For environments that may block or crash.
+    """Runs an environment that may block or crash in a worker process.
 
     Args:
-        note_call: Is told the seconds that each call took the environment, and before that the
-            player. The round trip is not among them.
+        note_call: Called with the seconds that the player and then the environment took for each
+            call, without the round trip.
     """
 
     def __init__(

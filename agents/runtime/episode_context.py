@@ -1,4 +1,4 @@
-"""What the rollout engine holds of the episode that the current task is playing."""
+"""The rollout engine's state for the episode that the current asyncio task is playing."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,11 +13,11 @@ from envhub.errors import EnvHubError, Fault, describe
 
 @dataclass
 class EpisodeContext:
-    """One episode, over all the attempts at it.
+    """The state of one episode, over all the attempts at it.
 
     Attributes:
-        so_far: A workflow sets it, so that an episode that an error or the time limit ends keeps
-            its turns.
+        so_far: Returns the episode up to now. A workflow sets it, so that an episode keeps its
+            turns if an error or the time limit ends it.
     """
 
     so_far: Callable[[], Episode] | None = None
@@ -25,9 +25,9 @@ class EpisodeContext:
     _asked: list[tuple[Request, Reply]] = field(default_factory=list)
 
     async def sample(self, sampler: Sampler, request: Request) -> Reply:
-        """The model's reply. To what an earlier attempt asked, it is the same reply.
+        """The model's reply. A request that an earlier attempt made gets the same reply again.
 
-        An endpoint need not heed the seed, and a retry would then give the agent a second chance.
+        An endpoint may ignore the seed, and a retry would then give the agent a second chance.
         """
         key = _key(request) if self._earlier else None
         if key is not None and key in self._earlier:
@@ -38,6 +38,7 @@ class EpisodeContext:
         return reply
 
     def start_again(self) -> None:
+        """Begin another attempt."""
         self._earlier |= {_key(request): reply for request, reply in self._asked}
         self._asked.clear()
         self.so_far = None
@@ -57,13 +58,15 @@ _current = ContextVar[EpisodeContext | None]("the episode under way", default=No
 
 
 def current_episode() -> EpisodeContext:
-    """The current episode's. Outside the engine, one that nothing reads."""
+    """The running episode's context. Outside the engine, a new one that nothing reads."""
     return _current.get() or EpisodeContext()
 
 
 @contextmanager
 def tracked() -> Iterator[EpisodeContext]:
-    token = _current.set(episode := EpisodeContext())
+    """Give the block a new `EpisodeContext`."""
+    episode = EpisodeContext()
+    token = _current.set(episode)
     try:
         yield episode
     finally:

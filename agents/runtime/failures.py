@@ -39,18 +39,19 @@ def ended_by(error: BaseException, episode: Episode) -> Episode:
 
 
 def error_of(episode: Episode) -> str:
-    """Its error, and below that any traceback."""
+    """The episode's error, and below it any traceback."""
     error = episode.error or episode.termination
     return error if episode.traceback in ("", error) else f"{error}\n{episode.traceback}".strip()
 
 
 class BugDetector:
-    """Watches episodes for a reward, or an agent, that raises every time."""
+    """Detects a reward function or an agent that raises an exception in every episode."""
 
     def __init__(self) -> None:
         self._reward: Episode | None = None
         self._agent: Episode | None = None
-        self._reward_works = self._agent_works = False
+        self._reward_works = False
+        self._agent_works = False
 
     def add(self, episode: Episode) -> None:
         if episode.faulted:
@@ -65,15 +66,17 @@ class BugDetector:
             self._agent_works = True
 
     def check(self) -> None:
-        """Raise with the first traceback, if all that were added point to a bug."""
-        if (first := self._reward) and not self._reward_works:
-            raise RewardBug(f"no answer could be judged: {error_of(first)}")
-        if (first := self._agent) and not self._agent_works:
-            raise EnvHubError(f"every episode failed before its first turn: {error_of(first)}")
+        """Raise with the first traceback, if all the episodes so far point to a bug."""
+        if self._reward and not self._reward_works:
+            raise RewardBug(f"no answer could be judged: {error_of(self._reward)}")
+        if self._agent and not self._agent_works:
+            raise EnvHubError(
+                f"every episode failed before its first turn: {error_of(self._agent)}"
+            )
 
 
 def _without_gains(trajectory: Trajectory) -> Trajectory:
-    """Its costs stay, or failing would be a way to escape them."""
+    """The trajectory without positive rewards. Costs stay, or failing would escape them."""
     turns = tuple(replace(turn, reward=min(turn.reward, 0.0)) for turn in trajectory.turns)
     if trajectory.score is None:
         return replace(trajectory, turns=turns)

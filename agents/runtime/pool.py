@@ -5,7 +5,7 @@ import random
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from contextvars import ContextVar
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self
 
 from envhub import registry
 from envhub.agents.records.episodes import Task
@@ -15,13 +15,14 @@ from envhub.agents.runtime.match import Match
 from envhub.agents.runtime.session import EnvTraits, Session
 from envhub.agents.runtime.worker_slots import WorkerSlots
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.contract import SPLITS, TextEnv
-from envhub.errors import ConfigError, check_choice, check_count, check_range
+from envhub.contract import Split, TextEnv
+from envhub.errors import ConfigError
 from envhub.gui.env import GuiEnv
+from envhub.processes.child import Unsendable
 from envhub.processes.sharing import SharingMaker
-from envhub.processes.worker_loop import Unsendable
 from envhub.registry import hub
 from envhub.registry.task_ids import TaskIds
+from envhub.validation import PositiveFloat, PositiveInt, check, validated
 
 _SEEDS_AS_TASKS = {  # for an environment that lists no tasks
     "test": range(1_000),
@@ -36,7 +37,7 @@ _log = logging.getLogger(__name__)
 _held = ContextVar[tuple["EnvPool", ...]]("pools of which this episode has a worker", default=())
 
 
-class _Description(NamedTuple):
+class _EnvDescription(NamedTuple):
     traits: EnvTraits
     tasks: Sequence[str] | None
     simulated: bool
@@ -46,21 +47,28 @@ class _Description(NamedTuple):
 
 
 class EnvPool:
-    """Makes as many instances of an environment as episodes need at once, and reuses them.
+    """The tasks of one split of an environment, and the instances that play them.
+
+    The pool makes as many instances as episodes need at once, and reuses them. Use it as a context
+    manager, or call `close`.
 
     Args:
         env: A Gymnasium or PettingZoo id, or `module:id`.
         env_kwargs: Arguments for `gym.make`.
-        split: Which tasks to offer: `train`, `val`, `test`, `all`, or a name of the environment's.
+        split: Which tasks to offer: `train`, `val`, `test`, `all`, or an environment's own split.
         name: What its tasks and episodes call the environment. By default, its id.
-        isolation: Where instances run. `inline` calls them directly. In a worker `process`, a
-            crash or a hang fails one episode. A `thread` is for what can't leave this process.
+        isolation: Where instances run. `inline` calls them directly. In a worker `process`, a crash
+            or a hang ends only one episode. A `thread` is for an environment that can't be pickled.
             `auto` is `inline` for simulated environments and `process` for all others.
-        max_workers: The most worker processes at once. They start as episodes need them, and
-            are never more than the devices. Further episodes wait for one.
+        max_workers: The limit on worker processes, which start as episodes need them. There are
+            never more workers than devices. When all are busy, new episodes wait.
         step_timeout: Seconds after which a call in a process or a thread counts as a fault.
+
+    Attributes:
+        traits: What the environment declares about itself.
     """
 
+    @validated
     def __init__(
         self,
         env: str,
@@ -69,13 +77,9 @@ class EnvPool:
         split: str = "train",
         name: str | None = None,
         isolation: Isolation = "auto",
-        max_workers: int = 16,
-        step_timeout: float | None = 120.0,
+        max_workers: PositiveInt = 16,
+        step_timeout: PositiveFloat | None = 120.0,
     ) -> None:
-        check_choice("isolation", isolation, get_args(Isolation))
-        check_count("max_workers", max_workers)
-        if step_timeout is not None:
-            check_range("step_timeout", step_timeout, 1e-3)
         kwargs = dict(env_kwargs or {})
         if "split" in kwargs:
             raise ConfigError("the split is chosen by its own setting: take it out of env_kwargs")
@@ -90,41 +94,22 @@ class EnvPool:
         self.env_kwargs = dict(env_kwargs or {})
         self._make = SharingMaker(registry.maker(env, kwargs))
         self._step_timeout = step_timeout
-        self._vacancies = WorkerSlots(max_workers)
+        self._slots = WorkerSlots(max_workers)
         self._idle = list[EnvHost]()
-        traits, tasks, _, own_split, why_no_tasks, devices = self._settle_isolation()
-        self._vacancies.limit = min(max_workers, devices or max_workers)
-        self._leases_devices = devices is not None
-        self._traits = traits._replace(split=split)
-        self.has_splits = tasks is None or "split" in kwargs
+        description = self._settle_isolation()
+        self._slots.limit = min(max_workers, description.devices or max_workers)
+        self._leases_devices = description.devices is not None
+        self.traits = description.traits._replace(split=split)
+        self.has_splits = description.tasks is None or "split" in kwargs
         try:
-            if tasks is None or "split" not in kwargs:
-                check_choice("split", split, SPLITS)
-            if (
-                "split" not in kwargs
-                and isinstance(own_split, str)
-                and split not in (own_split, "all")
-            ):
-                raise ConfigError(
-                    f"{env} plays its {own_split!r} split, and can't be told to play {split!r}: "
-                    "give its entry point a parameter named split"
-                )
-            self._ids: Sequence[str] | range = _SEEDS_AS_TASKS[split] if tasks is None else tasks
-            if not self._ids:
-                usual = f"its {split!r} split has no tasks with these arguments"
-                raise ConfigError(f"{env}: {why_no_tasks or usual}")
+            self._ids = self._ids_in_split(description, takes_split="split" in kwargs)
         except ConfigError:
             self.close()
             raise
 
     @property
-    def traits(self) -> EnvTraits:
-        """What the environment says of itself."""
-        return self._traits
-
-    @property
     def task_ids(self) -> Sequence[str] | None:
-        """None where the environment lists none, and seeds stand for tasks."""
+        """The ids of the tasks. None if the environment lists none, and seeds stand for tasks."""
         return None if isinstance(self._ids, range) else self._ids
 
     @property
@@ -137,18 +122,18 @@ class EnvPool:
 
     @property
     def tasks_digest(self) -> str:
-        """Where the tasks are the user's rows, a digest of all of them, in every split."""
+        """A digest of the user's task rows in every split. It is empty for other tasks."""
         return self._ids.digest if isinstance(self._ids, TaskIds) else ""
 
     @property
     def tasks_sketch(self) -> Sequence[str]:
-        """If it `is_unsplit`, the lowest hashes of all its questions, in order."""
+        """The lowest hashes of all its questions, in order, if the pool `is_unsplit`."""
         return self._ids.sketch if isinstance(self._ids, TaskIds) else ()
 
     @property
     def has_vacancy(self) -> bool:
         """Whether a session would start without waiting for another to end."""
-        return not self._vacancies.is_full
+        return not self._slots.is_full
 
     def __len__(self) -> int:
         """The number of tasks."""
@@ -171,25 +156,24 @@ class EnvPool:
             )
         return self.task(self._ids.index(name), seed)  # type: ignore[arg-type]
 
+    @validated
     def sample_tasks(
-        self, count: int | None = None, seed: int = 0, *, shuffle: bool = True
+        self, count: PositiveInt | None = None, seed: int = 0, *, shuffle: bool = True
     ) -> list[Task]:
         """`count` distinct tasks, or all if there are no more than that.
 
         The seed shuffles them, so that the start of the list is a fair sample too. Without
         `shuffle`, the same tasks come in the environment's order.
         """
-        if count is not None:
-            check_count("the number of tasks", count)
         indices = random.Random(seed).sample(range(len(self)), min(count or len(self), len(self)))
         return [self.task(index, seed) for index in (indices if shuffle else sorted(indices))]
 
     def session(self, task: Task) -> AbstractAsyncContextManager[Session]:
-        """An instance, reset to `task`, or if its id is empty to the task that its seed picks.
+        """Borrow an instance that is reset to `task`, in an `async with` block.
 
-        After a fault, the instance is not used again.
+        If the task's id is empty, its seed picks the task. After a fault, the instance is closed.
         """
-        if self._traits.roles:
+        if self.traits.roles:
             raise ConfigError(
                 f"{self.env} has several agents: play it with the MultiAgent workflow, or one "
                 f"seat of it through {hub.SEAT}"
@@ -197,12 +181,12 @@ class EnvPool:
         return self._borrow(Session, task)
 
     def match(self, task: Task) -> AbstractAsyncContextManager[Match]:
-        """The same for a PettingZoo game."""
+        """Like `session`, for a PettingZoo game."""
         return self._borrow(Match, task)
 
     @asynccontextmanager
-    async def _borrow(self, kind: Any, task: Task) -> AsyncIterator[Any]:
-        async with self._vacancy():
+    async def _borrow(self, session_type: Any, task: Task) -> AsyncIterator[Any]:
+        async with self._slot():
             is_new = not self._idle
             host = self._new_host() if is_new else self._idle.pop()
             is_ready = False
@@ -210,7 +194,7 @@ class EnvPool:
                 if is_new and self.isolation == "process":
                     with deadline.paused():  # or a slow start would time out every replacement
                         await host.call("constructor", bool)
-                session = kind(host, task, self._traits)
+                session = session_type(host, task, self.traits)
                 by_seed = isinstance(self._ids, range) or not task.id
                 await session.reset(None if by_seed else {"task": task.id})
                 is_ready = True
@@ -247,7 +231,25 @@ class EnvPool:
         for host in vars(self).get("_idle", ()):
             host.close(wait=False)
 
-    def _settle_isolation(self) -> _Description:
+    def _ids_in_split(
+        self, description: _EnvDescription, takes_split: bool
+    ) -> Sequence[str] | range:
+        split = self.split
+        tasks = description.tasks
+        if tasks is None or not takes_split:
+            check("split", split, Split)
+        fixed = description.split
+        if not takes_split and isinstance(fixed, str) and split not in (fixed, "all"):
+            raise ConfigError(
+                f"{self.env} plays its {fixed!r} split, and can't be told to play {split!r}: "
+                "give its entry point a parameter named split"
+            )
+        if tasks is not None and not tasks:
+            default = f"its {split!r} split has no tasks with these arguments"
+            raise ConfigError(f"{self.env}: {description.why_no_tasks or default}")
+        return _SEEDS_AS_TASKS[split] if tasks is None else tasks
+
+    def _settle_isolation(self) -> _EnvDescription:
         """Turn `auto` into a choice. Even a constructor may crash, so it runs where steps will."""
         automatic = self.isolation == "auto"
         if automatic:
@@ -269,22 +271,22 @@ class EnvPool:
         with closing(self._make()) as env:
             return _describe(env)
 
-    def _describe_in_worker(self) -> _Description:
+    def _describe_in_worker(self) -> _EnvDescription:
         worker = self._make.start_worker()
         try:
             description = worker.submit("description", _describe, self._step_timeout).result()
         except BaseException:
             worker.close()
             raise
-        self._idle.append(ProcessHost(worker, self._step_timeout, self._vacancies.note_call))
+        self._idle.append(ProcessHost(worker, self._step_timeout, self._slots.note_call))
         return description
 
     @asynccontextmanager
-    async def _vacancy(self) -> AsyncIterator[None]:
+    async def _slot(self) -> AsyncIterator[None]:
         if self.isolation != "process" or self in _held.get():  # waiting now could be forever
             yield
             return
-        async with self._vacancies.taken():
+        async with self._slots.taken():
             held = _held.get()
             _held.set((*held, self))
             try:
@@ -297,10 +299,10 @@ class EnvPool:
             return InlineHost(self._make)
         if self.isolation == "thread":
             return ThreadHost(self._make, self._step_timeout)
-        return ProcessHost(self._make.start_worker(), self._step_timeout, self._vacancies.note_call)
+        return ProcessHost(self._make.start_worker(), self._step_timeout, self._slots.note_call)
 
 
-def _describe(env: Env) -> _Description:
+def _describe(env: Env) -> _EnvDescription:
     inner = env.unwrapped
     simulated = registry.is_simulated(env)
     traits = EnvTraits.of(env)
@@ -308,4 +310,4 @@ def _describe(env: Env) -> _Description:
     why_no_tasks = inner._why_no_tasks() if isinstance(inner, TextEnv) and not tasks else ""
     devices = getattr(inner, "capacity", None) if isinstance(inner, GuiEnv) else None
     split = getattr(inner, "split", None)
-    return _Description(traits, tasks, simulated, split, why_no_tasks, devices)
+    return _EnvDescription(traits, tasks, simulated, split, why_no_tasks, devices)

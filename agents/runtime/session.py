@@ -26,7 +26,7 @@ _forks = weakref.WeakKeyDictionary[Env, dict[int, Env]]()
 
 
 class EnvTraits(NamedTuple):
-    """What an environment says of itself. See `TextEnv`."""
+    """What an environment declares about itself. `TextEnv` describes the fields."""
 
     guide: str = ""
     tools: Sequence[ActionSchema] = ()
@@ -43,17 +43,16 @@ class EnvTraits(NamedTuple):
     def of(cls, env: Env) -> Self:
         inner = env.unwrapped
         tools = getattr(inner, "tools", ())
-        shape = getattr(getattr(inner, "observation_space", None), "spaces", {})
-        shape = shape["image"].shape if isinstance(shape, Mapping) and "image" in shape else None
+        tools = tools if isinstance(tools, Sequence) else ()
+        spaces = getattr(getattr(inner, "observation_space", None), "spaces", {})
+        shape = spaces["image"].shape if isinstance(spaces, Mapping) and "image" in spaces else None
         return cls(
-            str(getattr(inner, "guide", "")),
-            tuple(t for t in tools if isinstance(t, ActionSchema))
-            if isinstance(tools, Sequence)
-            else (),
-            bool(getattr(inner, "returns_results", False)),
-            is_simulated(env) or bool(getattr(inner, "forkable", False)),
+            guide=str(getattr(inner, "guide", "")),
+            tools=tuple(tool for tool in tools if isinstance(tool, ActionSchema)),
+            returns_results=bool(getattr(inner, "returns_results", False)),
+            forkable=is_simulated(env) or bool(getattr(inner, "forkable", False)),
             roles=inner.roles if isinstance(inner, RoundBasedGame) else (),
-            screen=shape and (shape[1], shape[0]),
+            screen=(shape[1], shape[0]) if shape else None,
             apps=tuple(inner.apps) if isinstance(inner, GuiEnv) else (),
             cooperative=bool(getattr(inner, "cooperative", False)),
             needs_action_list=bool(getattr(inner, "needs_action_list", True)),
@@ -62,7 +61,7 @@ class EnvTraits(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class PromptContext:
-    """What a prompt is made from, as a record gives it. The attributes are those of `Session`."""
+    """A stand-in for a `Session`, from which a recorded step's prompt is rebuilt."""
 
     observation: str
     info: Info
@@ -79,13 +78,13 @@ class PromptContext:
     notes: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
-class _Shot(NamedTuple):
+class _Screenshot(NamedTuple):
     text: str
     image: Image
 
 
 @dataclass
-class _Shared:
+class _ForkFamily:
     """What a session and all its forks have in common."""
 
     host: EnvHost
@@ -97,17 +96,20 @@ class Session:
     """An environment in the middle of an episode. `EnvPool.session` starts one.
 
     Attributes:
-        task: What is being played, and `split` from which split.
-        guide: How to act in this environment.
-        tools: Its kinds of action, and `returns_results` whether they are calls of tools.
+        task: The task that is being played.
+        observation: The text of the current observation.
+        image: The current screenshot, in a GUI.
+        info: The current info, with every key of the environment contract.
+        guide: The text in which the environment explains how to act in it.
+        tools: The environment's kinds of action.
+        returns_results: Whether actions are tool calls, and observations their results.
         needs_action_list: Whether the default prompt lists the admissible actions in each turn.
-        observation: The current observation's text, and `image` its screenshot, in a GUI.
         screen: The width and height of screenshots.
-        apps: What a GUI can open, and `functions` what it can call in this task, each as JSON.
-        info: The current info, with every key of the contract.
+        apps: The apps that a GUI can open.
+        functions: The functions that a GUI can call in this task, each as JSON.
         task_type: The kind of task, if the environment names one.
-        role: Which of several agents it is for, if any.
-        notes: What a player keeps for the length of this episode.
+        role: The agent that this session is for, if there are several.
+        notes: A dict in which a player can keep things until the episode ends.
         failure: Why the last step failed the episode, if it did.
     """
 
@@ -115,20 +117,25 @@ class Session:
     info: Info
     image: Image | None = None
     functions: tuple[str, ...] = ()
-    task_type = role = ""
+    task_type: str = ""
+    role: str = ""
     failure: Failure | None = None
 
     def __init__(self, host: EnvHost, task: Task, traits: EnvTraits) -> None:
-        self.guide, self.tools, self.returns_results, self._forkable, self.split = traits[:5]
+        self.guide = traits.guide
+        self.tools = traits.tools
+        self.returns_results = traits.returns_results
+        self.split = traits.split
+        self._forkable = traits.forkable
         self.screen = traits.screen
         self.apps = traits.apps
         self.needs_action_list = traits.needs_action_list
         self.task = task
         self.notes = dict[object, Any]()
-        self._shared = _Shared(host)
+        self._shared = _ForkFamily(host)
         self._total_reward = 0.0
         self._fork: int | None = None
-        self._advice: str | None = None
+        self._expert_advice: str | None = None
         self._follows_expert = True
 
     @property
@@ -137,13 +144,14 @@ class Session:
         return self._shared.faulted
 
     async def reset(self, options: dict[str, Any] | None) -> None:
-        observation, info = await self._call("reset", partial(_reset, self.task.seed, options))
+        """Start the task, with these options for the environment's `reset`."""
+        observation, info = await self.call_env("reset", partial(_reset, self.task.seed, options))
         self._see(observation, info, terminated=False)
 
     async def step(self, action: str) -> tuple[float, bool, bool]:
         """Act. Returns the reward, and whether the episode terminated or was truncated."""
-        self._follows_expert &= action == self._advice
-        result = await self._call("step", partial(_step, action))
+        self._follows_expert &= action == self._expert_advice
+        result = await self.call_env("step", partial(_step, action))
         if isinstance(result, Failure):
             self._fail(result)
             return 0.0, True, False
@@ -154,26 +162,28 @@ class Session:
         except Fault:
             self._shared.faulted = True
             raise
-        if (terminated or truncated) and isinstance(why := info.get("unreadable"), str):
-            self._fail(Unreadable(why, str(info.get("traceback", ""))))
+        if (terminated or truncated) and isinstance(info.get("unreadable"), str):
+            self._fail(Unreadable(info["unreadable"], str(info.get("traceback", ""))))
         return float(reward), bool(terminated), bool(truncated)
 
     async def expert_action(self) -> str:
         """The next action of the environment's scripted solution."""
-        self._advice = await self._call("expert_action", partial(_ask_expert, self.task.env))
-        return self._advice
+        self._expert_advice = await self.call_env(
+            "expert_action", partial(_ask_expert, self.task.env)
+        )
+        return self._expert_advice
 
     async def expert_is_stuck(self) -> bool:
-        """Whether that action is a filler, as in a game that can't be won any more."""
-        return await self._call("expert_is_stuck", _is_stuck)
+        """Whether the expert's action is only a filler, as in a game that can't be won any more."""
+        return await self.call_env("expert_is_stuck", _is_stuck)
 
     async def note_calls(self, calls: Sequence[tuple[Call, str]]) -> None:
         """Show a task's reward function the calls of tools that the agent brought along."""
-        await self._call("note_calls", partial(_note_calls, calls))
+        await self.call_env("note_calls", partial(_note_calls, calls))
 
     async def picture(self) -> Image | None:
         """The screenshot, or else what the environment draws with `render_mode="rgb_array"`."""
-        return self.image or await self._call("render", _draw)
+        return self.image or await self.call_env("render", _draw)
 
     async def fork(self) -> Self:
         """A copy that goes on independently, and can be used as long as the original can."""
@@ -182,13 +192,14 @@ class Session:
                 f"search and branching copy an episode, and {self.task.env} does not promise that "
                 "its copies are independent: if they are, set its `forkable` to True"
             )
-        twin = copy.copy(self)
-        twin._fork = next(self._shared.numbers)
-        twin.notes = dict(self.notes)
-        await self._shared.host.call("copy", partial(_copy, self._fork, twin._fork))
-        return twin
+        fork = copy.copy(self)
+        fork._fork = next(self._shared.numbers)
+        fork.notes = dict(self.notes)
+        await self._shared.host.call("copy", partial(_copy, self._fork, fork._fork))
+        return fork
 
-    async def _call(self, name: str, function: Callable[[Env], _T]) -> _T:
+    async def call_env(self, name: str, function: Callable[[Env], _T]) -> _T:
+        """The result of `function(env)`, run where the environment is. An error is a fault."""
         if self._fork is not None:
             function = partial(_on_fork, self._fork, function)
         try:
@@ -203,12 +214,13 @@ class Session:
         self.failure = failure
 
     def _see(self, observation: object, info: Mapping[str, Any], terminated: bool) -> None:
-        if isinstance(observation := _portable(observation), _Shot):
+        observation = _portable(observation)
+        if isinstance(observation, _Screenshot):
             observation, self.image = observation
         if not isinstance(observation, str):
             raise ConfigError(
-                f"{self.task.env} is no text environment: its observation is of type "
-                f"{type(observation).__name__}, and no str or dict of `text` and `image`"
+                f"{self.task.env} is not a text environment: its observation has the type "
+                f"{type(observation).__name__}, and must be a str, or a dict of `text` and `image`"
             )
         self.role = self.role or str(info.get("seat", ""))
         self.functions = tuple(map(str, info.get("functions", self.functions)))
@@ -246,15 +258,15 @@ def _step(action: str, env: Env) -> tuple[Any, ...] | Failure:
     try:
         observation, *outcome, info = env.step(action)
     except Failure as failure:  # returned, since the instance is sound and can be used again
-        kind = Unreadable if isinstance(failure, Unreadable) else Failure
-        return kind(str(failure), failure.traceback)
+        failure_type = Unreadable if isinstance(failure, Unreadable) else Failure
+        return failure_type(str(failure), failure.traceback)
     return _portable(observation), *outcome, {key: info[key] for key in INFO_KEYS if key in info}
 
 
 def _portable(observation: Any) -> Any:
-    """A screenshot travels, and is kept, as an `Image`, which is far smaller than its array."""
+    """The observation with any screenshot as an `Image`, which is far smaller than its array."""
     if isinstance(observation, Mapping) and observation.keys() == {"text", "image"}:
-        return _Shot(observation["text"], Image.of(observation["image"]))
+        return _Screenshot(observation["text"], Image.of(observation["image"]))
     return observation
 
 

@@ -1,4 +1,4 @@
-"""What the tasks of a task file hold, so that an edit under the same id shows."""
+"""Digests of the rows of a task file, so that an edit under the same id is noticed."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -21,12 +21,12 @@ class TaskDigests(NamedTuple):
 
 
 async def rows_of(pool: EnvPool, tasks: Sequence[Task]) -> TaskDigests:
-    """Empty for an environment that has no rows, or that can't start."""
+    """The digest of these tasks' rows. It is empty if the environment has none, or can't start."""
     if not tasks or not pool.traits.returns_results or pool.traits.roles:
         return TaskDigests()
     try:
         async with pool.session(tasks[0]) as session:
-            return await session._call("rows", partial(_rows, sorted(task.id for task in tasks)))
+            return await session.call_env("rows", partial(_rows, sorted(task.id for task in tasks)))
     except Fault:
         return TaskDigests()
 

@@ -14,20 +14,20 @@ _STALL_SECONDS = 1.0
 
 
 class WorkerSlots:
-    """Starts with one vacancy, and adds more while episodes wait and more workers would help.
+    """Starts with one slot, and adds more while episodes wait and more workers would help.
 
     A worker takes as long to start as thousands of quick steps. And if environment and player are
-    both quick, the event loop can't keep a second worker busy. So the number of vacancies follows
-    the time that they take for a call, and at most doubles at each review.
+    both quick, the event loop can't keep a second worker busy. So the number of slots follows the
+    time that they take for a call, and at most doubles at each review.
 
     Attributes:
-        limit: The most vacancies.
+        limit: The largest number of slots.
     """
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self._count = 1
-        self._queue: _Queue | None = None
+        self._queue: _SlotQueue | None = None
         self._calls = 0
         self._seconds = 0.0
 
@@ -43,7 +43,7 @@ class WorkerSlots:
 
     @asynccontextmanager
     async def taken(self) -> AsyncIterator[None]:
-        """Hold a vacancy. The wait for it is not on the episode's clock."""
+        """Hold a slot. The wait for it does not count toward the episode's time limit."""
         queue = self._current_queue()
         queue.episodes += 1
         try:
@@ -60,20 +60,20 @@ class WorkerSlots:
         finally:
             queue.episodes -= 1
 
-    def _current_queue(self) -> "_Queue":
+    def _current_queue(self) -> "_SlotQueue":
         loop = asyncio.get_running_loop()  # a semaphore serves one loop, and each run has its own
         if self._queue is None or self._queue.loop is not loop:
-            self._queue = _Queue(loop, self._count)
+            self._queue = _SlotQueue(loop, self._count)
         return self._queue
 
-    def _plan_review(self, queue: "_Queue") -> None:
+    def _plan_review(self, queue: "_SlotQueue") -> None:
         if self._count < self.limit:
             self._calls = 0
             self._seconds = 0.0
             queue.is_under_review = True
             queue.loop.call_later(_REVIEW_SECONDS, self._review, queue)
 
-    def _review(self, queue: "_Queue") -> None:
+    def _review(self, queue: "_SlotQueue") -> None:
         queue.is_under_review = False
         if queue.episodes <= queue.size:
             return
@@ -87,8 +87,8 @@ class WorkerSlots:
         self._plan_review(queue)
 
 
-class _Queue:
-    """The episodes of one event loop that hold a vacancy or wait for one."""
+class _SlotQueue:
+    """The episodes of one event loop that hold a slot or wait for one."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, size: int) -> None:
         self.loop = loop

@@ -20,9 +20,10 @@ _ANY = "<json>"
 
 
 def calls_constraint(tools: Tools, max_tokens: int, or_text: bool) -> Constraint | None:
-    """One call with the required arguments of one of `tools`; with `or_text`, or a line of text.
+    """The constraint for one call of one of `tools`, or with `or_text` for a line of text too.
 
-    Names, enums, flags and the quotes around strings are fixed. Other values are free text.
+    A call has only the required arguments. Names, enums, booleans and the quotes around strings are
+    fixed. Other values are free text.
     """
     choices = list[str]()
     size = 0
@@ -38,7 +39,8 @@ def calls_constraint(tools: Tools, max_tokens: int, or_text: bool) -> Constraint
             pairs = ", ".join(f"{name}:{value}" for name, value in zip(names, chosen, strict=True))
             call = f'{{"name": {_literal(tool["name"])}, "arguments": {{{pairs}}}}}'
             choices.append(f"{as_pattern(OPEN)}\n{call}\n{CLOSE}")
-            if (size := size + len(call)) > _MAX_CHARS:
+            size += len(call)
+            if size > _MAX_CHARS:
                 raise ConfigError(
                     f"the possible calls have over {_MAX_CHARS:,} characters, "
                     "which is the limit for constrained sampling"
@@ -47,23 +49,29 @@ def calls_constraint(tools: Tools, max_tokens: int, or_text: bool) -> Constraint
         return None
     has_json = any(_ANY in choice for choice in choices)
     banned = "\n\r<" if has_json else NOT_IN_FREE_TEXT + '"\\<'
-    return Constraint((*choices, *["<text>"] * or_text), max_tokens, banned)
+    if or_text:
+        choices.append("<text>")
+    return Constraint(tuple(choices), max_tokens, banned)
 
 
 def _values(schema: Any, definitions: Mapping[str, Any]) -> list[str]:
-    """What may follow an argument's colon."""
+    """The patterns that may follow an argument's colon."""
     if isinstance(schema, Mapping) and "$ref" in schema:
         schema = definitions.get(schema["$ref"].removeprefix("#/$defs/"), {"type": "object"})
     if not isinstance(schema, Mapping):
         return [_TEXT]
-    kinds = set[str]()
+    types = set[str]()
     for option in schema.get("anyOf") or [schema]:
-        kind = "object" if "$ref" in option else option.get("type", "string")
-        kinds |= {kind} if isinstance(kind, str) else {*kind}
-    listed = [schema["const"]] if "const" in schema else schema.get("enum")
-    if listed := listed or [True, False] * (kinds - {"null"} == {"boolean"}):
-        return [f" {_literal(value)}" for value in listed]
-    return [_TEXT if "string" in kinds else _NUMBER if kinds & {"integer", "number"} else _ANY]
+        declared = "object" if "$ref" in option else option.get("type", "string")
+        types.update([declared] if isinstance(declared, str) else declared)
+    literals = [schema["const"]] if "const" in schema else schema.get("enum")
+    if not literals and types - {"null"} == {"boolean"}:
+        literals = [True, False]
+    if literals:
+        return [f" {_literal(value)}" for value in literals]
+    if "string" in types:
+        return [_TEXT]
+    return [_NUMBER if types & {"integer", "number"} else _ANY]
 
 
 def _loosened(options: list[str]) -> list[str]:

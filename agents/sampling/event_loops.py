@@ -1,4 +1,4 @@
-"""Running coroutines, also across event loops: a sampler has one, and others' code its own."""
+"""Running coroutines, also across the event loops of a sampler and of a hosted agent."""
 
 import asyncio
 import contextlib
@@ -16,10 +16,10 @@ _T = TypeVar("_T")
 
 
 async def together(work: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
-    """Like `asyncio.gather`, but the first error also ends the others."""
+    """The results of `work`, as from `asyncio.gather`. The first error cancels the rest."""
     try:
         async with asyncio.TaskGroup() as group:
-            tasks = [*map(group.create_task, work)]
+            tasks = [group.create_task(coroutine) for coroutine in work]
     except ExceptionGroup as errors:
         first = errors.exceptions[0]
         raise first from first.__cause__
@@ -27,7 +27,7 @@ async def together(work: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
 
 
 def run_to_end(work: Coroutine[Any, Any, _T]) -> _T:
-    """`asyncio.run`, also where this thread already runs an event loop."""
+    """Run a coroutine like `asyncio.run`, even if this thread already runs an event loop."""
     if not _loop_is_running():
         return asyncio.run(work)
     with ThreadPoolExecutor(1) as thread:
@@ -53,15 +53,15 @@ async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T])
 
 
 async def in_own_thread(make: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
-    """Await work that may block its loop. If it is cancelled but never ends, it is left behind."""
+    """Await a coroutine that may block, in a new thread. If it ignores a cancel, it is left."""
     outcome = Future[_T]()
-    given_up = Future[None]()
+    cancelled = Future[None]()
     outcome.set_running_or_notify_cancel()
 
     async def run() -> _T:
         loop = asyncio.get_running_loop()
         task = asyncio.ensure_future(make())
-        given_up.add_done_callback(lambda _: _call_soon(loop, task.cancel))
+        cancelled.add_done_callback(lambda _: _call_soon(loop, task.cancel))
         return await task
 
     def serve() -> None:
@@ -76,20 +76,20 @@ async def in_own_thread(make: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
     try:
         return await asyncio.wrap_future(outcome)
     finally:
-        given_up.set_result(None)
+        cancelled.set_result(None)
 
 
 async def streamed(
     work: Callable[[Callable[[Any], None]], Coroutine[Any, Any, Any]],
 ) -> AsyncGenerator[Any, None]:
-    """What `work` tells its argument, from any thread, and last its result."""
+    """Yield each item that `work` passes to its callback, from any thread, and then its result."""
     loop = asyncio.get_running_loop()
-    news = asyncio.Queue[Any]()
+    items = asyncio.Queue[Any]()
     end = object()
-    task = asyncio.create_task(work(lambda item: _call_soon(loop, news.put_nowait, item)))
-    task.add_done_callback(lambda _: news.put_nowait(end))
+    task = asyncio.create_task(work(lambda item: _call_soon(loop, items.put_nowait, item)))
+    task.add_done_callback(lambda _: items.put_nowait(end))
     try:
-        while (item := await news.get()) is not end:
+        while (item := await items.get()) is not end:
             yield item
         yield task.result()
     finally:
@@ -111,7 +111,7 @@ class SharedSampler:
         return await run_on(_sampling_loop(os.getpid()), self._sampler.sample(request))
 
 
-_starting = threading.Lock()
+_starting = threading.Lock()  # `cache` alone would let two threads each start a loop
 
 
 def _sampling_loop(process: int) -> asyncio.AbstractEventLoop:

@@ -1,6 +1,6 @@
-"""Constrained decoding: the one function from a constraint and a reply's start to what may follow.
+"""Constrained decoding: which tokens may follow the start of a reply.
 
-Samplers and the trainer both call it, so they renormalise over the same tokens.
+Samplers and the trainer share this code, so they renormalize over the same tokens.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class Vocabulary(Protocol):
 
 
 class AllowedTokens(NamedTuple):
-    """The tokens in `ids` may come next and, if `free`, so may any token with nothing `banned`."""
+    """The tokens that may come next: those in `ids` and, if `free`, any with nothing `banned`."""
 
     ids: tuple[int, ...]
     free: bool
@@ -43,7 +43,10 @@ class AllowedTokens(NamedTuple):
 
 
 class Grammar:
-    """Fixed text must be spelt as the tokenizer spells it; free text may be spelt in any way."""
+    """Turns a `Constraint` into the tokens that are allowed at each step, for one tokenizer.
+
+    Fixed text must be spelled as the tokenizer spells it. Free text may be spelled in any way.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -64,13 +67,14 @@ class Grammar:
         return AllowedTokens(tuple(sorted(fixed)), free, constraint.banned)
 
     def permits(self, allowed: AllowedTokens, token: int) -> bool:
+        """Whether `token` is among the `allowed` tokens."""
         is_free = self._is_free(allowed.banned)
-        return (
-            bool(allowed.free and token < len(is_free) and is_free[token]) or token in allowed.ids
+        return token in allowed.ids or bool(
+            allowed.free and token < len(is_free) and is_free[token]
         )
 
     def mask(self, allowed: AllowedTokens, size: int) -> NDArray[np.bool_]:
-        """`allowed` over a model's `size` logits, which may outnumber the tokenizer's tokens."""
+        """`allowed` as a mask over `size` logits, which may outnumber the tokenizer's tokens."""
         mask = np.zeros(size, bool)
         if allowed.free:
             is_free = self._is_free(allowed.banned)

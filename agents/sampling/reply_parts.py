@@ -1,4 +1,4 @@
-"""Between a reply as a model writes it, and as chat APIs pass it: in parts."""
+"""Converting between a reply as a model writes it, and its parts as chat APIs pass them."""
 
 import json
 import re
@@ -10,26 +10,31 @@ from envhub.agents.sampling.tool_calls import parse_calls, write_call
 from envhub.tools.calls import load_json
 
 _THINK = "<think>"
-_THOUGHT = "</think>"
+_END_THINK = "</think>"
 _MARK = re.compile(r'</think>|<tool_call>|<\|python_tag\|>|\[TOOL_CALLS\]|\{\s*(?:"|$)')
 _MARK_START = re.compile(r"<[\w|/]{0,12}$|\[[A-Z_]{0,10}$")
 
 
 def take_apart(reply: str, ids: Iterator[str] | None) -> Parts:
-    """Its calls get the next of `ids`. Without those, or if no call can be read, all is text."""
-    reasoning, closed, _ = reply.rpartition(_THOUGHT)
+    """The reply's text, reasoning and calls. Each call gets the next of `ids`.
+
+    Without `ids`, or if no call can be read, everything after the reasoning is text.
+    """
+    reasoning, closed, _ = reply.rpartition(_END_THINK)
     if not closed and reply.lstrip().startswith(_THINK):  # it was cut off while it reasoned
         return Parts(reasoning=_unwrapped(reply))
     prose, calls, _ = parse_calls(reply)
     if not (ids and calls):
         return Parts(after_reasoning(reply), _unwrapped(reasoning))
-    made = (ToolCall(next(ids), c.name, json.dumps(c.arguments, ensure_ascii=False)) for c in calls)
-    return Parts(prose, _unwrapped(reasoning), tuple(made))
+    typed = (
+        ToolCall(next(ids), c.name, json.dumps(c.arguments, ensure_ascii=False)) for c in calls
+    )
+    return Parts(prose, _unwrapped(reasoning), tuple(typed))
 
 
 def put_together(parts: Parts) -> Message:
-    """Arguments that are no JSON stay malformed."""
-    pieces = [f"{_THINK}{parts.reasoning}{_THOUGHT}" * bool(parts.reasoning), parts.text]
+    """The assistant message that has these parts. Arguments that are not JSON stay malformed."""
+    pieces = [f"{_THINK}{parts.reasoning}{_END_THINK}" if parts.reasoning else "", parts.text]
     for call in parts.calls:
         parsed = load_json(call.arguments or "{}")
         pieces.append(write_call(call.name, call.arguments if parsed is None else parsed))
@@ -44,13 +49,13 @@ def settled(start: str) -> Parts:
     text = start.lstrip()
     reasoning = ""
     if text.startswith(_THINK):
-        reasoning, closed, text = text.partition(_THOUGHT)
-        reasoning = _unwrapped(reasoning if closed else _whole(reasoning))
-    text = _whole(_MARK.split(text, 1)[0]).lstrip()
+        reasoning, closed, text = text.partition(_END_THINK)
+        reasoning = _unwrapped(reasoning if closed else _without_open_end(reasoning))
+    text = _without_open_end(_MARK.split(text, 1)[0]).lstrip()
     return Parts("" if text.startswith("[") else text, reasoning)  # a list of calls, perhaps
 
 
-def _whole(text: str) -> str:
+def _without_open_end(text: str) -> str:
     """Without an end that may become a mark, a longer character, or the gap before a call."""
     return re.sub(r"^[\s\[\ufffd]+", "", _MARK_START.sub("", text)[::-1])[::-1]
 

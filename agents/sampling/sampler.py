@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 from envhub.agents.records.episodes import FinishReason, Task, Turn
 from envhub.agents.records.messages import Message
 from envhub.agents.records.model_calls import ChatRecord, Constraint, TokenRecord, Usage
-from envhub.errors import EnvHubError, check_count, check_range
+from envhub.errors import EnvHubError
+from envhub.validation import NonNegativeFloat, PositiveInt, validated
 
 TEMPERATURE = 1.0
 MAX_TOKENS = 256
@@ -24,31 +25,31 @@ def or_default(chosen: _Number | None, default: _Number) -> _Number:
     return cast(_Number, _Default(default)) if chosen is None else chosen
 
 
-def check_sampling(max_tokens: int | None, temperature: float | None, owner: str = "") -> None:
-    """Raise unless each setting is None or a number that a sampler takes."""
-    if max_tokens is not None:
-        check_count(f"{owner}max_tokens", max_tokens)
-    if temperature is not None:
-        check_range(f"{owner}temperature", temperature)
+@validated
+def check_sampling(max_tokens: PositiveInt | None, temperature: NonNegativeFloat | None) -> None:
+    """Raise a `ConfigError` unless each setting is None or a number that a sampler takes."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """What to sample.
+    """A prompt, and the settings with which to sample a reply to it.
 
     `max_tokens` and `temperature` always read as numbers. If either is left out or None, it gets
     its default, and is not in `chosen`.
 
     Attributes:
+        messages: The prompt.
         tools: Function definitions, each with `name`, `description` and `parameters`.
-        temperature: 0 takes the likeliest token.
+        max_prompt_tokens: A longer prompt raises `PromptTooLong`.
+        temperature: 0 takes the most likely token.
+        constraint: The replies to which sampling is limited.
         seed: Fixes the reply, whatever else is being sampled at the time.
-        earlier: The previous turn's tokens. Where `messages` extend that turn, they are reused.
+        earlier: The previous turn's tokens. They are reused if `messages` extend that turn.
         task: Requests of one task share a prefix, so a sampler keeps them near one cache.
-        role: Which agent asks. It chooses the adapter of a model that has one for each.
+        role: The agent that asks. It selects the adapter, if each role has one.
         stop: A reply ends with the token that completes one of these texts.
-        on_text: Told the reply so far as it grows, by a sampler that can.
-        defaults: Each setting that nobody chose, with the value that stands in for it.
+        on_text: Called with the reply so far as it grows, if the sampler can stream.
+        defaults: Each setting that the user did not choose, with its default value.
     """
 
     messages: tuple[Message, ...]
@@ -66,15 +67,15 @@ class Request:
     defaults: frozenset[tuple[str, float]] = field(default=frozenset(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name, usual in (("max_tokens", MAX_TOKENS), ("temperature", TEMPERATURE)):
-            given = or_default(getattr(self, name), usual)
-            if isinstance(given, _Default):
-                object.__setattr__(self, name, given.value)
-                object.__setattr__(self, "defaults", self.defaults | {(name, given.value)})
+        for name, default in (("max_tokens", MAX_TOKENS), ("temperature", TEMPERATURE)):
+            setting = or_default(getattr(self, name), default)
+            if isinstance(setting, _Default):
+                object.__setattr__(self, name, setting.value)
+                object.__setattr__(self, "defaults", self.defaults | {(name, setting.value)})
 
     @property
     def chosen(self) -> dict[str, float]:
-        """Those of `max_tokens` and `temperature` that are no defaults."""
+        """`max_tokens` and `temperature`, as far as the user chose them."""
         settings = {"max_tokens": self.max_tokens, "temperature": self.temperature}
         return dict(pair for pair in settings.items() if pair not in self.defaults)
 
@@ -89,8 +90,13 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """What was sampled. `tokens` is None where the backend does not expose them, and may
-    then have counted them in `usage`."""
+    """A sampler's answer to a `Request`.
+
+    Attributes:
+        finish_reason: `length` if the token limit cut the text off, and otherwise `stop`.
+        tokens: The exact tokens, or None if the backend does not expose them.
+        usage: The token counts, if the backend reports them in place of the tokens.
+    """
 
     text: str
     finish_reason: FinishReason = "stop"
@@ -99,14 +105,14 @@ class Reply:
 
 
 def chat_of(request: Request, reply: Reply, turns: Sequence[Turn]) -> ChatRecord:
-    """The record of a call that follows `turns`."""
+    """The `ChatRecord` of a model call that follows `turns`."""
     earlier = turns[-1].chat if turns else None
-    said = Message("assistant", reply.text)
-    return ChatRecord.of(earlier, request.messages, request.tools, said, reply.usage)
+    message = Message("assistant", reply.text)
+    return ChatRecord.of(earlier, request.messages, request.tools, message, reply.usage)
 
 
 def after_reasoning(reply: str) -> str:
-    """What a reply says once any `</think>` has closed."""
+    """The text of a reply after its last `</think>`, or all of it if there is none."""
     return reply.rpartition("</think>")[2].strip()
 
 
@@ -115,9 +121,14 @@ class PromptTooLong(EnvHubError):
 
 
 class Sampler(Protocol):
+    """The protocol of anything that generates a model's replies, such as an endpoint's client."""
+
     async def sample(self, request: Request) -> Reply:
         """Answer one request. Many calls may be waiting at once.
 
-        Raises `PromptTooLong`; `Failure` if a content filter withholds the reply; `Fault` if
-        trying again may help; and `ModelError` if no request can succeed.
+        Raises:
+            PromptTooLong: The prompt does not fit.
+            Failure: A content filter withheld the reply.
+            Fault: The request failed, and trying again may help.
+            ModelError: No request can succeed.
         """

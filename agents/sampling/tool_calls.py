@@ -33,7 +33,7 @@ To call one, write:
 
 
 class ParsedCalls(NamedTuple):
-    """A reply's text before its calls; the calls; and whether nothing in or after them is amiss."""
+    """A reply's text before its calls, the calls, and whether they are all well formed."""
 
     prose: str
     calls: list[Call]
@@ -41,20 +41,21 @@ class ParsedCalls(NamedTuple):
 
 
 def parse_calls(reply: str) -> ParsedCalls:
-    """Reads Qwen's tags, around JSON or XML, and the bare JSON of Llama and Mistral."""
+    """The tool calls in a reply, in the format of Qwen (JSON or XML), Llama or Mistral."""
     text = after_reasoning(reply)
     if text.startswith("<think>"):  # it was cut off while it reasoned
         return ParsedCalls(text, [], False)
     prose, *blocks = _TAGGED_JSON.sub(_without_tags, text).split(OPEN)
     if not blocks:
-        return _bare(text)
+        return _parse_bare(text)
     parts = [block.partition(CLOSE) for block in blocks]
-    calls = [_tagged(body.strip()) for body, _, _ in parts]
+    calls = [_parse_tagged(body.strip()) for body, _, _ in parts]
     is_clean = all(calls) and all(closed and not rest.strip() for _, closed, rest in parts)
     return ParsedCalls(prose.strip(), [call for call in calls if call], is_clean)
 
 
 def write_call(name: str, arguments: Any) -> str:
+    """One tool call as text, in Qwen's format."""
     data = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
     return f"{OPEN}\n{data}\n{CLOSE}"
 
@@ -62,16 +63,13 @@ def write_call(name: str, arguments: Any) -> str:
 def inline_tools(
     messages: Sequence[Message], tools: Sequence[Mapping[str, Any]]
 ) -> tuple[Message, ...]:
-    """The same talk with the tools in its first message, and their results in a user's."""
+    """The same chat with the tools in its first message, and their results in user messages."""
     plain: list[Message] = []
-    for earlier, message in zip((None, *messages), messages, strict=False):
+    for previous, message in zip((None, *messages), messages, strict=False):
         if message.role == "tool":
             text = f"<tool_response>\n{message.content}\n</tool_response>"
-            if earlier and earlier.role == "tool":
-                message = _joined(plain.pop(), Message("user", text, message.images))
-            else:
-                message = Message("user", text, message.images)
-        elif earlier and (earlier.role, message.role) == ("tool", "user"):
+            message = Message("user", text, message.images)
+        if previous and previous.role == "tool" and message.role == "user":
             message = _joined(plain.pop(), message)
         plain.append(message)
     if tools:
@@ -87,24 +85,24 @@ def _joined(first: Message, second: Message) -> Message:
 
 
 def _without_tags(call: re.Match[str]) -> str:
-    """A tag inside a string of a call's JSON is only text."""
+    """The call with `<` escaped, since a tag inside one of its JSON strings is only text."""
     return OPEN + call[0][len(OPEN) :].replace("<", "\\u003c")
 
 
-def _tagged(body: str) -> Call | None:
+def _parse_tagged(body: str) -> Call | None:
     if not (name := _XML_NAME.match(body)):
         return call_from_json(load_json(body))
-    found = [*map(_XML_ARGUMENT.match, body.split("<parameter=")[1:])]
+    found = [_XML_ARGUMENT.match(part) for part in body.split("<parameter=")[1:]]
     return Call(name[1], {f[1]: f[2] for f in found if f}) if all(found) else None
 
 
-def _bare(text: str) -> ParsedCalls:
-    """What only looks like a call is malformed, so that it is never taken for an answer."""
+def _parse_bare(text: str) -> ParsedCalls:
+    """The calls in untagged text. A broken call is malformed, so it never counts as an answer."""
     mark = next((mark for mark in _BARE_MARKS if text.startswith(mark)), "")
     marked = _MISTRAL.split(text)
     if len(marked) > 1 and not marked[0]:
         pairs = zip(marked[1::2], marked[2::2], strict=True)
-        calls = [call_from_json({"name": name, "arguments": given}) for name, given in pairs]
+        calls = [call_from_json({"name": name, "arguments": body}) for name, body in pairs]
         return ParsedCalls("", [call for call in calls if call], all(calls))
     calls = []
     between = []

@@ -3,7 +3,7 @@
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,6 @@ from envhub.agents.sampling.sampler import (
     PromptTooLong,
     Request,
     Sampler,
-    check_sampling,
     or_default,
 )
 from envhub.blame import blame, checked_reward
@@ -23,6 +22,7 @@ from envhub.io.tables import Row
 from envhub.templates import check_template
 from envhub.tools.attempt import Attempt
 from envhub.tools.tasks import ANSWERS
+from envhub.validation import NonNegativeFloat, PositiveInt, validated
 
 _SCORE = re.compile(
     r'score ?(?:\([^()]{0,20}\))?[*"]{0,2}:[\s*"]{0,6}(-?\d+(?:\.\d+)?)(?: ?(?:/|out of) ?(\d+))?',
@@ -32,12 +32,13 @@ _SCORE = re.compile(
 
 @dataclass(frozen=True)
 class Case:
-    """What is judged.
+    """What a `Judge` is given to score.
 
     Attributes:
+        instruction: The task in words.
         answer: The agent's answer, or the text of its whole episode.
-        reference: A right answer, if one is known.
-        images: Anything that `Image.of` takes.
+        reference: The right answer, or an empty string if the judge is given none.
+        images: Images that go with it, each in a form that `Image.of` takes.
     """
 
     instruction: str
@@ -46,17 +47,28 @@ class Case:
     images: Sequence[Any] = ()
 
 
+def reference_in(row: Mapping[str, Any]) -> str:
+    """The right answer in a task's row, or an empty string if it has none."""
+    answer = Row(row, "the task").first(*ANSWERS)
+    return "" if answer is None else str(answer)
+
+
 class Judge(ABC):
-    """Subclass it, and give it to a workflow; or give its `reward` to `register_task`."""
+    """Scores an agent's work. Subclass it, and implement `__call__`.
+
+    Pass a judge to a workflow, or pass its `reward` method to `register_task`.
+    """
 
     @abstractmethod
     async def __call__(self, case: Case) -> float:
-        """From 0 to 1, where 1 is success."""
+        """The case's score from 0 to 1, where 1 is success."""
 
     async def score(self, case: Case) -> float:
-        """The verdict, checked. If the judge's code raises, the answer is `Unreadable`.
+        """Call the judge, and check its score.
 
-        A judge that has no answer from its model gives a `Fault`.
+        Raises:
+            Failure: The judge's code raised an exception, or returned no number.
+            Fault: The judge's model gave no score, or the score is not from 0 to 1.
         """
         who = f"the judge {type(self).__name__}"
         try:
@@ -67,24 +79,22 @@ class Judge(ABC):
             raise
         except Exception as error:
             raise blame(who, error, Unreadable) from error
-        if not 0 <= (score := checked_reward(who, verdict)) <= 1:
+        score = checked_reward(who, verdict)
+        if not 0 <= score <= 1:
             raise Fault(f"{who} gave {verdict!r}, not a score from 0 to 1")
         return score
 
     async def reward(self, attempt: Attempt) -> float:
-        """Judges an answer against the task's `answer`, with the file that its `image` names."""
-        row = Row(attempt.task, "the task")
-        reference = row.first(*ANSWERS)
-        image = row.first("image")
-        reference = "" if reference is None else str(reference)
-        return await self.score(
-            Case(attempt.instruction, attempt.answer, reference, [image] if image else [])
-        )
+        """The judge as a task's reward function. It sees the row's `answer` and `image`."""
+        image = Row(attempt.task, "the task").first("image")
+        images = [image] if image else []
+        reference = reference_in(attempt.task)
+        return await self.score(Case(attempt.instruction, attempt.answer, reference, images))
 
 
 @dataclass(frozen=True)
 class RuleJudge(Judge):
-    """Its `rule` is a function of a `Case`, plain or async."""
+    """The judge that calls `rule`, a plain or async function from a `Case` to a score."""
 
     rule: Callable[[Case], Any]
 
@@ -94,11 +104,12 @@ class RuleJudge(Judge):
 
 
 @dataclass(frozen=True)
+@validated
 class ModelJudge(Judge):
-    """Asks a model. The last `Score: N` of its reply counts, out of 10.
+    """The judge that asks a model. The last `Score: N` in the reply counts, out of 10.
 
-    Args:
-        sampler: For images, an endpoint whose model takes them.
+    Attributes:
+        sampler: The judging model. To judge images, it must accept them.
         prompt: A template with any of `{instruction}`, `{answer}` and `{reference}`.
         max_tokens: The limit on its reply. By default 512 for a local model, and an endpoint's own.
         temperature: By default 0 for a local model, and an endpoint's own.
@@ -111,12 +122,11 @@ class ModelJudge(Judge):
         '\n\nGive your reasons briefly. End with "Score: " and a number from 0 to 10, where 10 '
         "means that the task is fully done."
     )
-    max_tokens: int | None = None
-    temperature: float | None = None
+    max_tokens: PositiveInt | None = None
+    temperature: NonNegativeFloat | None = None
 
     def __post_init__(self) -> None:
         check_template("the judge's prompt", self.prompt, ("instruction", "answer", "reference"))
-        check_sampling(self.max_tokens, self.temperature, "the judge's ")
 
     async def __call__(self, case: Case) -> float:
         text = self.prompt.format(
@@ -129,7 +139,8 @@ class ModelJudge(Judge):
             temperature=or_default(self.temperature, 0.0),
         )
         reply = await ask(self.sampler, request)
-        if reply.finish_reason == "length" or not (scores := _SCORE.findall(reply.text)):
+        scores = _SCORE.findall(reply.text)
+        if reply.finish_reason == "length" or not scores:
             raise Fault(f"the judge's reply does not end with a score: {reply.text[-200:]!r}")
         points, out_of = scores[-1]
         return float(points) / float(out_of or 10)

@@ -2,60 +2,58 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Interval
 
 from envhub.agents.records.episodes import Episode, Trajectory, Turn, moves_among
 from envhub.agents.scoring.rewards import Reward
-from envhub.errors import ConfigError, check_choice, check_count, check_range
+from envhub.errors import ConfigError
+from envhub.validation import NonNegativeFloat, PositiveInt, check, validated
 
 Invalid = Literal["format", "action", "either"]
 
 
 def is_invalid(turn: Turn, when: Invalid) -> bool:
-    """Whether the turn is invalid. Being cut off is no excuse, or running on would pay."""
+    """Whether the turn is invalid. Being cut off is no excuse, or long replies would pay."""
     return (not turn.well_formed and when != "action") or (not turn.valid and when != "format")
 
 
 @dataclass(frozen=True)
+@validated
 class InvalidActionPenalty(Reward):
-    """Takes `value` from each invalid turn.
+    """Subtracts `value` from the reward of each invalid turn.
 
-    Args:
-        when: What is invalid: a bad `format`, an inadmissible `action`, or `either`.
+    Attributes:
+        when: What counts as invalid: a bad `format`, an inadmissible `action`, or `either`.
     """
 
-    value: float = 0.1
+    value: NonNegativeFloat = 0.1
     when: Invalid = "either"
-
-    def __post_init__(self) -> None:
-        check_range("value", self.value)
-        check_choice("when", self.when, get_args(Invalid))
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
         return [-self.value * is_invalid(turn, self.when) for turn in trajectory.turns]
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class LengthPenalty(Reward):
-    """DAPO's soft limit on sampled tokens (Yu et al. 2025).
+    """Penalizes long replies with DAPO's soft limit on sampled tokens (Yu et al. 2025).
 
-    Args:
+    Attributes:
         limit: At this many tokens or more, the penalty is `value`.
-        buffer: It grows from 0 over this many tokens before the limit. By default, over all.
+        buffer: The penalty grows from 0 over this many tokens before the limit. By default, all.
         per: Whether tokens are counted in each `turn`, or in the whole `episode`.
     """
 
-    limit: int
-    buffer: int | None = None
-    value: float = 1.0
+    limit: PositiveInt
+    buffer: PositiveInt | None = None
+    value: NonNegativeFloat = 1.0
     per: Literal["turn", "episode"] = "turn"
 
     def __post_init__(self) -> None:
-        check_count("limit", self.limit)
         if self.buffer is not None:
-            check_count("buffer", self.buffer, 1, self.limit)
-        check_range("value", self.value)
-        check_choice("per", self.per, ("turn", "episode"))
+            check("LengthPenalty: buffer", self.buffer, Annotated[int, Interval(le=self.limit)])
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
         if not any(turn.tokens for turn in trajectory.turns):
@@ -68,27 +66,23 @@ class LengthPenalty(Reward):
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class RepetitionPenalty(Reward):
-    """Takes `value` from each turn that goes on repeating what leads nowhere.
+    """Subtracts `value` from the reward of each turn that continues a loop.
 
-    States are told by their anchors, so an action that is repeated to some effect, such as a swipe
-    down a long page, costs nothing. All malformed replies count as one action, so that running on
-    in new words is no way round it.
+    States are compared by their anchors, so an action that is repeated to some effect, such as a
+    swipe down a long page, costs nothing. All malformed replies count as one action, so varying
+    their words does not avoid the penalty.
 
-    Args:
-        repeats: An action that changes nothing counts from this many times in a row.
-        max_cycle: A row of up to this many actions that ends where it began counts once it has
-            been played twice.
+    Attributes:
+        repeats: An action that changes nothing is a loop from this many times in a row.
+        max_cycle: A sequence of up to this many actions that ends where it began is a loop once it
+            has been played twice.
     """
 
-    value: float = 0.1
-    repeats: int = 3
-    max_cycle: int = 5
-
-    def __post_init__(self) -> None:
-        check_range("value", self.value)
-        check_count("repeats", self.repeats, 2)
-        check_count("max_cycle", self.max_cycle, 1, 100)
+    value: NonNegativeFloat = 0.1
+    repeats: Annotated[int, Ge(2)] = 3
+    max_cycle: Annotated[int, Interval(ge=1, le=100)] = 5
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
         moves = moves_among(trajectory.turns)

@@ -9,14 +9,12 @@ from envhub.agents.records.episodes import Episode, Task
 
 @dataclass
 class RejectionFilter:
-    """Takes episodes as they end, and gives back those to keep as soon as that is known.
-
-    Args:
-        min_score: Reject lower scores. With it or `keep`, failed and faulted episodes are rejected.
-        keep: Of each task's `group_size` episodes, at most this many: the best, then the shortest.
+    """Takes episodes as they end, and returns those to keep as soon as that is known.
 
     Attributes:
-        kept: How many it has given back.
+        min_score: Reject lower scores. With it or `keep`, failed and faulted episodes are rejected.
+        keep: Of each task's `group_size` episodes, at most this many: the best, then the shortest.
+        kept: How many episodes it has returned.
     """
 
     group_size: int
@@ -26,6 +24,7 @@ class RejectionFilter:
     _waiting: dict[Task, list[Episode]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, episode: Episode) -> list[Episode]:
+        """Take one episode, and return those that are now known to be kept."""
         if self.keep is None:
             return self._best([episode])
         self._waiting[episode.task].append(episode)
@@ -33,12 +32,12 @@ class RejectionFilter:
         return self._best(self._waiting.pop(episode.task)) if is_whole else []
 
     def sift(self, episodes: Iterable[Episode]) -> Iterator[list[Episode]]:
-        """Those to keep, of all that there are. The best of one task come together."""
+        """Filter all of `episodes`. The best episodes of one task are yielded together."""
         yield from map(self.add, episodes)
         yield self.rest()
 
     def rest(self) -> list[Episode]:
-        """From the groups that are not whole, as after an interruption or a search."""
+        """The episodes to keep from incomplete groups, as after an interruption or a search."""
         return [e for task in [*self._waiting] for e in self._best(self._waiting.pop(task))]
 
     def _best(self, episodes: list[Episode]) -> list[Episode]:

@@ -1,4 +1,4 @@
-"""The reward that training maximises: the sum of a list of small terms."""
+"""The reward that training maximizes: the sum of a list of small terms."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,11 +8,15 @@ from dataclasses import dataclass, replace
 from envhub.agents.records.episodes import Episode, Trajectory, moves_among
 from envhub.agents.runtime.failures import ended_by
 from envhub.blame import blame
-from envhub.errors import Failure, Fault, Unreadable, check_range
+from envhub.errors import Failure, Fault, Unreadable
+from envhub.validation import FiniteFloat, validated
 
 
 class Reward(ABC):
-    """Subclass it, and list the subclass among a config's `rewards`."""
+    """One term of the reward that training maximizes. The terms are summed for each turn.
+
+    Subclass it, implement `__call__`, and list the subclass among a config's `rewards`.
+    """
 
     @abstractmethod
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
@@ -20,26 +24,22 @@ class Reward(ABC):
 
 
 @dataclass(frozen=True)
+@validated
 class EnvReward(Reward):
     """The environment's reward for each turn, times `scale`."""
 
-    scale: float = 1.0
-
-    def __post_init__(self) -> None:
-        check_range("scale", self.scale, -math.inf)
+    scale: FiniteFloat = 1.0
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
         return [self.scale * turn.reward for turn in trajectory.turns]
 
 
 @dataclass(frozen=True)
+@validated
 class SuccessBonus(Reward):
-    """`value` on the last turn of a successful episode."""
+    """Adds `value` to the last turn of a successful episode."""
 
-    value: float = 1.0
-
-    def __post_init__(self) -> None:
-        check_range("value", self.value, -math.inf)
+    value: FiniteFloat = 1.0
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
         success = episode.success if trajectory.success is None else trajectory.success
@@ -47,13 +47,11 @@ class SuccessBonus(Reward):
 
 
 @dataclass(frozen=True)
+@validated
 class OutcomeReward(Reward):
     """The episode's final score, times `scale`, on its last turn."""
 
-    scale: float = 1.0
-
-    def __post_init__(self) -> None:
-        check_range("scale", self.scale, -math.inf)
+    scale: FiniteFloat = 1.0
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
         score = episode.score_of(trajectory)
@@ -61,13 +59,11 @@ class OutcomeReward(Reward):
 
 
 @dataclass(frozen=True)
+@validated
 class FormatReward(Reward):
-    """`value` if every reply is well formed. Each turn earns its share, so length earns nothing."""
+    """Adds `value` if every reply is well formed. Each turn earns a share, whatever the length."""
 
-    value: float = 0.1
-
-    def __post_init__(self) -> None:
-        check_range("value", self.value, -math.inf)
+    value: FiniteFloat = 0.1
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
         share = self.value / max(len(moves_among(trajectory.turns)), 1)
@@ -75,13 +71,11 @@ class FormatReward(Reward):
 
 
 @dataclass(frozen=True)
+@validated
 class StepReward(Reward):
-    """`value` on every turn. Below 0, it favours short episodes."""
+    """Adds `value` to every turn. A negative value favors short episodes."""
 
-    value: float = -0.01
-
-    def __post_init__(self) -> None:
-        check_range("value", self.value, -math.inf)
+    value: FiniteFloat = -0.01
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
         return [0.0 if turn.aside else self.value for turn in trajectory.turns]
@@ -96,13 +90,15 @@ def apply_rewards(episode: Episode, rewards: Sequence[Reward]) -> Episode:
         return episode
     errors = list[Failure]()
     try:
-        terms = [_terms(episode, own, rewards, errors) for own in episode.trajectories]
+        terms = [_terms(episode, t, rewards, errors) for t in episode.trajectories]
     except Fault as fault:
         return ended_by(fault, episode)
     if errors and not episode.failed:
         episode = ended_by(errors[0], episode)
     limit = 0.0 if episode.failed else math.inf
-    rewarded = [_paid(t, own, limit) for t, own in zip(episode.trajectories, terms, strict=True)]
+    rewarded = [
+        _with_rewards(t, each, limit) for t, each in zip(episode.trajectories, terms, strict=True)
+    ]
     if not math.isfinite(sum(abs(turn.reward) for t in rewarded for turn in t.turns)):
         return ended_by(Fault("the rewards overflow"), episode)
     return replace(episode, trajectories=tuple(rewarded))
@@ -120,7 +116,8 @@ def _terms(
             if len(term) != len(trajectory.turns) or not all(map(math.isfinite, term)):
                 raise ValueError(f"it must give one finite number per turn, not {term}")
         except Exception as error:
-            if not isinstance(cause := blame(who, error, Unreadable), Failure):
+            cause = blame(who, error, Unreadable)
+            if not isinstance(cause, Failure):
                 raise cause from error
             errors.append(cause)
         else:
@@ -128,7 +125,7 @@ def _terms(
     return terms
 
 
-def _paid(trajectory: Trajectory, terms: list[list[float]], limit: float) -> Trajectory:
+def _with_rewards(trajectory: Trajectory, terms: list[list[float]], limit: float) -> Trajectory:
     if trajectory.player:
         return trajectory
     turns = (

@@ -1,4 +1,4 @@
-"""What a set of episodes adds up to."""
+"""Summary statistics of many episodes."""
 
 from array import array
 from collections import Counter, defaultdict
@@ -11,7 +11,6 @@ from envhub.agents.records.episodes import (
     Episode,
     Outcome,
     Trajectory,
-    Turn,
     moves_among,
     outcome_of,
 )
@@ -20,19 +19,19 @@ from envhub.agents.scoring.penalties import RepetitionPenalty
 from envhub.errors import ConfigError, Fault
 
 NO_TYPE = "unknown"
-"""Among typed tasks, the type of an episode that ended before its task told one."""
+"""Among typed tasks, the type of an episode that ended before its task reported one."""
 
-_REPEATS = RepetitionPenalty(value=1.0)
+_REPEATS = RepetitionPenalty()
 
 
 class EpisodeCounts(NamedTuple):
-    """What an episode's own player did and spent.
+    """The policy's steps and tokens in one episode.
 
     Attributes:
         steps: Its turns, without asides.
         invalid: The steps whose action was not admissible.
         repeated: The steps that `RepetitionPenalty` charges for, with its defaults.
-        input_tokens: Of all its prompts, each counted in full. None where nobody counted any.
+        input_tokens: The tokens of all its prompts, each counted in full. None if unknown.
     """
 
     steps: int
@@ -45,24 +44,20 @@ class EpisodeCounts(NamedTuple):
     def of(cls, episode: Episode) -> Self:
         turns = episode.own_turns
         moves = moves_among(turns)
-        tokens = [*filter(None, map(_tokens, turns))]
+        records = (turn.tokens or turn.chat for turn in turns)
+        usages = list(filter(None, (record.usage for record in records if record)))
         return cls(
             steps=len(moves),
             invalid=sum(not turn.valid for turn in moves),
-            repeated=sum(cost < 0 for own in episode.own for cost in _REPEATS(episode, own)),
-            input_tokens=sum(read for read, _ in tokens) if tokens else None,
-            output_tokens=sum(written for _, written in tokens) if tokens else None,
+            repeated=sum(cost < 0 for t in episode.own for cost in _REPEATS(episode, t)),
+            input_tokens=sum(usage.input_tokens for usage in usages) if usages else None,
+            output_tokens=sum(usage.output_tokens for usage in usages) if usages else None,
         )
-
-
-def _tokens(turn: Turn) -> tuple[int, int] | None:
-    usage = record.usage if (record := turn.tokens or turn.chat) else None
-    return (usage.input_tokens, usage.output_tokens) if usage else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class TypeSummary:
-    """Means over the episodes of one type of task, or of one role."""
+    """The mean score and success rate over the episodes of one task type, or of one role."""
 
     score: float
     success: float
@@ -71,22 +66,24 @@ class TypeSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """Means over all episodes. One that failed or faulted counts as unsolved.
+    """The results of many episodes. An episode that failed or faulted counts as unsolved.
 
     Attributes:
-        episodes: How many there are.
-        failures: How many of them the agent's own doing ended.
-        faults: How many of them infrastructure ended. They are left out of the next four figures.
+        score: The mean score.
+        success: The success rate.
+        episodes: How many episodes there are.
+        failures: How many of them ended by the agent's own doing.
+        faults: How many the infrastructure ended. They are left out of the next four figures.
         turns: Turns per episode, without asides.
-        model_calls: Replies per episode, or what a search spent.
-        invalid: The share of turns whose action was not admissible.
-        cut_off: The share of replies that ran into the limit on tokens.
-        look_ahead: The search that chose the episodes, if any. It has seen the scores of futures
-            that were not played, so its results are not a policy's.
+        model_calls: Replies per episode, or the calls that a search made.
+        invalid: The fraction of turns whose action was not admissible.
+        cut_off: The fraction of replies that reached the token limit.
+        look_ahead: The search that chose the episodes, if any. A search sees scores before it
+            commits to an action, so its results are not a policy's.
         terminations: How many episodes ended for each reason.
         source: Which data the tasks came from.
-        task_types: The results for each type of task, where the environment has several.
-        roles: In a game, the player's results in each seat.
+        task_types: The results for each type of task, if the environment has several.
+        roles: In a game, the policy's results in each role.
     """
 
     score: float
@@ -114,14 +111,14 @@ class SummaryBuilder:
 
     def __init__(self, episodes: Iterable[Episode] = ()) -> None:
         self.first_errors: dict[Outcome, str] = {}
-        self._results: defaultdict[str, _Results] = defaultdict(_Results)  # by type of task
-        self._roles: defaultdict[str, _Results] = defaultdict(_Results)
-        self._all = _Results()
+        self._types: defaultdict[str, _ScoreTally] = defaultdict(_ScoreTally)
+        self._roles: defaultdict[str, _ScoreTally] = defaultdict(_ScoreTally)
+        self._all = _ScoreTally()
         self._counts = Counter[str]()
         self._endings = Counter[str]()
         self._sources = set[str]()
         self._searches = set[str]()
-        self._suspects = BugDetector()
+        self._bugs = BugDetector()
         self._too_long = ""
         for episode in episodes:
             self.add(episode)
@@ -132,28 +129,31 @@ class SummaryBuilder:
             self.first_errors.setdefault(outcome, error_of(episode))
         self._counts[outcome] += 1
         self._endings[episode.termination] += 1
-        self._suspects.add(episode)
+        self._bugs.add(episode)
         self._all.add(episode.score, episode.success)
-        self._results[episode.task_type].add(episode.score, episode.success)
+        self._types[episode.task_type].add(episode.score, episode.success)
         for role, seats in by_role([episode]).items():
             for seat in seats:
-                counts = not episode.faulted
-                self._roles[role].add(seat.score if counts else 0.0, counts and bool(seat.success))
+                if episode.faulted:
+                    self._roles[role].add(0.0, False)
+                else:
+                    self._roles[role].add(seat.score, bool(seat.success))
         if not episode.faulted:
             self._add_effort(episode)
 
     def summary(self) -> Summary:
-        """Raises where a score would mean nothing, as if no episode finished."""
+        """The summary so far. It raises if a score would mean nothing, as `summarise` does."""
         counts = self._counts
         total = self._endings.total()
-        if not (finished := total - counts["fault"]):
+        finished = total - counts["fault"]
+        if not finished:
             cause = f"; the first: {self.first_errors['fault']}" if total else ""
             raise Fault(f"none of {total} episodes finished{cause}")
-        self._suspects.check()
+        self._bugs.check()
         if self._too_long and not counts["moves"]:
             raise ConfigError(f"not even the first prompt of any episode fits: {self._too_long}")
         overall = self._all.summary()
-        types = self._results if any(self._results) else {}
+        types = self._types if any(self._types) else {}
         return Summary(
             score=overall.score,
             success=overall.success,
@@ -187,19 +187,25 @@ class SummaryBuilder:
 
 
 def summarise(episodes: Iterable[Episode]) -> Summary:
-    """The means of some episodes. Raises where a score would mean nothing, as if none finished."""
+    """The mean score and other statistics of some episodes.
+
+    Raises:
+        EnvHubError: A score would mean nothing: no episode finished, no prompt fit, or the agent or
+            the reward function raised every time.
+    """
     return SummaryBuilder(episodes).summary()
 
 
 def by_role(episodes: Iterable[Episode]) -> dict[str, list[Trajectory]]:
-    """The player's trajectories in games."""
+    """The policy's trajectories in games, by role."""
     seated = [t for episode in episodes for t in episode.own if t.score is not None]
     return {r: [t for t in seated if t.agent == r] for r in sorted({t.agent for t in seated})}
 
 
-class _Results:
+class _ScoreTally:
     def __init__(self) -> None:
-        self._scores, self._successes = array("d"), 0  # their exact sum does not depend on order
+        self._scores = array("d")  # kept, so that their exact sum does not depend on their order
+        self._successes = 0
 
     def add(self, score: float | None, success: bool) -> None:
         self._scores.append(score or 0.0)

@@ -14,31 +14,30 @@ from envhub.agents.search.tree import OutOfBudget, SearchNode, SearchTree
 from envhub.agents.search.values import RolloutValue, Value
 from envhub.agents.workflows.env_workflows import ForkingWorkflow
 from envhub.agents.workflows.rollout_state import RolloutState
-from envhub.errors import check_count, require_finite
+from envhub.errors import require_finite
+from envhub.validation import PositiveInt, validated
 
 
 @dataclass(frozen=True)
+@validated  # which covers the fields of subclasses too
 class Search(ForkingWorkflow):
-    """Tries futures in copies of the environment, and gives the episode with the best score.
+    """A workflow that explores copies of the environment, and returns its best episode.
 
-    Args:
-        budget: The most calls of the model, for moves, values and summaries together.
-        leaves: Make a whole group of one search's episodes, from its best to its worst. The search
-            then goes on after a success.
+    Attributes:
+        budget: The limit on model calls, for moves, values and summaries together.
+        leaves: Make a whole group from one search's episodes, from its best to its worst. The
+            search then continues after a success.
     """
 
     envs: EnvPool
     player: Player
     _: KW_ONLY
-    budget: int = 200
+    budget: PositiveInt = 200
     leaves: bool = False
-
-    def __post_init__(self) -> None:
-        check_count("budget", self.budget)
 
     @abstractmethod
     async def explore(self, tree: SearchTree) -> None:
-        """Grow the tree. While it is not over, this is called again."""
+        """Grow the tree. This is called again for as long as the search is not over."""
 
     @property
     def plays_groups(self) -> bool:
@@ -68,22 +67,18 @@ class Search(ForkingWorkflow):
 
 @dataclass(frozen=True, kw_only=True)
 class GuidedSearch(Search):
-    """A search that samples several moves in a state, and goes where the value is high.
+    """A search that samples several moves in a state, and follows the states of high value.
 
-    Args:
-        samples: Moves that are sampled when a state is expanded. Equal actions count once.
-        value: By default, one rollout.
+    Attributes:
+        samples: How many moves are sampled when a state is expanded. Equal actions count once.
+        value: The value function. By default, `RolloutValue` with one rollout.
     """
 
-    samples: int = 3
+    samples: PositiveInt = 3
     value: Value | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("samples", self.samples)
-
     async def rated(self, nodes: Sequence[SearchNode], tree: SearchTree) -> list[SearchNode]:
-        """Give each its value, and return those that have not ended, the best first."""
+        """Set each node's value, and return the nodes that have not ended, the best first."""
 
         async def rate(node: SearchNode) -> None:
             node.value = node.play.score
@@ -105,7 +100,7 @@ def _spread(tree: SearchTree, count: int) -> list[SearchNode]:
 
 
 def _with_parent(episode: Episode, earlier: Sequence[Episode]) -> Episode:
-    own = [turn.node or 0 for turn in episode.turns]
-    shared = [(shared_length(own, [t.node or 0 for t in e.turns]), e.seed) for e in earlier]
+    nodes = [turn.node or 0 for turn in episode.turns]
+    shared = [(shared_length(nodes, [t.node or 0 for t in e.turns]), e.seed) for e in earlier]
     turn, parent = max(shared, key=lambda pair: pair[0], default=(0, 0))
     return replace(episode, parent=parent, fork_turn=turn) if turn else episode

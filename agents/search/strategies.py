@@ -7,23 +7,18 @@ from dataclasses import dataclass
 from envhub.agents.sampling.event_loops import together
 from envhub.agents.search.search import GuidedSearch, Search
 from envhub.agents.search.tree import SearchNode, SearchTree
-from envhub.errors import check_count, check_range
+from envhub.validation import NonNegativeFloat, PositiveInt, UnitFloat
 
 
 @dataclass(frozen=True, kw_only=True)
 class BestOfN(Search):
-    """Whole episodes, one after another.
+    """The search that plays whole episodes, one after another.
 
-    Args:
-        n: At most this many. By default, as many as the budget allows.
+    Attributes:
+        n: The limit on episodes. By default, as many as the budget allows.
     """
 
-    n: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.n is not None:
-            check_count("n", self.n)
+    n: PositiveInt | None = None
 
     async def explore(self, tree: SearchTree) -> None:
         if self.n is None or tree.root.draws < self.n:
@@ -34,28 +29,21 @@ class BestOfN(Search):
 class BeamSearch(GuidedSearch):
     """Tree of Thoughts, breadth first (Yao et al. 2023): each depth keeps its `width` best."""
 
-    width: int = 2
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("width", self.width)
+    width: PositiveInt = 2
 
     async def explore(self, tree: SearchTree) -> None:
         beam = [tree.root]
         while beam and not tree.is_over:
-            broods = await together(tree.expand(node, self.samples) for node in beam)
-            beam = (await self.rated([n for brood in broods for n in brood], tree))[: self.width]
+            expanded = await together(tree.expand(node, self.samples) for node in beam)
+            ranked = await self.rated([n for children in expanded for n in children], tree)
+            beam = ranked[: self.width]
 
 
 @dataclass(frozen=True, kw_only=True)
 class DepthFirstSearch(GuidedSearch):
     """Tree of Thoughts, depth first: the best child next, but none valued below `threshold`."""
 
-    threshold: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range("threshold", self.threshold, 0, 1)
+    threshold: UnitFloat = 0.0
 
     async def explore(self, tree: SearchTree) -> None:
         stack = [tree.root]
@@ -66,10 +54,10 @@ class DepthFirstSearch(GuidedSearch):
 
 @dataclass(frozen=True, kw_only=True)
 class GraphOfThoughts(GuidedSearch):
-    """Best first, on a graph in which equal states are one vertex (after Besta et al. 2024).
+    """Best-first search on a graph in which equal states are merged (after Besta et al. 2024).
 
-    A state is valued once, and keeps the shortest play to it. States that were expanded least
-    often come first, then those of the highest value, and then the deepest.
+    A state is valued once, and keeps the shortest path to it. States that were expanded least often
+    come first, then those of the highest value, and then the deepest.
     """
 
     async def explore(self, tree: SearchTree) -> None:
@@ -97,15 +85,11 @@ class GraphOfThoughts(GuidedSearch):
 class MCTS(GuidedSearch):
     """Monte Carlo tree search with UCT (Kocsis and Szepesvari 2006).
 
-    Args:
+    Attributes:
         exploration: The weight of the bonus for a child that was seldom visited.
     """
 
-    exploration: float = 0.5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range("exploration", self.exploration)
+    exploration: NonNegativeFloat = 0.5
 
     async def explore(self, tree: SearchTree) -> None:
         visits = Counter[SearchNode]()
@@ -113,19 +97,21 @@ class MCTS(GuidedSearch):
         tried = Counter[SearchNode]()
         closed = set[SearchNode]()  # nothing new can come of these
 
-        def promise(parent: SearchNode, child: SearchNode) -> float:
+        def uct(parent: SearchNode, child: SearchNode) -> float:
             bonus = math.sqrt(math.log(visits[parent]) / visits[child])
             return totals[child] / visits[child] + self.exploration * bonus
 
         while tree.root not in closed and not tree.is_over:
-            path = [node := tree.root]
+            node = tree.root
+            path = [node]
             while tried[node] >= self.samples:
                 live = [c for c in node.children.values() if not (c.ended or c in closed)]
                 if not live:
                     closed.add(node)
                     break
-                promises = [promise(node, child) for child in live]
-                path.append(node := live[promises.index(max(promises))])
+                scores = [uct(node, child) for child in live]
+                node = live[scores.index(max(scores))]
+                path.append(node)
             else:
                 tried[node] += 1
                 for child in await tree.expand(node, 1):

@@ -1,4 +1,4 @@
-"""What all searches share: nodes, the budget, and the best play so far."""
+"""The tree that all searches share: its nodes, and its budget of model calls."""
 
 import asyncio
 from collections.abc import Sequence
@@ -22,12 +22,13 @@ class OutOfBudget(EnvHubError):
 
 @dataclass(eq=False)
 class SearchNode:
-    """A state, with the play that led to it.
+    """A state in a search, with the turns that led to it.
 
     Attributes:
+        play: The rollout up to this state, with its `session`, `turns` and `score`.
         value: The estimate of the score that can be reached from here.
-        draws: How many seeds have been taken from it.
-        children: By action.
+        draws: How many seeds have been drawn from this node.
+        children: The child for each action that was tried here.
     """
 
     play: RolloutState
@@ -46,6 +47,7 @@ class SearchNode:
 
     @property
     def rank(self) -> tuple[bool, float, bool, float, int]:
+        """The sort key by which the best node is chosen. Higher is better."""
         play = self.play
         return play.session.info["success"], play.score, self.ended, self.value, -len(play.turns)
 
@@ -55,11 +57,11 @@ class SearchNode:
 
 
 class SearchTree:
-    """Every call of the model goes through it. A scripted player's move counts as one.
+    """The nodes of one search, and its budget. A scripted player's move counts as a model call.
 
     Attributes:
         nodes: All states that were reached, the ends of rollouts included.
-        player: The player, on the budget.
+        player: The player, with every call charged to the budget.
     """
 
     def __init__(
@@ -77,10 +79,11 @@ class SearchTree:
 
     @property
     def is_over(self) -> bool:
-        """Whether the budget is spent; or, if one success is all that is wanted, it is found."""
+        """Whether the budget is spent, or a search that needs one success has found it."""
         return self.calls >= self._budget or (self._greedy and self._solved)
 
     def spend(self) -> None:
+        """Charge one call to the budget, or raise `OutOfBudget`."""
         if self.is_over:
             raise OutOfBudget("the search has spent its budget: check tree.is_over first")
         self.calls += 1

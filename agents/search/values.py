@@ -1,4 +1,4 @@
-"""How promising a state is that has not ended."""
+"""Value functions, which estimate how promising an unfinished state is."""
 
 import re
 from abc import ABC, abstractmethod
@@ -14,44 +14,43 @@ from envhub.agents.runtime.episode_context import ask
 from envhub.agents.sampling.event_loops import together
 from envhub.agents.sampling.sampler import PromptTooLong, Request, after_reasoning
 from envhub.agents.search.tree import SearchNode, SearchTree
-from envhub.errors import ConfigError, check_count
+from envhub.errors import ConfigError
 from envhub.templates import check_template
+from envhub.validation import PositiveInt, validated
 
 _RATINGS = tuple("0123456789")
 
 
 class Value(ABC):
-    """Subclass it, and name the subclass as a search's `value`."""
+    """A search's value function. Subclass it, and pass an instance as the search's `value`."""
 
     @abstractmethod
     async def __call__(self, node: SearchNode, tree: SearchTree) -> float:
-        """From 0 to 1. `node.play` has `session`, `turns` and `score`; all else is internal."""
+        """The node's value from 0 to 1. Read only `node.play`'s `session`, `turns` and `score`."""
 
 
 @dataclass(frozen=True)
 class ScoreValue(Value):
-    """The environment's score so far. It costs no call."""
+    """Values a state by the environment's score so far. It costs no model call."""
 
     async def __call__(self, node: SearchNode, tree: SearchTree) -> float:
         return node.play.score
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class RolloutValue(Value):
-    """The mean score that the player reaches from there. A rollout that succeeds is a solution.
+    """Values a state by the mean score that the player reaches from there.
 
-    Args:
-        rollouts: How many are played.
-        turns: Each stops after this many. By default, at the episode's end.
+    A rollout that succeeds counts as a solution of the search.
+
+    Attributes:
+        rollouts: How many rollouts are played.
+        turns: The limit on each rollout's turns. By default it runs to the episode's end.
     """
 
-    rollouts: int = 1
-    turns: int | None = None
-
-    def __post_init__(self) -> None:
-        check_count("rollouts", self.rollouts)
-        if self.turns is not None:
-            check_count("a rollout's turns", self.turns)
+    rollouts: PositiveInt = 1
+    turns: PositiveInt | None = None
 
     async def __call__(self, node: SearchNode, tree: SearchTree) -> float:
         ends = await together(tree.rollout(node, self.turns) for _ in range(self.rollouts))
@@ -59,10 +58,11 @@ class RolloutValue(Value):
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class ModelValue(Value):
-    """The model's own rating, from 0 to 9. With no rating, a state is taken to be middling.
+    """Values a state by the model's own rating from 0 to 9. With no rating, the value is 0.5.
 
-    Args:
+    Attributes:
         prompt: A template with `{instruction}` and `{episode}`.
         samples: How many ratings are averaged.
     """
@@ -71,14 +71,14 @@ class ModelValue(Value):
         "The task:\n{instruction}\n\nWhat has happened so far:\n{episode}\n\n"
         "How likely is success from here? Reply with one digit, from 0 (hopeless) to 9 (certain)."
     )
-    samples: int = 1
+    samples: PositiveInt = 1
 
     def __post_init__(self) -> None:
         check_template("the value's prompt", self.prompt, ("instruction", "episode"))
-        check_count("the value's samples", self.samples)
 
     async def __call__(self, node: SearchNode, tree: SearchTree) -> float:
-        if not isinstance(player := tree.player, ModelPlayer):
+        player = tree.player
+        if not isinstance(player, ModelPlayer):
             raise ConfigError("ModelValue asks the model, and the player is a script")
         episode = node.play.episode(node.seed)
         agent = player.agent
@@ -94,6 +94,7 @@ class ModelValue(Value):
                 task=episode.task,
             )
             with suppress(PromptTooLong):
-                reply = after_reasoning((await ask(player.sampler, request)).text)
-                ratings += map(int, re.findall(r"\b[0-9]\b", reply)[:1])
+                reply = await ask(player.sampler, request)
+                if digit := re.search(r"\b[0-9]\b", after_reasoning(reply.text)):
+                    ratings.append(int(digit[0]))
         return fmean(ratings) / 9 if ratings else 0.5

@@ -65,7 +65,7 @@ _FORMAT = DatabaseFormat("an episode store", b"EnvH", FORMAT_VERSION, _TABLES)
 
 
 class StoreEntry(NamedTuple):
-    """An episode, and where it stands in a store."""
+    """An episode with its id, phase and iteration in a store."""
 
     id: int
     phase: str
@@ -74,13 +74,15 @@ class StoreEntry(NamedTuple):
 
 
 class EpisodeStore:
-    """A growing list of episodes. Threads can share it, and other processes read it meanwhile.
+    """A growing list of episodes in a SQLite file.
+
+    Threads can share a store, and other processes can read the file while it is written.
 
     Args:
         path: The file.
-        create: Make the file if there is none. Otherwise that is an error.
-        read_only: Refuse every change.
-        wait: Wait for a program that has locked the file. Otherwise a change is refused then.
+        create: Create the file if it does not exist. Otherwise a missing file is an error.
+        read_only: Reject every change.
+        wait: Wait for another program that has locked the file. Otherwise a write then fails.
     """
 
     def __init__(
@@ -97,7 +99,7 @@ class EpisodeStore:
         self._has_written = False
         if not create and not self.path.exists():
             raise DataError(f"there is no episode store at {self.path}")
-        with self._explained():
+        with self._locked():
             self._db = _FORMAT.connect(self.path, create, read_only)
 
     def add(
@@ -115,15 +117,16 @@ class EpisodeStore:
         return entry if entry and entry.id == number else None
 
     def replace(self, number: int, episode: Episode) -> None:
-        """Put `episode` in the place of the one with this id."""
+        """Replace the episode that has this id."""
         update = f"UPDATE episodes SET ({_NAMES}) = ({_VALUES}) WHERE id = ?"
-        row = _columns(episode, images := dict[str, Image]())
+        images = dict[str, Image]()
+        row = _columns(episode, images)
         self._write(update, [(*row, number)], images)
 
     def move(self, numbers: Iterable[int], target: "EpisodeStore") -> None:
         """Move the episodes with these ids to the end of `target`.
 
-        They are deleted here once all are there. Their pictures stay, as others may show them too.
+        They are deleted here once all are there. Their images stay, as others may show them too.
         """
         moved = []
         for entry in filter(None, map(self.get, numbers)):
@@ -148,37 +151,38 @@ class EpisodeStore:
         after: int = 0,
         limit: int = sys.maxsize,
     ) -> Iterator[StoreEntry]:
-        """The same with their places in the store: at most `limit`, with ids above `after`."""
-        given = {"phase": phase, "iteration": iteration, "task": task and _utf8(task)}
-        filters = {column: value for column, value in given.items() if value is not None}
+        """Like `episodes`, as whole entries: at most `limit`, with ids above `after`."""
+        wanted = {"phase": phase, "iteration": iteration, "task": task and _utf8(task)}
+        filters = {column: value for column, value in wanted.items() if value is not None}
         conditions = "".join(f" AND {column} = :{column}" for column in filters)
         query = (
             "SELECT id, phase, iteration, episode FROM episodes "
             f"WHERE id > :last{conditions} ORDER BY id LIMIT :n"
         )
         last = after
-        shown = dict[str, Image]()
+        images = dict[str, Image]()
         while rows := self._first_rows(query, filters | {"last": last, "n": limit}):
             limit -= len(rows)
-            for last, its_phase, its_iteration, text in rows:
+            for last, row_phase, row_iteration, text in rows:
                 try:
                     data = json.loads(text)
-                    # Neighbours often show the same pictures, so the last episode's are reused.
-                    shown = {d: shown.get(d) or self._image(d) for d in data.get("images", ())}
-                    episode = from_json(data, shown.__getitem__)
+                    # Neighbors often show the same images, so the last episode's are reused.
+                    images = {d: images.get(d) or self._image(d) for d in data.get("images", ())}
+                    episode = from_json(data, images.__getitem__)
                 except (ValueError, LookupError, TypeError, AttributeError) as error:
                     cause = describe(error)
                     raise DataError(f"{self.path}: episode {last} is damaged ({cause})") from error
-                yield StoreEntry(last, its_phase, its_iteration, episode)
+                yield StoreEntry(last, row_phase, row_iteration, episode)
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
-        """The rows of a `SELECT`. Columns answer far sooner than whole episodes are decoded."""
+        """The rows of a `SELECT`. Reading columns is far faster than decoding whole episodes."""
         return self._run(lambda: self._db.execute(sql, values).fetchall())
 
     def __len__(self) -> int:
         return int(self.query("SELECT count(*) FROM episodes")[0][0])
 
     def close(self) -> None:
+        """Close the file."""
         with self._lock:
             if self._has_written:  # so that the file is whole by itself, even if others stay
                 with suppress(sqlite3.Error):  # the log then keeps the rest
@@ -195,20 +199,20 @@ class EpisodeStore:
         self, sql: str, rows: Sequence[Sequence[object]], images: dict[str, Image]
     ) -> list[int]:
         """Keep `images` and run `sql` for each row, in one transaction. Returns the rows' ids."""
-        pictures = [(digest, _utf8(i.media_type), i.data) for digest, i in images.items()]
+        image_rows = [(digest, _utf8(i.media_type), i.data) for digest, i in images.items()]
 
         def write() -> list[int]:
             if not self._has_written:  # only now, so that opening a file leaves it as it is
                 prepare_to_write(self._db, self.path)
                 self._has_written = True
             with self._db:
-                self._db.executemany("INSERT OR IGNORE INTO images VALUES (?,?,?)", pictures)
+                self._db.executemany("INSERT OR IGNORE INTO images VALUES (?,?,?)", image_rows)
                 return [self._db.execute(sql, row).lastrowid or 0 for row in rows]
 
         return self._run(write, self._wait)
 
     def _first_rows(self, query: str, values: dict[str, Any]) -> list[Any]:
-        """One short read, so that a slow reader holds little memory and no lock."""
+        """The query's first rows. Reads are short, so a slow reader holds no lock."""
 
         def read() -> list[Any]:
             rows = []
@@ -226,15 +230,15 @@ class EpisodeStore:
     def _image(self, digest: str) -> Image:
         rows = self.query("SELECT data, media_type FROM images WHERE digest = ?", [digest])
         if not rows:
-            raise LookupError(f"its picture {digest} is missing")
+            raise LookupError(f"its image {digest} is missing")
         return Image(*rows[0])
 
     def _run(self, work: Callable[[], _T], wait: bool = True) -> _T:
-        with self._explained():
+        with self._locked():
             return when_free(self.path, work, wait)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         try:
             with self._lock:
                 yield
@@ -242,20 +246,23 @@ class EpisodeStore:
             raise DataError(f"can't use {self.path} as an episode store: {error}") from error
 
 
-def _columns(e: Episode, images: dict[str, Image]) -> tuple[object, ...]:
-    """Its pictures are put into `images`, and it names them by their digests."""
+def _columns(episode: Episode, images: dict[str, Image]) -> tuple[object, ...]:
+    """An episode's row. It refers to its images by their digests, and adds them to `images`."""
 
     def refer(image: Image) -> str:
-        images[digest := image.digest] = image
+        digest = image.digest
+        images[digest] = image
         return digest
 
     return (
-        *map(_utf8, (e.task.env, e.task.id, e.source)),
-        *(e.termination, e.score, e.success, len(e.turns)),
-        *map(str, (e.task.seed, e.seed)),  # a seed may be too large for SQLite's integers
-        *map(_utf8, (e.task_type, e.look_ahead)),
-        *EpisodeCounts.of(e),
-        json.dumps(to_json(e, refer), separators=(",", ":")),
+        *map(_utf8, (episode.task.env, episode.task.id, episode.source)),
+        *(episode.termination, episode.score, episode.success, len(episode.turns)),
+        *map(
+            str, (episode.task.seed, episode.seed)
+        ),  # a seed may be too large for SQLite's integers
+        *map(_utf8, (episode.task_type, episode.look_ahead)),
+        *EpisodeCounts.of(episode),
+        json.dumps(to_json(episode, refer), separators=(",", ":")),
     )
 
 

@@ -10,27 +10,25 @@ from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.sampling.event_loops import together
 from envhub.agents.workflows.env_workflows import ForkingWorkflow
 from envhub.agents.workflows.rollout_state import RolloutState
-from envhub.errors import check_count
+from envhub.validation import NonNegativeInt, validated
 
 
 @dataclass(frozen=True)
+@validated
 class Branching(ForkingWorkflow):
-    """A group's episodes part at the start and at chosen turns, and share their past until then.
+    """The workflow in which a group's episodes share their turns until they split.
 
-    The plan does not depend on what happens, so each episode alone is an ordinary sample of the
-    policy. Episodes that end before they part are copies of each other.
+    They split at the start, and at the turns in `at`. That plan does not depend on what happens, so
+    each episode alone is an ordinary sample of the policy. Episodes that end before they split are
+    copies of each other.
 
-    Args:
-        at: After how many turns they part again. Each fork splits about as many ways.
+    Attributes:
+        at: The numbers of turns after which to split. All forks have about as many branches.
     """
 
     envs: EnvPool
     player: Player
-    at: list[int] = field(default_factory=lambda: [2, 4])
-
-    def __post_init__(self) -> None:
-        for turn in self.at:
-            check_count("each turn to branch at", turn, 0)
+    at: Sequence[NonNegativeInt] = field(default_factory=lambda: [2, 4])
 
     @property
     def plays_groups(self) -> bool:
@@ -38,31 +36,30 @@ class Branching(ForkingWorkflow):
 
     async def play_group(self, task: Task, seeds: Sequence[int]) -> Sequence[Episode]:
         async with self.envs.session(task) as session:
-            episodes = await self._grow(
-                RolloutState(session, in_tree=True), seeds, sorted({0, *self.at})
-            )
+            root = RolloutState(session, in_tree=True)
+            episodes = await self._grow(root, seeds, sorted({0, *self.at}))
             return [self.remembered(session, episode) for episode in episodes]
 
     async def _grow(
         self,
-        play: RolloutState,
+        state: RolloutState,
         seeds: Sequence[int],
         forks: Sequence[int],
         origin: tuple[int, int] | None = None,
     ) -> list[Episode]:
-        """The episodes of `seeds`, which are as yet one. The first leads, and left `origin`."""
-        while not play.termination and (len(seeds) == 1 or play.moves < forks[0]):
-            await play.advance(self.player, seeds[0])
-        here = (seeds[0], len(play.turns))
-        if play.termination:
+        """The episodes of `seeds`, which all share `state`. The first split off at `origin`."""
+        while not state.termination and (len(seeds) == 1 or state.moves < forks[0]):
+            await state.advance(self.player, seeds[0])
+        here = (seeds[0], len(state.turns))
+        if state.termination:
             origins = [origin or (None, None), *[here] * (len(seeds) - 1)]
             return [
-                play.episode(seed, parent=parent, fork_turn=turn)
+                state.episode(seed, parent=parent, fork_turn=turn)
                 for seed, (parent, turn) in zip(seeds, origins, strict=True)
             ]
         ways = math.ceil(len(seeds) ** (1 / len(forks)) - 1e-9)
         parts = [seeds[k * len(seeds) // ways : (k + 1) * len(seeds) // ways] for k in range(ways)]
-        plays = [play, *[await play.fork() for _ in parts[1:]]]
-        starts = [origin, *[here if play.turns else None] * (ways - 1)]
-        grown = await together(map(self._grow, plays, parts, [forks[1:]] * ways, starts))
+        states = [state, *[await state.fork() for _ in parts[1:]]]
+        starts = [origin, *[here if state.turns else None] * (ways - 1)]
+        grown = await together(map(self._grow, states, parts, [forks[1:]] * ways, starts))
         return [episode for episodes in grown for episode in episodes]

@@ -1,4 +1,4 @@
-"""Workflows in which a player acts in an environment: the base of all, and the plain loops."""
+"""The base class of workflows that act in an environment, and the plain loops."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,16 +11,25 @@ from envhub.agents.prompting.formats import Menu, PlainAnswer
 from envhub.agents.prompting.play_settings import PlaySettings
 from envhub.agents.records.episodes import Episode, Task
 from envhub.agents.records.views import as_text
+from envhub.agents.runtime.env_hosts import Env
 from envhub.agents.runtime.episode_context import current_episode
 from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.event_loops import together
-from envhub.agents.scoring.judges import Case, Judge
+from envhub.agents.scoring.judges import Case, Judge, reference_in
 from envhub.agents.workflows.rollout_state import RolloutState
+from envhub.tools.attempt import Attempt
 
 
 class EnvWorkflow(ABC):
-    """A workflow that a config can name. It is made from `envs`, `player` and its own settings."""
+    """The base class of workflows that a config or a flag can name.
+
+    A subclass is constructed from `envs`, `player` and its own settings, and implements `__call__`.
+
+    Attributes:
+        envs: The pool that supplies instances of the environment.
+        player: The policy.
+    """
 
     envs: EnvPool
     player: Player
@@ -35,29 +44,32 @@ class EnvWorkflow(ABC):
         return False
 
     def for_validation(self) -> "EnvWorkflow":
-        """What measures its player, where no other workflow is named for that."""
+        """The workflow that validates the player, if the config names no `val_workflow`."""
         return self
 
-    def settings_for(self, env: str) -> str:
-        """The `settings` of its episodes in the environment of this name."""
+    def play_settings(self) -> str:
+        """The `settings` that its episodes record, as JSON."""
         return PlaySettings.of(self).to_json()
 
+    def settings_for(self, env: str) -> str:
+        return self.play_settings()
+
     async def play_group(self, task: Task, seeds: Sequence[int]) -> Sequence[Episode]:
-        """At most one episode for each seed."""
+        """Play a group of the task, with at most one episode for each seed."""
         return await together(self(task, seed) for seed in seeds)
 
     def remembered(self, session: Session, episode: Episode) -> Episode:
-        """Tell a player that has a memory how the episode ended."""
+        """Pass the finished episode to the player's memory, if it has one, and return it."""
         if not episode.faulted and (remember := getattr(self.player, "remember", None)):
             remember(session, episode)
         return episode
 
 
 class ForkingWorkflow(EnvWorkflow):
-    """Grows a tree of futures from one instance. A lone episode is a group of one."""
+    """A workflow that grows a tree of episodes by forking one instance of the environment."""
 
     def for_validation(self) -> EnvWorkflow:
-        """No deployed agent can try several futures."""
+        """`MultiTurn`, since no deployed agent can try several futures."""
         return MultiTurn(self.envs, self.player)
 
     async def __call__(self, task: Task, seed: int) -> Episode:
@@ -69,10 +81,11 @@ class ForkingWorkflow(EnvWorkflow):
 
 @dataclass(frozen=True)
 class MultiTurn(EnvWorkflow):
-    """One player acts until the environment ends the episode.
+    """The default workflow: one player acts until the environment ends the episode.
 
-    Args:
-        judge: Its verdict on the episode takes the place of the environment's score and rewards.
+    Attributes:
+        judge: Its score for the episode replaces the environment's score and rewards. It sees the
+            whole episode, any last image, and the `answer` in the task's row as the reference.
     """
 
     envs: EnvPool
@@ -81,40 +94,47 @@ class MultiTurn(EnvWorkflow):
 
     async def __call__(self, task: Task, seed: int) -> Episode:
         async with self.envs.session(task) as session:
-            play = RolloutState(session)
-            current_episode().so_far = partial(play.episode, seed)
-            await self._play(play, seed)
-            episode = play.episode(seed)
+            state = RolloutState(session)
+            current_episode().so_far = partial(state.episode, seed)
+            await self._play(state, seed)
+            episode = state.episode(seed)
             if self.judge and episode.turns and not (episode.faulted or episode.failed):
                 episode = await _judged(episode, session, self.judge)
             return self.remembered(session, episode)
 
-    async def _play(self, play: RolloutState, seed: int) -> None:
-        await play.finish(self.player, seed)
+    async def _play(self, state: RolloutState, seed: int) -> None:
+        await state.finish(self.player, seed)
 
 
 @dataclass(frozen=True)
 class SingleTurn(MultiTurn):
-    """One reply. Where there is an answer to hand in, it is that, and no tool is offered."""
+    """The workflow with one reply. In an environment of tools, that reply is the answer."""
 
-    async def _play(self, play: RolloutState, seed: int) -> None:
+    async def _play(self, state: RolloutState, seed: int) -> None:
         player = self.player
-        session = play.session
+        session = state.session
         if final := Menu(session.tools).final:
             session.tools = (final,)
             session.info["actions"] = (final.pattern,)
             if isinstance(player, ModelPlayer | Demonstrator) and not player.agent.reply_format:
                 player = replace(player, agent=replace(player.agent, reply_format=PlainAnswer()))
-        await play.advance(player, seed)
-        play.termination = play.termination or "turn_limit"
+        await state.advance(player, seed)
+        state.termination = state.termination or "turn_limit"
 
 
 async def _judged(episode: Episode, session: Session, judge: Judge) -> Episode:
     picture = await session.picture()
-    case = Case(episode.instruction, as_text(episode), images=[picture] if picture else [])
+    reference = await session.call_env("reference", _reference)
+    case = Case(episode.instruction, as_text(episode), reference, [picture] if picture else [])
     score = await judge.score(case)
     [trajectory] = episode.trajectories
     *earlier, last = trajectory.turns
     turns = (*(replace(turn, reward=0.0) for turn in earlier), replace(last, reward=score))
     trajectories = (replace(trajectory, turns=turns),)
     return replace(episode, trajectories=trajectories, score=score, success=score == 1)
+
+
+def _reference(env: Env) -> str:
+    """The right answer, which only an environment of tools keeps, in its `Attempt`."""
+    attempt = getattr(env.unwrapped, "_attempt", None)
+    return reference_in(attempt.task) if isinstance(attempt, Attempt) else ""

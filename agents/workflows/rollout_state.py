@@ -1,4 +1,4 @@
-"""An episode under way. Every workflow moves one on, turn by turn, and some fork it."""
+"""The state of a running episode, which workflows advance turn by turn, and some fork."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -30,14 +30,16 @@ class RolloutState:
 
     @property
     def moves(self) -> int:
+        """How many turns have acted in the environment."""
         return len(moves_among(self.turns))
 
     @property
     def score(self) -> float:
+        """The score so far, or 0 after a failure."""
         return 0.0 if isinstance(self.cause, Failure) else self.session.info["score"]
 
     async def advance(self, player: Player, seed: int) -> None:
-        """Play one turn. A failure or a fault ends the play, and is not raised."""
+        """Play one turn. A failure or a fault ends the rollout, and is not raised."""
         seed = derive_seed(seed, len(self.turns))
         session = self.session
         try:
@@ -51,6 +53,7 @@ class RolloutState:
             self.turns += added
 
     async def finish(self, player: Player, seed: int) -> None:
+        """Play until the episode ends."""
         while not self.termination:
             await self.advance(player, seed)
 
@@ -64,25 +67,30 @@ class RolloutState:
         return reward
 
     def stop(self, cause: EnvHubError) -> None:
+        """End the episode because of an error."""
         self.termination = ending_of(cause)
         self.cause = cause
 
     def raise_any_fault(self) -> None:
-        """For a workflow that can't go on without this play."""
+        """Raise the fault that ended the episode, if one did."""
         if isinstance(self.cause, Fault):
             raise self.cause
 
     async def fork(self) -> Self:
+        """A copy that continues independently."""
         return replace(self, session=await self.session.fork(), turns=[*self.turns])
 
-    def episode(self, seed: int, agent: str = "agent", **facts: Any) -> Episode:
-        """The record of it. One that has not ended ran out of a search's budget."""
+    def episode(self, seed: int, agent: str = "agent", **fields: Any) -> Episode:
+        """The record of the episode. If it has not ended, its termination is `budget`.
+
+        `fields` are further fields of `Episode`. They may replace its `trajectories`.
+        """
         session = self.session
-        info = self.session.info
+        info = session.info
+        fields.setdefault("trajectories", (Trajectory(tuple(self.turns), agent, info["anchor"]),))
         episode = Episode(
             task=session.task,
             seed=seed,
-            trajectories=(Trajectory(tuple(self.turns), agent, info["anchor"]),),
             termination=self.termination or "budget",
             source=info["source"],
             task_type=session.task_type,
@@ -91,12 +99,12 @@ class RolloutState:
             score=info["score"],
             success=info["success"],
             error=str(self.cause) if self.cause else None,
-            **facts,
+            **fields,
         )
         return ended_by(self.cause, episode) if isinstance(self.cause, Failure | Fault) else episode
 
     async def _carry_out(self, move: Move) -> Turn:
-        """The move's actions, until the end. Unless they are calls, an invalid one is the last."""
+        """Play the move's actions. It stops at an invalid action, unless they are tool calls."""
         session = self.session
         before = session.observation, session.image, session.info
         taken = list[str]()
@@ -107,7 +115,7 @@ class RolloutState:
             reward = await self.step(action)
             taken.append(action)
             results.append(session.observation)
-            total = total + reward
+            total += reward
             valid = valid and session.info["valid"]
             if self.termination or not (valid or session.returns_results):
                 break

@@ -1,4 +1,4 @@
-"""Reading an endpoint's answer: a reply, or the reason why there is none."""
+"""Reading an endpoint's response: a reply, or the reason why there is none."""
 
 import re
 from collections.abc import Mapping
@@ -27,12 +27,12 @@ _TOO_LONG = re.compile(
 _ERROR_FIELDS = ("code", "type", "message", "innererror", "inner_error", "detail")
 
 
-class Kind(Enum):
+class ProblemKind(Enum):
     """Why a request got no reply."""
 
     TOO_LONG = auto()
     FILTERED = auto()
-    PASSING = auto()
+    TRANSIENT = auto()
     """The endpoint is the right one, but it is busy, slow or broke off."""
     REFUSED = auto()
     """The cause may be the prompt, a bad moment, or a wrong address, key or model."""
@@ -42,11 +42,11 @@ class Kind(Enum):
 
 
 class Problem(NamedTuple):
-    """An answer without a reply. `may_pass` says whether to send the request again."""
+    """A response without a reply. `retryable` says whether to send the request again."""
 
-    kind: Kind
+    kind: ProblemKind
     cause: str
-    may_pass: bool = False
+    retryable: bool = False
     status: int | None = None
 
 
@@ -56,48 +56,50 @@ def read_answer(status: int, text: str) -> Reply | Problem:
     body = body if isinstance(body, dict) else {}
     cause = f"HTTP {status} {text}"
     if status >= 300 or body.get("error") or not isinstance(body.get("choices"), list):
-        return _refusal(status, _complaint(body) if body else text.lower(), cause)
+        return _refusal(status, _error_text(body) if body else text.lower(), cause)
     try:
         return _reply(body, cause)
     except (ValueError, LookupError, TypeError, AttributeError):
-        return Problem(Kind.PASSING, f"no chat completion in {cause}", True)
+        return Problem(ProblemKind.TRANSIENT, f"no chat completion in {cause}", True)
 
 
 def _reply(body: Mapping[str, Any], cause: str) -> Reply | Problem:
     choice = body["choices"][0]
     reason = str(choice.get("finish_reason") or "").lower()
     if _FILTERED_REPLY.search(reason):
-        return Problem(Kind.FILTERED, f"the reply ended with {reason!r}", True)
+        return Problem(ProblemKind.FILTERED, f"the reply ended with {reason!r}", True)
     message = choice.get("message")
-    said = {
+    fields = {
         "content": message.get("content") or message.get("refusal"),
         "tool_calls": message.get("tool_calls"),
     }
-    is_void = not reason and not any(said.values())
+    is_void = not reason and not any(fields.values())
     if is_void or choice.get("error") or _BROKEN_OFF.search(reason):
-        return Problem(Kind.PASSING, f"the reply was broken off: {cause}", True)
-    text = read_message(said).content
+        return Problem(ProblemKind.TRANSIENT, f"the reply was broken off: {cause}", True)
+    text = read_message(fields).content
     return Reply(text, "length" if reason in _CUT_OFF else "stop", usage=_usage(body.get("usage")))
 
 
-def _refusal(status: int, complaint: str, cause: str) -> Problem:
-    if status in (401, 402) or "insufficient_quota" in complaint:
-        return Problem(Kind.LOCKED_OUT, cause, False, status)
+def _refusal(status: int, error_text: str, cause: str) -> Problem:
+    if status in (401, 402) or "insufficient_quota" in error_text:
+        return Problem(ProblemKind.LOCKED_OUT, cause, False, status)
     if status in (408, 429):
-        return Problem(Kind.PASSING, cause, True, status)
-    if _TOO_LONG.search(complaint):
-        return Problem(Kind.TOO_LONG, cause, False, status)
-    if status < 500 and _FILTERED_PROMPT.search(complaint):  # a 5xx: the filter itself is down
-        return Problem(Kind.FILTERED, cause, status < 300, status)
+        return Problem(ProblemKind.TRANSIENT, cause, True, status)
+    if _TOO_LONG.search(error_text):
+        return Problem(ProblemKind.TOO_LONG, cause, False, status)
+    if status < 500 and _FILTERED_PROMPT.search(error_text):  # a 5xx: the filter itself is down
+        return Problem(ProblemKind.FILTERED, cause, status < 300, status)
     if status < 300:
-        return Problem(Kind.REFUSED, f"no chat completion in {cause}", True, status)
+        return Problem(ProblemKind.REFUSED, f"no chat completion in {cause}", True, status)
     if status < 400:
-        return Problem(Kind.REFUSED, f"HTTP {status}, a redirect: give the address it leads to")
-    return Problem(Kind.REFUSED, cause, status in (403, 409) or status >= 500, status)
+        return Problem(
+            ProblemKind.REFUSED, f"HTTP {status}, a redirect: give the address it leads to"
+        )
+    return Problem(ProblemKind.REFUSED, cause, status in (403, 409) or status >= 500, status)
 
 
-def _complaint(body: Mapping[str, Any]) -> str:
-    """The server's own words. The rest of an error may quote the prompt."""
+def _error_text(body: Mapping[str, Any]) -> str:
+    """The server's own words in an error. The rest of the error may quote the prompt."""
     error = body.get("error") or body
     if not isinstance(error, dict):
         return str(error).lower()
@@ -105,7 +107,7 @@ def _complaint(body: Mapping[str, Any]) -> str:
     return " ".join(str(field) for field in fields if field and not isinstance(field, list)).lower()
 
 
-def _usage(given: object) -> Usage | None:
+def _usage(usage: object) -> Usage | None:
     names = ("prompt_tokens", "completion_tokens")
-    counts: list[Any] = [given.get(name) if isinstance(given, dict) else None for name in names]
+    counts: list[Any] = [usage.get(name) if isinstance(usage, dict) else None for name in names]
     return Usage(*counts) if all(type(n) is int and 0 <= n < 2**31 for n in counts) else None

@@ -15,7 +15,7 @@ from openai.lib import rate_limit_retry_budget
 
 from envhub.agents.sampling.sampler import Reply
 from envhub.errors import describe
-from envhub.integrations.openai.answers import Kind, Problem, read_answer
+from envhub.integrations.openai.answers import Problem, ProblemKind, read_answer
 from envhub.io.urls import needs_no_proxy, parse_url, read_secret, redacted, tls, without_secrets
 
 _CONNECT_SECONDS = 10.0
@@ -25,7 +25,7 @@ _MAX_CAUSE_CHARS = 400
 _log = logging.getLogger(__name__)
 
 
-def is_openais(url: httpx.URL) -> bool:
+def is_openai_address(url: httpx.URL) -> bool:
     """Whether the `OPENAI_` variables are meant for this address."""
     if url.scheme == "https" and url.port is None and f".{url.host}".endswith(".api.openai.com"):
         return True
@@ -36,7 +36,7 @@ def is_openais(url: httpx.URL) -> bool:
 
 
 class EndpointClient:
-    """An endpoint's address and key. It belongs to no event loop, and leaves nothing to close."""
+    """Posts requests to one endpoint. It belongs to no event loop, and leaves nothing to close."""
 
     def __init__(
         self, base_url: str, key: str | None, key_env: str | None, timeout: float, retries: int
@@ -45,8 +45,8 @@ class EndpointClient:
         base = url.path.rstrip("/").removesuffix("/chat/completions")
         self._url = url.copy_with(path=f"{base}/chat/completions")
         self.name = without_secrets(self._url)
-        self._client_class = openai.AsyncOpenAI if is_openais(url) else _ClientForOthers
-        if not key and key_env is None and is_openais(url):
+        self._client_class = openai.AsyncOpenAI if is_openai_address(url) else _ThirdPartyClient
+        if not key and key_env is None and is_openai_address(url):
             key = os.environ.get("OPENAI_API_KEY")
         self._key = read_secret("api_key", key, key_env)
         self._timeout = timeout
@@ -76,21 +76,23 @@ class EndpointClient:
                         options={"headers": {"Authorization": authorization}},
                     )
         except openai.APIConnectionError as error:
-            return self._printable(self._lost(error.__cause__ or error))
+            return self._printable(self._connection_problem(error.__cause__ or error))
         except openai.APIStatusError:
             pass  # `http.outcome` says more
         if isinstance(outcome := http.outcome, Reply):
             return outcome
         if any(ending.stop_reason == "retry_delay_exceeded" for ending in endings):
             cause = f"it asks to wait over {_MAX_WAIT_SECONDS / 60:g} minutes: {outcome.cause}"
-            outcome = outcome._replace(kind=Kind.LOCKED_OUT, cause=cause)
+            outcome = outcome._replace(kind=ProblemKind.LOCKED_OUT, cause=cause)
         return self._printable(outcome)
 
-    def _lost(self, error: BaseException) -> Problem:
+    def _connection_problem(self, error: BaseException) -> Problem:
         if isinstance(error, httpx2.ReadTimeout):
-            return Problem(Kind.PASSING, f"the reply took over {self._timeout:g} s")
+            return Problem(ProblemKind.TRANSIENT, f"the reply took over {self._timeout:g} s")
         never_connected = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
-        return Problem(Kind.UNREACHABLE if never_connected else Kind.REFUSED, describe(error))
+        return Problem(
+            ProblemKind.UNREACHABLE if never_connected else ProblemKind.REFUSED, describe(error)
+        )
 
     def _printable(self, problem: Problem) -> Problem:
         """The problem on one short line, without any secret that the server has echoed."""
@@ -107,13 +109,13 @@ class EndpointClient:
             _log.warning("%s asks to wait %.0f s", self.name, retry.planned_delay)
 
 
-class _ClientForOthers(openai.AsyncOpenAI):
-    """Sends none of the headers that the `OPENAI_` variables give, such as the organisation."""
+class _ThirdPartyClient(openai.AsyncOpenAI):
+    """Sends none of the headers that the `OPENAI_` variables give, such as the organization."""
 
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        kind = "application/json"
-        return {"Accept": kind, "Content-Type": kind, "User-Agent": self.user_agent}
+        media_type = "application/json"
+        return {"Accept": media_type, "Content-Type": media_type, "User-Agent": self.user_agent}
 
 
 class _HttpClient(httpx2.AsyncClient):
@@ -138,13 +140,13 @@ class _HttpClient(httpx2.AsyncClient):
             raise httpx2.ReadTimeout("the answer took too long", request=request) from error
         self.outcome = read_answer(response.status_code, response.text)
         if isinstance(self.outcome, Problem):
-            self._advise(response, self.outcome)
+            self._advise_retry(response, self.outcome)
         return response
 
-    def _advise(self, response: httpx2.Response, problem: Problem) -> None:
+    def _advise_retry(self, response: httpx2.Response, problem: Problem) -> None:
         headers = response.headers
-        insists = self._insist and problem.kind is Kind.REFUSED and problem.status == 400
-        if not (problem.may_pass or insists):
+        insists = self._insist and problem.kind is ProblemKind.REFUSED and problem.status == 400
+        if not (problem.retryable or insists):
             headers["x-should-retry"] = "false"
             return
         headers.setdefault("x-should-retry", "true")

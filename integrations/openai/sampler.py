@@ -12,12 +12,11 @@ from envhub.errors import (
     Failure,
     Fault,
     ModelError,
-    check_count,
-    check_range,
 )
 from envhub.integrations.chat_format import write_messages, write_tools
-from envhub.integrations.openai.answers import Kind, Problem
+from envhub.integrations.openai.answers import Problem, ProblemKind
 from envhub.integrations.openai.connection import EndpointClient
+from envhub.validation import NonNegativeInt, PositiveFloat, validated
 
 _TEST_PROMPT = (Message("user", "Reply with the word OK."),)
 _UNSUPPORTED = re.compile("unsupported|not support|unknown|unrecognized|not permitted|not allowed")
@@ -26,21 +25,22 @@ _SIGNS = {"max_tokens": "max_completion_tokens", "stop": r"\bstop\b", "seed": r"
 
 
 class OpenAISampler:
-    """Samples through `POST <base_url>/chat/completions`. Replies have text and no tokens.
+    """A sampler for an OpenAI-compatible chat endpoint. Its replies have text, but no tokens.
 
-    It sends only the settings that the user chose, and leaves the rest to the endpoint.
+    It posts to `<base_url>/chat/completions`, and sends only the settings that the user chose.
 
     Args:
-        base_url: Such as `http://127.0.0.1:8000/v1`.
+        base_url: The endpoint's address, such as `http://127.0.0.1:8000/v1`.
         model: The model's name at that endpoint.
-        api_key: By default `$OPENAI_API_KEY` for OpenAI itself and for `$OPENAI_BASE_URL`, and
-            none for any other address.
+        api_key: By default `$OPENAI_API_KEY` for OpenAI itself and for `$OPENAI_BASE_URL`, and none
+            for any other address.
         api_key_env: In place of `api_key`, the name of the variable that holds it.
-        timeout: Seconds for one whole answer.
-        retries: How often a request is sent again after a problem that may pass.
+        timeout: Seconds for one whole response.
+        retries: How many times a request is sent again after a transient problem.
         send_seed: Send each request's seed, with which some endpoints repeat their replies.
     """
 
+    @validated
     def __init__(
         self,
         base_url: str,
@@ -48,12 +48,10 @@ class OpenAISampler:
         *,
         api_key: str | None = None,
         api_key_env: str | None = None,
-        timeout: float = 300.0,
-        retries: int = 3,
+        timeout: PositiveFloat = 300.0,
+        retries: NonNegativeInt = 3,
         send_seed: bool = False,
     ) -> None:
-        check_range("timeout", timeout, 1e-3)
-        check_count("retries", retries, 0)
         self._connection = EndpointClient(base_url, api_key, api_key_env, timeout, retries)
         self._model = model
         self._send_seed = send_seed
@@ -61,6 +59,7 @@ class OpenAISampler:
         self._has_answered = False
 
     async def sample(self, request: Request) -> Reply:
+        """The endpoint's reply. A wrong address, key or model name raises `ModelError`."""
         if request.constraint or request.max_prompt_tokens:
             setting = "constrain" if request.constraint else "max_prompt_tokens"
             raise ConfigError(
@@ -72,7 +71,7 @@ class OpenAISampler:
         if self._may_be_setup(outcome):
             # A harmless prompt tells a wrong address, key or model from one refused request.
             test: Reply | Problem = outcome
-            if outcome.kind is not Kind.UNREACHABLE:
+            if outcome.kind is not ProblemKind.UNREACHABLE:
                 test = await self._ask(replace(request, messages=_TEST_PROMPT), insist=True)
             if isinstance(test, Problem) and self._may_be_setup(test):
                 raise ModelError(self._describe(test))
@@ -104,15 +103,15 @@ class OpenAISampler:
 
     def _may_be_setup(self, problem: Problem) -> bool:
         """Whether the problem could be one that every request will meet."""
-        if problem.kind in (Kind.REFUSED, Kind.UNREACHABLE):
+        if problem.kind in (ProblemKind.REFUSED, ProblemKind.UNREACHABLE):
             return not self._has_answered
-        return problem.kind is Kind.LOCKED_OUT
+        return problem.kind is ProblemKind.LOCKED_OUT
 
     def _error(self, problem: Problem) -> EnvHubError:
         """The error that ends only this request's episode."""
-        if problem.kind is Kind.TOO_LONG:
+        if problem.kind is ProblemKind.TOO_LONG:
             return PromptTooLong(problem.cause)
-        if problem.kind is Kind.FILTERED:
+        if problem.kind is ProblemKind.FILTERED:
             name = self._connection.name
             return Failure(f"the content filter of {name} withheld the reply: {problem.cause}")
         return Fault(self._describe(problem))
@@ -123,7 +122,7 @@ class OpenAISampler:
 
 def _unsupported_in(problem: Problem) -> set[str]:
     cause = problem.cause.lower()
-    is_bad_request = problem.kind is Kind.REFUSED and problem.status in (400, 422)
+    is_bad_request = problem.kind is ProblemKind.REFUSED and problem.status in (400, 422)
     if not (is_bad_request and _UNSUPPORTED.search(cause)):
         return set()
     return {name for name, sign in _SIGNS.items() if re.search(sign, cause)}
@@ -136,5 +135,5 @@ def _until_stop(reply: Reply, stops: tuple[str, ...]) -> Reply:
 
 
 def _without_reasoning(message: dict[str, Any]) -> dict[str, Any]:
-    """Some endpoints refuse to be sent any."""
+    """The message without its reasoning, which some endpoints reject."""
     return {key: value for key, value in message.items() if key != "reasoning_content"}

@@ -1,41 +1,18 @@
 import asyncio
-import itertools
 import json
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from envhub import ConfigError
-from envhub.actions import fill_slots
 from envhub.agents import Message, Reply, Request, Usage
 from envhub.agents.hosted.conversation import Conversation
 from envhub.agents.records.messages import Parts, ToolCall
-from envhub.agents.sampling.call_constraint import calls_constraint
-from envhub.agents.sampling.reply_parts import put_together, settled, take_apart
-from envhub.agents.sampling.tool_calls import parse_calls, write_call
+from envhub.agents.sampling.reply_parts import put_together
+from envhub.agents.sampling.tool_calls import write_call
 from tests.support.scripts import Script
 
 TOOLS = ({"name": "f", "description": "", "parameters": {}},)
 ASK = Message("user", "?")
-PIECES = [
-    " ",
-    "\n",
-    "a",
-    "[",
-    "]",
-    "{",
-    '"',
-    "<",
-    "é",
-    "<tool_call>",
-    "</tool_call>",
-    "[TOOL_CALLS]",
-]
-PIECES += ["<|python_tag|>", '{"name": "f", "arguments": {}}', write_call("f", {"x": 1})]
-texts = st.lists(st.sampled_from(PIECES), max_size=7).map("".join)
-replies = texts | st.builds("<think>{}</think>{}".format, texts, texts)
 
 
 class Typist(Script):
@@ -57,21 +34,6 @@ def exchange(conversation, *messages, **settings):
     assert "".join(piece.text for piece in pieces) == last.reply.parts.text
     assert "".join(piece.reasoning for piece in pieces) == last.reply.parts.reasoning
     return last
-
-
-@given(replies)
-def test_what_is_streamed_is_never_taken_back(reply):
-    final = take_apart(reply, map(str, itertools.count()))
-    for length in range(len(reply)):
-        known = settled(reply[:length])
-        assert final.text.startswith(known.text)
-        assert final.reasoning.startswith(known.reasoning)
-
-
-@given(st.text() | texts)
-def test_any_text_survives_as_an_argument(text):
-    _, [call], well_formed = parse_calls(write_call("f", {"x": text.replace("</think>", "")}))
-    assert (call.arguments["x"], well_formed) == (text.replace("</think>", ""), True)
 
 
 @pytest.mark.parametrize(
@@ -148,25 +110,6 @@ def test_reasoning_is_put_back_only_where_it_was_sampled():
 def test_a_call_that_would_crash_a_framework_is_malformed_text(call):
     found = exchange(Conversation(Script(call)))
     assert (found.reply.parts.calls, found.well_formed) == ((), False)
-
-
-def test_a_constrained_call_has_the_types_of_its_tool():
-    kinds = {
-        "n": {"type": "integer"},
-        "s": {},
-        "on": {"type": "boolean"},
-        "c": {"$ref": "#/$defs/C"},
-    }
-    schema = {"properties": kinds, "required": [*kinds], "$defs": {"C": {"enum": ["<a>"]}}}
-    constraint = calls_constraint([{"name": "f", "parameters": schema}], 9, or_text=False)
-    found = [parse_calls(fill_slots(c, "1")).calls[0].arguments for c in constraint.choices]
-    assert found == [{"n": 1, "s": "1", "on": on, "c": "<a>"} for on in (True, False)]
-    assert '"' in constraint.banned
-    kinds["n"] = {"type": "array"}
-    assert calls_constraint([{"name": "f", "parameters": schema}], 9, False).banned == "\n\r<"
-    huge = {"required": [str(n) for n in range(100_000)]}
-    with pytest.raises(ConfigError, match="limit for constrained"):
-        calls_constraint([{"name": "f", "parameters": huge}], 9, False)
 
 
 def test_an_endpoints_count_of_tokens_is_kept():

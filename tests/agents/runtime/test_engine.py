@@ -147,7 +147,7 @@ def test_a_plain_gymnasium_environment_gets_defaults():
 
 
 def test_an_environment_without_text_is_refused():
-    with EnvPool("CartPole-v1") as envs, pytest.raises(ConfigError, match="no text environment"):
+    with EnvPool("CartPole-v1") as envs, pytest.raises(ConfigError, match="not a text environment"):
         play(envs, RandomPlayer(), envs.sample_tasks(1))
 
 

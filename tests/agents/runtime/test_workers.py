@@ -61,10 +61,10 @@ def test_workers_are_reused_and_waiting_for_one_is_not_on_the_clock():
 
 def test_workers_are_added_only_while_they_would_be_kept_busy():
     async def review(seconds, episodes):
-        vacancies, held, end = WorkerSlots(6), [], asyncio.Event()
+        slots, held, end = WorkerSlots(6), [], asyncio.Event()
 
         async def hold():
-            async with vacancies.taken():
+            async with slots.taken():
                 held.append(None)
                 await end.wait()
 
@@ -72,9 +72,9 @@ def test_workers_are_added_only_while_they_would_be_kept_busy():
         for _ in range(4):
             await asyncio.sleep(0)
             sizes.append(len(held))
-            vacancies.note_call(seconds)
-            vacancies._review(vacancies._queue)
-        is_full = vacancies.is_full
+            slots.note_call(seconds)
+            slots._review(slots._queue)
+        is_full = slots.is_full
         end.set()
         await asyncio.gather(*holders)
         return sizes, is_full
@@ -87,16 +87,16 @@ def test_workers_are_added_only_while_they_would_be_kept_busy():
 
 def test_an_episode_that_never_ends_keeps_no_other_waiting():
     async def wait_for_a_busy_episode():
-        vacancies = WorkerSlots(2)
+        slots = WorkerSlots(2)
 
         async def join():
-            async with vacancies.taken():
-                return vacancies.is_full
+            async with slots.taken():
+                return slots.is_full
 
-        async with vacancies.taken():
+        async with slots.taken():
             second = asyncio.create_task(join())
             while not second.done():
-                vacancies.note_call(0.0)
+                slots.note_call(0.0)
                 await asyncio.sleep(0.02)
         return second.result()
 

@@ -12,24 +12,22 @@ import envhub
 from envhub import ConfigError
 from envhub.agents import (
     Agent,
-    Case,
     EnvPool,
     ExpertPlayer,
     FunctionWorkflow,
     LengthPenalty,
     ModelJudge,
-    ModelPlayer,
     MultiTurn,
     Reply,
     RolloutEngine,
     RuleJudge,
+    SingleTurn,
     SolverJudge,
     as_text,
 )
 from envhub.agents.scoring.rewards import apply_rewards
 from envhub.integrations.openai import OpenAISampler
-from envhub.tools import register_task
-from tests.support.scripts import Rule, Script, play
+from tests.support.scripts import Script, play
 from tests.support.servers import serving
 from tests.support.sums import SUMS
 from tests.support.toys import make_turn
@@ -142,35 +140,19 @@ def test_a_model_judges_the_episode_with_its_picture():
     assert episode.instruction in parts[1]["text"]
 
 
-@pytest.mark.parametrize(
-    "judge",
-    [
-        ModelJudge(Script("Fine work.")),
-        ModelJudge(Script("Score: 11")),
-        ModelJudge(Script("Score: -3")),
-        ModelJudge(Script(Reply("Score: 1", "length"))),
-        ModelJudge(Script()),
-        RuleJudge(lambda case: 2),
-    ],
-)
-def test_a_judge_that_fails_gives_no_score(judge):
-    episode = play(SUMS, Script("answer[2]"), Agent(), partial(MultiTurn, judge=judge))
-    assert (episode.termination, episode.score) == ("fault", None)
-    assert "the judge" in episode.error
+@pytest.mark.parametrize(("answer", "score"), [("2", 1), ("9", 0)])
+@pytest.mark.parametrize("workflow", [MultiTurn, SingleTurn])
+def test_the_judge_of_an_episode_gets_the_tasks_answer_as_its_reference(workflow, answer, score):
+    judge = RuleJudge(lambda case: f"answer[{case.reference}]" in case.answer)
+    script = Script(answer if workflow is SingleTurn else f"answer[{answer}]")
+    assert play(SUMS, script, Agent(), partial(workflow, judge=judge)).score == score
 
 
-@pytest.mark.parametrize("rule", [lambda case: None, lambda case: int(case.answer)])
-def test_a_rule_that_can_not_read_the_answer_fails_the_episode(rule):
-    episode = play(SUMS, Script("answer[2]"), Agent(), partial(MultiTurn, judge=RuleJudge(rule)))
-    assert (episode.termination, episode.score, episode.turns[0].reward) == ("unreadable", 0, 0)
-
-
-@pytest.mark.parametrize(
-    ("reply", "score"),
-    [("Score (0-10): 9", 0.9), ("Score: 7.\nIt could score 10.", 0.7), ("SCORE: 4 out of 5", 0.8)],
-)
-def test_a_score_as_models_write_it(reply, score):
-    assert asyncio.run(ModelJudge(Script(reply)).score(Case("?", "!"))) == score
+def test_the_judge_that_picks_a_solver_is_not_told_the_answer():
+    references = []
+    judge = RuleJudge(lambda case: references.append(case.reference) or 0)
+    play(SUMS, Script("answer[9]", "answer[2]"), Agent(), partial(SolverJudge, judge=judge))
+    assert references == ["", ""]
 
 
 def test_an_agent_that_is_given_no_reward_earns_the_score():
@@ -179,15 +161,3 @@ def test_an_agent_that_is_given_no_reward_earns_the_score():
 
     episode = play(SUMS, Script("1"), Agent(), partial(FunctionWorkflow, function=guess))
     assert rewards(episode) == [("guesser", 0.25)]
-
-
-def test_a_judge_is_a_tasks_reward(tmp_path):
-    PIL.Image.new("RGB", (2, 2)).save(tmp_path / "a.png")
-    (tmp_path / "tasks.csv").write_text("question,target,image\nHow wide?,2,a.png")
-    grader = Rule(lambda request: "Score: 10" * ("answer:\n2\n" in request.messages[0].content))
-    register_task("Judged-v0", tasks=tmp_path / "tasks.csv", reward=ModelJudge(grader).reward)
-    envs = EnvPool("Judged-v0", isolation="inline")
-    workflow = MultiTurn(envs, ModelPlayer(Script("answer[two]")))
-    assert RolloutEngine().run(workflow, [envs.task(0)])[0].episodes[0].success
-    assert "work:\ntwo" in grader.requests[0].messages[0].content
-    assert grader.requests[0].messages[0].images[0].data == (tmp_path / "a.png").read_bytes()

@@ -29,11 +29,12 @@ from envhub.agents import (
     RunningSummary,
     Usage,
 )
+from envhub.agents.players.seats import EndpointSeat
 from envhub.cli import main
 from envhub.errors import Failure
-from envhub.integrations.openai import EndpointSeat, OpenAISampler
+from envhub.integrations.openai import OpenAISampler
 from envhub.integrations.openai.answers import Problem, read_answer
-from envhub.integrations.openai.connection import is_openais
+from envhub.integrations.openai.connection import is_openai_address
 from tests.support.servers import refusing, serving
 
 LAKE, KEY = "envhub/FrozenLake-v0", "sk-not-a-real-key"
@@ -302,7 +303,7 @@ def test_which_addresses_are_openais():
     own = ["https://api.openai.com/v1", "https://EU.api.openai.com:443/v1"]
     others = ["http://api.openai.com", "https://api.openai.com:8443", "https://xapi.openai.com"]
     others += ["https://api.openai.com.invalid", "https://api.openai.com@elsewhere.invalid"]
-    assert [url for url in own + others if is_openais(httpx.URL(url))] == own
+    assert [url for url in own + others if is_openai_address(httpx.URL(url))] == own
 
 
 def test_a_redirect_is_not_followed():

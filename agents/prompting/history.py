@@ -1,0 +1,102 @@
+"""The part of an episode that a prompt shows, rendered as messages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from envhub.agents.records.episodes import Turn
+from envhub.agents.records.messages import Message
+from envhub.agents.runtime.session import PromptContext, Session
+
+
+class _Dialogue(NamedTuple):
+    """The messages for `turns` and the `current` observation, cached under `key`."""
+
+    key: object
+    turns: list[Turn]
+    current: tuple[str, Sequence[str]]
+    messages: list[Message]
+
+    def leads_to(self, key: object, turns: list[Turn]) -> bool:
+        """Whether `turns` are the cached turns and one more, which answers `current`."""
+        if not turns or key != self.key:
+            return False
+        return (turns[-1].observation, turns[-1].actions) == self.current and turns[
+            :-1
+        ] == self.turns
+
+
+@dataclass
+class PromptHistory:
+    """What a memory recalled and the current observation, for a reply format to lay out.
+
+    Attributes:
+        note: The memory's note and a blank line, or nothing. It goes before the first message.
+        turn_prompt: The template for an observation. It and the rest are the agent's settings.
+    """
+
+    session: Session | PromptContext
+    turns: list[Turn]
+    note: str
+    turn_prompt: str
+    unchanged_text: str | None
+    screenshots: int
+
+    def views(self, hides_image: Callable[[str], object] | None = None) -> list[Message]:
+        """A user message for each observation. Only the latest keep their screenshots."""
+        session = self.session
+        states = [(turn.observation, turn.actions, turn.image) for turn in self.turns]
+        states.append((session.observation, session.info["actions"], session.image))
+        views = []
+        room = self.screenshots
+        for observation, actions, image in reversed(states):
+            is_hidden = hides_image and hides_image(observation)
+            images = (image,) if image and room and not is_hidden else ()
+            views.append(Message("user", self._render(observation, actions), images))
+            room -= len(images)
+        return views[::-1]
+
+    def dialogue(
+        self, feedback: Callable[[Turn, str], list[Message]], cache_key: object
+    ) -> list[Message]:
+        """The first observation, and then each reply with the `feedback` on it.
+
+        It extends the previous turn's dialogue if it can, or an episode would take quadratic time.
+        `cache_key` must hold all that `feedback` depends on.
+        """
+        session = self.session
+        settings = self.turn_prompt, self.unchanged_text, self.screenshots
+        key = cache_key, settings, session.info["instruction"]
+        cached = session.notes.get(_Dialogue)
+        if cached and not session.image and cached.leads_to(key, self.turns):
+            new_turns = self.turns[-1:]
+            views = [Message("user", self._render(session.observation, session.info["actions"]))]
+            messages = list(cached.messages)
+        else:
+            new_turns = self.turns
+            first, *views = self.views()
+            messages = [first]
+        for turn, view in zip(new_turns, views, strict=True):
+            reply = Message("assistant", turn.reply)
+            messages.append(turn.chat.reply if turn.chat and turn.chat.reply == reply else reply)
+            messages += feedback(turn, self._text_after(turn, view))
+            if view.images:
+                messages[-1] = replace(messages[-1], images=view.images)
+        if not session.image:  # a screenshot leaves the prompt after some turns
+            current = session.observation, session.info["actions"]
+            session.notes[_Dialogue] = _Dialogue(key, self.turns, current, messages)
+        first, *later = messages
+        return [replace(first, content=self.note + first.content) if self.note else first, *later]
+
+    def _text_after(self, turn: Turn, view: Message) -> str:
+        if self.unchanged_text is None or self.session.image:
+            return view.content
+        is_same = view.content == self._render(turn.observation, turn.actions)
+        return self.unchanged_text if is_same else view.content
+
+    def _render(self, observation: str, actions: Sequence[str]) -> str:
+        return self.turn_prompt.format(
+            observation=observation,
+            actions="\n".join(actions) or "any text",
+            instruction=self.session.info["instruction"],
+        )

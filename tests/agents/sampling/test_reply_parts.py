@@ -1,0 +1,40 @@
+import itertools
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from envhub.agents.sampling.reply_parts import settled, take_apart
+from envhub.agents.sampling.tool_calls import parse_calls, write_call
+
+PIECES = [
+    " ",
+    "\n",
+    "a",
+    "[",
+    "]",
+    "{",
+    '"',
+    "<",
+    "é",
+    "<tool_call>",
+    "</tool_call>",
+    "[TOOL_CALLS]",
+]
+PIECES += ["<|python_tag|>", '{"name": "f", "arguments": {}}', write_call("f", {"x": 1})]
+texts = st.lists(st.sampled_from(PIECES), max_size=7).map("".join)
+replies = texts | st.builds("<think>{}</think>{}".format, texts, texts)
+
+
+@given(replies)
+def test_what_is_streamed_is_never_taken_back(reply):
+    final = take_apart(reply, map(str, itertools.count()))
+    for length in range(len(reply)):
+        known = settled(reply[:length])
+        assert final.text.startswith(known.text)
+        assert final.reasoning.startswith(known.reasoning)
+
+
+@given(st.text() | texts)
+def test_any_text_survives_as_an_argument(text):
+    _, [call], well_formed = parse_calls(write_call("f", {"x": text.replace("</think>", "")}))
+    assert (call.arguments["x"], well_formed) == (text.replace("</think>", ""), True)
