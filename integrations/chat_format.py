@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from envhub.agents.records.messages import Message, Parts, ToolCall, Tools
@@ -11,15 +11,14 @@ from envhub.errors import ConfigError
 from envhub.images import Image
 
 
-def call_ids() -> Iterator[str]:
-    """A call's id is its number in the talk, in nine characters, as Mistral demands."""
-    return (f"call{number:05}" for number in itertools.count())
-
-
 def write_messages(messages: Sequence[Message], calls_at_end: bool = False) -> list[dict[str, Any]]:
-    """A reply's calls stand apart if results follow it, and the last one's with `calls_at_end`."""
+    """Messages in OpenAI's format.
+
+    A reply's tool calls are split from its text if results follow it. Those of a reply at the end
+    are split only with `calls_at_end`.
+    """
     written: list[dict[str, Any]] = []
-    ids = call_ids()
+    ids = (f"call{number:05}" for number in itertools.count())  # Mistral demands 9 characters
     unanswered = list[str]()
     for message, following in itertools.zip_longest(messages, messages[1:]):
         entry = {"role": message.role, "content": _content(message)}
@@ -35,6 +34,7 @@ def write_messages(messages: Sequence[Message], calls_at_end: bool = False) -> l
 
 
 def write_parts(parts: Parts) -> dict[str, Any]:
+    """An assistant's message in OpenAI's format."""
     entry: dict[str, Any] = {"role": "assistant", "content": parts.text}
     if parts.reasoning:
         entry["reasoning_content"] = parts.reasoning
@@ -52,39 +52,38 @@ def write_tools(tools: Tools) -> list[dict[str, Any]]:
 
 
 def read_message(message: Mapping[str, Any]) -> Message:
-    """A picture must be in the message, as a data URL: nothing is fetched."""
+    """A message from OpenAI's format. Images must be data URLs: nothing is fetched."""
     role: Any = message.get("role", "assistant")
     content = message.get("content") or ""
     pieces: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
     texts = []
     images = []
     for piece in pieces:
-        if (kind := piece.get("type", "text")) == "image_url":
+        part_type = piece.get("type", "text")
+        if part_type == "image_url":
             images.append(Image.from_data_url(piece["image_url"]["url"]))
-        elif kind in ("text", "refusal"):
-            texts.append(piece[kind])
+        elif part_type in ("text", "refusal"):
+            texts.append(piece[part_type])
         elif role != "assistant":
-            raise ConfigError(f"a message may hold text and image_url parts, not {kind!r:.40}")
+            raise ConfigError(f"a message may hold text and image_url parts, not {part_type!r:.40}")
     if role != "assistant":
         role = "system" if role == "developer" else role
-        return Message(
-            role, "\n".join(texts), tuple(images), call_id=message.get("tool_call_id") or ""
-        )
+        call_id = message.get("tool_call_id") or ""
+        return Message(role, "\n".join(texts), tuple(images), call_id=call_id)
     calls = tuple(map(_read_call, message.get("tool_calls") or ()))
     reasoning = message.get("reasoning_content") or message.get("reasoning")
-    return put_together(
-        Parts("".join(texts), reasoning if isinstance(reasoning, str) else "", calls)
-    )
+    reasoning = reasoning if isinstance(reasoning, str) else ""
+    return put_together(Parts("".join(texts), reasoning, calls))
 
 
 def _read_call(call: Mapping[str, Any]) -> ToolCall:
-    given = call["function"].get("arguments") or {}
-    arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+    value = call["function"].get("arguments") or {}
+    arguments = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return ToolCall(call.get("id") or "", call["function"]["name"], arguments)
 
 
 def _content(message: Message) -> Any:
     if not message.images:
         return message.content
-    pictures = [{"type": "image_url", "image_url": {"url": i.data_url}} for i in message.images]
-    return [*pictures, *[{"type": "text", "text": message.content}] * bool(message.content)]
+    parts = [{"type": "image_url", "image_url": {"url": i.data_url}} for i in message.images]
+    return [*parts, {"type": "text", "text": message.content}] if message.content else parts

@@ -1,4 +1,4 @@
-"""Data sets for SFT and DPO: built from logs and chats, checked, and read back as samples."""
+"""Datasets for SFT and DPO: built from logs and chats, checked, and read back as samples."""
 
 from envhub.integrations.datasets.build import build_dataset
 from envhub.integrations.datasets.samples import Demonstration, Sample, SampleFile

@@ -1,4 +1,4 @@
-"""Building a data set: inputs in, one episode at a time, and an account of every step."""
+"""Building a dataset one episode at a time, with a count of what became of every step."""
 
 import json
 import os
@@ -13,9 +13,9 @@ from envhub.agents.records.messages import digest
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.errors import ConfigError, DataError
 from envhub.integrations.datasets.gui_steps import NO_ACTION
-from envhub.integrations.datasets.images import size_of
-from envhub.integrations.datasets.play_settings import merged, settings_of_input
-from envhub.integrations.datasets.prompts import with_pictures
+from envhub.integrations.datasets.images import image_size
+from envhub.integrations.datasets.play_settings import merge_settings, settings_of_input
+from envhub.integrations.datasets.prompts import with_latest_images
 from envhub.integrations.datasets.readers.inputs import Reader, find_inputs
 from envhub.integrations.datasets.recordings import (
     ReadContext,
@@ -28,8 +28,7 @@ from envhub.integrations.datasets.settings import BuildSettings
 from envhub.integrations.datasets.stats import BuildStats
 from envhub.integrations.datasets.writers.layouts import LAYOUTS
 from envhub.integrations.datasets.writers.outputs import Drafts, drafted, validation_file
-
-Location = str | os.PathLike[str]
+from envhub.integrations.exports.sources import Location
 
 _NOTES_KEPT = 100
 
@@ -41,50 +40,52 @@ def build_dataset(
     *,
     progress: bool = False,
 ) -> BuildStats:
-    """Write `output` and the files beside it, all of them or none.
+    """Build a dataset from episodes, logs or chats, and return its statistics.
 
-    It is an error if no step is left for `output`.
+    Either all files are written or none. It is an error if no step is left to train on.
 
     Args:
         inputs: Files, or folders to search.
-        progress: Show it, if standard error is a terminal.
+        output: The training file, whose name ends in `.jsonl`. The other files go beside it.
+        settings: The formats and filters.
+        progress: Show a progress bar, if standard error is a terminal.
     """
     settings = settings or BuildSettings()
     path = Path(output).expanduser()
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    paths = [Path(given).expanduser() for given in listed]
+    paths = [Path(source).expanduser() for source in listed]
     if path.suffix.lower() != ".jsonl":
         raise ConfigError(f"the output is a JSONL file: end the name {path.name!r} in .jsonl")
     outputs = {path.resolve(), validation_file(path).resolve()}
-    if clashes := [given for given in paths if given.resolve() in outputs]:
+    if clashes := [source for source in paths if source.resolve() in outputs]:
         raise ConfigError(f"{clashes[0]} is an input: write to another file")
     if path.name == "trajectory.jsonl":
         raise ConfigError("a trajectory.jsonl is an input: give the output another name")
-    has_pictures = settings.image_format != "skip"
-    reading = ReadContext(settings.agent, has_pictures, settings.coordinates, settings.phase)
-    readers = find_inputs(paths, outputs, reading)
+    load_images = settings.image_format != "skip"
+    context = ReadContext(settings.agent, load_images, settings.coordinates, settings.phase)
+    readers = find_inputs(paths, outputs, context)
     with drafted(path, settings) as drafts:
         build = _Build(settings, drafts)
-        for recording in _recordings(readers, reading, progress):
+        for recording in _recordings(readers, context, progress):
             build.add(recording)
-        stats = build.finish(reading)
+        stats = build.finish(context)
         text = json.dumps({"output": path.name, **stats.to_json()}, indent=2)
         drafts.stats.write_text(f"{text}\n", encoding="utf-8")
     return stats
 
 
 def _recordings(
-    readers: Mapping[Path, Reader], reading: ReadContext, progress: bool
+    readers: Mapping[Path, Reader], context: ReadContext, progress: bool
 ) -> Iterator[Recording]:
     with tqdm(unit=" steps", leave=False, disable=None if progress else True) as bar:
         for number, (path, read) in enumerate(readers.items(), 1):
             bar.set_description(f"file {number:,} of {len(readers):,}", refresh=False)
-            usual = settings_of_input(path)
-            for recording in read(path, reading):
+            input_settings = settings_of_input(path)
+            for recording in read(path, context):
                 for step in recording.steps:
                     if step.problem == NO_ACTION:
-                        reading.note(f"{recording.source}, step {step.index}: {step.problem}")
-                yield replace(recording, settings=recording.settings or usual)
+                        context.note(f"{recording.source}, step {step.index}: {step.problem}")
+                yield replace(recording, settings=recording.settings or input_settings)
                 bar.update(len(recording.steps))
 
 
@@ -105,7 +106,7 @@ class _Build:
             if reason := self._why_skipped(recording, step):
                 stats.skipped[reason] += 1
             else:
-                kept.append(self._shown(step, recording.source))
+                kept.append(self._prepared(step, recording.source))
         if not kept:
             return
         is_val = derive_seed("validation", recording.task) / 2**63 < settings.val_fraction
@@ -119,26 +120,26 @@ class _Build:
         self._steps_by_settings[recording.settings] += len(kept)
         stats.written_trajectories += 1
         stats.written_steps += len(kept)
-        stats.val_steps += len(kept) * is_val
+        stats.val_steps += len(kept) if is_val else 0
 
-    def finish(self, reading: ReadContext) -> BuildStats:
+    def finish(self, context: ReadContext) -> BuildStats:
         stats = self._stats
-        notes = [*reading.notes]
-        stats.total_steps += reading.cut_lines
-        stats.skipped.update(["the last line is cut short"] * reading.cut_lines)
+        notes = [*context.notes]
+        stats.total_steps += context.cut_lines
+        stats.skipped.update(["the last line is cut short"] * context.cut_lines)
         if stats.written_steps == stats.val_steps:
             counts = {**stats.skipped, "held out for validation": stats.val_steps}
             reasons = "; ".join(f"{why}: {count:,}" for why, count in counts.items() if count)
             problem = f"no step is left to train on ({reasons or 'the inputs have none'})"
             raise DataError(". ".join([problem, *notes[:1]]))
         if self._settings.val_fraction and not stats.val_steps:
-            notes.insert(0, "No task fell to the validation file: add tasks, or raise its share")
-        self._drafts.played, differ = merged(self._steps_by_settings, self._settings.agent)
+            notes.insert(0, "The validation file is empty: add tasks, or raise val_fraction")
+        self._drafts.played, differ = merge_settings(self._steps_by_settings, self._settings.agent)
         if differ:
             notes.insert(0, "The episodes' prompts differ: a model takes the most common settings")
-        notes[:0] = self._drafts.notes
+        notes = self._drafts.notes + notes
         more = len(notes) - _NOTES_KEPT
-        stats.notes = notes[:_NOTES_KEPT] + [f"And {more:,} more notes"] * (more > 0)
+        stats.notes = [*notes[:_NOTES_KEPT], f"And {more:,} more notes"] if more > 0 else notes
         return stats
 
     def _why_skipped(self, recording: Recording, step: RecordedStep) -> str:
@@ -151,28 +152,28 @@ class _Build:
         if settings.skip_failed_steps and not step.success:
             return "the step failed"
         if settings.remove_duplicates:
-            sample = self._with_pictures(step.sample)
+            sample = self._with_latest_images(step.sample)
             key = derive_seed(digest((*sample.prompt, sample.reply)), json.dumps([*sample.tools]))
             if key in self._seen:
                 return "a duplicate"
             self._seen.add(key)
         return ""
 
-    def _shown(self, step: RecordedStep, source: str) -> RecordedStep:
+    def _prepared(self, step: RecordedStep, source: str) -> RecordedStep:
         assert step.sample is not None
-        sample = self._with_pictures(step.sample)
+        sample = self._with_latest_images(step.sample)
         side = self._settings.max_image_side
         images = (image for message in sample.prompt for image in message.images)
-        if side and step.in_pixels and any(max(size_of(image)) > side for image in images):
+        if side and step.in_pixels and any(max(image_size(image)) > side for image in images):
             raise ConfigError(
-                f"{source}: its replies name pixels, which smaller pictures would make wrong. "
+                f"{source}: its replies name pixels, which smaller images would make wrong. "
                 "Leave max_image_side out, or play the episodes with the mobile-use format"
             )
         return replace(step, sample=sample)
 
-    def _with_pictures(self, sample: Sample) -> Sample:
-        """The agent's default number says nothing about prompts that others made."""
-        most = 0 if self._settings.image_format == "skip" else self._settings.agent.screenshots
-        if most is None:
+    def _with_latest_images(self, sample: Sample) -> Sample:
+        """Drop images only if the user set a limit: the agent's default is for built prompts."""
+        limit = 0 if self._settings.image_format == "skip" else self._settings.agent.screenshots
+        if limit is None:
             return sample
-        return replace(sample, prompt=with_pictures(sample.prompt, most))
+        return replace(sample, prompt=with_latest_images(sample.prompt, limit))

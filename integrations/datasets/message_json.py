@@ -1,4 +1,4 @@
-"""Messages as a data set holds them: in OpenAI's form, or as one text. Both read back exactly."""
+"""Messages as a dataset holds them: in OpenAI's form, or as one text. Both read back exactly."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,10 +10,10 @@ from envhub.agents.records.messages import Message
 from envhub.errors import DataError
 from envhub.images import Image
 from envhub.integrations.chat_format import read_message, write_messages
-from envhub.integrations.datasets.images import Pictures
+from envhub.integrations.datasets.images import ImageLoader
 
 Locate = Callable[[Image], str]
-"""Gives a picture's data URL, or its path."""
+"""Returns an image's data URL, or its path."""
 
 ROLES = ("system", "user", "assistant", "tool")
 
@@ -24,24 +24,26 @@ _MADE_UP_ID = re.compile(r"call\d{5}")
 
 
 def to_entries(messages: Sequence[Message], has_tools: bool, locate: Locate) -> list[Json]:
-    """Where taking a reply's calls apart would alter its text, that is kept in `raw_content`."""
+    """Messages in OpenAI's form. `raw_content` keeps a reply that its parts can't reproduce."""
     bare = [replace(message, images=()) if message.images else message for message in messages]
     entries = write_messages(bare, calls_at_end=has_tools)
     for message, entry in zip(messages, entries, strict=True):
         text = entry["content"]
         if text != message.content and read_message(entry).content != message.content:
             entry["raw_content"] = message.content
-        entry["content"] = parts = [_picture_part(locate(image)) for image in message.images]
+        parts = [_image_part(locate(image)) for image in message.images]
         if text or not (parts or "tool_calls" in entry):
             parts.append({"type": "text", "text": _escaped(text or "")})
+        entry["content"] = parts
     return entries
 
 
-def from_entry(entry: Mapping[str, Any], pictures: Pictures) -> Message:
+def from_entry(entry: Mapping[str, Any], loader: ImageLoader) -> Message:
+    """A message from OpenAI's form. This undoes `to_entries`."""
     role: Any = "system" if entry["role"] == "developer" else entry["role"]
     if role not in ROLES:
         raise DataError(f"a message's role is one of {', '.join(ROLES)}, not {role!r:.40}")
-    texts, images = _contents(entry.get("content") or "", pictures)
+    texts, images = _contents(entry.get("content") or "", loader)
     if role != "assistant":
         call_id = entry.get("tool_call_id") or ""
         call_id = "" if _MADE_UP_ID.fullmatch(call_id) else call_id
@@ -54,7 +56,7 @@ def from_entry(entry: Mapping[str, Any], pictures: Pictures) -> Message:
 
 
 def to_text(messages: Sequence[Message], locate: Locate) -> tuple[str, Json]:
-    """The messages as one text, and the metadata with which `from_text` parts them again."""
+    """The messages as one text, and the metadata with which `from_text` splits it again."""
     roles = [message.role for message in messages]
     bodies = [
         "".join(f"{_marker(locate(image))}\n" for image in message.images)
@@ -62,69 +64,75 @@ def to_text(messages: Sequence[Message], locate: Locate) -> tuple[str, Json]:
         for message in messages
     ]
     text = "".join(lead + body for lead, body in zip(_leads(roles), bodies, strict=True))
-    return text, {"roles": roles, "lengths": [*map(len, bodies)]}
+    return text, {"roles": roles, "lengths": [len(body) for body in bodies]}
 
 
-def from_text(text: str, metadata: Mapping[str, Any], pictures: Pictures) -> tuple[Message, ...]:
-    """Without metadata that fits the text, what precedes a first picture is the system's."""
-    if parted := _parted(text, metadata.get("roles") or (), metadata.get("lengths") or ()):
-        return tuple(_message(role, body, pictures) for role, body in parted)
+def from_text(text: str, metadata: Mapping[str, Any], loader: ImageLoader) -> tuple[Message, ...]:
+    """The messages in a text. This undoes `to_text`.
+
+    If the metadata does not fit the text, what precedes the first image is the system prompt.
+    """
+    parts = _split(text, metadata.get("roles") or (), metadata.get("lengths") or ())
+    if parts:
+        return tuple(_message(role, body, loader) for role, body in parts)
     marker = _MARKER.search(text)
     start = marker.start() if marker else 0
-    system = [_message("system", text[:start].strip(), pictures)] if text[:start].strip() else []
-    return (*system, _message("user", text[start:], pictures))
+    system = [_message("system", text[:start].strip(), loader)] if text[:start].strip() else []
+    return (*system, _message("user", text[start:], loader))
 
 
-def _contents(content: Any, pictures: Pictures) -> tuple[list[str], tuple[Image, ...]]:
+def _contents(content: Any, loader: ImageLoader) -> tuple[list[str], tuple[Image, ...]]:
     if not isinstance(content, str | list):
         raise DataError(f"a message's content is text or a list of parts, not {content!r:.40}")
     texts = list[str]()
     images = tuple[Image, ...]()
-    for given in [content] if isinstance(content, str) else content:
-        part = {"text": given} if isinstance(given, str) else given
-        kind = part.get("type") or "text"
-        if kind in ("image_url", "image") and (source := part.get(kind)):
-            images += pictures.load(source["url"] if isinstance(source, dict) else source)
-        elif kind not in ("text", "refusal") or not isinstance(part.get(kind), str):
+    for item in [content] if isinstance(content, str) else content:
+        part = {"text": item} if isinstance(item, str) else item
+        part_type = part.get("type") or "text"
+        value = part.get(part_type)
+        if part_type in ("image_url", "image") and value:
+            images += loader.load(value["url"] if isinstance(value, dict) else value)
+        elif part_type not in ("text", "refusal") or not isinstance(value, str):
             raise DataError(f"a message may hold text and image_url parts, not {part!r:.60}")
-        elif marker := _MARKER.fullmatch(part[kind].strip()):
-            images += _load(marker, pictures)
+        elif marker := _MARKER.fullmatch(value.strip()):
+            images += _load(marker, loader)
         else:
-            texts.append(_unescaped(part[kind]))
+            texts.append(_unescaped(value))
     return texts, images
 
 
 def _leads(roles: Sequence[str]) -> list[str]:
-    """What stands before each message. From the first reply on, it names the speaker."""
+    """The text before each message. From the first reply on, it names the speaker."""
     first = roles.index("assistant") if "assistant" in roles else len(roles)
-    return ["\n\n" * (n > 0) + f"{role.title()}: " * (n >= first) for n, role in enumerate(roles)]
+    labels = [f"{role.title()}: " if n >= first else "" for n, role in enumerate(roles)]
+    return labels[:1] + [f"\n\n{label}" for label in labels[1:]]
 
 
-def _parted(text: str, roles: Sequence[str], lengths: Sequence[int]) -> list[tuple[str, str]]:
+def _split(text: str, roles: Sequence[str], lengths: Sequence[int]) -> list[tuple[str, str]]:
     if len(roles) != len(lengths) or not set(roles) <= set(ROLES):
         return []
-    parted = []
+    parts = []
     end = 0
     for role, lead, length in zip(roles, _leads(roles), lengths, strict=True):
         if not text.startswith(lead, end):
             return []
         start = end + len(lead)
-        end = end + len(lead) + length
-        parted.append((role, text[start:end]))
-    return parted if end == len(text) else []
+        end = start + length
+        parts.append((role, text[start:end]))
+    return parts if end == len(text) else []
 
 
-def _message(role: Any, body: str, pictures: Pictures) -> Message:
-    images = tuple(i for marker in _MARKER.finditer(body) for i in _load(marker, pictures))
+def _message(role: Any, body: str, loader: ImageLoader) -> Message:
+    images = tuple(i for marker in _MARKER.finditer(body) for i in _load(marker, loader))
     return Message(role, _unescaped(re.sub(_MARKER.pattern + "\n?", "", body)), images)
 
 
-def _load(marker: re.Match[str], pictures: Pictures) -> tuple[Image, ...]:
+def _load(marker: re.Match[str], loader: ImageLoader) -> tuple[Image, ...]:
     is_bare = marker[1] == "base64" and not marker[2].startswith("data:")
-    return pictures.load("data:image/unknown;base64," * is_bare + marker[2])
+    return loader.load(f"data:image/unknown;base64,{marker[2]}" if is_bare else marker[2])
 
 
-def _picture_part(place: str) -> Json:
+def _image_part(place: str) -> Json:
     if place.startswith("data:"):
         return {"type": "image_url", "image_url": {"url": place}}
     return {"type": "text", "text": _marker(place)}
@@ -137,7 +145,7 @@ def _marker(place: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    """So that a page which shows a marker can't put a file into a prompt."""
+    """The text with image markers disarmed, so that a page can't put a file into a prompt."""
     return _LOOKALIKE.sub("<\u200b\\1", text) if "image_" in text else text
 
 

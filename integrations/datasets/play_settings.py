@@ -1,4 +1,4 @@
-"""The settings with which a data set's episodes were played, for the model that learns from it."""
+"""The settings with which a dataset's episodes were played, for the model that learns from it."""
 
 from collections import Counter
 from dataclasses import replace
@@ -9,12 +9,12 @@ from envhub.agents.prompting.play_settings import PlaySettings, beside, distinct
 from envhub.components import changed_fields
 from envhub.integrations.saved_settings import settings_of_run
 
-_OF_PROMPTS = ("history", "memory", "screenshots")  # all that a build can alter in recorded ones
-_OF_SAMPLING = ("constrain", "max_tokens", "max_prompt_tokens")
+_ALTERABLE = ("history", "memory", "screenshots")  # in recorded prompts
+_SAMPLING = ("constrain", "max_tokens", "max_prompt_tokens")
 
 
 def settings_of_input(path: Path) -> str:
-    """For episodes that don't say: those of the data set that `path` is, or of its run."""
+    """The settings of the dataset or run at `path`, for episodes that don't carry their own."""
     settings = PlaySettings.read(beside(path))
     run = path if path.is_dir() else path.parent
     if settings is None and path.name in (run.name, "episodes.sqlite") and _is_run(run):
@@ -23,32 +23,31 @@ def settings_of_input(path: Path) -> str:
 
 
 def with_agent(settings: str, agent: Agent) -> str:
-    """The settings of an episode whose prompts `agent` has written anew."""
+    """The settings of an episode whose prompts `agent` has built."""
     played = PlaySettings.from_json(settings, "an episode's settings") if settings else None
     return replace(played or PlaySettings(), agent=changed_fields(agent)).to_json()
 
 
-def merged(steps: Counter[str], agent: Agent) -> tuple[PlaySettings | None, bool]:
-    """One agent's settings and all the environments, and whether the prompts' settings differed.
+def merge_settings(steps: Counter[str], agent: Agent) -> tuple[PlaySettings | None, bool]:
+    """The dataset's settings, and whether its episodes' prompt settings differed.
 
-    Args:
-        steps: How many steps were written, by their episodes' settings.
-        agent: The build's.
+    They have the most common agent, as the build's `agent` alters it, and all the environments.
+    `steps` counts the written steps by their episodes' settings.
     """
     played = [
         PlaySettings.from_json(s, "an episode's settings") for s, _ in steps.most_common() if s
     ]
     if not played:
         return None, False
-    altered = {name: value for name, value in changed_fields(agent).items() if name in _OF_PROMPTS}
+    altered = {name: value for name, value in changed_fields(agent).items() if name in _ALTERABLE}
     # How freely a teacher sampled says nothing about how its student should.
-    agents = [own.agent_under({"temperature": None, **altered}) | altered for own in played]
-    prompts = distinct({k: v for k, v in own.items() if k not in _OF_SAMPLING} for own in agents)
+    agents = [one.agent_under({"temperature": None, **altered}) | altered for one in played]
+    prompts = distinct({k: v for k, v in one.items() if k not in _SAMPLING} for one in agents)
     settings = PlaySettings(
         agent=agents[0],
         workflow=played[0].workflow,
-        envs=distinct(entry for own in played for entry in own.envs),
-        trained_on=sorted({digest for own in played for digest in own.trained_on}),
+        envs=distinct(entry for one in played for entry in one.envs),
+        trained_on=sorted({digest for one in played for digest in one.trained_on}),
     )
     return settings, len(prompts) > 1
 

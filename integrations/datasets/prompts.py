@@ -13,13 +13,13 @@ from envhub.integrations.datasets.recordings import Sample
 
 
 def window_of(agent: Agent) -> int | None:
-    """How many earlier turns its prompts show. None stands for all."""
+    """How many earlier turns the agent's prompts show, or None for all."""
     memory = agent.recollection
     return memory.turns if isinstance(memory, Window) else None
 
 
-def opening(instruction: str) -> PromptContext:
-    """A situation with nothing but its task."""
+def task_context(instruction: str) -> PromptContext:
+    """A prompt context that has nothing but the task's instruction."""
     info = Info(
         task="",
         source="",
@@ -33,22 +33,22 @@ def opening(instruction: str) -> PromptContext:
     return PromptContext(observation="", info=info)
 
 
-def rebuild(agent: Agent, setting: PromptContext, turns: Sequence[Turn]) -> Iterator[Sample]:
-    """For each turn, what the agent would have been sent. `setting` has all that turns lack."""
+def build_samples(agent: Agent, context: PromptContext, turns: Sequence[Turn]) -> Iterator[Sample]:
+    """For each turn, what the agent would have been sent. `context` supplies what turns lack."""
     window = window_of(agent)
     for number, turn in enumerate(turns):
-        info = setting.info.copy()
+        info = context.info.copy()
         info["actions"] = turn.actions
-        now = replace(setting, observation=turn.observation, image=turn.image, info=info)
+        current = replace(context, observation=turn.observation, image=turn.image, info=info)
         shown = turns[0 if window is None else max(number - window, 0) : number]
-        request = agent.request(now, (), 0, Recall(shown))
+        request = agent.request(current, (), 0, Recall(shown))
         yield Sample(request.messages, Message("assistant", turn.reply), request.tools)
 
 
 def windowed(prompt: tuple[Message, ...], window: int | None, kept: int) -> tuple[Message, ...]:
-    """The first `kept` messages, and the last `window` replies with what led to and came of each.
+    """The first `kept` messages, and the last `window` replies with the messages around them.
 
-    A result whose call is gone becomes a user's message.
+    A tool result whose call is cut off becomes a user message.
     """
     replies = [place for place, message in enumerate(prompt) if message.role == "assistant"]
     if window is None or len(replies) <= window:
@@ -56,19 +56,19 @@ def windowed(prompt: tuple[Message, ...], window: int | None, kept: int) -> tupl
     rest = [*prompt[replies[-window - 1] + 1 :]]
     count = next((n for n, message in enumerate(rest) if message.role != "tool"), len(rest))
     if results := rest[:count]:
-        texts = [f"({n}) " * (count > 1) + r.content for n, r in enumerate(results, 1)]
+        texts = [f"({n}) {r.content}" if count > 1 else r.content for n, r in enumerate(results, 1)]
         rest[:count] = [Message("user", "\n\n".join(texts), sum((r.images for r in results), ()))]
     return (*prompt[: min(kept, replies[0])], *rest)
 
 
-def with_pictures(prompt: tuple[Message, ...], most: int) -> tuple[Message, ...]:
-    """With only the latest pictures. A message that had nothing else goes with them."""
+def with_latest_images(prompt: tuple[Message, ...], limit: int) -> tuple[Message, ...]:
+    """The prompt with only its last `limit` images. A message that is left empty is dropped."""
     kept = list[Message]()
     for message in reversed(prompt):
-        if len(message.images) > most:
-            message = replace(message, images=message.images[len(message.images) - most :])
+        if len(message.images) > limit:
+            message = replace(message, images=message.images[len(message.images) - limit :])
             if not (message.content or message.images or message.role == "tool"):
                 continue
-        most -= len(message.images)
+        limit -= len(message.images)
         kept.append(message)
     return tuple(reversed(kept))

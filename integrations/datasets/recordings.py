@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Sample:
-    """A prompt, and the reply to learn. `reply.content` is all of the target's text."""
+    """A prompt, and the reply to train on. `reply.content` is the whole text of the target."""
 
     prompt: tuple[Message, ...]
     reply: Message
@@ -31,9 +31,9 @@ class RecordedStep:
 
     Attributes:
         index: Its place in the episode, from 1.
-        sample: None if it can't be learnt from, for the reason in `problem`.
+        sample: None if it can't be learned from, for the reason in `problem`.
         success: Whether the reply was well formed and its action ran, whatever came of the task.
-        in_pixels: Whether the reply names pixels, and so depends on the picture's size.
+        in_pixels: Whether the reply names pixels, and so depends on the image's size.
     """
 
     index: int
@@ -54,9 +54,9 @@ class Recording:
     Attributes:
         source: Where it was read.
         task: Its environment and task. The validation split goes by this.
-        start: What tells the task's start states apart.
-        failed: Whether the agent's own doing ended it. It can lose a pair, and is no demonstration.
-        settings: How its prompts were made, as an `Episode` has that.
+        start: A name for its start state, to tell the start states of a task apart.
+        failed: Whether an error of the agent ended it. DPO can reject it, and SFT skips it.
+        settings: How its prompts were made, in the form of `Episode.settings`.
     """
 
     source: str
@@ -75,12 +75,11 @@ class ReadContext:
 
     Attributes:
         agent: Builds the prompts that were not recorded.
-        pictures: Whether to load them.
         cut_lines: How many files stopped in the middle of their last line.
     """
 
     agent: Agent = field(default_factory=Agent)
-    pictures: bool = True
+    load_images: bool = True
     coordinates: Coordinates = "auto"
     phase: str | None = None
     notes: dict[str, None] = field(default_factory=dict)
@@ -90,7 +89,7 @@ class ReadContext:
         self.notes[text] = None
 
     def until_cut(self, rows: Iterable[_T]) -> Iterator[_T]:
-        """What a crash left whole is still good."""
+        """The rows before a last line that a crash cut short. Such a line is counted and noted."""
         try:
             yield from rows
         except CutShort as error:
@@ -98,19 +97,19 @@ class ReadContext:
             self.note(str(error))
 
 
-def step_facts(given: Mapping[str, Any]) -> dict[str, Any]:
+def step_fields(values: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `RecordedStep` that a row's metadata, or a trajectory's step, states."""
     names = "action_type", "message", "timestamp", "screenshot_path"
-    facts: dict[str, Any] = {name: str(given.get(name) or "") for name in names}
-    if facts["screenshot_path"].startswith("data:"):
-        facts["screenshot_path"] = ""
-    facts["in_pixels"] = bool(given.get("in_pixels"))
-    return facts | {"success": str(given.get("success")).lower() not in ("false", "0")}
+    fields: dict[str, Any] = {name: str(values.get(name) or "") for name in names}
+    if fields["screenshot_path"].startswith("data:"):
+        fields["screenshot_path"] = ""
+    fields["in_pixels"] = bool(values.get("in_pixels"))
+    return fields | {"success": str(values.get("success")).lower() not in ("false", "0")}
 
 
 @contextmanager
-def explained(row: Row) -> Iterator[None]:
-    """Whatever is wrong with a row is said with its file and line."""
+def naming_row(row: Row) -> Iterator[None]:
+    """Turn any error from reading a row into a `DataError` with its file and line."""
     try:
         yield
     except DataError as error:

@@ -1,4 +1,4 @@
-"""The account of a build."""
+"""The statistics of a dataset build."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,14 +11,14 @@ VERSION = 1
 
 @dataclass(kw_only=True)
 class BuildStats:
-    """`total_steps` is `written_steps` plus the sum of `skipped`.
+    """What a build read, wrote and skipped. Written and skipped steps sum to `total_steps`.
 
     Attributes:
         skipped: How many steps were left out, for each reason.
-        successful_steps: Those read whose reply was well formed, and whose action ran.
-        val_steps: Those of the written steps that went to the validation file.
+        successful_steps: The steps read whose reply was well formed, and whose action ran.
+        val_steps: The written steps that went to the validation file.
         total_output_samples: The rows of both files.
-        notes: What deserves a look, such as files that were passed over.
+        notes: Remarks for the user, such as which files were skipped.
     """
 
     total_trajectories: int = 0
@@ -35,7 +35,7 @@ class BuildStats:
 
     def count_input(self, recording: Recording) -> None:
         self.total_trajectories += 1
-        self.empty_trajectories += not recording.steps
+        self.empty_trajectories += 0 if recording.steps else 1
         self.total_steps += len(recording.steps)
         self.successful_steps += sum(step.success for step in recording.steps)
         self.action_type_counts.update(s.action_type for s in recording.steps if s.action_type)

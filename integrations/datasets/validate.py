@@ -1,4 +1,4 @@
-"""Checking a data set, line by line, before a trainer meets it."""
+"""Checking a dataset, line by line, before a trainer meets it."""
 
 import os
 from collections.abc import Iterator
@@ -12,9 +12,8 @@ from envhub.errors import DataError
 from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID
 from envhub.gui.mai_ui import read_reply
-from envhub.images import Image
 from envhub.integrations.datasets.gui_steps import FINE_SCREEN, mobile_call, numbers_in
-from envhub.integrations.datasets.images import Pictures
+from envhub.integrations.datasets.images import ImageLoader
 from envhub.integrations.datasets.readers.chats import read_recording
 from envhub.integrations.datasets.readers.lines import read_lines
 from envhub.integrations.datasets.readers.phone_rows import action_line
@@ -26,11 +25,11 @@ _LISTED = 1_000
 
 @dataclass(kw_only=True)
 class ValidationReport:
-    """What was found. The lists name file and line, and stop at 1,000 entries. The counts go on.
+    """The problems in a dataset, by file and line. The lists stop at 1,000, but not the counts.
 
     Attributes:
-        errors: What a trainer would refuse, or would learn wrongly.
-        warnings: What may be meant, such as a malformed reply that is marked as failed.
+        errors: What a trainer would reject, or would learn wrongly from.
+        warnings: What may be intended, such as a malformed reply that is marked as failed.
     """
 
     rows: int = 0
@@ -40,69 +39,67 @@ class ValidationReport:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def _add(self, text: str, is_error: bool) -> None:
-        self.error_count += is_error
-        self.warning_count += not is_error
-        if len(listed := self.errors if is_error else self.warnings) < _LISTED:
+    def _add(self, text: str, is_error: bool = True) -> None:
+        if is_error:
+            self.error_count += 1
+        else:
+            self.warning_count += 1
+        listed = self.errors if is_error else self.warnings
+        if len(listed) < _LISTED:
             listed.append(text)
 
 
 def validate_dataset(path: str | os.PathLike[str], *, progress: bool = False) -> ValidationReport:
-    """Check the structure, pictures and actions of every line of a JSONL file."""
+    """Check the structure, images and actions of every line of a JSONL file."""
     path = Path(path).expanduser()
     report = ValidationReport()
-    whole = set[int]()  # hashes of the pictures that were decoded
+    decoded = set[int]()  # hashes of the images that were decoded
     lines = tqdm(read_lines(path), unit=" rows", leave=False, disable=None if progress else True)
     try:
         for line in lines:
             report.rows += 1
             try:
-                _check_row(line.row(path), Pictures(path.parent), whole, report)
+                _check_row(line.row(), ImageLoader(path.parent), decoded, report)
             except DataError as error:
-                report._add(str(error), True)
+                report._add(str(error))
     except DataError as error:
-        report._add(str(error), True)
+        report._add(str(error))
     if not (report.samples or report.error_count):
-        report._add(f"{path} has no samples", True)
+        report._add(f"{path} has no samples")
     return report
 
 
-def _check_row(row: Row, pictures: Pictures, whole: set[int], report: ValidationReport) -> None:
-    reading = ReadContext()
-    steps = read_recording(iter([row]), pictures, reading).steps
+def _check_row(row: Row, loader: ImageLoader, decoded: set[int], report: ValidationReport) -> None:
+    context = ReadContext()
+    steps = read_recording(iter([row]), loader, context).steps
     if not steps:
-        report._add(f"{row.where}: there is no reply to learn", True)
-    if pictures.mislabelled:
-        report._add(f"{row.where}: a picture's bytes are of another type than its label", False)
+        report._add(f"{row.where}: there is no reply to learn")
+    if loader.mislabeled:
+        report._add(f"{row.where}: an image's data URL names the wrong type", is_error=False)
     for step in steps:
-        where = row.where + f", step {step.index}" * (len(steps) > 1)
-        if not (sample := step.sample):
-            report._add(f"{where}: {step.problem}", True)
+        where = f"{row.where}, step {step.index}" if len(steps) > 1 else row.where
+        sample = step.sample
+        if not sample:
+            report._add(f"{where}: {step.problem}")
             continue
         report.samples += 1
         for image in (image for message in sample.prompt for image in message.images):
-            if problem := _picture_problem(image, whole):
-                report._add(f"{where}: {problem}", True)
+            try:
+                if hash(image) not in decoded:
+                    image.open()
+                    decoded.add(hash(image))
+            except DataError as error:
+                report._add(f"{where}: {error}")
         for problem, is_error in _problems(step, sample):
             report._add(f"{where}: {problem}", is_error)
 
 
-def _picture_problem(image: Image, whole: set[int]) -> str:
-    try:
-        if hash(image) not in whole:
-            image.open()
-            whole.add(hash(image))
-    except DataError as error:
-        return str(error)
-    return ""
-
-
 def _problems(step: RecordedStep, sample: Sample) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is an error."""
+    """What is wrong with a sample, and for each problem whether it is an error."""
     prompt = sample.prompt
     reply = sample.reply.content
     if not any(message.role == "user" for message in prompt):
-        yield "no user's message comes before the reply", True
+        yield "no user message comes before the reply", True
     system = prompt[0].content if prompt and prompt[0].role == "system" else ""
     is_phone = '"mobile_use"' in system or ('"mobile_use"' in reply and "<tool_call>" in reply)
     if not reply.strip():
@@ -112,9 +109,9 @@ def _problems(step: RecordedStep, sample: Sample) -> Iterator[tuple[str, bool]]:
     else:
         problem = _call_problem(sample) if sample.tools else ""
     if problem:
-        yield problem + " (the step is marked as failed)" * (not step.success), step.success
+        yield problem if step.success else f"{problem} (the step is marked as failed)", step.success
     elif is_phone and '"coordinate"' in reply and not any(message.images for message in prompt):
-        yield "the reply names a point, and the prompt has no picture", False
+        yield "the reply names a point, and the prompt has no image", False
 
 
 def _gui_problem(sample: Sample) -> str:
@@ -122,10 +119,10 @@ def _gui_problem(sample: Sample) -> str:
     try:
         read_reply(reply, FINE_SCREEN).action.check_complete()
     except BadAction as error:
-        return str(error) + ": `envhub dataset build` converts this form" * bool(
-            action_line(sample)
-        )
-    numbers = numbers_in(call[1]) if (call := mobile_call(reply)) else []
+        advice = ": `envhub dataset build` converts this form" if action_line(sample) else ""
+        return f"{error}{advice}"
+    call = mobile_call(reply)
+    numbers = numbers_in(call[1]) if call else []
     if wrong := [n for n in numbers if n != int(n) or not 0 <= n <= GRID]:
         return f"a coordinate is a whole number from 0 to {GRID}, not {wrong[0]}"
     return ""

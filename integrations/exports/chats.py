@@ -14,8 +14,8 @@ from envhub.agents.records.views import as_exchange
 from envhub.integrations.chat_format import write_messages, write_tools
 from envhub.tools.calls import load_json
 
-Taught = set[tuple[int, str]]
-"""The turns of a tree of episodes that a row has taught. Other branches have them as history."""
+SeenTargets = set[tuple[int, str]]
+"""The turns of a tree of episodes that are a row's targets. Other branches show them as history."""
 
 _MODEL = ("gpt", "function_call")
 _AS_HISTORY = {"weight": 0, "loss": False}  # trainers know it by one name or the other
@@ -23,55 +23,55 @@ _AS_HISTORY = {"weight": 0, "loss": False}  # trainers know it by one name or th
 
 @dataclass
 class _Chat:
-    """`own` has the places of the replies that were given to just this history."""
+    """The messages of one row. `targets` are the indices of the replies to train on."""
 
     messages: tuple[Message, ...] = ()
     tools: Tools = ()
-    own: set[int] = field(default_factory=set)
+    targets: set[int] = field(default_factory=set)
 
 
-def openai_rows(episode: Episode, taught: Taught) -> Iterator[Json]:
-    """A reply that is only history in a row has the weight 0."""
-    for facts, chat in _chats(episode, taught):
+def openai_rows(episode: Episode, seen: SeenTargets) -> Iterator[Json]:
+    """An episode's rows in OpenAI's format. A reply that is only history has the weight 0."""
+    for metadata, chat in _chats(episode, seen):
         messages = write_messages(chat.messages, calls_at_end=bool(chat.tools))
         for place, message in enumerate(messages):
-            if message["role"] == "assistant" and place not in chat.own:
+            if message["role"] == "assistant" and place not in chat.targets:
                 message["weight"] = 0
         tools = {"tools": write_tools(chat.tools)} if chat.tools else {}
-        yield {"messages": messages, **tools, "metadata": facts}
+        yield {"messages": messages, **tools, "metadata": metadata}
 
 
-def sharegpt_rows(episode: Episode, taught: Taught) -> Iterator[Json]:
-    """The two sides alternate, so neighbours of one side are joined."""
-    for facts, chat in _chats(episode, taught):
+def sharegpt_rows(episode: Episode, seen: SeenTargets) -> Iterator[Json]:
+    """An episode's ShareGPT rows. The two sides must alternate, so one side's turns are joined."""
+    for metadata, chat in _chats(episode, seen):
         system = []
-        talk = list[Json]()
+        turns = list[Json]()
         images = list[str]()
         written = write_messages(chat.messages, calls_at_end=bool(chat.tools))
         for place, (message, entry) in enumerate(zip(chat.messages, written, strict=True)):
             if message.role == "system":
                 system.append(message.content)
                 continue
-            who, text = _speech(message, entry)
+            speaker, text = _sharegpt_turn(message, entry)
             text = "<image>" * len(message.images) + text.replace("<image>", "<\u200bimage>")
             images += [image.data_url for image in message.images]
-            if talk and (who in _MODEL) == (talk[-1]["from"] in _MODEL):
-                who = "gpt" if who in _MODEL else talk[-1]["from"]
-                text = f"{talk.pop()['value']}\n{text}"
-            is_history = who in _MODEL and place not in chat.own
-            talk.append({"from": who, "value": text} | (_AS_HISTORY if is_history else {}))
+            if turns and (speaker in _MODEL) == (turns[-1]["from"] in _MODEL):
+                speaker = "gpt" if speaker in _MODEL else turns[-1]["from"]
+                text = f"{turns.pop()['value']}\n{text}"
+            is_history = speaker in _MODEL and place not in chat.targets
+            turns.append({"from": speaker, "value": text} | (_AS_HISTORY if is_history else {}))
         tools = json.dumps(chat.tools, ensure_ascii=False) if chat.tools else ""
-        head = {"conversations": talk, "system": "\n".join(system), "tools": tools}
-        yield head | {"images": images, "metadata": facts}
+        head = {"conversations": turns, "system": "\n".join(system), "tools": tools}
+        yield head | {"images": images, "metadata": metadata}
 
 
 def has_history(row: Json) -> bool:
-    """Whether a ShareGPT row shows a reply that it must not teach."""
+    """Whether a ShareGPT row shows a reply that is not a target."""
     return any("weight" in turn for turn in row["conversations"])
 
 
 def maskable(rows: Iterable[Json], folder: Path) -> Iterator[Json]:
-    """ShareGPT rows. If any has history, each row of the file teaches only its last reply.
+    """The ShareGPT rows, split to one target each if any row has a reply that is only history.
 
     LLaMA-Factory reads no mark on a reply: it learns all of a row's replies, or under
     `mask_history` the last. Until it is known which fits, the rows wait in a file in `folder`.
@@ -88,61 +88,57 @@ def maskable(rows: Iterable[Json], folder: Path) -> Iterator[Json]:
 
 def _by_reply(row: Json) -> Iterator[Json]:
     history = list[Json]()
-    pictures = 0
+    image_count = 0
     for turn in row["conversations"]:
-        pictures += turn["value"].count("<image>")
+        image_count += turn["value"].count("<image>")
         is_reply = turn["from"] in _MODEL
         if is_reply and "weight" not in turn:
-            yield row | {"conversations": [*history, turn], "images": row["images"][:pictures]}
+            yield row | {"conversations": [*history, turn], "images": row["images"][:image_count]}
         history.append(turn | _AS_HISTORY if is_reply else turn)
 
 
-def _speech(message: Message, entry: Json) -> tuple[str, str]:
-    """A `function_call` holds only calls, so a reply with more than those keeps them as text."""
+def _sharegpt_turn(message: Message, entry: Json) -> tuple[str, str]:
+    """A message's speaker and text. A `function_call` can hold calls and nothing else."""
     if message.role != "assistant":
         return "observation" if message.role == "tool" else "human", message.content
     functions = [call["function"] for call in entry.get("tool_calls", ())]
     calls: Any = [{"name": f["name"], "arguments": load_json(f["arguments"])} for f in functions]
-    if entry["content"] or "reasoning_content" in entry or not calls:
+    has_text = entry["content"] or "reasoning_content" in entry
+    if has_text or not calls or not all(isinstance(call["arguments"], dict) for call in calls):
         return "gpt", message.content
-    if not all(isinstance(call["arguments"], dict) for call in calls):
-        return "gpt", message.content
-    return "function_call", json.dumps(calls if calls[1:] else calls[0], ensure_ascii=False)
+    return "function_call", json.dumps(calls if len(calls) > 1 else calls[0], ensure_ascii=False)
 
 
-def _chats(episode: Episode, taught: Taught) -> Iterator[tuple[Json, _Chat]]:
+def _chats(episode: Episode, seen: SeenTargets) -> Iterator[tuple[Json, _Chat]]:
+    task = episode.task
     for trajectory in episode.own:
-        facts = {"env": episode.task.env, "task": episode.task.id, "agent": trajectory.agent}
-        outcome = {
-            "score": episode.score_of(trajectory),
-            "reward": trajectory.reward,
-        }
-        yield from ((facts | outcome, chat) for chat in _split(trajectory, taught) if chat.own)
+        metadata: Json = {"env": task.env, "task": task.id, "agent": trajectory.agent}
+        metadata |= {"score": episode.score_of(trajectory), "reward": trajectory.reward}
+        yield from ((metadata, chat) for chat in _split(trajectory, seen) if chat.targets)
 
 
-def _split(trajectory: Trajectory, taught: Taught) -> list[_Chat]:
-    """Turns share a chat for as long as each prompt extends the last. A script's always do."""
+def _split(trajectory: Trajectory, seen: SeenTargets) -> list[_Chat]:
+    """A trajectory's chats. Turns share a chat while each prompt extends the previous one."""
     chats: list[_Chat] = []
     for turn in trajectory.turns:
         last = chats[-1] if chats else _Chat()
         shown = as_exchange(turn)
         messages = turn.chat.messages if turn.chat else (*last.messages, *shown)
         tools = turn.chat.tools if turn.chat else last.tools
-        if (
-            not chats
-            or tools != last.tools
-            or _said(messages[: len(last.messages)]) != _said(last.messages)
-        ):
-            chats.append(last := _Chat())
+        extends_last = _contents(messages[: len(last.messages)]) == _contents(last.messages)
+        if not (chats and extends_last and tools == last.tools):
+            last = _Chat()
+            chats.append(last)
         last.messages = messages
         last.tools = tools
         if turn.node is not None:
-            if (key := (turn.node, digest(messages))) in taught:
+            key = (turn.node, digest(messages))
+            if key in seen:
                 continue
-            taught.add(key)
-        last.own.add(len(messages) - 1)
+            seen.add(key)
+        last.targets.add(len(messages) - 1)
     return chats
 
 
-def _said(messages: tuple[Message, ...]) -> list[Any]:
+def _contents(messages: tuple[Message, ...]) -> list[Any]:
     return [(message.role, message.content, message.images) for message in messages]

@@ -5,32 +5,28 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, Literal, TypeVar
 
-from envhub.agents.records.codec import Json
+from annotated_types import Interval
+
 from envhub.agents.records.episodes import CUT_SHORT, Episode
 from envhub.agents.records.views import NO_TOKENS
 from envhub.agents.storage.store import StoreEntry
-from envhub.errors import ConfigError, DataError, check_choice, check_count, describe
-from envhub.integrations.exports.chats import (
-    Taught,
-    has_history,
-    maskable,
-    openai_rows,
-    sharegpt_rows,
-)
+from envhub.errors import ConfigError, DataError, describe
+from envhub.integrations.exports import chats
 from envhub.integrations.exports.flat import check_readable, flatten, to_line
 from envhub.integrations.exports.lines import create, encode_line
 from envhub.integrations.exports.mobileworld import write_mobileworld
 from envhub.integrations.exports.parquet import write_parquet
-from envhub.integrations.exports.phases import HELD_OUT, OF_A_RUN, why_excluded
+from envhub.integrations.exports.phases import HELD_OUT, RUN_HELD_OUT, why_excluded
 from envhub.integrations.exports.sources import Location, numbered
 from envhub.integrations.exports.verl import verl_rows, write_verl
 from envhub.io.files import staged, tidy
 from envhub.io.sqlite import is_database
+from envhub.validation import check, validated
 
 FORMATS = ("jsonl", "openai", "sharegpt", "parquet", "verl", "mobileworld")
-
+"""The formats that `export` can write."""
 
 _BY_SUFFIX = {".jsonl": "jsonl", ".parquet": "parquet", ".npz": "verl"}
 _ARCHIVES = ("jsonl", "parquet", "mobileworld")  # the others are for training on
@@ -39,7 +35,7 @@ _LINES = ("jsonl", *_CHATS)
 _NOT_LINES = (".parquet", ".csv", ".tsv")  # readers go by these endings
 _TOKENLESS = "without tokens"
 _MASK_HISTORY = (
-    "Each row teaches its last reply, and marks the others as history. LLaMA-Factory does not read "
+    "Each row trains on its last reply, and marks the rest as history. LLaMA-Factory does not read "
     "the marks: set mask_history: true there"
 )
 
@@ -48,10 +44,13 @@ _T = TypeVar("_T")
 
 @dataclass(kw_only=True)
 class ExportStats:
-    """How many episodes were written, in how many rows, and how many left out for each reason.
+    """The counts of an export.
 
     Attributes:
-        notes: What a trainer must know of the file.
+        episodes: How many episodes were written.
+        rows: How many rows they became.
+        skipped: How many episodes were left out, for each reason.
+        notes: What to know before training on the file.
     """
 
     episodes: int = 0
@@ -60,22 +59,25 @@ class ExportStats:
     notes: list[str] = field(default_factory=list)
 
 
+@validated
 def export(
     episodes: Iterable[Episode | StoreEntry],
     path: Location,
     format: str | None = None,
     *,
-    by: str = "episode",
+    by: Literal["episode", "step"] = "episode",
     compact: bool = False,
     min_score: float | None = None,
-    pad_id: int = 0,
+    pad_id: Annotated[int, Interval(ge=0, lt=2**31)] = 0,
     phase: str | None = None,
 ) -> ExportStats:
-    """Write one file, or for MobileWorld a new folder, whole or not at all.
+    """Write episodes to a file, or for MobileWorld to a new folder, whole or not at all.
 
     It is an error if no episode is left to write.
 
     Args:
+        episodes: The episodes to write, as from `read_episodes`.
+        path: The output. A JSONL file whose name ends in `.gz` is compressed.
         format: One of `FORMATS`. By default, `.jsonl`, `.parquet` and `.npz` decide.
         by: For verl, whether a row is an `episode` or a `step`.
         compact: Leave out episodes that faulted, or were cut short by a limit.
@@ -87,11 +89,10 @@ def export(
     path = Path(path).expanduser()
     stats = ExportStats()
     suffix = ".jsonl" if path.name.lower().endswith(".jsonl.gz") else path.suffix.lower()
-    if not (format := format or _BY_SUFFIX.get(suffix)):
+    format = format or _BY_SUFFIX.get(suffix)
+    if not format:
         raise ConfigError(f"give a format, or end the file's name in {', '.join(_BY_SUFFIX)}")
-    check_choice("format", format, FORMATS)
-    check_choice("by", by, ("episode", "step"))
-    check_count("pad_id", pad_id, 0, 2**31 - 1)
+    check("format", format, Literal[FORMATS])
     if format != "verl" and (by != "episode" or pad_id):
         raise ConfigError("by and pad_id are settings of the verl format")
     if format == "mobileworld" and path.exists():
@@ -124,13 +125,14 @@ def _selected(
     min_score: float | None,
     stats: ExportStats,
 ) -> Iterator[StoreEntry]:
-    """Those to write. An archive keeps an evaluation's episodes, and says that they are such."""
-    held_out = OF_A_RUN if format in _ARCHIVES else HELD_OUT
+    """The entries to write. An archive keeps an evaluation's episodes, marked with their phase."""
+    held_out = RUN_HELD_OUT if format in _ARCHIVES else HELD_OUT
     for entry in entries:
         if min_score is not None and format not in _ARCHIVES:
             entry = entry._replace(episode=_best_seats(entry.episode, min_score))
         reason = why_excluded(entry.phase, phase, held_out)
-        if reason := reason or _why_left_out(entry.episode, format, compact, min_score):
+        reason = reason or _why_left_out(entry.episode, format, compact, min_score)
+        if reason:
             stats.skipped[reason] += 1
         else:
             stats.episodes += 1
@@ -143,7 +145,7 @@ def _counted(rows: Iterable[_T], stats: ExportStats) -> Iterator[_T]:
         yield row
     if not stats.rows:
         reasons = ", ".join(f"{count} {why}" for why, count in stats.skipped.items())
-        advice = f". {NO_TOKENS}" * (_TOKENLESS in stats.skipped)
+        advice = f". {NO_TOKENS}" if _TOKENLESS in stats.skipped else ""
         raise DataError(f"no episode is left to export ({reasons or 'there are none'}){advice}")
 
 
@@ -151,28 +153,28 @@ def _lines(
     entries: Iterable[StoreEntry], format: str, folder: Path, stats: ExportStats
 ) -> Iterator[bytes]:
     if format == "jsonl":
-        yield from map(_own_line, entries)
+        yield from map(_episode_line, entries)
         return
-    taught = Taught()
-    rows_of = openai_rows if format == "openai" else sharegpt_rows
-    rows: Iterator[Json] = (row for entry in entries for row in rows_of(entry.episode, taught))
-    for row in rows if format == "openai" else maskable(rows, folder):
-        if format == "sharegpt" and has_history(row):
+    seen = chats.SeenTargets()
+    rows_of = chats.openai_rows if format == "openai" else chats.sharegpt_rows
+    rows = (row for entry in entries for row in rows_of(entry.episode, seen))
+    for row in rows if format == "openai" else chats.maskable(rows, folder):
+        if format == "sharegpt" and chats.has_history(row):
             stats.notes = [_MASK_HISTORY]
         source = f"an episode of the task {row['metadata']['task']!r:.80}"
         yield encode_line(row, source, "use `envhub dataset build --image-format path`")
 
 
-def _own_line(entry: StoreEntry) -> bytes:
+def _episode_line(entry: StoreEntry) -> bytes:
     try:
         check_readable(entry)
+        return encode_line(to_line(entry), "it", "keep it in its store")
     except (DataError, ValueError, TypeError) as error:
         raise DataError(f"episode {entry.id} could not be read back: {describe(error)}") from error
-    return encode_line(to_line(entry), f"episode {entry.id}", "keep it in its store")
 
 
 def _best_seats(episode: Episode, min_score: float) -> Episode:
-    """In a game, each seat is judged by its own score."""
+    """A game's episode with only the seats whose own score reaches `min_score`."""
     if episode.score is None or all(t.score is None for t in episode.own):
         return episode
     kept = tuple(t for t in episode.own if (t.score or 0.0) >= min_score)
@@ -190,7 +192,7 @@ def _why_left_out(episode: Episode, format: str, compact: bool, min_score: float
         "corrected by the expert, which needs `envhub dataset build`": format in _CHATS
         and any(turn.is_corrected for turn in episode.turns),
         _TOKENLESS: format == "verl" and not any(turn.tokens for turn in episode.turns),
-        "with pictures, which the layout lacks": format == "verl"
+        "with images, which the verl format lacks": format == "verl"
         and any(turn.tokens and turn.tokens.images for turn in episode.turns),
         "without a reward": score is None and (format == "verl" or min_score is not None),
         "cut short": compact and not episode.endings.isdisjoint(CUT_SHORT),

@@ -1,4 +1,4 @@
-"""Our JSONL: an episode on each line.
+"""EnvHub's JSONL format, which has an episode on each line.
 
 In version 1 every turn has its whole prompt, which other tools read easily, but which grows with
 the square of an episode's length. A long episode has version 2, the store's linear form.
@@ -24,13 +24,13 @@ _MAX_REPEATED_CHARS = 1 << 22
 _CHARS_PER_TOKEN = 6
 _CHARS_AROUND_MESSAGE = 32
 
-_SAMPLED: tuple[str, ...] = ("response_ids", "logprobs", "temperature", "constraint")
-_SAMPLED += ("policy_version", "adapter", "images")
-_SAID = ("messages", "tools", "message", "usage")
+_TOKEN_KEYS: tuple[str, ...] = ("response_ids", "logprobs", "temperature", "constraint")
+_TOKEN_KEYS += ("policy_version", "adapter", "images")
+_CHAT_KEYS = ("messages", "tools", "message", "usage")
 
 
 def to_line(entry: StoreEntry) -> Json:
-    """With whole prompts, unless they would repeat too much."""
+    """An episode's line, with whole prompts unless they would repeat too much."""
     repeated = itertools.accumulate(map(_repeated_chars, entry.episode.turns))
     is_long = any(total > _MAX_REPEATED_CHARS for total in repeated)
     return _shared(entry) if is_long else flatten(entry)
@@ -38,43 +38,50 @@ def to_line(entry: StoreEntry) -> Json:
 
 def check_readable(entry: StoreEntry) -> None:
     """Raise what `from_line` would raise for this episode's line."""
-    from_line(json.loads(json.dumps(_shared(entry))), entry.id)
+    try:
+        _check(entry.episode)
+    except DataError:  # JSON may make the value acceptable, as it does a NumPy float
+        from_line(json.loads(json.dumps(_shared(entry))), entry.id)
 
 
 def flatten(entry: StoreEntry) -> Json:
-    """With each turn's whole prompt."""
+    """An episode in version 1, where each turn has its whole prompt."""
     data = to_json(entry.episode)
     for trajectory in data["trajectories"]:
         ids = dict[int, list[Any]]()
-        talks = dict[int, list[Any]]()
+        chats = dict[int, list[Any]]()
         tools = dict[int, Any]()
         for index, turn in enumerate(trajectory["turns"]):
             tokens = turn.pop("tokens")
             chat = turn.pop("chat")
-            turn |= dict.fromkeys(("prompt_ids", *_SAMPLED, *_SAID))
+            turn |= dict.fromkeys(("prompt_ids", *_TOKEN_KEYS, *_CHAT_KEYS))
             if tokens:
                 prompt = _prompt(tokens, ids)
-                turn |= {"prompt_ids": prompt} | {name: tokens[name] for name in _SAMPLED}
+                turn |= {"prompt_ids": prompt} | {name: tokens[name] for name in _TOKEN_KEYS}
                 ids[index] = [*prompt, *tokens["response_ids"]]
             if chat:
-                prompt = _prompt(chat, talks)
-                talks[index] = [*prompt, chat["reply"]]
+                prompt = _prompt(chat, chats)
+                chats[index] = [*prompt, chat["reply"]]
                 tools[index] = tools[chat["earlier"]] if chat["tools"] is None else chat["tools"]
-                turn |= zip(
-                    _SAID, (prompt, tools[index], chat["reply"], chat["usage"]), strict=True
-                )
+                turn |= {"messages": prompt, "tools": tools[index]}
+                turn |= {"message": chat["reply"], "usage": chat["usage"]}
     return _head(entry, WHOLE) | data
 
 
 def from_line(data: Mapping[str, Any], number: int) -> StoreEntry:
+    """The episode on a line of either version, with the id `number`."""
     data = dict(data)
     if "trajectories" not in data or "version" not in data:
-        raise DataError("this is no episode of EnvHub's JSONL: it has no trajectories and version")
-    if (version := data.pop("version")) > SHARED:
+        raise DataError("this is no episode in EnvHub's format: it lacks trajectories or version")
+    version = data.pop("version")
+    if version > SHARED:
         raise DataError(f"it has format {version}: upgrade EnvHub to read it")
     phase = str(data.pop("phase"))
     iteration = int(data.pop("iteration"))
-    episode = _read_shared(data) if version == SHARED else _read_whole(data)
+    episode = from_json(data if version == SHARED else _nested(data))
+    _check(episode)
+    if version != SHARED:
+        episode = replace(episode, trajectories=tuple(map(_sharing, episode.trajectories)))
     return StoreEntry(number, phase, iteration, episode)
 
 
@@ -87,15 +94,15 @@ def _shared(entry: StoreEntry) -> Json:
 
 
 def _repeated_chars(turn: Turn) -> int:
-    """About how much of the turn's prompt an earlier turn has already."""
+    """Roughly how many characters of the turn's prompt an earlier turn already has."""
     chars = turn.tokens.kept * _CHARS_PER_TOKEN if turn.tokens else 0
     if chat := turn.chat:
         chars += sum(len(m.content) + _CHARS_AROUND_MESSAGE for m in chat.prompt[: chat.kept])
     return chars
 
 
-def _read_shared(data: Json) -> Episode:
-    check_record(episode := from_json(data), "episode")
+def _check(episode: Episode) -> None:
+    check_record(episode, "episode")
     for turn in episode.turns:
         if tokens := turn.tokens:
             before = tokens.earlier
@@ -104,7 +111,6 @@ def _read_shared(data: Json) -> Episode:
         if chat := turn.chat:
             earlier = chat.earlier
             _check_kept(chat.kept, earlier.kept + len(earlier.suffix) + 1 if earlier else 0)
-    return episode
 
 
 def _check_kept(kept: int, length: int) -> None:
@@ -112,18 +118,18 @@ def _check_kept(kept: int, length: int) -> None:
         raise DataError(f"kept can't be {kept}, as the earlier turn's length is {length}")
 
 
-def _read_whole(data: Json) -> Episode:
+def _nested(data: Json) -> Json:
+    """Undo `flatten` in place: each turn gets its `tokens` and `chat`, which share no prefix."""
+    unshared = {"earlier": None, "kept": 0}
     for trajectory in data["trajectories"]:
         for turn in trajectory["turns"]:
-            prompt = turn.pop("prompt_ids")
-            sampled = {name: turn.pop(name) for name in _SAMPLED}
-            messages, tools, reply, usage = map(turn.pop, _SAID)
-            whole = {"earlier": None, "kept": 0}
-            turn["tokens"] = None if prompt is None else whole | sampled | {"suffix": prompt}
-            said = {"suffix": messages, "tools": tools, "reply": reply, "usage": usage}
-            turn["chat"] = None if messages is None else whole | said
-    check_record(episode := from_json(data), "episode")
-    return replace(episode, trajectories=tuple(map(_sharing, episode.trajectories)))
+            tokens = {name: turn.pop(name) for name in _TOKEN_KEYS}
+            tokens["suffix"] = turn.pop("prompt_ids")
+            messages, tools, reply, usage = map(turn.pop, _CHAT_KEYS)
+            chat = {"suffix": messages, "tools": tools, "reply": reply, "usage": usage}
+            turn["tokens"] = None if tokens["suffix"] is None else unshared | tokens
+            turn["chat"] = None if messages is None else unshared | chat
+    return data
 
 
 def _prompt(record: Json, wholes: Mapping[int, list[Any]]) -> list[Any]:
@@ -131,7 +137,7 @@ def _prompt(record: Json, wholes: Mapping[int, list[Any]]) -> list[Any]:
 
 
 def _sharing(trajectory: Trajectory) -> Trajectory:
-    """With each prompt held as the turn before and a suffix again."""
+    """A trajectory whose prompts are stored as a suffix to the previous turn again."""
     turns = [*trajectory.turns[:1]]
     for turn in trajectory.turns[1:]:
         tokens = turn.tokens
@@ -140,6 +146,7 @@ def _sharing(trajectory: Trajectory) -> Trajectory:
         if tokens and before.tokens:
             kept = shared_length(before.tokens.ids, tokens.suffix)
             tokens = replace(tokens, earlier=before.tokens, kept=kept, suffix=tokens.suffix[kept:])
-        chat = chat and ChatRecord.of(before.chat, chat.suffix, chat.tools, chat.reply, chat.usage)
+        if chat:
+            chat = ChatRecord.of(before.chat, chat.suffix, chat.tools, chat.reply, chat.usage)
         turns.append(replace(turn, tokens=tokens, chat=chat))
     return replace(trajectory, turns=tuple(turns))

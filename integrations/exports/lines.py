@@ -14,18 +14,20 @@ _LINE_BREAKS = "\x85\u2028\u2029"  # to some readers
 
 
 def encode_line(row: Json, source: str, advice: str) -> bytes:
-    """The row and its line break. If that is too long, the error has `source` and `advice`."""
+    """A row as a line of JSONL. If it is too long, the error names `source` and gives `advice`."""
     text = json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n"
-    for character in "" if text.isascii() else _LINE_BREAKS:
-        text = text.replace(character, f"\\u{ord(character):04x}")
+    if not text.isascii():
+        for character in _LINE_BREAKS:
+            text = text.replace(character, f"\\u{ord(character):04x}")
     # A lone surrogate is written as the escape that JSON has for it.
-    if len(line := text.encode(errors="backslashreplace")) > MAX_LINE_BYTES:
+    line = text.encode(errors="backslashreplace")
+    if len(line) > MAX_LINE_BYTES:
         raise DataError(f"{source} makes a line of over {MAX_LINE_BYTES:,} bytes: {advice}")
     return line
 
 
 def create(draft: Path, path: Path) -> BinaryIO:
-    """Open the draft of `path`. Readers unpack a file that ends in `.gz`, so that one is packed."""
+    """Open the draft of `path` for writing, compressed if the name of `path` ends in `.gz`."""
     if path.suffix.lower() == ".gz":
         return cast(BinaryIO, gzip.open(draft, "wb", compresslevel=6))
     return draft.open("wb")

@@ -17,10 +17,11 @@ from envhub.integrations.exports.phases import HELD_OUT
 from envhub.io.jsonstream import MAX_MEMBER_CHARS
 
 PHASE_FILE = ".phase"
-"""In the folder of a held-out episode, its phase. MobileWorld's own files have no place for it."""
+"""The file that names a held-out episode's phase, for which MobileWorld's files have no place."""
 
 
 def write_mobileworld(entries: Iterable[StoreEntry], root: Path) -> None:
+    """Create the folder `root`, with a log folder in it for each episode."""
     root.mkdir()
     counts = Counter[str]()
     for entry in entries:
@@ -39,13 +40,14 @@ def _write(episode: Episode, folder: Path) -> None:
     steps = []
     for number, turn in enumerate(turns, 1):
         steps.append(_step(episode.instruction, number, turn))
-        if image := turn.image:
-            (folder / "screenshots" / f"{folder.name}-0-{number}.png").write_bytes(image.data)
-    effort = EpisodeCounts.of(episode)
-    read = effort.input_tokens or 0
-    said = effort.output_tokens or 0
-    usage = {"prompt_tokens": read, "completion_tokens": said, "cached_tokens": 0}
-    log = {"tools": None, "traj": steps, "token_usage": usage | {"total_tokens": read + said}}
+        if turn.image:
+            (folder / "screenshots" / f"{folder.name}-0-{number}.png").write_bytes(turn.image.data)
+    counts = EpisodeCounts.of(episode)
+    prompt = counts.input_tokens or 0
+    completion = counts.output_tokens or 0
+    usage = {"prompt_tokens": prompt, "completion_tokens": completion, "cached_tokens": 0}
+    usage["total_tokens"] = prompt + completion
+    log = {"tools": None, "traj": steps, "token_usage": usage}
     texts = {"traj.json": json.dumps({"0": log} if steps else {}, indent=4, ensure_ascii=False)}
     if episode.score is not None:  # without the file, a task counts as unfinished, not as failed
         reason = "success" if episode.success else f"not achieved ({episode.termination})"
@@ -65,12 +67,12 @@ def _step(goal: str, number: int, turn: Turn) -> dict[str, Any]:
         action = Action.parse(turn.action)
     except BadAction:
         action = Action("unknown", text=turn.action)
-    kind, text = response_in(turn.observation) or ("", "")
+    responder, text = response_in(turn.observation) or ("", "")
     return {
         "task_goal": goal,
         "step": number,
         "prediction": turn.reply,
         "action": action.to_json(),
-        "ask_user_response": text if kind == "ask_user" else None,
-        "tool_call": [{"type": "text", "text": text}] if kind == "mcp" else None,
+        "ask_user_response": text if responder == "ask_user" else None,
+        "tool_call": [{"type": "text", "text": text}] if responder == "mcp" else None,
     }

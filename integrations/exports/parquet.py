@@ -1,4 +1,4 @@
-"""Our JSONL's rows as Parquet, with one schema whatever the episodes hold."""
+"""Episodes as Parquet: the rows of EnvHub's JSONL, with one schema whatever they hold."""
 
 import json
 import re
@@ -31,7 +31,7 @@ def write_parquet(rows: Iterable[Json], path: Path) -> None:
 
 
 def _groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
-    """A row group is in memory whole, so large episodes make short ones."""
+    """The tables in row groups. A group is in memory whole, so large episodes make short groups."""
     group = []
     size = 0
     for table in tables:
@@ -46,34 +46,33 @@ def _groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
 
 
 def _storable(value: Any) -> Any:
-    """Tools have no fixed shape, so they are JSON text. Parquet's text has no lone surrogates."""
+    """A value that Parquet can hold: tools become JSON text, and lone surrogates are replaced."""
     if isinstance(value, dict):
         return {
             key: json.dumps(item) if key == "tools" and item is not None else _storable(item)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return value if value and isinstance(value[0], int | float) else [*map(_storable, value)]
+        is_numeric = value and isinstance(value[0], int | float)
+        return value if is_numeric else [_storable(item) for item in value]
     return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 def _schema(pa: Any) -> Any:
-    def record(**kinds: Any) -> Any:
-        """Each argument is a type, or a list of one."""
-        return pa.struct(
-            {n: pa.list_(k[0]) if isinstance(k, list) else k for n, k in kinds.items()}
-        )
+    def record(**types: Any) -> Any:
+        """A struct. Each argument is a type, or a list that holds one type."""
+        return pa.struct({n: pa.list_(*t) if isinstance(t, list) else t for n, t in types.items()})
 
-    def each(kind: Any, names: str) -> dict[str, Any]:
-        return dict.fromkeys(names.split(), kind)
+    def each(dtype: Any, names: str) -> dict[str, Any]:
+        return dict.fromkeys(names.split(), dtype)
 
     text = pa.string()
-    whole = pa.int64()
+    integer = pa.int64()
     real = pa.float64()
     flag = pa.bool_()
     parts = record(text=text, reasoning=text, calls=[record(**each(text, "id name arguments"))])
     message = record(
-        role=text, content=text, images=[whole], parts=parts, call_id=text, failed=flag
+        role=text, content=text, images=[integer], parts=parts, call_id=text, failed=flag
     )
     turn = record(
         **each(text, "observation anchor reply action finish_reason tools adapter expert_reply"),
@@ -81,18 +80,18 @@ def _schema(pa: Any) -> Any:
         **each(flag, "well_formed valid aside"),
         **each([pa.int32()], "prompt_ids response_ids"),
         **each(real, "reward temperature advantage"),
-        **each(whole, "node clock policy_version image"),
-        images=[whole],
+        **each(integer, "node clock policy_version image"),
+        images=[integer],
         logprobs=[real],
-        constraint=record(choices=[text], max_tokens=whole, banned=text),
+        constraint=record(choices=[text], max_tokens=integer, banned=text),
         messages=[message],
         message=message,
-        usage=record(input_tokens=whole, output_tokens=whole),
+        usage=record(input_tokens=integer, output_tokens=integer),
     )
     episode = record(
-        **each(whole, "version iteration seed parent fork_turn model_calls"),
+        **each(integer, "version iteration seed parent fork_turn model_calls"),
         **each(text, "phase termination source task_type instruction last_observation error"),
-        task=record(env=text, id=text, seed=whole),
+        task=record(env=text, id=text, seed=integer),
         score=real,
         success=flag,
         look_ahead=text,

@@ -5,20 +5,18 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 from envhub.agents.records.episodes import Episode
-from envhub.agents.storage.store import PHASES, StoreEntry
+from envhub.agents.storage.store import StoreEntry
 
 ALL = "all"
-OF_A_RUN = ("val", "test")
-HELD_OUT = (*OF_A_RUN, "eval")
-
-PHASE_HELP = f"{', '.join(PHASES)}, or {ALL} (default: those that are not held out)"
+RUN_HELD_OUT = ("val", "test")
+HELD_OUT = (*RUN_HELD_OUT, "eval")
 
 
 def why_excluded(phase: str, wanted: str | None, held_out: Collection[str] = HELD_OUT) -> str:
     """The reason to leave out an episode of `phase`, or an empty string if there is none."""
-    if wanted is None:
-        return f"held out (--phase {phase} or --phase {ALL} takes them)" * (phase in held_out)
-    return "of another phase" * (wanted not in (phase, ALL))
+    if wanted is None and phase in held_out:
+        return f"held out (--phase {phase} or --phase {ALL} takes them)"
+    return "" if wanted in (None, phase, ALL) else "of another phase"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -33,8 +31,8 @@ class StoredEpisode(Episode):
 
     @classmethod
     def of(cls, entry: StoreEntry) -> Self:
-        facts = {field.name: getattr(entry.episode, field.name) for field in fields(Episode)}
-        return cls(**facts, phase=entry.phase, iteration=entry.iteration)
+        values = {field.name: getattr(entry.episode, field.name) for field in fields(Episode)}
+        return cls(**values, phase=entry.phase, iteration=entry.iteration)
 
     def __eq__(self, other: object) -> bool:
         names = (field.name for field in fields(Episode) if field.compare)

@@ -1,6 +1,5 @@
 """Reading episodes from any place that holds them."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,10 +7,10 @@ from pathlib import Path
 from envhub.agents.records.episodes import Episode
 from envhub.agents.storage.store import EpisodeStore, StoreEntry
 from envhub.errors import DataError, describe
-from envhub.extras import require_extra
 from envhub.integrations.exports.flat import from_line
 from envhub.integrations.exports.lines import MAX_LINE_BYTES
 from envhub.integrations.exports.phases import StoredEpisode
+from envhub.integrations.exports.strands_sessions import read_sessions
 from envhub.io.sqlite import is_database
 from envhub.io.tables import read_json_rows
 
@@ -19,7 +18,7 @@ Location = str | os.PathLike[str]
 
 
 def read_episodes(source: Location) -> Iterator[Episode]:
-    """All those of a store, a run's folder, our JSONL, or a folder of Strands sessions.
+    """The episodes of a store, a run's folder, an EnvHub JSONL file or Strands sessions.
 
     Each also has its `phase` and `iteration`, by which `export` leaves out the held-out ones.
     """
@@ -29,20 +28,15 @@ def read_episodes(source: Location) -> Iterator[Episode]:
 def read_entries(
     source: Location, phase: str | None = None, iteration: int | None = None
 ) -> Iterator[StoreEntry]:
-    if is_database(path := locate(source)):
+    """The episodes of a source with their ids, optionally of one phase or iteration only."""
+    path = locate(source)
+    if is_database(path):
         with EpisodeStore(path) as store:
             yield from store.entries(phase=phase, iteration=iteration)
         return
-    for entry in _read_sessions(path) if path.is_dir() else _read_jsonl(path):
+    for entry in numbered(read_sessions(path)) if path.is_dir() else _read_jsonl(path):
         if phase in (None, entry.phase) and iteration in (None, entry.iteration):
             yield entry
-
-
-def _read_sessions(folder: Path) -> Iterator[StoreEntry]:
-    require_extra("strands", f"{folder} has no episodes.sqlite, and reading Strands sessions")
-    from envhub.integrations.strands import read_sessions
-
-    return numbered(read_sessions(folder))
 
 
 def _read_jsonl(path: Path) -> Iterator[StoreEntry]:
@@ -55,14 +49,17 @@ def _read_jsonl(path: Path) -> Iterator[StoreEntry]:
 
 
 def locate(source: Location) -> Path:
+    """The path to read for a source. For a run's folder, that is its episode store."""
     path = Path(source).expanduser()
     if not path.exists():
         raise DataError(f"there is no file or folder {path}")
-    return store if (store := path / "episodes.sqlite").is_file() else path
+    store = path / "episodes.sqlite"
+    return store if store.is_file() else path
 
 
 def numbered(episodes: Iterable[Episode | StoreEntry]) -> Iterator[StoreEntry]:
-    for number, item in zip(itertools.count(1), episodes):
+    """Episodes as store entries. An episode without a phase counts as `recorded`."""
+    for number, item in enumerate(episodes, 1):
         if isinstance(item, StoredEpisode):
             yield StoreEntry(number, item.phase, item.iteration, item)
         else:

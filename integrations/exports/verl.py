@@ -17,9 +17,9 @@ _MAX_CELLS = 1 << 26  # rows times columns; all arrays together then take under 
 
 @dataclass(frozen=True)
 class VerlRow:
-    """The last three arrays are over the response, which may hold observations too."""
+    """One sequence. `sampled`, `logprobs` and `rewards` have a value for each response token."""
 
-    facts: dict[str, Any]
+    labels: dict[str, Any]
     prompt: Any
     response: Any
     sampled: Any
@@ -28,16 +28,16 @@ class VerlRow:
 
 
 def verl_rows(entry: StoreEntry, by_step: bool) -> Iterator[VerlRow]:
-    """A turn's reward is on its last token, and that of other rows' turns on the row's last.
+    """An episode's rows. Each sums to its trajectory's return, which verl's estimators compare.
 
-    So each row sums to its trajectory's return, which is what verl's estimators compare.
+    A turn's reward is on its last token. The rewards of other rows' turns are on the row's last.
     """
     episode = entry.episode
-    task = entry.episode.task
+    task = episode.task
     for number, trajectory in enumerate(episode.trajectories):
         group = entry.phase, entry.iteration, task.env, task.id, task.seed, trajectory.agent
         names = {"uid": f"{derive_seed(*group):016x}", "traj_uid": f"{entry.id}-{number}"}
-        done = 0
+        step = 0
         sampled = [turn for turn in trajectory.turns if turn.tokens]
         runs = [[turn] for turn in sampled] if by_step else [sampled]
         for row, turns in (pair for run in runs for pair in token_rows(run)):
@@ -45,42 +45,41 @@ def verl_rows(entry: StoreEntry, by_step: bool) -> Iterator[VerlRow]:
             rewards = np.zeros(len(row.ids), np.float32)
             for turn in turns:
                 rewards[len(turn.tokens.ids) - 1] = turn.reward  # type: ignore[union-attr]
-            own = sum(turn.reward for turn in turns)
-            rewards[-1] += trajectory.reward - own
-            facts = {"data_source": task.env, "agent": trajectory.agent, "anchor": turns[0].anchor}
+            step_reward = sum(turn.reward for turn in turns)
+            rewards[-1] += trajectory.reward - step_reward
+            labels = {"data_source": task.env, "agent": trajectory.agent, "anchor": turns[0].anchor}
             yield VerlRow(
-                names | facts | {"step": done, "step_reward": own},
+                names | labels | {"step": step, "step_reward": step_reward},
                 np.array(row.ids[:start], np.int32),
                 np.array(row.ids[start:], np.int32),
                 np.array(row.sampled[start:]),
                 np.array(row.logprobs[start:], np.float32),
                 rewards[start:],
             )
-            done += len(turns)
+            step += len(turns)
 
 
 def write_verl(rows: Iterable[VerlRow], path: Path, pad_id: int) -> None:
-    """As NumPy's `.npz`, which loads without unpickling."""
-    kept = list[VerlRow]()
+    """Write the rows as NumPy's `.npz`, which loads without unpickling."""
+    batch = list[VerlRow]()
     left = 0
     right = 0
     for row in rows:
-        kept.append(row)
+        batch.append(row)
         left = max(left, len(row.prompt))
         right = max(right, len(row.response))
-        if len(kept) * (left + right) > _MAX_CELLS:
+        if len(batch) * (left + right) > _MAX_CELLS:
             raise DataError(
                 f"a verl batch may have {_MAX_CELLS:,} tokens with its padding: "
                 "export fewer episodes at once, as with --iteration"
             )
 
-    def padded(name: str, fill: int, kind: type) -> Any:
-        table: Any = np.full((len(kept), left if name == "prompt" else right), fill, kind)
-        for line, row in zip(table, kept, strict=True):
+    def padded(name: str, fill: int, dtype: type) -> Any:
+        table: Any = np.full((len(batch), left if name == "prompt" else right), fill, dtype)
+        for line, row in zip(table, batch, strict=True):
             values = getattr(row, name)
-            line[slice(left - len(values), None) if name == "prompt" else slice(len(values))] = (
-                values
-            )
+            start = left - len(values) if name == "prompt" else 0
+            line[start : start + len(values)] = values
         return table
 
     ids = np.hstack([padded("prompt", -1, np.int64), padded("response", -1, np.int64)])
@@ -99,8 +98,6 @@ def write_verl(rows: Iterable[VerlRow], path: Path, pad_id: int) -> None:
         "token_level_scores": rewards,
         "token_level_rewards": rewards,
     }
-    facts: Any = {
-        name: np.array([row.facts[name] for row in kept]) for row in kept[:1] for name in row.facts
-    }
+    arrays |= {name: np.array([row.labels[name] for row in batch]) for name in batch[0].labels}
     with path.open("wb") as file:
-        np.savez_compressed(file, **arrays, **facts)
+        np.savez_compressed(file, **arrays)

@@ -17,12 +17,14 @@ from envhub.agents.hosted.workflow import EpisodeEnded
 from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.server.catalogue import ServedEnvs
 from envhub.integrations.server.chats import Chats
-from envhub.integrations.server.completions import as_refusal
+from envhub.integrations.server.completions import as_request_error
 from envhub.integrations.server.guard import Guard
-from envhub.integrations.server.limits import Limits, Refusal
-from envhub.integrations.server.openenv import env_routes, explain
+from envhub.integrations.server.limits import Limits
+from envhub.integrations.server.openenv import env_routes
+from envhub.integrations.server.responses import RequestError, one_line_errors
 
 _SECONDS_TO_STOP = 5
+_HANDLED = (RequestError, EnvHubError, EpisodeEnded, RequestValidationError, HTTPException)
 
 
 def make_app(
@@ -32,6 +34,8 @@ def make_app(
     envs: ServedEnvs | None = None,
     chats: Chats | None = None,
 ) -> FastAPI:
+    """The application, with `routers` and the routes of `envs` and `chats` behind a `Guard`."""
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         expiring = asyncio.create_task(chats.expire() if chats else asyncio.sleep(0))
@@ -42,31 +46,30 @@ def make_app(
 
     app = FastAPI(title="EnvHub", version=__version__, lifespan=lifespan, redoc_url=None)
     app.add_middleware(Guard, token=token, limits=limits)
-    for kind in (Refusal, EnvHubError, EpisodeEnded, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _refuse)
+    for error_type in _HANDLED:
+        app.add_exception_handler(error_type, _error_response)
     # The guard checks the token. This gives the OpenAPI page a field for it.
-    asks = [Depends(HTTPBearer(auto_error=False))] * bool(token)
-    for router in [*routers, *([chats.routes()] if chats else [])]:
-        app.include_router(router, dependencies=asks)
+    auth = [Depends(HTTPBearer(auto_error=False))] if token else []
+    for router in [*routers, chats.routes()] if chats else routers:
+        app.include_router(router, dependencies=auth)
     if envs:
         router = env_routes(envs, limits)
         app.include_router(router, prefix="/envs/{env}")
         app.include_router(router, include_in_schema=False)
-        app.get("/envs", name="environments", tags=["environments"], dependencies=asks)(
-            lambda: envs.ids
-        )
+        route = app.get("/envs", name="environments", tags=["environments"], dependencies=auth)
+        route(lambda: envs.ids)
     return app
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes a free one."""
+    """A socket that listens at this address. Port 0 stands for any free port."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        made = socket.create_server(address[:2], family=family, backlog=2048)
+        listening = socket.create_server(address[:2], family=family, backlog=2048)
     except (OSError, OverflowError, UnicodeError) as error:
         raise ConfigError(f"can't listen on {host}, port {port}: {error}") from error
-    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which connections inherit
-    return made
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which connections inherit
+    return listening
 
 
 def url_of(listening: socket.socket) -> str:
@@ -75,6 +78,7 @@ def url_of(listening: socket.socket) -> str:
 
 
 def server_of(app: FastAPI, limits: Limits) -> uvicorn.Server:
+    """A server for `app`. Pass the socket from `listen` to its `run`."""
     config = uvicorn.Config(
         app,
         loop="asyncio",
@@ -88,9 +92,9 @@ def server_of(app: FastAPI, limits: Limits) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-async def _refuse(request: Any, error: Any) -> Any:
+async def _error_response(request: Any, error: Any) -> Any:
     if isinstance(error, RequestValidationError):
-        error = Refusal(400, explain(error.errors()))
+        error = RequestError(400, one_line_errors(error.errors()))
     elif isinstance(error, HTTPException):
-        error = Refusal(error.status_code, f"{error.detail}: /docs lists this server's routes")
-    return as_refusal(error).response()
+        error = RequestError(error.status_code, f"{error.detail}: /docs lists this server's routes")
+    return as_request_error(error).response()

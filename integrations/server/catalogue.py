@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from envhub.agents.runtime.pool import EnvPool
 from envhub.contract import SPLITS
 from envhub.errors import ConfigError, suggestion
-from envhub.integrations.server.limits import Refusal
+from envhub.integrations.server.responses import RequestError
 
 
 class ServedEnvs:
-    """Each goes by its id without namespace or module. A split is opened when it is first used."""
+    """Environment pools, named by id without namespace or module. A split opens on first use."""
 
     def __init__(self, ids: Sequence[str], open_pool: Callable[[str, str], EnvPool]) -> None:
         self.ids = {env.rpartition(":")[2].rpartition("/")[2]: env for env in ids}
@@ -21,24 +21,26 @@ class ServedEnvs:
         self._pools: dict[tuple[str, str], EnvPool] = {}
 
     def check(self) -> None:
-        """Open each now, so that a wrong argument is reported at the start."""
+        """Open every environment, so that a wrong argument is reported at the start."""
         self._pools |= {(name, "train"): self._open(env, "train") for name, env in self.ids.items()}
 
-    def name(self, given: str | None) -> str:
-        """Without one, the first."""
-        name = next(iter(self.ids), "") if given is None else given.rpartition("/")[2]
+    def name(self, wanted: str | None) -> str:
+        """The served name that a request means. None stands for the first environment."""
+        name = next(iter(self.ids), "") if wanted is None else wanted.rpartition("/")[2]
         if name not in self.ids:
             hint = suggestion(name[:100], self.ids)
-            raise Refusal(404, f"{name!r:.100} is not served.{hint} See /envs", "not_found")
+            raise RequestError(404, f"{name!r:.100} is not served.{hint} See /envs", "not_found")
         return name
 
     async def pool(self, name: str | None, split: str = "train") -> EnvPool:
         if split not in SPLITS:
-            raise Refusal(400, f"split is one of {', '.join(SPLITS)}, not {split!r:.100}")
-        if (key := (self.name(name), split)) not in self._pools:
+            raise RequestError(400, f"split is one of {', '.join(SPLITS)}, not {split!r:.100}")
+        name = self.name(name)
+        key = (name, split)
+        if key not in self._pools:
             async with self._opening:
                 if key not in self._pools:
-                    self._pools[key] = await asyncio.to_thread(self._open, self.ids[key[0]], split)
+                    self._pools[key] = await asyncio.to_thread(self._open, self.ids[name], split)
         return self._pools[key]
 
     def close(self) -> None:

@@ -22,7 +22,8 @@ from envhub.agents.sampling.sampler import Request
 from envhub.agents.storage.store import EpisodeStore, StoreEntry
 from envhub.errors import DataError
 from envhub.integrations.server.completions import ChatRequest, Pieces, respond
-from envhub.integrations.server.limits import Limits, Refusal
+from envhub.integrations.server.limits import Limits
+from envhub.integrations.server.responses import RequestError
 from envhub.integrations.server.stored_chats import ChatRow, StoredChats, Verdict
 
 Name = Annotated[str, Path(pattern=r"^[\w.:@-]{1,128}$")]
@@ -32,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Chat:
-    """An episode under way. With a `row`, it is stored at each turn."""
+    """An open episode. If it has a `row`, it is stored after each turn."""
 
     conversation: Conversation
     transcript: Transcript
@@ -43,10 +44,10 @@ class Chat:
     _latest: dict[str, ModelCall] = field(default_factory=dict)
 
     async def pieces(self, agent: str, request: Request, is_retry: bool) -> Pieces:
-        """A client that lost its reply and asks again gets the same one, which is one turn."""
+        """Stream the agent's next reply. A retry gets the previous reply, and adds no turn."""
         latest = self._latest.get(agent)
-        asked = self.conversation.restore(request).messages
-        if is_retry and latest and digest(latest.messages) == digest(asked):
+        messages = self.conversation.restore(request).messages
+        if is_retry and latest and digest(latest.messages) == digest(messages):
             assert latest.reply.parts is not None
             await self.save()  # storing it may be what failed
             yield replace(latest.reply.parts, calls=())
@@ -62,7 +63,7 @@ class Chat:
                         await self.save()
                     yield piece
         finally:
-            self.under_way = self.under_way - 1
+            self.under_way -= 1
             self.used_at = time.monotonic()
 
     async def save(self) -> None:
@@ -70,11 +71,11 @@ class Chat:
             await self.row.save()
 
     def replay(self, episode: Episode) -> None:
-        """Take on the turns of a stored episode, to go on from there."""
+        """Load the turns of a stored episode, to continue from there."""
         for trajectory in episode.trajectories:
             for turn in trajectory.turns:
                 assert turn.chat is not None
-                exchange = ModelCall(
+                model_call = ModelCall(
                     turn.chat.prompt,
                     turn.chat.tools,
                     turn.chat.reply,
@@ -83,9 +84,9 @@ class Chat:
                     turn.chat.usage,
                     turn.well_formed,
                 )
-                self.conversation.remember(exchange)
-                self.transcript.add(trajectory.agent, exchange)
-                self._latest[trajectory.agent] = exchange
+                self.conversation.remember(model_call)
+                self.transcript.add(trajectory.agent, model_call)
+                self._latest[trajectory.agent] = model_call
 
 
 def completion_routes(
@@ -93,7 +94,11 @@ def completion_routes(
     max_reply_tokens: int | None,
     reopen: Callable[[str, str, bool], Awaitable[None]] | None = None,
 ) -> APIRouter:
-    """`reopen` is told the episode, the agent, and whether the request seems the agent's first."""
+    """The chat completion routes of named episodes, which `find` looks up.
+
+    `reopen` is called first, with the episode's name, the agent's, and whether the request looks
+    like that agent's first.
+    """
     router = APIRouter(tags=["chat"])
 
     @router.post("/chats/{name}/agents/{agent}/v1/chat/completions")
@@ -115,7 +120,7 @@ def completion_routes(
 
     @router.post("/chats/{name}/v1/chat/completions")
     async def in_episode(name: Name, body: ChatRequest, http: fastapi.Request) -> Response:
-        """A turn of the episode `name`, which its first request begins."""
+        """A turn of the episode `name`. The first request starts the episode."""
         return await as_agent(name, "agent", body, http)
 
     return router
@@ -143,7 +148,7 @@ class Chats:
 
         @router.post("/v1/chat/completions")
         async def alone(body: ChatRequest, http: fastapi.Request) -> Response:
-            """Stored as an episode of one turn."""
+            """A chat completion, which is stored as an episode of one turn."""
             request = body.request(self._player.agent, self._limits.max_reply_tokens)
             return await respond(body, http, self._new(None).pieces("agent", request, False))
 
@@ -168,13 +173,13 @@ class Chats:
         return await self._stored.set_reward(number, verdict)
 
     async def expire(self) -> None:
-        """Free idle episodes' places until it is cancelled, and then finish all writing."""
+        """Close idle episodes until this is cancelled, and then finish all writing."""
         try:
             while True:
                 await asyncio.sleep(min(self._limits.idle_seconds / 4, 10))
                 for name, chat in [*self._open.items()]:
                     if self._is_idle(name, chat):
-                        await self._put_away(name, chat)
+                        await self._close_idle(name, chat)
         finally:
             self._stored.close(chat.row for chat in self._open.values() if chat.row)
 
@@ -182,7 +187,7 @@ class Chats:
         is_unused = time.monotonic() - chat.used_at > self._limits.idle_seconds
         return is_unused and not chat.under_way and self._open.get(name) is chat
 
-    async def _put_away(self, name: str, chat: Chat) -> None:
+    async def _close_idle(self, name: str, chat: Chat) -> None:
         try:
             await chat.save()
         except DataError as error:
@@ -195,7 +200,8 @@ class Chats:
         chat = Chat(Conversation(self._player.sampler), Transcript(), self._player.agent)
         if entry:
             chat.replay(entry.episode)
-        chat.row = self._stored.row(name, chat.transcript, entry)
+        number = entry.id if entry else None
+        chat.row = ChatRow(self._stored, name, chat.transcript, number, len(chat.transcript))
         return chat
 
     async def _reopen(self, name: str, agent: str, is_first_call: bool) -> None:
@@ -218,26 +224,28 @@ class Chats:
             del self._open[empty]  # its only request failed
         if name not in self._open and len(self._open) >= self._limits.max_chats:
             full = f"{self._limits.max_chats} episodes are open, which is the limit: reward some"
-            raise Refusal(429, full, "rate_limit_exceeded")
+            raise RequestError(429, full, "rate_limit_exceeded")
 
     def _find(self, name: str) -> Chat:
-        most = self._limits.max_chat_turns
+        limit = self._limits.max_chat_turns
         if name in self._rewarded:
-            raise Refusal(409, f"the episode {name!r} has ended: use a new name", "episode_over")
+            raise RequestError(409, f"episode {name!r} has ended: use a new name", "episode_over")
         self._make_room(name)
-        chat = self._open[name] = self._open.get(name) or self._new(name)
-        if len(chat.transcript) >= most:
-            raise Refusal(409, f"an episode may have {most} turns", "episode_over")
+        if name not in self._open:
+            self._open[name] = self._new(name)
+        chat = self._open[name]
+        if len(chat.transcript) >= limit:
+            raise RequestError(409, f"an episode may have at most {limit} turns", "episode_over")
         return chat
 
     async def _reward(self, name: str, verdict: Verdict) -> dict[str, int]:
         chat = self._open.get(name)
         if chat and chat.under_way:
-            raise Refusal(409, f"a reply of {name!r} is still being sampled", "conflict")
-        if not ((chat and len(chat.transcript)) or self._stored.has(name)):
-            raise Refusal(404, f"no episode named {name!r} has had a turn", "not_found")
+            raise RequestError(409, f"a reply of {name!r} is still being sampled", "conflict")
+        if not ((chat and len(chat.transcript)) or name in self._stored.ids):
+            raise RequestError(404, f"no episode named {name!r} has had a turn", "not_found")
         self._rewarded.add(name)  # at once, so that no turn slips in while the store is written
         if chat:
             await chat.save()
             self._open.pop(name, None)
-        return await self._stored.set_reward(self._stored.id_of(name), verdict)
+        return await self._stored.set_reward(self._stored.ids[name], verdict)

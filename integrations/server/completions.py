@@ -1,4 +1,7 @@
-"""OpenAI's chat completions, over a conversation: reading a request, and writing the answer."""
+"""OpenAI's chat completions: reading a request, and writing the response.
+
+The docstring of a request model is published in /openapi.json.
+"""
 
 import asyncio
 import json
@@ -10,17 +13,18 @@ from typing import Annotated, Any, Literal
 
 import fastapi
 from fastapi.responses import Response, StreamingResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from envhub.agents.hosted.conversation import ModelCall
 from envhub.agents.hosted.workflow import EpisodeEnded
 from envhub.agents.prompting.agent import Agent
 from envhub.agents.records.messages import Parts
+from envhub.agents.records.model_calls import Usage
 from envhub.agents.sampling.call_constraint import calls_constraint
 from envhub.agents.sampling.sampler import PromptTooLong, Request
 from envhub.errors import ConfigError, DataError, EnvHubError, Failure, describe
 from envhub.integrations.chat_format import read_message, write_parts
-from envhub.integrations.server.limits import Refusal
+from envhub.integrations.server.responses import AsciiJSONResponse, RequestError
 
 Pieces = AsyncGenerator[Parts | ModelCall, None]
 _Stop = Annotated[str, Field(min_length=1, max_length=200)]
@@ -33,6 +37,8 @@ class Function(BaseModel):
 
 
 class RequestTool(BaseModel):
+    __qualname__ = "Tool"  # its key in /openapi.json
+    model_config = ConfigDict(title="Tool")
     type: Literal["function"] = "function"
     function: Function
 
@@ -43,6 +49,8 @@ class CalledFunction(BaseModel):
 
 
 class RequestToolCall(BaseModel):
+    __qualname__ = "Call"  # its key in /openapi.json
+    model_config = ConfigDict(title="Call")
     id: str | None = None
     function: CalledFunction
 
@@ -72,36 +80,35 @@ class ChatRequest(BaseModel):
     stream: bool | None = None
     stream_options: dict[str, Any] | None = None
 
-    def request(self, usual: Agent, max_reply_tokens: int | None) -> Request:
-        asked = self.max_completion_tokens or self.max_tokens
-        if asked and max_reply_tokens and asked > max_reply_tokens:
-            raise Refusal(400, f"max_tokens may be {max_reply_tokens:,}, not {asked:,}")
+    def request(self, agent: Agent, max_reply_tokens: int | None) -> Request:
+        """The sampler's request, with the settings of `agent` where the client gave none."""
+        max_tokens = self.max_completion_tokens or self.max_tokens
+        if max_tokens and max_reply_tokens and max_tokens > max_reply_tokens:
+            raise RequestError(400, f"max_tokens may be {max_reply_tokens:,}, not {max_tokens:,}")
         try:
             messages = tuple(read_message(message.model_dump()) for message in self.messages)
         except (EnvHubError, LookupError, TypeError, AttributeError) as error:
-            raise Refusal(400, f"can't read the messages: {describe(error)}") from error
-        choice = self.tool_choice
-        max_tokens = asked or usual.local_max_tokens
-        given: dict[str, Any] = {"max_tokens": asked, "temperature": self.temperature}
-        sampling = usual.sampling | {name: v for name, v in given.items() if v is not None}
-        tools = tuple(t.function.model_dump(exclude_none=True) for t in self.tools or ())
-        if isinstance(choice, RequestTool) or choice == "none":
-            tools = tuple(
-                t for t in tools if choice != "none" and t["name"] == choice.function.name
-            )
-        must_call = isinstance(choice, RequestTool) or choice == "required"
+            raise RequestError(400, f"can't read the messages: {describe(error)}") from error
+        overrides: dict[str, Any] = {"max_tokens": max_tokens, "temperature": self.temperature}
+        sampling = agent.sampling | {name: v for name, v in overrides.items() if v is not None}
+        offered = [] if self.tool_choice == "none" else self.tools or []
+        if isinstance(self.tool_choice, RequestTool):
+            offered = [t for t in offered if t.function.name == self.tool_choice.function.name]
+        tools = tuple(tool.function.model_dump(exclude_none=True) for tool in offered)
+        must_call = self.tool_choice not in (None, "auto", "none")
         if must_call and not tools:
-            raise Refusal(400, "tool_choice asks for a tool that is not among the tools")
+            raise RequestError(400, "tool_choice asks for a tool that is not among the tools")
+        limit = max_tokens or agent.local_max_tokens
+        is_constrained = must_call or agent.constrain
         try:
-            wanted = must_call or usual.constrain
-            constraint = calls_constraint(tools, max_tokens, not must_call) if wanted else None
+            constraint = calls_constraint(tools, limit, not must_call) if is_constrained else None
         except (EnvHubError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise Refusal(400, f"can't read the tools' schemas: {describe(error)}") from error
+            raise RequestError(400, f"can't read the tools' schemas: {describe(error)}") from error
         return Request(
             messages=messages,
             tools=tools,
             **sampling,
-            max_prompt_tokens=usual.max_prompt_tokens,
+            max_prompt_tokens=agent.max_prompt_tokens,
             constraint=constraint,
             seed=secrets.randbits(63) if self.seed is None else self.seed,
             stop=(self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ()),
@@ -109,7 +116,10 @@ class ChatRequest(BaseModel):
 
 
 async def respond(body: ChatRequest, http: fastapi.Request, pieces: Pieces) -> Response:
-    """A stream begins with the first piece, so that an error before it has its own status."""
+    """The response to a chat request, whole or streamed.
+
+    A stream starts only with its first piece, so that an earlier error gets its own status.
+    """
     head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
     head["model"] = body.model
     first = await _unless_gone(http, anext(pieces) if body.stream else _last(pieces))
@@ -119,22 +129,24 @@ async def respond(body: ChatRequest, http: fastapi.Request, pieces: Pieces) -> R
         return StreamingResponse(events, media_type="text/event-stream")
     message = write_parts(first.reply.parts)
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(first)}
-    whole = head | {"object": "chat.completion", "choices": [choice], "usage": _usage(first)}
-    return Response(json.dumps(whole), media_type="application/json")
+    completion = {"object": "chat.completion", "choices": [choice], "usage": _usage(first)}
+    return AsciiJSONResponse(head | completion)
 
 
-def as_refusal(error: Exception) -> Refusal:
-    if isinstance(error, Refusal):
+def as_request_error(error: Exception) -> RequestError:
+    """Any error with the status and code that OpenAI's API would give it."""
+    if isinstance(error, RequestError):
         return error
     if isinstance(error, PromptTooLong):
-        return Refusal(400, str(error), "context_length_exceeded")
+        return RequestError(400, str(error), "context_length_exceeded")
     if isinstance(error, EpisodeEnded):
-        return Refusal(409, str(error), "episode_over")
+        return RequestError(409, str(error), "episode_over")
     if isinstance(error, Failure):
-        return Refusal(400, str(error), "content_filter")
+        return RequestError(400, str(error), "content_filter")
     if isinstance(error, ConfigError):
-        return Refusal(400, str(error))
-    return Refusal(507 if isinstance(error, DataError) else 500, describe(error), "server_error")
+        return RequestError(400, str(error))
+    status = 507 if isinstance(error, DataError) else 500
+    return RequestError(status, describe(error), "server_error")
 
 
 async def _last(pieces: Pieces) -> Any:
@@ -142,13 +154,13 @@ async def _last(pieces: Pieces) -> Any:
 
 
 async def _unless_gone(http: fastapi.Request, work: Any) -> Any:
-    """A reply that its client never gets must not become a turn."""
+    """Await `work`, but cancel it if the client disconnects: a lost reply must not be a turn."""
     working = asyncio.ensure_future(work)
     leaving = asyncio.ensure_future(http.receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():
-            raise Refusal(499, "the client has gone")
+            raise RequestError(499, "the client has gone")
         return working.result()
     finally:
         working.cancel()
@@ -168,8 +180,8 @@ async def _events(
                 delta = {"reasoning_content": piece.reasoning, "content": piece.text}
                 yield chunk({name: text for name, text in delta.items() if text})
                 piece = await anext(pieces)
-        except (EnvHubError, EpisodeEnded, Refusal) as error:
-            yield _event(as_refusal(error).body)
+        except (EnvHubError, EpisodeEnded, RequestError) as error:
+            yield _event(as_request_error(error).body)
             return
         with suppress(StopAsyncIteration):
             await anext(pieces)
@@ -185,12 +197,12 @@ def _event(data: Any) -> str:
     return f"data: {json.dumps(data)}\n\n"
 
 
-def _finish_reason(exchange: ModelCall) -> str:
-    has_calls = exchange.reply.parts and exchange.reply.parts.calls
-    return "tool_calls" if has_calls else exchange.finish_reason
+def _finish_reason(model_call: ModelCall) -> str:
+    has_calls = model_call.reply.parts and model_call.reply.parts.calls
+    return "tool_calls" if has_calls else model_call.finish_reason
 
 
-def _usage(exchange: ModelCall) -> dict[str, int]:
-    usage = exchange.usage
-    seen, said = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
-    return {"prompt_tokens": seen, "completion_tokens": said, "total_tokens": seen + said}
+def _usage(model_call: ModelCall) -> dict[str, int]:
+    usage = model_call.usage or Usage(0, 0)
+    counts = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
+    return counts | {"total_tokens": sum(counts.values())}

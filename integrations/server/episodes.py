@@ -1,7 +1,6 @@
 """Routes that play episodes, and read stored ones."""
 
 import asyncio
-import json
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -23,18 +22,20 @@ from envhub.errors import EnvHubError
 from envhub.integrations.exports.flat import to_line
 from envhub.integrations.server.catalogue import ServedEnvs
 from envhub.integrations.server.chats import Chats
-from envhub.integrations.server.limits import Limits, Refusal
-from envhub.integrations.server.stored_chats import Verdict, set_reward
+from envhub.integrations.server.limits import Limits
+from envhub.integrations.server.responses import AsciiJSONResponse, RequestError
+from envhub.integrations.server.stored_chats import Verdict, find_entry, set_reward
 
 Workflows = Mapping[str, Callable[[EnvPool], EnvWorkflow]]
-_Whole = Annotated[int, Query(ge=0, lt=2**63)]
-_FACTS = ("termination", "score", "success", "failed", "faulted", "error")
+_SqlInt = Annotated[int, Query(ge=0, lt=2**63)]
+_OUTCOME = ("termination", "score", "success", "failed", "faulted", "error")
 
 
 class RolloutRequest(BaseModel):
     """`env` and `workflow` are names from `/envs` and `/workflows`; by default, the first."""
 
-    model_config = ConfigDict(extra="forbid")
+    __qualname__ = "Rollouts"  # its key in /openapi.json
+    model_config = ConfigDict(title="Rollouts", extra="forbid")
     env: str | None = None
     workflow: str | None = None
     split: Split = "train"
@@ -52,6 +53,7 @@ def rollout_routes(
     store: EpisodeStore,
     limits: Limits,
 ) -> APIRouter:
+    """The routes that play episodes on request, and store them."""
     router = APIRouter(tags=["episodes"])
     playing = 0
 
@@ -60,27 +62,27 @@ def rollout_routes(
         return [*workflows]
 
     @router.post("/rollouts")
-    async def play(asked: RolloutRequest) -> Response:
+    async def play(body: RolloutRequest) -> Response:
         """Play tasks in parallel and store the episodes. The answer comes when all have ended."""
         nonlocal playing
-        name = asked.workflow or next(iter(workflows))
+        name = body.workflow or next(iter(workflows))
         limit = limits.max_episodes
         if name not in workflows:
-            raise Refusal(404, f"the workflows are {', '.join(workflows)}", "not_found")
-        pool = await envs.pool(asked.env, asked.split)
-        wanted = asked.tasks
-        count = asked.group_size * (wanted if isinstance(wanted, int) else len(wanted))
+            raise RequestError(404, f"the workflows are {', '.join(workflows)}", "not_found")
+        pool = await envs.pool(body.env, body.split)
+        wanted = body.tasks
+        count = body.group_size * (wanted if isinstance(wanted, int) else len(wanted))
         if count + playing > limit:
-            raise Refusal(400 if count > limit else 429, f"{limit} episodes may be played at once")
+            status = 400 if count > limit else 429
+            raise RequestError(status, f"{limit} episodes may be played at once")
         if isinstance(wanted, int):
-            tasks = pool.sample_tasks(wanted, asked.seed)
+            tasks = pool.sample_tasks(wanted, body.seed)
         else:
-            tasks = [pool.find_task(task, asked.seed) for task in wanted]
+            tasks = [pool.find_task(task, body.seed) for task in wanted]
         playing += count
         writer = ThreadPoolExecutor(1, "store")
         added = dict[int, Future[list[int]]]()
-
-        phase = "eval" if asked.split in ("val", "test") else "rollout"  # no data set takes those
+        phase = "eval" if body.split in ("val", "test") else "rollout"  # datasets leave eval out
 
         def keep(episode: Episode) -> None:
             added[id(episode)] = writer.submit(store.add, [episode], phase=phase)
@@ -89,8 +91,8 @@ def rollout_routes(
             groups = await engine.run_async(
                 workflows[name](pool),
                 tasks,
-                group_size=asked.group_size,
-                seed=asked.seed,
+                group_size=body.group_size,
+                seed=body.seed,
                 on_episode=keep,
             )
         finally:
@@ -100,35 +102,35 @@ def rollout_routes(
         ids = {key: future.result()[0] for key, future in added.items()}
         episodes = [episode for group in groups for episode in group.episodes]
         summary = None
-        with suppress(EnvHubError):  # none finished, and each says why
+        with suppress(EnvHubError):  # no episode finished, and each has its error
             summary = asdict(summarise(episodes))
         listed = [_brief(StoreEntry(ids[id(episode)], phase, 0, episode)) for episode in episodes]
-        return _json({"summary": summary, "episodes": listed})
+        return AsciiJSONResponse({"summary": summary, "episodes": listed})
 
     return router
 
 
 def store_routes(store: EpisodeStore, chats: Chats | None = None) -> APIRouter:
+    """The routes that list, read and reward stored episodes."""
     router = APIRouter(tags=["episodes"])
 
     @router.get("/episodes")
     async def some(
         phase: str | None = None,
-        iteration: _Whole | None = None,
+        iteration: _SqlInt | None = None,
         task: str | None = None,
-        after: _Whole = 0,
+        after: _SqlInt = 0,
         limit: Annotated[int, Query(ge=1, le=1_000)] = 100,
     ) -> Response:
-        """In brief, the oldest first. For the next page, pass the last id as `after`."""
+        """List episodes, the oldest first. For the next page, pass the last id as `after`."""
         found = store.entries(phase=phase, iteration=iteration, task=task, after=after, limit=limit)
-        return _json(await asyncio.to_thread(lambda: [*map(_brief, found)]))
+        return AsciiJSONResponse(await asyncio.to_thread(list, map(_brief, found)))
 
     @router.get("/episodes/{number}")
     def one(number: int) -> Response:
-        """Whole, as a line of `envhub export` has it, but with no traceback or settings."""
-        if not (entry := store.get(number)):
-            raise Refusal(404, f"no episode has the id {number}", "not_found")
-        return _json(to_line(entry) | {"traceback": "", "settings": ""})
+        """An episode as a line of `envhub export`, without its traceback and settings."""
+        entry = find_entry(store, number)
+        return AsciiJSONResponse(to_line(entry) | {"traceback": "", "settings": ""})
 
     @router.post("/episodes/{number}/reward")
     async def reward(number: int, verdict: Verdict) -> dict[str, int]:
@@ -142,12 +144,7 @@ def store_routes(store: EpisodeStore, chats: Chats | None = None) -> APIRouter:
 
 def _brief(entry: StoreEntry) -> dict[str, Any]:
     episode = entry.episode
-    facts = {name: getattr(episode, name) for name in _FACTS}
+    outcome = {name: getattr(episode, name) for name in _OUTCOME}
     place = {"id": entry.id, "phase": entry.phase, "iteration": entry.iteration}
     turns = len(moves_among(episode.own_turns))  # as in a summary
-    return place | {"env": episode.task.env, "task": episode.task.id, "turns": turns} | facts
-
-
-def _json(data: Any) -> Response:
-    """FastAPI's own can't encode a lone surrogate."""
-    return Response(json.dumps(data), media_type="application/json")
+    return place | {"env": episode.task.env, "task": episode.task.id, "turns": turns} | outcome

@@ -5,7 +5,8 @@ import secrets
 from typing import Any
 from urllib.parse import urlsplit
 
-from envhub.integrations.server.limits import Limits, Refusal
+from envhub.integrations.server.limits import Limits
+from envhub.integrations.server.responses import RequestError
 
 _OPEN_TO_ALL = ("/health", "/docs", "/openapi.json")
 
@@ -18,7 +19,10 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    """ASGI middleware. Without a token, it keeps out the web pages that this machine has open."""
+    """ASGI middleware that checks the token and the limits on requests.
+
+    Without a token, it refuses other hosts and origins, such as a page in a local browser.
+    """
 
     def __init__(self, app: Any, token: str | None, limits: Limits) -> None:
         self._app = app
@@ -31,25 +35,25 @@ class Guard:
             return await self._app(scope, receive, send)  # type: ignore[no-any-return]
         headers = {name.decode("latin-1"): v.decode("latin-1") for name, v in scope["headers"]}
         is_http = scope["type"] == "http"
-        self._under_way += is_http
+        self._under_way += int(is_http)
         try:
             self._check_sender(scope["path"], headers)
             if is_http:
                 receive = await self._with_body(headers, receive)
-        except Refusal as refusal:
-            await refusal.response()(scope, receive, send)
+        except RequestError as error:
+            await error.response()(scope, receive, send)
         else:
             await self._app(scope, receive, send)
         finally:
-            self._under_way -= is_http
+            self._under_way -= int(is_http)
 
     def _check_sender(self, path: str, headers: dict[str, str]) -> None:
         if self._token:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            matches = secrets.compare_digest(given.strip().encode(), self._token.encode())
+            scheme, _, token = headers.get("authorization", "").partition(" ")
+            matches = secrets.compare_digest(token.strip().encode(), self._token.encode())
             if not (path in _OPEN_TO_ALL or (scheme.lower() == "bearer" and matches)):
                 advice = "send the server's token as `Authorization: Bearer TOKEN`"
-                raise Refusal(401, advice, "invalid_api_key")
+                raise RequestError(401, advice, "invalid_api_key")
             return
         host = headers.get("host", "localhost")
         try:
@@ -57,15 +61,15 @@ class Guard:
         except ValueError:
             is_local = False
         if not is_local or headers.get("origin", f"//{host}").partition("//")[2] != host:
-            raise Refusal(403, "to serve other hosts or origins, set ENVHUB_TOKEN", "forbidden")
+            raise RequestError(403, "set ENVHUB_TOKEN to serve other hosts or origins", "forbidden")
 
     async def _with_body(self, headers: dict[str, str], receive: Any) -> Any:
         limit = self._limits.max_body_bytes
         body = bytearray()
         if self._under_way > self._limits.max_requests:
             busy = f"{self._limits.max_requests} requests are under way, which is the limit"
-            raise Refusal(429, busy, "rate_limit_exceeded")
-        too_large = Refusal(413, f"a request may have {limit:,} bytes", "request_too_large")
+            raise RequestError(429, busy, "rate_limit_exceeded")
+        too_large = RequestError(413, f"a request may have {limit:,} bytes", "request_too_large")
         if int(headers.get("content-length", 0)) > limit:
             raise too_large
         while True:
@@ -77,7 +81,7 @@ class Guard:
                 break
         waiting = [message | {"body": bytes(body)}]
 
-        async def again() -> Any:
+        async def replay() -> Any:
             return waiting.pop() if waiting else await receive()
 
-        return again
+        return replay

@@ -1,44 +1,20 @@
-"""What the server takes on, and how it refuses the rest."""
+"""How much work the server accepts."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
-from fastapi.responses import JSONResponse
-
-from envhub.errors import check_count, check_range
+from envhub.validation import PositiveFloat, PositiveInt, validated
 
 
 @dataclass(frozen=True)
+@validated
 class Limits:
-    """Sessions are open environments, and chats are episodes of the chat endpoint."""
+    """The server's limits. A session is an open environment, and a chat is an open episode."""
 
-    max_sessions: int = 256
-    max_chats: int = 256
-    max_chat_turns: int = 1_000
-    max_reply_tokens: int = 4_096
-    max_episodes: int = 1_024
-    max_requests: int = 512
-    max_body_bytes: int = 8 << 20
-    idle_seconds: float = 600.0
-
-    def __post_init__(self) -> None:
-        for name in (field.name for field in fields(self) if field.type is int):
-            check_count(name, getattr(self, name))
-        check_range("idle_seconds", self.idle_seconds, 1e-3)
-
-
-class Refusal(Exception):
-    """An error in the shape that OpenAI's clients read."""
-
-    def __init__(self, status: int, message: str, code: str = "invalid_request") -> None:
-        super().__init__(message.encode(errors="backslashreplace").decode()[:1000])
-        self.status = status
-        self.code = code
-
-    @property
-    def body(self) -> dict[str, dict[str, str]]:
-        kind = "invalid_request_error" if self.status < 500 else "server_error"
-        return {"error": {"message": str(self), "type": kind, "code": self.code}}
-
-    def response(self) -> JSONResponse:
-        retry = {"x-should-retry": "false"} if self.status == 409 else None  # or OpenAI's would
-        return JSONResponse(self.body, self.status, retry)
+    max_sessions: PositiveInt = 256
+    max_chats: PositiveInt = 256
+    max_chat_turns: PositiveInt = 1_000
+    max_reply_tokens: PositiveInt = 4_096
+    max_episodes: PositiveInt = 1_024
+    max_requests: PositiveInt = 512
+    max_body_bytes: PositiveInt = 8 << 20
+    idle_seconds: PositiveFloat = 600.0

@@ -15,7 +15,8 @@ from envhub.agents.runtime.session import Session
 from envhub.contract import Split
 from envhub.errors import ConfigError, EnvHubError, Unreadable
 from envhub.integrations.server.catalogue import ServedEnvs
-from envhub.integrations.server.limits import Limits, Refusal
+from envhub.integrations.server.limits import Limits
+from envhub.integrations.server.responses import RequestError, one_line_errors
 
 _MAX_TASKS_PER_PAGE = 10_000
 
@@ -29,7 +30,7 @@ class Reset(BaseModel):
 
 
 class ActionMessage(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(title="Action", extra="forbid", strict=True)
     action: str = Field(description="The action, as text.")
     metadata: dict[str, Any] = {}
 
@@ -55,12 +56,13 @@ class Observation(BaseModel):
 
 
 class StateMessage(BaseModel):
+    model_config = ConfigDict(title="State")
     episode_id: str | None = None
     step_count: int = 0
 
 
-class _Failed(Exception):
-    """With one of OpenEnv's codes, and a message."""
+class _ProtocolError(Exception):
+    """An error to send to the client. Its arguments are one of OpenEnv's codes, and a message."""
 
     @property
     def reply(self) -> dict[str, Any]:
@@ -73,72 +75,74 @@ class _EnvSocket:
         self._name = name
         self._state = StateMessage()
         self._session: Session | None = None
-        self.holding = AsyncExitStack()
+        self._resources = AsyncExitStack()
 
-    async def answer(self, kind: object, data: Any) -> dict[str, Any]:
+    async def answer(self, command: object, data: Any) -> dict[str, Any]:
         try:
-            if kind == "reset":
+            if command == "reset":
                 return await self._reset(Reset.model_validate(data))
-            if kind == "step":
+            if command == "step":
                 return await self._step(ActionMessage.model_validate(data).action)
         except ValidationError as error:
-            raise _Failed("VALIDATION_ERROR", explain(error.errors())) from error
-        except (EnvHubError, Refusal) as error:
-            self._session = None
-            await self.holding.aclose()
-            code = "VALIDATION_ERROR" if isinstance(error, ConfigError) else "EXECUTION_ERROR"
-            raise _Failed(code if kind == "reset" else "EXECUTION_ERROR", str(error)) from error
-        if kind != "state":
-            raise _Failed("UNKNOWN_TYPE", f"type is reset, step, state or close, not {kind!r:.50}")
+            raise _ProtocolError("VALIDATION_ERROR", one_line_errors(error.errors())) from error
+        except (EnvHubError, RequestError) as error:
+            await self.release()
+            is_invalid = command == "reset" and isinstance(error, ConfigError)
+            code = "VALIDATION_ERROR" if is_invalid else "EXECUTION_ERROR"
+            raise _ProtocolError(code, str(error)) from error
+        if command != "state":
+            unknown = f"type is reset, step, state or close, not {command!r:.50}"
+            raise _ProtocolError("UNKNOWN_TYPE", unknown)
         return {"type": "state", "data": self._state.model_dump()}
 
-    async def _reset(self, asked: Reset) -> dict[str, Any]:
+    async def release(self) -> None:
+        """End the episode, and give its environment back to the pool."""
         self._session = None
-        await self.holding.aclose()
-        pool = await self._envs.pool(self._name, asked.split)
+        await self._resources.aclose()
+
+    async def _reset(self, reset: Reset) -> dict[str, Any]:
+        await self.release()
+        pool = await self._envs.pool(self._name, reset.split)
         if not pool.has_vacancy:
-            raise _Failed("CAPACITY_REACHED", f"all workers of {self._name} are in use")
-        task_id = pool.find_task(asked.task).id if asked.task else ""
-        seed = secrets.randbits(31) if asked.seed is None else asked.seed
+            raise _ProtocolError("CAPACITY_REACHED", f"all workers of {self._name} are in use")
+        task_id = pool.find_task(reset.task).id if reset.task else ""
+        seed = secrets.randbits(31) if reset.seed is None else reset.seed
         if task_id and pool.task_ids is None:
             seed = int(task_id)
         task = Task(pool.name, task_id, seed)
-        self._session = await self.holding.enter_async_context(pool.session(task))
-        self._state = StateMessage(episode_id=asked.episode_id or secrets.token_hex(8))
+        self._session = await self._resources.enter_async_context(pool.session(task))
+        self._state = StateMessage(episode_id=reset.episode_id or secrets.token_hex(8))
         return self._observation(self._session, None, False, False)
 
     async def _step(self, action: str) -> dict[str, Any]:
-        if not (session := self._session):
-            raise _Failed("SESSION_ERROR", "no episode is under way: send a reset")
+        session = self._session
+        if not session:
+            raise _ProtocolError("SESSION_ERROR", "no episode is under way: send a reset")
         reward, terminated, truncated = await session.step(action)
         self._state.step_count += 1
         reply = self._observation(session, reward, terminated, truncated)
         if terminated or truncated:
-            self._session = None
-            await self.holding.aclose()
+            await self.release()
         return reply
 
     @staticmethod
     def _observation(
         session: Session, reward: float | None, terminated: bool, truncated: bool
     ) -> dict[str, Any]:
-        facts = {"task_type": session.task_type, "terminated": terminated, "truncated": truncated}
-        seen = {"text": session.observation, **session.info, **facts}
-        seen |= {"image": session.image.data_url} if session.image else {}
+        fields = {"task_type": session.task_type, "terminated": terminated, "truncated": truncated}
+        observation = {"text": session.observation, **session.info, **fields}
+        if session.image:
+            observation["image"] = session.image.data_url
         if failure := session.failure:  # its traceback shows the server's code, and stays here
-            seen |= {"score": 0.0, "success": False, "error": str(failure)}
-            seen |= {"unreadable": str(failure)} if isinstance(failure, Unreadable) else {}
-        data = {"observation": seen, "reward": reward, "done": terminated or truncated}
+            observation |= {"score": 0.0, "success": False, "error": str(failure)}
+            if isinstance(failure, Unreadable):
+                observation["unreadable"] = str(failure)
+        data = {"observation": observation, "reward": reward, "done": terminated or truncated}
         return {"type": "observation", "data": data}
 
 
-def explain(errors: Any) -> str:
-    """Pydantic's errors in a line, without the input, which may be large."""
-    return "; ".join(f"{'.'.join(map(str, e['loc']))[:100]}: {e['msg']}" for e in errors[:5])
-
-
 def env_routes(envs: ServedEnvs, limits: Limits) -> APIRouter:
-    """To mount at `/envs/{env}`, and at the root for the first environment."""
+    """OpenEnv's routes, to mount at `/envs/{env}`, and at the root for the first environment."""
     router = APIRouter(tags=["environments"])
     sockets = set[WebSocket]()
 
@@ -150,13 +154,13 @@ def env_routes(envs: ServedEnvs, limits: Limits) -> APIRouter:
             with suppress(WebSocketDisconnect):
                 try:
                     if len(sockets) > limits.max_sessions:
-                        raise _Failed(
-                            "CAPACITY_REACHED", f"{limits.max_sessions} sessions are open"
-                        )
+                        full = f"{limits.max_sessions} sessions are open"
+                        raise _ProtocolError("CAPACITY_REACHED", full)
                     await _converse(socket, _EnvSocket(envs, envs.name(env)), limits.idle_seconds)
-                except Refusal as refusal:
-                    await socket.send_text(json.dumps(_Failed("FACTORY_ERROR", str(refusal)).reply))
-                except _Failed as failure:
+                except RequestError as error:
+                    reply = _ProtocolError("FACTORY_ERROR", str(error)).reply
+                    await socket.send_text(json.dumps(reply))
+                except _ProtocolError as failure:
                     await socket.send_text(json.dumps(failure.reply))
                 sockets.discard(socket)
                 with suppress(RuntimeError):  # the client was faster
@@ -170,12 +174,11 @@ def env_routes(envs: ServedEnvs, limits: Limits) -> APIRouter:
 
     @router.get("/schema")
     async def schema() -> dict[str, Any]:
-        kinds: dict[str, Any] = {
-            "action": ActionMessage,
-            "observation": Observation,
-            "state": StateMessage,
+        return {
+            "action": ActionMessage.model_json_schema(),
+            "observation": Observation.model_json_schema(),
+            "state": StateMessage.model_json_schema(),
         }
-        return {name: kind.model_json_schema() for name, kind in kinds.items()}
 
     @router.get("/metadata")
     async def metadata(env: str | None = None, split: Split = "train") -> dict[str, Any]:
@@ -188,7 +191,7 @@ def env_routes(envs: ServedEnvs, limits: Limits) -> APIRouter:
         pool = await envs.pool(env, split)
         return {
             "guide": pool.traits.guide,
-            "tools": [*map(asdict, pool.traits.tools)],
+            "tools": [asdict(tool) for tool in pool.traits.tools],
             "returns_results": pool.traits.returns_results,
             "needs_action_list": pool.traits.needs_action_list,
             "tasks": None if pool.task_ids is None else len(pool),
@@ -217,9 +220,8 @@ async def _converse(socket: WebSocket, connection: _EnvSocket, idle_seconds: flo
                 async with asyncio.timeout(idle_seconds):
                     frame = await socket.receive()
             except TimeoutError:
-                raise _Failed(
-                    "SESSION_ERROR", f"it expired after {idle_seconds:g} s idle"
-                ) from None
+                expired = f"the session expired after {idle_seconds:g} s idle"
+                raise _ProtocolError("SESSION_ERROR", expired) from None
             if frame["type"] == "websocket.disconnect":
                 raise WebSocketDisconnect
             try:
@@ -227,15 +229,16 @@ async def _converse(socket: WebSocket, connection: _EnvSocket, idle_seconds: flo
                 if message.get("type") == "close":
                     return
                 reply = await connection.answer(message.get("type"), message.get("data") or {})
-            except _Failed as failure:
+            except _ProtocolError as failure:
                 reply = failure.reply
             await socket.send_text(json.dumps(reply))
     finally:
-        await connection.holding.aclose()
+        await connection.release()
 
 
 def _parse(text: str | bytes) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
-        if isinstance(message := json.loads(text), dict):
+        message = json.loads(text)
+        if isinstance(message, dict):
             return message
-    raise _Failed("INVALID_JSON", 'a message is a JSON object, such as {"type": "reset"}')
+    raise _ProtocolError("INVALID_JSON", 'a message is a JSON object, such as {"type": "reset"}')

@@ -3,7 +3,6 @@
 import base64
 import copy
 import io
-import json
 import threading
 import zlib
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from typing import Any
 import PIL.Image
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from envhub import __version__, registry
 from envhub.envs.mobile import MobileEnv
@@ -25,22 +24,13 @@ from envhub.gui import Action, BadAction
 from envhub.gui.responses import response_in
 from envhub.integrations.server.guard import Guard
 from envhub.integrations.server.limits import Limits
-from envhub.integrations.server.openenv import explain
+from envhub.integrations.server.responses import AsciiJSONResponse, one_line_errors
 
 _DEVICE = "emulator-5554"
-_LISTED_OF_A_TEMPLATE = 10
+_PER_TEMPLATE = 10  # tasks in /task/list
 _TAGS = {"ask": [USER_TAG], "mcp": [MCP_TAG]}
 _PACKAGES = {name: app.package for name, app in APPS.items()} | {LAUNCHER_NAME: LAUNCHER_PACKAGE}
 _FIXED = {"observation_mode": "text", "render_mode": "rgb_array"}  # it draws only when asked
-
-
-class _Json(Response):  # type: ignore[misc]
-    """In ASCII, since what an agent typed may hold lone surrogates."""
-
-    media_type = "application/json"
-
-    def render(self, content: Any) -> bytes:
-        return json.dumps(content).encode()
 
 
 class _Device(BaseModel):
@@ -48,6 +38,8 @@ class _Device(BaseModel):
 
 
 class _StepRequest(_Device):
+    __qualname__ = "_Step"  # its key in /openapi.json
+    model_config = ConfigDict(title="_Step")
     action: Any
 
 
@@ -63,7 +55,7 @@ class _Call(BaseModel):
 
 
 class _Phone:
-    """Its public methods are the routes."""
+    """The served phone. Its public methods are the routes."""
 
     def __init__(self, env: MobileEnv) -> None:
         self._env = env
@@ -91,17 +83,17 @@ class _Phone:
         }
 
     def task_list(self) -> Any:
-        return [*map(self.task_metadata, self._env.tasks.first_of_each(_LISTED_OF_A_TEMPLATE))]
+        return [self.task_metadata(name) for name in self._env.tasks.first_of_each(_PER_TEMPLATE)]
 
     def task_metadata(self, task_name: str) -> Any:
         self._require_known(task_name)
         template = template_of(task_name)
         tags = _TAGS.get(template.partition(".")[0], [])
-        tools = [f"MCP-{function['name']}" for function in DEFINITIONS] * (MCP_TAG in tags)
+        tools = [f"MCP-{function['name']}" for function in DEFINITIONS if MCP_TAG in tags]
         return {"name": task_name, "tags": tags, "apps": [TEMPLATES[template].app, *tools]}
 
     def task_goal(self, task_name: str) -> Any:
-        return self._start(self._spare(), task_name)
+        return self._start(self._copy(), task_name)
 
     def task_init(self, body: _Task) -> Any:
         with self._lock:
@@ -125,11 +117,11 @@ class _Phone:
 
     def screenshot(self, device: str = _DEVICE) -> Any:
         png = io.BytesIO()
-        PIL.Image.fromarray(self._spare().render()).save(png, "PNG", compress_level=1)
+        PIL.Image.fromarray(self._copy().render()).save(png, "PNG", compress_level=1)
         return {"device": device, "path": "", "b64_png": base64.b64encode(png.getvalue()).decode()}
 
     def xml(self, device: str = _DEVICE) -> Any:
-        return {"device": device, "mode": "uia", "path": "", "content": self._spare().xml()}
+        return {"device": device, "mode": "uia", "path": "", "content": self._copy().xml()}
 
     def step(self, body: _StepRequest) -> Any:
         try:
@@ -139,8 +131,9 @@ class _Phone:
         action.check_complete()
         if action.action_type in ("finished", "mcp"):
             raise BadAction(f"{action.action_type} is for the client to carry out")
-        said, is_valid = self._take(action)
-        return {"device": body.device, "action": action.to_json(), "result": said * is_valid}
+        result, is_valid = self._take(action)
+        result = result if is_valid else ""
+        return {"device": body.device, "action": action.to_json(), "result": result}
 
     def mcp(self, body: _Call) -> Any:
         reply: dict[str, Any] = {"jsonrpc": "2.0", "id": body.id}
@@ -154,19 +147,20 @@ class _Phone:
             return reply | {"error": {"code": -32601, "message": "use tools/list or tools/call"}}
         name = body.params.get("name")
         arguments = body.params.get("arguments")
-        said, is_valid = self._take(Action("mcp", action_name=name, action_json=arguments))
-        content = [{"type": "text", "text": said}]
+        result, is_valid = self._take(Action("mcp", action_name=name, action_json=arguments))
+        content = [{"type": "text", "text": result}]
         return reply | {"result": {"content": content, "isError": not is_valid}}
 
     def _take(self, action: Action) -> tuple[str, bool]:
-        """What was answered, or else why the action is not valid."""
+        """Take an action. Returns the response or why the action is invalid, and its validity."""
         with self._lock:
             text, *_, info = self._env.step(str(action))
         if not info["valid"]:
             return text.partition("\n")[0], False
-        return (response.text if (response := response_in(text)) else "OK"), True
+        response = response_in(text)
+        return response.text if response else "OK", True
 
-    def _spare(self) -> MobileEnv:
+    def _copy(self) -> MobileEnv:
         with self._lock:
             return copy.deepcopy(self._env)
 
@@ -181,18 +175,21 @@ class _Phone:
 
 
 def phone_app(settings: Mapping[str, Any], limits: Limits, token: str | None = None) -> FastAPI:
-    """`settings` are arguments of `envhub/Mobile-v0`."""
+    """The application that serves the phone. `settings` are arguments of `envhub/Mobile-v0`."""
     if clash := settings.keys() & {*_FIXED, "max_episode_steps"}:
         raise ConfigError(f"the served phone takes no {min(clash)}: its client decides that")
     env = registry.make("envhub/Mobile-v0", {"split": "all", **settings, **_FIXED}).unwrapped
     assert isinstance(env, MobileEnv)
     phone = _Phone(env)
     app = FastAPI(
-        title="EnvHub phone", version=__version__, redoc_url=None, default_response_class=_Json
+        title="EnvHub phone",
+        version=__version__,
+        redoc_url=None,
+        default_response_class=AsciiJSONResponse,
     )
     app.add_middleware(Guard, token=token, limits=limits)
-    for kind in (EnvHubError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _refuse)
+    for error_type in (EnvHubError, RequestValidationError, HTTPException):
+        app.add_exception_handler(error_type, _error_response)
     for method, path, route in (
         ("GET", "/health", phone.health),
         ("POST", "/init", phone.init),
@@ -213,10 +210,10 @@ def phone_app(settings: Mapping[str, Any], limits: Limits, token: str | None = N
     return app
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
-    """With MobileWorld's statuses."""
+async def _error_response(request: Request, error: Exception) -> Response:
+    """An error with the status that MobileWorld's server gives it."""
     if isinstance(error, HTTPException):
-        return _Json({"detail": error.detail}, error.status_code)
+        return AsciiJSONResponse({"detail": error.detail}, error.status_code)
     if isinstance(error, RequestValidationError):
-        return _Json({"detail": explain(error.errors())}, 422)
-    return _Json({"detail": describe(error)}, 500)
+        return AsciiJSONResponse({"detail": one_line_errors(error.errors())}, 422)
+    return AsciiJSONResponse({"detail": describe(error)}, 500)

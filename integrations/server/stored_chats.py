@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from envhub.agents.hosted.transcript import Transcript, with_reward
 from envhub.agents.storage.store import EpisodeStore, StoreEntry
 from envhub.errors import DataError
-from envhub.integrations.server.limits import Refusal
+from envhub.integrations.server.responses import RequestError
 
 _ENV = "chat"
 _PHASE = "recorded"
@@ -30,7 +30,7 @@ class Verdict(BaseModel):
 
 @dataclass
 class ChatRow:
-    """A chat's place in the store: its id there, and how many of its turns that has."""
+    """A chat's row in the store. `number` is its id, and `turns` how many turns are stored."""
 
     chats: "StoredChats"
     name: str | None
@@ -43,7 +43,10 @@ class ChatRow:
 
 
 class StoredChats:
-    """Uses the store from one thread, in the order of the calls, so the event loop never waits."""
+    """The stored chats. `ids` has the id of the latest episode with each name.
+
+    One thread uses the store, in the order of the calls, so that the event loop never waits.
+    """
 
     def __init__(self, store: EpisodeStore) -> None:
         self._store = store
@@ -52,32 +55,21 @@ class StoredChats:
             "SELECT source, id FROM episodes WHERE phase = ? AND source GLOB ? ORDER BY id",
             [_PHASE, f"{_NAMED}*"],
         )
-        self._ids: dict[str, int] = {source.removeprefix(_NAMED): number for source, number in rows}
-        self._last_inherited = max(self._ids.values(), default=0)
-
-    def row(self, name: str | None, transcript: Transcript, entry: StoreEntry | None) -> ChatRow:
-        """For a new chat, or for one that goes on from `entry`."""
-        return ChatRow(self, name, transcript, entry.id if entry else None, len(transcript))
-
-    def has(self, name: str) -> bool:
-        return name in self._ids
-
-    def id_of(self, name: str) -> int:
-        """The id of the latest episode with this name."""
-        return self._ids[name]
+        self.ids: dict[str, int] = {source.removeprefix(_NAMED): number for source, number in rows}
+        self._last_inherited = max(self.ids.values(), default=0)
 
     def is_inherited(self, entry: StoreEntry) -> bool:
         """Whether an earlier server began this episode."""
         return entry.id <= self._last_inherited
 
     async def find(self, name: str) -> StoreEntry | None:
-        return await self._run(self._store.get, self._ids[name]) if name in self._ids else None
+        return await self._run(self._store.get, self.ids[name]) if name in self.ids else None
 
     async def name_of(self, number: int) -> str | None:
         """The name that stands for the episode with this id, if any does."""
         entry = await self._run(self._store.get, number)
         name = entry.episode.source.removeprefix(_NAMED) if entry else ""
-        return name if self._ids.get(name) == number else None
+        return name if self.ids.get(name) == number else None
 
     async def save(self, row: ChatRow) -> None:
         await self._run(self._write, row)
@@ -95,7 +87,7 @@ class StoredChats:
                 _log.error("The last turns of the episode %r are lost: %s", row.name, error)
 
     async def _run(self, work: Callable[..., _T], *arguments: Any) -> _T:
-        """The work is done even if the client has gone meanwhile."""
+        """Run `work` in the store's thread, and finish it even if the client disconnects."""
         return await asyncio.shield(asyncio.wrap_future(self._thread.submit(work, *arguments)))
 
     def _write(self, row: ChatRow) -> None:
@@ -110,14 +102,21 @@ class StoredChats:
             self._store.replace(row.number, episode)
         row.turns = len(episode.turns)
         if row.name:
-            self._ids[row.name] = row.number
+            self.ids[row.name] = row.number
+
+
+def find_entry(store: EpisodeStore, number: int) -> StoreEntry:
+    """The episode with this id, or else a 404 error."""
+    entry = store.get(number)
+    if not entry:
+        raise RequestError(404, f"no episode has the id {number}", "not_found")
+    return entry
 
 
 def set_reward(store: EpisodeStore, number: int, verdict: Verdict) -> dict[str, int]:
-    """Give a recorded episode its reward. It waits for the store."""
-    if not (entry := store.get(number)):
-        raise Refusal(404, f"no episode has the id {number}", "not_found")
+    """Give a recorded episode its reward. This blocks until the store is written."""
+    entry = find_entry(store, number)
     if entry.phase != _PHASE:
-        raise Refusal(409, f"episode {number} was scored by its environment", "conflict")
+        raise RequestError(409, f"episode {number} was scored by its environment", "conflict")
     store.replace(number, with_reward(entry.episode, verdict.reward, verdict.task))
     return {"id": number}

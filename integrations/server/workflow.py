@@ -1,4 +1,4 @@
-"""Playing, and so training, an agent of any framework that can call an OpenAI-compatible URL."""
+"""Rollouts, and so training, for any agent that can call an OpenAI-compatible URL."""
 
 import inspect
 import os
@@ -16,7 +16,8 @@ from envhub.blame import blame
 from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.server.app import listen, make_app, server_of, url_of
 from envhub.integrations.server.chats import Chat, completion_routes
-from envhub.integrations.server.limits import Limits, Refusal
+from envhub.integrations.server.limits import Limits
+from envhub.integrations.server.responses import RequestError
 
 _chats: dict[str, Chat] = {}
 _starting = threading.Lock()
@@ -24,12 +25,12 @@ _starting = threading.Lock()
 
 @dataclass(frozen=True)
 class EndpointWorkflow(HostingWorkflow):
-    """Each episode gets a base URL of its own, on loopback, behind which is the player's model.
+    """A workflow that serves the player's model to your agent, at a loopback URL per episode.
 
     Args:
         function: Runs your agent, given that URL and the task in words, and returns its answer. It
             may be async, or start another program.
-        anchor: From a turn's messages to its state, for GiGPO. By default, their hash.
+        anchor: Maps a turn's messages to its state, for GiGPO. By default, their hash.
         max_turns: The limit on an episode's calls of the model.
     """
 
@@ -50,29 +51,30 @@ class EndpointWorkflow(HostingWorkflow):
         except TypeError as error:
             raise ConfigError(f"the function must take a base URL and a task: {error}") from None
 
-    async def _run(self, guest: HostedEpisode) -> str | None:
+    async def _run(self, hosted: HostedEpisode) -> str | None:
         name = secrets.token_hex(16)  # which no other program on this machine can guess
-        _chats[name] = Chat(guest.conversation, guest.transcript, guest.player.agent)
+        _chats[name] = Chat(hosted.conversation, hosted.transcript, hosted.player.agent)
         try:
             with _starting:
                 url = f"{_server_url(os.getpid())}/chats/{name}/v1"
-            answer = self.function(url, guest.stage.session.info["instruction"])
+            answer = self.function(url, hosted.stage.session.info["instruction"])
             answer = await answer if inspect.isawaitable(answer) else answer
         except (EnvHubError, KeyboardInterrupt):
             raise
         except (Exception, SystemExit) as error:
-            if guest.too_long:
-                raise guest.too_long from error
-            if guest.transcript.was_cut:  # which many frameworks raise at
+            if hosted.too_long:
+                raise hosted.too_long from error
+            if hosted.transcript.was_cut:  # many frameworks raise when a reply is cut off
                 return None
             raise blame("the agent", error) from error
         finally:
             del _chats[name]
-        return None if answer is None or guest.transcript.was_cut else str(answer)
+        return None if answer is None or hosted.transcript.was_cut else str(answer)
 
 
 @cache
 def _server_url(process: int) -> str:
+    """Start the server. `process` is only a key for the cache, so that a fork starts its own."""
     limits = Limits(max_requests=1 << 20)
     listening = listen("127.0.0.1", 0)
     routes = completion_routes(_find, max_reply_tokens=None)
@@ -83,5 +85,5 @@ def _server_url(process: int) -> str:
 
 def _find(name: str) -> Chat:
     if not (chat := _chats.get(name)):
-        raise Refusal(409, "The episode is over.", "episode_over")
+        raise RequestError(409, "The episode is over.", "episode_over")
     return chat

@@ -23,14 +23,16 @@ _ACT = ActionSchema("act", "<action>", "Take an action.", {"action": "The action
 
 
 class EnvTools:
-    """Give an agent `tools`. It stops when the episode ends; if the environment fails, it raises.
+    """An environment's actions as tools for a Strands agent.
+
+    The agent stops when the episode ends, and raises an error if the environment fails.
 
     Attributes:
-        tools: One for each kind of action, or `act` where the environment lists none.
+        tools: A tool for each kind of action, or the one tool `act` if the environment lists none.
         guide: How to act in the environment, for a system prompt.
     """
 
-    _stage: HostedEnv | None
+    _hosted: HostedEnv | None
 
     def __init__(self, env: Env) -> None:
         self._env = env
@@ -38,12 +40,12 @@ class EnvTools:
         self._offer(self._traits, None)
 
     @classmethod
-    def _on(cls, stage: HostedEnv) -> Self:
-        """For an episode that a workflow has started."""
-        made = object.__new__(cls)
-        session = stage.session
-        made._offer(EnvTraits(session.guide, session.tools, session.returns_results), stage)
-        return made
+    def _for_episode(cls, hosted_env: HostedEnv) -> Self:
+        """The tools for an episode that a workflow has started."""
+        tools = object.__new__(cls)
+        session = hosted_env.session
+        tools._offer(EnvTraits(session.guide, session.tools, session.returns_results), hosted_env)
+        return tools
 
     def reset(self, *, seed: int | None = None, task: str | None = None) -> str:
         """Start an episode, and return the prompt for it."""
@@ -54,7 +56,7 @@ class EnvTools:
         session = Session(InlineHost(lambda: self._env), start, self._traits)
         run_to_end(session.reset({"task": task} if task else None))
         session.task = Task(name, session.info["task"] or str(start.seed), start.seed)
-        self._stage = HostedEnv(session)
+        self._hosted = HostedEnv(session)
         for tool in self._tools:
             tool.steps.clear()
         return self.prompt
@@ -62,52 +64,53 @@ class EnvTools:
     @property
     def prompt(self) -> str:
         """The task, and what the environment shows now."""
-        shown = self._shown(self.stage.session.observation)
+        shown = self._shown(self.hosted_env.session.observation)
         instruction = self.info["instruction"]
         return shown if instruction in shown else f"{instruction}\n\n{shown}"
 
     @property
     def info(self) -> Info:
-        """The environment's latest, with `score` and `success`."""
-        return self.stage.session.info
+        """The environment's latest info, which has `score` and `success`."""
+        return self.hosted_env.session.info
 
     @property
     def ended(self) -> bool:
-        return self.stage.is_over
+        """Whether the episode has ended."""
+        return self.hosted_env.is_over
 
     @property
-    def stage(self) -> HostedEnv:
-        if self._stage is None:
+    def hosted_env(self) -> HostedEnv:
+        if self._hosted is None:
             raise ConfigError("call reset() first, and give the agent the prompt that it returns")
-        return self._stage
+        return self._hosted
 
-    def _offer(self, traits: EnvTraits, stage: HostedEnv | None) -> None:
+    def _offer(self, traits: EnvTraits, hosted_env: HostedEnv | None) -> None:
         self.guide = traits.guide
-        self._stage = stage
+        self._hosted = hosted_env
         self._tools = [EnvTool(self, schema) for schema in traits.tools or [_ACT]]
         self.tools: list[AgentTool] = [*self._tools]
-        self._watched = weakref.WeakSet[Any]()
+        self._stopped = weakref.WeakSet[Any]()
 
     def _shown(self, observation: str) -> str:
-        session = self.stage.session
+        session = self.hosted_env.session
         if session.returns_results or not session.info["actions"] or self.ended:
             return observation
         return "\n".join([observation, "", "Admissible actions:", *session.info["actions"]])
 
     def _stop(self, agent: Any) -> None:
         agent.cancel(after_current_tools=True)
-        if agent not in self._watched:
-            self._watched.add(agent)
+        if agent not in self._stopped:
+            self._stopped.add(agent)
             agent.add_hook(self._raise_any_failure, AfterInvocationEvent, order=2000)
 
     def _raise_any_failure(self, event: AfterInvocationEvent) -> None:
-        """Strands would tell the model of it, as of a mistake."""
-        if failure := self.stage.failure:
+        """Raise the environment's error, which Strands would report to the model as a tool's."""
+        if failure := self.hosted_env.failure:
             raise failure
 
 
 class EnvTool(AgentTool):
-    """`steps` has the reward and the validity of each call of this episode, by its id."""
+    """One kind of action. `steps` has each call's reward and validity, by the call's id."""
 
     def __init__(self, owner: EnvTools, schema: ActionSchema) -> None:
         super().__init__()
@@ -116,9 +119,10 @@ class EnvTool(AgentTool):
         self.steps: dict[str, tuple[float, bool]] = {}
 
     @property
-    def stage(self) -> HostedEnv | None:
+    def hosted_env(self) -> HostedEnv | None:
         """The episode under way, if there is one."""
-        return stage if (stage := self.owner._stage) and not stage.is_over else None
+        hosted_env = self.owner._hosted
+        return hosted_env if hosted_env and not hosted_env.is_over else None
 
     @property
     def tool_name(self) -> str:
@@ -138,12 +142,12 @@ class EnvTool(AgentTool):
     async def stream(
         self, tool_use: Any, invocation_state: dict[str, Any], **kwargs: Any
     ) -> AsyncGenerator[Any, None]:
-        given = tool_use["input"]
+        arguments = tool_use["input"]
         call_id = tool_use["toolUseId"]
-        stage = self.owner.stage
-        call = Call(self.tool_name, given if isinstance(given, dict) else str(given))
+        hosted_env = self.owner.hosted_env
+        call = Call(self.tool_name, arguments if isinstance(arguments, dict) else str(arguments))
         try:
-            observation, reward, valid = await stage.step(Menu([self._schema]).action(call))
+            observation, reward, valid = await hosted_env.step(Menu([self._schema]).action(call))
         except Exception as error:
             text = str(error)
             reward = 0.0
@@ -151,11 +155,11 @@ class EnvTool(AgentTool):
         else:
             text = self.owner._shown(observation)
         self.steps[call_id] = reward, valid
-        if stage.is_over:
+        if hosted_env.is_over:
             context = kwargs.get("_tool_context")
             self.owner._stop(context.agent if context else invocation_state["agent"])
         status = "success" if valid else "error"
         content: list[Any] = [{"text": text}]
-        if image := stage.session.image:
+        if image := hosted_env.session.image:
             content.append({"image": {"format": "png", "source": {"bytes": image.data}}})
         yield {"toolUseId": call_id, "status": status, "content": content}

@@ -17,6 +17,7 @@ from strands.types.exceptions import ContextWindowOverflowException, StructuredO
 from envhub.agents.hosted.conversation import Conversation, ModelCall
 from envhub.agents.hosted.workflow import EpisodeEnded
 from envhub.agents.records.messages import Parts
+from envhub.agents.records.model_calls import Usage
 from envhub.agents.sampling.call_constraint import calls_constraint
 from envhub.agents.sampling.event_loops import SharedSampler
 from envhub.agents.sampling.sampler import (
@@ -27,7 +28,7 @@ from envhub.agents.sampling.sampler import (
     or_default,
 )
 from envhub.errors import ConfigError, suggestion
-from envhub.integrations.strands.blocks import read_messages, read_tools
+from envhub.integrations.strands_format import read_messages, read_tools
 
 _T = TypeVar("_T", bound=BaseModel)
 _MAX_TOKENS = 1024
@@ -36,7 +37,7 @@ Listener = Callable[[ModelCall], None]
 
 
 class SamplerModel(Model):
-    """Streams text, reasoning and calls, and keeps the exact tokens of each call for a `Recorder`.
+    """A Strands model that samples from an EnvHub sampler, and gives a `Recorder` exact tokens.
 
     Args:
         sampler: A sampler, or the Hugging Face name or folder of a model to run in this process.
@@ -57,7 +58,7 @@ class SamplerModel(Model):
     ) -> None:
         name = os.fspath(sampler) if isinstance(sampler, str | os.PathLike) else "envhub"
         self.config: dict[str, Any] = dict.fromkeys(("context_window_limit", "model_info"))
-        self.config |= {"model_id": name, "max_tokens": max_tokens, "constrain": constrain}
+        self.config.update(model_id=name, max_tokens=max_tokens, constrain=constrain)
         self.config["temperature"] = temperature
         self.update_config()
         if isinstance(sampler, str | os.PathLike):
@@ -70,10 +71,10 @@ class SamplerModel(Model):
         self._conversation = Conversation(SharedSampler(sampler), root)
 
     def update_config(self, **model_config: Any) -> None:
+        """Change settings, such as `temperature`, `max_tokens` or `constrain`."""
         for name in model_config.keys() - self.config.keys():
-            raise ConfigError(
-                f"SamplerModel has no setting {name!r}.{suggestion(name, self.config)}"
-            )
+            hint = suggestion(name, self.config)
+            raise ConfigError(f"SamplerModel has no setting {name!r}.{hint}")
         config = self.config | model_config
         check_sampling(config["max_tokens"], config["temperature"])
         self.config.update(config)
@@ -89,15 +90,17 @@ class SamplerModel(Model):
         system_prompt_content: Any = None,
     ) -> int:
         request = self._conversation.restore(self._request(messages, tool_specs, system_prompt))
-        if request.messages and (count := getattr(self._sampler, "count_tokens", None)):
+        count = getattr(self._sampler, "count_tokens", None)
+        if count and request.messages:
             return int(count(request))
         return await super().count_tokens(messages, tool_specs, system_prompt)
 
     async def stream(
         self, messages: Any, tool_specs: Any = None, system_prompt: str | None = None, **kwargs: Any
     ) -> AsyncGenerator[Any, None]:
+        """Sample a reply, and yield its text, reasoning and tool calls as Strands events."""
         request = self._request(messages, tool_specs, system_prompt)
-        # A summariser's call has neither, and stays unconstrained.
+        # A summarizer's call has neither, and stays unconstrained.
         if kwargs.get("tool_choice") or kwargs.get("invocation_state") is not None:
             request = self._constrained(request, kwargs.get("tool_choice") or {})
         started = time.perf_counter()
@@ -106,31 +109,31 @@ class SamplerModel(Model):
             async with aclosing(self._conversation.stream(request)) as pieces:
                 async for piece in pieces:
                     if isinstance(piece, ModelCall):
-                        self._tell(piece, kwargs)
+                        self._notify(piece, kwargs)
                     for event in events.of(piece, time.perf_counter() - started):
                         yield event
         except PromptTooLong as error:
             raise ContextWindowOverflowException(str(error)) from error
-        except (
-            EpisodeEnded
-        ):  # Strands turns any other error in a nested agent into a result, and goes on
+        except EpisodeEnded:
+            # Strands turns any other error in a nested agent into a result, and goes on.
             raise asyncio.CancelledError from None
 
     async def structured_output(
         self, output_model: type[_T], prompt: Any, system_prompt: str | None = None, **kwargs: Any
     ) -> AsyncGenerator[dict[str, Any], None]:
+        """Sample a reply that fits `output_model`. The last event has it as `output`."""
         spec = convert_pydantic_to_tool_spec(output_model)
-        given = {"text": "", "call": ""}
+        text = arguments = ""
         choice = {"tool": {"name": spec["name"]}}
         async for event in self.stream(prompt, [spec], system_prompt, tool_choice=choice):
             delta = event.get("contentBlockDelta", {}).get("delta", {})
-            given["text"] += delta.get("text", "")
-            given["call"] = given["call"] or delta.get("toolUse", {}).get("input", "")
+            text += delta.get("text", "")
+            arguments = arguments or delta.get("toolUse", {}).get("input", "")
             yield event
         try:
-            yield {"output": output_model.model_validate_json(given["call"] or given["text"])}
+            yield {"output": output_model.model_validate_json(arguments or text)}
         except ValidationError as error:
-            raise StructuredOutputException(f"the reply is no {spec['name']}: {error}") from error
+            raise StructuredOutputException(f"invalid {spec['name']} reply: {error}") from error
 
     def _request(self, messages: Any, tool_specs: Any, system_prompt: str | None) -> Request:
         return Request(
@@ -141,7 +144,7 @@ class SamplerModel(Model):
         )
 
     def _constrained(self, request: Request, choice: Mapping[str, Any]) -> Request:
-        """A tool that must be called is the only one offered."""
+        """The request under Strands' tool choice. A tool that must be called is the only one."""
         if "tool" in choice:
             named = (tool for tool in request.tools if tool["name"] == choice["tool"]["name"])
             request = replace(request, tools=tuple(named))
@@ -154,9 +157,9 @@ class SamplerModel(Model):
     def _answers_by_call(self, request: Request) -> bool:
         return False
 
-    def _tell(self, exchange: ModelCall, kwargs: Mapping[str, Any]) -> None:
+    def _notify(self, model_call: ModelCall, kwargs: Mapping[str, Any]) -> None:
         for listener in kwargs.get("listeners", {}).values():
-            listener(exchange)
+            listener(model_call)
 
 
 class _Events:
@@ -177,26 +180,26 @@ class _Events:
         if piece.text:
             yield from self._delta("text", piece.text)
 
-    def _delta(self, kind: str, value: Any, **start: Any) -> Iterator[dict[str, Any]]:
-        if start or kind != self._open:
+    def _delta(self, block_type: str, value: Any, **start: Any) -> Iterator[dict[str, Any]]:
+        if start or block_type != self._open:
             yield from self._close()
             yield {"contentBlockStart": {"start": start}}
-        self._open = kind
-        yield {"contentBlockDelta": {"delta": {kind: value}}}
+        self._open = block_type
+        yield {"contentBlockDelta": {"delta": {block_type: value}}}
 
     def _close(self) -> Iterator[dict[str, Any]]:
         if self._open:
             yield {"contentBlockStop": {}}
 
-    def _ending(self, exchange: ModelCall, seconds: float) -> Iterator[dict[str, Any]]:
-        calls = exchange.reply.parts.calls if exchange.reply.parts else ()
+    def _ending(self, model_call: ModelCall, seconds: float) -> Iterator[dict[str, Any]]:
+        calls = model_call.reply.parts.calls if model_call.reply.parts else ()
         for call in calls:
             start = {"name": call.name, "toolUseId": call.id}
             yield from self._delta("toolUse", {"input": call.arguments}, toolUse=start)
         yield from self._close()
-        reason = "max_tokens" if exchange.finish_reason == "length" else "end_turn"
+        reason = "max_tokens" if model_call.finish_reason == "length" else "end_turn"
         yield {"messageStop": {"stopReason": "tool_use" if calls else reason}}
-        usage = exchange.usage
-        seen, said = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
-        counts = {"inputTokens": seen, "outputTokens": said, "totalTokens": seen + said}
+        usage = model_call.usage or Usage(0, 0)
+        counts = {"inputTokens": usage.input_tokens, "outputTokens": usage.output_tokens}
+        counts["totalTokens"] = usage.input_tokens + usage.output_tokens
         yield {"metadata": {"usage": counts, "metrics": {"latencyMs": round(1000 * seconds)}}}

@@ -1,4 +1,4 @@
-"""Playing, and so training, a user's Strands agent."""
+"""Running a user's Strands agent in rollouts, so that it can be evaluated and trained."""
 
 import asyncio
 import inspect
@@ -20,9 +20,9 @@ from envhub.blame import blame
 from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.strands.environment import EnvTools
 from envhub.integrations.strands.model import SamplerModel
-from envhub.integrations.strands.watching import Invocation, Watcher
+from envhub.integrations.strands.tracker import Invocation, InvocationTracker
 
-_OWN_FAILURES = (exceptions.MaxTokensReachedException, exceptions.StructuredOutputException)
+_UNSOLVED = (exceptions.MaxTokensReachedException, exceptions.StructuredOutputException)
 
 
 def stock_agent(model: Model, env: EnvTools) -> Agent:
@@ -32,12 +32,12 @@ def stock_agent(model: Model, env: EnvTools) -> Agent:
 
 @dataclass(frozen=True)
 class StrandsWorkflow(HostingWorkflow):
-    """A fresh Strands agent plays each episode. Its last words are handed in as the answer.
+    """A workflow in which a new Strands agent plays each episode. Its last reply is the answer.
 
     Args:
-        factory: Makes an `Agent`, `Graph` or `Swarm` from the model, which is the player's. If it
-            has a parameter `env`, that gets the episode's `EnvTools`.
-        anchor: From a turn's messages to its state, for GiGPO. By default, their hash.
+        factory: Makes an `Agent`, `Graph` or `Swarm` from the player's model. If it has a
+            parameter `env`, that gets the episode's `EnvTools`.
+        anchor: Maps a turn's messages to its state, for GiGPO. By default, their hash.
         max_turns: The limit on an episode's calls of the model, by all its agents.
     """
 
@@ -53,26 +53,26 @@ class StrandsWorkflow(HostingWorkflow):
             inspect.signature(self.factory).bind(None, **self._extras(None))
         except TypeError as error:
             raise ConfigError(
-                f"the factory must take the model, and if it wants them the tools as `env`: {error}"
+                f"the factory must take the model, and may take the tools as `env`: {error}"
             ) from None
 
-    async def _run(self, guest: HostedEpisode) -> str | None:
-        invocation = Invocation(guest.transcript, root=self)
-        watcher = Watcher(lambda: invocation, lambda _: None)
+    async def _run(self, hosted: HostedEpisode) -> str | None:
+        invocation = Invocation(hosted.transcript, root=self)
+        tracker = InvocationTracker(lambda: invocation, lambda _: None)
         try:
-            env = EnvTools._on(guest.stage)
-            agent = self.factory(_EpisodeModel(guest, invocation, watcher), **self._extras(env))
+            env = EnvTools._for_episode(hosted.stage)
+            agent = self.factory(_EpisodeModel(hosted, invocation, tracker), **self._extras(env))
             agent = await agent if inspect.isawaitable(agent) else agent
-            watcher.watch(agent)
-            _quieten(agent)
+            tracker.track(agent)
+            _silence(agent)
             return _answer(await agent.invoke_async(env.prompt))
         except asyncio.CancelledError:
-            if not guest.stage.is_over:
+            if not hosted.stage.is_over:
                 raise
         except Exception as error:
-            _raise_unless_own(error)
+            _raise_unless_unsolved(error)
         finally:
-            guest.stage.failure = guest.stage.failure or invocation.fault
+            hosted.stage.failure = hosted.stage.failure or invocation.fault
         return None
 
     def _extras(self, env: EnvTools | None) -> dict[str, Any]:
@@ -80,35 +80,38 @@ class StrandsWorkflow(HostingWorkflow):
 
 
 class _EpisodeModel(SamplerModel):
-    """It also records the agents that nobody watches, such as one that a tool makes."""
+    """The player's model. It also records untracked agents, such as one that a tool creates."""
 
-    def __init__(self, guest: HostedEpisode, invocation: Invocation, watcher: Watcher) -> None:
-        settings = guest.player.agent
+    def __init__(
+        self, hosted: HostedEpisode, invocation: Invocation, tracker: InvocationTracker
+    ) -> None:
+        settings = hosted.player.agent
         super().__init__(
-            guest.player.sampler, max_tokens=settings.max_tokens, constrain=settings.constrain
+            hosted.player.sampler, max_tokens=settings.max_tokens, constrain=settings.constrain
         )
         limit = settings.max_prompt_tokens or self.config["context_window_limit"]
         self.config["context_window_limit"] = limit
-        self._conversation = guest.conversation
+        self._conversation = hosted.conversation
         self._invocation = invocation
-        self._watcher = watcher
-        self._final = [tool.name for tool in guest.stage.session.tools if tool.final]
+        self._tracker = tracker
+        self._final = [tool.name for tool in hosted.stage.session.tools if tool.final]
 
     def _answers_by_call(self, request: Request) -> bool:
         return any(tool["name"] in self._final for tool in request.tools)
 
-    def _tell(self, exchange: ModelCall, kwargs: Mapping[str, Any]) -> None:
-        super()._tell(exchange, kwargs)
-        if self._watcher in kwargs.get("listeners", ()):
+    def _notify(self, model_call: ModelCall, kwargs: Mapping[str, Any]) -> None:
+        super()._notify(model_call, kwargs)
+        if self._tracker in kwargs.get("listeners", ()):
             return
-        if agent := (kwargs.get("invocation_state") or {}).get("agent"):
-            self._watcher.join(agent, self._invocation)
+        agent = (kwargs.get("invocation_state") or {}).get("agent")
+        if agent:
+            self._tracker.join(agent, self._invocation)
         name = self._invocation.name_of(agent) if agent else "agent"
-        self._invocation.transcript.add(name, exchange, aside=not agent)
+        self._invocation.transcript.add(name, model_call, aside=not agent)
 
 
-def _quieten(target: Any) -> None:
-    """By default an agent prints all that it says, and hundreds run at once."""
+def _silence(target: Any) -> None:
+    """Stop agents from printing their replies, as they do by default. Hundreds run at once."""
     if isinstance(target, Agent):
         if type(target.callback_handler) is PrintingCallbackHandler:
             target.callback_handler = null_callback_handler
@@ -116,11 +119,11 @@ def _quieten(target: Any) -> None:
     else:
         inner = [node.executor for node in getattr(target, "nodes", {}).values()]
     for agent in filter(None, inner):
-        _quieten(agent)
+        _silence(agent)
 
 
 def _answer(result: Any) -> str | None:
-    """Of a graph or a swarm, that of the last node to finish, unless it met one of its limits."""
+    """A result's text. For a graph or swarm it is the last node's, or None if a limit was hit."""
     if isinstance(result, Exception):
         raise result
     if not hasattr(result, "results"):
@@ -133,13 +136,13 @@ def _answer(result: Any) -> str | None:
     return _answer(result.results[order[-1].node_id].result) if order and is_whole else None
 
 
-def _raise_unless_own(error: BaseException) -> None:
-    """A reply that is cut off, or never fits its schema, just leaves the task undone."""
+def _raise_unless_unsolved(error: BaseException) -> None:
+    """Raise the error as ours, unless a reply was only cut off or never fit its schema."""
     while isinstance(error, exceptions.EventLoopException):
         error = error.original_exception
     if isinstance(error, exceptions.ContextWindowOverflowException):
         raise PromptTooLong(str(error.__cause__ or error)) from error
     if isinstance(error, EnvHubError):
         raise error
-    if not isinstance(error, _OWN_FAILURES):
+    if not isinstance(error, _UNSOLVED):
         raise blame("the agent", error) from error

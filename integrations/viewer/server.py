@@ -25,26 +25,24 @@ _HEADERS = {
 
 
 class Viewer(ThreadingTCPServer):
-    """It listens once it is made, and answers during `serve_forever`. Port 0 is any free one.
+    """The viewer's server. It listens at once, and answers during `serve_forever`.
 
     Each request for the run must have `token` in its query. A cookie would not do, since browsers
-    send it to every other port of the machine too.
+    send it to every other port of the machine too. Port 0 stands for any free port.
     """
 
     daemon_threads = True
     request_queue_size = 64
     allow_reuse_address = sys.platform != "win32"  # there it would let two servers share a port
 
-    def __init__(self, subject: ViewedFiles, port: int = 0) -> None:
-        self.subject = subject
+    def __init__(self, files: ViewedFiles, port: int = 0) -> None:
+        self.files = files
         self.token = secrets.token_hex(24)
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
-            advice = "choose another --port, or 0 for any"
-            raise ConfigError(
-                f"can't listen on port {port} ({error.strerror}): {advice}"
-            ) from error
+            problem = f"can't listen on port {port} ({error.strerror})"
+            raise ConfigError(f"{problem}: choose another --port, or 0 for any") from error
 
     @property
     def url(self) -> str:
@@ -61,13 +59,14 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 60
 
     def do_GET(self) -> None:
-        status, (body, media_type, allowed) = self._answer()
+        status, (body, media_type, sources) = self._answer()
         self.send_response(status)
-        is_text = media_type.startswith("text/")
+        if media_type.startswith("text/"):
+            media_type += "; charset=utf-8"
         headers = _HEADERS | {
-            "Content-Type": media_type + "; charset=utf-8" * is_text,
+            "Content-Type": media_type,
             "Content-Length": str(len(body)),
-            "Content-Security-Policy": f"{_FORBIDDEN}; {allowed}",
+            "Content-Security-Policy": f"{_FORBIDDEN}; {sources}",
         }
         for name, value in headers.items():
             self.send_header(name, value)
@@ -75,7 +74,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The page polls, and would fill the terminal."""
+        """Log nothing, since the page polls and would fill the terminal."""
 
     def _answer(self) -> tuple[int, Answer]:
         if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
@@ -86,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not (secrets.compare_digest(token, self.server.token.encode()) or is_public(path)):
             return 403, as_json({"error": _NO_TOKEN})
         try:
-            return 200, answer(self.server.subject, path, query)
+            return 200, answer(self.server.files, path, query)
         except (EnvHubError, OSError) as error:
             status = {NotFound: 404, ConfigError: 400}.get(type(error), 500)  # type: ignore[arg-type]
             return status, as_json({"error": describe(error)})

@@ -14,7 +14,7 @@ _METRICS = "metrics.csv"
 
 @dataclass(frozen=True)
 class ViewedFiles:
-    """Its files are looked for anew each time, since they come and grow during a run."""
+    """The files under a viewed path. They are looked up each time, since a run adds to them."""
 
     path: Path
 
@@ -23,7 +23,7 @@ class ViewedFiles:
             raise DataError(f"there is no run, report or episode store at {self.path}")
         if self.path.is_dir() and not _can_be_viewed(self.path):
             inside = sorted(path for path in self.path.glob("*/") if _can_be_viewed(path))
-            advice = f": try {', '.join(map(str, inside[:5]))}" * bool(inside)
+            advice = f": try {', '.join(map(str, inside[:5]))}" if inside else ""
             raise DataError(f"{self.path} is not the folder of a run or of a report{advice}")
         for path in self.stores.values():
             if path.stat().st_size or path == self.path:  # a run may be about to fill it
@@ -35,7 +35,7 @@ class ViewedFiles:
 
     @property
     def stores(self) -> dict[str, Path]:
-        """By name. A report has one for each checkpoint."""
+        """The episode stores by name. A report has one for each checkpoint."""
         if not self.path.is_dir():
             return {self.path.name: self.path}
         stores = {_STORE: self.path / _STORE}
@@ -53,7 +53,8 @@ class ViewedFiles:
         return self._file("report.html") if ReportFolder(self.path).exists else None
 
     def _file(self, name: str) -> Path | None:
-        return path if (path := self.path / name).is_file() else None
+        path = self.path / name
+        return path if path.is_file() else None
 
 
 def _can_be_viewed(folder: Path) -> bool:

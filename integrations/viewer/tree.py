@@ -1,4 +1,4 @@
-"""A group's episodes as a tree: they share a branch as long as they act alike in like states."""
+"""A group's episodes as a tree. They share a branch while their states and actions are equal."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -22,7 +22,7 @@ class _Path(NamedTuple):
     steps: Sequence[_TreeStep]
 
     def key(self, depth: int) -> tuple[str, ...] | None:
-        """None once it has ended."""
+        """What the episode did at this depth, or None if it had ended."""
         if depth >= len(self.steps):
             return None
         _, speaker, turn = self.steps[depth]
@@ -30,7 +30,7 @@ class _Path(NamedTuple):
 
 
 def tree_of(entries: Sequence[StoreEntry]) -> Json:
-    """The root branch. Each has its `steps`, the episodes that `end` there, and its `branches`.
+    """The root branch, with its `steps`, the episodes that `end` there, and its `branches`.
 
     A branch is `decisive` if those that leave it differ in their mean score or their success.
     """
@@ -38,38 +38,37 @@ def tree_of(entries: Sequence[StoreEntry]) -> Json:
 
 
 def _steps(episode: Episode) -> list[_TreeStep]:
-    numbered = enumerate(in_order(episode), 1)
     return [
-        _TreeStep(n, speaker_of(episode, own), turn)
-        for n, (own, turn) in numbered
+        _TreeStep(number, speaker_of(episode, trajectory), turn)
+        for number, (trajectory, turn) in enumerate(in_order(episode), 1)
         if not turn.aside
     ]
 
 
 def _branch(paths: Sequence[_Path], start: int) -> Json:
     end = start
-    while len(keys := {path.key(end) for path in paths}) == 1 and None not in keys:
+    while paths[0].key(end) and len({path.key(end) for path in paths}) == 1:
         end += 1
-    ways: dict[object, list[_Path]] = {}
+    forks: dict[object, list[_Path]] = {}
     for path in paths:
-        ways.setdefault(path.key(end), []).append(path)
-    results = {_result(way) for way in ways.values()} - {None}
-    ended = ways.pop(None, [])
-    best_first = sorted(ways.values(), key=lambda way: _result(way) or (-1, -1), reverse=True)
+        forks.setdefault(path.key(end), []).append(path)
+    results = {_result(fork) for fork in forks.values()} - {None}
+    ended = forks.pop(None, [])
+    best_first = sorted(forks.values(), key=lambda fork: _result(fork) or (-1, -1), reverse=True)
     result = _result(paths)
     return {
         "steps": [_step([path.steps[depth] for path in paths]) for depth in range(start, end)],
         "episodes": [path.id for path in paths],
         "successes": sum(path.episode.success for path in paths),
-        "score": result and result[1],
+        "score": result[1] if result else None,
         "decisive": len(results) > 1,
         "end": [_ending(path) for path in ended],
-        "branches": [_branch(way, end) for way in best_first],
+        "branches": [_branch(fork, end) for fork in best_first],
     }
 
 
 def _result(paths: Sequence[_Path]) -> tuple[float, float] | None:
-    """Mean success and score. A fault says nothing about a choice."""
+    """The mean success and score. Faults are left out, since they say nothing about a choice."""
     scored = [path.episode for path in paths if path.episode.score is not None]
     if not scored:
         return None

@@ -12,48 +12,48 @@ from envhub.gui.actions import TAPS, Action, BadAction
 from envhub.gui.geometry import Size, stroke
 from envhub.images import Image
 
-_OF_EPISODE = ("termination", "score", "success", "task_type", "instruction", "last_observation")
-_OF_TURN = ("observation", "reply", "action", "reward", "advantage", "valid", "well_formed")
+_EPISODE_KEYS = ("termination", "score", "success", "task_type", "instruction", "last_observation")
+_TURN_KEYS = ("observation", "reply", "action", "reward", "advantage", "valid", "well_formed")
 
 
 def in_order(episode: Episode) -> list[tuple[Trajectory, Turn]]:
-    """In a game, the seats' turns as they were played."""
+    """All turns with their trajectories, in the order in which they were played."""
     pairs = [(trajectory, turn) for trajectory in episode.trajectories for turn in trajectory.turns]
     return sorted(pairs, key=lambda pair: pair[1].clock or 0)
 
 
 def speaker_of(episode: Episode, trajectory: Trajectory) -> str:
-    """Empty where there is only one."""
-    name = trajectory.agent + f" ({trajectory.player})" * bool(trajectory.player)
+    """The name to show for a trajectory's agent, or nothing if the episode has only one."""
+    name = f"{trajectory.agent} ({trajectory.player})" if trajectory.player else trajectory.agent
     return name if len(episode.trajectories) > 1 else ""
 
 
 def episode_json(entry: StoreEntry) -> Json:
-    """Without the prompts, which together grow with the square of its length."""
+    """An episode without its prompts, which together grow with the square of its length."""
     episode = entry.episode
     place = {"id": entry.id, "phase": entry.phase, "iteration": entry.iteration}
-    turns = [_turn(turn) | {"speaker": speaker_of(episode, own)} for own, turn in in_order(episode)]
-    facts = {name: getattr(episode, name) for name in (*_OF_EPISODE, "error", "look_ahead")}
-    return place | facts | {"env": episode.task.env, "task": episode.task.id, "turns": turns}
+    turns = [_turn(turn) | {"speaker": speaker_of(episode, t)} for t, turn in in_order(episode)]
+    fields = {name: getattr(episode, name) for name in (*_EPISODE_KEYS, "error", "look_ahead")}
+    return place | fields | {"env": episode.task.env, "task": episode.task.id, "turns": turns}
 
 
 def prompt_json(turn: Turn) -> Json:
     messages, tools = (turn.chat.prompt, turn.chat.tools) if turn.chat else ((), ())
-    return {"messages": [*map(_message, messages)], "tools": [dict(tool) for tool in tools]}
+    return {"messages": [_message(m) for m in messages], "tools": [dict(tool) for tool in tools]}
 
 
 def label_of(turn: Turn) -> str:
-    """Its action in short. A GUI's JSON becomes its values, as in `click 120 300`."""
+    """A turn's action in short. A GUI's JSON becomes its values, as in `click 120 300`."""
     action = _gui_action(turn.action)
     return " ".join(map(str, action.to_json().values())) if action else turn.action
 
 
 def _turn(turn: Turn) -> Json:
-    names = (*_OF_TURN, "finish_reason", "aside", "expert_reply")
+    names = (*_TURN_KEYS, "finish_reason", "aside", "expert_reply")
     return {name: getattr(turn, name) for name in names} | {
         "label": label_of(turn),
         "has_prompt": turn.chat is not None,
-        "screenshot": turn.image and _screenshot(turn.image, turn.action),
+        "screenshot": _screenshot(turn.image, turn.action) if turn.image else None,
     }
 
 
@@ -63,17 +63,17 @@ def _message(message: Message) -> Json:
 
 
 def _screenshot(image: Image, text: str) -> Json | None:
-    """Of several actions only the first is drawn, as the others met later screens."""
+    """A screenshot with a mark for the turn's first action. Later actions met other screens."""
     try:
         size = PIL.Image.open(io.BytesIO(image.data)).size
     except (OSError, ValueError, PIL.Image.DecompressionBombError):
         return None
     action = _gui_action(text) or _gui_action(text.partition(ACTION_SEPARATOR)[0])
-    return {"digest": image.digest, "size": size, "mark": action and _mark(action, size)}
+    return {"digest": image.digest, "size": size, "mark": _mark(action, size) if action else None}
 
 
 def _mark(action: Action, size: Size) -> tuple[int, ...] | None:
-    """A point, or the start and the end of the finger's way."""
+    """The point of a tap, or the start and the end of a stroke."""
     if action.action_type in ("drag", "swipe", "scroll"):
         return stroke(action, size)
     if action.action_type in (*TAPS, "input_text") and None not in (action.x, action.y):

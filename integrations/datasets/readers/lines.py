@@ -11,22 +11,20 @@ from envhub.integrations.exports.lines import MAX_LINE_BYTES
 from envhub.io.files import reading
 from envhub.io.tables import Row, parse_row
 
-_NOT_UTF8 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\x00", b"\x00{")
-_NOT_JSONL = (b"[", b"{\n", b"{\r", b"PAR1", b"\x1f\x8b", b"SQLite")
+# How indented JSON, Parquet, gzip and SQLite files start.
+_OTHER_FORMATS = ("[", "{\n", "{\r", "PAR1", "\x1f", "SQLite")
 
 
 class Line(NamedTuple):
+    """A line of a file. `where` names both, and `offset` counts bytes."""
+
+    where: str
     number: int
     offset: int
-    data: bytes
+    text: str
 
-    def row(self, path: Path) -> Row:
-        where = f"{path}, line {self.number}"
-        try:  # not final, so that half a character at a cut is reported as the cut
-            text = codecs.getincrementaldecoder("utf-8-sig")().decode(self.data)
-        except UnicodeError:
-            raise DataError(f"{where}: save the file as UTF-8") from None
-        return parse_row(text, where)
+    def row(self) -> Row:
+        return parse_row(self.text, self.where)
 
 
 @contextmanager
@@ -36,24 +34,25 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 
 def read_lines(path: Path) -> Iterator[Line]:
-    """All but the blank ones."""
+    """The lines of a JSONL file that are not blank."""
     with opened(path) as file:
-        start = file.read(16).removeprefix(codecs.BOM_UTF8)
-        if start.startswith(_NOT_UTF8):
-            raise DataError(f"{path}, line 1: save the file as UTF-8")
-        if start.startswith(_NOT_JSONL):
-            raise DataError(f"{path} is no JSONL file: convert it with `envhub dataset build`")
-        number = 1
-        offset = 0
-        while (line := read_line(file, number, offset)).data:
-            if line.data.removeprefix(codecs.BOM_UTF8).strip():
+        if file.read(16).decode("utf-8-sig", "replace").startswith(_OTHER_FORMATS):
+            raise DataError(f"{path} is not a JSONL file: convert it with `envhub dataset build`")
+        line = read_line(file, 1, 0)
+        while file.tell() > line.offset:
+            if line.text.strip():
                 yield line
-            number = number + 1
-            offset = offset + len(line.data)
+            line = read_line(file, line.number + 1, file.tell())
 
 
 def read_line(file: BinaryIO, number: int, offset: int) -> Line:
+    """The line that starts at `offset`. Its `number` is only used in messages."""
+    where = f"{file.name}, line {number}"
     file.seek(offset)
-    if len(data := file.readline(MAX_LINE_BYTES + 1)) > MAX_LINE_BYTES:
-        raise DataError(f"{file.name}, line {number} has over {MAX_LINE_BYTES:,} bytes")
-    return Line(number, offset, data)
+    data = file.readline(MAX_LINE_BYTES + 1)
+    if len(data) > MAX_LINE_BYTES:
+        raise DataError(f"{where} has over {MAX_LINE_BYTES:,} bytes")
+    try:  # incrementally, so that half a character at a cut is reported as the cut
+        return Line(where, number, offset, codecs.getincrementaldecoder("utf-8-sig")().decode(data))
+    except UnicodeError:
+        raise DataError(f"{where}: save the file as UTF-8") from None

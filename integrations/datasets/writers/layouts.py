@@ -15,31 +15,33 @@ Layout = Callable[[Recording, str, Locate], Iterator[Json]]
 
 
 def openai_messages(recording: Recording, name: str, locate: Locate) -> Iterator[Json]:
-    """A row for each step. Earlier replies have the weight 0, so that each is learnt once."""
+    """A row for each step. Earlier replies have the weight 0, so that each is learned once."""
     for step, sample in _samples(recording):
         *history, reply = to_entries((*sample.prompt, sample.reply), bool(sample.tools), locate)
         shown = [e | {"weight": 0} if e["role"] == "assistant" else e for e in history]
-        metadata = _about(recording, name) | _about_step(step)
+        metadata = _episode_metadata(recording, name) | _step_metadata(step)
         yield {"messages": [*shown, reply], **_tools(sample.tools), "metadata": metadata}
 
 
 def prompt_response(recording: Recording, name: str, locate: Locate) -> Iterator[Json]:
+    """A row for each step, with its prompt as one text."""
     for step, sample in _samples(recording):
-        prompt, parting = to_text(sample.prompt, locate)
+        prompt, split = to_text(sample.prompt, locate)
         texts = {"prompt": prompt, "response": sample.reply.content}
-        metadata = _about(recording, name) | _about_step(step) | parting
+        metadata = _episode_metadata(recording, name) | _step_metadata(step) | split
         yield {**texts, **_tools(sample.tools), "metadata": metadata}
 
 
 def full_trajectory(recording: Recording, name: str, locate: Locate) -> Iterator[Json]:
-    """One row. It has each message once, and a step names its own by their places."""
+    """One row for the episode. It holds each message once, and steps refer to them by index."""
     table = list[Json]()
     places = dict[tuple[Message, str], int]()
 
     def place(message: Message, entry: Json) -> int:
         calls = entry.get("tool_calls") or entry.get("tool_call_id")  # ids depend on the prompt
         at = places.setdefault((message, json.dumps(calls) if calls else ""), len(table))
-        table.extend([entry] * (at == len(table)))
+        if at == len(table):
+            table.append(entry)
         return at
 
     steps = []
@@ -48,10 +50,11 @@ def full_trajectory(recording: Recording, name: str, locate: Locate) -> Iterator
         messages = (*sample.prompt, sample.reply)
         *prompt, reply = map(place, messages, to_entries(messages, bool(sample.tools), locate))
         thinking, action = mobile_call(sample.reply.content) or ("", None)
-        said = {"instruction": recording.goal, "thinking": thinking, "action": action}
-        own = {"tools": write_tools(sample.tools)} if sample.tools != tools else {}
-        steps.append(_about_step(step) | said | {"prompt": prompt, "reply": reply} | own)
-    metadata = _about(recording, name) | {
+        logged = {"instruction": recording.goal, "thinking": thinking, "action": action}
+        steps.append(_step_metadata(step) | logged | {"prompt": prompt, "reply": reply})
+        if sample.tools != tools:
+            steps[-1]["tools"] = write_tools(sample.tools)
+    metadata = _episode_metadata(recording, name) | {
         "source_file": recording.source,
         "task_name": recording.task,
         "task_goal": recording.goal,
@@ -76,7 +79,7 @@ def _tools(tools: Tools) -> Json:
     return {"tools": write_tools(tools)} if tools else {}
 
 
-def _about(recording: Recording, name: str) -> Json:
+def _episode_metadata(recording: Recording, name: str) -> Json:
     return {
         "episode": name,
         "task": recording.task,
@@ -87,7 +90,7 @@ def _about(recording: Recording, name: str) -> Json:
     }
 
 
-def _about_step(step: RecordedStep) -> Json:
+def _step_metadata(step: RecordedStep) -> Json:
     return {
         "step_index": step.index,
         "action_type": step.action_type,

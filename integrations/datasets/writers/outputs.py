@@ -1,4 +1,4 @@
-"""The files of a data set, which are written as drafts and take their places together."""
+"""The files of a dataset, which are written as drafts and take their places together."""
 
 import glob
 import mimetypes
@@ -14,7 +14,7 @@ from envhub.agents.prompting.play_settings import PlaySettings, beside
 from envhub.agents.records.codec import Json
 from envhub.errors import ConfigError, DataError
 from envhub.images import Image
-from envhub.integrations.datasets.images import checked, shrunk
+from envhub.integrations.datasets.images import shrunk, verified_image
 from envhub.integrations.datasets.message_json import Locate
 from envhub.integrations.datasets.readers.chats import HELD_OUT_OF, metadata_of
 from envhub.integrations.datasets.readers.inputs import STATS_NAME
@@ -23,7 +23,7 @@ from envhub.integrations.datasets.settings import BuildSettings
 from envhub.integrations.exports.lines import encode_line
 from envhub.io.files import staged, tidy, write_text
 
-_PICTURE_NAME = re.compile(r"[0-9a-f]{32}\.\w+")
+_IMAGE_NAME = re.compile(r"[0-9a-f]{32}\.\w+")
 
 
 def validation_file(output: Path) -> Path:
@@ -33,12 +33,12 @@ def validation_file(output: Path) -> Path:
 
 @dataclass
 class Drafts:
-    """A data set while it is written.
+    """A dataset while it is written.
 
     Attributes:
-        name: The output's. Held-out rows state it, by which a later build knows them as its own.
-        images: The draft of the pictures' folder, which will be called `images_name`.
-        notes: On the files that were there.
+        name: The output's name. Validation rows carry it, so that a later build recognizes them.
+        images: The draft of the images' folder, which will be called `images_name`.
+        notes: Remarks on the files that already existed.
         played: How its episodes were played, if that is known.
     """
 
@@ -53,31 +53,33 @@ class Drafts:
     played: PlaySettings | None = None
 
     def write(self, row: Json, is_val: bool, source: str) -> None:
-        row = row | {"metadata": row["metadata"] | {HELD_OUT_OF: self.name * is_val}}
-        line = encode_line(row, source, "store its pictures by path, or smaller")
-        (self.val if is_val and self.val else self.train).write(line)
+        row = row | {"metadata": row["metadata"] | {HELD_OUT_OF: self.name if is_val else ""}}
+        line = encode_line(row, source, "store its images by path, or smaller")
+        file = self.val if is_val and self.val else self.train
+        file.write(line)
 
     def locator(self, source: str) -> Locate:
-        """For one episode, each of whose pictures it encodes once."""
+        """A function that stores each of an episode's images once, and returns its URL or path."""
         return cache(partial(self._locate, source))
 
     def _locate(self, source: str, image: Image) -> str:
         try:
             image = shrunk(image, self.settings.max_image_side, self.settings.jpeg_quality)
-            checked(image.data)  # as the data set's reader will
+            verified_image(image.data)  # as the dataset's reader will
         except DataError as error:
             raise DataError(f"{source}: {error}") from error
         if self.images is None:
             return image.data_url
         name = image.digest[:32] + (mimetypes.guess_extension(image.media_type) or ".img")
-        if not (path := self.images / name).exists():
+        path = self.images / name
+        if not path.exists():
             path.write_bytes(image.data)
         return f"{self.images_name}/{name}"
 
 
 @contextmanager
 def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
-    """If the block fails, all that was there stays."""
+    """Drafts of a dataset's files, which replace the real ones only if the block succeeds."""
     val = validation_file(output)
     images = output.with_suffix(".images")
     by_path = settings.image_format == "path"
@@ -85,16 +87,16 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
     for path in (output, val, stats):
         if path.is_dir():
             raise ConfigError(f"{path} is a folder: write to another file")
-    if by_path and images.exists() and not _is_own_folder(images):
-        raise ConfigError(f"{images} would be replaced, and is no data set's: use another name")
+    if by_path and images.exists() and not _is_image_folder(images):
+        raise ConfigError(f"{images} would be replaced, but no build wrote it: use another name")
     is_foreign = val.exists() and not _is_held_out_of(val, output)
     if is_foreign and settings.val_fraction:
         raise ConfigError(
             f"{val} would be replaced, and no build of {output.name} wrote all of it: move it "
             "away, or use another name"
         )
-    notes = [f"{val} stays, as no build of {output.name} wrote all of it. Training validates on it"]
-    notes *= is_foreign
+    kept = f"{val} stays, as no build of {output.name} wrote all of it. Training validates on it"
+    notes = [kept] if is_foreign else []
     with ExitStack() as stack:
 
         def draft(path: Path) -> Path:
@@ -105,7 +107,8 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
         stats_draft = draft(stats)
         train_draft = draft(output)
         val_draft = draft(val) if settings.val_fraction else None
-        if images_draft := draft(images) if by_path else None:
+        images_draft = draft(images) if by_path else None
+        if images_draft:
             images_draft.mkdir()
         # Opened last and so closed first: a full disk shows before any file is replaced.
         train = stack.enter_context(train_draft.open("wb"))
@@ -122,15 +125,15 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
         val.unlink(missing_ok=True)  # its tasks are in the training file now
 
 
-def _is_own_folder(path: Path) -> bool:
+def _is_image_folder(path: Path) -> bool:
     if not path.is_dir():
         return False
-    return all(_PICTURE_NAME.fullmatch(f.name) or f.name.startswith(".") for f in path.iterdir())
+    return all(_IMAGE_NAME.fullmatch(f.name) or f.name.startswith(".") for f in path.iterdir())
 
 
 def _is_held_out_of(val: Path, output: Path) -> bool:
     try:
-        rows = (line.row(val) for line in read_lines(val))
+        rows = (line.row() for line in read_lines(val))
         return all(metadata_of(row).get(HELD_OUT_OF) == output.name for row in rows)
     except DataError:
         return False

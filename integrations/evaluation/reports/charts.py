@@ -1,37 +1,72 @@
-"""Line charts as HTML with inline SVG, which `look.css` colours. They need no script."""
+"""Line charts as HTML with inline SVG, which `look.css` colors. They need no script."""
 
-import html
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jinja2
+from markupsafe import Markup
 
 from envhub.integrations.evaluation.reports.curves import Curves, Point
 from envhub.io.terminal import printable
 
-_WIDTH = 360
-_HEIGHT = 190
-_LEFT = 46
-_RIGHT = 14
-_TOP = 10
-_BOTTOM = 24
-_COLOURS = 3
-_MOST_DOTS = 40
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,  # markup stays
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+_COLORS = 3
 _LABEL_CHARS = 54
 _PHASES = ("train", "val", "test")
-_FIRST = ("success", "score", "reward", "loss", "margin", "accuracy")
+_MAIN_METRICS = ("success", "score", "reward", "loss", "margin", "accuracy")
 
 
-def escaped(text: str) -> str:
-    return html.escape(printable(text))
+@dataclass(frozen=True)
+class _Axes:
+    """The ranges of a chart's data, and their place in its 360 by 190 pixels."""
+
+    x_min: float
+    x_max: float
+    y_min: float
+    y_max: float
+    left: int = 46
+    right: int = 346
+    top: int = 10
+    bottom: int = 166
+
+    def x(self, value: float) -> float:
+        share = (value - self.x_min) / (self.x_max - self.x_min or 1)
+        return round(self.left + share * (self.right - self.left), 1)
+
+    def y(self, value: float) -> float:
+        share = (value - self.y_min) / (self.y_max - self.y_min)
+        return round(self.bottom - share * (self.bottom - self.top), 1)
+
+    def path(self, points: Sequence[Point]) -> str:
+        return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in points)
 
 
-def training_charts(curves: Curves) -> dict[str, str]:
-    """A chart for each metric, with training and validation together. The flat ones are last."""
+class _ChartLine(NamedTuple):
+    legend: str
+    color: int
+    points: Sequence[Point]
+    intervals: Sequence[Sequence[float]]
+
+
+def training_charts(curves: Curves) -> dict[str, Markup]:
+    """A chart for each metric, with training and validation together. Flat ones come last."""
     charts: dict[str, Curves] = {}
     for name, points in curves.items():
-        phase, _, rest = name.partition("/")
-        title, line = (rest, phase) if phase in _PHASES and rest else (name, "")
+        phase, _, metric = name.partition("/")
+        title, line = (metric, phase) if phase in _PHASES and metric else (name, "")
         charts.setdefault(title, {})[line] = points
-    titles = [*(t for t in _FIRST if t in charts), *sorted(charts.keys() - set(_FIRST))]
+    titles = [title for title in _MAIN_METRICS if title in charts]
+    titles += sorted(charts.keys() - set(_MAIN_METRICS))
     titles.sort(key=lambda t: len({y for line in charts[t].values() for _, y in line}) == 1)
     return {title: line_chart(title, charts[title]) for title in titles}
 
@@ -39,54 +74,34 @@ def training_charts(curves: Curves) -> dict[str, str]:
 def line_chart(
     title: str,
     lines: Mapping[str, Sequence[Point]],
-    intervals: Mapping[str, Sequence[Sequence[float]]] | None = None,
+    intervals: Sequence[Sequence[float]] = (),
     labels: Sequence[str] = (),
-) -> str:
-    """`intervals` has a low and a high for each point of a line. `labels` name x = 0, 1, ..."""
-    intervals = intervals or {}
+) -> Markup:
+    """A chart of named lines. `labels` are the names of x = 0, 1 and so on.
+
+    For a chart of one line, `intervals` may give a low and a high end for each point.
+    """
     xs = [x for points in lines.values() for x, _ in points]
     ys = [y for points in lines.values() for _, y in points]
-    ys += [end for own in intervals.values() for interval in own for end in interval]
+    ys += [end for interval in intervals for end in interval]
     y_ticks = _ticks(min(ys), max(ys))
-    margin = 0.5 * (bool(labels) or min(xs) == max(xs))
-    first = min(xs) - margin
-    last = max(xs) + margin
-
-    def across(x: float) -> float:
-        return round(_LEFT + (x - first) / (last - first or 1) * (_WIDTH - _LEFT - _RIGHT), 1)
-
-    def up(y: float) -> float:
-        share = (y - y_ticks[0]) / (y_ticks[-1] - y_ticks[0])
-        return round(_HEIGHT - _BOTTOM - share * (_HEIGHT - _TOP - _BOTTOM), 1)
-
-    parts = [
-        f'<path class="grid" d="M{_LEFT} {up(y)}H{_WIDTH - _RIGHT}"/>'
-        f'<text x="{_LEFT - 6}" y="{up(y) + 4}" text-anchor="end">{_short(y)}</text>'
-        for y in y_ticks
-    ]
-    whole = (x for x in _ticks(first, last) if first <= x <= last and x == int(x))
-    for x, label in _fitted(labels) if labels else ((x, _short(x)) for x in whole):
-        place = f'x="{across(x)}" y="{_HEIGHT - 6}" text-anchor="middle"'
-        parts.append(f"<text {place}>{escaped(label)}</text>")
-    legend = []
+    margin = 0.5 if labels or min(xs) == max(xs) else 0.0
+    axes = _Axes(min(xs) - margin, max(xs) + margin, y_ticks[0], y_ticks[-1])
+    steps = [x for x in _ticks(axes.x_min, axes.x_max) if axes.x_min <= x <= axes.x_max]
+    drawn = []
     for number, (name, points) in enumerate(lines.items()):
-        colour = f"colour-{(_PHASES.index(name) if name in _PHASES else number) % _COLOURS}"
-        path = " ".join(f"{across(x)},{up(y)}" for x, y in points)
-        parts.append(f'<g class="{colour}"><polyline points="{path}"/>')
-        for (x, _), (low, high) in zip(points, intervals.get(name, ()), strict=False):
-            parts.append(f'<path class="interval" d="M{across(x)} {up(low)}V{up(high)}"/>')
-        for x, y in points if len(points) <= _MOST_DOTS else points[-1:]:
-            tip = escaped(f"{labels[int(x)] if labels else f'step {x:.0f}'}: {y:.4g}")
-            dot = f'cx="{across(x)}" cy="{up(y)}" r="{2 if len(points) > 15 else 3}"'
-            parts.append(f"<circle {dot}><title>{tip}</title></circle>")
-        parts.append("</g>")
-        if text := name if labels else f"{name} {_short(points[-1][1], 3)}":
-            legend.append(f'<span class="{colour}">{escaped(text)}</span>')
-    return (
-        f'<figure class="chart"><figcaption><b>{escaped(title)}</b>{"".join(legend)}</figcaption>'
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escaped(title)}">'
-        f"{''.join(parts)}</svg></figure>"
+        legend = name if labels else f"{name} {_short(points[-1][1], 3)}"
+        color = _PHASES.index(name) if name in _PHASES else number
+        drawn.append(_ChartLine(legend, color % _COLORS, points, intervals))
+    html = TEMPLATES.get_template("chart.html").render(
+        title=title,
+        axes=axes,
+        lines=drawn,
+        labels=labels,
+        x_labels=_fitted(labels) if labels else [(x, _short(x)) for x in steps if x == int(x)],
+        y_labels=[(y, _short(y)) for y in y_ticks],
     )
+    return Markup(html)
 
 
 def _ticks(low: float, high: float) -> list[float]:
@@ -100,7 +115,7 @@ def _ticks(low: float, high: float) -> list[float]:
 
 
 def _fitted(labels: Sequence[str]) -> list[tuple[float, str]]:
-    """As many as have room. The end of a name is what tells checkpoints apart."""
+    """The labels that have room, cut at the front: a name's end tells checkpoints apart."""
     ends = [label.rpartition("/")[2] for label in labels]
     labels = ends if len(set(ends)) == len(ends) else labels
     shown = range(0, len(labels), math.ceil(len(labels) / 6))

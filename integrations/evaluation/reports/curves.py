@@ -19,7 +19,7 @@ _LARGEST = 1e300  # so that sums and spans of values are finite too
 
 
 def read_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The names of the columns, and each whole row with the number of its line."""
+    """A CSV file's column names, and each complete row with its line number."""
     try:
         text = path.read_bytes().decode("utf-8-sig")
         if "\n" in text:  # a stored run may have a bare carriage return in a name
@@ -30,14 +30,17 @@ def read_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
         raise DataError(f"can't read {path} as CSV in UTF-8: {describe(error)}") from error
     names = [name.strip() for name in rows[0][1]] if rows else ["step"]
     if "step" not in names:
-        raise DataError(f"{path} must start with names between commas, one of them step")
+        raise DataError(f"{path} must start with column names, separated by commas, including step")
     if rows and len(rows[-1][1]) < len(names):  # cut short, perhaps in the middle of a number
         rows.pop()
     return names, rows[1:]
 
 
 def read_curves(path: Path) -> Curves:
-    """Values that are not finite are left out. A long curve becomes `MAX_POINTS` means."""
+    """The curves in a `metrics.csv`, without the values that are not finite.
+
+    A long curve is reduced to `MAX_POINTS` means.
+    """
     names, rows = read_table(path)
     curves: Curves = {name: [] for name in names if name not in ("step", "")}
     for line, row in rows:
@@ -46,8 +49,9 @@ def read_curves(path: Path) -> Curves:
         except ValueError as error:
             raise DataError(f"{path}, line {line}: {error}") from error
         finite = {name: value for name, value in cells.items() if abs(value) < _LARGEST}
-        for name in finite.keys() & curves.keys() if "step" in finite else ():
-            curves[name].append((finite["step"], finite[name]))
+        if "step" in finite:
+            for name in finite.keys() & curves.keys():
+                curves[name].append((finite["step"], finite[name]))
     return {name: _thinned(sorted(points)) for name, points in curves.items() if points}
 
 

@@ -56,7 +56,7 @@ def test_the_split_goes_by_task_whatever_else_there_is(tmp_path):
     assert not (tmp_path / "out/set.val.jsonl").exists()
 
 
-def test_pictures_by_path_are_stored_once_and_move_with_the_set(tmp_path):
+def test_images_by_path_are_stored_once_and_move_with_the_set(tmp_path):
     write_log(tmp_path / "A", logged(tap(), tap(), tap()))
     samples, _ = built(
         tmp_path / "A", tmp_path, image_format="path", jpeg_quality=70, max_image_side=60
@@ -75,7 +75,7 @@ def test_a_failed_build_leaves_every_earlier_file(tmp_path):
     write_log(tmp_path / "in/B", logged(tap(), tap()))
     damaged = write_log(tmp_path / "in/C", logged(tap())) / "screenshots/C-0-1.png"
     damaged.write_bytes(shot(1).data[:-20])
-    with pytest.raises(DataError, match=r"C-0-1\.png: the picture is damaged"):
+    with pytest.raises(DataError, match=r"C-0-1\.png: the image is damaged"):
         built(tmp_path / "in", tmp_path, **settings)
     with pytest.raises(DataError, match=r"no step is left .*the step failed: 1"):
         built(write_log(tmp_path / "D", logged(tap(x=99))), tmp_path, skip_failed_steps=True)
@@ -162,7 +162,7 @@ def test_validation_names_every_bad_line(tmp_path, capsys):
     tools = [{"name": "add"}]
     cases = {
         "": chat(shown(url), reply),
-        "the picture is damaged": chat(shown(url[:60].ljust(62, "A")), "b"),
+        "the image is damaged": chat(shown(url[:60].ljust(62, "A")), "b"),
         "not 1500": chat(shown(url), reply.replace("500", "1500")),
         "not 0.5": chat(shown(url), reply.replace("500", "0.5")),
         "can't do": chat(shown(url), reply.replace("click", "lick")),
@@ -212,10 +212,10 @@ def test_a_store_or_a_log_hides_no_other_input(tmp_path):
     assert built(tmp_path / "in", tmp_path)[1].total_trajectories == 5
 
 
-def test_chats_about_different_pictures_are_no_pair(tmp_path):
+def test_chats_about_different_images_are_no_pair(tmp_path):
     def about(shade):
-        picture = {"type": "image_url", "image_url": {"url": shot(shade).data_url}}
-        return chat([picture, {"type": "text", "text": "What is this?"}], "Grey.")
+        image = {"type": "image_url", "image_url": {"url": shot(shade).data_url}}
+        return chat([image, {"type": "text", "text": "What is this?"}], "Grey.")
 
     built(write_rows(tmp_path / "in.jsonl", [about(1), about(1), about(2)]), tmp_path)
     one, same, other = SampleFile(tmp_path / "out/set.jsonl").demonstrations

@@ -83,7 +83,7 @@ def test_effort_counts_loops_and_the_tokens_that_a_provider_reports():
 
 def test_an_interruption_keeps_what_ended_and_only_the_rest_and_faults_are_played(tmp_path):
     results, calls = Results(tmp_path), []
-    round = EvaluationPlan(
+    plan = EvaluationPlan(
         RolloutEngine(concurrency=1, retries=0), [Task("toy", t) for t in "abc"], 2, 7
     )
 
@@ -95,12 +95,12 @@ def test_an_interruption_keeps_what_ended_and_only_the_rest_and_faults_are_playe
         return make_episode(task=task, seed=seed)
 
     with pytest.raises(DataError):
-        results.play(workflow, round, int)
+        results.play(workflow, plan, int)
     assert (len(results.outcomes()), results.is_complete()) == (4, False)
-    results.play(workflow, round, (counts := []).append)
+    results.play(workflow, plan, (counts := []).append)
     assert calls[5:7] == [calls[1], calls[4]]
     assert (len(calls), sum(counts), results.is_complete()) == (8, 6, True)
-    whole = round.engine.run(workflow, round.tasks, group_size=2, seed=7)
+    whole = plan.engine.run(workflow, plan.tasks, group_size=2, seed=7)
     assert {int(o.seed) for o in results.outcomes()} == {e.seed for g in whole for e in g.episodes}
 
 
@@ -151,3 +151,13 @@ def test_the_html_report_shows_markup_as_text_and_asks_for_nothing(tmp_path, pag
     assert min(page.each(".interval", "node.getBBox().height")) > 50
     assert page.each("img, script") == page.complaints() == []
     assert page.requests() <= {url, "data:,"}
+
+
+@pytest.mark.browser
+def test_a_checkpoints_name_breaks_only_after_a_slash(tmp_path, page):  # noqa: F811
+    parts = ["runs/", "webshop-grpo-with-a-long-name-and-seed-1/", "iteration-000090"]
+    checkpoint = played(tmp_path / "1", "".join(parts), {"a": [1, 0]})
+    ReportFolder(tmp_path).write(make_report(SETUP, [checkpoint], {}))
+    page.open((tmp_path / "report.html").as_uri())
+    assert page.each("td.name span")[:3] == parts
+    assert set(page.each("td.name span", "node.getClientRects().length")) == {1}

@@ -167,6 +167,13 @@ def test_a_long_episode_is_written_in_linear_form_and_reads_back(tmp_path, monke
         [*read_episodes(path)]
 
 
+def test_a_value_that_json_makes_plain_is_written(tmp_path):
+    [trajectory] = (episode := sampled()).trajectories
+    loose = replace(episode, score=np.float64(1), trajectories=[trajectory])
+    export([loose], path := tmp_path / "all.jsonl")
+    assert [*read_episodes(path)] == [episode]
+
+
 def test_no_file_is_written_that_could_not_be_read(tmp_path, monkeypatch):
     export([episode := sampled()], packed := tmp_path / "all.jsonl.gz", "jsonl")
     assert [*read_episodes(packed)] == [episode]

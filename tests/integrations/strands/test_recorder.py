@@ -12,12 +12,13 @@ from strands.storage import LocalFileStorage
 
 from envhub import ConfigError, DataError, Fault
 from envhub.agents import EpisodeStore, Image, Usage, as_tokens
+from envhub.integrations.exports import read_episodes
 from envhub.integrations.strands import EnvTools, Recorder, read_sessions
 from tests.support import toys
 from tests.support.strands_parts import Provider, add, agent, echo
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-PICTURE = {"image": {"format": "png", "source": {"bytes": b"pixels"}}}
+IMAGE = {"image": {"format": "png", "source": {"bytes": b"pixels"}}}
 SUM = [{"think": "Use add."}, "Adding.", ("add", {"a": 1, "b": 2})]
 
 
@@ -35,14 +36,14 @@ def replies(episode):
 @tool
 def draw() -> dict:
     """Draw."""
-    return {"status": "success", "content": [{"json": {"size": 1}}, PICTURE]}
+    return {"status": "success", "content": [{"json": {"size": 1}}, IMAGE]}
 
 
 def test_an_invocation_is_stored_with_all_that_the_model_saw(tmp_path):
     model = Provider([*SUM, ("draw", {}), ("add", "{broken")], "It is 3.")
     with Recorder(tmp_path / "store.sqlite") as recorder:
         solver = recorder.attach(agent(model, add, draw, system_prompt="Be exact."))
-        assert str(solver([{"text": "1 + 2?"}, PICTURE])) == "It is 3.\n"
+        assert str(solver([{"text": "1 + 2?"}, IMAGE])) == "It is 3.\n"
         assert solver.model is solver.aux_model is model
         with EpisodeStore(tmp_path / "store.sqlite") as store:
             assert [episode.score for episode in store.episodes()] == [None]
@@ -195,8 +196,9 @@ def test_saved_sessions_are_imported(tmp_path, snapshots):
     )
     steps = [[("echo", {"text": f"é{n}"})] for n in range(6)]
     saved = agent([*steps, "end"], echo, session_manager=manager, system_prompt="Be brief.")
-    live = recorded(saved, [{"text": "go"}, PICTURE])
+    live = recorded(saved, [{"text": "go"}, IMAGE])
     [episode] = read_sessions(folder)
+    assert [*read_episodes(folder)] == [episode]
     assert episode.turns[-1].chat.messages == live.turns[-1].chat.messages[not snapshots :]
     assert [(t.results, t.chat.usage) for t in episode.turns] == [
         (t.results, t.chat.usage) for t in live.turns
@@ -228,7 +230,7 @@ def test_a_task_is_the_whole_first_prompt_or_what_the_user_calls_it():
     talker = recorder.attach(agent(["a", "b"]))
     talker("Go on")
     talker("Go on")
-    recorder.attach(agent(["c"]))([{"text": "Go on"}, PICTURE])
+    recorder.attach(agent(["c"]))([{"text": "Go on"}, IMAGE])
     recorder.attach(agent(["d"], system_prompt="Be brief."))("Go on")
     first, later, shown, prompted = (episode.task.id for episode in recorder.episodes())
     assert (len({first, later, shown}), prompted) == (3, first)

@@ -83,7 +83,10 @@ def test_filters_and_pages(run):
 
 def test_bad_requests_and_other_hosts_are_refused(run):
     with viewing(run) as url:
-        assert "whole number" in get(url, "api/episodes", 400, iteration="9" * 30)["error"]
+        assert (
+            "iteration must be less than"
+            in get(url, "api/episodes", 400, iteration="9" * 30)["error"]
+        )
         assert "outcome" in get(url, "api/episodes", 400, outcome="won")["error"]
         for route in ("api/episode", "api/group", "api/prompt"):
             assert "no episode 999" in get(url, route, 404, episode=999)["error"]

@@ -149,7 +149,7 @@ def test_a_file_does_not_import_the_module_that_it_names(tmp_path, monkeypatch):
     assert "without its guide" in stats.notes[0]
 
 
-def test_what_is_not_learnt_is_counted(tmp_path):
+def test_what_is_not_learned_is_counted(tmp_path):
     episode = played("text")[0]
     theirs = replace(episode.trajectories[0], agent="other", player="random")
     stored(tmp_path, replace(episode, trajectories=(*episode.trajectories, theirs)), phase="train")
@@ -165,7 +165,7 @@ def test_what_is_not_learnt_is_counted(tmp_path):
     }
 
 
-def test_held_out_episodes_are_learnt_only_when_asked_for(tmp_path):
+def test_held_out_episodes_are_learned_only_when_asked_for(tmp_path):
     run, episode = tmp_path / "run", played("text")[0]
     with pytest.raises(DataError, match="--phase eval"):
         built(stored(run, episode, phase="eval"), tmp_path)
@@ -198,12 +198,12 @@ def test_a_failed_episode_is_marked_as_such(output_format, tmp_path):
     assert [(d.failed, d.score) for d in found] == [(False, episode.score), (True, 0)]
 
 
-def test_a_picture_that_a_trainer_would_refuse_is_not_written(tmp_path):
+def test_an_image_that_a_trainer_would_refuse_is_not_written(tmp_path):
     [own] = (episode := played("text")[0]).trajectories
-    shown = Message("user", "Look", (Image(b"no picture", "image/png"),))
+    shown = Message("user", "Look", (Image(b"no image", "image/png"),))
     turn = replace(own.turns[0], chat=replace(own.turns[0].chat, suffix=(shown,)))
     stored(tmp_path, replace(episode, trajectories=(replace(own, turns=(turn,)),)))
-    with pytest.raises(DataError, match="episode 1: the picture is damaged"):
+    with pytest.raises(DataError, match="episode 1: the image is damaged"):
         built(tmp_path, tmp_path)
 
 
@@ -221,7 +221,7 @@ def test_episodes_share_a_task_only_with_the_same_environment_and_start(output_f
     assert len({d.task for d in found}) == 3
 
 
-def test_pictures_are_not_shrunk_under_replies_that_name_pixels(tmp_path):
+def test_images_are_not_shrunk_under_replies_that_name_pixels(tmp_path):
     stored(tmp_path, play(DIMMER, Script(str(Action("click", 27, 60))), Agent()))
     with pytest.raises(ConfigError, match="name pixels"):
         built(tmp_path, tmp_path, max_image_side=60)

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from envhub import DataError
 from envhub.agents import Agent, Message
-from envhub.integrations.datasets import Sample, SampleFile, build_dataset
-from envhub.integrations.datasets import images as pictures
-from envhub.integrations.datasets.images import Pictures
+from envhub.integrations.datasets import Sample, SampleFile, build_dataset, images
+from envhub.integrations.datasets.images import ImageLoader
 from envhub.integrations.datasets.readers import lines
 from envhub.integrations.datasets.readers.chats import read_recording
 from envhub.integrations.datasets.recordings import ReadContext, RecordedStep, Recording
@@ -33,7 +32,7 @@ def replies(samples):
     return [sample.reply.content for sample in samples]
 
 
-def test_sharegpt_with_tools_and_pictures(tmp_path):
+def test_sharegpt_with_tools_and_images(tmp_path):
     (tmp_path / "a b.png").write_bytes(shot(1).data)
     call = {"name": "look", "arguments": {"at": "it"}}
     turns = {"human": "<image>What?", "function_call": json.dumps(call), "observation": "Grey"}
@@ -90,7 +89,6 @@ SAVED = {
     "joined.jsonl": ("\ufeff" + TEXT.replace("\n", "\n\ufeff")).encode(),
 }
 CONVERTED = {
-    "wide.jsonl": TEXT.encode("utf-16"),
     "array.json": json.dumps(ROWS, indent=2).encode(),
     "lines.json": TEXT.encode(),
     "packed.jsonl.gz": gzip.compress(TEXT.encode()),
@@ -105,8 +103,16 @@ def test_files_as_people_save_them(name, tmp_path):
     if name in SAVED or name == "lines.json":
         assert replies(samples_in(path)) == REPLIES
     else:
-        with pytest.raises(DataError, match=r"as UTF-8|envhub dataset build"):
+        with pytest.raises(DataError, match="envhub dataset build"):
             SampleFile(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_file_in_another_encoding_is_rejected_by_name(encoding, tmp_path):
+    (path := tmp_path / "in.jsonl").write_bytes(TEXT.encode(encoding, errors="replace"))
+    for read in (samples_in, lambda path: built(path, tmp_path)):
+        with pytest.raises(DataError, match=r"in\.jsonl.* as UTF-8"):
+            read(path)
 
 
 @pytest.mark.parametrize("lost", [3, 6], ids=["between characters", "inside one"])
@@ -122,11 +128,13 @@ def test_a_last_line_cut_short_is_counted_by_a_build_and_refused_by_a_trainer(lo
     ("row", "cause"),
     [
         ({"messages": "hello"}, "wrong form"),
+        ({"messages": ["hello"]}, "messages: 0 must be a valid dictionary, not 'hello'"),
+        ({"prompt": "a", "response": 1}, "response must be a valid string, not 1"),
         ({"messages": [{"content": "a"}]}, "needs a 'role'"),
         ({"messages": [{"role": "user", "text": "a"}]}, "needs a 'content'"),
         ({"messages": [{"role": "narrator", "content": "a"}]}, "narrator"),
         (chat([{"type": "audio"}], "b"), "text and image_url"),
-        (chat("<image_path>gone.png</image_path>", "b"), "no picture 'gone.png'"),
+        (chat("<image_path>gone.png</image_path>", "b"), "no image 'gone.png'"),
         (
             chat([{"type": "image_url", "image_url": "https://a.invalid"}], "b"),
             "nothing is fetched",
@@ -151,7 +159,7 @@ def test_an_endless_line_is_refused_at_the_limit(tmp_path, monkeypatch):
         SampleFile(path)
 
 
-def test_an_oversized_picture_is_refused_without_decoding_it(tmp_path):
+def test_an_oversized_image_is_refused_without_decoding_it(tmp_path):
     path = write_rows(tmp_path / "in.jsonl", [chat("<image_path>big</image_path>", "b")])
     header = b"GIF89a" + (9000).to_bytes(2, "little") * 2 + b"\0\0\0,\0\0\0\0\1\0\1\0\0\2"
     (tmp_path / "big").write_bytes(header)
@@ -159,7 +167,7 @@ def test_an_oversized_picture_is_refused_without_decoding_it(tmp_path):
         built(path, tmp_path)
     with (tmp_path / "big").open("ab") as file:
         file.truncate(1 << 34)
-    with pytest.raises(DataError, match=f"{pictures.MAX_IMAGE_BYTES:,} bytes"):
+    with pytest.raises(DataError, match=f"{images.MAX_IMAGE_BYTES:,} bytes"):
         built(path, tmp_path)
 
 
@@ -213,7 +221,7 @@ def test_any_sample_reads_back_as_it_was(layout, samples):
     )
     rows = (Row(json.loads(json.dumps(row)), "here") for row in written)
     assert [
-        step.sample for step in read_recording(rows, Pictures(None), ReadContext()).steps
+        step.sample for step in read_recording(rows, ImageLoader(None), ReadContext()).steps
     ] == samples
 
 

@@ -1,13 +1,13 @@
-"""Strands' messages, which are lists of blocks, as ours."""
+"""Reading Strands' messages, which are lists of blocks. This needs no Strands."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from envhub.agents.records.messages import Message, Parts, ToolCall
 from envhub.agents.sampling.reply_parts import put_together
-from envhub.errors import check_choice
 from envhub.images import Image
+from envhub.validation import check
 
 Block = Mapping[str, Any]
 
@@ -15,13 +15,13 @@ _PLAIN_DOCUMENTS = ("txt", "md", "csv", "html")
 
 
 def read_messages(messages: Iterable[Block], system: str | None = None) -> tuple[Message, ...]:
-    """Each result becomes a message of its own, in the order of the calls."""
+    """Our messages from Strands'. Each tool result becomes a message, in the order of the calls."""
     read = [Message("system", system)] if system else []
     for message in messages:
         blocks = message["content"]
-        check_choice("a message's role", message["role"], ("user", "assistant"))
+        check("a message's role", message["role"], Literal["user", "assistant"])
         if message["role"] == "assistant":
-            read.append(read_reply(blocks))
+            read.append(_read_reply(blocks))
             continue
         calls = read[-1].parts.calls if read and read[-1].parts else ()
         order = {call.id: place for place, call in enumerate(calls)}
@@ -33,7 +33,7 @@ def read_messages(messages: Iterable[Block], system: str | None = None) -> tuple
     return tuple(read)
 
 
-def read_reply(blocks: Sequence[Block]) -> Message:
+def _read_reply(blocks: Sequence[Block]) -> Message:
     thoughts = [b["reasoningContent"] for b in blocks if "reasoningContent" in b]
     calls = [
         ToolCall(use["toolUseId"], use["name"], _json(use.get("input", {})))
@@ -44,6 +44,7 @@ def read_reply(blocks: Sequence[Block]) -> Message:
 
 
 def read_result(result: Block) -> Message:
+    """A tool message from a `toolResult` block."""
     blocks = result.get("content") or ()
     failed = result.get("status") == "error"
     call_id = result["toolUseId"]
@@ -51,7 +52,7 @@ def read_result(result: Block) -> Message:
 
 
 def read_tools(specs: Iterable[Block] | None) -> tuple[dict[str, Any], ...]:
-    """As copies of plain data."""
+    """Function schemas from Strands' tool specs, as copies that hold only plain data."""
     tools = [
         {
             "name": spec["name"],
@@ -68,26 +69,26 @@ def _text(blocks: Iterable[Block]) -> str:
 
 
 def _as_text(block: Block) -> str:
-    """What is neither text nor a picture leaves a note in its place."""
+    """A block's text. Media that can't be kept leave a note in their place."""
     if "text" in block:
         text = block["text"]
         return _as_text(text) if isinstance(text, Mapping) else text or ""
     if "json" in block:
         return _json(block["json"])
-    for kind in ("guardContent", "summary", "injected"):
-        if kind in block:
-            return _as_text(block[kind])
+    for key in ("guardContent", "summary", "injected"):
+        if key in block:
+            return _as_text(block[key])
     if "citationsContent" in block:
         return _text(block["citationsContent"].get("content", ()))
     if found := block.get("searchResult"):
         return _text([{"text": found["title"]}, {"text": found["source"]}, *found["content"]])
-    for kind in ("document", "video", "audio", "image"):
-        if media := block.get(kind):
+    for key in ("document", "video", "audio", "image"):
+        if media := block.get(key):
             data = media.get("source", {}).get("bytes")
             if data is not None and media.get("format") in _PLAIN_DOCUMENTS:
                 return str(data.decode(errors="replace"))
-            if data is None or kind != "image":
-                return f"[{kind} {media.get('name') or media.get('format')}, not kept]"
+            if data is None or key != "image":
+                return f"[{key} {media.get('name') or media.get('format')}, not kept]"
     return ""
 
 

@@ -20,9 +20,9 @@ from envhub.agents.hosted.transcript import Transcript
 from envhub.agents.hosted.workflow import HostedEnv
 from envhub.agents.records.episodes import Termination
 from envhub.errors import ConfigError, Failure, Fault, OutOfTime, describe
-from envhub.integrations.strands.blocks import read_result
 from envhub.integrations.strands.environment import EnvTool
-from envhub.integrations.strands.tap import tapped
+from envhub.integrations.strands.tap import with_listener
+from envhub.integrations.strands_format import read_result
 
 _UNNAMED = "Strands Agents"
 _TOO_LONG = ContextWindowOverflowException
@@ -33,7 +33,7 @@ class Invocation:
     """An outermost call of an agent, a graph or a swarm, with all that it calls in turn.
 
     Attributes:
-        stage: The environment in which it acted, if any.
+        hosted_env: The environment in which it acted, if any.
         failure: The `Fault` that a tool raised, or a team's timeout, if any.
         errors: What each agent's last model call raised, if it failed. It may be tried again.
     """
@@ -42,7 +42,7 @@ class Invocation:
     root: Any = None
     ending: Termination = "done"
     errors: dict[str, Exception] = field(default_factory=dict)
-    stage: HostedEnv | None = None
+    hosted_env: HostedEnv | None = None
     failure: Failure | Fault | None = None
     is_open: bool = True
     _names: "weakref.WeakKeyDictionary[Any, str]" = field(default_factory=weakref.WeakKeyDictionary)
@@ -50,39 +50,41 @@ class Invocation:
 
     @property
     def fault(self) -> Failure | Fault | None:
-        """What ended it. Any agent's error counts, though the others went on without that one."""
+        """The error that ended it. Any agent's error counts, even if the other agents went on."""
         errors = (e for e in self.errors.values() if not isinstance(e, _TOO_LONG))
         causes = (e if isinstance(e, Failure) else Fault(describe(e)) for e in errors)
         return self.failure or next(causes, None)
 
     def name_of(self, agent: Any, place: str = "") -> str:
-        """Its own name, or else that of its node or tool. Namesakes get numbers."""
+        """An agent's name, or else that of its node or tool. Equal names get numbers."""
         if agent not in self._names:
             name = (place or "agent") if agent.name == _UNNAMED else agent.name
             self._taken[name] += 1
-            self._names[agent] = name if (count := self._taken[name]) == 1 else f"{name} {count}"
+            count = self._taken[name]
+            self._names[agent] = name if count == 1 else f"{name} {count}"
         return self._names[agent]
 
 
-class Watcher:
-    """Hooks into agents. `begin` makes each invocation, and `end` is given it when it is over."""
+class InvocationTracker:
+    """Hooks into agents. `begin` makes each invocation, and `end` receives it when it is over."""
 
     def __init__(self, begin: Callable[[], Invocation], end: Callable[[Invocation], None]) -> None:
         self._begin = begin
         self._end = end
-        self._watched = weakref.WeakSet[Any]()
+        self._tracked = weakref.WeakSet[Any]()
         self._running = weakref.WeakKeyDictionary[Any, Invocation]()
         self._aux_models = weakref.WeakKeyDictionary[Any, Any]()
         self._started = weakref.WeakKeyDictionary[Any, dict[str | None, float]]()
         # The invocation in whose tool or node the current code runs, and that one's name.
         self._within = ContextVar[tuple[Invocation, str] | None]("within", default=None)
 
-    def watch(self, target: Any) -> None:
+    def track(self, target: Any) -> None:
+        """Follow an agent, graph or swarm from now on."""
         if not isinstance(target, Agent | Graph | Swarm):
             raise ConfigError(f"expected a Strands Agent, Graph or Swarm, not {target!r:.100}")
-        if target in self._watched:
+        if target in self._tracked:
             return
-        self._watched.add(target)
+        self._tracked.add(target)
         if not isinstance(target, Agent):
             target.add_hook(self._before_team, hooks.BeforeMultiAgentInvocationEvent)
             target.add_hook(self._before_node, hooks.BeforeNodeCallEvent)
@@ -98,8 +100,8 @@ class Watcher:
         target.add_middleware(InvokeModelStage.Wrap, self._tap)
 
     def join(self, agent: Agent, invocation: Invocation) -> None:
-        """Watch an agent that is running already."""
-        self.watch(agent)
+        """Track an agent that is already running."""
+        self.track(agent)
         self._running[agent] = invocation
 
     def _enter(self, target: Any) -> Invocation:
@@ -121,19 +123,18 @@ class Watcher:
 
     def _before_agent(self, event: Any) -> None:
         agent = event.agent
-        invocation = self._enter(event.agent)
-        self._aux_models.setdefault(
-            agent, None if agent.aux_model is agent.model else agent.aux_model
-        )
+        invocation = self._enter(agent)
+        aux_model = None if agent.aux_model is agent.model else agent.aux_model
+        self._aux_models.setdefault(agent, aux_model)
         aside = partial(invocation.transcript.add, invocation.name_of(agent), aside=True)
-        agent.aux_model = tapped(agent.aux_model, self, aside)  # which summarises the history
+        agent.aux_model = with_listener(agent.aux_model, self, aside)  # it writes summaries
         for tool in agent.tool_registry.registry.values():
             if isinstance(tool, EnvTool):  # its task is the episode's, even if it is never called
-                invocation.stage = invocation.stage or tool.stage
+                invocation.hosted_env = invocation.hosted_env or tool.hosted_env
 
     def _after_agent(self, event: Any) -> None:
         agent = event.agent
-        invocation = self._running.get(event.agent)
+        invocation = self._running.get(agent)
         if agent in self._aux_models:
             agent.aux_model = self._aux_models.pop(agent)
         if invocation and invocation.root is agent:
@@ -153,7 +154,7 @@ class Watcher:
     def _before_node(self, event: Any) -> None:
         executor = event.source.nodes[event.node_id].executor
         if isinstance(executor, Agent | Graph | Swarm):
-            self.watch(executor)
+            self.track(executor)
         self._within.set((self._running[event.source], event.node_id))
         self._started[event.source][event.node_id] = time.monotonic()
 
@@ -161,15 +162,16 @@ class Watcher:
         self._check_time(event.source, event.node_id, event.source.node_timeout)
 
     def _check_time(self, team: Any, node: str | None, limit: float | None) -> None:
-        """Strands reports a timeout as it does any other limit."""
+        """Note a timeout, which Strands does not tell apart from its other limits."""
         taken = time.monotonic() - self._started.get(team, {}).get(node, math.inf)
-        if limit is not None and taken >= limit and (invocation := self._running.get(team)):
+        invocation = self._running.get(team)
+        if invocation and limit is not None and taken >= limit:
             late = OutOfTime(f"{node or 'the team'} took longer than its {limit:g} s")
             invocation.failure = invocation.failure or late
 
     def _after_team(self, event: Any) -> None:
         team = event.source
-        invocation = self._running.get(event.source)
+        invocation = self._running.get(team)
         status = team.state.status if isinstance(team, Graph) else team.state.completion_status
         if invocation and status.value == "failed":
             self._check_time(team, None, team.execution_timeout)
@@ -180,7 +182,7 @@ class Watcher:
     async def _tap(self, context: Any, proceed: Any) -> Any:
         if invocation := self._running.get(context.agent):
             listener = partial(invocation.transcript.add, invocation.name_of(context.agent))
-            context = context.replace(model=tapped(context.model, self, listener))
+            context = context.replace(model=with_listener(context.model, self, listener))
         try:
             async for event in proceed(context):
                 yield event
@@ -190,25 +192,27 @@ class Watcher:
             raise
 
     def _after_model(self, event: Any) -> None:
-        """The exception may also be that of a hook, such as the agent's own limit on turns."""
+        """Forget the agent's error after a call that neither the model nor a hook ended."""
         if (invocation := self._running.get(event.agent)) and not event.exception:
             invocation.errors.pop(invocation.name_of(event.agent), None)
 
     def _before_tool(self, event: Any) -> None:
         if invocation := self._running.get(event.agent):
-            if isinstance(inner := getattr(event.selected_tool, "agent", None), Agent):
-                self.watch(inner)
+            inner = getattr(event.selected_tool, "agent", None)
+            if isinstance(inner, Agent):
+                self.track(inner)
             self._within.set((invocation, event.tool_use["name"]))
 
     def _after_tool(self, event: Any) -> None:
-        if not (invocation := self._running.get(event.agent)):
+        invocation = self._running.get(event.agent)
+        if not invocation:
             return
         if isinstance(event.exception, Fault):
             invocation.failure = invocation.failure or event.exception
-        if isinstance(tool := event.selected_tool, EnvTool):
-            invocation.stage = tool.owner.stage
+        if isinstance(event.selected_tool, EnvTool):
+            invocation.hosted_env = event.selected_tool.owner.hosted_env
             call_id = event.tool_use["toolUseId"]
-            step = tool.steps.get(call_id, (0.0, True))
+            step = event.selected_tool.steps.get(call_id, (0.0, True))
             invocation.transcript.note_step(invocation.name_of(event.agent), call_id, *step)
 
     def _after_tools(self, event: Any) -> None:

@@ -51,7 +51,7 @@ def test_a_log_folder_is_read_without_its_backups_and_marked_screenshots(tmp_pat
     assert SampleFile(tmp_path / "out/set.jsonl").demonstrations[0].score == 0.5
 
 
-def test_steps_that_cannot_be_learnt_are_counted(tmp_path):
+def test_steps_that_cannot_be_learned_are_counted(tmp_path):
     steps = logged(tap(), tap(), {"action_type": "error_env"}, {"action_type": "unknown"}, tap())
     (write_log(tmp_path / "in/A", steps, None) / "screenshots/A-0-2.png").unlink()
     (write_log(tmp_path / "in/B", []) / "traj.json").write_text("{}")
@@ -62,12 +62,24 @@ def test_steps_that_cannot_be_learnt_are_counted(tmp_path):
     assert sum(message.role == "assistant" for message in samples[-1].prompt) == 3
 
 
+def test_a_result_needs_only_its_score_in_utf_8(tmp_path):
+    result = write_log(tmp_path / "A", logged(tap())) / "result.txt"
+    result.write_bytes("score: 0.5\nreason: müde".encode("cp1252"))
+    assert built(result.parent, tmp_path, min_score=0.5)[1].written_steps == 1
+    result.write_bytes("score: 0.5".encode("utf-16"))
+    with pytest.raises(DataError, match=r"result\.txt.*UTF-8"):
+        built(result.parent, tmp_path)
+
+
 def test_a_bundle_has_its_screens_size_at_its_end(tmp_path):
     runs = {"A": {"traj": logged(tap(100, 100)), "result": "1"}, "B": {"traj": [], "result": None}}
     runs["_meta"] = {"original_width": 200, "original_height": 400}
     [sample], stats = built(path := write_bundle(tmp_path / "run.json.gz", runs), tmp_path)
     assert arguments_of(sample)["coordinate"] == [500, 250]
     assert (stats.total_trajectories, stats.empty_trajectories) == (2, 1)
+    wrong = write_bundle(tmp_path / "wrong.json.gz", runs | {"_meta": {"original_width": -1}})
+    with pytest.raises(DataError, match=r"wrong\.json\.gz: _meta\.original_width must be"):
+        built(wrong, tmp_path)
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(DataError, match=r"run\.json\.gz.* ended before"):
         built(path, tmp_path)
@@ -170,11 +182,11 @@ def test_the_files_of_other_tools_give_the_samples_of_their_recording(tmp_path):
             "Task: Tap twice\n\nSo far: ...",
             "Tap it.\nAction: " + json.dumps(step["action"]),
         )
-        picture = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{data}"}}
+        image = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{data}"}}
         marker = f"<image_path>run\\{number}.png</image_path>"
         talk = [
             {"role": "system", "content": [{"type": "text", "text": "Be a phone."}]},
-            {"role": "user", "content": [picture, {"type": "text", "text": text}]},
+            {"role": "user", "content": [image, {"type": "text", "text": text}]},
             {"role": "assistant", "content": [{"type": "text", "text": reply}]},
         ]
         facts = {"metadata": {"source": "run", "step_index": number}}
@@ -187,7 +199,7 @@ def test_the_files_of_other_tools_give_the_samples_of_their_recording(tmp_path):
         assert [episode.steps for episode in SampleFile(path).demonstrations] == [2, 2]
         assert samples_in(path) == built(path, tmp_path)[0] == expected * 2
     (tmp_path / "run/2.png").unlink()
-    with pytest.raises(DataError, match=r"theirs\.jsonl, line 1, step 2: there is no picture"):
+    with pytest.raises(DataError, match=r"theirs\.jsonl, line 1, step 2: there is no image"):
         samples_in(path)
     steps[0]["action"]["coordinate"] = "here"
     with pytest.raises(DataError, match="line 1, step 1: the action can't be read"):

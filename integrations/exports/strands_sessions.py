@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from strands.types.session import decode_bytes_values
-
 from envhub.agents.hosted.conversation import ModelCall
 from envhub.agents.hosted.transcript import Transcript
 from envhub.agents.records.episodes import Episode
 from envhub.agents.records.model_calls import Usage
 from envhub.errors import DataError, describe
-from envhub.integrations.strands.blocks import read_messages
+from envhub.extras import require_extra
+from envhub.integrations.strands_format import read_messages
 
 _MAX_FILE_BYTES = 1 << 28
 _SNAPSHOTS = "scopes/agent/*/snapshots/snapshot_latest.json"
@@ -27,6 +26,7 @@ def read_sessions(path: str | os.PathLike[str]) -> Iterator[Episode]:
     The files have no tools and no tokens, and hold the history as it was saved, not as it was sent.
     """
     folder = Path(path).expanduser()
+    require_extra("strands", f"{folder} has no episodes.sqlite, and reading Strands sessions")
     sessions: dict[Path, list[Path]] = {}
     for pattern in (_SNAPSHOTS, _MESSAGES):
         for found in sorted(folder.rglob(pattern)):
@@ -36,13 +36,14 @@ def read_sessions(path: str | os.PathLike[str]) -> Iterator[Episode]:
     for places in sessions.values():
         transcript = Transcript()
         for place in places:
-            (_add_messages if place.is_dir() else _add_snapshot)(transcript, place)
+            add = _add_messages if place.is_dir() else _add_snapshot
+            add(transcript, place)
         if len(transcript):
             yield transcript.episode("strands")
 
 
 def _add_snapshot(transcript: Transcript, file: Path) -> None:
-    with _blamed(file):
+    with _naming_errors(file):
         data = _load(file)["data"]
         system = data.get("system_prompt") or ()
         if not isinstance(system, str):
@@ -51,10 +52,11 @@ def _add_snapshot(transcript: Transcript, file: Path) -> None:
 
 
 def _add_messages(transcript: Transcript, folder: Path) -> None:
-    files = {f: f.stem.removeprefix("message_") for f in folder.glob("message_*.json")}
+    numbers = {file: file.stem.removeprefix("message_") for file in folder.glob("message_*.json")}
+    files = [file for file, number in numbers.items() if number.isdecimal()]
     messages = []
-    for file in sorted((f for f in files if files[f].isdecimal()), key=lambda f: int(files[f])):
-        with _blamed(file):
+    for file in sorted(files, key=lambda file: int(numbers[file])):
+        with _naming_errors(file):
             saved = _load(file)
             messages.append(saved.get("redact_message") or saved["message"])
             read_messages(messages[-1:])
@@ -70,18 +72,20 @@ def _add(transcript: Transcript, agent: str, saved: Sequence[Any], system: str) 
         elif message.role == "assistant":
             counts = next(usages)
             usage = Usage(counts["inputTokens"], counts["outputTokens"]) if counts else None
-            if index > bool(system):  # or its prompt was trimmed away
+            if index > (1 if system else 0):  # otherwise its prompt was trimmed away
                 transcript.add(agent, ModelCall(messages[:index], (), message, usage=usage))
 
 
 def _load(file: Path) -> Any:
+    from strands.types.session import decode_bytes_values
+
     if file.stat().st_size > _MAX_FILE_BYTES:
         raise DataError(f"{file} is over the limit of {_MAX_FILE_BYTES >> 20} MiB")
     return decode_bytes_values(json.loads(file.read_bytes()))
 
 
 @contextmanager
-def _blamed(file: Path) -> Iterator[None]:
+def _naming_errors(file: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
