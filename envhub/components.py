@@ -1,21 +1,29 @@
-"""Parts such as a memory or a workflow as plain data, in the form that a training config has."""
+"""Building objects from plain data, and the reverse.
+
+There is one notation, the one that training configs use:
+`{"class_path": "envhub.agents.Window", "init_args": {"turns": 2}}`.
+"""
 
 import dataclasses
 import inspect
 import os
 import pkgutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, get_origin
 
-from envhub.errors import ConfigError, describe
+from envhub import validation
+from envhub.errors import ConfigError, describe, suggestion
 
 UNSAVED = "unsaved"
-"""The only key of what stands for a value that has no plain form, such as a lambda."""
+"""`{UNSAVED: name}` stands for a value that has no plain form, such as a lambda."""
 
 
 def to_config(value: Any) -> Any:
-    """A dataclass becomes `class_path` and `init_args`, and a function its `module:name`."""
+    """A value as plain data.
+
+    A dataclass becomes `class_path` and `init_args`, and a function becomes its `module:name`.
+    """
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, os.PathLike):
@@ -23,7 +31,7 @@ def to_config(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): to_config(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [*map(to_config, value)]
+        return [to_config(item) for item in value]
     if inspect.isfunction(value) or isinstance(value, type):
         return _name_of(value, ":") or {UNSAVED: value.__name__}
     return part_config(value)
@@ -39,44 +47,58 @@ def part_config(part: Any, without: Collection[str] = ()) -> dict[str, Any]:
 
 
 def changed_fields(part: Any, without: Collection[str] = ()) -> dict[str, Any]:
-    """The arguments of a dataclass that are not its defaults."""
-    fields = dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
-    given = (field for field in fields if field.init and field.name not in without)
-    return {
-        field.name: to_config(value)
-        for field in given
-        if not _is_default(value := getattr(part, field.name), field.default)
-    }
+    """The arguments of a dataclass that differ from its defaults, as plain data."""
+    changed = {}
+    for field in dataclasses.fields(part) if dataclasses.is_dataclass(part) else ():
+        if field.init and field.name not in without:
+            value = getattr(part, field.name)
+            if not (type(value) is type(field.default) and value == field.default):
+                changed[field.name] = to_config(value)
+    return changed
 
 
 def from_config(config: Any) -> Any:
     """The value that `to_config` or a training config describes."""
     if isinstance(config, list):
-        return [*map(from_config, config)]
+        return [from_config(item) for item in config]
     if not isinstance(config, dict):
         return config
     if "class_path" in config:
-        try:
-            return maker_of(config)()
-        except TypeError as error:
-            raise ConfigError(f"can't make {config['class_path']}: {error}") from error
+        return maker_of(config, passed_later=())()
     return {key: from_config(item) for key, item in config.items()}
 
 
-def maker_of(config: Mapping[str, Any]) -> partial[Any]:
-    """The class with its `init_args` filled in."""
-    kind = find(config["class_path"])
-    arguments = from_config(config.get("init_args") or {})
-    for name in function_arguments(kind) & arguments.keys():
-        if isinstance(arguments[name], str):
-            arguments[name] = find(arguments[name])
-    return partial(kind, **arguments)
+def maker_of(
+    config: Mapping[str, Any], name: str = "", passed_later: Collection[str] = ("envs", "player")
+) -> partial[Any]:
+    """The class at `class_path`, with its `init_args` checked and filled in.
+
+    Args:
+        config: Its `class_path` may also be the class itself.
+        name: What errors call the class. By default, its `class_path`.
+        passed_later: The arguments that the caller will supply. By default, a workflow's.
+    """
+    path = config["class_path"]
+    make = find(path) if isinstance(path, str) else path
+    name = name or str(path)
+    parameters = {key: p for key, p in _parameters(make).items() if key not in passed_later}
+    arguments = {}
+    for key, value in from_config(dict(config.get("init_args") or {})).items():
+        if key not in parameters:
+            raise ConfigError(
+                f"{name} has no setting {key!r}.{suggestion(key, parameters)} "
+                f"It takes: {', '.join(parameters) or 'none'}."
+            )
+        arguments[key] = _checked(f"{name} {key}", value, parameters[key])
+    for key, parameter in parameters.items():
+        if parameter.default is parameter.empty and key not in arguments:
+            raise ConfigError(f"{name} needs {key}=...")
+    return partial(make, **arguments)
 
 
-def function_arguments(kind: type) -> set[str]:
+def function_arguments(make: type) -> set[str]:
     """The names of a class's arguments that are functions."""
-    parameters = inspect.signature(kind).parameters.values()
-    return {parameter.name for parameter in parameters if "Callable" in str(parameter.annotation)}
+    return {name for name, parameter in _parameters(make).items() if _is_function(parameter)}
 
 
 def find(name: str) -> Any:
@@ -87,19 +109,55 @@ def find(name: str) -> Any:
         raise ConfigError(f"can't import {name}: {describe(error)}") from error
 
 
-def _is_default(value: Any, default: Any) -> bool:
-    return type(value) is type(default) and bool(value == default)
+def _parameters(make: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The named parameters, including those of a base class that `**kwargs` are passed on to."""
+    found: dict[str, inspect.Parameter] = {}
+    for owner in make.__mro__[:-1] if isinstance(make, type) else (make,):
+        parameters = inspect.signature(owner).parameters.values()
+        named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+        found = {p.name: p for p in named} | found
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            break
+    return found
 
 
-def _takes_arguments(kind: type) -> bool:
+def _is_function(parameter: inspect.Parameter) -> bool:
+    return "Callable" in str(parameter.annotation)
+
+
+def _checked(name: str, value: Any, parameter: inspect.Parameter) -> Any:
+    """`value` as the parameter's type. A function is imported, and one item becomes a list."""
+    import pydantic  # here, since it would add to the start of every worker process
+    import pydantic_core
+
+    annotation = parameter.annotation
+    if isinstance(value, str) and _is_function(parameter):
+        return find(value)
+    if annotation is parameter.empty or value is parameter.default:
+        return value
+    if get_origin(annotation) in (list, Sequence) and not isinstance(value, list | tuple):
+        value = [value]
     try:
-        return bool(inspect.signature(kind).parameters)
+        if isinstance(value, int | float):  # converted, `true` would pass for a count
+            validation.check(name, value, annotation)
+            return value
+        return validation.parse(annotation, value, name, error=ConfigError)
+    except (pydantic.PydanticUserError, pydantic_core.SchemaError):  # such as a protocol
+        return value
+
+
+def _takes_arguments(make: type) -> bool:
+    try:
+        return bool(inspect.signature(make).parameters)
     except ValueError:  # a built-in type
         return True
 
 
 def _name_of(thing: Any, separator: str) -> str | None:
-    """Ours go by their public names, which outlast a move to another file."""
+    """The name that imports a class or function, if it has one.
+
+    EnvHub's own go by their public names, which outlast a move to another file.
+    """
     module = thing.__module__
     name = thing.__qualname__
     if module == "__main__" or not name.isidentifier():

@@ -33,6 +33,7 @@ Following = Literal["all", "agent", "none"]
 """Which of a model's saved settings to follow. `agent` leaves out those of its environment."""
 
 _PARTS = (ReplyFormat, Memory, EnvWorkflow, Judge)
+# Settings that start a program or reach an address.
 _OUTWARD = {
     *("mcp_servers", "sandbox", "tools", "chromium", "chromedriver"),
     *("url", "base_url", "servers", "host", "port", "serial", "spares", "token_env"),
@@ -46,19 +47,23 @@ _PATHS = (*_DATA, "corpus", "path")
 
 @dataclass(frozen=True)
 class SavedSettings:
-    """Each method leaves out what `overrides` replace, and refuses the rest if it is not safe."""
+    """A model's saved settings, checked for safety as they are handed out.
+
+    A method leaves out the settings that `overrides` replace, and raises if another is not safe.
+    """
 
     model: str
     settings: PlaySettings
     following: Following = "all"
 
     def agent(self, overrides: Mapping[str, Any]) -> Json:
-        """Arguments of `Agent`, as a config has them."""
+        """The saved arguments of `Agent`, as a config has them."""
         return self._vetted(self.settings.agent_under(overrides) if self._follows_agent else {})
 
     def workflow(self, with_opponents: bool) -> Json | None:
         """The workflow's config. Search and branching are left out, since they look ahead."""
-        if not (self._follows_agent and (config := self.settings.workflow)):
+        config = self.settings.workflow
+        if not (self._follows_agent and config):
             return None
         left_out = (ForkingWorkflow,) if with_opponents else (ForkingWorkflow, MultiAgent)
         if "class_path" in config and issubclass(self._part("workflow", config), left_out):
@@ -66,19 +71,24 @@ class SavedSettings:
         return dict(self._vetted({"workflow": config})["workflow"])
 
     def env(self) -> Json:
-        """The `env` of its only environment, with `tasks` and `reward` if a config gave those."""
+        """The model's only `env`, with `tasks` and `reward` if a config gave those."""
         entries = self.settings.envs if self.following == "all" else []
-        if len(names := {entry["env"] for entry in entries}) != 1:
-            known = f" It was trained on {', '.join(sorted(names))}." * bool(names)
+        names = {entry["env"] for entry in entries}
+        if len(names) != 1:
+            known = f" It was trained on {', '.join(sorted(names))}." if names else ""
             raise ConfigError(f"name the environment that {self.model} is to play.{known}")
         return self._vetted({k: v for k, v in entries[0].items() if k != "env_kwargs"})
 
     def env_kwargs(self, env: str, overrides: Mapping[str, Any], strict: bool = True) -> Json:
-        """If it is `strict`, an argument that had several values in training must be overridden."""
+        """The saved arguments of `env`.
+
+        If `strict`, an argument that had several values in training must be overridden.
+        """
         if self.following != "all":
             return {}
         agreed, disputed = self.settings.env_arguments(env)
-        if strict and (missing := [name for name in disputed if name not in overrides]):
+        missing = [name for name in disputed if name not in overrides]
+        if strict and missing:
             raise ConfigError(
                 f"{self.model} was trained on {env} with several values of {', '.join(missing)}: "
                 "give the ones to play with, or add --saved-settings agent"
@@ -86,14 +96,14 @@ class SavedSettings:
         return self._vetted({name: v for name, v in agreed.items() if name not in overrides})
 
     def has_learnt(self, env: str, env_kwargs: Mapping[str, Any], sketch: Iterable[str]) -> bool:
-        """Whether it trained on this file, or on one with some of the same questions."""
+        """Whether the model trained on this file, or on a file with some of the same questions."""
 
         def places(kwargs: Mapping[str, Any]) -> list[str]:
             return [os.path.realpath(str(kwargs[name])) for name in _DATA if kwargs.get(name)]
 
         entries = self.settings.entries_of(env)
         is_same = any(places(entry["env_kwargs"]) == places(env_kwargs) for entry in entries)
-        return is_same or not {*self.settings.trained_on}.isdisjoint(sketch)
+        return is_same or not set(self.settings.trained_on).isdisjoint(sketch)
 
     @property
     def _follows_agent(self) -> bool:
@@ -123,16 +133,14 @@ class SavedSettings:
                 self._vet(setting, key if key == "seats" and name not in _OUTWARD else name, item)
 
     def _vet_part(self, setting: str, config: Json) -> None:
-        kind = self._part(setting, config)
+        part = self._part(setting, config)
         arguments = config.get("init_args") or {}
-        for name in function_arguments(kind) & arguments.keys():
+        for name in function_arguments(part) & arguments.keys():
             if isinstance(arguments[name], str):
                 self._vet_function(setting, arguments[name])
-        if (
-            issubclass(kind, FileMemory)
-            and not Path(str(resolved(arguments.get("path")))).expanduser().exists()
-        ):
-            raise self._refusal(setting, f"there is no memory at {arguments.get('path')}")
+        path = arguments.get("path")
+        if issubclass(part, FileMemory) and not Path(str(resolved(path))).expanduser().exists():
+            raise self._refusal(setting, f"there is no memory at {path}")
 
     def _vet_name(self, setting: str, key: str, name: str) -> None:
         if key in ("env", "game"):
@@ -146,28 +154,30 @@ class SavedSettings:
         self._vet_module(setting, name)
         found = find(name)
         module = str(getattr(found, "__module__", ""))
-        own = getattr(found, "__name__", "")
-        is_ours = module.startswith("envhub.") and own in _OUR_FUNCTIONS
+        is_ours = module.startswith("envhub.") and getattr(found, "__name__", "") in _OUR_FUNCTIONS
         if not (is_ours or user_files([f"{module}._"])):
             raise self._refusal(setting, f"{name} is not in a module of your own")
 
     def _part(self, setting: str, config: Json) -> Any:
-        self._vet_module(setting, name := str(config["class_path"]))
-        if not (isinstance(kind := find(name), type) and issubclass(kind, _PARTS)):
+        name = str(config["class_path"])
+        self._vet_module(setting, name)
+        part = find(name)
+        if not (isinstance(part, type) and issubclass(part, _PARTS)):
             raise self._refusal(setting, f"a model's settings may not create a {name}")
-        return kind
+        return part
 
     def _vet_module(self, setting: str, name: str) -> None:
         top = name.replace(":", ".").partition(".")[0]
         spec = importlib.util.find_spec(top) if top.isidentifier() else None
         if spec is None:
             raise self._refusal(setting, f"there is no module {top} here")
-        folders = (Path(folder).resolve() for folder in spec.submodule_search_locations or ())
-        if top != "envhub" and any(
-            map(Path(self.model).expanduser().resolve().is_relative_to, folders)
-        ):
+        if top == "envhub":
+            return
+        model = Path(self.model).expanduser().resolve()
+        folders = spec.submodule_search_locations or ()
+        if any(model.is_relative_to(Path(folder).resolve()) for folder in folders):
             raise self._refusal(setting, f"the code of {name} came with the model")
-        if top != "envhub" and not user_files([f"{name.replace(':', '.')}._"]):
+        if not user_files([f"{name.replace(':', '.')}._"]):
             raise self._refusal(setting, f"{name} is not in a module of your own")
 
     def _refusal(self, setting: str, why: str) -> ConfigError:
@@ -178,12 +188,14 @@ class SavedSettings:
 
 
 def saved_settings(model: str, following: Following = "all") -> SavedSettings | None:
-    """Those of a model's folder, a run's checkpoint or a name at the Hub, if it has any."""
+    """The settings of a model's folder, a run's checkpoint or a name at the Hub, if it has any."""
     path = Path(model).expanduser()
     if not os.path.exists(path):  # noqa: PTH110 (unlike Path's, it never raises)
         settings = _at_hub(model)
-    elif not (settings := PlaySettings.read(path / FILE_NAME)) and (run := run_of(path)):
-        settings = settings_of_run(run)
+    else:
+        settings = PlaySettings.read(path / FILE_NAME)
+        if not settings and (run := run_of(path)):
+            settings = settings_of_run(run)
     return SavedSettings(model, settings, following) if settings else None
 
 
@@ -209,13 +221,13 @@ def run_of(path: Path) -> Path | None:
 
 
 def settings_of_run(run: Path) -> PlaySettings:
-    """Those in a run's own file, or else those of its config."""
+    """The settings in a run's `envhub.json`, or else those of its config."""
     path = run / "config.yaml"
     try:
-        own = PlaySettings.read(run / FILE_NAME)
-        return own or PlaySettings.of_config(yaml.safe_load(path.read_bytes()))
+        saved = PlaySettings.read(run / FILE_NAME)
+        return saved or PlaySettings.of_config(yaml.safe_load(path.read_bytes()))
     except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
-        raise DataError(f"{path} is no config of a run ({describe(error)})") from error
+        raise DataError(f"{path} is not the config of a run ({describe(error)})") from error
 
 
 @cache

@@ -1,15 +1,12 @@
 """The `envhub` and `lightning` commands. Each subcommand is a module, imported only when run."""
 
 import argparse
-import gc
 import importlib
-import io
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from envhub import __version__
 from envhub.errors import ConfigError, EnvHubError
@@ -17,6 +14,7 @@ from envhub.extras import require_extra
 from envhub.io.redaction import unresolved
 from envhub.io.terminal import printable
 from envhub.processes.signals import stopping_like_ctrl_c
+from envhub.processes.startup import escape_unencodable_output, lasting_imports
 
 _COMMANDS = {
     "list": "list the environments",
@@ -27,7 +25,7 @@ _COMMANDS = {
     "rollout": "play episodes and store them",
     "eval": "score a model, an endpoint, the expert or a random player",
     "view": "browse a run's curves and episodes",
-    "dataset": "build or validate a data set for SFT and DPO",
+    "dataset": "build or validate a dataset for SFT and DPO",
     "pipeline": "run collection, SFT, RL and evaluation from one file",
     "export": "write stored episodes as JSONL, chats, Parquet or a verl batch",
     "serve": "serve environments, a recording chat endpoint and rollouts",
@@ -54,7 +52,8 @@ def lightning(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(args: Sequence[str]) -> None:
     if args and args[0] in _TRAINING_COMMANDS:
-        return _train(args)
+        _train(args)
+        return
     parser = argparse.ArgumentParser(
         "envhub", description="Environments for language-model agents, and a trainer for them."
     )
@@ -63,48 +62,29 @@ def _dispatch(args: Sequence[str]) -> None:
     for name, summary in (_COMMANDS | _TRAINING_COMMANDS).items():
         command = commands.add_parser(name, help=summary, allow_abbrev=False)
         if args and args[0] == name:
-            with _lasting_imports():
-                module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+            with lasting_imports():
+                module = importlib.import_module(f"{__name__}.commands.{name.replace('-', '_')}")
             command.description = module.__doc__
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     options = parser.parse_args(args or ["--help"])
     options.run(options)
-    return None
 
 
 def _train(args: Sequence[str]) -> None:
     require_extra("train", "Training")
-    with _lasting_imports():
-        from envhub.lightning_modules.cli import main as cli
-        from envhub.lightning_modules.cli import preflight
+    with lasting_imports():
+        from envhub.lightning_modules.cli import main as training
 
-    if args and args[0] == "preflight":
-        preflight.main(args[1:])
-    else:
-        cli.main(args or ["--help"])
-
-
-@contextmanager
-def _lasting_imports() -> Iterator[None]:
-    """Keep the garbage collector off the million objects that torch and its kin make on import."""
-    if "torch" in sys.modules or not gc.isenabled():  # a program called us, and the heap is its own
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+    training.main(args or ["--help"])
 
 
 def _guarded(command: Callable[[Sequence[str]], None], argv: Sequence[str] | None) -> int:
+    """Run a command, and turn its errors and stop signals into an exit status."""
     # So that `module:id` and `class_path` find a user's files. It comes last, and hides no package.
     if "" not in sys.path:
         sys.path.append("")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # pages hold text that some terminals can't encode
-        sys.stdout.reconfigure(errors="backslashreplace")
+    escape_unencodable_output()
     try:
         with stopping_like_ctrl_c() as received:
             command(sys.argv[1:] if argv is None else argv)

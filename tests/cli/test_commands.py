@@ -8,8 +8,8 @@ import sys
 import gymnasium as gym
 import pytest
 
-from envhub.agents import BestOfN, EpisodeStore
-from envhub.cli import lightning, main, parts
+from envhub.agents import EpisodeStore
+from envhub.cli import lightning, main
 from envhub.envs.webshop.content import fetch
 from envhub.io.download import RemoteFile
 from tests.support.catalogues import write_catalogue
@@ -180,6 +180,21 @@ def test_data_tags_titles(run, tmp_path):
         (f"rollout {SHOP} --player expert --output .", "episode store"),
         ("eval ./my.py:Env-v0 --player random", "as `import` does"),
         ("eval Needy-v0 --player random", "needs the argument 'level'"),
+        (f"eval {SHOP}", "give --player or --model"),
+        (f"eval {SHOP} --player expert --model m", "give either --player or --model"),
+        (f"eval {SHOP} --player expert --tasks 3 --task 7", "give either --tasks or --task"),
+        (
+            f"eval {SHOP} --player expert --tasks 0",
+            "--tasks must be greater than or equal to 1 or 'all'",
+        ),
+        (
+            f"eval {SHOP} --player expert --group-size x",
+            "--group-size must be a valid integer, not 'x'",
+        ),
+        (
+            f"rollout {SHOP} --player expert --output . --max-faults 0",
+            "--max-faults needs --resume",
+        ),
         ("check Plain-v0", "has no `tasks`"),
         ("config webshp", "Did you mean 'webshop'"),
         ("data webshop --mirror URL", "can't download"),
@@ -239,11 +254,11 @@ def test_a_format_a_memory_and_a_workflow_of_ones_own(run):
     [
         ("--workflow mtcs", "Did you mean 'mcts'"),
         ("--workflow mcts budjet=3", "Did you mean 'budget'"),
-        ("--workflow mcts budget=many", "budget must be a whole number"),
-        ("--workflow best-of-n --value score", "takes no --value"),
+        ("--workflow mcts budget=many", "budget must be a valid integer"),
+        ("--workflow best-of-n --value score", "--workflow best-of-n has no setting 'value'"),
         ("--workflow json:loads", "or an async function"),
         ("--memory file", "needs path="),
-        ("--reply-format tools native=1", "true or false"),
+        ("--reply-format tools native=1", "native must be a valid boolean"),
     ],
 )
 def test_a_wrong_part_is_refused_before_a_model_loads(flags, message, capsys):
@@ -251,10 +266,9 @@ def test_a_wrong_part_is_refused_before_a_model_loads(flags, message, capsys):
     assert message in capsys.readouterr().err
 
 
-class Passing(BestOfN):
-    def __init__(self, envs, player, **settings):
-        super().__init__(envs, player, **settings)
-
-
-def test_a_part_that_passes_its_settings_on_takes_those_of_its_base():
-    assert parts.choose("workflow", [f"{__name__}:Passing", "n=3"]).keywords == {"n": 3}
+def test_the_list_imports_neither_torch_nor_pydantic():
+    script = (
+        "import sys, envhub.cli; envhub.cli.main(['list']); "
+        "assert not {'torch', 'pydantic'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

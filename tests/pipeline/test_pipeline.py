@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -9,9 +10,11 @@ import pytest
 import yaml
 
 from envhub.cli import main
-from envhub.cli.pipeline import runner
-from envhub.cli.pipeline.stages import Stage
-from envhub.cli.pipeline.state import PipelineState
+from envhub.errors import ConfigError
+from envhub.pipeline import run_pipeline, runner
+from envhub.pipeline.stages import Stage
+from envhub.pipeline.state import PipelineState
+from envhub.processes.jobs import ChildDied, run_in_child
 from tests.integrations.datasets.inputs import chat, write_rows
 from tests.support.runs import ROOT, metrics, weights
 from tests.support.tiny import tiny_policy
@@ -57,26 +60,31 @@ def command(model, tmp_path):
 def run(command, monkeypatch):
     """The stages run in this process, which saves each the import of torch."""
 
-    def run(*flags, call=main, status=0, **changes):
+    def run(*flags, call=Stage.run, status=0, **changes):
         calls = []
-        monkeypatch.setattr(runner, "_call", lambda args: calls.append(args) or call(args))
+
+        def run_here(method):
+            calls.append(method.__self__)
+            call(method.__self__)
+
+        monkeypatch.setattr(runner, "run_in_child", run_here)
         assert main(command(*flags, **changes)) == status
         return calls
 
     return run
 
 
-def verbs(calls):
-    return [arguments[0] for arguments in calls]
+def kinds(calls):
+    return [stage.kind for stage in calls]
 
 
 def test_a_stage_runs_again_only_if_its_inputs_or_settings_changed(run, tmp_path, capsys):
     root = tmp_path / "the pipé"
     assert (run("--dry-run"), root.exists()) == ([], False)
-    assert verbs(run("--stages", "collect,data")) == ["rollout", "dataset"]
+    assert kinds(run("--stages", "collect,data")) == ["rollout", "dataset"]
     assert run("--stages", "rl", status=2) == []
     assert "stage rl needs sft" in capsys.readouterr().err
-    assert verbs(run()) == ["fit", "fit", "eval"]
+    assert kinds(run()) == ["sft", "rl", "eval"]
     report = json.loads((root / "report/report.json").read_text())
     assert [(c["name"], c["episodes"]) for c in report["checkpoints"]] == [
         ("base", 4),
@@ -84,16 +92,16 @@ def test_a_stage_runs_again_only_if_its_inputs_or_settings_changed(run, tmp_path
         ("rl", 4),
     ]
     harmless = "--set=stages.data.min_score=0"
-    assert verbs(run(harmless)) == ["dataset"]
+    assert kinds(run(harmless)) == ["dataset"]
     root.rename(root := tmp_path / "moved")
     os.utime(root / "data/samples.jsonl")
     assert run(harmless, folder="moved") == []
     shorter = [harmless, "--set=stages.rl.trainer.max_steps=1"]
-    assert verbs(run(*shorter, folder="moved")) == ["fit", "eval"]
+    assert kinds(run(*shorter, folder="moved")) == ["rl", "eval"]
     assert [len(metrics(root / name)) for name in ("rl", "previous/rl/1")] == [2, 5]
     held_out = root / "data/samples.val.jsonl"
     held_out.write_text(held_out.read_text().splitlines()[0])
-    assert verbs(run(*shorter, "--stages", "sft", folder="moved")) == ["fit"]
+    assert kinds(run(*shorter, "--stages", "sft", folder="moved")) == ["sft"]
 
 
 def test_each_round_collects_with_the_model_of_the_last(run, model, tmp_path):
@@ -104,10 +112,9 @@ def test_each_round_collects_with_the_model_of_the_last(run, model, tmp_path):
     }
     calls = run(stages={"improve": {"run": "rounds", "count": 2, "stages": stages}})
     first, second = (tmp_path / f"the pipé/improve/{number}" for number in (1, 2))
-    assert {f"--model={model}", "--seed=1"} <= {*calls[0]}
-    assert {f"--model={first / 'dpo/model'}", "--seed=2"} <= {*calls[3]}
-    inputs = [word for word in calls[4] if word.startswith("--input")]
-    assert inputs == [f"--input={second / 'rollout/episodes.sqlite'}"]
+    players = [(s.model, s.seed) for s in (calls[n].episode_settings() for n in (0, 3))]
+    assert players == [(str(model), 1), (str(first / "dpo/model"), 2)]
+    assert calls[4].settings["input"] == [str(second / "rollout/episodes.sqlite")]
     assert not weights(second / "dpo/model").equal(weights(first / "dpo/model"))
 
 
@@ -133,18 +140,24 @@ def test_parts_are_named_as_in_training_and_false_overrides_a_file(run, tmp_path
 
 def test_a_failed_stage_is_tried_again_and_stores_nothing_twice(run, tmp_path, capsys):
     statuses = iter([1, 1, 1, 0, 0])
-    flaky = {"call": lambda args: main(args) or next(statuses)}
-    assert verbs(run("--stages", "collect", "data", **flaky, status=1)) == ["rollout"] * 2
-    assert verbs(run("--stages", "collect", "data", **flaky)) == ["rollout"] * 2 + ["dataset"]
+
+    def fail_at_the_end(stage):
+        stage.run()
+        if status := next(statuses):
+            raise ChildDied(status)
+
+    flaky = {"call": fail_at_the_end}
+    assert kinds(run("--stages", "collect", "data", **flaky, status=1)) == ["rollout"] * 2
+    assert kinds(run("--stages", "collect", "data", **flaky)) == ["rollout"] * 2 + ["dataset"]
     assert "in 8 episodes" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("stages.report.taks=3", "stage report: it has no setting 'taks'. Did you mean 'tasks'?"),
-        ("stages.report.tasks=-1", "stage report: argument --tasks"),
-        ("stages.report.memory=Widow", "stage report: --memory is full, window"),
+        ("stages.report.taks=3", "stage report: there is no setting 'taks'. Did you mean 'tasks'?"),
+        ("stages.report.tasks=-1", "stage report: `tasks` must be"),
+        ("stages.report.memory=Widow", "stage report: `memory` is full, window"),
         ("stages.report.workflow=mtcs", "Did you mean 'mcts'?"),
         ("stages.report.set={size: 5}", "set is written as env_kwargs"),
         ("stages.rl.data.groups=0", "groups must be"),
@@ -156,15 +169,33 @@ def test_a_failed_stage_is_tried_again_and_stores_nothing_twice(run, tmp_path, c
         ("stages.extra.x=1", "stages.extra.run must be"),
         ("model=null", "it needs a model"),
         ("modle=x", "Did you mean 'model'?"),
-        ("retries=x", "retries must be"),
+        ("retries=x", "`retries` must be"),
         ("env_kwargs.data_dir=", "--set env_kwargs.data_dir has no value"),
-        ("stages.data.all_episodes=2", "all_episodes must be true or false"),
+        ("stages.data.all_episodes=2", "all_episodes must be a valid boolean"),
         ("seed", "--set takes KEY=VALUE"),
     ],
 )
 def test_a_mistake_is_named_before_anything_runs(run, capsys, override, message):
     assert run(f"--set={override}", status=2) == []
     assert message in capsys.readouterr().err
+
+
+def test_a_dict_runs_from_a_notebook_and_a_stages_error_is_raised(tmp_path):
+    async def in_a_notebook(*overrides):
+        return run_pipeline(config, overrides)
+
+    stages = {"rollout": {"player": "expert", "tasks": 1}}
+    config = {"folder": tmp_path, "env": "envhub/FrozenLake-v0", "stages": stages}
+    assert asyncio.run(in_a_notebook()) == {"rollout": tmp_path / "rollout/episodes.sqlite"}
+    assert (tmp_path / "rollout/episodes.sqlite").is_file()
+    with pytest.raises(ConfigError, match=r"stage rollout: .*no argument 'sise'"):
+        asyncio.run(in_a_notebook("env_kwargs.sise=5"))
+
+
+def test_a_file_that_is_not_unicode_is_named(tmp_path):
+    (tmp_path / "p.yaml").write_text("folder: pipé", encoding="cp1252")
+    with pytest.raises(ConfigError, match=r"p\.yaml as text: save it as UTF-8"):
+        run_pipeline(tmp_path / "p.yaml")
 
 
 def test_the_shipped_pipeline_is_sound(capsys):
@@ -211,12 +242,15 @@ def test_inputs_behind_a_config_or_a_link_are_watched(run, logs, tmp_path, stage
     (tmp_path / "links/loop").symlink_to(tmp_path / "links")
     assert [len(run(stages={"dataset": stage})) for _ in range(2)] == [1, 0]
     write_rows(logs, [chat("a", "another")])
-    assert verbs(run(stages={"dataset": stage})) == ["dataset"]
+    assert kinds(run(stages={"dataset": stage})) == ["dataset"]
 
 
 def test_the_drafts_of_a_killed_build_are_removed(run, logs, tmp_path):
+    def killed(stage):
+        raise ChildDied(-signal.SIGKILL)
+
     stages = {"dataset": {"input": "logs"}}
-    run(stages=stages, call=lambda args: -signal.SIGKILL, status=1)
+    run(stages=stages, call=killed, status=1)
     draft = write_rows(tmp_path / "the pipé/dataset/.samples.val.jsonl.0123abcd.draft", [{}])
     run(stages=stages)
     assert not draft.exists()
@@ -241,7 +275,7 @@ def test_every_argument_of_an_environment_matters(tmp_path, key):
 
 
 def test_a_script_is_evaluated_without_the_shared_agent(run):
-    assert verbs(run(stages={"eval": {"player": "expert", "tasks": 2}})) == ["eval"]
+    assert kinds(run(stages={"eval": {"player": "expert", "tasks": 2}})) == ["eval"]
 
 
 @pytest.mark.parametrize("file", ["my_lake.py", "my_lake/__init__.py"])
@@ -252,12 +286,12 @@ def test_an_evaluation_plays_again_if_the_users_module_changed(run, logs, tmp_pa
         (tmp_path / file).parent.mkdir(exist_ok=True)
         (tmp_path / file).write_text(source)
         stages = {"eval": {"player": "expert", "tasks": 4}}
-        run(call=runner_call, env="my_lake:Mine-v0", env_kwargs={}, agent={}, stages=stages)
+        run(call=in_a_child, env="my_lake:Mine-v0", env_kwargs={}, agent={}, stages=stages)
         report = json.loads((tmp_path / "the pipé/eval/report.json").read_text())
         return report["checkpoints"][0]["success"]
 
-    def runner_call(arguments):
-        return subprocess.call([sys.executable, "-m", "envhub", *arguments])
+    def in_a_child(stage):
+        run_in_child(stage.run)
 
     assert success(100) != success(1)
 

@@ -6,7 +6,7 @@ import pytest
 
 from envhub.agents import EpisodeStore
 from envhub.cli import main
-from envhub.cli.pipeline import runner
+from envhub.pipeline import runner
 from tests.support.runs import ROOT, weights
 from tests.support.tiny import tiny_policy
 
@@ -41,7 +41,7 @@ def assert_reached(found, tasks, success):
 @pytest.fixture
 def cut_short(tmp_path, monkeypatch):
     """The settings for a tiny model, and one iteration of RL."""
-    monkeypatch.setattr(runner, "_call", main)  # saves each stage the import of torch
+    monkeypatch.setattr(runner, "run_in_child", lambda run: run())  # saves importing torch again
     tiny_policy(initializer_range=0.02, max_position_embeddings=16384).save(tmp_path / "tiny")
     return [f"model={tmp_path / 'tiny'}", "stages.rl.trainer.max_steps=1"]
 

@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 
 from envhub import cli, registry
-from envhub.lightning_modules.cli.main import TrainingCLI
+from envhub.integrations.settings.checking import Settings
+from envhub.lightning_modules.training.training_cli import TrainingCLI
 from envhub.registry import hub
 
 PACKAGES = [
@@ -15,13 +16,19 @@ PACKAGES = [
     *(f"envhub.{name}" for name in ("agents", "envs.games", "gui", "lightning_modules", "tools")),
     *(f"envhub.integrations.{name}" for name in ("datasets", "exports", "openai", "server")),
     *(f"envhub.integrations.{name}" for name in ("strands", "transformers", "vllm")),
+    "envhub.integrations.evaluation",
+    "envhub.pipeline",
 ]
-HANDED_OUT = {"Demonstration", "Moment", "Run", "Session", "Tool"}  # users never construct them
+# Users never construct these.
+HANDED_OUT = {"Comparison", "Demonstration", "Moment", "RolloutResult", "Run", "Session", "Tool"}
 PINNED = Path(__file__).with_name("public_api.txt")
 
 
 def arguments(function):
     """In order, with `*` before those that go only by name, and `?` after the optional ones."""
+    if isinstance(function, type) and issubclass(function, Settings):
+        fields = function.model_fields.items()
+        return [f"*{name}" if field.is_required() else f"*{name}?" for name, field in fields]
     found = {}
     for owner in function.__mro__[:-1] if isinstance(function, type) else [function]:
         try:
@@ -72,7 +79,7 @@ def current():
     for env in (*(e.id for e in (*hub.HUB, *hub.DEVICES)), *hub.GAMES, hub.SEAT, hub.REMOTE):
         yield env, arguments(registry.lookup._creator(registry.find_spec(env)))
     for command in cli._COMMANDS:
-        module = importlib.import_module(f"envhub.cli.{command.replace('-', '_')}")
+        module = importlib.import_module(f"envhub.cli.commands.{command.replace('-', '_')}")
         module.add_arguments(parser := argparse.ArgumentParser())
         yield from flags(f"envhub {command}", parser)
     TrainingCLI.add_arguments_to_parser(None, parser := _Parser())

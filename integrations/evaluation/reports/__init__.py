@@ -1,1 +1,1 @@
-"""Comparing checkpoints: their figures, and the reports that show them. It imports no torch."""
+"""A comparison's stored results, its figures, and the reports that show them."""

@@ -24,7 +24,7 @@ _COMPARED = ("success", "score")
 
 @dataclass(frozen=True)
 class CheckpointOutcomes:
-    """A checkpoint's outcomes, of which at least one is no fault.
+    """A checkpoint's outcomes, of which at least one is not a fault.
 
     Attributes:
         replies: By an outcome's id, its replies and how many of them were cut off.
@@ -43,9 +43,9 @@ def make_report(
     checkpoints: Sequence[CheckpointOutcomes],
     training: Mapping[str, Curves],
 ) -> Json:
-    """Each checkpoint is compared with the first, and with the one before it."""
+    """The content of `report.json`. Each checkpoint is compared with the first and the previous."""
     tasks = [_by_task(played.outcomes) for played in checkpoints]
-    means = [{figure: _means(own, figure) for figure in _COMPARED} for own in tasks]
+    means = [{figure: _means(by_task, figure) for figure in _COMPARED} for by_task in tasks]
     differences = [
         {"name": checkpoints[later].name, "against": checkpoints[earlier].name}
         | _differences(means[later], means[earlier])
@@ -56,7 +56,7 @@ def make_report(
         "version": FORMAT_VERSION,
         **setup,
         "confidence": CONFIDENCE,
-        "checkpoints": [*map(_entry, checkpoints)],
+        "checkpoints": [_entry(played) for played in checkpoints],
         "differences": differences,
         "training": dict(training),
     }
@@ -64,11 +64,9 @@ def make_report(
 
 def _entry(played: CheckpointOutcomes) -> Json:
     outcomes = played.outcomes
-    # An episode may have ended before its task told its type.
+    # An episode may have ended before its task reported its type.
     type_of = {outcome.task: outcome.task_type for outcome in outcomes if outcome.task_type}
-    types = (
-        _grouped(outcomes, lambda outcome: type_of.get(outcome.task, NO_TYPE)) if type_of else {}
-    )
+    types = _grouped(outcomes, lambda o: type_of.get(o.task, NO_TYPE)) if type_of else {}
     return {
         "name": played.name,
         **played.facts,
@@ -88,7 +86,7 @@ def _figures(outcomes: Sequence[EpisodeOutcome], replies: Mapping[int, tuple[int
     counts = [replies.get(outcome.id, (0, 0)) for outcome in finished]
     figures: Json = {}
     for figure in _COMPARED:
-        figures |= _with_interval(figure, mean_of([*_means(tasks, figure).values()]))
+        figures |= _with_interval(figure, mean_of(list(_means(tasks, figure).values())))
     return figures | {
         "pass_at": _pass_at(tasks.values()),
         "tasks": len(tasks),
@@ -105,8 +103,8 @@ def _figures(outcomes: Sequence[EpisodeOutcome], replies: Mapping[int, tuple[int
 
 
 def _pass_at(tasks: Iterable[Sequence[EpisodeOutcome]]) -> dict[str, float]:
-    """For powers of two and the group's size, each over the tasks that have so many episodes."""
-    counts = [(sum(outcome.success for outcome in own), len(own)) for own in tasks]
+    """pass@k for the group's size and powers of two, over the tasks that have k episodes."""
+    counts = [(sum(outcome.success for outcome in group), len(group)) for group in tasks]
     most = max(episodes for _, episodes in counts)
     return {
         str(k): fmean(pass_at(k, wins, episodes) for wins, episodes in counts if episodes >= k)
@@ -149,7 +147,7 @@ def _grouped(
 
 
 def _means(tasks: Mapping[str, Sequence[EpisodeOutcome]], figure: str) -> dict[str, float]:
-    return {task: fmean([getattr(o, figure) or 0 for o in own]) for task, own in tasks.items()}
+    return {task: fmean([getattr(o, figure) or 0 for o in group]) for task, group in tasks.items()}
 
 
 def _mean_of_known(values: Iterable[int | None]) -> float | None:

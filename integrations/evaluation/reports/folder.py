@@ -21,7 +21,10 @@ _REPORTS = ("report.md", "report.html", "report.json")
 
 @dataclass(frozen=True)
 class ReportFolder:
-    """Results are filed under a digest of all that they depend on, so no others can mix in."""
+    """A report, with the results that it was made from.
+
+    Results are filed under a digest of all that they depend on, so that no others can mix in.
+    """
 
     path: Path
 
@@ -39,11 +42,13 @@ class ReportFolder:
             index = json.loads(path.read_bytes())
             if index["version"] > FORMAT_VERSION:
                 raise DataError(f"{path} has format {index['version']}: upgrade EnvHub to open it")
-            if not all(re.fullmatch("[0-9a-f]+", own) for own in index["results"].values()):
+            if not all(re.fullmatch("[0-9a-f]+", name) for name in index["results"].values()):
                 raise ValueError("it names a folder outside results/")
             return {name: self.results(digest) for name, digest in index["results"].items()}
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise DataError(f"{path} is no index of an evaluation ({describe(error)})") from error
+            raise DataError(
+                f"{path} is not the index of an evaluation ({describe(error)})"
+            ) from error
 
     @contextmanager
     def claimed(self) -> Iterator[int]:
@@ -58,11 +63,12 @@ class ReportFolder:
             yield int(index.get("finished", 0))
 
     def write_index(self, digests: Mapping[str, str], finished: int) -> None:
-        """`digests` says by name which results belong to the latest evaluation."""
+        """Record the latest evaluation's results: a digest for each checkpoint's name."""
         index = {"version": FORMAT_VERSION, "results": digests, "finished": finished}
         write_text(self.path / _INDEX, json.dumps(index, indent=2) + "\n")
 
     def write(self, report: Json) -> None:
+        """Write the report as Markdown, HTML and JSON."""
         texts = as_markdown(report), as_html(report), json.dumps(report, indent=2) + "\n"
         for name, text in zip(_REPORTS, texts, strict=True):
             write_text(self.path / name, text)

@@ -1,4 +1,4 @@
-"""One checkpoint's episodes under one set of settings, on disk, and playing those it lacks."""
+"""One checkpoint's episodes under one set of settings, on disk, and playing the rest."""
 
 import json
 import math
@@ -16,7 +16,7 @@ from envhub.agents.sampling.event_loops import run_to_end
 from envhub.errors import DataError, describe
 from envhub.io.files import write_text
 
-_SECONDS_PER_WRITE = 1.0  # of the time spent; such a write waits for the disk
+_SECONDS_PER_WRITE = 1.0  # between writes of the progress, each of which waits for the disk
 
 # The player's replies, and those of them that were cut off. No column has these counts.
 _REPLIES = """
@@ -55,7 +55,7 @@ class EpisodeOutcome(NamedTuple):
 
 @dataclass(frozen=True)
 class EvaluationPlan:
-    """What every checkpoint plays."""
+    """The episodes that a player runs. In a comparison, every checkpoint has the same plan."""
 
     engine: RolloutEngine
     tasks: Sequence[Task]
@@ -66,9 +66,20 @@ class EvaluationPlan:
     def size(self) -> int:
         return len(self.tasks) * self.group_size
 
+    def play(
+        self, workflow: Workflow, on_episode: Callable[[Episode], None], skip: set[int]
+    ) -> None:
+        """Run every episode whose seed is not in `skip`."""
+        size = self.group_size
+        run_to_end(
+            self.engine.stream(
+                workflow, self.tasks, on_episode, group_size=size, seed=self.seed, skip=skip
+            )
+        )
+
 
 class EvaluationProgress(NamedTuple):
-    """The time spent on playing, and whether the last go came to its end."""
+    """The time spent on playing, and whether the latest call came to its end."""
 
     seconds: float = 0.0
     ended: bool = False
@@ -76,6 +87,8 @@ class EvaluationProgress(NamedTuple):
 
 @dataclass(frozen=True)
 class Results:
+    """The folder that holds one checkpoint's episode store and progress."""
+
     folder: Path
 
     @property
@@ -93,10 +106,11 @@ class Results:
             raise DataError(f"{path} is damaged ({describe(error)}): delete it") from error
 
     def outcomes(self) -> list[EpisodeOutcome]:
-        """One for each seed: the latest, where a faulted episode was played again."""
+        """An outcome for each seed. If a faulted episode was played again, it is the latest."""
         query = f"SELECT {', '.join(EpisodeOutcome._fields)} FROM episodes ORDER BY id"
         with EpisodeStore(self.store, create=True) as store:
-            return [*{row[1]: EpisodeOutcome(*row) for row in store.query(query)}.values()]
+            outcomes = [EpisodeOutcome(*row) for row in store.query(query)]
+        return list({outcome.seed: outcome for outcome in outcomes}.values())
 
     def replies(self) -> dict[int, tuple[int, int]]:
         """By an outcome's id, how many replies the player gave, and how many were cut off."""
@@ -121,20 +135,21 @@ class Results:
             suspects.check()
 
     def is_complete(self) -> bool:
+        """Whether every episode has been played, with no fault left."""
         outcomes = self.outcomes() if self.progress.ended else []
         return bool(outcomes) and not any(outcome.faulted for outcome in outcomes)
 
     def play(
         self,
         workflow: Workflow,
-        round: EvaluationPlan,
+        plan: EvaluationPlan,
         on_count: Callable[[int], object],
         copy: str | None = None,
     ) -> None:
         """Play the episodes that are missing or faulted, and store them as they end.
 
         Args:
-            on_count: Is told how many more episodes are done, those from before first.
+            on_count: Called with the number of episodes done before, and then with 1 for each.
             copy: A further store to add them to.
         """
         outcomes = self.outcomes()
@@ -142,12 +157,13 @@ class Results:
         broken = {outcome.task for outcome in outcomes if outcome.faulted and is_joint}
         done = {int(o.seed) for o in outcomes if not (o.faulted or o.task in broken)}
         on_count(len(done))
-        noted = -math.inf
+        last_write = -math.inf
         started = time.monotonic() - self.progress.seconds
 
         def note_progress(ended: bool = False) -> None:
-            nonlocal noted
-            progress = EvaluationProgress((noted := time.monotonic()) - started, ended)
+            nonlocal last_write
+            last_write = time.monotonic()
+            progress = EvaluationProgress(last_write - started, ended)
             write_text(self.folder / "progress.json", json.dumps(progress._asdict()))
 
         with ExitStack() as stack:
@@ -159,14 +175,8 @@ class Results:
                 for store in stores:
                     store.add([episode], phase="eval")
                 on_count(1)
-                if time.monotonic() - noted > _SECONDS_PER_WRITE:
+                if time.monotonic() - last_write > _SECONDS_PER_WRITE:
                     note_progress()
 
-            tasks = round.tasks
-            size = round.group_size
-            run_to_end(
-                round.engine.stream(
-                    workflow, tasks, keep, group_size=size, seed=round.seed, skip=done
-                )
-            )
+            plan.play(workflow, keep, skip=done)
         note_progress(ended=True)

@@ -20,12 +20,18 @@ class Estimate(NamedTuple):
 
 
 def mean_of(values: Sequence[float]) -> Estimate:
-    """For values from 0 to 1. If all are 0 or 1, the interval is Agresti and Coull's (1998)."""
+    """The mean of values from 0 to 1, with its interval.
+
+    If all are 0 or 1, the interval is Agresti and Coull's (1998).
+    """
     return _estimate(values, 0.0, 1.0, _Z**2 / 2)
 
 
 def paired_difference(after: Mapping[Key, float], before: Mapping[Key, float]) -> Estimate | None:
-    """Over the tasks that both have. For 0s and 1s, the interval is Bonett and Price's (2012)."""
+    """The mean change over the tasks that both have, with its interval.
+
+    For 0s and 1s, the interval is Bonett and Price's (2012).
+    """
     changes = [value - before[task] for task, value in after.items() if task in before]
     return _estimate(changes, -1.0, 1.0, 1.0) if changes else None
 
@@ -39,15 +45,15 @@ def pass_at(k: int, successes: int, episodes: int) -> float:
 
 
 def _estimate(values: Sequence[float], low: float, high: float, weight: float) -> Estimate:
-    """A normal interval, after adding `weight` imagined tasks at each end of the range.
+    """A normal interval, after adding `weight` pseudo-tasks at each end of the range.
 
     Without them, a few tasks that happen to agree would give an interval of no width.
     """
     low = min(low, *values)
     high = max(high, *values)
     count = len(values) + 2 * weight
-    centre = (math.fsum(values) + weight * (low + high)) / count
-    squares = math.fsum((value - centre) ** 2 for value in values)
-    squares += weight * ((low - centre) ** 2 + (high - centre) ** 2)
-    reach = _Z * math.sqrt(squares) / count
-    return Estimate(fmean(values), max(centre - reach, low), min(centre + reach, high))
+    center = (math.fsum(values) + weight * (low + high)) / count
+    squares = math.fsum((value - center) ** 2 for value in values)
+    squares += weight * ((low - center) ** 2 + (high - center) ** 2)
+    margin = _Z * math.sqrt(squares) / count
+    return Estimate(fmean(values), max(center - margin, low), min(center + margin, high))

@@ -12,7 +12,7 @@ _NONE = "-"
 
 
 class ReportTable(NamedTuple):
-    """The first `labels` columns hold names, and the others figures."""
+    """A table of text. The first `labels` columns hold names, and the others hold figures."""
 
     title: str
     note: str
@@ -29,11 +29,10 @@ def remarks_on(report: Json) -> list[str]:
     """What was played, and what a reader must know to weigh the figures."""
     entries = report["checkpoints"]
     sources = "; ".join(sorted({entry["source"] for entry in entries} - {""}))
+    data = f" Data: {sources}." if sources else ""
     remarks = [
         f"Split: {report['split']}. Tasks: {report['tasks']:,}. "
-        f"Episodes per task: {report['group_size']}. Seed: {report['seed']}."
-        + f" Data: {sources}."
-        * bool(sources)
+        f"Episodes per task: {report['group_size']}. Seed: {report['seed']}.{data}"
     ]
     if searches := ", ".join(sorted({entry["look_ahead"] for entry in entries} - {""})):
         remarks.append(f"With look-ahead by {searches}: it saw futures that it did not play.")
@@ -47,12 +46,13 @@ def remarks_on(report: Json) -> list[str]:
 
 
 def tables_of(report: Json) -> list[ReportTable]:
-    """The main one first. Those that would be empty are left out."""
+    """A report's tables that are not empty, with the main table first."""
     tables = [_main(report), _differences(report), _attempts(report), _types(report)]
     return [table for table in (*tables, _settings(report)) if table.rows]
 
 
 def as_text(table: ReportTable) -> str:
+    """A table in aligned columns, for a terminal."""
     rows = [[one_line(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     sides = "<" * table.labels + ">" * len(widths)
@@ -65,18 +65,19 @@ def as_markdown(report: Json) -> str:
     blocks = [f"# {_escaped(title_of(report))}", *map(_escaped, remarks_on(report))]
     for table in tables_of(report):
         rule = ["---" if n < table.labels else "---:" for n in range(len(table.header))]
-        header, *rows = ([*map(_escaped, row)] for row in (table.header, *table.rows))
+        header, *rows = ([_escaped(cell) for cell in row] for row in (table.header, *table.rows))
         lines = (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
         blocks += [f"## {table.title}", table.note, "\n".join(lines)]
     return "\n\n".join(blocks) + "\n"
 
 
 def one_line(text: str) -> str:
+    """Text without line breaks or control characters."""
     return " ".join(printable(text).split())
 
 
 def _escaped(text: str) -> str:
-    """Also what would become a link by itself: `://`, `www.` and an address."""
+    """Text with Markdown's markup escaped, and what would become a link: URLs and addresses."""
     special = r"[\\`*_\[\]<>&|#~!$]|:(?=//)|(?<=www)\.|@(?=\w+[\w-]*\.)"
     return re.sub(special, r"\\\g<0>", one_line(text), flags=re.IGNORECASE)
 
@@ -131,10 +132,10 @@ def _types(report: Json) -> ReportTable:
     entries = report["checkpoints"]
     largest = _largest_k(report)
     rows = [
-        [kind, entry["name"], *_cells(entry["task_types"][kind], largest)]
-        for kind in sorted({kind for entry in entries for kind in entry["task_types"]})
+        [task_type, entry["name"], *_cells(entry["task_types"][task_type], largest)]
+        for task_type in sorted({name for entry in entries for name in entry["task_types"]})
         for entry in entries
-        if kind in entry["task_types"]
+        if task_type in entry["task_types"]
     ]
     header = ["type", "checkpoint", *_header(largest)]
     return ReportTable("By task type", "The same figures for each type.", header, rows, labels=2)
