@@ -1,6 +1,6 @@
 """PPO, GRPO and GiGPO on a long task with a sparse reward, at equal episodes.
 
-Each is its tiny config on a larger lake. All take one optimiser step on each iteration's episodes.
+Each is its tiny config on a larger lake. All take one optimizer step on each iteration's episodes.
 """
 
 import os
@@ -37,7 +37,7 @@ def train(config: str, seed: int, iterations: int) -> Fit:
 
 
 def summarise(runs: list[Fit]) -> dict[str, float]:
-    curves = [[*run.successes.values()] for run in runs]
+    curves = [list(run.successes.values()) for run in runs]
     return {
         "before": statistics.fmean(curve[0] for curve in curves),
         "after": statistics.fmean(curve[-1] for curve in curves),
@@ -56,8 +56,8 @@ def draw(results: dict[str, list[Fit]], path: Path) -> None:
     for name, runs in results.items():
         points = [[run.successes[iteration] for run in runs] for iteration in runs[0].successes]
         episodes = [iteration * GROUPS * GROUP_SIZE for iteration in runs[0].successes]
-        axes.plot(episodes, [*map(statistics.fmean, points)], label=name)
-        axes.fill_between(episodes, [*map(min, points)], [*map(max, points)], alpha=0.15)
+        axes.plot(episodes, [statistics.fmean(point) for point in points], label=name)
+        axes.fill_between(episodes, list(map(min, points)), list(map(max, points)), alpha=0.15)
     axes.set(xlabel="training episodes", ylabel="success on held-out maps", ylim=(0, 1))
     axes.legend(title=f"mean and range of {len(runs)} seeds", loc="upper left")
     axes.grid(alpha=0.3)

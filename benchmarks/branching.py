@@ -4,7 +4,6 @@ Each run is the tiny GiGPO config on a larger lake, at a constant learning rate.
 validated, once it has sampled so many tokens. Branching samples fewer in an iteration.
 """
 
-import json
 import os
 import statistics
 import tempfile
@@ -17,8 +16,8 @@ from typing import Any
 from harness import make_parser, report
 from lightning.pytorch import Callback, Trainer
 
-from envhub.lightning_modules.cli import main as cli
-from envhub.lightning_modules.cli.process import prepare_command
+from envhub.integrations.transformers.hardware import prepare_process
+from envhub.lightning_modules import fit
 
 CONFIG = Path(__file__).parents[1] / "configs/tiny_gigpo.yaml"
 SETTINGS = {
@@ -52,22 +51,17 @@ class StopAt(Callback):
 
 
 def train(workflow: object, seed: int, tokens: int) -> dict[str, float]:
+    prepare_process()
+    stop = StopAt(tokens)
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(None):
-        settings = SETTINGS | {"seed_everything": seed, "model.workflow": json.dumps(workflow)}
-        settings["trainer.default_root_dir"] = folder
-        settings["trainer.callbacks+"] = json.dumps(
-            {"class_path": f"{__name__}.StopAt", "init_args": {"tokens": tokens}}
-        )
-        prepare_command()
-        run = cli.TrainingCLI(
-            ["fit", f"--config={CONFIG}", *(f"--{k}={v}" for k, v in settings.items())]
-        )
-        summary = json.loads(Path(folder, "summary.json").read_text())
+        overrides = SETTINGS | {"seed_everything": seed, "model.workflow": workflow}
+        trainer = {"default_root_dir": folder, "callbacks": [stop]}
+        summary = fit(CONFIG, overrides, trainer=trainer).summary
     return {
         "before": summary["val_before"]["success"],
         "after": summary["val_after"]["success"],
         "iterations": summary["iterations"],
-        "sampled_tokens": next(c for c in run.trainer.callbacks if isinstance(c, StopAt)).tokens,
+        "sampled_tokens": stop.tokens,
     }
 
 

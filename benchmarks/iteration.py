@@ -49,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def take_turns(work: Work, sides: dict[str, tuple[Any, ...]], scratch: Path) -> dict[str, Rows]:
-    """A side says when it is idle, and only then does the next one start."""
+    """Each side's measurements. A side says when it is idle, and only then does the next start."""
     context = multiprocessing.get_context("spawn")
     pipes = {}
     processes = []
@@ -76,7 +76,7 @@ def take_turns(work: Work, sides: dict[str, tuple[Any, ...]], scratch: Path) -> 
 
 
 def summarise(rows: Rows) -> dict[str, float]:
-    """Times are medians. What shows that the work was equal is a mean."""
+    """A side's figures: medians of its times, and means of the amounts of work."""
     seconds = [row["seconds"] for row in rows]
     figures = {
         "seconds": median(seconds),
@@ -98,7 +98,7 @@ def speedups(ours: Rows, theirs: Rows) -> list[float]:
 
 def prepare(args: argparse.Namespace, scratch: Path) -> dict[str, Work]:
     """The work that the flags choose, by name, each with its checkpoint."""
-    names = [args.only] if args.only else [*WORKS]
+    names = [args.only] if args.only else list(WORKS)
     works = [WORKS[name](Path(args.reference).absolute(), scratch) for name in names]
     if args.quick:
         works = [work.shortened() for work in works]
@@ -116,8 +116,8 @@ def prepare(args: argparse.Namespace, scratch: Path) -> dict[str, Work]:
 def compare(work: Work, sides: dict[str, tuple[Any, ...]], scratch: Path) -> dict[str, Any]:
     """Each side's figures, with our speed-up over it."""
     rows = take_turns(work, sides, scratch)
-    figures: dict[str, Any] = {side: summarise(own) for side, own in rows.items()}
-    for side in [*sides][1:]:
+    figures: dict[str, Any] = {side: summarise(rows[side]) for side in sides}
+    for side in list(sides)[1:]:
         ratios = speedups(rows["envhub"], rows[side])
         figures[side] |= {"speedup": median(ratios), "speedups": [round(r, 2) for r in ratios]}
     return figures
@@ -140,7 +140,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name, work in prepare(args, Path(scratch)).items():
             results[name] = compare(work, sides, Path(scratch, name))
-            for peer in [*sides][1:]:
+            for peer in list(sides)[1:]:
                 summary = results.setdefault(f"speedup_over_{peer}", {})
                 summary[name] = results[name][peer]["speedup"]
     report(results, args.json)

@@ -1,6 +1,5 @@
 """Our side: `lightning fit`, with its episode store and its metrics."""
 
-import json
 import os
 import time
 from multiprocessing.connection import Connection
@@ -12,8 +11,9 @@ from harness import peak_megabytes
 from iteration_work import AGENT, LEARNING_RATE, Work, wait_for_turn
 from lightning.pytorch import Callback
 
-from envhub.lightning_modules.cli.main import TrainingCLI
-from envhub.lightning_modules.cli.process import prepare_command
+from envhub.integrations.transformers.hardware import prepare_process
+from envhub.lightning_modules.config.sources import Sources
+from envhub.lightning_modules.training.training_cli import TrainingCLI
 
 
 class TakeTurns(Callback):
@@ -51,13 +51,13 @@ class TakeTurns(Callback):
 
 
 def _update_flops(model: Any, tokens: float, sampled: float) -> float:
-    """Of the weights' matrix products, forth and back. Attention is not counted."""
+    """The FLOPs of the weights' matrix products, forward and backward, without attention."""
     body = sum(w.numel() for w in model.get_decoder().layers.parameters() if w.ndim == 2)
     return 6 * (body * tokens + model.get_output_embeddings().weight.numel() * sampled)
 
 
 def matmul_gflops(dtype: torch.dtype) -> float:
-    """The best of some products of 2,048 rows with a matrix of the size of the model's largest."""
+    """The best GFLOPS of 2,048 rows times a matrix as large as the model's largest."""
     left = torch.randn(2048, 576).to(dtype)
     right = torch.randn(576, 1536).to(dtype)
     seconds = []
@@ -70,7 +70,7 @@ def matmul_gflops(dtype: torch.dtype) -> float:
 
 def train(work: Work, folder: str, turns: Connection, *overrides: str) -> None:
     os.dup2(2, 1)  # what the run prints must stay out of the JSON
-    prepare_command()
+    prepare_process()
     rate = {"class_path": "AdamW", "init_args": {"lr": LEARNING_RATE, "fused": True}}
     data = {"env": work.env, "env_kwargs": work.env_kwargs, "groups": work.groups}
     model = {"policy": work.policy, "agent": AGENT, "optimizer": rate}
@@ -84,7 +84,7 @@ def train(work: Work, folder: str, turns: Connection, *overrides: str) -> None:
         },
         "model": {"class_path": "envhub.lightning_modules.RLModule", "init_args": model},
     }
-    cli = TrainingCLI([f"--config={json.dumps(config)}", *overrides], run=False)
+    cli = TrainingCLI(Sources.of(config, overrides, {}))
     cli.trainer.callbacks.append(TakeTurns(turns))  # after the one that stores the episodes
-    cli.trainer.fit(cli.model, datamodule=cli.datamodule)
+    cli.run.execute()
     turns.send(None)

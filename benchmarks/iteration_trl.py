@@ -34,7 +34,7 @@ class Row:
     score: float = 0.0
 
 
-class Dice:
+class SharedDraws:
     """Draws a turn's tokens with the random numbers of our side, which then plays the same episodes
     until rounding tips a draw. Otherwise luck would decide which side has more work."""
 
@@ -61,7 +61,7 @@ class OwnGeneration:
 
     def __call__(self, rows: Sequence[Row]) -> list[Ids]:
         model = self._trainer.model
-        model.generate = partial(type(model).generate, model, logits_processor=[Dice(rows)])
+        model.generate = partial(type(model).generate, model, logits_processor=[SharedDraws(rows)])
         return self._trainer._generate_single_turn([row.ids for row in rows], None, {}, 1)[0]
 
 
@@ -87,24 +87,26 @@ class KeptCache:
         longest = int(lengths.max())
         batch = DynamicCache()
         for number, layers in enumerate(zip(*(cache.layers for cache in caches), strict=True)):
-            keys, values = ([getattr(own, part) for own in layers] for part in ("keys", "values"))
+            keys = [layer.keys for layer in layers]
+            values = [layer.values for layer in layers]
             batch.update(_left_padded(keys, longest), _left_padded(values, longest), number)
         mask = torch.arange(longest + MAX_TOKENS) >= (longest - lengths)[:, None]
         tokens = torch.tensor([row.ids[-1:] for row in rows])
         live = torch.arange(len(rows))
         replies = [list[int]() for _ in rows]
-        dice = Dice(rows)
+        draws = SharedDraws(rows)
         for step in range(MAX_TOKENS):
             seen = mask[live, : longest + step + 1]
             places = lengths[live, None] + step
             output = model(tokens, attention_mask=seen, position_ids=places, cache=batch)
-            tokens = dice.draw(output.logits[:, -1], live.tolist())
+            tokens = draws.draw(output.logits[:, -1], live.tolist())
             for index, token in zip(live.tolist(), tokens[:, 0].tolist(), strict=True):
                 replies[index].append(token)
-            if not (going := tokens[:, 0] != end).any():
+            going = tokens[:, 0] != end
+            if not going.any():
                 break
             if not going.all():
-                batch.batch_select_indices(going)
+                batch.batch_select_indrawss(going)
                 tokens = tokens[going]
                 live = live[going]
         return replies
@@ -136,12 +138,12 @@ def play(
         for row, reply in zip(playing, replies, strict=True):
             text = tokenizer.decode(reply, skip_special_tokens=True)
             page, _, terminated, truncated, info = row.env.step(text.strip().partition("\n")[0])
-            row.turns = row.turns + 1
-            row.valid = row.valid + info["valid"]
+            row.turns += 1
+            row.valid += int(info["valid"])
             row.score = info["score"]
             shown = []
             if not (terminated or truncated):
-                closing = "<|im_end|>" * (reply[-1] != tokenizer.eos_token_id)
+                closing = "" if reply[-1] == tokenizer.eos_token_id else "<|im_end|>"
                 after = f"{closing}\n<|im_start|>user\n{page}<|im_end|>\n<|im_start|>assistant\n"
                 shown = tokenizer.encode(after, add_special_tokens=False)
                 live.append(row)
@@ -182,7 +184,7 @@ def train(work: Work, folder: str, turns: Connection, sampler: type[Any], micro_
             "prompt_ids": [row.ids[: -len(row.sampled)] for row in rows],
             "completion_ids": [row.ids[-len(row.sampled) :] for row in rows],
             "logprobs": None,
-            "env_mask": [[*map(int, row.sampled)] for row in rows],
+            "env_mask": [list(map(int, row.sampled)) for row in rows],
             "score": [row.score for row in rows],
         }
 

@@ -77,7 +77,8 @@ def alfworld(reference: Path, scratch: Path) -> Work:
     """The recorded games have no train split, so `valid_train` stands in."""
     with tarfile.open(reference / "alfworld/games.tar.xz") as archive:
         archive.extractall(scratch, filter="data")
-    (games := scratch / "games").mkdir()
+    games = scratch / "games"
+    games.mkdir()
     (games / "train").symlink_to(scratch / "patched/json_2.1.1/valid_train")
     kwargs = {"data_dir": str(games), "expert": "search", "max_episode_steps": 15}
     return Work("envhub/ALFWorld-v0", kwargs, 160, {"max_episode_steps": 6})
@@ -87,7 +88,7 @@ def with_trained_policies(works: Sequence[Work]) -> list[Work]:
     """SFT on the expert's episodes, once and side by side. The models stay in the cache."""
     threads = max(torch.get_num_threads() // len(works), 1)
     with ThreadPoolExecutor() as pool:
-        return [*pool.map(partial(_with_trained_policy, threads=threads), works)]
+        return list(pool.map(partial(_with_trained_policy, threads=threads), works))
 
 
 def _with_trained_policy(work: Work, threads: int) -> Work:

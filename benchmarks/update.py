@@ -1,6 +1,6 @@
 """The update on the prefix tree against a row per episode and per turn, on the quickstart's groups.
 
-All compute the same loss, with the same precision and optimiser, and take turns. Rows go through
+All compute the same loss, with the same precision and optimizer, and take turns. Rows go through
 the stock model in padded batches of similar length, with the LM head only where a token was chosen.
 """
 
@@ -19,11 +19,13 @@ from torch.nn.utils.rnn import pad_sequence
 from envhub.agents import Episode, ModelPlayer, MultiTurn, TokenRecord
 from envhub.integrations.transformers import Policy, TransformersSampler, hardware
 from envhub.lightning_modules import Loss, LossInputs
-from envhub.lightning_modules.cli.main import TrainingCLI
+from envhub.lightning_modules.config.sources import Sources
 from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.lightning_modules.packing.batch import Batch
+from envhub.lightning_modules.training.training_cli import TrainingCLI
+from envhub.lightning_modules.update.gradient import accumulate_gradient
 from envhub.lightning_modules.update.objective import Objective
-from envhub.lightning_modules.update.targets import Targets
+from envhub.lightning_modules.update.targets import OldScores, Targets
 
 CONFIG = Path(__file__).parents[1] / "configs" / "webshop.yaml"
 ROWS = 16  # in a batch
@@ -43,8 +45,10 @@ def on_the_tree(networks: ModelSet, loss: Loss, episodes: Sequence[Episode]) -> 
     """Add the gradient, and return the number of tokens computed."""
     batch = Batch(networks.packer, [e.trajectories for e in episodes], torch.device("cpu"))
     targets = Targets(batch.per_token([e.score for e in episodes for _ in e.turns]))
-    Objective(loss).backward(networks, batch, batch.turns, targets, backward)
-    return sum(len(part.pack.tree) for part in batch.parts)
+    step = accumulate_gradient(
+        Objective(loss), networks, batch, batch.turns, targets, OldScores(), backward=backward
+    )
+    return step.tokens_computed
 
 
 def on_rows(policy: Policy, loss: Loss, by_turn: bool, episodes: Sequence[Episode]) -> int:
@@ -93,7 +97,7 @@ def main() -> None:
     args = parser.parse_args()
     hardware.prepare_process()
     overrides = [f"--model.policy={args.policy}"] if args.policy else []
-    cli = TrainingCLI(["--config", str(CONFIG), "--trainer.accelerator=cpu", *overrides], run=False)
+    cli = TrainingCLI(Sources.of(CONFIG, ["--trainer.accelerator=cpu", *overrides], {}))
     module = cli.model
     dtype = hardware.fast_dtype(torch.device("cpu"))
     module.configure_model()
@@ -131,7 +135,7 @@ def main() -> None:
 
     results = {}
     for name in sides:
-        gains = [own / tree for own, tree in zip(seconds[name], seconds["tree"], strict=True)]
+        gains = [side / tree for side, tree in zip(seconds[name], seconds["tree"], strict=True)]
         results[name] = {
             "seconds": statistics.median(seconds[name]),
             "tokens": statistics.median(tokens[name]),

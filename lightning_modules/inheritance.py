@@ -1,34 +1,15 @@
-"""Starting from the settings that a model, or a data set, carries. A config overrides each."""
+"""Putting the settings that a model or a dataset carries under a command's arguments."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from envhub.agents.prompting.agent import Agent
-from envhub.agents.prompting.play_settings import OWN_TASKS, PlaySettings, beside
+from envhub.agents.prompting.play_settings import OWN_TASKS, PlaySettings
 from envhub.agents.records.codec import Json
-from envhub.components import from_config
-from envhub.integrations.saved_settings import Following, SavedSettings, saved_settings
+from envhub.integrations.saved_settings import Following, SavedSettings
 from envhub.io.redaction import unresolved
-
-USUAL_AGENT = Agent()
-"""The default of a module's `agent`, which stands for the one that is inherited."""
-
-
-def inherited_from(
-    policy: object, data_set: str | Path | None = None, following: Following = "all"
-) -> SavedSettings | None:
-    """A data set's settings come first, since its prompts are the ones that the model learns."""
-    if data_set and (played := PlaySettings.read(beside(path := Path(data_set).expanduser()))):
-        return SavedSettings(str(path), played, following)
-    return saved_settings(policy, following) if isinstance(policy, str) else None
-
-
-def inherited_agent(given: Agent, saved: SavedSettings | None) -> Agent:
-    """For a module that is made in Python."""
-    return Agent(**from_config(saved.agent({}))) if saved and given is USUAL_AGENT else given
+from envhub.lightning_modules.models.inherited import inherited_from
 
 
 def with_inherited(
@@ -40,16 +21,17 @@ def with_inherited(
         args: Without the subcommand.
         config: What they amount to by themselves.
     """
-    model, data = ((config.get(name) or {}).get("init_args") or {} for name in ("model", "data"))
+    model = (config.get("model") or {}).get("init_args") or {}
+    data = (config.get("data") or {}).get("init_args") or {}
     plays = "path" not in data or data.get("env")
     if following == "none" or not (plays and isinstance(model.get("agent"), dict)):
-        return [*args], {}
-    if not (saved := inherited_from(model.get("policy"), data.get("path"), following)):
-        return [*args], {}
+        return list(args), {}
+    saved = inherited_from(model.get("policy"), data.get("path"), following)
+    if not saved:
+        return list(args), {}
     of_data = _of_data(saved, data)
-    env = of_data.get("env") or data.get("env") or OWN_TASKS * bool(data.get("tasks"))
-    given = data.get("env_kwargs") or {}
-    kwargs = saved.env_kwargs(env, given, strict=False) if env else {}
+    env = of_data.get("env") or data.get("env") or (OWN_TASKS if data.get("tasks") else "")
+    kwargs = saved.env_kwargs(env, data.get("env_kwargs") or {}, strict=False) if env else {}
     of_model = _of_model(saved, model, env)
     first = {"model": {"class_path": config["model"]["class_path"], "init_args": of_model}}
     # A mapping in a file would replace all of `env_kwargs`, so each argument gets a flag.
@@ -60,8 +42,8 @@ def with_inherited(
 
 
 def _of_model(saved: SavedSettings, model: Mapping[str, Any], env: str) -> Json:
-    given = PlaySettings.of_config({"model": {"init_args": model}, "data": {}}).agent
-    settings: Json = {"agent": saved.agent(given)}
+    overrides = PlaySettings.of_config({"model": {"init_args": model}, "data": {}}).agent
+    settings: Json = {"agent": saved.agent(overrides)}
     if model.get("workflow", "") is None and saved.settings.entries_of(env):
         settings["workflow"] = saved.workflow(with_opponents=False)
     if model.get("val_temperature", "") is None:
@@ -79,7 +61,7 @@ def _of_data(saved: SavedSettings, data: Mapping[str, Any]) -> Json:
 
 
 def _as_argument(value: object) -> str:
-    """In a prompt, `${` is no interpolation."""
+    """The value as a flag's text, with `${` escaped, since in a prompt it is no interpolation."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     escape = r"\\\\${" if isinstance(value, dict | list) else r"\\${"
     return str(unresolved(re.sub(r"\$\{", escape, text)))

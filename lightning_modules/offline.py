@@ -2,40 +2,40 @@
 
 import logging
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
+from annotated_types import Ge
 from torch import Tensor
-from torch.optim import AdamW, Optimizer
+from torch.optim import AdamW
 
-from envhub.agents.prompting.agent import Agent
+from envhub.agents import Agent, Episode, RolloutEngine, TokenRecord, Trajectory, Turn
 from envhub.agents.prompting.play_settings import PlaySettings
-from envhub.agents.records.episodes import Episode, Trajectory, Turn
-from envhub.agents.records.model_calls import TokenRecord, shared_length
-from envhub.agents.runtime.engine import RolloutEngine
+from envhub.agents.records.model_calls import shared_length
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.components import changed_fields, maker_of
-from envhub.errors import ConfigError, DataError, check_count
+from envhub.errors import ConfigError, DataError
 from envhub.integrations.datasets.samples import Sample
 from envhub.integrations.saved_settings import SavedSettings
 from envhub.integrations.transformers import LoRA, Policy, RandomModel, TransformersSampler
 from envhub.lightning_modules.algorithms.kl import KL
 from envhub.lightning_modules.data.samples import Example, ExampleFeed, HeldOut, Validation
 from envhub.lightning_modules.data.tasks import TaskBatch
-from envhub.lightning_modules.inheritance import USUAL_AGENT, inherited_agent, inherited_from
+from envhub.lightning_modules.models.inherited import DEFAULT_AGENT, inherited_agent, inherited_from
 from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.packing.batch import Batch
-from envhub.lightning_modules.policy_module import DTYPES
+from envhub.lightning_modules.policy_module import PolicyModule
 from envhub.lightning_modules.rollouts.runner import RolloutRunner
 from envhub.lightning_modules.rollouts.setup import RolloutSetup
-from envhub.lightning_modules.seeding import SeededModule
 from envhub.lightning_modules.update.diagnostics import episode_metrics
+from envhub.lightning_modules.update.optimizers import MakeOptimizer
 from envhub.lightning_modules.update.schedule import Schedule
+from envhub.validation import validated
 
 _log = logging.getLogger(__name__)
 
@@ -52,13 +52,13 @@ class ValidationResult(NamedTuple):
         return played | {f"val/{name}": value for name, value in self.measured.items()}
 
 
-class OfflineModule(SeededModule, ABC):
-    """Learns from a file of samples.
+class OfflineModule(PolicyModule):
+    """The base of SFT and DPO, which learn from a file of samples.
 
     Args:
         policy: A model's name on the Hugging Face Hub, its folder, or a random model's settings.
         agent: How the model is to be prompted, also when a validation plays the tasks of
-            `data.env`. By default, as the data set's episodes were.
+            `data.env`. By default, as the dataset's episodes were.
         optimizer: By default, AdamW at a learning rate of 1e-5 for SFT, and 1e-6 for DPO.
         schedule: How the learning rate changes.
         max_grad_norm: The gradient is scaled down to this norm; null for no limit.
@@ -68,25 +68,26 @@ class OfflineModule(SeededModule, ABC):
         freeze_embeddings: Leave the input and output embeddings as they are.
         freeze_layers: The share of the layers, from the lowest, to leave as they are.
         freeze_vision: Leave a vision model's image encoder and projector as they are.
-        images: Settings of its image processor, such as `max_pixels`.
+        images: Settings of a vision model's image processor, such as `max_pixels`.
         gradient_checkpointing: Save memory by computing each layer again in the backward pass.
         pack_tokens: The most tokens in one forward pass, unless a single sample has more.
     """
 
-    usual_rate: ClassVar[float]
+    default_lr: ClassVar[float]
     has_reference: ClassVar[bool] = False
     needs_whole_examples: ClassVar[bool] = False
     """Whether the loss compares episodes, so that none of their samples may be missing."""
 
+    @validated
     def __init__(
         self,
         policy: str | RandomModel,
         *,
-        agent: Agent = USUAL_AGENT,
-        optimizer: Callable[[Iterable[Tensor]], Optimizer] | None = None,
+        agent: Agent = DEFAULT_AGENT,
+        optimizer: MakeOptimizer | None = None,
         schedule: Schedule = Schedule(),
         max_grad_norm: float | None = 1.0,
-        max_tokens: int | None = None,
+        max_tokens: Annotated[int, Ge(2)] | None = None,
         lora: LoRA | None = None,
         freeze_embeddings: bool = False,
         freeze_layers: float = 0.0,
@@ -95,7 +96,7 @@ class OfflineModule(SeededModule, ABC):
         gradient_checkpointing: bool = False,
         pack_tokens: int = 2048,
     ) -> None:
-        blueprint = ModelSpec(
+        spec = ModelSpec(
             policy=policy,
             critic=None,
             kl=KL() if self.has_reference else None,
@@ -107,10 +108,8 @@ class OfflineModule(SeededModule, ABC):
             gradient_checkpointing=gradient_checkpointing,
             pack_tokens=pack_tokens,
         )
-        optimizer = optimizer or partial(AdamW, lr=self.usual_rate)
-        super().__init__(blueprint, optimizer, schedule, max_grad_norm)
-        if max_tokens is not None:
-            check_count("max_tokens", max_tokens, 2)
+        optimizer = optimizer or partial(AdamW, lr=self.default_lr)
+        super().__init__(spec, optimizer, schedule, max_grad_norm)
         if lora and lora.roles:
             raise ConfigError("lora.roles is for self-play: a sample belongs to no role")
         self.agent = agent
@@ -123,22 +122,21 @@ class OfflineModule(SeededModule, ABC):
 
     @abstractmethod
     def _measure(self, batch: Batch) -> tuple[dict[str, float], int]:
-        """The same metrics with no gradient, and over how many things they are means."""
+        """The batch's metrics without a gradient, and how many tokens or pairs they average."""
 
     @property
     def _inherited(self) -> SavedSettings | None:
-        path = vars(self.trainer)["datamodule"].path
-        return inherited_from(self._blueprint.policy, path, self.following)
+        return inherited_from(self._spec.policy, self._data.path, self.following)
 
     def _play_settings(self) -> PlaySettings:
         saved = self._inherited
-        envs = vars(self.trainer)["datamodule"].env_entries
+        envs = self._data.env_entries
         start = saved.settings if saved else PlaySettings()
         if self.following == "none":
             start = PlaySettings(trained_on=start.trained_on)
-        own = self.configured.agent if self.configured else changed_fields(self.agent)
-        is_whole = envs if self.configured else self.agent is not USUAL_AGENT
-        agent = own if is_whole else start.agent_under(own) | own
+        overrides = self.configured.agent if self.configured else changed_fields(self.agent)
+        is_whole = envs if self.configured else self.agent is not DEFAULT_AGENT
+        agent = overrides if is_whole else start.agent_under(overrides) | overrides
         return replace(start, agent=agent, envs=envs or start.envs)
 
     def training_step(self, feed: ExampleFeed, batch_idx: int) -> dict[str, Any]:
@@ -161,25 +159,26 @@ class OfflineModule(SeededModule, ABC):
         return {}
 
     def validation_step(self, validation: Validation, batch_idx: int) -> dict[str, Any]:
-        outcome = self.evaluate(validation)
-        self._record(outcome.metrics)
-        return {"outcome": outcome}
+        result = self.evaluate(validation)
+        self._record(result.metrics)
+        return {"outcome": result}
 
     def evaluate(self, validation: Validation) -> ValidationResult:
+        """Measure the held-out samples, and play the held-out tasks."""
         measured = self._measure_all(validation.samples) if validation.samples else {}
         return ValidationResult(measured, self._play(validation.tasks) if validation.tasks else [])
 
     def _play(self, tasks: TaskBatch) -> list[Episode]:
-        """Every call has the same seeds, so only the weights differ."""
-        sampler = TransformersSampler(self.policy, DTYPES[self.trainer.precision])
+        """Play held-out tasks. Every call has the same seeds, so only the weights differ."""
+        sampler = TransformersSampler(self.policy, self._compute_dtype)
         rollouts = RolloutRunner(sampler, RolloutEngine(), self.ranks, self.interrupts, overlap=0)
         saved = self._inherited
         [pool, *_] = tasks.envs.values()
         is_known = saved and saved.settings.entries_of(pool.env)
         workflow = saved.workflow(with_opponents=False) if saved and is_known else None
         make = maker_of(workflow) if workflow else None
-        method = RolloutSetup(inherited_agent(self.agent, saved), make, as_given=False)
-        groups = rollouts.play(method, tasks, derive_seed(self._seed, "held out"))
+        setup = RolloutSetup(inherited_agent(self.agent, saved), make, plain=True)
+        groups = rollouts.play(setup, tasks, derive_seed(self._seed, "held out"))
         return [episode for group in groups for episode in group.episodes]
 
     def _measure_all(self, held_out: HeldOut) -> dict[str, float]:
@@ -202,7 +201,7 @@ class OfflineModule(SeededModule, ABC):
         return {name: value / total for name, value in sums.items()}
 
     def _descend(self, batch: Batch, slopes: Tensor) -> Tensor:
-        """Back-propagate a loss with these slopes in the log-probs, which it returns."""
+        """Backpropagate a loss with these slopes in the log-probs, and return the log-probs."""
         row = torch.zeros_like(slopes)
         for pack, places in self.networks.passes(batch.own(batch.parts)):
             logprobs = self.networks.score(pack).logprobs
@@ -211,7 +210,7 @@ class OfflineModule(SeededModule, ABC):
         return self.ranks.sum(row)
 
     def _batch(self, examples: Sequence[Example]) -> Batch | None:
-        """Without the samples that are over the limit, or the examples that need those."""
+        """The examples as a batch, without samples that are too long or pairs that need them."""
         groups = []
         for example in examples:
             group = [self._trajectory(episode) for episode in example]
@@ -221,7 +220,7 @@ class OfflineModule(SeededModule, ABC):
         return Batch(self.networks.packer, groups, self.device) if groups else None
 
     def _trajectory(self, samples: Sequence[Sample]) -> Trajectory:
-        records = [*tokenise(samples, self.policy)]
+        records = list(tokenise(samples, self.policy))
         kept = [r for r in records if r.kept + len(r.suffix) + len(r.response_ids) <= self._limit]
         if len(kept) < len(records) and not self._has_warned:
             self._has_warned = True

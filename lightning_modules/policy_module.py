@@ -1,8 +1,9 @@
 """What training a policy takes in Lightning, whatever the loss: models, steps and checkpoints."""
 
 import math
+import os
 import random
-from collections.abc import Callable, Iterable
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,123 +12,127 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
-from torch import Tensor
 from torch.optim import Optimizer
 
 from envhub.agents.prompting.play_settings import PlaySettings
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.errors import ConfigError, ModelError, check_count, check_range
+from envhub.errors import ConfigError, ModelError
 from envhub.integrations.ranks import Ranks
 from envhub.integrations.saved_settings import Following
 from envhub.lightning_modules.checkpointing.interrupts import Interrupts
 from envhub.lightning_modules.checkpointing.resume import check_structure, settle_progress
-from envhub.lightning_modules.inheritance import inherited_from
+from envhub.lightning_modules.init_args import KeepsInitArgs
+from envhub.lightning_modules.models.inherited import inherited_from
 from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.strategies.ddp import DDP, ranks_of
 from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
 from envhub.lightning_modules.update.diagnostics import SkippedSteps
 from envhub.lightning_modules.update.learner import Learner
-from envhub.lightning_modules.update.optimizers import try_out
+from envhub.lightning_modules.update.optimizers import MakeOptimizer, OptimizerSpec
 from envhub.lightning_modules.update.schedule import Schedule
+from envhub.validation import PositiveFloat, PositiveInt, check
 
-DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16}
+_DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16}
 
 
-class PolicyModule(LightningModule):
-    """An iteration is `_begin_iteration`, any steps of the `learner`, and `_end_iteration`."""
+class PolicyModule(KeepsInitArgs, LightningModule, ABC):
+    """The base of the RL, SFT and DPO modules: models, optimizer, seed and checkpoints.
+
+    An iteration is `_begin_iteration`, any number of `_step`s, and `_end_iteration`.
+
+    A run has one seed: the first rank's, and on a resume the checkpoint's, unless the user names
+    one. Each rank works out alone which tokens are whose, so ranks with different seeds would
+    train on some tokens twice and on others never.
+    """
 
     data_kind: ClassVar[type[LightningDataModule]]
     headline: ClassVar[tuple[str, ...]]
     """The metrics that the progress bar shows."""
 
     following: Following = "all"
-    """Which of the settings that the policy, or the data set, carries are followed."""
+    """Which of the settings that the policy, or the dataset, carries are followed."""
 
     configured: PlaySettings | None = None
     """What the command line's config says. It can describe parts that their objects can't."""
 
     def __init__(
         self,
-        blueprint: ModelSpec,
-        optimizer: Callable[[Iterable[Tensor]], Optimizer],
+        spec: ModelSpec,
+        optimizer: MakeOptimizer,
         schedule: Schedule,
         max_grad_norm: float | None,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        if max_grad_norm is not None:
-            check_range("max_grad_norm", max_grad_norm, 1e-12)
-        self._trial = try_out(optimizer)
-        critic = blueprint.critic
-        self._settings = [self._trial.settings]
-        if critic:
-            self._settings.append(
-                self._settings[0] | ({} if critic.lr is None else {"lr": critic.lr})
-            )
+        check("max_grad_norm", max_grad_norm, PositiveFloat | None)
+        self._spec = spec
+        self._optimizer_spec = OptimizerSpec(optimizer, spec.critic)
         self._optimizer_structure = {
-            "model.optimizer": self._trial.name,
-            "model.freeze_embeddings": blueprint.freeze_embeddings,
-            "model.freeze_layers": blueprint.freeze_layers,
+            "model.optimizer": self._optimizer_spec.name,
+            "model.freeze_embeddings": spec.freeze_embeddings,
+            "model.freeze_layers": spec.freeze_layers,
         }
-        self._blueprint = blueprint
-        self._make_optimizer = optimizer
         self._schedule = schedule
         self.max_grad_norm = max_grad_norm
         self._seed = torch.initial_seed()
+        self._seed_is_named = os.environ.get("PL_GLOBAL_SEED") == str(self._seed)
+        self.policy_name = spec.inputs.get("policy", "a random model")
+        self.inputs = spec.inputs
+        # `setup` sets these three. An export loads a checkpoint without it, and without a Trainer.
         self.ranks = Ranks()
-        self.policy_name = blueprint.inputs.get("policy", "a random model")
-        self.inputs = blueprint.inputs
+        self._is_fitting = False
+        self._weights_dtype = torch.float32
         self.interrupts = Interrupts()
         self._skipped = SkippedSteps()
 
     def on_fit_start(self) -> None:
-        if len({*self.ranks.each(lambda: bool(self.trainer.ckpt_path))}) > 1:
+        if len(set(self.ranks.each(lambda: bool(self.trainer.ckpt_path)))) > 1:
             raise ConfigError(
                 "only some ranks see the last checkpoint: copy it to every machine, or put "
                 "trainer.default_root_dir on a file system that they share"
             )
         settings = self._play_settings()
-        start = inherited_from(self._blueprint.policy)
+        start = inherited_from(self._spec.policy)
         trained_on = {*settings.trained_on, *(start.settings.trained_on if start else ())}
         self.policy.play_settings = replace(settings, trained_on=sorted(trained_on))
 
+    @abstractmethod
     def _play_settings(self) -> PlaySettings:
         """How the model that this run makes is to be played."""
-        return self.configured or PlaySettings()
 
     def _step(self, loss: float) -> dict[str, float]:
         """Apply the gradient of `loss`, unless either is not finite."""
         norm = self.learner.step(math.isfinite(loss))
-        self._skipped.note(finite := math.isfinite(loss + norm), self.global_step + 1)
+        finite = math.isfinite(loss + norm)
+        self._skipped.note(finite, self.global_step + 1)
         return {"grad_norm": norm, "skipped_steps": not finite}
 
     def _begin_iteration(self) -> int:
-        """Returns the iteration's seed, and seeds the global generators for users' code with it.
+        """Set the learning rate, and return the iteration's seed.
 
-        So they have no state to restore, and nothing between iterations can disturb them.
+        The global generators, which users' code may draw from, get that seed too. So they have no
+        state to restore, and nothing between iterations can disturb them.
         """
         seed = derive_seed(self._seed, self.global_step)
         random.seed(seed)
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed % 2**63)
         factor = self._schedule(self.global_step, self.trainer.max_steps)
-        for group, settings in zip(self._optimizer.param_groups, self._settings, strict=True):
-            group["lr"] = settings["lr"] * factor
+        self._optimizer_spec.set_learning_rates(self._optimizer, factor)
         return seed
 
     @cached_property
     def learner(self) -> Learner:
         strategy = self.trainer.strategy
-        sharded = strategy.learner if isinstance(strategy, DeepSpeed) else None
-        return sharded or Learner(
-            self._optimizer, self.max_grad_norm, self.ranks, self.manual_backward
-        )
+        if isinstance(strategy, DeepSpeed) and strategy.learner:
+            return strategy.learner
+        return Learner(self._optimizer, self.max_grad_norm, self.ranks, self.manual_backward)
 
     def _end_iteration(self) -> float:
-        """Returns the policy's learning rate in it.
+        """Advance `global_step`, and return the learning rate that the policy had.
 
-        Lightning's `global_step` counts steps through its wrapper. With no gradients, this one
-        changes no weight, and makes it count iterations.
+        Lightning counts the steps through its optimizer wrapper. This step has no gradients, so it
+        changes no weight, and makes `global_step` count iterations.
         """
         wrapper: Any = self.optimizers()
         wrapper.step()
@@ -141,40 +146,56 @@ class PolicyModule(LightningModule):
     def _optimizer(self) -> Optimizer:
         return self.trainer.optimizers[0]
 
+    @property
+    def _data(self) -> Any:
+        return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    @property
+    def _compute_dtype(self) -> torch.dtype:
+        return _DTYPES[self.trainer.precision]
+
     def setup(self, stage: str) -> None:
         check_trainer(self.trainer)
+        strategy = self.trainer.strategy
         self.ranks = ranks_of(self.trainer)
-        if stage != "fit":
-            return
-        vars(self).pop("learner", None)  # each fit has a new optimiser
-        if isinstance(self.trainer.strategy, DeepSpeed) and not self._trial.elementwise:
+        self._is_fitting = stage == "fit"
+        if isinstance(strategy, DeepSpeed):
+            self._weights_dtype = strategy.weights_dtype
+        if self._is_fitting:
+            vars(self).pop("learner", None)  # each fit has a new optimizer
+            self._check_fit()
+        self._seed = self.ranks.first(lambda: self._seed)
+        self._seed_is_named = self.ranks.first(lambda: self._seed_is_named)
+
+    def _check_fit(self) -> None:
+        """Refuse settings that can't work together in training."""
+        trainer = self.trainer
+        optimizer = self._optimizer_spec
+        if isinstance(trainer.strategy, DeepSpeed) and not optimizer.elementwise:
             raise ConfigError(
-                f"model.optimizer {self._trial.name} needs whole matrices, which DeepSpeed cuts up"
+                f"model.optimizer {optimizer.name} needs whole matrices, which DeepSpeed cuts up"
             )
-        interval = self.trainer.val_check_interval
-        decays = self._schedule.decay != "constant"
-        if self.trainer.check_val_every_n_epoch and (interval or 0) > self._epoch_length():
+        interval = trainer.val_check_interval or 0
+        if trainer.check_val_every_n_epoch and interval > self._epoch_length():
             raise ConfigError(
                 "trainer.check_val_every_n_epoch needs trainer.val_check_interval: 1.0"
             )
-        if decays and not self._schedule.iterations and self.trainer.max_steps < 0:
+        has_end = self._schedule.iterations or trainer.max_steps >= 0
+        if self._schedule.decay != "constant" and not has_end:
             raise ConfigError("schedule.decay needs trainer.max_steps or schedule.iterations")
 
     def configure_model(self) -> None:
-        if not hasattr(self, "model"):
-            strategy = self._trainer and self._trainer.strategy
-            dtype = strategy.weights_dtype if isinstance(strategy, DeepSpeed) else torch.float32
-            self.networks, self._structure = self._blueprint.build(self._seed, self.ranks, dtype)
-            self.policy = self.networks.policy
-            self.model = self.policy.model
-            self.critic = self.networks.critic
+        if hasattr(self, "model"):
+            return
+        self.networks, self._structure = self._spec.build(
+            self._seed, self.ranks, self._weights_dtype
+        )
+        self.policy = self.networks.policy
+        self.model = self.policy.model
+        self.critic = self.networks.critic
 
     def configure_optimizers(self) -> Optimizer:
-        optimizer = self._make_optimizer([p for p in self.model.parameters() if p.requires_grad])
-        if self.critic:
-            weights = [p for p in self.critic.parameters() if p.requires_grad]
-            optimizer.add_param_group({"params": weights} | self._settings[1])
-        return optimizer
+        return self._optimizer_spec.build(self.model, self.critic)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for name in self.unsaved_weights:
@@ -183,56 +204,58 @@ class PolicyModule(LightningModule):
         if not all(self.ranks.each(lambda: all(weight.isfinite().all() for weight in weights))):
             raise ModelError("the weights are no longer finite, so the last checkpoint stays")
         checkpoint["structure"] = self._structure | self._optimizer_structure
+        checkpoint["seed"] = self._seed
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if "structure" not in checkpoint:
             raise ConfigError("the checkpoint is not from an EnvHub run")
+        self._adopt_seed(checkpoint.get("seed", self._seed))
         check_structure(checkpoint["structure"], self._structure)
-        own = self.state_dict()
-        checkpoint["state_dict"] |= {name: own[name] for name in self.unsaved_weights}
-        if not self._trainer or self.trainer.state.fn != "fit":
+        weights = self.state_dict()
+        checkpoint["state_dict"] |= {name: weights[name] for name in self.unsaved_weights}
+        if not self._is_fitting:
             return
         check_structure(checkpoint["structure"], self._optimizer_structure)
         if "optimizer_states" not in checkpoint:
             raise ConfigError("the checkpoint has only weights, so training can't go on from it")
-        for state in checkpoint["optimizer_states"][0]["state"].values():
-            if missing := self._trial.state - state.keys():
-                raise ConfigError(
-                    f"model.optimizer can't change with --ckpt_path to need {min(missing)}"
-                )
+        self._optimizer_spec.adapt(checkpoint["optimizer_states"][0])
         settle_progress(
             checkpoint["loops"]["fit_loop"], checkpoint["global_step"], self._epoch_length()
         )
-        groups = checkpoint["optimizer_states"][0]["param_groups"]
-        for group, settings in zip(groups, self._settings, strict=True):
-            group |= settings  # or the saved betas and weight decay would win over the config's
+
+    def _adopt_seed(self, seed: int) -> None:
+        if seed == self._seed or self._seed_is_named:
+            return
+        self._seed = seed
+        if "seed_everything" in self._structure:  # a random model, which its reference copies
+            del self.model
+            self.configure_model()
 
     def _epoch_length(self) -> int:
-        length = len(self.trainer.datamodule.train_dataloader())  # type: ignore[attr-defined]
+        length = len(self._data.train_dataloader())
         limit = self.trainer.limit_train_batches
         return max(min(length, limit) if isinstance(limit, int) else int(length * limit), 1)
 
     @property
     def unsaved_weights(self) -> list[str]:
-        """Under adapters, a checkpoint need not repeat a model that `policy` gives again."""
-        if not self._blueprint.lora or not isinstance(self._blueprint.policy, str):
+        """The weights that checkpoints leave out: under LoRA, those that `policy` loads again."""
+        if not self._spec.lora or not isinstance(self._spec.policy, str):
             return []
         return [f"model.{name}" for name in self.model.state_dict() if "lora_" not in name]
 
 
 def check_trainer(trainer: Trainer) -> None:
-    """Refuse the Trainer settings that this module can't honour."""
-    if trainer.precision not in DTYPES:
-        raise ConfigError(
-            f"trainer.precision must be {' or '.join(DTYPES)}, not {trainer.precision}"
-        )
+    """Refuse the Trainer settings that this module can't honor."""
+    if trainer.precision not in _DTYPES:
+        choices = " or ".join(_DTYPES)
+        raise ConfigError(f"trainer.precision must be {choices}, not {trainer.precision}")
     if not isinstance(trainer.strategy, SingleDeviceStrategy | DDP):
         raise ConfigError(
             "trainer.strategy must be DDP or DeepSpeed from envhub.lightning_modules, not "
             f"{type(trainer.strategy).__name__}"
         )
     if isinstance(trainer.val_check_interval, int):
-        check_count("trainer.val_check_interval", trainer.val_check_interval)
+        check("trainer.val_check_interval", trainer.val_check_interval, PositiveInt)
     if trainer.gradient_clip_val:
         raise ConfigError("trainer.gradient_clip_val has no effect here: set model.max_grad_norm")
     if trainer.accumulate_grad_batches != 1:

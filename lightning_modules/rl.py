@@ -4,27 +4,21 @@ import logging
 import math
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
 
 import torch
-from torch import Tensor
-from torch.optim import AdamW, Optimizer
+from annotated_types import Interval
+from torch.optim import AdamW
 
-from envhub.agents.players.player import Player
-from envhub.agents.prompting.agent import Agent
+from envhub.agents import Agent, Episode, Group, Reward
 from envhub.agents.prompting.play_settings import PlaySettings
-from envhub.agents.records.episodes import Episode, Group
 from envhub.agents.runtime.engine import RolloutEngine
-from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.agents.scoring.rewards import Reward
-from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.components import changed_fields
-from envhub.errors import ConfigError, check_count, check_range
+from envhub.errors import ConfigError
 from envhub.integrations.transformers import LoRA, Policy, RandomModel, TransformersSampler
 from envhub.integrations.transformers.forward.layers import last_frozen_layer
 from envhub.integrations.transformers.sampling.decoders import TreeDecoder
@@ -32,37 +26,49 @@ from envhub.integrations.transformers.sampling.policy_sampler import PolicySampl
 from envhub.lightning_modules.algorithms.advantages import GRPO, Estimator
 from envhub.lightning_modules.algorithms.aggregation import Aggregation
 from envhub.lightning_modules.algorithms.allocation import Allocation
+from envhub.lightning_modules.algorithms.estimation import has_signal, trainable
 from envhub.lightning_modules.algorithms.gae import CriticEstimator
 from envhub.lightning_modules.algorithms.importance import ImportanceWeights
 from envhub.lightning_modules.algorithms.kl import KL
 from envhub.lightning_modules.algorithms.losses import ClippedLoss, Loss
 from envhub.lightning_modules.data.task_order import TaskFeed
 from envhub.lightning_modules.data.tasks import TaskBatch, TaskDataModule
-from envhub.lightning_modules.inheritance import USUAL_AGENT, inherited_agent, inherited_from
+from envhub.lightning_modules.models.inherited import DEFAULT_AGENT, inherited_agent, inherited_from
 from envhub.lightning_modules.models.snapshots import SnapshotPool, Snapshots
 from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.packing.batch import Batch
-from envhub.lightning_modules.policy_module import DTYPES
-from envhub.lightning_modules.rollouts.collection import GroupCollector, choose_rewards
+from envhub.lightning_modules.policy_module import PolicyModule
+from envhub.lightning_modules.rollouts.collection import CollectedGroups, GroupCollector
 from envhub.lightning_modules.rollouts.filters import Filter, VarianceFilter
-from envhub.lightning_modules.rollouts.mismatch import LogProbGap, sample_probes, usual_limit
+from envhub.lightning_modules.rollouts.mismatch import LogProbGap, rounding_limit, sample_probes
 from envhub.lightning_modules.rollouts.replay import Replay, ReplayBuffer
 from envhub.lightning_modules.rollouts.runner import RolloutRunner
-from envhub.lightning_modules.rollouts.setup import RolloutSetup
-from envhub.lightning_modules.seeding import SeededModule
-from envhub.lightning_modules.update.diagnostics import (
-    RunMonitor,
-    batch_metrics,
-    episode_metrics,
-)
+from envhub.lightning_modules.rollouts.setup import MakeWorkflow, RolloutSetup
+from envhub.lightning_modules.update import diagnostics
+from envhub.lightning_modules.update.gradient import accumulate_gradient
 from envhub.lightning_modules.update.objective import Objective
+from envhub.lightning_modules.update.optimizers import MakeOptimizer
 from envhub.lightning_modules.update.schedule import Schedule
-from envhub.lightning_modules.update.targets import TargetBuilder, with_advantages
+from envhub.lightning_modules.update.targets import (
+    OldScores,
+    Targets,
+    compute_targets,
+    score_before_update,
+    token_rewards,
+    with_advantages,
+)
+from envhub.validation import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    validated,
+)
 
 _log = logging.getLogger(__name__)
 
 
-class RLModule(SeededModule):
+class RLModule(PolicyModule):
     """Improves a language model by RL. One step of the Trainer is one iteration.
 
     Args:
@@ -71,18 +77,18 @@ class RLModule(SeededModule):
         workflow: How an episode, or a group of them, is played. By default, `MultiTurn`, and for a
             game self-play.
         snapshots: Keep frozen earlier versions, for a game's `earlier` seats.
-        rewards: The terms whose sum is maximised. By default, the environment's reward.
+        rewards: The terms whose sum is maximized. By default, the environment's reward.
         allocation: Which tokens an episode's rewards are placed on.
         replay: Bring back an earlier success when a whole group fails.
-        resample_rounds: How many times more tasks may be played to replace flat groups.
+        resample_rounds: The most extra rounds of tasks, to replace groups with equal rewards.
         filters: Which episodes and groups to train on.
-        estimator: From rewards to advantages. By default, GRPO. A GAE brings a critic with it.
-        loss: From advantages to each token's loss.
-        aggregation: From the tokens' losses to a step's.
+        estimator: Turns rewards into advantages. By default, GRPO. GAE brings a critic with it.
+        loss: Turns advantages into each token's loss.
+        aggregation: How the tokens' losses combine into a step's.
         kl: A penalty for straying from a reference model.
         importance: Weights that correct for a sampler that differs from the trainer.
         epochs: Passes over each iteration's episodes.
-        mini_batch_size: About how many turns an optimiser step takes. By default, all.
+        mini_batch_size: About how many turns an optimizer step takes. By default, all.
         optimizer: By default, AdamW at a learning rate of 1e-6.
         schedule: How the learning rate changes.
         max_grad_norm: The gradient is scaled down to this norm; null for no limit.
@@ -91,7 +97,7 @@ class RLModule(SeededModule):
         freeze_layers: The share of the layers, from the lowest, to leave as they are. With frozen
             embeddings, the backward pass then skips them.
         freeze_vision: Leave a vision model's image encoder and projector as they are.
-        images: Settings of its image processor, such as `max_pixels`.
+        images: Settings of a vision model's image processor, such as `max_pixels`.
         gradient_checkpointing: Save memory by computing each layer again in the backward pass.
         pack_tokens: The most tokens in one forward pass, unless a single turn has more.
         sampler: Makes the sampler, given the policy and the precision.
@@ -101,33 +107,34 @@ class RLModule(SeededModule):
             the run. By default, what rounding can explain.
         engine: Concurrency, timeouts and retries of episodes.
         val_temperature: The temperature on held-out tasks. By default, the agent's.
-        val_workflow: How those are played. By default as in training, but with no search or
-            branching, and against fixed opponents.
+        val_workflow: How held-out tasks are played. By default as in training, but with no search
+            or branching, and against fixed opponents.
     """
 
     data_kind = TaskDataModule
     headline = ("score", "success")
 
+    @validated
     def __init__(
         self,
         policy: str | RandomModel,
         *,
-        agent: Agent = USUAL_AGENT,
-        workflow: Callable[[EnvPool, Player], EnvWorkflow] | None = None,
+        agent: Agent = DEFAULT_AGENT,
+        workflow: MakeWorkflow | None = None,
         snapshots: Snapshots | None = None,
         rewards: list[Reward] | None = None,
         allocation: Allocation = Allocation(),
         replay: Replay | None = None,
-        resample_rounds: int = 0,
+        resample_rounds: NonNegativeInt = 0,
         filters: list[Filter] | None = None,
         estimator: Estimator | CriticEstimator | None = GRPO(),
         loss: Loss | None = ClippedLoss(),
         aggregation: Aggregation = Aggregation(),
         kl: KL | None = None,
         importance: ImportanceWeights | None = None,
-        epochs: int = 1,
-        mini_batch_size: int | None = None,
-        optimizer: Callable[[Iterable[Tensor]], Optimizer] | None = None,
+        epochs: PositiveInt = 1,
+        mini_batch_size: PositiveInt | None = None,
+        optimizer: MakeOptimizer | None = None,
         schedule: Schedule = Schedule(),
         max_grad_norm: float | None = 1.0,
         lora: LoRA | None = None,
@@ -138,110 +145,84 @@ class RLModule(SeededModule):
         gradient_checkpointing: bool = False,
         pack_tokens: int = 2048,
         sampler: Callable[[Policy, torch.dtype], PolicySampler] | None = None,
-        overlap: int = 0,
-        max_sampler_gap: float | None = None,
+        overlap: Annotated[int, Interval(ge=0, le=16)] = 0,
+        max_sampler_gap: PositiveFloat | None = None,
         engine: RolloutEngine = RolloutEngine(),
-        val_temperature: float | None = None,
-        val_workflow: Callable[[EnvPool, Player], EnvWorkflow] | None = None,
+        val_temperature: NonNegativeFloat | None = None,
+        val_workflow: MakeWorkflow | None = None,
     ) -> None:
         estimator = estimator or GRPO()
-        agent = inherited_agent(agent, inherited_from(policy) if agent is USUAL_AGENT else None)
         critic = estimator.critic if isinstance(estimator, CriticEstimator) else None
-        super().__init__(
-            ModelSpec(
-                policy=policy,
-                critic=critic,
-                kl=kl,
-                lora=lora,
-                freeze_embeddings=freeze_embeddings,
-                freeze_layers=freeze_layers,
-                freeze_vision=freeze_vision,
-                images=images,
-                gradient_checkpointing=gradient_checkpointing,
-                pack_tokens=pack_tokens,
-            ),
-            optimizer or partial(AdamW, lr=1e-6),
-            schedule,
-            max_grad_norm,
+        spec = ModelSpec(
+            policy=policy,
+            critic=critic,
+            kl=kl,
+            lora=lora,
+            freeze_embeddings=freeze_embeddings,
+            freeze_layers=freeze_layers,
+            freeze_vision=freeze_vision,
+            images=images,
+            gradient_checkpointing=gradient_checkpointing,
+            pack_tokens=pack_tokens,
         )
-        check_count("resample_rounds", resample_rounds, 0)
-        check_count("epochs", epochs)
-        if mini_batch_size is not None:
-            check_count("mini_batch_size", mini_batch_size)
-        check_count("overlap", overlap, 0, 16)
-        if max_sampler_gap is not None:
-            check_range("max_sampler_gap", max_sampler_gap, 1e-12)
+        super().__init__(spec, optimizer or partial(AdamW, lr=1e-6), schedule, max_grad_norm)
+        if agent is DEFAULT_AGENT:
+            agent = inherited_agent(agent, inherited_from(policy))
         self._make_sampler = sampler or TransformersSampler
-        if not check_sampler(self._make_sampler).is_remote and overlap:
+        sampler_class = check_sampler(self._make_sampler)
+        if overlap and not sampler_class.is_remote:
             raise ConfigError("overlap needs a sampler with devices of its own: RemoteVLLMSampler")
-        if lora and lora.roles and check_sampler(self._make_sampler) is not TransformersSampler:
+        if lora and lora.roles and sampler_class is not TransformersSampler:
             raise ConfigError("lora.roles needs the default sampler: vLLM is sent merged weights")
-        importance = importance or (ImportanceWeights() if overlap else None)
-        self._overlap = overlap
-        self._max_sampler_gap = max_sampler_gap
-        self.agent = agent
-        self.engine = engine
-        buffer = ReplayBuffer(replay) if replay else None
-        self._collector = GroupCollector(
-            choose_rewards(rewards), filters or (), resample_rounds, buffer
-        )
-        self._credit = TargetBuilder(estimator, allocation, kl)
-        self.loss = loss or ClippedLoss()
         if isinstance(loss, ClippedLoss) and loss.barrier and not agent.constrain:
             raise ConfigError("loss.barrier needs agent.constrain: in free text, use entropy_bonus")
+        if overlap and not importance:
+            importance = ImportanceWeights()
+
+        self.agent = agent
+        self.engine = engine
+        self._overlap = overlap
+        self._max_sampler_gap = max_sampler_gap
+        self._train_setup = RolloutSetup(agent, workflow)
+        self._val_temperature = val_temperature
+        self._val_setup = self._train_setup.for_validation(val_temperature, val_workflow)
+        self._snapshots = SnapshotPool(snapshots) if snapshots else None
+        buffer = ReplayBuffer(replay) if replay else None
+        self._collector = GroupCollector(rewards, filters or (), resample_rounds, buffer)
+
+        self._allocation = allocation
+        self._estimator = estimator
+        self.loss = loss or ClippedLoss()
         self._objective = Objective(self.loss, aggregation, kl, importance, critic)
-        self._watch = RunMonitor(self._credit.has_signal)
         self._epochs = epochs
         self._mini_batch_size = mini_batch_size
-        self._method = RolloutSetup(agent, workflow)
-        self._snapshots = SnapshotPool(snapshots) if snapshots else None
-        self._val_temperature = val_temperature
-        self._val_method = self._method.for_validation(val_temperature, val_workflow)
-        self._needing_groups = [
-            key
-            for key, used in {
-                "estimator": not critic,
-                "replay": replay,
-                "resample_rounds": resample_rounds,
-                "filters": any(isinstance(f, VarianceFilter) for f in filters or ()),
-            }.items()
-            if used
-        ]
-
-    def _play_settings(self) -> PlaySettings:
-        data: TaskDataModule = vars(self.trainer)["datamodule"]
-        pools = {name: stream.envs for name, stream in data.train_dataloader().streams.items()}
-        no_sampler: Any = None  # the workflows are only looked at
-        workflows = self._val_method.workflows(pools, no_sampler).values()
-        played = [*map(PlaySettings.of, workflows)]
-        own = self.configured or PlaySettings(
-            agent=changed_fields(self.agent),
-            val_temperature=self._val_temperature,
-            workflow=played[0].workflow,
-        )
-        trained_on = [digest for settings in played for digest in settings.trained_on]
-        return replace(own, envs=data.env_entries, trained_on=trained_on)
+        self._monitor = diagnostics.RunMonitor(partial(has_signal, estimator, allocation))
+        compares_episodes = {
+            "estimator": not critic,
+            "replay": replay,
+            "resample_rounds": resample_rounds,
+            "filters": any(isinstance(f, VarianceFilter) for f in filters or ()),
+        }
+        self._needing_groups = [key for key, is_used in compares_episodes.items() if is_used]
 
     def training_step(self, feed: TaskFeed, batch_idx: int) -> dict[str, Any]:
+        """One iteration: collect groups of episodes, update the policy, and sync the sampler."""
         started = time.perf_counter()
-        iteration = self.global_step
         seed = self._begin_iteration()
-        if self._shared_cache:  # or the weights would depend, by rounding, on any validation
-            self._shared_cache.clear()
-        later = self.trainer.max_steps - iteration - 1 if self.trainer.max_steps > 0 else math.inf
-        play = partial(self.rollouts.next_round, self._current_method(), feed, later)
-        harvest = self._collector.collect(feed, play, iteration, seed, self.ranks)
-        metrics = self._watch.harvest_metrics(harvest, iteration)
+
+        collected = self._collect(feed, seed)
+        metrics = self._monitor.observe(collected, self.global_step)
         metrics["time/rollout"] = time.perf_counter() - started
 
         self.rollouts.sampler.sleep()
-        episodes = [episode for group in harvest.played for episode in group.episodes]
-        if groups := self._credit.trainable(harvest.kept):
-            measured, advantages = self._update(groups, seed)
-            metrics = metrics | measured
+        episodes = collected.episodes
+        groups = trainable(self._estimator, collected.kept)
+        if groups:
+            update_metrics, advantages = self._update(groups, seed)
+            metrics |= update_metrics
             episodes = with_advantages(episodes, groups, advantages)
         else:
-            _log.warning("Iteration %d has no turns to learn from.", iteration + 1)
+            _log.warning("Iteration %d has no turns to learn from.", self.global_step + 1)
         metrics["train/lr"] = self._end_iteration()
         self.rollouts.sampler.update_weights(self.global_step)
 
@@ -249,86 +230,111 @@ class RLModule(SeededModule):
         self._record(metrics | {"groups/trained": len(groups)})
         return {"episodes": episodes}
 
+    def _collect(self, feed: TaskFeed, seed: int) -> CollectedGroups:
+        """Tasks -> rollouts -> rewarded groups -> selected groups."""
+        iteration = self.global_step
+        if self._shared_cache:  # or the weights would depend, by rounding, on any validation
+            self._shared_cache.clear()
+        setup = self._train_setup
+        if self._snapshots:
+            earlier = self._snapshots.samplers(self.policy, self._compute_dtype, iteration)
+            setup = replace(setup, earlier=earlier)
+        later = self.trainer.max_steps - iteration - 1 if self.trainer.max_steps > 0 else math.inf
+        play = partial(self.rollouts.next_round, setup, feed, later)
+        return self._collector.collect(feed, play, iteration, seed, self.ranks)
+
+    def _update(self, groups: Sequence[Group], seed: int) -> tuple[dict[str, float], list[float]]:
+        """Groups -> advantages -> packed batch -> steps. Returns metrics and turns' advantages."""
+        kl = self._objective.kl
+        probed_gap = self._probe_sampler(seed) if self._overlap else None
+        batch = Batch(self.networks.packer, [group.trajectories for group in groups], self.device)
+
+        old = score_before_update(self.networks, batch, kl)
+        rewards = token_rewards(self._allocation, kl, batch, old)
+        targets = compute_targets(self._estimator, groups, rewards, batch, old)
+        batch = batch.only(self._objective.turns_to_train(batch.split(targets.advantages)))
+        metrics, old = self._optimize(batch, targets, old, seed)
+
+        assert old.logprobs is not None
+        gap = probed_gap or LogProbGap.between(
+            batch, old.logprobs, batch.sampler_logprobs, self.global_step
+        )
+        self.ranks.first(lambda: gap.check(self.gap_limit))
+        metrics |= diagnostics.batch_metrics(batch, targets, old) | {"train/sampler_gap": gap.mean}
+        return metrics, batch.per_turn(targets.advantages)
+
+    def _optimize(
+        self, batch: Batch, targets: Targets, old: OldScores, seed: int
+    ) -> tuple[dict[str, float], OldScores]:
+        """Take a step on each mini-batch of each epoch. Returns metrics, and `old` completed."""
+        # A first step on the whole batch finds the old log-probs itself, which saves this pass.
+        needs_old = self._objective.weighs_sequences or batch.is_split_by(self._mini_batch_size)
+        if needs_old and old.logprobs is None:
+            old = old._replace(logprobs=batch.gather(self.networks.logprobs))
+
+        gradient = partial(
+            accumulate_gradient, self._objective, self.networks, backward=self.learner.backward
+        )
+        rng = random.Random(seed)
+        cache = self._shared_cache
+        steps = []
+        tokens = 0
+        for _ in range(self._epochs):
+            for turns in batch.mini_batches(self._mini_batch_size, rng):
+                metrics, tokens_computed, old = gradient(batch, turns, targets, old, cache=cache)
+                steps.append(metrics | self._step(metrics["loss"]))
+                tokens += tokens_computed
+                cache = None  # the weights have changed
+        return diagnostics.step_metrics(steps) | {"tokens/computed": tokens / self._epochs}, old
+
+    def _probe_sampler(self, seed: int) -> LogProbGap:
+        """The sampler's gap on fresh replies, since older weights played the episodes ahead."""
+        batch = sample_probes(self.rollouts, self.networks, self.agent.local_temperature, seed)
+        logprobs = batch.gather(self.networks.logprobs)
+        return LogProbGap.between(batch, logprobs, batch.sampler_logprobs)
+
+    @property
+    def gap_limit(self) -> float:
+        """The largest mean gap that is allowed between the sampler's and trainer's log-probs."""
+        dtypes = {self.rollouts.sampler.dtype, self._compute_dtype}
+        return self._max_sampler_gap or rounding_limit(dtypes, self.agent.local_temperature)
+
     def validation_step(self, tasks: TaskBatch, batch_idx: int) -> dict[str, Any]:
         episodes = self.evaluate(tasks)
-        self._record(episode_metrics("val", episodes))
+        self._record(diagnostics.episode_metrics("val", episodes))
         return {"episodes": episodes}
 
     def test_step(self, tasks: TaskBatch, batch_idx: int) -> dict[str, Any]:
         episodes = self.evaluate(tasks)
-        self._record(episode_metrics("test", episodes))
+        self._record(diagnostics.episode_metrics("test", episodes))
         return {"episodes": episodes}
 
     def evaluate(self, tasks: TaskBatch) -> list[Episode]:
         """Play held-out tasks. Every call has the same seeds, so only the weights differ."""
-        groups = self.rollouts.play(self._val_method, tasks, derive_seed(self._seed, "held out"))
+        groups = self.rollouts.play(self._val_setup, tasks, derive_seed(self._seed, "held out"))
         return [e for group in self._collector.reward(groups, self.ranks) for e in group.episodes]
 
-    def _current_method(self) -> RolloutSetup:
-        if not self._snapshots:
-            return self._method
-        dtype = DTYPES[self.trainer.precision]
-        earlier = self._snapshots.samplers(self.policy, dtype, self.global_step)
-        return replace(self._method, earlier=earlier)
-
-    def _update(self, groups: Sequence[Group], seed: int) -> tuple[dict[str, float], list[float]]:
-        """Returns the metrics, and each turn's advantage."""
-        networks = self.networks
-        objective = self._objective
-        learner = self.learner
-        probed = self._probe(seed) if self._overlap else None
-        batch = Batch(networks.packer, [group.trajectories for group in groups], self.device)
-        targets = self._credit.assign(groups, batch, networks)
-        batch = batch.only(objective.turns_to_train(batch, targets))
-        needs_old = objective.weighs_sequences or batch.is_split_by(self._mini_batch_size)
-        if needs_old and targets.old_logprobs is None:
-            targets.old_logprobs = batch.gather(networks.logprobs)
-
-        steps = []
-        rng = random.Random(seed)
-        cache = self._shared_cache
-        for _ in range(self._epochs):
-            for turns in batch.mini_batches(self._mini_batch_size, rng):
-                measured = objective.backward(
-                    networks, batch, turns, targets, learner.backward, cache
-                )
-                steps.append(measured | self._step(measured["loss"]))
-                cache = None  # the weights have changed
-        computed = sum(step.pop("computed") for step in steps) / self._epochs
-        names = dict.fromkeys(name for step in steps for name in step)
-        means = {f"train/{name}": fmean(s[name] for s in steps if name in s) for name in names}
-        assert targets.old_logprobs is not None
-        gap = probed or LogProbGap.between(
-            batch, targets.old_logprobs, batch.sampler_logprobs, self.global_step
+    def _play_settings(self) -> PlaySettings:
+        streams = self._data.train_dataloader().streams
+        pools = {name: stream.envs for name, stream in streams.items()}
+        no_sampler: Any = None  # the workflows are only looked at
+        workflows = self._val_setup.workflows(pools, no_sampler).values()
+        played = [PlaySettings.of(workflow) for workflow in workflows]
+        settings = self.configured or PlaySettings(
+            agent=changed_fields(self.agent),
+            val_temperature=self._val_temperature,
+            workflow=played[0].workflow,
         )
-        self.ranks.first(lambda: gap.check(self.gap_limit))
-        metrics = means | batch_metrics(batch, targets) | {"tokens/computed": computed}
-        metrics["train/sampler_gap"] = gap.mean
-        return metrics, batch.per_turn(targets.advantages)
+        trained_on = [digest for env in played for digest in env.trained_on]
+        return replace(settings, envs=self._data.env_entries, trained_on=trained_on)
 
-    def _probe(self, seed: int) -> LogProbGap:
-        """Older weights sampled the episodes that were played ahead, so probes measure the gap."""
-        batch = sample_probes(self.rollouts, self.networks, self.agent.local_temperature, seed)
-        return LogProbGap.between(
-            batch, batch.gather(self.networks.logprobs), batch.sampler_logprobs
-        )
-
-    @property
-    def gap_limit(self) -> float:
-        dtypes = {self.rollouts.sampler.dtype, DTYPES[self.trainer.precision]}
-        return self._max_sampler_gap or usual_limit(dtypes, self.agent.local_temperature)
-
-    # What follows connects the module to Lightning.
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if stage != "fit":
-            return
+    def _check_fit(self) -> None:
+        super()._check_fit()
         if self.agent.temperature == 0:
             raise ConfigError(
                 "agent.temperature must be above 0 to train: greedy episodes are all alike"
             )
-        if self._needing_groups and self.trainer.datamodule.group_size < 2:  # type: ignore[attr-defined]
+        if self._needing_groups and self._data.group_size < 2:
             key = self._needing_groups[0]
             raise ConfigError(f"model.{key} compares episodes: data.group_size must be at least 2")
 
@@ -355,7 +361,7 @@ class RLModule(SeededModule):
     def _shared_cache(self) -> TreeDecoder | None:
         """The sampler's cache, if an iteration's first step can start from what is in it."""
         sampler = self.rollouts.sampler
-        is_usable = self.networks.can_cut and sampler.dtype == DTYPES[self.trainer.precision]
+        is_usable = self.networks.can_cut and sampler.dtype == self._compute_dtype
         cache = sampler.prefix_cache() if is_usable else None
         if cache and (layer := last_frozen_layer(self.policy.model)) is not None:
             cache.keep_outputs_of(layer)
@@ -363,8 +369,8 @@ class RLModule(SeededModule):
 
     @cached_property
     def rollouts(self) -> RolloutRunner:
-        """Made on first use, when the model is on its device and a checkpoint has been loaded."""
+        """What plays the episodes. It is made on first use, once the weights are in place."""
         with torch.inference_mode(False):  # or a first use in validation would freeze the sampler
-            sampler = self._make_sampler(self.policy, DTYPES[self.trainer.precision])
+            sampler = self._make_sampler(self.policy, self._compute_dtype)
             sampler.update_weights(self.global_step)
         return RolloutRunner(sampler, self.engine, self.ranks, self.interrupts, self._overlap)

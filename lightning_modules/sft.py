@@ -9,14 +9,14 @@ from envhub.lightning_modules.packing.batch import Batch
 
 
 class SFTModule(OfflineModule):
-    """Raises the log-probs of the agent's replies. Prompts and observations carry no loss.
+    """Supervised fine-tuning on the agent's replies. Prompts and observations carry no loss.
 
     Args:
-        aggregation: From the tokens' losses to a step's. By default, their mean.
+        aggregation: How the tokens' losses combine into a step's. By default, their mean.
     """
 
     data_kind = SampleDataModule
-    usual_rate = 1e-5
+    default_lr = 1e-5
     headline = ("loss",)
 
     def __init__(self, *args: Any, aggregation: Aggregation = Aggregation(), **kwargs: Any) -> None:

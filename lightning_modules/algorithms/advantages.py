@@ -2,6 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -10,19 +11,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from envhub.agents.records.episodes import Group, Trajectory
-from envhub.errors import ConfigError, check_choice, check_range
+from envhub.errors import ConfigError
+from envhub.validation import NonNegativeFloat, UnitFloat, validated
 
 Floats = NDArray[np.float64]
 
+TokenValues = Sequence[Floats]
+"""A trajectory's rewards, values or advantages: for each turn, one per sampled token."""
+
 
 class Estimator(ABC):
-    """Subclass it, and name the subclass as a config's `estimator`."""
+    """Turns a group's rewards into advantages. Name a subclass as a config's `estimator`."""
 
     @abstractmethod
     def __call__(self, group: Group) -> Sequence[Sequence[float]]:
         """For each of `group.trajectories`, an advantage per turn.
 
-        In training the group has no faults, and two or more trajectories, each with turns.
+        In training, the group has no faults. It has two or more trajectories, each with turns.
         """
 
 
@@ -31,7 +36,7 @@ class GroupBaseline(Estimator):
 
     @abstractmethod
     def compare(self, values: ArrayLike) -> Floats:
-        """How much better each value is than the others."""
+        """The advantage of each value over the others."""
 
     def __call__(self, group: Group) -> Sequence[Sequence[float]]:
         trajectories = group.trajectories
@@ -41,17 +46,15 @@ class GroupBaseline(Estimator):
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class GRPO(GroupBaseline):
     """Group-relative advantages (Shao et al. 2024): each episode's standardised total reward.
 
-    Args:
+    Attributes:
         epsilon: Added to the standard deviation.
     """
 
-    epsilon: float = 1e-6
-
-    def __post_init__(self) -> None:
-        check_range("epsilon", self.epsilon)
+    epsilon: NonNegativeFloat = 1e-6
 
     def compare(self, values: ArrayLike) -> Floats:
         return standardise(values, self.epsilon)
@@ -59,7 +62,7 @@ class GRPO(GroupBaseline):
 
 @dataclass(frozen=True)
 class DrGRPO(GroupBaseline):
-    """The total reward less the group's mean (Liu et al. 2025). Pair it with a constant divisor."""
+    """Dr.GRPO (Liu et al. 2025): reward minus the group's mean. Use `constant` aggregation."""
 
     def compare(self, values: ArrayLike) -> Floats:
         return centre(values)
@@ -67,7 +70,7 @@ class DrGRPO(GroupBaseline):
 
 @dataclass(frozen=True)
 class RLOO(GroupBaseline):
-    """The total reward less the mean of the other episodes' (Ahmadian et al. 2024)."""
+    """Leave-one-out (Ahmadian et al. 2024): total reward minus the other episodes' mean."""
 
     def compare(self, values: ArrayLike) -> Floats:
         centred = centre(values)
@@ -75,27 +78,26 @@ class RLOO(GroupBaseline):
 
 
 class Stepwise(Estimator):
-    """rLLM's stepwise advantage.
+    """rLLM's stepwise advantage: a group baseline over whole episodes, or over single turns.
 
     Args:
         mode: `broadcast` gives each turn its episode's advantage. `per_step` compares the rewards
-            of the turns that have the same index, whatever their states. A turn with no
-            such rival gets 0.
+            of the turns that have the same index, whatever their states. A turn that is the only
+            one at its index gets 0.
         baseline: How values are compared. By default, `GRPO`.
         gamma: With `per_step`, compare returns at this discount. 0 is the turn's reward alone.
-        divide_by_turns: With `broadcast`, share the advantage out among the episode's turns.
+        divide_by_turns: With `broadcast`, divide the advantage by the episode's number of turns.
     """
 
+    @validated
     def __init__(
         self,
         mode: Literal["broadcast", "per_step"] = "broadcast",
         baseline: GroupBaseline | None = None,
         *,
-        gamma: float = 0.0,
+        gamma: UnitFloat = 0.0,
         divide_by_turns: bool = False,
     ) -> None:
-        check_choice("mode", mode, ("broadcast", "per_step"))
-        check_range("gamma", gamma, 0, 1)
         if mode == "broadcast" and gamma:
             raise ConfigError("gamma has no effect with mode: broadcast")
         if mode == "per_step" and divide_by_turns:
@@ -108,56 +110,57 @@ class Stepwise(Estimator):
     def __call__(self, group: Group) -> Sequence[Sequence[float]]:
         if len(group.trajectories) == 1:
             return [[0.0] * len(group.trajectories[0].turns)]
-        if self._mode == "broadcast":
-            rows = self._baseline(group)
-            return [[a / len(row) if self._divide else a for a in row] for row in rows]
-        values = [returns(t, self._gamma) for t in group.trajectories]
+        if self._mode == "per_step":
+            return self._per_step(group)
+        rows = self._baseline(group)
+        return [[a / len(row) if self._divide else a for a in row] for row in rows]
+
+    def _per_step(self, group: Group) -> list[list[float]]:
+        values = [returns(trajectory, self._gamma) for trajectory in group.trajectories]
+        advantages = [[0.0] * len(row) for row in values]
         copies = group.copies
-        for agent, index in {(t.agent, k) for t in group.trajectories for k in range(len(t.turns))}:
-            rivals = [
-                number
-                for number, t in enumerate(group.trajectories)
-                if t.agent == agent and index < len(t.turns)
-            ]
-            if len(rivals) == 1:
-                values[rivals[0]][index] = 0.0
+        peers = defaultdict[tuple[str, int], list[int]](list)  # trajectories, by agent and turn
+        for number, trajectory in enumerate(group.trajectories):
+            for index in range(len(trajectory.turns)):
+                peers[trajectory.agent, index].append(number)
+        for (_, index), numbers in peers.items():
+            if len(numbers) == 1:
                 continue
-            advantages = self._baseline.compare(np.array([values[n][index] for n in rivals]))
-            weights = sharing_weights([copies[n][index] for n in rivals], len(rivals))
-            for number, advantage in zip(rivals, advantages * weights, strict=True):
-                values[number][index] = float(advantage)
-        return values
+            compared = self._baseline.compare(np.array([values[n][index] for n in numbers]))
+            weights = sharing_weights([copies[n][index] for n in numbers], len(numbers))
+            for number, advantage in zip(numbers, compared * weights, strict=True):
+                advantages[number][index] = float(advantage)
+        return advantages
 
 
 def returns(trajectory: Trajectory, gamma: float) -> list[float]:
     """Each turn's discounted sum of its own and all later rewards."""
     rewards = (turn.reward for turn in reversed(trajectory.turns))
-    return [*itertools.accumulate(rewards, lambda later, now: now + gamma * later)][::-1]
+    return list(itertools.accumulate(rewards, lambda later, reward: reward + gamma * later))[::-1]
 
 
 def sharing_weights(copies: ArrayLike, total: int) -> Floats:
-    """For turns that are each in `copies` of the `total` samples that make up their baseline.
+    """The factor on the advantage of a turn that is in `copies` of a baseline's `total` samples.
 
-    A turn's own copies pull the baseline towards it, which would shrink its advantage by
-    1 - copies / total. The weight brings that back to the 1 - 1 / total of an unshared turn.
+    Branches share turns. A turn's copies pull the baseline towards it, which would shrink its
+    advantage by 1 - copies / total. The factor restores the 1 - 1 / total of an unshared turn.
     """
     counts = np.asarray(copies, np.float64)
-    return np.where(
-        counts == 1, 1.0, (total - 1) / np.maximum(total - counts, 1) * (counts < total)
-    )
+    if_shared = np.where(counts < total, (total - 1) / np.maximum(total - counts, 1), 0.0)
+    return np.where(counts == 1, 1.0, if_shared)
 
 
 def are_equal(values: ArrayLike) -> bool:
-    """Up to the rounding of a sum: the same rewards in another order must not count as better."""
+    """Whether all values are equal up to rounding, as sums of rewards in another order are."""
     values = np.asarray(values, np.float64)
     return not len(values) or bool(np.ptp(values) <= 1e-12 * np.abs(values).max())
 
 
 def centre(values: ArrayLike) -> Floats:
-    """Subtract the mean. A lone value has nothing to be compared with, and stays, as in verl.
+    """The values minus their mean.
 
-    That is no advantage, so training never asks for a lone value's. Equal values give exactly 0,
-    since scaling would magnify a mean that is one rounding step off.
+    A single value is returned unchanged, as in verl. That is no advantage, so training never asks
+    for it. Equal values give exactly 0, since scaling would magnify the mean's rounding error.
     """
     values = np.array(values, np.float64)
     if len(values) <= 1:
@@ -166,7 +169,7 @@ def centre(values: ArrayLike) -> Floats:
 
 
 def standardise(values: ArrayLike, epsilon: float) -> Floats:
-    """`centre`, divided by the sample standard deviation, which for a lone value is 1."""
+    """The centered values over their sample standard deviation, which is 1 for a single value."""
     centred = centre(values)
     deviation = centred.std(ddof=1) if len(centred) > 1 else 1.0
     return centred / (deviation + epsilon) if deviation else centred

@@ -1,40 +1,40 @@
-"""How the tokens' losses add up to the loss of one optimiser step."""
+"""Sums and means over tokens and sequences."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from envhub.errors import ConfigError, check_choice, check_count
+from envhub.errors import ConfigError
+from envhub.validation import PositiveInt, validated
 
 Mode = Literal["token_mean", "seq_mean_token_mean", "seq_mean_token_sum", "constant"]
 Unit = Literal["episode", "turn"]
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class Aggregation:
-    """Counts cover a whole step, so the gradient is the same however its tokens are packed.
+    """How the tokens' losses combine into the loss of one optimizer step.
 
-    Args:
+    Tokens and sequences are counted over the whole step, so packing does not change the gradient.
+
+    Attributes:
         mode: The mean over tokens; the mean over sequences of their tokens' mean, or of their sum;
-            or that last one divided by a `constant`. By default, the usual one for the loss.
-        sequence: Whether a sequence is an `episode` or a `turn`: here, in GSPO and in importance
-            weights.
-        max_length: The constant.
+            or that last one divided by a `constant`. By default, the loss's `usual_aggregation`.
+        sequence: Whether a sequence is an `episode` or a `turn`. GSPO and importance weights
+            follow this setting too.
+        max_length: The divisor in the mode `constant`.
     """
 
     mode: Mode | None = None
     sequence: Unit = "episode"
-    max_length: int | None = None
+    max_length: PositiveInt | None = None
 
     def __post_init__(self) -> None:
-        check_choice("aggregation.mode", self.mode, (*get_args(Mode), None))
-        check_choice("aggregation.sequence", self.sequence, get_args(Unit))
         if (self.max_length is None) == (self.mode == "constant"):
-            raise ConfigError("aggregation.max_length goes with mode: constant, which needs it")
-        if self.max_length is not None:
-            check_count("aggregation.max_length", self.max_length)
+            raise ConfigError("set aggregation.max_length with mode: constant, and only then")
 
     def weights(self, sequences: Tensor) -> Tensor:
         """Each token's weight, given the number of its sequence."""

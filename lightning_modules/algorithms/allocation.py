@@ -1,22 +1,24 @@
 """Placing an episode's rewards on its sampled tokens."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
 from envhub.agents.records.episodes import Trajectory
-from envhub.errors import ConfigError, check_choice, check_range
+from envhub.errors import ConfigError
 from envhub.lightning_modules.algorithms.advantages import Floats
+from envhub.validation import UnitFloat, validated
 
 Mode = Literal["turns", "last_token", "uniform_positive", "discounted"]
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class Allocation:
-    """With R the episode's total reward, as in OpenManus-RL.
+    """Places an episode's rewards on its sampled tokens, as in OpenManus-RL. R is their total.
 
-    Args:
+    Attributes:
         mode: `turns` leaves each turn's reward on its own last token. `last_token` puts R on the
             episode's last. `uniform_positive` spreads a positive R over all tokens. `discounted`
             spreads R over each turn, so the total is no longer R.
@@ -24,14 +26,11 @@ class Allocation:
     """
 
     mode: Mode = "turns"
-    gamma: float | None = None
+    gamma: UnitFloat | None = None
 
     def __post_init__(self) -> None:
-        check_choice("allocation.mode", self.mode, get_args(Mode))
         if (self.gamma is None) == (self.mode == "discounted"):
-            raise ConfigError("allocation.gamma goes with mode: discounted, which needs it")
-        if self.gamma is not None:
-            check_range("allocation.gamma", self.gamma, 0, 1)
+            raise ConfigError("set allocation.gamma with mode: discounted, and only then")
 
     def __call__(self, trajectory: Trajectory) -> list[Floats]:
         """For each turn, a reward per sampled token."""

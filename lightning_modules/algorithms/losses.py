@@ -2,27 +2,29 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import torch
+from annotated_types import Gt
 from torch import Tensor
 
-from envhub.errors import ConfigError, check_range
 from envhub.lightning_modules.algorithms.aggregation import Mode
+from envhub.validation import NonNegativeFloat, UnitFloat, validated
 
 _MAX_LOG_RATIO = 20.0  # beyond it, a ratio could overflow, and 0 times that would be NaN
 
 
 class LossInputs(NamedTuple):
-    """Each has one value per sampled token.
+    """What a loss receives. Each tensor has one value per sampled token.
 
     Attributes:
-        old_logprobs: Those of the weights before this iteration's update.
-        advantages: With any importance weight already multiplied in.
-        sequence_log_ratios: For a loss that `uses_sequences`, the mean of `logprobs` less
+        logprobs: The current policy's log-probs, with a gradient.
+        old_logprobs: The log-probs under the weights before this iteration's update.
+        advantages: The advantages, with any importance weight already multiplied in.
+        entropies: The entropy of the distribution that each token was drawn from.
+        sequence_log_ratios: For a loss that `uses_sequences`, the mean of `logprobs` minus
             `old_logprobs` over the token's sequence, without a gradient.
-        uniform_kls: Where a constraint lists the tokens to choose from, the KL divergence of an
-            even choice among them from the policy's. It is 0 in free text.
+        uniform_kls: KL(uniform, policy) over the tokens that a constraint lists; 0 in free text.
     """
 
     logprobs: Tensor
@@ -34,18 +36,18 @@ class LossInputs(NamedTuple):
 
 
 class TokenLosses(NamedTuple):
-    """Per sampled token: the loss to minimise, and whether clipping took away its gradient."""
+    """What a loss returns: each token's loss, and whether clipping removed its gradient."""
 
     losses: Tensor
     clipped: Tensor
 
 
 class Loss(ABC):
-    """Subclass it, and name the subclass as a config's `loss`.
+    """Turns advantages into a loss for each token. Name a subclass as a config's `loss`.
 
     Attributes:
-        uses_sequences: Set it to be given `sequence_log_ratios`.
-        usual_aggregation: The mode of aggregation where the config names none.
+        uses_sequences: Whether the loss needs `sequence_log_ratios`.
+        usual_aggregation: The aggregation mode to use if the config names none.
     """
 
     uses_sequences: ClassVar[bool] = False
@@ -53,40 +55,33 @@ class Loss(ABC):
 
     @property
     def needs_advantage(self) -> bool:
-        """Whether a token's loss is 0 if its advantage is. Turns with none are then skipped."""
+        """Whether a token's loss is 0 if its advantage is. If so, such turns are skipped."""
         return False
 
     @abstractmethod
     def __call__(self, tokens: LossInputs) -> TokenLosses:
-        """Each token's loss. The trainer aggregates them over an optimiser step."""
+        """Each token's loss. The trainer aggregates them over an optimizer step."""
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class ClippedLoss(Loss):
     """PPO's clipped objective (Schulman et al. 2017), with two terms that keep it exploring.
 
-    Args:
-        clip_low: The ratio to the old policy is clipped below at 1 - `clip_low`,
-        clip_high: and above at 1 + `clip_high`.
+    Attributes:
+        clip_low: The ratio to the old policy is clipped below at 1 - `clip_low`.
+        clip_high: The ratio is clipped above at 1 + `clip_high`.
         dual_clip: A cap on the ratio where the advantage is negative (Ye et al. 2020).
         entropy_bonus: The weight of each token's entropy.
         barrier: The weight of each token's uniform KL, the log barrier of Agarwal et al. (2021).
-            The entropy's pull on a choice fades as the choice becomes rare, and this one's doesn't.
+            Unlike the entropy bonus, it keeps pushing however rare a choice becomes.
     """
 
-    clip_low: float = 0.2
-    clip_high: float = 0.2
-    dual_clip: float | None = None
-    entropy_bonus: float = 0.0
-    barrier: float = 0.0
-
-    def __post_init__(self) -> None:
-        check_range("clip_low", self.clip_low, 0, 1)
-        check_range("clip_high", self.clip_high)
-        check_range("entropy_bonus", self.entropy_bonus)
-        check_range("barrier", self.barrier)
-        if self.dual_clip is not None and not 1 < self.dual_clip < torch.inf:
-            raise ConfigError(f"dual_clip must be above 1, or null, not {self.dual_clip}")
+    clip_low: UnitFloat = 0.2
+    clip_high: NonNegativeFloat = 0.2
+    dual_clip: Annotated[float, Gt(1)] | None = None
+    entropy_bonus: NonNegativeFloat = 0.0
+    barrier: NonNegativeFloat = 0.0
 
     @property
     def needs_advantage(self) -> bool:
@@ -96,14 +91,13 @@ class ClippedLoss(Loss):
     def __call__(self, tokens: LossInputs) -> TokenLosses:
         ratio = self._log_ratios(tokens).clamp(max=_MAX_LOG_RATIO).exp()
         advantages = tokens.advantages
-        plain = -advantages * ratio
-        losses = torch.maximum(
-            plain, -advantages * ratio.clamp(1 - self.clip_low, 1 + self.clip_high)
-        )
+        unclipped = -advantages * ratio
+        clipped = -advantages * ratio.clamp(1 - self.clip_low, 1 + self.clip_high)
+        losses = torch.maximum(unclipped, clipped)
         if self.dual_clip:
             losses = losses.where(advantages >= 0, losses.minimum(-self.dual_clip * advantages))
         exploration = self.barrier * tokens.uniform_kls - self.entropy_bonus * tokens.entropies
-        return TokenLosses(losses + exploration, losses != plain)
+        return TokenLosses(losses + exploration, losses != unclipped)
 
     def _log_ratios(self, tokens: LossInputs) -> Tensor:
         return tokens.logprobs - tokens.old_logprobs
@@ -113,13 +107,13 @@ class ClippedLoss(Loss):
 class GSPO(ClippedLoss):
     """The clipped objective on a whole sequence's mean ratio (Zheng et al. 2025)."""
 
-    clip_low: float = 3e-4
-    clip_high: float = 4e-4
+    clip_low: UnitFloat = 3e-4
+    clip_high: NonNegativeFloat = 4e-4
 
     uses_sequences = True
     usual_aggregation = "seq_mean_token_mean"
 
     def _log_ratios(self, tokens: LossInputs) -> Tensor:
-        """The sequence's in value, and the token's own in gradient."""
+        """The value of the sequence's log-ratio, with the gradient of the token's."""
         assert tokens.sequence_log_ratios is not None
         return tokens.sequence_log_ratios + (tokens.logprobs - tokens.logprobs.detach())

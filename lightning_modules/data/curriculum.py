@@ -4,31 +4,32 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from envhub.errors import ConfigError, check_range
+from envhub.errors import ConfigError
+from envhub.validation import UnitFloat, validated
 
 _MAX_TASKS_TRACKED = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class Curriculum:
-    """A task that is always or never solved gives its group no signal, and waits for its next turn.
+    """Revisits the tasks that are sometimes solved, since the others give a group no signal.
 
-    Args:
-        revisit: The chance that a group goes to a task in the band, if there is one, and not to the
-            next in order.
-        low: The band's lowest success rate,
-        high: and its highest. Within it, a task of rate p is drawn in proportion to p(1 - p).
+    A task with the success rate p is drawn in proportion to p(1 - p).
+
+    Attributes:
+        revisit: The chance that a group revisits a task, instead of taking the next in order.
+        low: The lowest success rate of a task that is revisited.
+        high: The highest success rate of a task that is revisited.
         smoothing: The weight of a task's earlier rate against its latest group's.
     """
 
-    revisit: float = 0.5
-    low: float = 0.1
-    high: float = 0.9
-    smoothing: float = 0.3
+    revisit: UnitFloat = 0.5
+    low: UnitFloat = 0.1
+    high: UnitFloat = 0.9
+    smoothing: UnitFloat = 0.3
 
     def __post_init__(self) -> None:
-        for name in ("revisit", "low", "high", "smoothing"):
-            check_range(f"curriculum.{name}", getattr(self, name), 0, 1)
         if self.low >= self.high:
             raise ConfigError("curriculum.low must be below curriculum.high")
 
@@ -38,11 +39,12 @@ class Curriculum:
         chosen = []
         for _ in range(count):
             if band and rng.random() < self.revisit:
-                chosen += rng.choices([*band], [*band.values()])
+                chosen += rng.choices(list(band), list(band.values()))
                 del band[chosen[-1]]
         return chosen
 
     def observe(self, rates: dict[int, float], task: int, success: float) -> None:
+        """Update the task's entry in `rates` with its latest group's success rate."""
         rates[task] = self.smoothing * rates.pop(task, success) + (1 - self.smoothing) * success
         if len(rates) > _MAX_TASKS_TRACKED:
             del rates[next(iter(rates))]

@@ -1,8 +1,9 @@
-"""The data modules of SFT and DPO: which episodes of a data set make up each batch."""
+"""The data modules of SFT and DPO: which episodes of a dataset make up each batch."""
 
 import logging
+import math
 import random
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,17 +12,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from lightning.pytorch import LightningDataModule
 
 from envhub.agents.records.codec import Json
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.errors import ConfigError, DataError, check_count, check_range
+from envhub.errors import ConfigError, DataError
 from envhub.integrations.datasets.samples import Demonstration, Sample, SampleFile
 from envhub.integrations.datasets.writers.outputs import validation_file
 from envhub.lightning_modules.checkpointing.resume import check_structure
+from envhub.lightning_modules.data.loading import PolicyDataModule, SingleBatch
 from envhub.lightning_modules.data.task_order import permutation
 from envhub.lightning_modules.data.tasks import TaskBatch, TaskDataModule
-from envhub.lightning_modules.seeding import first_ranks_seed
+from envhub.validation import NonNegativeFloat, PositiveInt, check, validated
 
 _log = logging.getLogger(__name__)
 
@@ -29,34 +30,32 @@ Example = Sequence[Sequence[Sample]]
 """The samples of one episode, or of a chosen and a rejected one."""
 
 Pick = tuple[Demonstration, ...]
+"""The episodes of an example, before their samples are read."""
 
 
 @dataclass(frozen=True)
-class _Picks:
-    """A loader that yields itself, so that samples are read only when they are needed."""
+class _Examples:
+    """Examples of a file, in batches of `size`. Samples are read only when they are needed."""
 
     file: SampleFile
     picks: Sequence[Pick]
     size: int
 
     def _read(self, picks: Sequence[Pick]) -> list[Example]:
-        return [[*map(self.file.read, pick)] for pick in picks]
-
-    def __len__(self) -> int:
-        return 1
-
-    def __iter__(self) -> Iterator[Self]:
-        return iter([self] * len(self))
+        return [[self.file.read(episode) for episode in pick] for pick in picks]
 
 
 @dataclass(frozen=True)
-class ExampleFeed(_Picks):
-    """A new order in each epoch. It follows from the seed, which is all the state there is."""
+class ExampleFeed(_Examples):
+    """The training loader, which yields itself. Each epoch's order follows from the seed alone."""
 
     seed: int
 
     def __len__(self) -> int:
-        return -(-len(self.picks) // self.size)
+        return math.ceil(len(self.picks) / self.size)
+
+    def __iter__(self) -> Iterator[Self]:
+        return iter([self] * len(self))
 
     def batch(self, step: int) -> list[Example]:
         epoch, number = divmod(step, len(self))
@@ -64,87 +63,75 @@ class ExampleFeed(_Picks):
         return self._read([self.picks[n] for n in order[number * self.size :][: self.size]])
 
 
-class HeldOut(_Picks):
+class HeldOut(_Examples):
+    """The examples that a validation measures."""
+
     def batches(self) -> Iterator[list[Example]]:
         for start in range(0, len(self.picks), self.size):
             yield self._read(self.picks[start : start + self.size])
 
 
 @dataclass(frozen=True)
-class Validation:
-    """A loader whose one batch is itself: the samples to measure, and the tasks to play."""
+class Validation(SingleBatch):
+    """The samples that a validation measures, and the tasks that it plays."""
 
     samples: HeldOut | None
     tasks: TaskBatch | None
 
-    def __len__(self) -> int:
-        return 1
 
-    def __iter__(self) -> Iterator[Self]:
-        yield self
-
-
-class FileDataModule(LightningDataModule, ABC):
-    """Reads a data set in any of the three formats of `envhub dataset build`.
+class FileDataModule(PolicyDataModule):
+    """Reads a dataset in any of the three formats of `envhub dataset build`.
 
     Args:
         path: The JSONL file.
-        val_path: The held-out one. By default NAME.val.jsonl, if that lies beside NAME.jsonl.
+        val_path: The held-out file. By default NAME.val.jsonl, if that lies beside NAME.jsonl.
         batch_size: Episodes, or for DPO pairs, in an iteration.
-        val_size: How many of them a validation takes, the same in every run; null for all.
+        val_size: Episodes or pairs in a validation, the same in every run; null for all.
         env: If given, a validation also plays held-out tasks of this environment.
-        env_kwargs: Its arguments for `gym.make`.
+        env_kwargs: The environment's arguments for `gym.make`.
         val_split: The split of those tasks, or a list of them.
         val_tasks: How many of each split are played, the same in every run; null for all.
     """
 
+    @validated
     def __init__(
         self,
         path: str,
         val_path: str | None = None,
         *,
-        batch_size: int = 8,
-        val_size: int | None = 256,
+        batch_size: PositiveInt = 8,
+        val_size: PositiveInt | None = 256,
         env: str | None = None,
         env_kwargs: dict[str, Any] | None = None,
         val_split: str | list[str] = "val",
         val_tasks: int | None = 128,
     ) -> None:
         super().__init__()
-        check_count("batch_size", batch_size)
-        if val_size is not None:
-            check_count("val_size", val_size)
         if env is None and (env_kwargs or val_split != "val" or val_tasks != 128):
             raise ConfigError("env_kwargs, val_split and val_tasks need data.env, which is played")
         self._tasks = None
         if env is not None:
             self._tasks = TaskDataModule(env, env_kwargs, val_split=val_split, val_tasks=val_tasks)
-        self._path = Path(path).expanduser()
+        self.path = Path(path).expanduser()
         self._val_path = val_path
         self._batch_size = batch_size
         self._val_size = val_size
         self._seed = torch.initial_seed()
 
     @property
-    def path(self) -> Path:
-        """The training file."""
-        return self._path
-
-    @property
     def env_entries(self) -> list[Json]:
-        """The environment that a validation plays, if any, as a saved model lists it."""
         return self._tasks.env_entries if self._tasks else []
 
     @abstractmethod
     def _pick(self, file: SampleFile, path: Path) -> list[Pick]:
-        """At least one."""
+        """The file's examples. If there are none, it raises a `DataError`."""
 
     def setup(self, stage: str) -> None:
-        """Indexes the files, so that a fault in one is reported before a model loads."""
+        """Index the files, so that a broken one is reported before a model loads."""
         if stage == "test":
-            raise ConfigError("a data set has no test split: use validate, or `envhub eval`")
+            raise ConfigError("a dataset has no test split: use validate, or `envhub eval`")
         if stage == "fit":
-            self._order_by(first_ranks_seed(self.trainer, self._feed.seed))
+            self._order_by(self._first_ranks_seed(self._feed.seed))
         if not (self.trainer and self.trainer.limit_val_batches):
             return
         if self._tasks:
@@ -157,11 +144,6 @@ class FileDataModule(LightningDataModule, ABC):
     def teardown(self, stage: str) -> None:
         if self._tasks:
             self._tasks.teardown(stage)
-
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        return batch
 
     def train_dataloader(self) -> ExampleFeed:
         return self._feed
@@ -189,7 +171,7 @@ class FileDataModule(LightningDataModule, ABC):
         if not self._tasks:
             return None
         played = self._tasks.held_out("val")
-        if not self._path.is_file():  # a validation alone needs no training data
+        if not self.path.is_file():  # a validation alone needs no training data
             return played
         episodes = self._file.demonstrations
         trained = {episode.task.rpartition("#")[0] for episode in episodes}
@@ -199,22 +181,22 @@ class FileDataModule(LightningDataModule, ABC):
                 "%d of the tasks that validation plays have episodes in %s, so they are left out. "
                 "To play them all, collect on another split, or change data.val_split.",
                 seen,
-                self._path,
+                self.path,
             )
         return replace(played, tasks=unseen) if unseen else None
 
     @cached_property
     def _file(self) -> SampleFile:
-        return SampleFile(self._path)
+        return SampleFile(self.path)
 
     @cached_property
     def _feed(self) -> ExampleFeed:
-        picks = self._pick(self._file, self._path)
+        picks = self._pick(self._file, self.path)
         return ExampleFeed(self._file, picks, self._batch_size, self._seed)
 
     @cached_property
     def _held_out(self) -> HeldOut | None:
-        path = Path(self._val_path or validation_file(self._path))
+        path = Path(self._val_path or validation_file(self.path))
         if not self._val_path and not (path.is_file() and path.stat().st_size):
             return None
         file = SampleFile(path)
@@ -231,7 +213,7 @@ class FileDataModule(LightningDataModule, ABC):
 
 
 class SampleDataModule(FileDataModule):
-    """Every episode of a data set that did not fail, for SFT.
+    """The data module of SFT: every episode of a dataset that did not fail.
 
     Args:
         min_score: Leave out episodes with a lower score, or with no score.
@@ -243,7 +225,8 @@ class SampleDataModule(FileDataModule):
 
     def _pick(self, file: SampleFile, path: Path) -> list[Pick]:
         kept = [episode for episode in file.demonstrations if episode.steps and not episode.failed]
-        if (low := self._min_score) is not None:
+        low = self._min_score
+        if low is not None:
             kept = [e for e in kept if e.score is not None and e.score >= low]
         if not kept:
             which = "" if low is None else f" with a score of at least {low:g}"
@@ -252,12 +235,12 @@ class SampleDataModule(FileDataModule):
 
 
 class PairDataModule(FileDataModule):
-    """Pairs of a better and a worse episode of one task, for DPO.
+    """The data module of DPO: pairs of a better and a worse episode of one task.
 
     A task's best episode goes with its worst, the second best with the second worst, and so on.
 
     Args:
-        min_gap: The least by which their scores differ. They always differ.
+        min_gap: The smallest difference between a pair's scores. Equal scores never make a pair.
         pairs_per_task: The most pairs of one task; null for no limit.
     """
 
@@ -265,9 +248,8 @@ class PairDataModule(FileDataModule):
         self, *args: Any, min_gap: float = 0.0, pairs_per_task: int | None = None, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        check_range("min_gap", min_gap)
-        if pairs_per_task is not None:
-            check_count("pairs_per_task", pairs_per_task)
+        check("min_gap", min_gap, NonNegativeFloat)
+        check("pairs_per_task", pairs_per_task, PositiveInt | None)
         self._min_gap = max(min_gap - 1e-9, 1e-9)
         self._pairs_per_task = pairs_per_task
 
@@ -280,8 +262,8 @@ class PairDataModule(FileDataModule):
         for scored in by_task.values():
             scored.sort(key=lambda entry: -entry[0])
             ends = zip(scored, reversed(scored), strict=True)
-            own = [(good, bad) for (high, good), (low, bad) in ends if high - low >= self._min_gap]
-            pairs += own[: self._pairs_per_task]
+            wide = [(good, bad) for (high, good), (low, bad) in ends if high - low >= self._min_gap]
+            pairs += wide[: self._pairs_per_task]
         if not pairs:
             raise DataError(
                 f"{path} has no two episodes of one task whose scores differ by min_gap: collect "

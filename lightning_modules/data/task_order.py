@@ -1,5 +1,6 @@
 """The order in which training draws its tasks, and how far it has got."""
 
+import math
 import random
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,9 +23,9 @@ class TaskStream:
     """One environment's training tasks, in a new order on each pass.
 
     Attributes:
-        groups: How many it gives at each draw.
+        groups: How many tasks it gives at each draw.
         indices: Which of the pool's tasks are trained on.
-        setup: A digest of its settings. What was learnt of its tasks holds only for these.
+        digest: A digest of its settings. Its saved position and successes hold only for these.
         drawn: How many tasks have been taken in order.
         rates: The success rates that a curriculum has seen, by index.
     """
@@ -32,7 +33,7 @@ class TaskStream:
     envs: EnvPool
     groups: int
     indices: Sequence[int]
-    setup: str
+    digest: str
     drawn: int = 0
     rates: dict[int, float] = field(default_factory=dict)
 
@@ -41,10 +42,10 @@ class TaskFeed:
     """The training loader. It yields itself, so an iteration draws its tasks when it starts.
 
     Draws count only once they are committed, so an iteration that is stopped leaves no trace.
-    They may run ahead of that.
+    Several draws may be uncommitted at once.
 
     Attributes:
-        seed: What the order follows from. A place means nothing without it, so it is saved too.
+        seed: The seed of the order. A position means nothing without it, so it is saved too.
     """
 
     def __init__(
@@ -63,7 +64,7 @@ class TaskFeed:
 
     def __len__(self) -> int:
         """The iterations in an epoch: one pass over the tasks, without revisits or resampling."""
-        return max(-(-len(stream.indices) // stream.groups) for stream in self.streams.values())
+        return max(math.ceil(len(s.indices) / s.groups) for s in self.streams.values())
 
     def __iter__(self) -> Iterator[Self]:
         return iter([self] * len(self))
@@ -71,41 +72,44 @@ class TaskFeed:
     def draw(self, name: str, seed: int) -> list[Task]:
         """One environment's share of an iteration."""
         stream = self.streams[name]
-        chosen = list[tuple[int, int]]()
+        pending = self._pending[name]
+        tasks = []
         if self._curriculum:
             rng = random.Random(derive_seed(seed, name))
-            chosen = [(i, seed) for i in self._curriculum.choose(stream.rates, stream.groups, rng)]
-        pending = self._pending[name]
-        pending += [(index, False) for index, _ in chosen]
-        ahead = sum(in_order for _, in_order in pending)
-        while len(chosen) < stream.groups:
-            epoch, place = divmod(stream.drawn + ahead, len(stream.indices))
-            order = derive_seed(self.seed, "tasks", epoch)
-            chosen.append((stream.indices[permutation(len(stream.indices), order)[place]], order))
-            pending.append((chosen[-1][0], True))
-            ahead += 1
-        return [stream.envs.task(index, start) for index, start in chosen]
+            for index in self._curriculum.choose(stream.rates, stream.groups, rng):
+                pending.append((index, False))
+                tasks.append(stream.envs.task(index, seed))
+        start = stream.drawn + sum(in_order for _, in_order in pending)
+        for position in range(start, start + stream.groups - len(tasks)):
+            epoch, place = divmod(position, len(stream.indices))
+            epoch_seed = derive_seed(self.seed, "tasks", epoch)
+            index = stream.indices[permutation(len(stream.indices), epoch_seed)[place]]
+            pending.append((index, True))
+            tasks.append(stream.envs.task(index, epoch_seed))
+        return tasks
 
     def commit(self, played: Sequence[Group]) -> None:
         """Count the oldest draws, given the groups that came of them, in order."""
         for group in played:
             stream = self.streams[group.task.env]
             index, in_order = self._pending[group.task.env].popleft()
-            stream.drawn += in_order
+            if in_order:
+                stream.drawn += 1
             successes = [episode.success for episode in group.episodes if not episode.faulted]
             if self._curriculum and successes:
                 self._curriculum.observe(stream.rates, index, fmean(successes))
 
     def position(self) -> dict[str, Any]:
+        """The state for a checkpoint."""
         streams = self.streams.values()
-        places = {s.setup: {"drawn": s.drawn, "rates": dict(s.rates)} for s in streams}
+        places = {s.digest: {"drawn": s.drawn, "rates": dict(s.rates)} for s in streams}
         return {"seed": self.seed, **places}
 
     def go_to(self, state: Mapping[str, Any]) -> None:
-        """An environment whose settings have changed starts afresh."""
+        """Restore a `position`. An environment whose settings have changed starts afresh."""
         self.seed = state.get("seed", self.seed)
         for stream in self.streams.values():
-            if saved := state.get(stream.setup):
+            if saved := state.get(stream.digest):
                 stream.drawn = saved["drawn"]
                 stream.rates = dict(saved["rates"])
 

@@ -21,14 +21,14 @@ def freeze(model: PreTrainedModel, embeddings: bool, layers: float) -> None:
 
 
 def freeze_vision(model: PreTrainedModel) -> None:
-    """Stop training all that is not the language model: the image encoder and its projector."""
+    """Stop training everything but the language model: the image encoder and its projector."""
     language = {*model.get_decoder().parameters(), *model.get_output_embeddings().parameters()}
     for weight in set(model.parameters()) - language:
         weight.requires_grad_(False)
 
 
 def checkpoint_layers(model: PreTrainedModel) -> None:
-    """Compute each layer again in the backward pass, in place of keeping its activations.
+    """Compute each layer again in the backward pass, instead of keeping its activations.
 
     The model's own switch acts only in training mode, which would turn dropout on.
     """

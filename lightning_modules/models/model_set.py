@@ -1,4 +1,4 @@
-"""A run's models, and what each says of a pack's tokens."""
+"""A run's models, and their forward passes over a pack."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
@@ -14,8 +14,9 @@ from envhub.errors import ConfigError
 from envhub.integrations.transformers.forward.in_place import gradients_in_place
 from envhub.integrations.transformers.model.policy import Policy
 from envhub.integrations.transformers.sampling.decoders import TreeDecoder
+from envhub.lightning_modules.algorithms.critic import Critic
 from envhub.lightning_modules.algorithms.kl import KL
-from envhub.lightning_modules.models.critic import Critic, ValueModel
+from envhub.lightning_modules.models.critic import ValueModel
 from envhub.lightning_modules.packing.batch import BatchSlice
 from envhub.lightning_modules.packing.packer import Pack, Packer
 from envhub.lightning_modules.packing.segments import cut
@@ -26,7 +27,7 @@ _LARGE_TREE = 7168  # tokens, whose cached keys take about as much memory as suc
 
 
 class TokenScores(NamedTuple):
-    """Per sampled token. Without a critic, the values are 0."""
+    """The models' outputs for each sampled token. Without a critic, the values are 0."""
 
     logprobs: Tensor
     entropies: Tensor
@@ -37,7 +38,8 @@ class TokenScores(NamedTuple):
 class ModelSet:
     """The policy, with a critic and a reference where the run has them. All run on the same packs.
 
-    Make it before the policy is trained, frozen or given a checkpoint's weights: copies are taken.
+    It copies the policy, so make it before the policy is trained, frozen or loaded from a
+    checkpoint.
 
     Args:
         starts_as_base: Whether the policy without its adapters can serve as the reference.
@@ -62,22 +64,22 @@ class ModelSet:
         self.reference = None
         if critic:
             if critic.model:
-                self._critic_body = _companion(policy, critic.model, "critic.model")
+                self._critic_body = _load_other(policy, critic.model, "critic.model")
                 _freeze_unused_head(self._critic_body.model)
-            under = (self._critic_body or policy).model
-            width = under.get_output_embeddings().weight.shape[1]
-            self.critic = ValueModel(width, under if self._critic_body else None)
+            body = (self._critic_body or policy).model
+            width = body.get_output_embeddings().weight.shape[1]
+            self.critic = ValueModel(width, body if self._critic_body else None)
         if kl and (kl.reference or not starts_as_base):
-            self.reference = _companion(policy, kl.reference or "policy", "kl.reference")
+            self.reference = _load_other(policy, kl.reference or "policy", "kl.reference")
             self.reference.model.requires_grad_(False)
 
     def modules(self) -> list[nn.Module]:
-        found = (self.policy.model, self.critic, self.reference.model if self.reference else None)
-        return [module for module in found if module is not None]
+        reference = self.reference.model if self.reference else None
+        return [model for model in (self.policy.model, self.critic, reference) if model is not None]
 
     @cached_property
     def packer(self) -> Packer:
-        """Made on first use, when the policy is on its device."""
+        """The packer for these models. It is made on first use, with the policy on its device."""
         others = [other for other in (self._critic_body, self.reference) if other]
         for other in others:
             other.model.to(self.policy.model.device)
@@ -87,14 +89,13 @@ class ModelSet:
     def can_cut(self) -> bool:
         """Whether packs can go through the policy in segments."""
         policy = self.policy
-        is_alone = policy.ranks.count == 1 and self.run_pass is _directly
-        is_plain = not (self.critic or policy.vision or policy.roles)
-        return (
-            is_alone and is_plain and policy.model.device.type == "cpu" and self.packer.uses_trees
-        )
+        if self.critic or policy.vision or policy.roles:
+            return False
+        is_one_process = policy.ranks.count == 1 and self.run_pass is _directly
+        return is_one_process and policy.model.device.type == "cpu" and self.packer.uses_trees
 
     def cuts(self, pack: Pack, cache: TreeDecoder | None) -> bool:
-        """Whether `passes` runs it in segments."""
+        """Whether `passes` runs the pack in segments."""
         is_worth_it = cache is not None or len(pack.tree) > self._segment_size(pack, cache)
         return is_worth_it and self.can_cut and self.packer.runs_as_tree(pack) and bool(pack.turns)
 
@@ -115,7 +116,7 @@ class ModelSet:
                     yield BatchSlice(segment, places[indices])
 
     def _segment_size(self, pack: Pack, cache: TreeDecoder | None) -> int:
-        """Where memory is tightest, with a large tree and no frozen layers, it is the smallest."""
+        """Nodes per segment. A large tree without frozen layers needs most memory, so fewest."""
         if cache is None:
             return max(self._pack_tokens, CPU_BLOCK)
         if len(pack.tree) > _LARGE_TREE and cache.kept_layer is None:
@@ -123,12 +124,12 @@ class ModelSet:
         return max(min(self._pack_tokens, _CACHED_SEGMENT), CPU_BLOCK)
 
     def score(self, pack: Pack) -> TokenScores:
-        """With a value head on the policy, one forward pass gives all three."""
-        return TokenScores(*self.run_pass(lambda: (*self._score(pack),)))
+        """The policy's and the critic's outputs. A value head shares the policy's forward pass."""
+        return TokenScores(*self.run_pass(lambda: tuple(self._score(pack))))
 
     @torch.no_grad()
     def logprobs(self, pack: Pack) -> Tensor:
-        """The policy's, without a gradient."""
+        """The policy's log-probs, without a gradient."""
         return self.score(pack).logprobs
 
     @torch.no_grad()
@@ -145,7 +146,7 @@ class ModelSet:
         body = (self._critic_body or self.policy).model
         with _last_hidden_states(body) as hidden:
             logprobs, entropies, uniform_kls = self.packer.score(pack)
-            if not hidden:
+            if not hidden:  # the critic has a body of its own, which has not run yet
                 self.packer.logits(pack, body, [0])
         nodes = torch.tensor(pack.nodes, dtype=torch.long, device=logprobs.device)
         values = self.critic(hidden[0][0].index_select(0, nodes))
@@ -157,26 +158,29 @@ def _directly(forward: Callable[[], Any]) -> Any:
 
 
 def _freeze_unused_head(model: PreTrainedModel) -> None:
-    """It would get no gradient, which DeepSpeed takes for a gradient of 0."""
+    """Freeze a critic's LM head. It gets no gradient, which DeepSpeed would take for 0."""
     head = model.get_output_embeddings()
     if head.weight is not model.get_input_embeddings().weight:
         head.requires_grad_(False)
 
 
-def _companion(policy: Policy, name: str, key: str) -> Policy:
+def _load_other(policy: Policy, name: str, key: str) -> Policy:
+    """A copy of the policy, or another model that takes the same inputs. `key` is for errors."""
     if name == "policy":
         return Policy(copy.deepcopy(policy.model), policy.tokenizer, policy.vision)
     other = Policy.load(name, policy.model.dtype)
     if other.tokenizer.get_vocab() != policy.tokenizer.get_vocab():
-        raise ConfigError(f"{key} {name} has another tokenizer than the policy")
+        raise ConfigError(
+            f"{key} {name} has another tokenizer than the policy: they must share one"
+        )
     if policy.vision and type(other.model) is not type(policy.model):
-        raise ConfigError(f"{key} {name} must take pictures as the policy does")
+        raise ConfigError(f"{key} {name} must have the policy's architecture, to read its images")
     return other
 
 
 @contextmanager
 def _last_hidden_states(model: PreTrainedModel) -> Iterator[list[Tensor]]:
     """Collects [1, tokens, width] from each pass. The model's own option keeps every layer's."""
-    found: list[Tensor] = []
-    with model.get_decoder().register_forward_hook(lambda _, __, output: found.append(output[0])):
-        yield found
+    states: list[Tensor] = []
+    with model.get_decoder().register_forward_hook(lambda _, __, output: states.append(output[0])):
+        yield states

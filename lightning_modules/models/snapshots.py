@@ -7,29 +7,26 @@ import torch
 from torch import Tensor
 
 from envhub.agents.sampling.sampler import Sampler
-from envhub.errors import check_count
 from envhub.integrations.transformers import Policy, TransformersSampler
+from envhub.validation import PositiveInt, validated
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class Snapshots:
-    """The pool that an `earlier` seat draws from. It starts with the first weights.
+    """Keeps earlier versions of the policy for `earlier` seats, starting with the initial weights.
 
-    Args:
+    Attributes:
         every: Iterations between snapshots.
         keep: How many of the latest are kept. Each holds a copy of the trained weights.
     """
 
-    every: int = 10
-    keep: int = 4
-
-    def __post_init__(self) -> None:
-        check_count("snapshots.every", self.every)
-        check_count("snapshots.keep", self.keep)
+    every: PositiveInt = 10
+    keep: PositiveInt = 4
 
 
 class SnapshotPool:
-    """They sample in this process, whatever the policy's sampler, and share the frozen weights."""
+    """A run's snapshots. They always sample in this process, and share the frozen weights."""
 
     def __init__(self, settings: Snapshots) -> None:
         self._settings = settings
@@ -38,13 +35,14 @@ class SnapshotPool:
         self._samplers: dict[int, Sampler] = {}
 
     def samplers(self, policy: Policy, dtype: torch.dtype, version: int) -> dict[int, Sampler]:
-        """By version, with the current one if it is due. All ranks call it together."""
-        trains = {name for name, weight in policy.model.named_parameters() if weight.requires_grad}
+        """A sampler for each kept version, after any snapshot that is due. All ranks call it."""
+        trained = {name for name, weight in policy.model.named_parameters() if weight.requires_grad}
         if self._frozen is None:
-            self._frozen = {n: w.to(dtype) for n, w in policy.weights() if n not in trains}
-        if version not in self._trained and not (self._trained and version % self._settings.every):
+            self._frozen = {n: w.to(dtype) for n, w in policy.weights() if n not in trained}
+        is_due = not self._trained or version % self._settings.every == 0
+        if is_due and version not in self._trained:
             weights = policy.weights()
-            self._trained[version] = {n: w.to(dtype, copy=True) for n, w in weights if n in trains}
+            self._trained[version] = {n: w.to(dtype, copy=True) for n, w in weights if n in trained}
         self._trained = dict(sorted(self._trained.items())[-self._settings.keep :])
         self._samplers = {
             v: self._samplers.get(v) or self._make(policy, v, dtype) for v in self._trained
@@ -60,6 +58,6 @@ class SnapshotPool:
         self._samplers = {}
 
     def _make(self, policy: Policy, version: int, dtype: torch.dtype) -> Sampler:
-        own = {n: w.to(policy.model.device, dtype) for n, w in self._trained[version].items()}
-        self._trained[version] = own
-        return TransformersSampler(policy.with_weights((self._frozen or {}) | own))
+        weights = {n: w.to(policy.model.device, dtype) for n, w in self._trained[version].items()}
+        self._trained[version] = weights
+        return TransformersSampler(policy.with_weights((self._frozen or {}) | weights))

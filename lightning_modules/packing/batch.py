@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -26,9 +27,10 @@ class BatchSlice(NamedTuple):
 
 
 class Batch:
-    """Holds the order of the row. What is known of each token is in tensors of that order.
+    """An iteration's sampled tokens, laid out in one row and packed on demand.
 
-    Every rank has the whole batch, and runs only its own share of the packs.
+    Log-probs, advantages and values are tensors in the order of this row. Every rank has the whole
+    batch, and runs only its share of the packs.
 
     Args:
         groups: Each group's trajectories.
@@ -66,14 +68,14 @@ class Batch:
 
     @property
     def tokens_in_turns(self) -> int:
-        """Prompts included."""
+        """The tokens of all turns, with their prompts, as if nothing were shared."""
         return sum(record.usage.input_tokens for record in self.records) + len(self)
 
     def only(self, active: Sequence[bool]) -> Self:
-        """The same row, of which just these turns are packed.
+        """A batch with the same row, in which only the `active` turns are packed.
 
-        If they have no drawn token, the shortest turn that has one is packed too. It keeps the
-        sampler checked and the entropy measured.
+        If those have no drawn token, the shortest turn that has one is packed too, so that the
+        sampler is still checked and the entropy is still measured.
         """
         records = self.records
         ranked = sorted(self.turns, key=lambda t: (not active[t], records[t].usage.input_tokens))
@@ -86,7 +88,7 @@ class Batch:
         return batch
 
     def pack(self, turns: Sequence[int], unlimited: bool = False) -> list[BatchSlice]:
-        """Those of `turns` that are active. There is always at least one part."""
+        """The active ones among `turns`, in at least one pack. See `Packer.pack`."""
         if turns == self.turns and not unlimited:  # as in every epoch without mini-batches
             return self.parts
         return self._pack(turns, unlimited)
@@ -106,14 +108,14 @@ class Batch:
     def drawn(self) -> Tensor:
         """For each token, whether its turn is active and the constraint left a choice."""
         pairs = zip(self.records, self.active, strict=True)
-        drawn = [active and own for record, active in pairs for own in self._packer.drawn(record)]
+        drawn = [active and free for record, active in pairs for free in self._packer.drawn(record)]
         return torch.tensor(drawn, dtype=torch.bool, device=self._device)
 
     def own(self, parts: Sequence[BatchSlice]) -> list[BatchSlice]:
-        """This rank's share. All get as many packs, with about as many tokens, round by round."""
+        """This rank's share of `parts`. All ranks get equally many, with about as many tokens."""
         count = self.ranks.count
         if count == 1:
-            return [*parts]
+            return list(parts)
         filler = BatchSlice(FILLER, self.places([]))
         waiting = sorted(parts, key=_size, reverse=True) + [filler] * (-len(parts) % count)
         shares: list[list[BatchSlice]] = [[] for _ in range(count)]
@@ -126,27 +128,28 @@ class Batch:
     def gather(
         self, function: Callable[[Pack], Tensor], parts: Sequence[BatchSlice] | None = None
     ) -> Tensor:
-        """What `function` says of each pack's tokens, along its last axis, in the row's order.
+        """The results of `function` for every pack, from all ranks, in the row's order.
 
-        Given `parts`, the other tokens get 0.
+        The last axis of a result has the pack's tokens. Tokens outside `parts` get 0.
         """
-        own = self.own(self.parts if parts is None else parts)
-        results = torch.cat([function(part.pack) for part in own], dim=-1)
+        share = self.own(self.parts if parts is None else parts)
+        results = torch.cat([function(part.pack) for part in share], dim=-1)
         row = results.new_zeros(*results.shape[:-1], len(self))
-        return self.ranks.sum(row.index_copy(-1, torch.cat([p.places for p in own]), results))
+        return self.ranks.sum(row.index_copy(-1, torch.cat([p.places for p in share]), results))
 
     def is_split_by(self, size: int | None) -> bool:
+        """Whether mini-batches of `size` turns make more than one optimizer step."""
         return size is not None and size < len(self.records)
 
     def mini_batches(self, size: int | None, rng: random.Random) -> list[Sequence[int]]:
-        """The turns of as few equal shares of whole episodes as keep near `size`, in random order.
+        """The turns of each mini-batch: whole episodes, shuffled, about `size` turns in each.
 
         A group's episodes stay next to each other, or their common tokens would not be shared.
         """
         if size is None or not self.is_split_by(size):
             return [self.turns]
         total = len(self.records)
-        shares: list[list[int]] = [[] for _ in range(-(-total // size))]
+        shares: list[list[int]] = [[] for _ in range(math.ceil(total / size))]
         before = 0
         for group in rng.sample(self._groups, len(self._groups)):
             for episode in rng.sample(group, len(group)):
@@ -159,7 +162,7 @@ class Batch:
 
     def per_token(self, per_turn: Sequence[float]) -> Tensor:
         """Each turn's value, repeated on its tokens."""
-        return self.tensor(np.repeat(per_turn, [*map(len, self._turns)]))
+        return self.tensor(np.repeat(per_turn, [len(turn) for turn in self._turns]))
 
     def per_turn(self, row: Tensor) -> list[float]:
         """The mean over each turn's tokens."""
@@ -169,8 +172,8 @@ class Batch:
         """The number of each token's turn or episode."""
         numbers = np.arange(len(self._turns))
         if unit == "episode":
-            numbers = np.arange(len(self._episodes)).repeat([*map(len, self._episodes)])
-        return torch.from_numpy(numbers.repeat([*map(len, self._turns)])).to(self._device)
+            numbers = np.arange(len(self._episodes)).repeat([len(e) for e in self._episodes])
+        return torch.from_numpy(numbers.repeat([len(t) for t in self._turns])).to(self._device)
 
     def split(self, row: Tensor) -> list[list[Floats]]:
         """For each episode, for each turn, its tokens' values."""
@@ -184,4 +187,6 @@ def _size(part: BatchSlice) -> int:
 
 
 def _ranges(lengths: Iterable[int]) -> list[range]:
-    return [*itertools.starmap(range, itertools.pairwise(itertools.accumulate(lengths, initial=0)))]
+    """Consecutive ranges of these lengths, from 0."""
+    bounds = itertools.accumulate(lengths, initial=0)
+    return [range(start, stop) for start, stop in itertools.pairwise(bounds)]

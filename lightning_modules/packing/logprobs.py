@@ -30,36 +30,37 @@ def score_tokens(
     tokens: Sequence[int],
     states: Tensor,
 ) -> Tensor:
-    """[tokens, 3]: each token's log-prob, and the entropy and uniform KL of its decision.
+    """Each token's log-prob, and the entropy and uniform KL of its decision: [tokens, 3].
 
     `states` has a row for each decision. A token that is drawn from -1 was forced, and gets zeros.
     """
     device = states.device
     scores = torch.zeros(len(tokens), 3, device=device)
-    if not decisions:  # sharded weights need the same passes on every rank, forth and back
+    if not decisions:  # sharded weights need the same passes on every rank
         return scores + head.logits(states)[:, :0].sum()
     sources = np.array(drawn_from)
     ids = np.array(tokens)
     chunks = _chunks(decisions, _CPU_ROWS if device.type == "cpu" else _GPU_ROWS)
     for chunk in chunks:
-        own = np.flatnonzero(np.isin(sources, chunk))
+        members = np.flatnonzero(np.isin(sources, chunk))
         arguments = (
             head,
             [decisions[index] for index in chunk],
             states.index_select(0, torch.from_numpy(chunk).to(device)),
-            torch.from_numpy(chunk.searchsorted(sources[own])).to(device),
-            torch.from_numpy(ids[own]).to(device),
+            torch.from_numpy(chunk.searchsorted(sources[members])).to(device),
+            torch.from_numpy(ids[members]).to(device),
         )
-        if chunk is chunks[-1] or not torch.is_grad_enabled():  # the last goes back first
-            found = _score_chunk(*arguments)
+        # The backward pass starts with the last chunk, so only the others are recomputed.
+        if chunk is chunks[-1] or not torch.is_grad_enabled():
+            chunk_scores = _score_chunk(*arguments)
         else:
-            found = checkpoint(_score_chunk, *arguments, use_reentrant=False)
-        scores = scores.index_copy(0, torch.from_numpy(own).to(device), found)
+            chunk_scores = checkpoint(_score_chunk, *arguments, use_reentrant=False)
+        scores = scores.index_copy(0, torch.from_numpy(members).to(device), chunk_scores)
     return scores
 
 
 def _chunks(decisions: Sequence[Decision], rows: int) -> list[NDArray[np.intp]]:
-    """Decisions among a few listed tokens have few logits, so they all go into the first."""
+    """The decisions of each chunk. Those among a few listed tokens all share the first."""
     is_short = np.array([is_short_list(decision.allowed) for decision in decisions])
     short = np.flatnonzero(is_short)
     wide = np.flatnonzero(~is_short)
@@ -92,7 +93,7 @@ def _uniform_kls(distributions: Distributions) -> Tensor:
 
 
 class _Entropy(torch.autograd.Function):
-    """Of each row of log-probs. It keeps only those, which log-softmax keeps anyway."""
+    """The entropy of each row of log-probs. It saves only those, as log-softmax does anyway."""
 
     @staticmethod
     def forward(ctx: Any, logprobs: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ where siblings gave the same reply.
 
 import bisect
 import itertools
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from transformers import PreTrainedModel
 
 from envhub.agents.records.model_calls import TokenRecord, shared_length
 from envhub.agents.sampling.grammar import AllowedTokens
-from envhub.errors import check_count
 from envhub.integrations.transformers.forward.head import Head
 from envhub.integrations.transformers.forward.tree_probe import works_on_trees
 from envhub.integrations.transformers.inputs.patches import has_pictures
@@ -40,11 +40,11 @@ class Pack:
     """Whole turns that go through the model together.
 
     Attributes:
-        turns: Their indices in the packed list.
-        tokens: Their sampled tokens, turn after turn.
-        drawn_from: For each of these, its index in `decisions`; -1 if the constraint forced it.
-        nodes: For each of these, the node before it. Only a packer for a critic gives them.
-        adapter: Which role's adapter all of them ran on, where each has one.
+        turns: The turns' indices among the records that were packed.
+        tokens: The turns' sampled tokens, turn after turn.
+        drawn_from: For each token, its index in `decisions`; -1 if the constraint forced it.
+        nodes: For each token, the node before it. Only a packer for a critic gives them.
+        adapter: The role whose LoRA adapter sampled all the turns, if roles have adapters.
         segment: If the pack has been cut, the nodes that this part of it runs.
     """
 
@@ -75,13 +75,13 @@ class _Row(NamedTuple):
 
 
 class Packer:
-    """Packs turns for a policy, as trees or, where a probe says that it can't take them, as chains.
+    """Packs turns for a policy, as prefix trees, or as chains if the model can't take trees.
 
     Args:
         budget: The most tokens in a tree. A single longer sequence is never cut.
         others: Further models that will run on the same packs.
         for_critic: Keep the context of forced tokens too, since each has a value.
-        trees: Without them, each turn's context runs as a plain row.
+        trees: If false, each turn's context runs as a plain row.
     """
 
     def __init__(
@@ -92,7 +92,6 @@ class Packer:
         for_critic: bool = False,
         trees: bool = True,
     ) -> None:
-        check_count("pack_tokens", budget)
         self._policy = policy
         self._budget = budget
         self._for_critic = for_critic
@@ -100,26 +99,28 @@ class Packer:
         self._max_depth = min(map(_deepest_tree, (policy, *others))) if trees else 0
         self.uses_trees = self._max_depth > 0
         self._head = cache(partial(Head, grammar=policy.grammar))
-        for model in (policy, *others):  # now, since each takes a pass that all ranks must share
+        for model in (policy, *others):  # up front, since each takes a pass that all ranks share
             self._head(model.model, adds_in_place=False)
 
     def pack(self, records: Sequence[TokenRecord], unlimited: bool = False) -> list[Pack]:
-        """Every record is in exactly one pack. Several ranks get even packs, as many each.
+        """Packs that hold every record once. Their number and sizes suit the number of ranks.
 
         If `unlimited`, a tree may have any size, for a caller that will cut it into segments.
         """
         rows = sorted(self._row(turn, record) for turn, record in enumerate(records))
-        adapters = sorted({record.adapter for record in records})
-        apart = ([row for row in rows if records[row.turn].adapter == a] for a in adapters)
         budget = sys.maxsize if unlimited else self._budget
-        return [self._pack(p, records) for own in apart for p in self._split(own, budget)]
+        packs = []
+        for adapter in sorted({record.adapter for record in records}):
+            adapter_rows = [row for row in rows if records[row.turn].adapter == adapter]
+            packs += [self._pack(part, records) for part in self._split(adapter_rows, budget)]
+        return packs
 
     def drawn(self, record: TokenRecord) -> list[bool]:
-        """For each of its sampled tokens, whether the constraint left a choice."""
+        """For each sampled token of the record, whether the constraint left a choice."""
         return [not (allowed and allowed.forced) for allowed in self._allowed(record)]
 
     def runs_as_tree(self, pack: Pack) -> bool:
-        """If not, it is a chain, and runs as the plain row that any model takes."""
+        """Whether the pack runs as a tree. Otherwise it is a chain, and runs as a plain row."""
         return max(pack.tree.depths) < self._max_depth
 
     def logits(self, pack: Pack, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
@@ -157,30 +158,31 @@ class Packer:
         prompt = self._policy.keyed(record.prompt_ids, record.images)
         response = record.response_ids
         allowed = self._allowed(record)
-        chosen = [
-            index for index, a in enumerate(allowed) if self._for_critic or not (a and a.forced)
-        ]
-        return _Row(prompt + response[: chosen[-1]] if chosen else (0,), turn, allowed, len(prompt))
+        needed = [n for n, a in enumerate(allowed) if self._for_critic or not (a and a.forced)]
+        context = prompt + response[: needed[-1]] if needed else (0,)
+        return _Row(context, turn, allowed, len(prompt))
 
     def _split(self, rows: Sequence[_Row], budget: int) -> list[list[_Row]]:
-        chains = [*_chains(rows)]
+        """The sorted rows of each pack. A chain that is too deep for a tree is packed alone."""
+        chains = list(_chains(rows))
         leaves = [chain[-1].context for chain in chains]
         shared = [0, *itertools.starmap(shared_length, itertools.pairwise(leaves))]
 
         def starts(budget: int) -> list[int]:
-            found = list[int]()
+            indices = list[int]()
             size = 0
-            deep = False
+            follows_deep = False
             for index, length in enumerate(map(len, leaves)):
                 size += length - shared[index]
-                if not found or size > budget or deep or length > self._max_depth:
-                    found.append(index)
+                if not indices or size > budget or follows_deep or length > self._max_depth:
+                    indices.append(index)
                     size = length
-                deep = length > self._max_depth
-            return found
+                follows_deep = length > self._max_depth
+            return indices
 
-        if (ranks := self.ranks.count) > 1:  # the lowest that takes no further round of passes
-            most = ranks * -(-len(starts(budget)) // ranks)
+        ranks = self.ranks.count
+        if ranks > 1:  # take the lowest budget that needs no further round of passes
+            most = ranks * math.ceil(len(starts(budget)) / ranks)
             budget = bisect.bisect_left(range(budget), True, key=lambda b: len(starts(b)) <= most)
         bounds = itertools.pairwise([*starts(budget), len(chains)])
         return [[row for chain in chains[start:stop] for row in chain] for start, stop in bounds]
@@ -195,7 +197,8 @@ class Packer:
             record = records[row.turn]
             path = tree.paths[row.context]
             tokens += record.response_ids
-            nodes += path[row.prompt_length - 1 :] if self._for_critic else ()
+            if self._for_critic:
+                nodes += path[row.prompt_length - 1 :]
             for position, allowed in enumerate(row.allowed, row.prompt_length):
                 if allowed and allowed.forced:
                     drawn_from.append(-1)
@@ -204,10 +207,12 @@ class Packer:
                     drawn_from.append(decisions.setdefault(decision, len(decisions)))
         turns = [row.turn for row in rows]
         adapter = records[rows[0].turn].adapter
-        return Pack(tree, turns, tokens, [*decisions], drawn_from, nodes, adapter)
+        return Pack(tree, turns, tokens, list(decisions), drawn_from, nodes, adapter)
 
 
 def _deepest_tree(policy: Policy) -> int:
+    """The greatest depth of a tree that the model computes correctly; 0 if it takes no trees."""
+
     def next_logits(sequences: Sequence[Ids]) -> Tensor:
         tree = PrefixTree.of(sequences)
         return tree.logits(policy.model, [tree.paths[ids][-1] for ids in sequences])

@@ -1,9 +1,9 @@
 """The update on a prefix tree of any size, a few hundred tokens at a time.
 
 A segment is a run of the tree's nodes in depth-first order. It needs only the keys and values of
-its first node's ancestors, and the sampler has just computed those. So the segments run forth and
-back one by one, from the last to the first, and each hands the gradient of those keys and values
-on. The result is the whole tree's gradient, but only one segment's activations are ever in memory.
+its first node's ancestors, and the sampler has just computed those. So the segments run forward
+and backward one by one, from the last to the first, and each passes on the gradient of those keys
+and values. The result is the whole tree's gradient, with one segment's activations in memory.
 """
 
 from collections.abc import Iterator, Sequence
@@ -39,17 +39,18 @@ def cut(pack: Pack, size: int, cache: TreeDecoder) -> Iterator[tuple[Pack, Tenso
     for stop in range(len(pack.tree), 0, -size):
         start = max(stop - size, 0)
         decisions = np.flatnonzero((start <= decision_nodes) & (decision_nodes < stop))
-        own = np.flatnonzero((start <= token_nodes) & (token_nodes < stop))
-        renumbered = np.where(drawn_from[own] < 0, -1, decisions.searchsorted(drawn_from[own]))
+        members = np.flatnonzero((start <= token_nodes) & (token_nodes < stop))
+        sources = drawn_from[members]
+        renumbered = np.where(sources < 0, -1, decisions.searchsorted(sources))
         later = Segment(pack.tree, range(start, stop), cache, later)
         part = replace(
             pack,
-            tokens=tokens[own].tolist(),
+            tokens=tokens[members].tolist(),
             decisions=[pack.decisions[index] for index in decisions.tolist()],
             drawn_from=renumbered.tolist(),
             segment=later,
         )
-        yield part, torch.from_numpy(own)
+        yield part, torch.from_numpy(members)
 
 
 class Segment:
@@ -62,18 +63,18 @@ class Segment:
         self._ancestors = tree.ancestors(nodes.start)
         self._keys: _Nodes = np.append(self._ancestors, nodes)
         self._slots = cache.slots_of([tree.tokens[node] for node in self._ancestors])
-        # With room for its own keys, which saves joining the two.
+        # With room for the segment's keys, which saves joining the two.
         self._gathered = torch.tensor(self._slots + self._slots[:1] * len(nodes), dtype=torch.long)
         # By layer, the gradients of keys and values. All segments use the same tensors in turn.
         self._gradients: dict[int, Tensor] = later._gradients if later else {}
         self._most_keys: int = later._most_keys if later else max(tree.depths) + len(nodes)
         # The later segment's ancestors start as this one's do, and end with some of its nodes.
-        given = later._ancestors if later else self._ancestors[:0]
-        self._common = int(given.searchsorted(nodes.start))
-        self._given_rows = torch.from_numpy(self._keys.searchsorted(given[self._common :]))
+        later_keys = later._ancestors if later else self._ancestors[:0]
+        self._common = int(later_keys.searchsorted(nodes.start))
+        self._later_rows = torch.from_numpy(self._keys.searchsorted(later_keys[self._common :]))
 
     def logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
-        """The logits after each of `nodes`, which are its own: [nodes, vocabulary]."""
+        """The logits after each of `nodes`, which lie in this segment: [nodes, vocabulary]."""
         start = self.nodes.start
         stop = self.nodes.stop
         blocks = [
@@ -91,7 +92,7 @@ class Segment:
             return row_logits(model, tokens, depths, [node - start for node in nodes], attend)
 
     def prepend(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Its own keys and values, after those of the ancestors."""
+        """The ancestors' keys and values, followed by the segment's."""
         if not self._slots:
             return keys, values
         all_keys, all_values = self._cache.keys_and_values(layer, self._gathered)
@@ -100,26 +101,26 @@ class Segment:
         return all_keys, all_values
 
     def gradients(self, layer: int, keys: Tensor) -> Tensor:
-        """What later segments have found of the gradients of those keys, and of their values."""
+        """The gradients that later segments have left for these keys and their values."""
         if layer not in self._gradients:
             self._gradients[layer] = torch.zeros(2, self._most_keys, *keys.shape[1:])
         gradients = self._gradients[layer]
-        given = gradients[:, self._common : self._common + len(self._given_rows)].clone()
+        moved = gradients[:, self._common : self._common + len(self._later_rows)].clone()
         gradients[:, self._common : len(keys)] = 0
-        return gradients.index_copy_(1, self._given_rows, given)[:, : len(keys)]
+        return gradients.index_copy_(1, self._later_rows, moved)[:, : len(keys)]
 
     def _frozen_layers_skipped(self, model: PreTrainedModel) -> AbstractContextManager[None]:
-        """Layers that are not trained need not run again, if the cache has kept their output."""
+        """A context in which frozen layers return their cached output, if the cache has it."""
         layer = self._cache.kept_layer
         slots = None if layer is None else self._own_slots()
         outputs = None if slots is None else self._cache.kept_outputs(torch.tensor(slots))
         if layer is None or outputs is None:
             return nullcontext()
         states = outputs[None].to(model.dtype)
-        return forward_replaced([*decoder_layers(model)][: layer + 1], lambda *_, **__: states)
+        return forward_replaced(list(decoder_layers(model))[: layer + 1], lambda *_, **__: states)
 
     def _own_slots(self) -> list[int] | None:
-        """None if the cache has dropped any."""
+        """The cache slots of the segment's nodes; None if the cache has dropped any."""
         path = [ROOT, *self._slots]
         slots = []
         for node in self.nodes:

@@ -77,12 +77,11 @@ class PrefixTree:
         if self.depths[-1] == len(self) - 1 and not is_on_cpu:  # it has no branches
             return row_logits(model, self.tokens, places, nodes, causal)
         size = CPU_BLOCK if is_on_cpu else _GPU_BLOCK
-        return tree_logits(
-            model, self.tokens, places, [*self.blocks(size, range(len(self)))], nodes
-        )
+        blocks = list(self.blocks(size, range(len(self))))
+        return tree_logits(model, self.tokens, places, blocks, nodes)
 
     def chain_logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
-        """The same for a tree without branches, as the plain row that any model takes."""
+        """The `logits` of a tree without branches, from the plain row that any model takes."""
         row = model_inputs(model, self.tokens)
         wanted = torch.tensor(nodes, dtype=torch.long, device=model.device)
         trims = "logits_to_keep" in inspect.signature(model.forward).parameters
@@ -91,7 +90,7 @@ class PrefixTree:
         return logits if trims else logits[wanted]
 
     def ending_with(self, tokens: Ids) -> Self:
-        """With `tokens` after its last node. The others keep their numbers, and their logits."""
+        """The tree with `tokens` after its last node. Other nodes keep their numbers and logits."""
         *others, last = sorted(self.paths)
         return self.of([*others, last + tokens])
 
@@ -104,18 +103,22 @@ class PrefixTree:
         return places
 
     def ancestors(self, node: int) -> NDArray[np.intp]:
-        """From the root down."""
+        """The node's ancestors, from the root down."""
         return np.flatnonzero(np.array(self.ends[:node]) > node)
 
     def blocks(self, size: int, span: range) -> Iterator[Block]:
-        """In depth-first order, a run of nodes sees only itself and its first node's ancestors."""
+        """The attention blocks of `span`, of up to `size` nodes each.
+
+        In depth-first order, a run of nodes sees only itself and its first node's ancestors.
+        """
         ends = np.array(self.ends)
         depths = np.array(self.depths)
-        stop = span.start
-        while (start := stop) < span.stop:
+        start = span.start
+        while start < span.stop:
             # A node that is much nearer to the root sees few of those ancestors, so it starts anew.
             is_far = depths[start : min(start + size, span.stop)] < depths[start] - size
             stop = start + int(np.append(is_far, True).argmax())
             keys = np.flatnonzero(ends[:stop] > start)
             nodes = np.arange(start, stop)[:, None]
             yield Block(keys, (keys <= nodes) & (nodes < ends[keys]))
+            start = stop

@@ -1,18 +1,20 @@
 """Gathering an iteration's groups: play, reward, replay, resample, filter."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from envhub.agents.records.episodes import Episode, Group, Task
+from envhub.agents.records.episodes import Episode, Group
 from envhub.agents.records.views import NO_TOKENS
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.agents.scoring.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.scoring.rewards import EnvReward, FormatReward, Reward, StepReward, apply_rewards
 from envhub.errors import ConfigError, RewardBug
 from envhub.integrations.ranks import Ranks
-from envhub.lightning_modules.algorithms.advantages import are_equal
+from envhub.lightning_modules.algorithms.estimation import is_flat
 from envhub.lightning_modules.data.task_order import TaskFeed
 from envhub.lightning_modules.rollouts.filters import Filter
 from envhub.lightning_modules.rollouts.replay import ReplayBuffer
@@ -23,7 +25,7 @@ _log = logging.getLogger(__name__)
 _MAX_UNREAD = 500
 
 PlayRound = Callable[[Sequence[str], int], list[Group]]
-"""Given names of environments and a seed, draws and plays the groups of at least those."""
+"""Given names of environments and a seed, draws and plays groups of at least those environments."""
 
 
 class CollectedGroups(NamedTuple):
@@ -31,141 +33,185 @@ class CollectedGroups(NamedTuple):
 
     Attributes:
         played: Every group as it was sampled.
-        usable: The same without faults, and with replayed successes.
-        kept: Those to train on.
+        usable: The played groups without faults, and with replayed successes.
+        kept: The groups to train on.
     """
 
     played: list[Group]
     usable: list[Group]
     kept: list[Group]
-    replayed: int
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """Every episode that was played."""
+        return [episode for group in self.played for episode in group.episodes]
+
+    @property
+    def replayed(self) -> int:
+        """How many groups got a success from the replay buffer."""
+        pairs = zip(self.usable, self.played, strict=True)
+        return sum(_has_success(usable) and not _has_success(played) for usable, played in pairs)
 
 
 class GroupCollector:
-    """Nothing here changes until the last episode is played, so playing can be stopped freely.
+    """Gathers an iteration's groups, in rounds, until there are enough to train on.
 
-    A user's rewards and filters need not be deterministic, so only one rank applies each.
+    Nothing that a checkpoint holds changes until the last episode is played, so playing can be
+    stopped freely. A user's rewards and filters may be random, so only one rank applies each.
     """
 
     def __init__(
         self,
-        rewards: Sequence[Reward],
+        rewards: list[Reward] | None,
         filters: Sequence[Filter],
         resample_rounds: int,
         buffer: ReplayBuffer | None,
     ) -> None:
-        self._rewards = rewards
+        self._rewards = _choose_rewards(rewards)
         self._filters = filters
         self._resample_rounds = resample_rounds
         self.buffer = buffer
-        # For each environment whose rewards have read an answer, how many they could not since.
+        # For each environment whose rewards have read an answer, the unreadable answers since then.
         self._unread = dict[str, int]()
 
     def collect(
         self, feed: TaskFeed, play: PlayRound, iteration: int, seed: int, ranks: Ranks
     ) -> CollectedGroups:
-        def key(task: Task) -> str:
-            return f"{feed.streams[task.env].setup} {task.id}"
-
+        """One iteration's groups. All ranks call it together, and get the same result."""
         if self.buffer and any(stream.envs.traits.roles for stream in feed.streams.values()):
             raise ConfigError("model.replay would compare games against different opponents")
-        room = {name: stream.groups for name, stream in feed.streams.items()}
-        raw, played, usable, chosen = (list[Group]() for _ in range(4))
+        missing = {name: stream.groups for name, stream in feed.streams.items()}
+        sampled: list[Group] = []
+        played: list[Group] = []
+        usable: list[Group] = []
+        selected: list[Group] = []
         for number in range(self._resample_rounds + 1):
-            round_seed = derive_seed(seed, number) if number else seed
-            raw += play([name for name in room if room[name]], round_seed)
-            _require_tokens(raw)
-            played += self.reward(raw[len(played) :], ranks)
-            rescued = (self._rescue(g, key(g.task), iteration) for g in played[len(usable) :])
-            fresh = from_first(ranks, rescued) if self.buffer else [*rescued]
-            usable += fresh
-            for group in sorted(fresh, key=is_flat) if self._resample_rounds else fresh:
-                if room[group.task.env] and (number == self._resample_rounds or not is_flat(group)):
-                    chosen.append(group)
-                    room[group.task.env] -= 1
-            if not any(room.values()):
+            new = play(list(missing), derive_seed(seed, number) if number else seed)
+            sampled += new
+            _require_tokens(sampled)
+            rewarded = self.reward(new, ranks)
+            played += rewarded
+            repair = partial(self._make_usable, rewarded, feed, iteration)
+            repaired = from_first(ranks, repair) if self.buffer else repair()
+            usable += repaired
+            chosen, missing = self._select(repaired, missing, number == self._resample_rounds)
+            selected += chosen
+            if not missing:
                 break
 
         self._check_rewards(played)
         feed.commit(played)
-        for group in raw:
-            successes = [episode for episode in group.episodes if episode.success]
-            if self.buffer and successes:
-                self.buffer.add(key(group.task), min(successes, key=_length), iteration)
-        filtered = (g for n in room for g in self._filter([c for c in chosen if c.task.env == n]))
-        kept = from_first(ranks, filtered) if self._filters else [*filtered]
-        replayed = sum(
-            _has_success(u) > _has_success(p) for u, p in zip(usable, played, strict=True)
-        )
-        return CollectedGroups(played, usable, kept, replayed)
+        self._remember_successes(sampled, feed, iteration)
+        apply_filters = partial(self._filter, selected, feed)
+        kept = from_first(ranks, apply_filters) if self._filters else apply_filters()
+        return CollectedGroups(played, usable, kept)
 
     def reward(self, groups: Sequence[Group], ranks: Ranks) -> list[Group]:
-        own = (
-            replace(group, episodes=tuple(apply_rewards(e, self._rewards) for e in group.episodes))
-            for group in groups[ranks.index :: ranks.count]
-        )
-        rewarded = share_out(ranks, lambda: own)
+        """The groups with the config's rewards. Each rank computes those of its share."""
+
+        def reward_group(group: Group) -> Group:
+            episodes = (apply_rewards(episode, self._rewards) for episode in group.episodes)
+            return replace(group, episodes=tuple(episodes))
+
+        rewarded = share_out(ranks, lambda: map(reward_group, groups[ranks.index :: ranks.count]))
         for group in rewarded:
             if any(episode.termination == "done" for episode in group.episodes):
                 self._unread[group.task.env] = 0
-        return [_cleared(group) if group.task.env in self._unread else group for group in rewarded]
+        return [_without_tracebacks(g) if g.task.env in self._unread else g for g in rewarded]
 
     def _check_rewards(self, groups: Sequence[Group]) -> None:
-        """Stop a run whose reward has worked, and now raises on every answer."""
+        """Stop a run whose reward used to work, and has since raised on every answer."""
         for group in groups:
+            env = group.task.env
             endings = [episode.termination for episode in group.episodes]
-            if group.task.env in self._unread and "done" not in endings and "unreadable" in endings:
-                self._unread[group.task.env] += endings.count("unreadable")
-                if (count := self._unread[group.task.env]) >= _MAX_UNREAD:
+            if env in self._unread and "done" not in endings and "unreadable" in endings:
+                self._unread[env] += endings.count("unreadable")
+                if (count := self._unread[env]) >= _MAX_UNREAD:
                     error = group.episodes[endings.index("unreadable")].error
                     raise RewardBug(f"the last {count} answers could not be judged: {error}")
 
-    def _rescue(self, group: Group, key: str, iteration: int) -> Group:
-        """Leave out what can't be trained on. If all the rest failed, bring back a success."""
-        finished = (policy_part(e) for e in group.episodes if not e.faulted)
-        group = replace(group, episodes=tuple(episode for episode in finished if episode.turns))
-        if self.buffer and len(group.episodes) > 1 and not _has_success(group):
-            success = self.buffer.recall(key, iteration)
-            if success and (success := apply_rewards(success, self._rewards)).success:
-                return replace(group, episodes=(*group.episodes[:-1], policy_part(success)))
-        return group
+    def _make_usable(self, groups: Sequence[Group], feed: TaskFeed, iteration: int) -> list[Group]:
+        """The groups without faults. Where all other episodes failed, a success is replayed."""
+        return [self._with_replay(_without_faults(group), feed, iteration) for group in groups]
 
-    def _filter(self, groups: Sequence[Group]) -> Sequence[Group]:
-        for keep in self._filters:
-            groups = keep([group for group in groups if group.episodes])
-        return [group for group in groups if group.episodes]
+    def _with_replay(self, group: Group, feed: TaskFeed, iteration: int) -> Group:
+        if not self.buffer or len(group.episodes) < 2 or _has_success(group):
+            return group
+        recalled = self.buffer.recall(_replay_key(feed, group), iteration)
+        success = apply_rewards(recalled, self._rewards) if recalled else None
+        if not (success and success.success):
+            return group
+        return replace(group, episodes=(*group.episodes[:-1], policy_part(success)))
+
+    def _remember_successes(self, groups: Sequence[Group], feed: TaskFeed, iteration: int) -> None:
+        for group in groups:
+            successes = [episode for episode in group.episodes if episode.success]
+            if self.buffer and successes:
+                shortest = min(successes, key=lambda episode: len(episode.turns))
+                self.buffer.add(_replay_key(feed, group), shortest, iteration)
+
+    def _select(
+        self, groups: Sequence[Group], missing: Mapping[str, int], is_last_round: bool
+    ) -> tuple[list[Group], dict[str, int]]:
+        """The groups to take, and how many each environment still misses after them.
+
+        A flat group is taken only in the last round, and after the others.
+        """
+        places = Counter(missing)
+        chosen = []
+        for group in sorted(groups, key=is_flat) if self._resample_rounds else groups:
+            if places[group.task.env] and (is_last_round or not is_flat(group)):
+                chosen.append(group)
+                places[group.task.env] -= 1
+        return chosen, {name: count for name, count in places.items() if count}
+
+    def _filter(self, groups: Sequence[Group], feed: TaskFeed) -> list[Group]:
+        """What the filters keep. They see one environment's groups at a time."""
+        kept = []
+        for name in feed.streams:
+            remaining = [group for group in groups if group.task.env == name and group.episodes]
+            for keep in self._filters:
+                remaining = [group for group in keep(remaining) if group.episodes]
+            kept += remaining
+        return kept
 
 
-def choose_rewards(rewards: list[Reward] | None) -> list[Reward]:
+def _choose_rewards(rewards: list[Reward] | None) -> list[Reward]:
+    """The config's reward terms, or by default the environment's reward."""
     if rewards is None:
         return [EnvReward()]
     if not rewards:
         raise ConfigError("rewards is empty: leave it out for the environment's reward")
-    manners = (FormatReward, StepReward, InvalidActionPenalty, LengthPenalty, RepetitionPenalty)
-    if all(isinstance(reward, manners) for reward in rewards):
+    shaping = (FormatReward, StepReward, InvalidActionPenalty, LengthPenalty, RepetitionPenalty)
+    if all(isinstance(reward, shaping) for reward in rewards):
         _log.warning(
             "No term of model.rewards depends on the task's outcome. Is EnvReward missing?"
         )
     return rewards
 
 
-def is_flat(group: Group) -> bool:
-    """Whether each agent has the same total reward in all its episodes."""
-    return all(are_equal([t.reward for t in own.trajectories]) for own in group.by_agent().values())
-
-
 def policy_part(episode: Episode) -> Episode:
-    """Without what another model said, beside the policy."""
-    own = tuple(
-        replace(t, turns=tuple(u for u in t.turns if u.tokens)) for t in episode.trajectories
+    """The episode with only the turns that the policy sampled."""
+    trajectories = (
+        replace(t, turns=tuple(turn for turn in t.turns if turn.tokens))
+        for t in episode.trajectories
     )
-    return replace(episode, trajectories=tuple(t for t in own if t.turns))
+    return replace(episode, trajectories=tuple(t for t in trajectories if t.turns))
 
 
-def _cleared(group: Group) -> Group:
-    """Without tracebacks, or a later batch in which every episode fails would pass for a bug."""
+def _without_faults(group: Group) -> Group:
+    finished = (policy_part(episode) for episode in group.episodes if not episode.faulted)
+    return replace(group, episodes=tuple(episode for episode in finished if episode.turns))
+
+
+def _without_tracebacks(group: Group) -> Group:
+    """The group without tracebacks, so that a later batch of only failures is no sign of a bug."""
     episodes = (replace(e, traceback="") if e.traceback else e for e in group.episodes)
     return replace(group, episodes=tuple(episodes))
+
+
+def _replay_key(feed: TaskFeed, group: Group) -> str:
+    return f"{feed.streams[group.task.env].digest} {group.task.id}"
 
 
 def _require_tokens(groups: Sequence[Group]) -> None:
@@ -179,7 +225,3 @@ def _require_tokens(groups: Sequence[Group]) -> None:
 
 def _has_success(group: Group) -> bool:
     return any(episode.success for episode in group.episodes)
-
-
-def _length(episode: Episode) -> int:
-    return len(episode.turns)

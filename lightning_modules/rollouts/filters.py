@@ -4,16 +4,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import numpy as np
+from annotated_types import Interval
 
 from envhub.agents.records.episodes import CUT_SHORT, Episode, Group, Shortfall
-from envhub.errors import ConfigError, check_choice
 from envhub.lightning_modules.algorithms.advantages import centre
+from envhub.validation import validated
 
 
 class Filter(ABC):
-    """Subclass it, and list the subclass among a config's `filters`."""
+    """Chooses the episodes and groups to train on. List a subclass among a config's `filters`."""
 
     @abstractmethod
     def __call__(self, groups: Sequence[Group]) -> Sequence[Group]:
@@ -21,18 +23,15 @@ class Filter(ABC):
 
 
 @dataclass(frozen=True)
+@validated
 class CompactFilter(Filter):
     """Drops episodes that were cut short, so that they count as neither failure nor baseline.
 
-    Args:
+    Attributes:
         reasons: The terminations to drop, and `length` for any reply that was cut off.
     """
 
-    reasons: list[Shortfall] = field(default_factory=lambda: [*CUT_SHORT])
-
-    def __post_init__(self) -> None:
-        for reason in self.reasons:
-            check_choice("each of reasons", reason, CUT_SHORT)
+    reasons: Sequence[Shortfall] = field(default_factory=lambda: list(CUT_SHORT))
 
     def __call__(self, groups: Sequence[Group]) -> Sequence[Group]:
         return [replace(g, episodes=tuple(filter(self._keeps, g.episodes))) for g in groups]
@@ -42,20 +41,15 @@ class CompactFilter(Filter):
 
 
 @dataclass(frozen=True)
+@validated
 class VarianceFilter(Filter):
     """Keeps the groups whose total rewards vary most, as StarPO-S does (Wang et al. 2025).
 
-    Args:
+    Attributes:
         keep: The share to keep. It is rounded down, but to at least one group.
     """
 
-    keep: float = 0.25
-
-    def __post_init__(self) -> None:
-        if not 0 < self.keep <= 1:
-            raise ConfigError(
-                f"VarianceFilter's keep must be above 0 and at most 1, not {self.keep}"
-            )
+    keep: Annotated[float, Interval(gt=0, le=1)] = 0.25
 
     def __call__(self, groups: Sequence[Group]) -> Sequence[Group]:
         count = max(math.floor(self.keep * len(groups) + 1e-9), 1)
@@ -64,5 +58,5 @@ class VarianceFilter(Filter):
 
 
 def _deviation(group: Group) -> float:
-    rewards = ([t.reward for t in own.trajectories] for own in group.by_agent().values())
-    return sum(float(np.std(centre(own), ddof=1)) for own in rewards if len(own) > 1)
+    by_agent = ([t.reward for t in part.trajectories] for part in group.by_agent().values())
+    return sum(float(np.std(centre(rewards), ddof=1)) for rewards in by_agent if len(rewards) > 1)

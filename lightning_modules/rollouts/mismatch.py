@@ -24,20 +24,20 @@ _PROBE_PROMPT = "Name a thing that you could find in a house, and say what it is
 
 
 class LogProbGap(NamedTuple):
-    """The mean absolute gap between two log-probs of each of some tokens."""
+    """The mean absolute gap between two models' log-probs, over so many `tokens`."""
 
     mean: float
     tokens: int
 
     @classmethod
     def between(cls, batch: Batch, one: Tensor, other: Tensor, version: int | None = None) -> Self:
-        """Over the tokens that were not forced, and that the weights of `version` sampled."""
+        """The gap over the tokens that were not forced. With `version`, only those it sampled."""
         compared = batch.per_token([version in (None, r.policy_version) for r in batch.records])
         gaps = (one - other).abs()[compared.bool() & batch.drawn()]
         return cls(float(gaps.sum()) / max(len(gaps), 1), len(gaps))
 
     def is_within(self, limit: float) -> bool:
-        """The mean of a few tokens gets more room."""
+        """Whether the gap is at most `limit`, which is widened for a mean of few tokens."""
         return self.mean <= limit * max(1, math.sqrt(_ENOUGH_TOKENS / max(self.tokens, 1)))
 
     def check(self, limit: float) -> None:
@@ -46,20 +46,20 @@ class LogProbGap(NamedTuple):
                 f"the sampler's log-probs differ from the trainer's by {self.mean:.3g} on average, "
                 f"and rounding explains at most {limit:.3g}: its weights are stale, or it computes "
                 "another model. `envhub preflight` tests the sync. If the gap is expected, as with "
-                "quantisation, raise model.max_sampler_gap and set model.importance"
+                "quantization, raise model.max_sampler_gap and set model.importance"
             )
 
 
-def usual_limit(dtypes: set[torch.dtype], temperature: float) -> float:
-    """A low temperature magnifies the rounding of logits."""
+def rounding_limit(dtypes: set[torch.dtype], temperature: float) -> float:
+    """The largest gap that rounding explains. A low temperature magnifies it."""
     half = any(dtype.itemsize < 4 for dtype in dtypes)
     return (_HALF_LIMIT if half else _FLOAT32_LIMIT) / min(temperature, 1)
 
 
 def sample_probes(
-    rollouts: RolloutRunner, networks: ModelSet, temperature: float, seed: int
+    rollouts: RolloutRunner, models: ModelSet, temperature: float, seed: int
 ) -> Batch:
-    """Short replies from the sampler as it is now. Each is a task, so they go to all servers."""
+    """Short replies from the sampler's current weights. Each is a task, so all servers get some."""
 
     async def probe(task: Task, seed: int) -> Episode:
         messages = (Message("user", _PROBE_PROMPT),)
@@ -72,4 +72,4 @@ def sample_probes(
     groups = rollouts.run(probe, [Task("probe", str(n)) for n in range(_PROBES)], seed)
     if faulted := [e for group in groups for e in group.episodes if e.faulted]:
         raise ModelError(f"the sampler failed a probe: {faulted[0].error}")
-    return Batch(networks.packer, [g.trajectories for g in groups], networks.policy.model.device)
+    return Batch(models.packer, [g.trajectories for g in groups], models.policy.model.device)

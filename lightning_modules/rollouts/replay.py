@@ -5,29 +5,25 @@ from dataclasses import dataclass
 
 from envhub.agents.records.codec import from_json, to_json
 from envhub.agents.records.episodes import Episode
-from envhub.errors import check_count
+from envhub.validation import PositiveInt, validated
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class Replay:
-    """When a whole group fails, an earlier success at its task takes the place of one episode.
+    """Replaces one episode of a group that all failed with an earlier success at the same task.
 
-    Args:
+    Attributes:
         capacity: For how many tasks the latest success is kept.
         max_age: How many iterations a success stays in use; null for no limit.
     """
 
-    capacity: int = 256
-    max_age: int | None = 50
-
-    def __post_init__(self) -> None:
-        check_count("replay.capacity", self.capacity)
-        if self.max_age is not None:
-            check_count("replay.max_age", self.max_age)
+    capacity: PositiveInt = 256
+    max_age: PositiveInt | None = 50
 
 
 class ReplayBuffer:
-    """Episodes with the environment's own rewards, so that a run can change its reward terms."""
+    """Each task's latest success. It keeps the environment's rewards, so the terms can change."""
 
     def __init__(self, settings: Replay) -> None:
         self._settings = settings

@@ -28,7 +28,10 @@ Finish = Callable[[], list[Group]]
 
 
 class RolloutRunner:
-    """With `overlap`, that many rounds are played ahead, in a thread that serves all playing."""
+    """Plays groups of episodes with a sampler, over all ranks.
+
+    With `overlap`, that many rounds are played ahead, and all playing moves to a background thread.
+    """
 
     def __init__(
         self,
@@ -46,26 +49,27 @@ class RolloutRunner:
         self._rounds = deque[Finish]()
         self._background = _Background() if overlap else None
 
-    def play(self, method: RolloutSetup, tasks: TaskBatch, seed: int) -> list[Group]:
-        return self._start_batch(method, tasks, seed)()
+    def play(self, setup: RolloutSetup, tasks: TaskBatch, seed: int) -> list[Group]:
+        return self._start_batch(setup, tasks, seed)()
 
     def run(self, workflow: Workflow, tasks: Sequence[Task], seed: int) -> list[Group]:
         """One episode of each task."""
         return self._start(workflow, tasks, 1, seed)()
 
     def next_round(
-        self, method: RolloutSetup, feed: TaskFeed, later: float, names: Sequence[str], seed: int
+        self, setup: RolloutSetup, feed: TaskFeed, later: float, names: Sequence[str], seed: int
     ) -> list[Group]:
         """The groups of one draw from the feed. The run has `later` iterations after this one.
 
         A round that starts now is trained on within `overlap` iterations, which bounds its lag.
         """
         pools = {name: stream.envs for name, stream in feed.streams.items()}
+        envs = list(pools) if self._overlap else names
         while len(self._rounds) <= min(self._overlap, later):
-            own_seed = derive_seed(seed, "ahead", len(self._rounds)) if self._rounds else seed
-            tasks = [t for n in (pools if self._overlap else names) for t in feed.draw(n, own_seed)]
+            round_seed = derive_seed(seed, "ahead", len(self._rounds)) if self._rounds else seed
+            tasks = [task for name in envs for task in feed.draw(name, round_seed)]
             batch = TaskBatch(pools, tasks, feed.group_size)
-            self._rounds.append(self._start_batch(method, batch, own_seed))
+            self._rounds.append(self._start_batch(setup, batch, round_seed))
         return self._rounds.popleft()()
 
     def close(self) -> None:
@@ -73,15 +77,15 @@ class RolloutRunner:
             self._background.stop()
         self.sampler.close()
 
-    def _start_batch(self, method: RolloutSetup, tasks: TaskBatch, seed: int) -> Finish:
-        workflows = method.workflows(tasks.envs, self.sampler)
+    def _start_batch(self, setup: RolloutSetup, tasks: TaskBatch, seed: int) -> Finish:
+        workflows = setup.workflows(tasks.envs, self.sampler)
         return self._start(_ByEnvironment(workflows), tasks.tasks, tasks.group_size, seed)
 
     def _start(self, workflow: Workflow, tasks: Sequence[Task], size: int, seed: int) -> Finish:
         numbers = range(self._ranks.index, len(tasks), self._ranks.count)
-        own = [tasks[number] for number in numbers]
+        share = [tasks[number] for number in numbers]
         work = partial(
-            self._engine.run_async, workflow, own, group_size=size, seed=seed, numbers=numbers
+            self._engine.run_async, workflow, share, group_size=size, seed=seed, numbers=numbers
         )
         started = self._background.submit(work()) if self._background else None
 

@@ -10,28 +10,30 @@ from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.sampling.sampler import Sampler
 from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.agents.workflows.multi_agent import usual_workflow
-from envhub.errors import check_range
 
 MakeWorkflow = Callable[[EnvPool, Player], EnvWorkflow]
 
 
 @dataclass(frozen=True)
 class RolloutSetup:
-    """Without `as_given`, the workflow has no search or branching, and only fixed opponents."""
+    """An agent and its workflow.
+
+    Attributes:
+        plain: Play as a validation does, without search or branching, and against fixed opponents.
+        earlier: Samplers of the policy's snapshots, by version.
+    """
 
     agent: Agent
     workflow: MakeWorkflow | None = None
-    as_given: bool = True
+    plain: bool = False
     earlier: Mapping[int, Sampler] = field(default_factory=dict)
 
     def for_validation(self, temperature: float | None, workflow: MakeWorkflow | None) -> Self:
-        agent = self.agent
-        if temperature is not None:
-            check_range("val_temperature", temperature)
-            agent = replace(agent, temperature=temperature)
-        return type(self)(agent, workflow or self.workflow, as_given=bool(workflow))
+        agent = self.agent if temperature is None else replace(self.agent, temperature=temperature)
+        return type(self)(agent, workflow or self.workflow, plain=not workflow)
 
     def workflows(self, envs: Mapping[str, EnvPool], sampler: Sampler) -> dict[str, EnvWorkflow]:
         player = ModelPlayer(sampler, self.agent, self.earlier)
-        made = {n: (self.workflow or usual_workflow)(pool, player) for n, pool in envs.items()}
-        return {name: one if self.as_given else one.for_validation() for name, one in made.items()}
+        make = self.workflow or usual_workflow
+        workflows = {name: make(pool, player) for name, pool in envs.items()}
+        return {name: w.for_validation() if self.plain else w for name, w in workflows.items()}

@@ -9,23 +9,24 @@ from envhub.integrations.ranks import Ranks
 
 
 def share_out(ranks: Ranks, work: Callable[[], Iterable[Group]]) -> list[Group]:
-    """The whole list, of which each rank's `work` gives the items `[index::count]`."""
+    """All ranks' groups in order, where each rank's `work` gives the items `[index::count]`."""
     if ranks.count == 1:
-        return [*work()]
-    shares = ranks.each(lambda: [*map(_write, work())])
+        return list(work())
+    shares = ranks.each(lambda: [_write(group) for group in work()])
     return [_read(group) for row in itertools.zip_longest(*shares) for group in row if group]
 
 
-def from_first(ranks: Ranks, groups: Iterable[Group]) -> list[Group]:
-    """Only the first rank goes through `groups`."""
+def from_first(ranks: Ranks, work: Callable[[], Iterable[Group]]) -> list[Group]:
+    """The groups that `work` gives on the first rank, which alone calls it."""
     if ranks.count == 1:
-        return [*groups]
-    return [*map(_read, ranks.first(lambda: [*map(_write, groups)]))]
+        return list(work())
+    return [_read(data) for data in ranks.first(lambda: [_write(group) for group in work()])]
 
 
 def _write(group: Group) -> Json:
     task = group.task
-    return {"task": [task.env, task.id, task.seed], "episodes": [*map(to_json, group.episodes)]}
+    episodes = [to_json(episode) for episode in group.episodes]
+    return {"task": [task.env, task.id, task.seed], "episodes": episodes}
 
 
 def _read(data: Json) -> Group:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import get_args
 
@@ -11,7 +11,7 @@ from envhub.agents.scoring.summaries import by_role, summarise
 from envhub.errors import ModelError
 from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.rollouts.collection import CollectedGroups
-from envhub.lightning_modules.update.targets import Targets
+from envhub.lightning_modules.update.targets import OldScores, Targets
 
 _log = logging.getLogger(__name__)
 
@@ -21,16 +21,15 @@ _ITERATIONS_WITHOUT_SIGNAL = 5
 
 
 def episode_metrics(phase: str, episodes: Sequence[Episode]) -> dict[str, float]:
-    """Over all episodes, and again for each environment if there are several."""
+    """The metrics of all episodes, and again of each environment's if there are several."""
     metrics = _episode_metrics(phase, episodes)
-    environments = by_environment(episodes)
-    for name, own in environments.items():
-        metrics |= _episode_metrics(f"{phase}/{name}", own)
+    for name, env_episodes in by_environment(episodes).items():
+        metrics |= _episode_metrics(f"{phase}/{name}", env_episodes)
     return metrics
 
 
 def by_environment(episodes: Sequence[Episode]) -> dict[str, list[Episode]]:
-    """Nothing if there is only one. One whose episodes all faulted is left out."""
+    """Each environment's episodes, if there are several. One with only faults is left out."""
     if len({episode.task.env for episode in episodes}) < 2:
         return {}
     names = dict.fromkeys(e.task.env for e in episodes if e.turns and not e.faulted)
@@ -54,74 +53,83 @@ def _episode_metrics(prefix: str, episodes: Sequence[Episode]) -> dict[str, floa
         metrics["look_ahead_calls"] = summary.model_calls
     for reason in get_args(Termination):
         metrics[f"ended/{reason}"] = summary.terminations.get(reason, 0) / len(episodes)
-    for name, kind in summary.task_types.items():
-        metrics[f"success/{name}"] = kind.success
-    for role, own in by_role(finished).items():
-        moves = moves_among(turn for t in own for turn in t.turns)
+    for name, task_type in summary.task_types.items():
+        metrics[f"success/{name}"] = task_type.success
+    for role, trajectories in by_role(finished).items():
+        moves = moves_among(turn for t in trajectories for turn in t.turns)
         result = summary.roles[role]
         metrics |= {
             f"role/{role}/score": result.score,
             f"role/{role}/success": result.success,
-            f"role/{role}/reward": fmean(t.reward for t in own),
-            f"role/{role}/turns": len(moves) / len(own),
+            f"role/{role}/reward": fmean(t.reward for t in trajectories),
+            f"role/{role}/turns": len(moves) / len(trajectories),
             f"role/{role}/invalid": fmean([not turn.valid for turn in moves] or [0]),
         }
     return {f"{prefix}/{name}": value for name, value in metrics.items()}
 
 
-def batch_metrics(batch: Batch, targets: Targets) -> dict[str, float]:
+def step_metrics(steps: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Each metric's mean over those of an iteration's optimizer steps that have it."""
+    names = dict.fromkeys(name for step in steps for name in step)
+    return {f"train/{name}": fmean(s[name] for s in steps if name in s) for name in names}
+
+
+def batch_metrics(batch: Batch, targets: Targets, old: OldScores) -> dict[str, float]:
+    """The batch's token counts, and how well any critic predicted its returns."""
     turns = [turn for trajectory in batch.trajectories for turn in trajectory.turns]
-    once = {n if t.node is None else f"node {t.node}": t.tokens for n, t in enumerate(turns)}
-    sampled = sum(len(record.response_ids) for record in once.values() if record)
+    # Branches share turns, which were sampled only once.
+    distinct = {n if t.node is None else f"node {t.node}": t.tokens for n, t in enumerate(turns)}
+    sampled = sum(len(record.response_ids) for record in distinct.values() if record)
     metrics: dict[str, float] = {
         "tokens/in_turns": batch.tokens_in_turns,
         "tokens/sampled": sampled,
     }
-    if targets.returns is not None and targets.old_values is not None and len(batch) > 1:
-        unexplained = (targets.returns - targets.old_values).var() / (targets.returns.var() + 1e-8)
+    if targets.returns is not None and old.values is not None and len(batch) > 1:
+        unexplained = (targets.returns - old.values).var() / (targets.returns.var() + 1e-8)
         metrics["train/explained_variance"] = 1 - float(unexplained)
     return metrics
 
 
 class RunMonitor:
-    """Follows a run over its iterations. A little trouble passes; lasting trouble stops it."""
+    """Measures each iteration's rollouts, and reports trouble that lasts several iterations."""
 
     def __init__(self, has_signal: Callable[[Group], bool]) -> None:
         self._has_signal = has_signal
-        self._lost = self._without_signal = 0
+        self._lost = 0  # iterations in a row in which every episode faulted
+        self._without_signal = 0  # iterations in a row with nothing to learn from
 
-    def harvest_metrics(self, harvest: CollectedGroups, version: int) -> dict[str, float]:
-        episodes = [episode for group in harvest.played for episode in group.episodes]
+    def observe(self, collected: CollectedGroups, version: int) -> dict[str, float]:
+        """The metrics of an iteration's rollouts. `version` is the policy's."""
+        episodes = collected.episodes
         self._lost = self._lost + 1 if all(episode.faulted for episode in episodes) else 0
         if 0 < self._lost < _MAX_LOST_ITERATIONS:
             return {"train/faults": len(episodes)}
         metrics = episode_metrics("train", episodes)  # with only faults, this stops the run
-        silent = [not self._has_signal(group) for group in harvest.usable]
-        learns = any(map(self._has_signal, harvest.kept))
+        no_signal = [not self._has_signal(group) for group in collected.usable]
+        learns = any(map(self._has_signal, collected.kept))
         self._without_signal = 0 if learns else self._without_signal + 1
         if self._without_signal % (10 * _ITERATIONS_WITHOUT_SIGNAL) == _ITERATIONS_WITHOUT_SIGNAL:
-            advice = _advice(metrics["train/success"], filtered=not all(silent))
             _log.warning(
                 "For %d iterations, the episodes of every group have had the same reward, so there "
                 "is nothing to learn from. %s",
                 self._without_signal,
-                advice,
+                _advice(metrics["train/success"], filtered=not all(no_signal)),
             )
         for name in by_environment(episodes):
-            own = (s for s, g in zip(silent, harvest.usable, strict=True) if g.task.env == name)
-            metrics[f"train/{name}/no_signal"] = fmean(own)
+            pairs = zip(no_signal, collected.usable, strict=True)
+            metrics[f"train/{name}/no_signal"] = fmean(s for s, g in pairs if g.task.env == name)
         versions = (t.tokens.policy_version for e in episodes for t in e.turns if t.tokens)
         return metrics | {
-            "train/no_signal": fmean(silent),
-            "train/anchor_repeats": _anchor_repeats(harvest.usable),
+            "train/no_signal": fmean(no_signal),
+            "train/anchor_repeats": _anchor_repeats(collected.usable),
             "train/policy_lag": max((version - v for v in versions), default=0),
-            "groups/played": len(harvest.played),
-            "groups/replayed": harvest.replayed,
+            "groups/played": len(collected.played),
+            "groups/replayed": collected.replayed,
         }
 
 
 class SkippedSteps:
-    """A few steps that are not finite pass. Many in a row stop the run."""
+    """Counts optimizer steps that were not finite. Too many in a row stop the run."""
 
     _skipped = 0
 
@@ -137,13 +145,13 @@ class SkippedSteps:
 
 
 def _anchor_repeats(groups: Sequence[Group]) -> float:
-    counts = [
-        count
-        for group in groups
-        for count in Counter(
-            (t.agent, turn.anchor) for t in group.trajectories for turn in t.turns
-        ).values()
-    ]
+    """The share of turns whose state occurs more than once in their group."""
+    counts = Counter(
+        (number, trajectory.agent, turn.anchor)
+        for number, group in enumerate(groups)
+        for trajectory in group.trajectories
+        for turn in trajectory.turns
+    ).values()
     return sum(count for count in counts if count > 1) / max(sum(counts), 1)
 
 

@@ -1,4 +1,4 @@
-"""From losses to new weights, where every rank holds them whole."""
+"""The backward pass and the optimizer step, where every rank holds the whole model."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from envhub.integrations.ranks import Ranks
 
 
 class Learner:
-    """Each rank's loss is its part of the step's, so the ranks' gradients are summed."""
+    """Accumulates gradients and applies them. Each rank has part of the loss, so they add up."""
 
     def __init__(
         self,
@@ -30,12 +30,13 @@ class Learner:
             self._backward(loss)
 
     def step(self, loss_is_finite: bool) -> float:
-        """Clip the gradient, apply it if all is finite, and return its norm."""
+        """Clip the gradient, apply it if it and the loss are finite, and return its norm."""
         weights = [weight for group in self._optimizer.param_groups for weight in group["params"]]
-        for weight in weights if self._ranks.count > 1 else ():
-            # An expert that this rank's tokens never reached has none.
-            gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            weight.grad = self._ranks.sum(gradient)
+        if self._ranks.count > 1:
+            for weight in weights:
+                # An expert that this rank's tokens never reached has no gradient.
+                gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
+                weight.grad = self._ranks.sum(gradient)
         norm = float(torch.nn.utils.clip_grad_norm_(weights, self._max_grad_norm or math.inf))
         if loss_is_finite and math.isfinite(norm):
             self._optimizer.step()

@@ -1,30 +1,68 @@
-"""Trying out a config's optimiser, so that a bad one shows before a model is loaded."""
+"""A config's optimizer: tried out before any model loads, then built and fitted to checkpoints."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from envhub.errors import ConfigError, describe
+from envhub.lightning_modules.algorithms.critic import Critic
+
+MakeOptimizer = Callable[[Iterable[Tensor]], Optimizer]
 
 
-class OptimizerInfo(NamedTuple):
-    """An optimiser's class, its settings, and what it keeps for each weight.
+class OptimizerSpec:
+    """An optimizer with one parameter group for the policy, and one for any critic.
+
+    It learns the optimizer's settings from one step on toy weights, which also exposes bad ones.
 
     Attributes:
+        name: The name of the optimizer's class.
         elementwise: Whether it treats a matrix as it treats the same numbers in a row.
     """
 
-    name: str
-    settings: dict[str, Any]
-    state: set[str]
-    elementwise: bool
+    def __init__(self, make: MakeOptimizer, critic: Critic | None) -> None:
+        matrix = torch.ones(2, 2)
+        row = torch.ones(4)
+        trial = _try_out(make, [matrix, row])
+        self._make = make
+        self._state_keys = set(trial.state[row])
+        self.name = type(trial).__name__
+        has_same_keys = set(trial.state[matrix]) == self._state_keys
+        self.elementwise = has_same_keys and torch.allclose(matrix.flatten(), row, 1e-6, 0)
+        settings = {key: value for key, value in trial.param_groups[0].items() if key != "params"}
+        self._group_settings = [settings]
+        if critic:
+            critic_lr = {} if critic.lr is None else {"lr": critic.lr}
+            self._group_settings.append(settings | critic_lr)
+
+    def build(self, policy: nn.Module, critic: nn.Module | None) -> Optimizer:
+        optimizer = self._make([weight for weight in policy.parameters() if weight.requires_grad])
+        if critic:
+            weights = [weight for weight in critic.parameters() if weight.requires_grad]
+            optimizer.add_param_group({"params": weights} | self._group_settings[1])
+        return optimizer
+
+    def set_learning_rates(self, optimizer: Optimizer, factor: float) -> None:
+        """Set each group's learning rate to `factor` times the configured one."""
+        for group, settings in zip(optimizer.param_groups, self._group_settings, strict=True):
+            group["lr"] = settings["lr"] * factor
+
+    def adapt(self, saved: dict[str, Any]) -> None:
+        """Give a checkpoint's optimizer state the config's settings, such as betas and decay."""
+        for state in saved["state"].values():
+            if missing := self._state_keys - state.keys():
+                raise ConfigError(
+                    f"model.optimizer can't change with --ckpt_path to need {min(missing)}"
+                )
+        for group, settings in zip(saved["param_groups"], self._group_settings, strict=True):
+            group.update(settings)
 
 
-def try_out(make: Callable[[Iterable[Tensor]], Optimizer]) -> OptimizerInfo:
-    weights = [torch.ones(2, 2), torch.ones(4)]
+def _try_out(make: MakeOptimizer, weights: list[Tensor]) -> Optimizer:
+    """An optimizer that has taken one step on `weights`, which have four numbers each."""
     for weight in weights:
         weight.grad = torch.tensor([0.0, 1.0, 2.0, 4.0]).view_as(weight)
     try:
@@ -34,7 +72,4 @@ def try_out(make: Callable[[Iterable[Tensor]], Optimizer]) -> OptimizerInfo:
         raise ConfigError(f"model.optimizer can't be used: {describe(error)}") from error
     if not all(weight.isfinite().all() for weight in weights):
         raise ConfigError("model.optimizer makes weights that are not finite: check its lr and eps")
-    settings = {key: value for key, value in optimizer.param_groups[0].items() if key != "params"}
-    matrix, row = (set(optimizer.state[weight]) for weight in weights)
-    elementwise = matrix == row and torch.allclose(weights[0].flatten(), weights[1], 1e-6, 0)
-    return OptimizerInfo(type(optimizer).__name__, settings, row, elementwise)
+    return optimizer

@@ -1,44 +1,40 @@
-"""Learning-rate schedules. One is a function of the iteration, so it has no state to restore."""
+"""Learning-rate schedules. A schedule is a function of the iteration, so it has no state."""
 
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Annotated, Literal
 
-from envhub.errors import check_choice, check_count, check_range
+from annotated_types import Gt
 
-Decay = Literal["constant", "linear", "cosine"]
+from envhub.validation import NonNegativeInt, UnitFloat, check, validated
 
 
 @dataclass(frozen=True, kw_only=True)
+@validated
 class Schedule:
-    """A factor on every learning rate.
+    """A learning-rate schedule: a factor on every learning rate.
 
-    Args:
-        warmup: It rises to 1 over this many iterations.
-        decay: How it then falls.
-        floor: What it falls to.
-        iterations: When it gets there. By default, at `trainer.max_steps`.
+    Attributes:
+        warmup: The factor rises to 1 over this many iterations.
+        decay: How the factor falls after the warm-up.
+        floor: The factor at the end of the decay.
+        iterations: The iteration at which the decay ends. By default, `trainer.max_steps`.
     """
 
-    warmup: int = 0
-    decay: Decay = "constant"
-    floor: float = 0.0
+    warmup: NonNegativeInt = 0
+    decay: Literal["constant", "linear", "cosine"] = "constant"
+    floor: UnitFloat = 0.0
     iterations: int | None = None
 
     def __post_init__(self) -> None:
-        check_count("schedule.warmup", self.warmup, 0)
-        check_choice("schedule.decay", self.decay, get_args(Decay))
-        check_range("schedule.floor", self.floor, 0, 1)
-        if self.iterations is not None:
-            check_count("schedule.iterations", self.iterations, self.warmup + 1)
+        check("schedule.iterations", self.iterations, Annotated[int, Gt(self.warmup)] | None)
 
     def __call__(self, done: int, max_steps: int) -> float:
         """The factor after `done` iterations."""
         if done < self.warmup:
             return (done + 1) / self.warmup
-        progress = min(
-            (done - self.warmup) / max((self.iterations or max_steps) - self.warmup, 1), 1
-        )
+        decay_length = max((self.iterations or max_steps) - self.warmup, 1)
+        progress = min((done - self.warmup) / decay_length, 1)
         left = {
             "constant": 1,
             "linear": 1 - progress,

@@ -10,7 +10,8 @@ from envhub.agents import EpisodeStore
 from envhub.cli import lightning
 from envhub.errors import ConfigError
 from envhub.lightning_modules import ClippedLoss
-from envhub.lightning_modules.cli.main import TrainingCLI
+from envhub.lightning_modules.config.sources import Sources
+from envhub.lightning_modules.training.training_cli import TrainingCLI
 from tests.support.runs import ROOT, TINY, metrics, summary, weights
 
 
@@ -140,8 +141,8 @@ def test_the_default_loss_and_estimator_take_settings_without_being_named(tmp_pa
     args += [f"--trainer.default_root_dir={tmp_path}"]
     args += ["--model.loss.barrier=0.1", "--model.estimator.epsilon=0.5"]
     with pytest.raises(ConfigError, match=r"barrier needs agent\.constrain"):
-        TrainingCLI(args, run=False)
-    cli = TrainingCLI([*args, "--model.agent.constrain=true"], run=False)
+        TrainingCLI(Sources(args))
+    cli = TrainingCLI(Sources([*args, "--model.agent.constrain=true"]))
     assert cli.model.loss == ClippedLoss(barrier=0.1)
     assert cli.config.model.init_args.estimator.init_args.epsilon == 0.5
 

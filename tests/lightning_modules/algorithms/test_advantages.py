@@ -21,7 +21,7 @@ from envhub.lightning_modules import (
     Stepwise,
 )
 from envhub.lightning_modules.algorithms.advantages import returns
-from envhub.lightning_modules.update.targets import TargetBuilder, estimate
+from envhub.lightning_modules.algorithms.estimation import estimate, has_signal, trainable
 from tests.support.runs import GPU_CONFIGS
 from tests.support.toys import make_episode, make_group, make_turn
 
@@ -150,10 +150,10 @@ def test_stepwise_by_hand():
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_an_episode_with_no_rival_has_no_advantage(estimator):
     won = [("a", 0), ("a", 10)]
-    credit = TargetBuilder(estimator, Allocation(), None)
     for group in (make_group(won), make_group([], won)):
         assert estimate(estimator, group) == [0, 0]
-        assert (credit.trainable([group]), credit.has_signal(group)) == ([], False)
+        assert trainable(estimator, [group]) == []
+        assert not has_signal(estimator, Allocation(), group)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
@@ -164,9 +164,7 @@ def test_a_failure_is_in_the_baseline_if_it_has_turns(estimator):
     won, lost = estimate(estimator, group)
     assert won == -lost > 0
     assert [*map(len, estimator(group))] == [0, 1, 1]
-    assert TargetBuilder(estimator, Allocation(mode="last_token"), None).trainable([group]) == [
-        played
-    ]
+    assert trainable(estimator, [group]) == [played]
 
 
 @given(EPISODES, st.integers(-10, 10))

@@ -1,5 +1,3 @@
-import math
-
 import pytest
 import torch
 
@@ -11,7 +9,6 @@ from envhub.lightning_modules import (
     Critic,
     ImportanceWeights,
     LossInputs,
-    Schedule,
 )
 
 
@@ -94,12 +91,3 @@ def test_the_value_loss_by_hand():
     values, old, targets = torch.tensor([[2.0, 2, 0.25], [0, 0, 0], [3, 1, 1]])
     assert Critic(clip=0.5).losses(values, old, targets).tolist() == [3.125, 0.5, 0.28125]
     assert Critic(clip=None).losses(values, old, targets).tolist() == [0.5, 0.5, 0.28125]
-
-
-def test_schedules_by_hand():
-    linear = Schedule(warmup=2, decay="linear", floor=0.2)
-    assert [linear(done, 6) for done in range(8)] == pytest.approx(
-        [0.5, 1, 1, 0.8, 0.6, 0.4, 0.2, 0.2]
-    )
-    assert Schedule(decay="cosine", iterations=4)(1, 99) == pytest.approx((1 + math.sqrt(0.5)) / 2)
-    assert Schedule()(50, -1) == 1

@@ -18,8 +18,9 @@ from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.packing.packer import Packer
 from envhub.lightning_modules.packing.tree import PrefixTree
+from envhub.lightning_modules.update.gradient import accumulate_gradient
 from envhub.lightning_modules.update.objective import Objective
-from envhub.lightning_modules.update.targets import Targets
+from envhub.lightning_modules.update.targets import OldScores, Targets
 from tests.support.tiny import plain_scores, tiny_policy
 from tests.support.toys import SHOP, SMALL_SHOP, make_turn
 
@@ -49,10 +50,13 @@ class Update:
         episodes = [Trajectory((make_turn(tokens=record),)) for record in records]
         self.batch = Batch(self.networks.packer, [episodes], policy.model.device)
         self.targets = Targets(self.batch.per_token(advantages))
+        self.old = OldScores()
 
-    def backward(self, backward=torch.Tensor.backward):
-        batch = self.batch
-        return Objective(LOSS).backward(self.networks, batch, batch.turns, self.targets, backward)
+    def backward(self):
+        metrics, _, self.old = accumulate_gradient(
+            Objective(LOSS), self.networks, self.batch, self.batch.turns, self.targets, self.old
+        )
+        return metrics
 
 
 def plain_gradient(policy, records, advantages, old):
@@ -165,7 +169,7 @@ def test_turns_without_a_choice_cost_one_token_and_give_no_gradient():
     policy = tiny_policy()
     forced = roll_out(policy, suggest_query=True, max_tokens=40)[:1]
     update = Update(policy, 100, forced, [1.0])
-    assert "entropy" not in update.backward(torch.Tensor.backward)
+    assert "entropy" not in update.backward()
     assert not any(weight.grad.any() for weight in policy.model.parameters())
     assert [len(part.pack.tree) for part in update.batch.parts] == [1]
 

@@ -14,8 +14,9 @@ from envhub.lightning_modules import GSPO, KL, Aggregation, ClippedLoss, TokenLo
 from envhub.lightning_modules.models.layers import checkpoint_layers, freeze
 from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.lightning_modules.packing.batch import Batch
+from envhub.lightning_modules.update.gradient import accumulate_gradient
 from envhub.lightning_modules.update.objective import Objective
-from envhub.lightning_modules.update.targets import Targets
+from envhub.lightning_modules.update.targets import OldScores, Targets
 from tests.support.tiny import tiny_policy
 from tests.support.toys import SHOP, SMALL_SHOP
 
@@ -41,17 +42,16 @@ def update(policy, groups, pack_tokens, cache=None, objective=EXPLORING, skips=F
     batch = Batch(networks.packer, groups, policy.model.device)
     advantages = batch.per_token([turn % 3 - 1 for turn in batch.turns])
     targets = Targets(advantages * (batch.sequences("episode") != 2))
+    old = OldScores()
     if shift is not None:
-        targets.old_logprobs = batch.sampler_logprobs + shift * torch.arange(len(batch)).sin()
+        old = OldScores(batch.sampler_logprobs + shift * torch.arange(len(batch)).sin())
     if skips:
-        batch = batch.only(objective.turns_to_train(batch, targets))
-    metrics = objective.backward(
-        networks, batch, batch.turns, targets, torch.Tensor.backward, cache
-    )
+        batch = batch.only(objective.turns_to_train(batch.split(targets.advantages)))
+    step = accumulate_gradient(objective, networks, batch, batch.turns, targets, old, cache=cache)
     trained = [weight for weight in policy.model.parameters() if weight.requires_grad]
     gradient = torch.cat([weight.grad.flatten() for weight in trained])
     policy.model.zero_grad()
-    return gradient, metrics
+    return gradient, step.metrics | {"computed": step.tokens_computed}
 
 
 def assert_same(found, expected):
@@ -180,9 +180,8 @@ def test_with_no_advantage_at_all_one_short_turn_is_still_measured():
     batch = Batch(networks.packer, play(policy)[0], policy.model.device)
     batch = batch.only([False] * len(batch.turns))
     targets = Targets(torch.zeros(len(batch)))
-    metrics = Objective(ClippedLoss()).backward(
-        networks, batch, batch.turns, targets, torch.Tensor.backward
-    )
+    objective = Objective(ClippedLoss())
+    metrics, *_ = accumulate_gradient(objective, networks, batch, batch.turns, targets, OldScores())
     assert sum(batch.active) == 1
     assert metrics["entropy"] > 0
     assert not any(weight.grad.any() for weight in policy.model.parameters())
@@ -208,4 +207,4 @@ class Imitating(ClippedLoss):
 def test_any_other_term_of_the_loss_keeps_every_turn(objective, is_trained):
     policy = tiny_policy()
     batch = Batch(ModelSet(policy, WHOLE).packer, play(policy)[0], policy.model.device)
-    assert {*objective.turns_to_train(batch, Targets(torch.zeros(len(batch))))} == {is_trained}
+    assert {*objective.turns_to_train(batch.split(torch.zeros(len(batch))))} == {is_trained}

@@ -18,7 +18,8 @@ from envhub.lightning_modules import (
     TaskDataModule,
     VarianceFilter,
 )
-from envhub.lightning_modules.rollouts.collection import GroupCollector, is_flat
+from envhub.lightning_modules.algorithms.estimation import is_flat
+from envhub.lightning_modules.rollouts.collection import GroupCollector
 from envhub.lightning_modules.rollouts.replay import ReplayBuffer
 from tests.support.toys import make_episode, make_group, make_turn
 
@@ -69,10 +70,10 @@ def test_variance_filtering_keeps_the_most_varied_in_their_order():
 
 
 def test_resampling_replaces_flat_groups_with_new_tasks_until_the_batch_is_full():
-    harvest = collect(make_feed(), lambda number: 2 * (number % 3 == 0), rounds=20)
-    assert [is_flat(group) for group in harvest.kept] == [False] * 4
-    assert len({group.task.id for group in harvest.played}) == len(harvest.played) > 4
-    assert sum(not is_flat(group) for group in harvest.played[:-4]) < 4
+    collected = collect(make_feed(), lambda number: 2 * (number % 3 == 0), rounds=20)
+    assert [is_flat(group) for group in collected.kept] == [False] * 4
+    assert len({group.task.id for group in collected.played}) == len(collected.played) > 4
+    assert sum(not is_flat(group) for group in collected.played[:-4]) < 4
     hopeless = collect(make_feed(), lambda number: 0, rounds=2)
     assert (len(hopeless.played), len(hopeless.kept)) == (12, 4)
 
@@ -129,8 +130,8 @@ def test_a_pass_takes_each_task_once():
 
 def test_each_environment_keeps_its_share_under_resampling():
     envs = {"easy": EnvShare(LAKE, share=2), "hard": EnvShare(LAKE, {"size": 8})}
-    harvest = collect(make_feed(env=None, envs=envs, groups=7), lambda n: n % 2, rounds=3)
-    assert Counter(group.task.env for group in harvest.kept) == {"easy": 5, "hard": 2}
+    collected = collect(make_feed(env=None, envs=envs, groups=7), lambda n: n % 2, rounds=3)
+    assert Counter(group.task.env for group in collected.kept) == {"easy": 5, "hard": 2}
     with pytest.raises(ConfigError, match=r"envs.hard.share comes to none"):
         make_feed(env=None, envs=envs, groups=1)
 
@@ -146,14 +147,14 @@ class Breaks(Reward):
 
 
 @pytest.mark.parametrize(
-    ("after", "told"), [(0, r"(?s)no answer could be judged.*Traceback"), (9, "last 2. answers")]
+    ("after", "message"), [(0, r"(?s)no answer could be judged.*Traceback"), (9, "last 2. answers")]
 )
 def test_a_reward_that_never_works_or_stops_working_ends_the_run(
-    lake, monkeypatch, capsys, after, told
+    lake, monkeypatch, capsys, after, message
 ):
     monkeypatch.setattr(Breaks, "after", after)
     monkeypatch.setattr(Breaks, "seen", 0)
     monkeypatch.setattr("envhub.lightning_modules.rollouts.collection._MAX_UNREAD", 20)
     rewards = f"--model.rewards=[{__name__}.Breaks]"
     assert lightning(lake(rewards, "--trainer.limit_val_batches=0")) == 1
-    assert re.search(told, capsys.readouterr().err)
+    assert re.search(message, capsys.readouterr().err)

@@ -9,7 +9,7 @@ from envhub.cli import lightning
 from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.model import roles
 from envhub.lightning_modules import GRPO, Allocation, GiGPO
-from envhub.lightning_modules.update.targets import TargetBuilder
+from envhub.lightning_modules.algorithms.estimation import has_signal
 from tests.support.runs import ROOT, in_fresh_process, metrics, summary, weights
 from tests.support.tiny import plain_scores
 
@@ -49,8 +49,7 @@ def test_baselines_are_taken_within_a_role():
         return Episode(task=Task("", ""), trajectories=sides, termination="done", score=0.5)
 
     for estimator in (GRPO(), GiGPO()):
-        credit = TargetBuilder(estimator, Allocation(), None)
-        assert not credit.has_signal(Group(Task("", ""), (episode(), episode())))
+        assert not has_signal(estimator, Allocation(), Group(Task("", ""), (episode(), episode())))
 
 
 def test_a_run_with_snapshots_and_roles_resumes_exactly(lake, tmp_path):

@@ -9,8 +9,7 @@ import pytest
 
 from envhub.agents import Group, Trajectory
 from envhub.lightning_modules import RLOO, DrGRPO, GiGPO
-from envhub.lightning_modules.rollouts.collection import is_flat
-from envhub.lightning_modules.update.targets import estimate
+from envhub.lightning_modules.algorithms.estimation import estimate, is_flat
 from tests.support.toys import make_episode, make_turn
 
 # A state is the bits chosen so far, and has one logit for choosing 1. Some games end early.

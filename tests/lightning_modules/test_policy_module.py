@@ -2,12 +2,8 @@
 
 import torch
 
-from envhub.agents import Group
 from envhub.cli import lightning
-from envhub.lightning_modules import TaskDataModule
 from tests.support.runs import weights
-
-LAKE = "envhub/FrozenLake-v0"
 
 
 def test_a_run_without_a_named_seed_resumes_with_its_own(lake, tmp_path, capsys):
@@ -22,15 +18,3 @@ def test_a_run_without_a_named_seed_resumes_with_its_own(lake, tmp_path, capsys)
     assert "seed_everything can't change" in capsys.readouterr().err
     assert fit(7, "--ckpt_path=last") == 0
     assert weights(tmp_path / "run/model").equal(weights(tmp_path / "whole/model"))
-
-
-def test_a_pass_takes_each_task_once_across_a_resume_with_another_seed():
-    played, position = [], {}
-    for seed in (1, 2):
-        torch.manual_seed(seed)
-        feed = TaskDataModule(LAKE, groups=10, train_tasks=20).train_dataloader()
-        feed.go_to(position)
-        played += (tasks := feed.draw(LAKE, 0))
-        feed.commit([Group(task, ()) for task in tasks])
-        position = feed.position()
-    assert len({task.id for task in played}) == 20

@@ -1,0 +1,93 @@
+"""Applying an estimator to groups: which can be trained on, and what advantages they get."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from envhub.agents.records.episodes import Group, Trajectory
+from envhub.errors import ConfigError, describe
+from envhub.lightning_modules.algorithms.advantages import Estimator, TokenValues, are_equal
+from envhub.lightning_modules.algorithms.allocation import Allocation
+from envhub.lightning_modules.algorithms.gae import CriticEstimator
+
+
+def trainable(estimator: Estimator | CriticEstimator, groups: Sequence[Group]) -> list[Group]:
+    """The groups without their empty episodes. Without a critic, a baseline needs two episodes."""
+    needed = 1 if isinstance(estimator, CriticEstimator) else 2
+    return [group for group in map(_with_turns, groups) if len(group.episodes) >= needed]
+
+
+def estimate(estimator: Estimator, group: Group) -> list[float]:
+    """Each turn's advantage. A named agent is compared only with trajectories of the same name.
+
+    A trajectory with nothing to be compared with gets 0, whatever the estimator would give it.
+    """
+    group = _with_turns(group)
+    rows = {agent: iter(_checked(estimator, part)) for agent, part in group.by_agent().items()}
+    return [value for trajectory in group.trajectories for value in next(rows[trajectory.agent])]
+
+
+def with_rewards(groups: Sequence[Group], rewards: Iterable[TokenValues]) -> list[Group]:
+    """The groups with each turn's reward set to the sum of its tokens' `rewards`."""
+    remaining = iter(rewards)
+
+    def rewarded(trajectory: Trajectory) -> Trajectory:
+        pairs = zip(trajectory.turns, next(remaining), strict=True)
+        turns = (replace(turn, reward=float(tokens.sum())) for turn, tokens in pairs)
+        return replace(trajectory, turns=tuple(turns))
+
+    def rewarded_group(group: Group) -> Group:
+        episodes = (
+            replace(e, trajectories=tuple(map(rewarded, e.trajectories))) for e in group.episodes
+        )
+        return replace(group, episodes=tuple(episodes))
+
+    return [rewarded_group(group) for group in groups]
+
+
+def is_flat(group: Group) -> bool:
+    """Whether each agent has the same total reward in all of the group's episodes."""
+    parts = group.by_agent().values()
+    return all(are_equal([t.reward for t in part.trajectories]) for part in parts)
+
+
+def has_signal(
+    estimator: Estimator | CriticEstimator, allocation: Allocation, group: Group
+) -> bool:
+    """Whether the group's rewards, before any KL penalty, favor some turns over others."""
+    group = _with_turns(group)
+    [group] = with_rewards([group], map(allocation, group.trajectories))
+    if isinstance(estimator, CriticEstimator):
+        totals = [trajectory.reward for trajectory in group.trajectories]
+        return not is_flat(group) if len(totals) > 1 else any(totals)
+    if len(group.episodes) < 2:
+        return False
+    # Equal totals may still give advantages, as when GiGPO prefers the faster way.
+    return not is_flat(group) or any(estimate(estimator, group))
+
+
+def _checked(estimator: Estimator, group: Group) -> list[list[float]]:
+    """The advantages of one agent's trajectories, with the shape of a user's result checked."""
+    lengths = [len(trajectory.turns) for trajectory in group.trajectories]
+    if len(lengths) == 1:
+        return [[0.0] * lengths[0]]
+    name = type(estimator).__name__
+    rows = estimator(group)
+    try:
+        advantages = [[float(value) for value in row] for row in rows]
+    except (TypeError, ValueError) as error:
+        raise ConfigError(
+            f"the estimator {name} must give lists of numbers: {describe(error)}"
+        ) from error
+    counts = [len(row) for row in advantages]
+    if counts != lengths:
+        raise ConfigError(f"the estimator {name} gave {counts} advantages for {lengths} turns")
+    return advantages
+
+
+def _with_turns(group: Group) -> Group:
+    """The group without trajectories and episodes that failed before their first turn."""
+    episodes = (
+        replace(episode, trajectories=tuple(t for t in episode.trajectories if t.turns))
+        for episode in group.episodes
+    )
+    return replace(group, episodes=tuple(episode for episode in episodes if episode.trajectories))
