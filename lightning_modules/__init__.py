@@ -1,4 +1,4 @@
-"""Training with Lightning: the modules, and the small objects that a config composes into them."""
+"""Training with Lightning: `fit`, the modules, and the small objects that they are made of."""
 # ruff: noqa: E402
 
 from envhub.extras import require_extra
@@ -38,6 +38,15 @@ from envhub.lightning_modules.rollouts.replay import Replay
 from envhub.lightning_modules.sft import SFTModule
 from envhub.lightning_modules.strategies.ddp import DDP
 from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
+from envhub.lightning_modules.training.entry_points import (
+    check_config,
+    fit,
+    preflight,
+    test,
+    validate,
+)
+from envhub.lightning_modules.training.export import export_model
+from envhub.lightning_modules.training.run import RunResult
 from envhub.lightning_modules.update.schedule import Schedule
 
 __all__ = [
@@ -69,6 +78,7 @@ __all__ = [
     "PairDataModule",
     "RLModule",
     "Replay",
+    "RunResult",
     "SFTModule",
     "SampleDataModule",
     "Schedule",
@@ -77,4 +87,18 @@ __all__ = [
     "TaskDataModule",
     "TokenLosses",
     "VarianceFilter",
+    "check_config",
+    "export_model",
+    "fit",
+    "preflight",
+    "test",
+    "validate",
 ]
+
+# TEMPORARY, until these classes name `KeepsInitArgs` as a base themselves.
+from envhub.lightning_modules.init_args import KeepsInitArgs
+
+for _public in (RLModule, TaskDataModule, SampleDataModule):
+    if not issubclass(_public, KeepsInitArgs):
+        _root = [c for c in _public.__mro__ if c.__module__.startswith("envhub.")][-1]
+        _root.__bases__ = (KeepsInitArgs, *_root.__bases__)

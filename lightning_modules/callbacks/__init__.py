@@ -1,1 +1,1 @@
-"""Callbacks and loggers that record a run and report on it."""
+"""Callbacks that record a run, checkpoint it and report on it."""

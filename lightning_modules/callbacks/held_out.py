@@ -27,11 +27,12 @@ _MAX_BYTES_READ = 1 << 28
 
 
 def settings_digest(config: dict[str, Any]) -> str:
-    """Of the config's settings."""
+    """A digest of the settings that a held-out score depends on."""
     data, model = _sections(config)
     if agent := model.get("agent"):  # a local model's defaults, which stored runs spell out
-        usual = {"temperature": TEMPERATURE, "max_tokens": MAX_TOKENS}
-        model = model | {"agent": agent | {k: v for k, v in usual.items() if agent.get(k) is None}}
+        defaults = {"temperature": TEMPERATURE, "max_tokens": MAX_TOKENS}
+        unset = {key: value for key, value in defaults.items() if agent.get(key) is None}
+        model = model | {"agent": agent | unset}
     relevant = [
         config["seed_everything"],
         *map(data.get, _DATA_KEYS),
@@ -45,40 +46,42 @@ def settings_digest(config: dict[str, Any]) -> str:
 
 
 def files_digest(config: dict[str, Any], tasks: TaskBatch | None, samples: HeldOut | None) -> str:
-    """Of the held-out rows and samples, and the user's code and data. Empty if there are none.
+    """A digest of the held-out rows and samples, and of the user's code and data.
 
-    Of a task file only the held-out rows count, so training rows may change.
+    It is empty if there are none. In a task file only held-out rows count, so others may change.
     """
     data, model = _sections(config)
-    for_tasks = [*texts_in([*map(data.get, _DATA_KEYS)])]
-    code = user_files([*for_tasks, *texts_in([*map(model.get, _MODEL_KEYS)])])
+    for_tasks = list(texts_in([data.get(key) for key in _DATA_KEYS]))
+    code = user_files([*for_tasks, *texts_in([model.get(key) for key in _MODEL_KEYS])])
     named = [Path(text).expanduser() for text in for_tasks if _is_a_path(text)]
     facts = list[object]()
     covered = set[Path]()
     if tasks and (code or named):
         for name, pool in tasks.envs.items():
-            own = [task for task in tasks.tasks if task.env == name]
-            rows = run_to_end(rows_of(pool, own))
-            facts += [sorted(task.id for task in own), rows.digest]
+            held_out = [task for task in tasks.tasks if task.env == name]
+            rows = run_to_end(rows_of(pool, held_out))
+            facts += [sorted(task.id for task in held_out), rows.digest]
             covered |= {file.resolve() for file in rows.files}
     facts += sorted(fact for path in {*code, *named} for fact in _file_facts(path, covered))
-    facts += _sample_facts(samples) if samples else ()
+    if samples:
+        facts += _sample_facts(samples)
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12] if facts else ""
 
 
 def _sections(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    data, model = (config[section].get("init_args", {}) for section in ("data", "model"))
+    data = config["data"].get("init_args", {})
+    model = config["model"].get("init_args", {})
     if "path" in data and not data.get("env"):  # it plays no tasks
         return data | {"val_tasks": None}, model | {"agent": None}
     return data, model
 
 
 def _without_unset(value: Any) -> Any:
-    """Stored runs of format 1 lack these keys, and must keep their digests."""
+    """The settings without the unset keys that runs of format 1 lack, so their digests stay."""
     if isinstance(value, dict):
         optional = ("unchanged_text", "train_split", "val_split", "api_key_env", "temperature")
         return {k: _without_unset(v) for k, v in value.items() if not (k in optional and v is None)}
-    return [*map(_without_unset, value)] if isinstance(value, list) else value
+    return [_without_unset(item) for item in value] if isinstance(value, list) else value
 
 
 def _is_a_path(text: str) -> bool:
@@ -104,6 +107,6 @@ def _files_in(folder: Path) -> Iterator[Path]:
 def _sample_facts(samples: HeldOut) -> Iterator[str]:
     episodes = (e for batch in samples.batches() for example in batch for e in example)
     for sample in itertools.chain.from_iterable(episodes):
-        pictures = [image.digest for message in sample.prompt for image in message.images]
+        images = [image.digest for message in sample.prompt for image in message.images]
         messages = [(m.role, m.content) for m in (*sample.prompt, sample.reply)]
-        yield hashlib.sha256(ascii([messages, sample.tools, pictures]).encode()).hexdigest()
+        yield hashlib.sha256(ascii([messages, sample.tools, images]).encode()).hexdigest()

@@ -21,7 +21,8 @@ class MemoryKeeper(Callback):
     """Puts the memories' rows into each checkpoint, and back into their files on a resume.
 
     Args:
-        paths: From `memories_in`.
+        folder: The run's folder.
+        paths: The memories' files.
         restarts: Whether the run was to resume, and has no checkpoint yet. The memories then go
             back to where its last attempt began.
     """
@@ -33,7 +34,7 @@ class MemoryKeeper(Callback):
         self._paths = {hashlib.sha256(ascii(p).encode()).hexdigest()[:16]: p for p in paths}
         if restarts and (folder.path / _AT_START).exists():
             with reading():
-                self._saved = (folder.path / _AT_START).read_text()
+                self._saved = (folder.path / _AT_START).read_text(encoding="utf-8")
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         self._saved = checkpoint.get("memories", "{}")
@@ -43,7 +44,7 @@ class MemoryKeeper(Callback):
         ranks_of(trainer).first(lambda: self._restore(trainer.global_step))
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        """A stop may come while episodes are played, and some are remembered by then."""
+        """Note the memories' rows, since a stop during the rollouts must save none of theirs."""
 
         def note() -> None:
             self._before_iteration = self._dump()
@@ -63,7 +64,10 @@ class MemoryKeeper(Callback):
     def _restore(self, iteration: int) -> None:
         saved = json.loads(self._saved)
         for number, (key, path) in enumerate(self._paths.items(), 1):
-            if key in saved and (rows := read_memory(path)) != [*map(tuple, saved[key])]:
+            if key not in saved:
+                continue
+            rows = read_memory(path)
+            if rows != [tuple(row) for row in saved[key]]:
                 write_memory(self._folder.rewind.place / f"memory-{number}.sqlite", rows)
                 write_memory(path, saved[key])
                 print(f"The memory {path} is back to what it held at iteration {iteration}")
@@ -78,10 +82,11 @@ def memories_in(settings: Any) -> Iterator[str]:
         if isinstance(arguments, dict) and "path" in arguments and _is_a_memory(settings):
             yield arguments["path"]
         settings = [*settings.values()]
-    for part in settings if isinstance(settings, list) else ():
-        yield from memories_in(part)
+    if isinstance(settings, list):
+        for part in settings:
+            yield from memories_in(part)
 
 
 def _is_a_memory(settings: dict[str, Any]) -> bool:
-    kind = pkgutil.resolve_name(settings["class_path"])
-    return isinstance(kind, type) and issubclass(kind, FileMemory)
+    cls = pkgutil.resolve_name(settings["class_path"]) if "class_path" in settings else None
+    return isinstance(cls, type) and issubclass(cls, FileMemory)

@@ -1,4 +1,4 @@
-"""A progress bar over a run's iterations, with its chief metrics."""
+"""A progress bar over a run's iterations, with its main metrics."""
 
 import math
 import sys
@@ -44,17 +44,17 @@ class ScoreBar(ProgressBar):
         )
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *args: Any, **_: Any) -> None:
-        for name in _headline(pl_module):
+        for name in pl_module.headline:
             value = float(trainer.callback_metrics.get(f"train/{name}", 0.0))
             self._means[name] = _SMOOTHING * self._means.get(name, value) + (1 - _SMOOTHING) * value
         if self._bar is not None:
             self._bar.set_postfix({k: f"{v:.2f}" for k, v in self._means.items()}, refresh=False)
             self._bar.update()
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self._bar is not None:
             metrics = trainer.callback_metrics
-            names = dict.fromkeys((*_headline(pl_module), "score", "success"))
+            names = dict.fromkeys((*pl_module.headline, "score", "success"))
             shown = {name: metrics[f"val/{name}"] for name in names if f"val/{name}" in metrics}
             figures = ", ".join(f"{name} {value:.2f}" for name, value in shown.items())
             self.print(f"Iteration {trainer.global_step}, held out: {figures}")
@@ -69,7 +69,3 @@ class ScoreBar(ProgressBar):
         if self._bar is not None:
             self._bar.close()
             self._bar = None
-
-
-def _headline(module: Any) -> tuple[str, ...]:
-    return tuple(module.headline)

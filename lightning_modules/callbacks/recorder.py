@@ -20,14 +20,16 @@ from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
 from envhub.lightning_modules.update.diagnostics import by_environment, episode_metrics
 
 _LABELS = {"val_before": "before", "val_after": "after", "val": "val", "test": "test"}
-_OF_EFFORT = ("turns", "model_calls", "invalid", "cut_off")
+_NOT_SHOWN = ("turns", "model_calls", "invalid", "cut_off")
 
 
 class RunRecorder(Callback, ABC):
-    """Writes the models and the summary.
+    """Validates before and after training, and writes the models and the summary.
 
     Args:
-        config: The run's. A resumed run keeps its first score only if it measures the same thing.
+        folder: The run's folder.
+        config: The run's config. A resumed run keeps its first score only if the settings that
+            the score depends on are unchanged.
         save_every: Iterations between the models that are kept on the way, if any.
     """
 
@@ -48,19 +50,19 @@ class RunRecorder(Callback, ABC):
 
     @abstractmethod
     def _describe(self) -> Iterator[str]:
-        """The figures of the summary."""
+        """The lines of the report that give the held-out results."""
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         self._folder.check(pl_module.inputs, ranks_of(trainer))
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._folder.open(trainer.global_step)
         self._folder.write_settings(pl_module.policy.play_settings)
         if isinstance(trainer.strategy, DeepSpeed):  # each rank writes a part of a checkpoint
             self._folder.check_shared()
         if not trainer.limit_val_batches:
             return
-        data = vars(trainer)["datamodule"]
+        data = trainer.datamodule
         self._setup["content"] = ranks_of(trainer).first(lambda: self._content(data))
         before = self._folder.summary.get("val_before", {})
         if any(before.get(key, "") != digest for key, digest in self._setup.items()):
@@ -105,12 +107,13 @@ class RunRecorder(Callback, ABC):
         return int(self._result.get("faults", 0))
 
     def report(self) -> str:
-        """The closing words of a run: the figures, and where things are."""
+        """The text that a run prints at its end: the results, and where its files are."""
         lines = [*self._describe()]
         summary = self._folder.summary
         run = self._folder.path.parent
-        if (before := summary.get("val_before", {})).get("resumed"):
-            why = ", as what is held out may have changed" * ("val_replaced" in summary)
+        before = summary.get("val_before", {})
+        if before.get("resumed"):
+            why = ", as what is held out may have changed" if "val_replaced" in summary else ""
             lines.append(
                 f"`before` was measured anew when the run resumed at iteration "
                 f"{before['iteration']}{why}. It is not the untrained model's."
@@ -124,7 +127,7 @@ class RunRecorder(Callback, ABC):
         return "\n".join([*lines, f"The run is in {self._folder.path}, for `envhub view`"])
 
     def _results(self) -> Iterator[tuple[str, dict[str, Any], str]]:
-        """The summary's, each with its label and the weights that gave it."""
+        """Each held-out result in the summary, with its label and the weights that gave it."""
         summary = self._folder.summary
         for key, label in _LABELS.items():
             if result := summary.get(key):
@@ -143,7 +146,7 @@ class RunRecorder(Callback, ABC):
 
 
 class EpisodeRecorder(RunRecorder):
-    """For RL, which also stores every episode."""
+    """The recorder for RL, which also stores every episode."""
 
     _held_out: Sequence[Episode] = ()
 
@@ -187,13 +190,12 @@ class EpisodeRecorder(RunRecorder):
             yield f"On {len(self._held_out)} held-out tasks, from {source}:"
         for label, result, weights in self._results():
             figures = f"score {result['score']:.2f}  success {result['success']:.2f}"
-            search = f"; with look-ahead by {result['look_ahead']}" * bool(result["look_ahead"])
-            yield f"  {label:<6}  {figures}  ({weights}{_mishaps(result)}{search})"
-            yield from _parts(result["envs"] | result["task_types"] | result["roles"])
+            yield f"  {label:<6}  {figures}  ({weights}{_caveats(result)})"
+            yield from _breakdown(result["envs"] | result["task_types"] | result["roles"])
 
 
 class LossRecorder(RunRecorder):
-    """For SFT and DPO."""
+    """The recorder for SFT and DPO."""
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any
@@ -221,26 +223,30 @@ class LossRecorder(RunRecorder):
         results = [*self._results()]
         yield "On what was held out:" if results else "Nothing was held out."
         for label, result, weights in results:
-            shown = (name for name in result if name not in _OF_EFFORT)
+            shown = (name for name in result if name not in _NOT_SHOWN)
             figures = (f"{k} {result[k]:.3f}" for k in shown if isinstance(result[k], float))
-            yield f"  {label:<6}  {'  '.join(figures)}  ({weights}{_mishaps(result)})"
-            yield from _parts(result.get("envs", {}))
+            yield f"  {label:<6}  {'  '.join(figures)}  ({weights}{_caveats(result)})"
+            yield from _breakdown(result.get("envs", {}))
 
 
-def _mishaps(result: dict[str, Any]) -> str:
-    counts = [f"{result[name]} {name}" for name in ("failures", "faults") if result.get(name)]
-    unsolved = f"; {' and '.join(counts)} count as unsolved" * bool(counts)
-    share = result.get("cut_off")
-    return unsolved + (f"; {share:.1%} of the replies were cut off" if share else "")
+def _caveats(result: dict[str, Any]) -> str:
+    text = ""
+    if counts := [f"{result[name]} {name}" for name in ("failures", "faults") if result.get(name)]:
+        text += f"; {' and '.join(counts)} count as unsolved"
+    if result.get("cut_off"):
+        text += f"; {result['cut_off']:.1%} of the replies were cut off"
+    if result.get("look_ahead"):
+        text += f"; with look-ahead by {result['look_ahead']}"
+    return text
 
 
-def _parts(parts: dict[str, Any]) -> Iterator[str]:
+def _breakdown(parts: dict[str, Any]) -> Iterator[str]:
     for name, part in parts.items():
         yield f"    {part['success']:.2f} of {part['episodes']:<4} {printable(name)}"
 
 
 def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
-    envs = {name: asdict(summarise(own)) for name, own in by_environment(episodes).items()}
+    envs = {name: asdict(summarise(part)) for name, part in by_environment(episodes).items()}
     return asdict(summarise(episodes)) | {"envs": envs}
 
 

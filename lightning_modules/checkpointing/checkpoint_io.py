@@ -1,7 +1,7 @@
 """Checkpoints on disk: written whole or not at all, and read without running any code.
 
-One is a file, or under DeepSpeed a folder with a file from each rank. Both read as the same thing,
-so a run can resume under any strategy and on any number of ranks.
+A checkpoint is a file, or under DeepSpeed a folder with a file from each rank. Both load as the
+same dict, so a run can resume under any strategy and on any number of ranks.
 """
 
 import os
@@ -20,7 +20,10 @@ FORMAT_VERSION = 1
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
-    """Lightning's own builds the whole file in memory, and can unpickle arbitrary objects."""
+    """Streams a checkpoint to disk atomically, and loads only tensors and plain data.
+
+    Lightning's own class builds the whole file in memory, and can unpickle arbitrary objects.
+    """
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
@@ -37,15 +40,14 @@ class SafeCheckpointIO(TorchCheckpointIO):
             if shard["global_step"] != checkpoint["global_step"]:
                 raise DataError(f"{Path(path, _shard(index))} is from another checkpoint")
             checkpoint["state_dict"] |= shard["state_dict"]
-            for state, more in zip(
-                *(c.get("optimizer_states", ()) for c in (checkpoint, shard)), strict=True
-            ):
+            states = checkpoint.get("optimizer_states", ())
+            for state, more in zip(states, shard.get("optimizer_states", ()), strict=True):
                 state["state"] |= more["state"]
         return checkpoint
 
 
 def save_shard(checkpoint: dict[str, Any], path: Any, ranks: Ranks) -> None:
-    """Each rank gives its share of the weights and of the optimiser's state, all at once."""
+    """Write this rank's share of the weights and optimizer state. All ranks call it together."""
     with ExitStack() as staging:
 
         def begin() -> str:
@@ -76,7 +78,7 @@ def _write(checkpoint: dict[str, Any], path: Path) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    """Mapped, so that the ranks of a machine share one copy in memory."""
+    """Load one file, memory-mapped so that the ranks of a machine share one copy."""
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except Exception as error:

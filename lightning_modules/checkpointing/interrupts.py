@@ -1,7 +1,7 @@
 """Stopping on a signal only where the run's state is whole.
 
-While episodes are played, nothing has changed yet, and a signal stops the run at once. At any other
-time it waits, for at most one update, until playing begins again.
+During rollouts nothing has changed yet, so a signal stops the run at once. At any other time the
+signal waits, for at most one update, until the next rollouts begin.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ _NOTICE = b"\nStopping after this update. Ctrl-C again stops now, with no checkp
 
 
 class Interrupts:
-    """Raises `KeyboardInterrupt` for any stop signal, since no `except Exception` swallows that.
+    """Turns each stop signal into a `KeyboardInterrupt`, at a point where the run can be saved.
 
     Attributes:
         received: The signal that asked for the stop.
@@ -29,26 +29,35 @@ class Interrupts:
 
     def __init__(self) -> None:
         self.received: int | None = None
-        self.is_clean = self._allowed = self._had_ctrl_c = False
+        self.is_clean = False
+        self._allowed = False
+        self._had_ctrl_c = False
+        self._callers_loop: asyncio.AbstractEventLoop | None = None
         self._earlier: dict[signal.Signals, Any] = {}
 
     def install(self, also: signal.Signals | None = None) -> None:
-        """A signal that is ignored stays so, and a user's own handler of a rare one stays too."""
+        """Take over the stop signals, and `also`.
+
+        An ignored signal stays ignored. A user's handler stays, except for SIGINT, SIGTERM, `also`.
+        """
         if threading.current_thread() is not threading.main_thread():
             return
-        usual = {signal.SIGINT, signal.SIGTERM, *([also] if also else [])}
-        for number in usual.union(signals.STOP_SIGNALS):
+        self._callers_loop = _running_loop()  # as in a notebook. It is blocked until the run ends.
+        always = {signal.SIGINT, signal.SIGTERM, also or signal.SIGTERM}
+        for number in always.union(signals.STOP_SIGNALS):
             handler = signal.getsignal(number)
             is_users = callable(handler) and getattr(handler, "__module__", "") != signals.__name__
-            if handler not in (signal.SIG_IGN, None) and (number in usual or not is_users):
+            if handler not in (signal.SIG_IGN, None) and (number in always or not is_users):
                 self._earlier[number] = signal.signal(number, self._handle)
 
     def remove(self) -> None:
+        """Put the earlier handlers back."""
         while self._earlier:
             signal.signal(*self._earlier.popitem())
 
     @contextmanager
     def allowed(self) -> Iterator[None]:
+        """A block that a signal stops at once. So does a signal that came before it."""
         try:
             self._allowed = True
             if self.received:
@@ -62,7 +71,7 @@ class Interrupts:
 
     @contextmanager
     def from_other_ranks(self) -> Iterator[None]:
-        """While this rank waits for theirs, a stop that they pass on finds it whole too."""
+        """A block that waits for the other ranks. A stop that they pass on is a clean one too."""
         try:
             yield
         except KeyboardInterrupt:
@@ -70,14 +79,14 @@ class Interrupts:
             raise
 
     def stop_if_asked(self, ranks: Ranks) -> None:
-        """For a run that plays no episodes: all ranks stop here, if any has had a signal."""
+        """Stop all ranks here if any has had a signal. It is for runs that have no rollouts."""
 
-        def look() -> None:
+        def check() -> None:
             with self.allowed():
                 pass
 
         with self.from_other_ranks():
-            ranks.each(look)
+            ranks.each(check)
 
     def _handle(self, number: int, frame: object) -> None:
         if number == signal.SIGINT and self._had_ctrl_c and not self.is_clean:
@@ -90,14 +99,14 @@ class Interrupts:
             with suppress(OSError):
                 os.write(2, _NOTICE)
         elif first:
-            try:  # between two tasks, so that all of them are cancelled in good order
-                asyncio.get_running_loop().call_soon_threadsafe(_interrupt)
-            except RuntimeError:
-                _interrupt()
+            loop = _running_loop()
+            if loop is None or loop is self._callers_loop:
+                raise KeyboardInterrupt
+            loop.call_soon_threadsafe(_interrupt)  # between tasks, so all are cancelled in order
 
 
 def discard_closed_outputs() -> None:
-    """Writing to a closed terminal or pipe raises an error, which would end the run unsaved."""
+    """Redirect a closed stdout or stderr to nowhere. A write to it would end the run unsaved."""
     if not hasattr(select, "poll"):
         return
     outputs = select.poll()
@@ -107,6 +116,13 @@ def discard_closed_outputs() -> None:
         if state & (select.POLLHUP | select.POLLERR):
             with open(os.devnull, "wb") as nothing:  # noqa: PTH123
                 os.dup2(nothing.fileno(), descriptor)
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 def _interrupt() -> None:

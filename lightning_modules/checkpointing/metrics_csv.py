@@ -14,16 +14,18 @@ from lightning.pytorch.utilities import rank_zero_only
 from envhub.errors import DataError, describe
 from envhub.integrations.evaluation.reports.curves import read_table
 from envhub.io.files import staged
+from envhub.lightning_modules.checkpointing.layout import METRICS
 
 _MAX_NAME_CHARS = 200
 _FORMULA = re.compile(r'(^|;)(?=[ "]*[=+@-])')  # some spreadsheets start a cell after a semicolon
 
 
 class MetricsFile:
-    """A row for each step. Only a new column, or a change to an earlier row, rewrites the file."""
+    """A CSV file with a row per step. Only a new column or a change to an old row rewrites it."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._size = path, -1  # the size that it was written with
+        self._path = path
+        self._size = -1  # in bytes, as we last wrote it
         self._columns = ["step"]
         self._lines = dict[int, bytes]()
         if path.exists():
@@ -44,7 +46,8 @@ class MetricsFile:
             self._change_columns(sorted({*self._columns, *new}))
         is_last = step >= self.last_step
         before = self._lines.get(step, b"")
-        self._lines[step] = line = _line(row.get(name, "") for name in self._columns)
+        line = _line(row.get(name, "") for name in self._columns)
+        self._lines[step] = line
         if is_last and not new and self._is_as_written():
             self._replace_end(before, line)
         else:
@@ -56,7 +59,7 @@ class MetricsFile:
 
     def _read(self) -> None:
         names, rows = read_table(self._path)
-        self._columns = [*map(column_name, names)]
+        self._columns = [column_name(name) for name in names]
         try:
             self._lines = dict(sorted((int(r[names.index("step")]), _line(r)) for _, r in rows))
         except (ValueError, LookupError) as error:
@@ -88,14 +91,14 @@ class MetricsFile:
 
 
 class MetricsCSV(Logger):
-    """One row per iteration, with that iteration's validation in the same row.
+    """Logs one row per iteration, with that iteration's validation in the same row.
 
     Lightning's `CSVLogger` deletes its file when a run resumes into the same folder.
     """
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self._path = folder / "metrics.csv"
+        self._path = folder / METRICS
         self._file: MetricsFile | None = None
         self._has_validated = False
 
@@ -112,12 +115,13 @@ class MetricsCSV(Logger):
         return str(self._path.parent)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The run's `config.yaml` has them."""
+        """Do nothing, since the run's `config.yaml` has them."""
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self._file = self._file or MetricsFile(self._path)
-        row = self._file.row(step := int(step or 0))
+        step = int(step or 0)
+        row = self._file.row(step)
         if not self._has_validated and any(name.startswith("val/") for name in metrics):
             self._has_validated = True  # a resumed run may validate a step again, on other tasks
             row = {name: cell for name, cell in row.items() if not name.startswith("val/")}
@@ -128,7 +132,7 @@ class MetricsCSV(Logger):
 def column_name(metric: str) -> str:
     """A metric's name as one short line, which no spreadsheet takes for a formula.
 
-    The name may hold any text of the user's, such as a task's type. A result stays as it is.
+    The name may hold any text of the user's, such as a task's type. Escaping twice changes nothing.
     """
     if not metric.isprintable():
         metric = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in metric)
@@ -139,5 +143,6 @@ def column_name(metric: str) -> str:
 
 
 def _line(cells: Iterable[str]) -> bytes:
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(cells)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerow(cells)
     return text.getvalue().encode()

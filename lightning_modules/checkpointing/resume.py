@@ -6,9 +6,9 @@ from typing import Any
 from envhub.errors import ConfigError
 
 
-def check_structure(saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
-    """Refuse a setting that the checkpoint's weights or optimiser state would silently undo."""
-    for key, value in own.items():
+def check_structure(saved: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    """Reject a setting that the checkpoint's weights or optimizer state would silently undo."""
+    for key, value in current.items():
         if saved.get(key, value) != value:
             raise ConfigError(
                 f"{key} can't change with --ckpt_path: the checkpoint's run had {saved[key]}. To "
@@ -22,7 +22,7 @@ def settle_progress(fit_loop: dict[str, Any], done: int, epoch_length: int) -> N
     An iteration that was only begun, or an epoch that was cut short, would put them off by one.
     """
     epochs, into_epoch = divmod(done, epoch_length)
-    begun = epochs + bool(into_epoch)
+    begun = epochs + 1 if into_epoch else epochs
     for span, batches in (("total", done), ("current", into_epoch)):
         counts = {"ready": begun, "started": begun, "processed": epochs, "completed": epochs}
         fit_loop["epoch_progress"][span] = counts

@@ -9,13 +9,8 @@ from pathlib import Path
 from envhub.agents.storage.store import EpisodeStore
 from envhub.errors import DataError
 from envhub.io.files import free_place_in
+from envhub.lightning_modules.checkpointing.layout import ABANDONED, CONFIG, METRICS, STORE, SUMMARY
 from envhub.lightning_modules.checkpointing.metrics_csv import MetricsFile
-
-STORE = "episodes.sqlite"
-SUMMARY = "summary.json"
-CONFIG = "config.yaml"
-METRICS = "metrics.csv"
-ABANDONED = "abandoned"
 
 
 class RunRewinder:
@@ -26,7 +21,7 @@ class RunRewinder:
 
     @cached_property
     def place(self) -> Path:
-        """Made on first use, so a resume that abandons nothing leaves no folder."""
+        """The folder `abandoned/N`. It is made on first use, so an idle rewind leaves none."""
         place = free_place_in(self._run / ABANDONED)
         place.mkdir(parents=True)
         for name in (CONFIG, SUMMARY, METRICS):
@@ -37,31 +32,33 @@ class RunRewinder:
 
     def to(self, iteration: int) -> None:
         """Set aside the metrics, episodes and models of later iterations."""
-        self._metrics(iteration)
+        self._rewind_metrics(iteration)
         if (self._run / STORE).exists():
             with EpisodeStore(self._run / STORE, create=True) as store:
                 later = "phase IN ('train', 'val') AND iteration > ?"
                 rows = store.query(
                     f"SELECT id FROM episodes WHERE {later} ORDER BY id", [iteration]
                 )
-                self.episodes(store, [number for (number,) in rows])
+                self.move_episodes(store, [number for (number,) in rows])
         for model in sorted(self._run.glob("models/iteration-*")):
-            found = re.fullmatch(r"iteration-(\d+)", model.name)
-            if found and int(found[1]) > iteration:
+            match = re.fullmatch(r"iteration-(\d+)", model.name)
+            if match and int(match[1]) > iteration:
                 self.move(model)
 
-    def episodes(self, store: EpisodeStore, numbers: Sequence[int]) -> None:
+    def move_episodes(self, store: EpisodeStore, numbers: Sequence[int]) -> None:
+        """Set aside the episodes with these ids."""
         if numbers:
             with EpisodeStore(self.place / STORE, create=True) as target:
                 store.move(numbers, target)
 
     def move(self, path: Path) -> None:
+        """Set aside a file or folder of the run, if it exists."""
         if path.exists():
             target = self.place / path.relative_to(self._run)
             target.parent.mkdir(exist_ok=True)
             shutil.move(path, target)
 
-    def _metrics(self, iteration: int) -> None:
+    def _rewind_metrics(self, iteration: int) -> None:
         try:
             metrics = MetricsFile(self._run / METRICS)
         except DataError as error:  # no reason to give up the run

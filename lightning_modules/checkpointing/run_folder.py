@@ -16,23 +16,27 @@ from envhub.integrations.ranks import Ranks
 from envhub.io.files import claimed, free_place_in, tidy, write_text
 from envhub.io.redaction import unresolved
 from envhub.io.sqlite import SIDE_FILES, BusyError
-from envhub.lightning_modules.callbacks.checkpoints import LAST
-from envhub.lightning_modules.checkpointing import rewind
 from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
+from envhub.lightning_modules.checkpointing.layout import (
+    ABANDONED,
+    CONFIG,
+    LAST,
+    METRICS,
+    STORE,
+    SUMMARY,
+)
+from envhub.lightning_modules.checkpointing.rewind import RunRewinder
 
 _log = logging.getLogger(__name__)
 
 SUMMARY_VERSION = 1
-_STORE = rewind.STORE
-_SUMMARY = rewind.SUMMARY
-_CONFIG = rewind.CONFIG
 _SECONDS_TO_APPEAR = 10
 _ADVICE = "choose another trainer.default_root_dir"
 _MARK = "# The resolved config of an EnvHub run.\n"
 _PARTS = (
-    *(_SUMMARY, _STORE, rewind.METRICS, rewind.ABANDONED, "checkpoints", "model", "models"),
-    *(_STORE + ending for ending in SIDE_FILES),
-    *(FILE_NAME, "validate", "test", _CONFIG),  # the config last: it marks the rest as a run's
+    *(SUMMARY, STORE, METRICS, ABANDONED, "checkpoints", "model", "models"),
+    *(STORE + ending for ending in SIDE_FILES),
+    *(FILE_NAME, "validate", "test", CONFIG),  # the config last: it marks the rest as a run's
 )
 
 
@@ -42,6 +46,7 @@ class RunFolder:
     Only the first rank reads and writes, and tells the others.
 
     Args:
+        path: The folder.
         config: The resolved config, as YAML.
         resumes: The folder's own checkpoint that this run goes on from, if any.
     """
@@ -49,7 +54,7 @@ class RunFolder:
     def __init__(self, path: Path, config: str, resumes: Path | None) -> None:
         self.path = path
         self.model = path / "model"
-        self.rewind = rewind.RunRewinder(path)
+        self.rewind = RunRewinder(path)
         self.summary: dict[str, Any] = {"version": SUMMARY_VERSION}
         self._config = config
         self._resumes = resumes
@@ -60,7 +65,7 @@ class RunFolder:
         self._resumed_at: int | None = None
 
     def check(self, inputs: Mapping[str, str], ranks: Ranks) -> None:
-        """Refuse a folder in which a fresh run would displace its own input or a user's files."""
+        """Reject a folder in which a fresh run would displace its own input or a user's files."""
         self._ranks = ranks
         ranks.first(lambda: self._check(inputs))
 
@@ -71,12 +76,13 @@ class RunFolder:
             self.is_open = True
 
     def close(self) -> None:
+        """Store the episodes that are still waiting, and release the folder."""
         with self._claim:
             if self._unsaved:
                 self._write_episodes(wait=True)
 
     def store(self, episodes: Sequence[Episode], phase: str, iteration: int) -> None:
-        """While another program has the store locked, they wait in memory and the run goes on."""
+        """Add episodes to the store. While another program has it locked, they wait in memory."""
 
         def write() -> None:
             self._unsaved.append((episodes, phase, iteration))
@@ -93,40 +99,46 @@ class RunFolder:
 
     def has_episodes(self, phase: str, iteration: int) -> bool:
         def read() -> bool:
-            with EpisodeStore(self.path / _STORE, create=True) as store:
+            with EpisodeStore(self.path / STORE, create=True) as store:
                 return any(store.episodes(phase=phase, iteration=iteration))
 
         return self._ranks.first(read)
 
+    @property
+    def stored_summary(self) -> dict[str, Any]:
+        """The summary as `summary.json` has it: plain data, without any variable's value."""
+        return dict(json.loads(json.dumps(unresolved(self.summary))))
+
     def update_summary(self, **entries: object) -> None:
+        """Add entries to `summary.json`."""
         self.summary |= entries
-        text = json.dumps(unresolved(self.summary), indent=2) + "\n"
-        self._ranks.first(lambda: write_text(self.path / _SUMMARY, text))
+        text = json.dumps(self.stored_summary, indent=2) + "\n"
+        self._ranks.first(lambda: write_text(self.path / SUMMARY, text))
 
     def write_settings(self, settings: PlaySettings) -> None:
-        """For the run's checkpoints, which are played as its models are."""
+        """Save how the run's checkpoints are to be played, as a saved model does."""
         text = settings.to_json(indent=2) + "\n"
         self._ranks.first(lambda: write_text(self.path / FILE_NAME, text))
 
     def check_shared(self) -> None:
-        """Refuse a folder that some rank does not see."""
+        """Reject a folder that some rank can't see."""
         self._ranks.each(self._wait_for_config)
 
     def _write_episodes(self, wait: bool) -> None:
-        with EpisodeStore(self.path / _STORE, create=True, wait=wait) as store:
+        with EpisodeStore(self.path / STORE, create=True, wait=wait) as store:
             while self._unsaved:
                 episodes, phase, iteration = self._unsaved[0]
                 is_repeated = (phase, iteration) == ("val", self._resumed_at)
                 earlier = [*store.entries(phase=phase, iteration=iteration)] if is_repeated else []
                 if [entry.episode for entry in earlier] != episodes:
-                    self.rewind.episodes(store, [entry.id for entry in earlier])
+                    self.rewind.move_episodes(store, [entry.id for entry in earlier])
                     store.add(episodes, phase=phase, iteration=iteration)
                 del self._unsaved[0]
 
     def _wait_for_config(self) -> None:
-        """A network file system may remember for a while that it was missing."""
+        """Wait for the config, since a network file system may show a new file late."""
         for _ in range(_SECONDS_TO_APPEAR):
-            if (self.path / _CONFIG).exists():
+            if (self.path / CONFIG).exists():
                 return
             time.sleep(1)
         raise ConfigError(
@@ -136,7 +148,7 @@ class RunFolder:
 
     def _check(self, inputs: Mapping[str, str]) -> None:
         parts = [] if self._resumes else self._parts()
-        config = self.path / _CONFIG
+        config = self.path / CONFIG
         if parts and not (config.is_file() and config.read_bytes().startswith(_MARK.encode())):
             raise ConfigError(
                 f"{parts[0]} is in the way, and is not from an earlier run: {_ADVICE}"
@@ -158,13 +170,13 @@ class RunFolder:
                 self._move_earlier_run()
         except (OSError, ValueError, TypeError) as error:
             raise DataError(f"can't use the run folder {self.path}: {error}") from error
-        write_text(self.path / _CONFIG, _MARK + self._config)
+        write_text(self.path / CONFIG, _MARK + self._config)
         return self.summary
 
     def _go_back(self, checkpoint: Path, iteration: int) -> None:
         self._resumed_at = iteration
-        if (self.path / _SUMMARY).exists():
-            self.summary |= json.loads((self.path / _SUMMARY).read_bytes())
+        if (self.path / SUMMARY).exists():
+            self.summary |= json.loads((self.path / SUMMARY).read_bytes())
         self.rewind.to(iteration)
         last = self.path / LAST
         if last.exists() and not last.samefile(checkpoint) and _is_later(last, iteration):
@@ -175,7 +187,7 @@ class RunFolder:
         if self.summary.get("val_before", {}).get("iteration", 0) > iteration:
             del self.summary["val_before"]
         self.summary.pop("val_after", None)
-        write_text(self.path / _SUMMARY, json.dumps(self.summary, indent=2) + "\n")
+        write_text(self.path / SUMMARY, json.dumps(self.summary, indent=2) + "\n")
 
     def _parts(self) -> list[Path]:
         parts = [self.path / part for part in _PARTS if (self.path / part).exists()]
@@ -192,7 +204,7 @@ class RunFolder:
 
 
 def _is_later(checkpoint: Path, iteration: int) -> bool:
-    """One that can't be read may be, and is kept too."""
+    """Whether a checkpoint is from after `iteration`. An unreadable one counts, so it is kept."""
     try:
         return bool(SafeCheckpointIO().load_checkpoint(checkpoint)["global_step"] > iteration)
     except DataError:

@@ -1,1 +1,1 @@
-"""Training from a config: `lightning fit`, `validate`, `test` and `envhub preflight`."""
+"""The commands `lightning fit`, `validate` and `test`, and `envhub preflight`."""

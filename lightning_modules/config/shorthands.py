@@ -1,4 +1,4 @@
-"""Settings that the command line fills in, so that a run's resolved config stands on its own."""
+"""Settings that are filled in before a run, so that its resolved config stands on its own."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,7 @@ import torch
 import yaml
 from jsonargparse import Namespace
 
+from envhub.components import UNSAVED
 from envhub.errors import ConfigError, describe, suggestion
 from envhub.integrations.transformers.hardware import best_device, fast_dtype
 from envhub.io.yaml_text import load_yaml
@@ -18,38 +19,38 @@ _STRATEGIES = "auto, ddp, deepspeed, deepspeed_stage_1, _2 or _3, or one of thes
 
 
 def check_required(settings: Any, path: str = "") -> None:
-    """Refuse OmegaConf's mark for a value that the user must give."""
+    """Reject `???`, which marks a value that the user must give, and a value that was not saved."""
+    if settings == "???" or (isinstance(settings, dict) and [*settings] == [UNSAVED]):
+        key = path.replace(".init_args", "").lstrip(".")
+        raise ConfigError(f"{key} is required: give it in the config, or add --{key} VALUE")
     if isinstance(settings, Namespace | dict):
         for key, value in settings.items():
             check_required(value, f"{path}.{key}")
-    elif isinstance(settings, str) and settings == "???":
-        key = path.replace(".init_args", "").lstrip(".")
-        raise ConfigError(f"{key} is required: give it in the config, or add --{key} VALUE")
 
 
 def fast_precision(accelerator: object) -> str:
+    """The Trainer's precision: bfloat16 where the hardware has it, and otherwise float32."""
     dtype = fast_dtype(torch.device("cpu") if accelerator == "cpu" else best_device())
     return "bf16-mixed" if dtype == torch.bfloat16 else "32-true"
 
 
-def choose_strategy(trainer: Any) -> Any:
-    """Lightning's names stand for our classes. On one device, `auto` needs none."""
+def choose_strategy(trainer: Namespace) -> Any:
+    """The config of our strategy that one of Lightning's names stands for."""
     name = trainer.strategy
     devices = len(trainer.devices) if isinstance(trainer.devices, list) else trainer.devices
-    if not isinstance(name, str) or (
-        name == "auto" and str(devices) == "1" and trainer.num_nodes == 1
-    ):
+    is_one_device = str(devices) == "1" and trainer.num_nodes == 1
+    if not isinstance(name, str) or (name == "auto" and is_one_device):
         return name
     if name in ("auto", "ddp"):
         return Namespace(class_path="envhub.lightning_modules.DDP")
-    if found := re.fullmatch(r"deepspeed(?:_stage_([123]))?(_offload)?", name):
-        settings = Namespace(stage=int(found[1] or 2), offload_optimizer=bool(found[2]))
+    if match := re.fullmatch(r"deepspeed(?:_stage_([123]))?(_offload)?", name):
+        settings = Namespace(stage=int(match[1] or 2), offload_optimizer=bool(match[2]))
         return Namespace(class_path="envhub.lightning_modules.DeepSpeed", init_args=settings)
     raise ConfigError(f"trainer.strategy must be {_STRATEGIES}, not {name!r}")
 
 
 def read_prompts(name: str) -> dict[str, str]:
-    """The agent's templates that a YAML file gives."""
+    """The agent's prompt templates in a YAML file."""
     try:
         with Path(name).expanduser().open("rb") as file:
             data = file.read(_MAX_PROMPT_FILE_BYTES + 1)

@@ -1,10 +1,12 @@
-"""Adding to a list, on the command line and in YAML, keeps what the list had."""
+"""Our corrections to jsonargparse: adding to a list, changing a class, and nested nulls."""
 
 import pytest
 import yaml
 
 from envhub import ConfigError
-from envhub.lightning_modules.cli.main import TrainingCLI
+from envhub.lightning_modules import GSPO
+from envhub.lightning_modules.config.sources import Sources
+from envhub.lightning_modules.training.training_cli import TrainingCLI
 
 STEP, FORMAT = {"class_path": "StepReward"}, {"class_path": "FormatReward"}
 
@@ -22,7 +24,7 @@ def parse(tmp_path):
                 given = f"--config={path}"
             args.append(given)
         args += ["--data.env=envhub/FrozenLake-v0", f"--trainer.default_root_dir={tmp_path}"]
-        return TrainingCLI(args, run=False).config
+        return TrainingCLI(Sources(args)).config
 
     return parse
 
@@ -83,3 +85,14 @@ def test_a_default_that_is_no_list_is_not_silently_replaced(parse):
         "--model.lora.modules=[q_proj]", "--model.lora.modules+=v_proj"
     ).model.init_args.lora
     assert lora.modules == ["q_proj", "v_proj"]
+
+
+def test_a_new_class_keeps_none_of_the_old_ones_settings(parse):
+    loss = {"class_path": "ClippedLoss", "init_args": {"clip_low": 0.5}}
+    config = parse("--model.loss=GSPO", first={"loss": loss})
+    assert config.model.init_args.loss.init_args.clip_low == GSPO().clip_low
+
+
+def test_a_null_inside_a_flags_value_stays_null(parse):
+    config = parse("--model.kl={weight: 0.5, reference: null}")
+    assert config.model.init_args.kl.reference is None

@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 from envhub import ConfigError
 from envhub.agents import EpisodeStore
 from envhub.cli import lightning
-from envhub.integrations.transformers import Policy
-from envhub.lightning_modules import Loss, TokenLosses
-from envhub.lightning_modules.cli.main import TrainingCLI
+from envhub.lightning_modules import Loss, TokenLosses, check_config
+from envhub.lightning_modules.config.sources import Sources
+from envhub.lightning_modules.training.training_cli import TrainingCLI
 from tests.support.runs import (
     CONFIGS,
     GPU_CONFIGS,
@@ -158,8 +158,7 @@ def test_interpolation_follows_overrides(tmp_path):
         text.replace("val_tasks: 64", "val_tasks: ${data.init_args.groups}")
     )
     cli = TrainingCLI(
-        ["--config", str(tmp_path / "run.yaml"), "--seed_everything=7", "--data.groups=5"],
-        run=False,
+        Sources.of(tmp_path / "run.yaml", {"seed_everything": 7, "data.groups": 5}, {})
     )
     assert (cli.config.trainer.default_root_dir, cli.config.data.init_args.val_tasks) == (
         "runs/seed7",
@@ -180,11 +179,11 @@ def test_every_shipped_config_parses(path):
     if "???" in path.read_text():
         key = "data.env_kwargs.data_dir" if path in GPU_CONFIGS else "data.path"
         with pytest.raises(ConfigError, match=f"{key} is required"):
-            TrainingCLI(args, run=False)
+            check_config(overrides=args)
         args += [f"--{key}=official"]
     if path in GPU_CONFIGS:  # whose extras may be missing
         args += ["--trainer.accelerator=cpu", "--trainer.strategy=ddp", "--model.sampler=null"]
-    assert TrainingCLI(args, run=False).trainer.default_root_dir == f"runs/{path.stem}"
+    assert TrainingCLI(Sources(args)).trainer.default_root_dir == f"runs/{path.stem}"
 
 
 def test_the_alfworld_config_trains_and_reports_each_type(command, tmp_path, capsys):
@@ -237,106 +236,6 @@ def test_the_official_config_trains_on_the_real_catalogue(reference, tmp_path):
     )
 
 
-@pytest.mark.parametrize(
-    ("override", "message"),
-    [
-        ("--config=nowhere.yaml", "nowhere.yaml"),
-        ("--trainer.max_step=3", "max_step"),
-        ("--model.agent.histroy=3", "histroy"),
-        ("--model.estimator.gama=1", "gama"),
-        ("--model.estimator.gamma=2", "gamma must be"),
-        ("--model.estimator=nowhere.Mine", "nowhere"),
-        ("--model.optimizer.lr=-1", "learning rate"),
-        ("--model.epochs=two", "epochs"),
-        ("--model.freeze_layers=15", "is a share"),
-        ("--model.agent.temperature=0", "temperature"),
-        ("--model.policy=./nowhere", "nowhere does not exist"),
-        ("--seed_everything=-1", "seed_everything"),
-        ("--trainer.val_check_interval=0", "val_check_interval"),
-        ("--data.group_size=1", "group_size"),
-        ("--model.optimizer.lr=.inf", "model.optimizer makes weights"),
-        ("--model.workflow.opponent=random", "model.workflow has settings but no class"),
-        ("--model.optimizer=LBFGS", "model.optimizer can't be used"),
-        ("--model.kl.reference=./nowhere", "model.kl.reference: the model folder"),
-        ("--model.rewards=[]", "rewards is empty"),
-        ("--model.estimator={class_path: GAE, init_args: {lam: 2}}", "valid: lam must be"),
-        ("--model.policy={width: 30}", "(valid|policy): policy.width must be"),
-        ("--data.env=null", "needs env"),
-        ("--checkpoint_every=0", "checkpoint_every"),
-        ("--model.estimator.similarity=1", "similarity"),
-        ("--model.loss.dual_clip=1", "dual_clip"),
-        ("--model.kl.estimator=k1", "kl.estimator"),
-        ("--model.kl.wieght=1", "wieght"),
-        ("--model.aggregation.mode=constant", "aggregation.max_length"),
-        ("--model.allocation.gamma=0.5", "allocation.gamma"),
-        ("--model.importance.cap=0.5", "importance.cap"),
-        ("--model.mini_batch_size=0", "mini_batch_size"),
-        ("--model.lora.rank=0", "lora.rank"),
-        ("--model.schedule.floor=2", "schedule.floor"),
-        ("--model.replay.capacity=0", "replay.capacity"),
-        ("--data.curriculum.low=0.95", "curriculum.low"),
-        ("--data.envs={a: {env: envhub/Sokoban-v0}}", "envs takes the place of env"),
-        ("--model.estimator={class_path: GAE, init_args: {critic: {lr: -1}}}", "critic.lr"),
-        ("--model.estimator={class_path: Stepwise, init_args: {gamma: 1}}", "gamma has no effect"),
-        ("--model.filters=[{class_path: VarianceFilter, init_args: {keep: 0}}]", "keep"),
-        ("--model.rewards=[{class_path: StepReward, init_args: {value: .nan}}]", "value"),
-        ("--data.env=envhub/Shop-v0", "unknown environment"),
-        ("--data.env_kwargs.colour=red", "no argument 'colour'"),
-        ("--trainer.precision=16-true", "precision"),
-        ("--trainer.strategy=fsdp", "trainer.strategy must be auto, ddp"),
-        ("--trainer.strategy={class_path: DDPStrategy}", "DDP or DeepSpeed from envhub"),
-        ("--model=lightning.pytorch.demos.boring_classes.BoringModel", "must be RLModule"),
-        ("--model.overlap=1", "RemoteVLLMSampler"),
-        (
-            "--model.sampler={class_path: envhub.integrations.vllm.RemoteVLLMSampler, "
-            "init_args: {urls: [gpu1]}}",
-            "looks like http",
-        ),
-        ("--prompt_file=missing.yaml", "can't read prompt_file missing.yaml"),
-        ("--trainer.gradient_clip_val=1", "max_grad_norm"),
-        ("--trainer.accelerator=tpu", "torch_xla"),
-        ("--ckpt_path=nowhere.ckpt", "no checkpoint"),
-        (f"--ckpt_path={QUICKSTART}", "can't read the checkpoint"),
-    ],
-)
-def test_a_mistake_gives_one_short_message_and_writes_nothing(
-    command, tmp_path, capsys, monkeypatch, override, message
-):
-    if "ckpt_path" not in override:
-        monkeypatch.setattr(Policy, "load", lambda name: pytest.fail("a model was loaded"))
-    assert lightning(command(override)) != 0
-    [line] = capsys.readouterr().err.strip().splitlines()
-    assert re.search(f"^error: .*({message})", line)
-    assert len(line) < 500
-    assert not (tmp_path / "run").exists()
-
-
-def test_a_rate_for_no_optimiser_asks_for_its_class(command, capsys):
-    flags = ["--model.optimizer=null", "--model.optimizer.lr=1e-5"]
-    assert lightning(command(*flags)) != 0
-    assert "put --model.optimizer=CLASS first" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("constrain:", "constrained:", "agent.*constrained"),
-        ("gamma: 0.95", "gamma: high", "model.estimator.gamma.*float"),
-        ("trainer:", "trainers:", "trainers"),
-        ("groups: 2", "groups: ${nothing}", "nothing"),
-        ("  max_steps", "\tmax_steps", "line"),
-    ],
-)
-def test_a_mistake_in_the_file_is_located(tmp_path, capsys, old, new, message):
-    (tmp_path / "run.yaml").write_text(
-        re.sub(r"gamma: \S+", "gamma: 0.95", QUICKSTART.read_text()).replace(old, new)
-    )
-    assert lightning(["fit", "--config", str(tmp_path / "run.yaml")]) == 2
-    [line] = capsys.readouterr().err.strip().splitlines()
-    assert re.search(message, line)
-    assert len(line) < 500
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("seed", [0, 1, 2, 3, 4177])
 def test_the_quickstart_learns(tmp_path, seed):
@@ -370,3 +269,12 @@ def test_the_store_has_the_advantage_of_each_turn_that_was_trained_on(lake, tmp_
         assert [t.advantage for t in episode.turns] == pytest.approx(
             [expected] * len(episode.turns)
         )
+
+
+def test_a_wrong_command_is_named_and_help_lists_the_right_ones(capsys):
+    assert lightning(["train"]) == 2
+    assert "not 'train'" in capsys.readouterr().err
+    for args, words in ([[], "validate"], [["test", "--help"], "--ckpt_path"]):
+        with pytest.raises(SystemExit, match="0"):
+            lightning(args)
+        assert words in capsys.readouterr().out

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from omegaconf.errors import OmegaConfBaseException
 
+from envhub.components import UNSAVED
 from envhub.errors import ConfigError, EnvHubError
 
 _KEY = re.compile(r'Parser key "([^"]+)":')
@@ -17,9 +18,14 @@ _NOISE = re.compile(  # the parser reports on every member of every union on the
 )
 _OTHER_MEMBER = re.compile(  # these count only if no member got further
     r"Import path .* does not correspond to a subclass|Expected a <class 'str'>|Expected a str"
+    r"|Expected a dot import path"
+)
+_PYDANTIC = re.compile(  # the parser gives a bounded type, such as `PositiveInt`, to pydantic
+    r"\d+ validation errors? for .*\s+\w+ should (.*) \[type=\w+, input_value=(.*), input_type=.*"
+    r"\s+For further information.*"
 )
 _CALLABLE = re.compile(r"Type .* expects a function or a callable class: ")
-_NO_CLASS = re.compile(  # for an optimiser, the parser first tries the base class
+_NO_CLASS = re.compile(  # for an optimizer, the parser first tries the base class
     r"Dict must include a class_path|class_path='torch.optim.Optimizer'"
 )
 
@@ -43,6 +49,8 @@ def as_config_errors() -> Iterator[None]:
 
 
 def condense(message: str) -> str:
+    """A parser's error message as one line, which starts with the key that is wrong."""
+    message = _PYDANTIC.sub(r"must \1, not \2", message)
     lines = (_KEY.sub("", line).strip().removeprefix("- ") for line in message.splitlines())
     causes = [line for line in lines if line.strip("- ") and not _NOISE.match(line)]
     cause = " ".join([line for line in causes if not _OTHER_MEMBER.match(line)] or causes)
@@ -50,5 +58,9 @@ def condense(message: str) -> str:
     key = ".".join(_KEY.findall(message))
     if key and _CALLABLE.match(cause) and _NO_CLASS.search(cause):
         return f"{key} has settings but no class: give its class_path, or put --{key}=CLASS first"
+    if key and f"'{UNSAVED}'" in message:
+        return f"{key} has a part that could not be saved: replace `{UNSAVED}` in the config"
     cause = _CALLABLE.sub("", cause)
+    if key and cause.startswith("must "):
+        return f"{key} {cause}"
     return f"{key or 'the config is not valid'}: {cause or message}"

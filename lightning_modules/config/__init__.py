@@ -1,0 +1,1 @@
+"""Reading a training config: its sources, overrides, secrets and errors."""

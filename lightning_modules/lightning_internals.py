@@ -1,0 +1,25 @@
+"""The private parts of Lightning that a run needs. pyproject.toml bounds its version for these."""
+
+import signal
+from typing import Any
+
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+
+def requeue_signal(trainer: Trainer) -> signal.Signals | None:
+    """The signal on which the job is to be requeued, or None if it is no such SLURM job."""
+    cluster = trainer._accelerator_connector.cluster_environment
+    if isinstance(cluster, SLURMEnvironment) and cluster.auto_requeue:
+        return cluster.requeue_signal
+    return None
+
+
+def requeue(trainer: Trainer, signal_number: int) -> None:
+    """Write the checkpoint from which Lightning resumes a SLURM job, and requeue the job."""
+    trainer._signal_connector._slurm_sigusr_handler_fn(signal_number, None)  # type: ignore[arg-type]
+
+
+def saved_hyperparameters(owner: LightningModule | LightningDataModule) -> list[dict[str, Any]]:
+    """The mappings that `save_hyperparameters` filled. The public `hparams_initial` is a copy."""
+    return [vars(owner)[name] for name in ("_hparams", "_hparams_initial") if vars(owner).get(name)]

@@ -1,0 +1,1 @@
+"""Whole runs: `fit`, `validate`, `test`, `preflight` and `export_model`."""

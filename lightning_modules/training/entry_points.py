@@ -1,0 +1,78 @@
+"""The functions behind the training commands."""
+
+import shutil
+from typing import Any
+
+from envhub.lightning_modules.config.sources import Config, Overrides, Sources
+from envhub.lightning_modules.training.preflight import PreflightCLI
+from envhub.lightning_modules.training.process import quietly, restoring_process
+from envhub.lightning_modules.training.run import Command, RunResult
+from envhub.lightning_modules.training.training_cli import TrainingCLI
+
+
+def fit(config: Config = None, overrides: Overrides = (), **settings: Any) -> RunResult:
+    """Train a model, as `lightning fit` does, and print a report.
+
+    The run validates before and after training. It writes its metrics, episodes, checkpoints,
+    model and summary to `trainer.default_root_dir`.
+
+    Args:
+        config: A YAML file's path, a shipped config's name, or a dict.
+        overrides: Settings by their dotted keys, such as `{"data.groups": 4}`, or a list of
+            command-line flags.
+        **settings: Top-level keys of the config, such as `ckpt_path="last"` or `trainer={...}`.
+            They are applied last. `model` and `data` may be objects, and so may the values in
+            `trainer`.
+
+    Raises:
+        ConfigError: If a setting is wrong.
+        KeyboardInterrupt: If Ctrl-C or another signal stops the run.
+    """
+    return _run("fit", Sources.of(config, overrides, settings))
+
+
+def validate(config: Config = None, overrides: Overrides = (), **settings: Any) -> RunResult:
+    """Evaluate a policy or a checkpoint on the validation tasks. The arguments are `fit`'s."""
+    return _run("validate", Sources.of(config, overrides, settings))
+
+
+def test(config: Config = None, overrides: Overrides = (), **settings: Any) -> RunResult:  # noqa: PT028
+    """Evaluate a policy or a checkpoint on the test tasks. The arguments are `fit`'s."""
+    return _run("test", Sources.of(config, overrides, settings))
+
+
+vars(test)["__test__"] = False  # or pytest would collect it wherever a test file imports it
+
+
+def check_config(config: Config = None, overrides: Overrides = (), **settings: Any) -> None:
+    """Raise a `ConfigError` if `fit` would reject these settings at its start.
+
+    It loads no model, opens no environment and writes nothing.
+    """
+    with restoring_process(), quietly():
+        TrainingCLI(Sources.of(config, overrides, settings))
+
+
+def preflight(config: Config = None, overrides: Overrides = (), **settings: Any) -> None:
+    """Try one RL iteration on this hardware, and check its results. The arguments are `fit`'s.
+
+    It prints a line for each check that passes, and raises a `ModelError` at the first that fails.
+    """
+    with restoring_process(), quietly():
+        run = PreflightCLI(Sources.of(config, overrides, settings)).run
+        try:
+            run.execute()
+        finally:
+            if run.folder.is_open and run.trainer.is_global_zero:
+                shutil.rmtree(run.folder.path, ignore_errors=True)
+    if run.trainer.is_global_zero:
+        print("All checks passed.")
+
+
+def _run(command: Command, sources: Sources) -> RunResult:
+    with restoring_process(), quietly():
+        run = TrainingCLI(sources, command).run
+        result = run.execute()
+    if run.trainer.is_global_zero:
+        print(run.recorder.report())
+    return result

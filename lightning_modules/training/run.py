@@ -1,0 +1,230 @@
+"""One run: a Trainer with the callbacks that fill the run's folder."""
+
+import signal
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+from weakref import WeakSet
+
+import yaml
+from lightning.pytorch import Callback, LightningDataModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from envhub.errors import ConfigError, EnvHubError
+from envhub.integrations.saved_settings import listed
+from envhub.lightning_modules.callbacks.checkpoints import LastCheckpoint, StopCleanly
+from envhub.lightning_modules.callbacks.memories import MemoryKeeper, memories_in
+from envhub.lightning_modules.callbacks.progress import ScoreBar
+from envhub.lightning_modules.callbacks.recorder import EpisodeRecorder, LossRecorder
+from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
+from envhub.lightning_modules.checkpointing.interrupts import Interrupts, discard_closed_outputs
+from envhub.lightning_modules.checkpointing.layout import LAST
+from envhub.lightning_modules.checkpointing.metrics_csv import MetricsCSV
+from envhub.lightning_modules.checkpointing.run_folder import RunFolder
+from envhub.lightning_modules.config.env_values import HideHyperparameters, hidden_in_messages
+from envhub.lightning_modules.config.errors import condense
+from envhub.lightning_modules.offline import OfflineModule
+from envhub.lightning_modules.policy_module import PolicyModule, check_trainer
+from envhub.lightning_modules.strategies.ddp import ending_other_ranks, ranks_of
+
+Command = Literal["fit", "validate", "test"]
+
+DEFAULT_INTERVAL = 50
+"""Iterations between validations, and so between checkpoints."""
+
+ALSO_ON_FIRST_RANK = "The first rank raises this error too."
+"""A note on the errors that only the first rank needs to print."""
+
+_BATCH_LIMITS = {"validate": "limit_val_batches", "test": "limit_test_batches"}
+_trained = WeakSet[PolicyModule]()  # those whose weights are no longer their `policy`'s
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What `fit`, `validate` and `test` return.
+
+    Attributes:
+        folder: The folder that the run wrote to.
+        model: The trained model's folder. It is None after `validate` and `test`.
+        summary: The content of `summary.json`. Its held-out results are under `val_before` and
+            `val_after`, or under `val` or `test`.
+        faults: How many episodes of the last validation faulted. They count as unsolved.
+    """
+
+    folder: Path
+    model: Path | None
+    summary: dict[str, Any] = field(repr=False)
+    faults: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    """What a run needs to know, besides its modules and the Trainer's arguments.
+
+    Attributes:
+        config: The resolved config, which may hold secrets.
+        stored_config: The same without secrets or any variable's value, for `config.yaml`.
+        scored_config: The same with only credentials unresolved, since a new key changes no score.
+        checkpoint: The path of the checkpoint to load.
+        restarts: Whether the run was to resume, but has no checkpoint yet.
+        inherited: The settings that came from the policy or the dataset.
+        verbose: Whether Lightning prints every metric of `validate` and `test`.
+    """
+
+    command: Command
+    config: dict[str, Any]
+    stored_config: dict[str, Any]
+    scored_config: dict[str, Any]
+    checkpoint: str | None
+    restarts: bool
+    inherited: dict[str, Any]
+    verbose: bool
+
+
+class RunStopped(KeyboardInterrupt):
+    """Raised when Ctrl-C or another signal has stopped a run.
+
+    Attributes:
+        signal_number: The signal, if the run received it itself.
+        can_resume: Whether the run has a checkpoint. Only the first rank says so.
+    """
+
+    def __init__(self, signal_number: int | None, can_resume: bool) -> None:
+        advice = ' To resume it, add ckpt_path="last".' if can_resume else ""
+        super().__init__(f"The run was stopped.{advice}")
+        self.signal_number = signal_number
+        self.can_resume = can_resume
+
+
+class Run:
+    """A module, its data and a Trainer, ready to run one command. Building it writes nothing."""
+
+    def __init__(
+        self,
+        module: PolicyModule,
+        data: LightningDataModule,
+        trainer_arguments: dict[str, Any],
+        settings: RunSettings,
+    ) -> None:
+        if settings.command == "fit" and module in _trained and not settings.checkpoint:
+            raise ConfigError(
+                'this module has already been trained. To resume its run, add ckpt_path="last". '
+                "For a new run, build a new module"
+            )
+        self._module = module
+        self._data = data
+        self._settings = settings
+        path = Path(trainer_arguments["default_root_dir"])
+        if settings.command != "fit":
+            path /= settings.command
+        elif trainer_arguments["fast_dev_run"]:
+            path /= "fast_dev_run"
+        self._resumes = _own_checkpoint(settings.checkpoint, path)
+        text = yaml.safe_dump(settings.stored_config, sort_keys=False, allow_unicode=True)
+        self.folder = RunFolder(path, text, self._resumes)
+        recorder = LossRecorder if isinstance(module, OfflineModule) else EpisodeRecorder
+        self.recorder = recorder(self.folder, settings.scored_config, settings.config["save_every"])
+        self.trainer = self._make_trainer(trainer_arguments)
+        check_trainer(self.trainer)  # before it starts a process per device
+
+    def execute(self) -> RunResult:
+        """Run the command. A signal raises `RunStopped`, where Lightning would exit."""
+        settings = self._settings
+        limit = _BATCH_LIMITS.get(settings.command)
+        if limit and not getattr(self.trainer, limit):
+            raise ConfigError(f"there is nothing to play: trainer.{limit} is 0")
+        if settings.inherited and self.trainer.is_global_zero:
+            print(f"From the saved settings: {listed(settings.inherited)}")
+        if settings.restarts and self.trainer.is_global_zero:
+            print("There is no checkpoint yet, so the run starts afresh.")
+        self._module.interrupts = Interrupts()  # an earlier run of the module may have been stopped
+        with hidden_in_messages(), closing(self.folder):
+            try:
+                self._call_trainer()
+            finally:
+                self._note_new_weights()
+                self._module.teardown(settings.command)
+        model = self.folder.model if settings.command == "fit" else None
+        return RunResult(self.folder.path, model, self.folder.stored_summary, self.recorder.faults)
+
+    def _make_trainer(self, arguments: dict[str, Any]) -> Trainer:
+        loggers = [logger for logger in _as_list(arguments["logger"]) if isinstance(logger, Logger)]
+        additions = {
+            "callbacks": self._callbacks(arguments),
+            "logger": [MetricsCSV(self.folder.path), *loggers],
+            "plugins": [SafeCheckpointIO(), *_as_list(arguments["plugins"])],
+        }
+        return Trainer(**(arguments | additions))
+
+    def _callbacks(self, arguments: dict[str, Any]) -> list[Callback]:
+        settings = self._settings
+        hide = HideHyperparameters(settings.config, settings.stored_config)
+        callbacks = [hide, self.recorder, *_as_list(arguments["callbacks"])]
+        if memories := [*memories_in(settings.config["model"])]:
+            callbacks.insert(0, MemoryKeeper(self.folder, memories, settings.restarts))
+        every = settings.config["checkpoint_every"]
+        if arguments["enable_checkpointing"] is not False:
+            interval = arguments["val_check_interval"]
+            every = every or (interval if isinstance(interval, int) else DEFAULT_INTERVAL)
+            # After a resume from another file, `last` must not stand for the abandoned iterations.
+            at_once = self._resumes not in (None, (self.folder.path / LAST).resolve())
+            last = LastCheckpoint(self.folder.path, every, at_once)
+            callbacks = [StopCleanly(last), *callbacks, last]
+        elif every is not None:
+            raise ConfigError("checkpoint_every has no effect without trainer.enable_checkpointing")
+        has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+        if arguments["enable_progress_bar"] is not False and not has_bar:
+            callbacks.append(ScoreBar())
+        return callbacks
+
+    def _call_trainer(self) -> None:
+        settings = self._settings
+        method = getattr(self.trainer, settings.command)
+        options: dict[str, Any] = {"ckpt_path": settings.checkpoint}
+        if settings.command != "fit":
+            options["verbose"] = settings.verbose
+        try:
+            with ending_other_ranks(self.trainer):
+                method(self._module, datamodule=self._data, **options)
+        except MisconfigurationException as error:
+            raise ConfigError(condense(str(error))) from error
+        except EnvHubError as error:
+            if ranks_of(self.trainer).failed_together and not self.trainer.is_global_zero:
+                error.add_note(ALSO_ON_FIRST_RANK)
+            raise
+        except SystemExit as stop:  # Lightning exits with 0 on SIGTERM, and with 1 on Ctrl-C
+            discard_closed_outputs()
+            number = self._module.interrupts.received
+            if not number and self.trainer.received_sigterm:
+                number = signal.SIGTERM
+            if not number and not isinstance(stop.__context__, KeyboardInterrupt):
+                raise
+            can_resume = self.trainer.is_global_zero and (self.folder.path / LAST).exists()
+            raise RunStopped(number, can_resume) from None
+
+    def _note_new_weights(self) -> None:
+        """Record where the module's weights are from, for a later run of the same object."""
+        if self._settings.command == "fit" and self.trainer.global_step:
+            self._module.policy_name = str(self.folder.path / LAST)
+        elif self._settings.checkpoint:
+            self._module.policy_name = self._settings.checkpoint
+        else:
+            return
+        _trained.add(self._module)
+
+
+def _own_checkpoint(checkpoint: str | None, folder: Path) -> Path | None:
+    """The checkpoint's resolved path, if it is among the folder's own checkpoints."""
+    if not checkpoint:
+        return None
+    path = Path(checkpoint).resolve()
+    return path if path.is_relative_to((folder / LAST).parent.resolve()) else None
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None else [value]
