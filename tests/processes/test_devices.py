@@ -1,8 +1,9 @@
 import os
+import time
 
 import pytest
 
-from envhub.errors import ConfigError
+from envhub.errors import ConfigError, DataError
 from envhub.processes.devices import device_settings, run_jobs
 
 
@@ -18,3 +19,23 @@ def test_each_device_is_one_of_the_gpus_in_view(monkeypatch):
     assert [own["CUDA_VISIBLE_DEVICES"] for own in device_settings(2, True)] == ["5", "3"]
     with pytest.raises(ConfigError, match="--devices is 3"):
         device_settings(3, True)
+
+
+def test_jobs_that_are_given_up_get_to_save_their_work(tmp_path):
+    def wait(device):
+        try:
+            (tmp_path / "started").touch()
+            time.sleep(120)
+        finally:
+            (tmp_path / "saved").touch()
+
+    def fail(device):
+        while not (tmp_path / "started").exists():
+            time.sleep(0.01)
+        raise DataError(f"device {device} is {os.environ['COLOR']}")
+
+    failures = run_jobs({"waits": wait, "fails": fail}, [{"COLOR": "red"}, {"COLOR": "blue"}])
+    name, error = next(failures)
+    failures.close()
+    assert (name, type(error), str(error)) == ("fails", DataError, "device 1 is blue")
+    assert (tmp_path / "saved").exists()
