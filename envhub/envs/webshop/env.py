@@ -172,6 +172,8 @@ class WebShopEnv(SimulatedEnv):
         self._anchor = f"{self._task} {state.kind} {place}"
 
     def _observation(self) -> str:
+        if not self._past:
+            return self._page.text
         parts = []
         for index, (page, action) in enumerate(self._past):
             age = len(self._past) - index
