@@ -49,11 +49,13 @@ def main() -> None:
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
     options = parser.parse_args()
     results = {}
-    if not (bundles := sorted(options.bundles.glob("*.json.gz"))):
+    bundles = sorted(options.bundles.glob("*.json.gz"))
+    if not bundles:
         parser.error(f"{options.bundles} has no *.json.gz")
     for times in options.times:
         with tempfile.TemporaryDirectory() as folder:
-            join(bundles, times, path := Path(folder, "all.json.gz"))
+            path = Path(folder, "all.json.gz")
+            join(bundles, times, path)
             results[f"times_{times}"] = in_fresh_process(measure, path, options.output_format)
     report(results, options.json)
 

@@ -1,4 +1,4 @@
-"""Time and peak memory of exports and data sets from a store, at a usual size and ten times that.
+"""Time and peak memory of exports and datasets from a store, at a usual size and ten times that.
 
 The store holds copies of the expert's WebShop episodes, with their prompts.
 """

@@ -40,7 +40,7 @@ def play_iteration() -> list[Episode]:
 
 
 def write_run(folder: Path, count: int) -> int:
-    """Returns the number of iterations."""
+    """Write a run's folder with `count` episodes, and return its number of iterations."""
     played = play_iteration()
     lines = [["step", *(f"train/{n}" for n in range(METRICS))]]
     with EpisodeStore(folder / "episodes.sqlite", create=True) as store:
@@ -104,7 +104,8 @@ def main() -> None:
     if args.episodes < 1:
         parser.error("--episodes must be at least 1")
     with tempfile.TemporaryDirectory() as name:
-        iterations = write_run(folder := Path(name), args.episodes)
+        folder = Path(name)
+        iterations = write_run(folder, args.episodes)
         results = {
             "episodes": args.episodes,
             "store_mb": (folder / "episodes.sqlite").stat().st_size / 1e6,

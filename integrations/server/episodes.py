@@ -124,7 +124,7 @@ def store_routes(store: EpisodeStore, chats: Chats | None = None) -> APIRouter:
     ) -> Response:
         """List episodes, the oldest first. For the next page, pass the last id as `after`."""
         found = store.entries(phase=phase, iteration=iteration, task=task, after=after, limit=limit)
-        return AsciiJSONResponse(await asyncio.to_thread(list, map(_brief, found)))
+        return AsciiJSONResponse(await asyncio.to_thread(lambda: [_brief(e) for e in found]))
 
     @router.get("/episodes/{number}")
     def one(number: int) -> Response:

@@ -50,8 +50,8 @@ function turnView(turn, query) {
     turn.expert_reply !== null && text("The expert's reply", turn.expert_reply, "reply"),
     turn.has_prompt && promptView(query),
   );
-  const picture = turn.screenshot && screenshot(turn.screenshot, turn.label, query.store);
-  return element("section", { class: "card turn" }, heading, element("div", { class: "body" }, picture, texts));
+  const shot = turn.screenshot && screenshot(turn.screenshot, turn.label, query.store);
+  return element("section", { class: "card turn" }, heading, element("div", { class: "body" }, shot, texts));
 }
 
 function text(title, content, kind = "") {
@@ -70,7 +70,7 @@ function promptView(query) {
         tools.length > 0 && text("tools", JSON.stringify(tools, null, 2)),
         messages.map(({ role, content, images }) => [
           text(role, content),
-          images.map((digest) => image(digest, query.store, "A picture in the prompt")),
+          images.map((digest) => image(digest, query.store, "An image in the prompt")),
         ]),
       );
     } catch (error) {
@@ -85,10 +85,10 @@ function image(digest, store, alt, size = {}) {
 }
 
 function screenshot({ digest, size: [width, height], mark }, label, store) {
-  const picture = image(digest, store, `The screen before: ${label}`, { width, height });
+  const shot = image(digest, store, `The screen before: ${label}`, { width, height });
   const radius = Math.max(width, height) / 28;
   const overlay = mark && shape("svg", { viewBox: `0 0 ${width} ${height}` }, marked(mark, radius));
-  const frame = element("div", {}, picture, overlay);
+  const frame = element("div", {}, shot, overlay);
   const kind = width > height ? "screen wide" : "screen";
   return element("figure", { class: kind }, frame, element("figcaption", {}, label));
 }

@@ -29,7 +29,7 @@ function branchView(branch, chosen) {
     steps.length ? steps.slice(0, FIRST_STEPS).map(stepView) : element("small", {}, "the start"),
     more.length > 0 && element("small", others, `${more.length} more`),
     steps.length > FIRST_STEPS && stepView(steps.at(-1)),
-    branch.decisive && element("em", {}, "these branches differ in outcome"),
+    branch.decisive && element("em", {}, "the branches below differ in outcome"),
     element("span", { class: "ends" }, end.map(endView)),
   );
   line.firstChild.title = `${successes} of ${episodes.length} succeeded, mean score ${figure(branch.score)}`;

@@ -139,8 +139,8 @@ def test_flags_win_over_the_config_file(tmp_path, monkeypatch, capsys):
     ("line", "cause"),
     [
         ("min-score: 1", "Did you mean 'min_score'"),
-        ("history: few", "history must be a whole number"),
-        ("phase: [train]", "phase must be text"),
+        ("history: few", "history must be a valid integer, not 'few'"),
+        ("phase: [train]", "phase must be a valid string"),
         ("memory: summary", "full or a window"),
         ("skip_failed_steps: maybe", "skip_failed_steps must be"),
         ("output: set.csv", "in .jsonl"),

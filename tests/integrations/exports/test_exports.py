@@ -179,7 +179,9 @@ def test_no_file_is_written_that_could_not_be_read(tmp_path, monkeypatch):
     assert [*read_episodes(packed)] == [episode]
     with pytest.raises(ConfigError, match="is JSONL"):
         export([episode], tmp_path / "chats.parquet", "openai")
-    with pytest.raises(DataError, match=r"episode 1 could not be read back.*score can't be nan"):
+    with pytest.raises(
+        DataError, match=r"episode 1 could not be read back.*score must be a finite"
+    ):
         export([replace(episode, score=float("nan"))], tmp_path / "nan.jsonl")
     monkeypatch.setattr("envhub.integrations.exports.lines.MAX_LINE_BYTES", 100)
     monkeypatch.setattr(mobileworld, "MAX_MEMBER_CHARS", 100)
@@ -302,10 +304,10 @@ def test_the_command_counts_what_it_leaves_out_and_harms_no_file(tmp_path, forei
 @pytest.mark.parametrize(
     ("field", "value", "cause"),
     [
-        ("reward", float("nan"), r"turns\[0\].reward can't be nan"),
-        ("reward", "1", "reward can't be '1'"),
-        ("finish_reason", "tired", "finish_reason can't be"),
-        ("response_ids", [1, "2"], "response_ids can't be"),
+        ("reward", float("nan"), "turns.0.reward must be a finite number, not nan"),
+        ("reward", "1", "reward must be a valid number, not '1'"),
+        ("finish_reason", "tired", "finish_reason must be 'stop' or 'length'"),
+        ("response_ids", [1, "2"], "response_ids.1 must be a valid integer"),
         ("logprobs", [0.0], "one log-prob for each"),
     ],
 )

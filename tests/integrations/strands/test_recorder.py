@@ -84,7 +84,7 @@ def test_each_invocation_is_an_episode_and_rewards_find_their_own():
     found = {e.instruction: (replies(e)["agent"][-1], e.score) for e in recorder.episodes()}
     assert found == {"a": ("one", None), "b": ("other", 0.5), "c": ("again", None)}
     for bad in (float("nan"), "1", None):
-        with pytest.raises(ConfigError, match="finite number"):
+        with pytest.raises(ConfigError, match=r"reward must be a (finite|valid) number"):
             recorder.reward(bad)
 
 
