@@ -15,6 +15,7 @@ from envhub.lightning_modules.algorithms.advantages import (
 )
 from envhub.lightning_modules.algorithms.aggregation import Aggregation
 from envhub.lightning_modules.algorithms.allocation import Allocation
+from envhub.lightning_modules.algorithms.critic import Critic
 from envhub.lightning_modules.algorithms.gae import GAE, BiLevelGAE, CriticEstimator
 from envhub.lightning_modules.algorithms.gigpo import GiGPO
 from envhub.lightning_modules.algorithms.importance import ImportanceWeights
@@ -30,7 +31,6 @@ from envhub.lightning_modules.data.curriculum import Curriculum
 from envhub.lightning_modules.data.samples import PairDataModule, SampleDataModule
 from envhub.lightning_modules.data.tasks import EnvShare, TaskDataModule
 from envhub.lightning_modules.dpo import DPOModule
-from envhub.lightning_modules.models.critic import Critic
 from envhub.lightning_modules.models.snapshots import Snapshots
 from envhub.lightning_modules.rl import RLModule
 from envhub.lightning_modules.rollouts.filters import CompactFilter, Filter, VarianceFilter
@@ -94,11 +94,3 @@ __all__ = [
     "test",
     "validate",
 ]
-
-# TEMPORARY, until these classes name `KeepsInitArgs` as a base themselves.
-from envhub.lightning_modules.init_args import KeepsInitArgs
-
-for _public in (RLModule, TaskDataModule, SampleDataModule):
-    if not issubclass(_public, KeepsInitArgs):
-        _root = [c for c in _public.__mro__ if c.__module__.startswith("envhub.")][-1]
-        _root.__bases__ = (KeepsInitArgs, *_root.__bases__)

@@ -3,8 +3,8 @@
 import signal
 from typing import Any
 
+from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 
 def requeue_signal(trainer: Trainer) -> signal.Signals | None:

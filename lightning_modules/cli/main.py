@@ -50,15 +50,3 @@ def _parse_command(args: Sequence[str]) -> str:
         commands.add_parser(name, help=summary)
     parser.print_help()
     raise SystemExit(0)
-
-
-# TEMPORARY, until its last importers are changed.
-from envhub.lightning_modules.config.sources import Sources  # noqa: E402
-from envhub.lightning_modules.training import training_cli  # noqa: E402
-
-
-class TrainingCLI(training_cli.TrainingCLI):
-    def __init__(self, args: Sequence[str], run: bool = True) -> None:
-        super().__init__(Sources([*args[run:]]))
-        if run:
-            self.run.execute()

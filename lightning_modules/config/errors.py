@@ -50,6 +50,8 @@ def as_config_errors() -> Iterator[None]:
 
 def condense(message: str) -> str:
     """A parser's error message as one line, which starts with the key that is wrong."""
+    if "not compatible with an interactive environment" in message:  # its advice is not for us
+        return "a notebook can train on only one device: for several, run a script or the command"
     message = _PYDANTIC.sub(r"must \1, not \2", message)
     lines = (_KEY.sub("", line).strip().removeprefix("- ") for line in message.splitlines())
     causes = [line for line in lines if line.strip("- ") and not _NOISE.match(line)]

@@ -25,7 +25,7 @@ _NULL_IS_NO_LIST = {
 @contextmanager
 def corrected_overrides() -> Iterator[None]:
     """Make overrides work as the manual describes, for parsers that are used in the block."""
-    corrections = [
+    corrections: list[tuple[Any, str, Callable[..., Any]]] = [
         (_typehints, "discard_prior_init_args", _discard_settings_on_class_change),
         (_typehints, "adapt_class_type", _keep_nested_nulls),
         (_typehints.ActionTypeHint, "_check_type", _append_to_defaults),

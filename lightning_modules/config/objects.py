@@ -62,7 +62,7 @@ def is_unsaved(config: Any) -> bool:
 
 
 def _object_config(value: Any) -> Any:
-    cls = type(value)
+    cls: Any = type(value)
     if isinstance(value, KeepsInitArgs):
         return _class_config(cls, value.init_args())
     if dataclasses.is_dataclass(value):
@@ -86,7 +86,8 @@ def _class_config(cls: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def _import_path(definition: Any) -> str | None:
     """The shortest name by which a class or a function can be imported, if there is one."""
+    name = definition.__name__
     for module in accumulate(definition.__module__.split("."), "{}.{}".format):
-        if getattr(sys.modules.get(module), definition.__name__, None) is definition:
-            return f"{module}.{definition.__name__}"
+        if getattr(sys.modules.get(module), name, None) is definition:
+            return f"{module}.{name}"
     return None

@@ -8,10 +8,10 @@ from typing import Any, Literal
 from weakref import WeakSet
 
 import yaml
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.saved_settings import listed
@@ -152,7 +152,7 @@ class Run:
 
     def _make_trainer(self, arguments: dict[str, Any]) -> Trainer:
         loggers = [logger for logger in _as_list(arguments["logger"]) if isinstance(logger, Logger)]
-        additions = {
+        additions: dict[str, Any] = {
             "callbacks": self._callbacks(arguments),
             "logger": [MetricsCSV(self.folder.path), *loggers],
             "plugins": [SafeCheckpointIO(), *_as_list(arguments["plugins"])],

@@ -19,6 +19,7 @@ from envhub.lightning_modules.callbacks.checkpoints import is_requeued
 from envhub.lightning_modules.checkpointing.layout import LAST
 from envhub.lightning_modules.config.env_values import EnvValues, hidden_in_messages
 from envhub.lightning_modules.config.errors import as_config_errors
+from envhub.lightning_modules.config.inheritance import with_inherited
 from envhub.lightning_modules.config.jsonargparse_internals import (
     corrected_overrides,
     watching_interpolation,
@@ -31,7 +32,6 @@ from envhub.lightning_modules.config.shorthands import (
     read_prompts,
 )
 from envhub.lightning_modules.config.sources import Sources
-from envhub.lightning_modules.inheritance import with_inherited
 from envhub.lightning_modules.policy_module import PolicyModule
 from envhub.lightning_modules.training.run import DEFAULT_INTERVAL, Command, Run, RunSettings
 from envhub.validation import PositiveInt, check
