@@ -57,7 +57,8 @@ class Stage:
         values["env_kwargs"] = values.pop("set", None)
         values.pop("json", None)
         if self.kind == "rollout":
-            return CollectSettings(**values | {"resume": True})
+            values["resume"] = True
+            return CollectSettings(**values)
         return CompareSettings(**values)
 
     def check(self, planned_outputs: Sequence[str]) -> None:

@@ -44,7 +44,7 @@ class Checkpoint:
         """The model as a sampler can load it. A `.ckpt` is first exported to `scratch`."""
         if not (self.run and _is_ckpt(self.path)):
             return self.model
-        from envhub.lightning_modules import export_model
+        from envhub.lightning_modules import export_model  # only the trainer can read its format
 
         remove_drafts(scratch)
         shutil.rmtree(scratch, ignore_errors=True)

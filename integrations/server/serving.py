@@ -1,6 +1,8 @@
 """`serve`: from settings to a running server."""
 
+import asyncio
 import os
+import socket
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -8,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import uvicorn
 from annotated_types import Interval
 from fastapi import FastAPI
 
@@ -27,7 +30,7 @@ from envhub.integrations.settings.checking import SettingError
 from envhub.integrations.settings.groups import PlayerSettings, Seconds
 from envhub.integrations.settings.player_setup import (
     PlayerSetup,
-    default_workflow,
+    default_workflow_name,
     find_saved,
     workflow_maker,
 )
@@ -84,7 +87,17 @@ def serve(envs: str | Sequence[str] | ServeSettings = (), **settings: Any) -> No
             app = _make_app(chosen, token, stack)
         url = url_of(listening)
         print(f"Serving on {url}. The routes are on {url}/docs", flush=True)
-        run_to_end(server_of(app, chosen.limits).serve([listening]))
+        run_to_end(_run(server_of(app, chosen.limits), listening))
+
+
+async def _run(server: uvicorn.Server, listening: socket.socket) -> None:
+    """Serve. When this is cancelled, as in a notebook, the server still finishes its writing."""
+    running = asyncio.create_task(server.serve([listening]))
+    try:
+        await asyncio.shield(running)
+    finally:
+        server.should_exit = True
+        await running
 
 
 def _make_app(settings: ServeSettings, token: str | None, stack: ExitStack) -> FastAPI:
@@ -120,7 +133,7 @@ def _make_app(settings: ServeSettings, token: str | None, stack: ExitStack) -> F
 def _workflow_makers(setup: PlayerSetup, ids: Sequence[str]) -> dict[str, Callable[..., Any]]:
     """What makes each workflow, by the name that a request gives. The first is the default."""
     chosen = setup.settings.workflow
-    workflows = chosen or [default_workflow(registry.is_game(env)) for env in ids]
+    workflows = chosen or [default_workflow_name(registry.is_game(env)) for env in ids]
     makers = {as_words(w)[0]: workflow_maker(setup.settings, w) for w in workflows}
     if len(makers) < len(chosen):
         raise SettingError("a request names its workflow, so each `workflow` can be given once")

@@ -50,7 +50,8 @@ def workflow_maker(settings: PlayerSettings, workflow: Component) -> Callable[..
     return maker("workflow", workflow, **value)
 
 
-def default_workflow(is_game: bool) -> str:
+def default_workflow_name(is_game: bool) -> str:
+    """The short name of the workflow that runs if no setting names one."""
     return "multi-agent" if is_game else "multi-turn"
 
 
@@ -89,6 +90,7 @@ class PlayerSetup:
         return self.settings.open_pool(str(env or self.env), self.env_arguments(env), split)
 
     def agent_arguments(self) -> dict[str, Any]:
+        """The arguments of `Agent`."""
         return dict(from_config(self._saved_agent())) | self.settings.agent_arguments()
 
     def saved_workflow(self) -> dict[str, Any] | None:
@@ -118,7 +120,7 @@ class PlayerSetup:
         if saved := self.saved_workflow():
             make: Callable[..., Any] = maker_of(saved)
         else:
-            chosen = self.settings.workflow or default_workflow(bool(envs.traits.roles))
+            chosen = self.settings.workflow or default_workflow_name(bool(envs.traits.roles))
             make = workflow_maker(self.settings, chosen)
         make(envs, RandomPlayer())  # so that a wrong setting is rejected before a model loads
         player = self.make_player(records_prompts=not self.is_evaluation)

@@ -1,12 +1,12 @@
 """Starting a vLLM server for training, as `envhub serve-vllm` does."""
 
 import os
-import sys
 from collections.abc import Sequence
 
 from envhub.errors import ConfigError
 from envhub.extras import require_extra
 from envhub.integrations.transformers import Policy
+from envhub.integrations.vllm.internals import run_api_server
 from envhub.integrations.vllm.settings import engine_settings
 
 _RESERVED_FLAGS = (
@@ -42,8 +42,4 @@ def serve_vllm(model: str, flags: Sequence[str] = ()) -> None:
         arguments.append(f"--{name.replace('_', '-')}")
         if value is not True:
             arguments += value if isinstance(value, list) else [value]
-    sys.argv[1:] = [*arguments, "--middleware", "envhub.integrations.vllm.server.WeightSync"]
-
-    from vllm.entrypoints.launchers.api_server.entry import main
-
-    main()
+    run_api_server([*arguments, "--middleware", "envhub.integrations.vllm.server.WeightSync"])

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from envhub.cli.flags import add_flags, naming_flags, read_flags
-from envhub.integrations.exports.convert import ConvertSettings, convert
+from envhub.integrations.exports.conversion import ConvertSettings, convert
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

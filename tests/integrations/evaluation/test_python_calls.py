@@ -12,7 +12,7 @@ from envhub.agents import BestOfN, Window
 from envhub.cli import main
 from envhub.integrations.evaluation import EvalSettings, collect, compare, evaluate
 from envhub.integrations.exports import read_episodes
-from envhub.integrations.exports.convert import convert
+from envhub.integrations.exports.conversion import convert
 
 LAKE = "envhub/FrozenLake-v0"
 
