@@ -146,7 +146,7 @@ class ZeroLearner(Learner):
             for key, value in state.get(number, {}).items():
                 if _is_elementwise(value):
                     set_state(weight, self._shard_if_stage_3(value), key)
-        first_state = next(iter(state.values()), {})
+        first_state: dict[str, Any] = next(iter(state.values()), {})
         counters = {key: value for key, value in first_state.items() if not _is_elementwise(value)}
         for flat_state in self._optimizer.state.values():
             for key, value in counters.items():

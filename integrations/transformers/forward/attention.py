@@ -122,7 +122,7 @@ def attention_dtype(model: PreTrainedModel) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else model.dtype
 
 
-def _implementation_of(model: PreTrainedModel) -> str | None:
+def _implementation_of(model: PreTrainedModel) -> object:
     """The name of the model's attention. It is private in transformers, which has only a setter."""
     return model.config.get_text_config()._attn_implementation
 

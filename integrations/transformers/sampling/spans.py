@@ -63,7 +63,7 @@ def _block(spans: Sequence[TokenSpan]) -> Block:
     visible = np.zeros((sum(len(span.tokens) for span in spans), len(keys)), bool)
     row = 0
     for tokens, path, _ in spans:
-        causal = np.tri(len(tokens), len(path), len(path) - len(tokens), bool)
-        visible[row : row + len(tokens), keys.searchsorted(path)] = causal
+        mask = np.tri(len(tokens), len(path), len(path) - len(tokens), bool)
+        visible[row : row + len(tokens), keys.searchsorted(path)] = mask
         row += len(tokens)
     return Block(keys, visible)
