@@ -99,7 +99,7 @@ class RunStopped(KeyboardInterrupt):
         self.can_resume = can_resume
 
 
-class Run:
+class TrainingRun:
     """A module, its data and a Trainer, ready to run one command. Building it writes nothing."""
 
     def __init__(

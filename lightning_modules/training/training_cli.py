@@ -33,7 +33,12 @@ from envhub.lightning_modules.config.shorthands import (
 )
 from envhub.lightning_modules.config.sources import Sources
 from envhub.lightning_modules.policy_module import PolicyModule
-from envhub.lightning_modules.training.run import DEFAULT_INTERVAL, Command, Run, RunSettings
+from envhub.lightning_modules.training.run import (
+    DEFAULT_INTERVAL,
+    Command,
+    RunSettings,
+    TrainingRun,
+)
 from envhub.validation import PositiveInt, check
 
 _Seed = Annotated[int, Interval(ge=0, le=2**32 - 1)]
@@ -50,7 +55,7 @@ _TRAINER_DEFAULTS = {
 
 
 class TrainingCLI(LightningCLI):
-    """Parses a config, seeds the process and builds a `Run`. It loads no model and writes nothing.
+    """Parses a config, seeds the process and builds the run. It loads no model and writes nothing.
 
     Attributes:
         run: The run, ready to start.
@@ -180,7 +185,7 @@ class TrainingCLI(LightningCLI):
                 self.model._seed_is_named = True
             self.model.following = self.config.saved_settings
             trainer_arguments = {**built.trainer, **self._sources.trainer}
-            self.run = Run(self.model, self.datamodule, trainer_arguments, settings)
+            self.run = TrainingRun(self.model, self.datamodule, trainer_arguments, settings)
         self.trainer = self.run.trainer
 
     def resolved_config(self) -> dict[str, Any]:
