@@ -4,8 +4,6 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from envhub.lightning_modules.algorithms.critic import Critic as Critic
-
 
 class ValueModel(nn.Module):
     """A value head that starts at 0, on its own `body`, or on the policy if that is None."""
