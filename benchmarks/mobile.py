@@ -31,30 +31,31 @@ def record(episodes: int) -> list[Play]:
 
 
 def measure(mode: str, plays: list[Play]) -> dict[str, float]:
-    """In a process that has not seen these episodes, so that no cache holds their screens."""
+    """Replay episodes. Run it in a fresh process, so that no cache holds their screens."""
     start = time.process_time()
-    episodes = len(plays)
     import gymnasium as gym
 
     env = gym.make("envhub:envhub/Mobile-v0", split="all", observation_mode=mode)
     env.reset(seed=0)
     start_up = time.process_time() - start
 
-    resetting = stepping = wins = 0.0
+    resetting = 0.0
+    stepping = 0.0
+    wins = 0.0
     for seed, task, actions in plays:
         start = time.process_time()
         env.reset(seed=seed, options={"task": task})
         between = time.process_time()
         wins += sum(float(env.step(action)[1]) for action in actions)
-        resetting = resetting + between - start
-        stepping = stepping + time.process_time() - between
+        resetting += between - start
+        stepping += time.process_time() - between
     steps = sum(len(actions) for *_, actions in plays)
     return {
         "steps_per_cpu_second": steps / stepping,
         "steps_per_cpu_second_with_resets": steps / (stepping + resetting),
-        "reset_cpu_milliseconds": 1000 * resetting / episodes,
+        "reset_cpu_milliseconds": 1000 * resetting / len(plays),
         "steps": steps,
-        "expert_success": wins / episodes,
+        "expert_success": wins / len(plays),
         "start_up_cpu_seconds": start_up,
         "peak_megabytes": peak_megabytes(),
     }

@@ -1,4 +1,4 @@
-"""The one action model of GUI environments. It is MobileWorld's `JSONAction`."""
+"""The action of every GUI environment, in MobileWorld's `JSONAction` format."""
 
 import json
 import math
@@ -24,24 +24,27 @@ NEEDS: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(("navigate_back", "navigate_home", "keyboard_enter", "wait"), ()),
     **dict.fromkeys(("finished", "unknown"), ()),
 }
-"""The 18 types, each with the fields that it can't do without."""
+"""The 18 action types, each with the fields that it requires."""
 
+DECODER = json.JSONDecoder(strict=False)  # models write raw line breaks in strings
 MAX_CHARS = 100_000
 _LARGEST = 10**9
 _MAX_DEPTH = 50
 
 
 class BadAction(EnvHubError):
-    """An action can't be read, or can't be taken on this screen. It costs the agent a step."""
+    """The error for an action that is malformed or impossible here. It costs the agent a step."""
 
 
 class Action(NamedTuple):
-    """Coordinates are pixels of the observation, from its top left. `str` gives the JSON text.
+    """A tap, swipe or other action on a screen. `str` gives the JSON text that `step` takes.
+
+    Coordinates are pixels of the observation, from its top left corner.
 
     Attributes:
-        index: An element of the text view, in the place of `x` and `y`.
-        direction: In MobileWorld's sense: see `geometry.finger_of`.
-        action_name: For `mcp`, the tool, and `action_json` its arguments.
+        index: The number of an element in the observation's text, instead of `x` and `y`.
+        direction: Where the finger moves. A vertical `scroll` names the opposite direction.
+        action_name: The tool that an `mcp` action calls, with the arguments in `action_json`.
     """
 
     action_type: str
@@ -63,17 +66,17 @@ class Action(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From JSON text."""
+        """The action in JSON text. Raises `BadAction` if it is malformed."""
         if len(text) > MAX_CHARS:
             raise BadAction(f"an action may have {MAX_CHARS:,} characters")
         try:
-            return cls.from_json(_DECODER.decode(text))
+            return cls.from_json(DECODER.decode(text))
         except (ValueError, RecursionError):
             raise BadAction('an action is JSON, such as {"action_type": "wait"}') from None
 
     @classmethod
     def from_json(cls, data: object) -> Self:
-        """It checks what MobileWorld does, and so not that a type has its fields."""
+        """The action in a JSON object. As in MobileWorld, required fields may be missing."""
         if not isinstance(data, dict):
             raise BadAction("an action is a JSON object")
         check_depth(data)
@@ -89,23 +92,26 @@ class Action(NamedTuple):
         return cls(**fields)
 
     def to_json(self) -> dict[str, Any]:
+        """The fields that are set."""
         return {name: value for name, value in self._asdict().items() if value is not None}
 
     def __str__(self) -> str:
         return json.dumps(self.to_json(), ensure_ascii=False)
 
     def check_complete(self) -> None:
+        """Raise `BadAction` if a field that this type of action requires is missing."""
         for name in NEEDS[self.action_type]:
             if getattr(self, name) in (None, "") and (self.index is None or name not in ("x", "y")):
                 raise BadAction(f"{self.action_type} needs {name}")
 
 
 def check_depth(data: dict[str, Any]) -> None:
-    """Refuse JSON that is nested so deeply that copying or printing it could overflow the stack."""
+    """Reject JSON that is nested so deeply that copying or printing it could overflow the stack."""
     level: list[Any] = [data]
     for _ in range(_MAX_DEPTH):
-        held = (part.values() if isinstance(part, dict) else part for part in level)
-        if not (level := [v for values in held for v in values if isinstance(v, dict | list)]):
+        contents = (part.values() if isinstance(part, dict) else part for part in level)
+        level = [v for values in contents for v in values if isinstance(v, dict | list)]
+        if not level:
             return
     raise BadAction(f"an action may be nested {_MAX_DEPTH} deep")
 
@@ -118,15 +124,15 @@ def _rounded(value: Any) -> int | None:
 def _whole(value: Any) -> int | None:
     if isinstance(value, str):
         return int(value) if value.removeprefix("-").isdecimal() and len(value) < 10 else None
-    return number if (number := _rounded(value)) == value else None
+    return int(value) if _rounded(value) == value else None
 
 
-def _only(kind: type, fits: Callable[[Any], bool] = lambda _: True) -> Callable[[Any], Any]:
-    return lambda value: value if type(value) is kind and fits(value) else None
+def _only(expected: type, fits: Callable[[Any], bool] = lambda _: True) -> Callable[[Any], Any]:
+    return lambda value: value if type(value) is expected and fits(value) else None
 
 
-_DECODER = json.JSONDecoder(strict=False)
-_READERS: Mapping[str, Callable[[Any], Any]] = {  # each gives None for a wrong value
+# Each returns None for a wrong value. Not pydantic, since this runs on every step of every worker.
+_READERS: Mapping[str, Callable[[Any], Any]] = {
     "action_type": _only(str, NEEDS.__contains__),
     **dict.fromkeys(("x", "y"), _rounded),
     **dict.fromkeys(("index", *NEEDS["drag"]), _whole),

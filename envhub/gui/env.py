@@ -1,11 +1,11 @@
-"""What every GUI environment does alike: reading actions, showing screens, judging at the end."""
+"""The base class of GUI environments. It reads actions, shows screens and judges episodes."""
 
 import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from envhub.actions import as_pattern
 from envhub.contract import Split, TextEnv
-from envhub.errors import check_choice
+from envhub.errors import ConfigError
 from envhub.gui.actions import ENDINGS, NEEDS, Action, BadAction
-from envhub.gui.geometry import Size, is_on_screen
+from envhub.gui.geometry import Size, check_on_screen
 from envhub.gui.menu import admissible, gui_tools
 from envhub.gui.responses import REFUSAL, Response
 from envhub.gui.screen import Screen
@@ -23,14 +23,16 @@ from envhub.spaces import ImageSpace, TextSpace
 
 ObservationMode = Literal["screenshot", "text"]
 Pixels = NDArray[np.uint8]
-"""Height, width and the three colours."""
+"""An image, with the shape (height, width, 3)."""
 
 _SUCCESS = 0.99
 _SHORT_CHARS = 64
 
 
 class GuiEnv(TextEnv, ABC):
-    """An episode is judged once, when it ends. That score is the only reward.
+    """An environment in which an agent operates a screen.
+
+    An episode is judged once, when it ends. That score is the only reward.
 
     Args:
         size: The width and height of observations, in whose pixels actions and nodes are given.
@@ -44,7 +46,7 @@ class GuiEnv(TextEnv, ABC):
     """Which data the tasks come from."""
 
     action_types: Collection[str] = frozenset(NEEDS)
-    """Others are not valid here."""
+    """The types of action that are valid here."""
 
     apps: Sequence[str] = ()
     """The names that `open_app` takes."""
@@ -57,19 +59,23 @@ class GuiEnv(TextEnv, ABC):
         render_mode: str | None = None,
     ) -> None:
         super().__init__(split)
-        check_choice("observation_mode", observation_mode, get_args(ObservationMode))
-        check_choice("render_mode", render_mode, (None, "rgb_array"))
+        # By hand, or every worker process of the simulated phone would import pydantic.
+        if (mode := observation_mode) not in ("screenshot", "text"):
+            raise ConfigError(f"observation_mode must be 'screenshot' or 'text', not {mode!r}")
+        if render_mode not in (None, "rgb_array"):
+            raise ConfigError(f"render_mode must be None or 'rgb_array', not {render_mode!r}")
         self.size = size
         self.render_mode = render_mode
         self._by_index = observation_mode == "text"
         self.tools = gui_tools(self.action_types, self._by_index)
         forms = "\n".join(f"{tool.pattern} {tool.description}" for tool in self.tools)
-        pixels = "Coordinates are pixels of the {} x {} screen. ".format(*size)
-        self.guide = f"You operate a screen. {pixels * (not self._by_index)}The actions:\n{forms}"
+        units = ""
         if not self._by_index:
+            units = f"Coordinates are pixels of the {size[0]} x {size[1]} screen. "
             image = ImageSpace(size[1], size[0])
             space: Any = gym.spaces.Dict({"text": TextSpace(), "image": image})
             self.observation_space = space
+        self.guide = f"You operate a screen. {units}The actions:\n{forms}"
 
     @abstractmethod
     def _start(self, task: str) -> str:
@@ -77,11 +83,11 @@ class GuiEnv(TextEnv, ABC):
 
     @abstractmethod
     def _look(self) -> Screen:
-        """What is shown now. It is asked once after each start and each action."""
+        """The current screen. This is called once after each start and each action."""
 
     @abstractmethod
     def _draw(self) -> Pixels:
-        """The same as a picture of `size`, which the caller may keep and change."""
+        """The current screen as an image of `size`, which the caller may keep and change."""
 
     @abstractmethod
     def _perform(self, action: Action) -> str | None:
@@ -103,7 +109,7 @@ class GuiEnv(TextEnv, ABC):
         return ()
 
     def _state(self) -> str:
-        """What tells this state from others of the task, beyond the screen's text."""
+        """Text that distinguishes states whose screens read the same, for `info["anchor"]`."""
         return ""
 
     def _facts(self) -> dict[str, Any]:
@@ -114,7 +120,8 @@ class GuiEnv(TextEnv, ABC):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        task, self._task = self.choose_task(options), ""  # until it has started
+        task = self.choose_task(options)
+        self._task = ""  # `step` must fail if the task does not start
         self._instruction = self._start(task)
         self._task = task
         self._score = 0.0
@@ -122,7 +129,7 @@ class GuiEnv(TextEnv, ABC):
         functions = self._functions()
         self._definitions = tuple(json.dumps(f, ensure_ascii=False) for f in functions)
         self._calls = tuple(map(_call_pattern, functions))
-        return self._observe("", True)
+        return self._observe("", valid=True)
 
     def step(self, action: str) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._require_ready_for(action)
@@ -130,16 +137,16 @@ class GuiEnv(TextEnv, ABC):
             taken = self._read(action)
             answer = self._perform(taken)
         except BadAction as error:
-            news = f"{REFUSAL}{error}.\n"
+            notice = f"{REFUSAL}{error}.\n"
             valid = False
             ends = self._judged
         else:
-            news = "" if answer is None else f"{Response(taken.action_type, answer)}\n"
+            notice = "" if answer is None else f"{Response(taken.action_type, answer)}\n"
             valid = True
             ends = taken.action_type in ENDINGS
         ends = ends or self._is_over()
         reward = self.judge() if ends else 0.0
-        observation, info = self._observe(news, valid)
+        observation, info = self._observe(notice, valid)
         return observation, reward, ends, False, info
 
     def judge(self) -> float:
@@ -152,7 +159,7 @@ class GuiEnv(TextEnv, ABC):
 
     @property
     def verdict(self) -> dict[str, Any]:
-        """`score` and `success`, as in `info`."""
+        """The episode's `score` and `success`, as in `info`."""
         return {"score": self._score, "success": self._score > _SUCCESS}
 
     def render(self) -> Any:
@@ -162,13 +169,11 @@ class GuiEnv(TextEnv, ABC):
     def _read(self, text: str) -> Action:
         if self._judged:
             raise BadAction("the episode is over")
-        action = (_parse if len(text) > _SHORT_CHARS or "action_json" in text else _parse_short)(
-            text
-        )
+        is_cacheable = len(text) <= _SHORT_CHARS and "action_json" not in text  # a dict is mutable
+        action = _parse_cached(text) if is_cacheable else _parse(text)
         if action.action_type not in self.action_types:
             raise BadAction(f"there is no {action.action_type} here")
-        if not is_on_screen(action, self.size):
-            raise BadAction("the point is outside the {} x {} screen".format(*self.size))
+        check_on_screen(action, self.size)
         if (index := action.index) is not None:
             if not 0 <= index < len(self.screen.elements):
                 raise BadAction(f"the screen has no element {index}")
@@ -176,10 +181,10 @@ class GuiEnv(TextEnv, ABC):
             return Action(action.action_type, x, y, None, *action[4:])
         return action
 
-    def _observe(self, news: str, valid: bool) -> tuple[Any, dict[str, Any]]:
+    def _observe(self, notice: str, valid: bool) -> tuple[Any, dict[str, Any]]:
         self.screen = self._look()
-        text = news + self.screen.describe(places=not self._by_index)
-        state = (text if valid else text[len(news) :]) + self._state()
+        text = notice + self.screen.describe(centres=not self._by_index)
+        state = (text if valid else text.removeprefix(notice)) + self._state()
         anchor = hashlib.blake2b(state.encode(errors="surrogatepass"), digest_size=8).hexdigest()
         info = {
             "task": self._task,
@@ -201,12 +206,11 @@ def _parse(text: str) -> Action:
     return action
 
 
-_parse_short = lru_cache(1024)(_parse)
-"""The same few taps come again and again. An action with `action_json` is mutable, and not kept."""
+_parse_cached = lru_cache(1024)(_parse)  # the same few taps come again and again
 
 
 def _call_pattern(function: Mapping[str, Any]) -> str:
-    """With the required arguments, as text."""
+    """The pattern of an `mcp` action that calls `function` with its required arguments."""
     names = function.get("parameters", {}).get("required", ())
     arguments = ", ".join(f'{as_pattern(json.dumps(name))}: "<text>"' for name in names)
     name = as_pattern(json.dumps(function["name"], ensure_ascii=False))

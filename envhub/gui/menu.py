@@ -1,7 +1,7 @@
-"""The GUI actions as an agent is told of them: tool schemas, and those that a screen admits."""
+"""The GUI actions that an agent is offered: as tool schemas, and as a list for each screen."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -33,13 +33,13 @@ _NUMBERS = ("x", "y", "index", *NEEDS["drag"])
 
 @dataclass(frozen=True)
 class GuiTool(ActionSchema):
-    """A type of action, whose arguments are its fields."""
+    """A type of action as a tool, whose arguments are the action's fields."""
 
     def json_schema(self) -> dict[str, Any]:
-        kinds: dict[str, Any] = {name: {"type": "integer"} for name in _NUMBERS}
-        kinds |= {"action_json": {"type": "object"}}
-        kinds |= {"direction": {"type": "string", "enum": [*DIRECTIONS]}}
-        properties = {name: kinds.get(name, {"type": "string"}) for name in self.arguments}
+        schemas: dict[str, Any] = {name: {"type": "integer"} for name in _NUMBERS}
+        schemas["action_json"] = {"type": "object"}
+        schemas["direction"] = {"type": "string", "enum": [*DIRECTIONS]}
+        properties = {name: schemas.get(name, {"type": "string"}) for name in self.arguments}
         parameters = {"type": "object", "properties": properties, "required": [*properties]}
         return {"name": self.name, "description": self.description, "parameters": parameters}
 
@@ -55,34 +55,37 @@ class GuiTool(ActionSchema):
 
 
 def gui_tools(types: Collection[str], by_index: bool) -> tuple[GuiTool, ...]:
-    fields: Mapping[str, tuple[str, ...]] = {**NEEDS, "mcp": ("action_name", "action_json")}
-    fields = {**fields, **dict.fromkeys(TAPS, ("index",))} if by_index else fields
+    """A tool for each of the action types. With `by_index`, a tap names an element, not a point."""
+    fields = {**NEEDS, "mcp": ("action_name", "action_json")}
+    if by_index:
+        fields |= dict.fromkeys(TAPS, ("index",))
     return tuple(
-        GuiTool(kind, _pattern(kind, fields[kind]), purpose, dict.fromkeys(fields[kind], ""))
-        for kind, purpose in _PURPOSES.items()
-        if kind in types
+        GuiTool(name, _pattern(name, fields[name]), purpose, dict.fromkeys(fields[name], ""))
+        for name, purpose in _PURPOSES.items()
+        if name in types
     )
 
 
-def tap(kind: str, index: int, element: ViewNode, by_index: bool) -> str:
-    """The text of a tap on an element."""
+def tap(action_type: str, index: int, element: ViewNode, by_index: bool) -> str:
+    """The text of a tap on an element. This is faster than `str(Action(...))`."""
     if by_index:
-        return f'{{"action_type": "{kind}", "index": {index}}}'
-    return '{{"action_type": "{}", "x": {}, "y": {}}}'.format(kind, *element.centre)
+        return f'{{"action_type": "{action_type}", "index": {index}}}'
+    x, y = element.centre
+    return f'{{"action_type": "{action_type}", "x": {x}, "y": {y}}}'
 
 
 def admissible(screen: Screen, types: Collection[str], by_index: bool) -> tuple[str, ...]:
     """One action for each thing that can be done here. Taps elsewhere, and drags, are valid too."""
-    found = []
+    taps = []
     is_typing = False
     for index, element in enumerate(screen.elements):
         if element.focused and element.is_field:
             is_typing = True
         if element.enabled and (element.clickable or element.is_field):
-            found.append(_click_on(index) if by_index else tap("click", index, element, False))
+            taps.append(_click_on(index) if by_index else tap("click", index, element, False))
         if element.long_clickable and element.enabled and not element.is_field:
-            found.append(tap("long_press", index, element, by_index))
-    return (*found, *_untargeted(frozenset(types), is_typing, screen.scrolls))
+            taps.append(tap("long_press", index, element, by_index))
+    return (*taps, *_untargeted(frozenset(types), is_typing, screen.scrolls))
 
 
 @lru_cache(256)
@@ -92,20 +95,16 @@ def _click_on(index: int) -> str:
 
 @lru_cache(64)
 def _untargeted(types: frozenset[str], is_typing: bool, scrolls: bool) -> tuple[str, ...]:
-    kinds = (*_TYPING * is_typing, *_SCROLLING * scrolls, *_ALWAYS)
-    return tuple(action for kind, action in kinds if kind in types)
+    def patterns(*names: str) -> list[str]:
+        return [_pattern(name, NEEDS[name]) for name in names if name in types]
+
+    actions = patterns("input_text", "keyboard_enter") if is_typing else []
+    if scrolls and "scroll" in types:
+        actions += [str(Action("scroll", direction="up")), str(Action("scroll", direction="down"))]
+    return (*actions, *patterns("navigate_back", "navigate_home", "ask_user", "answer", "finished"))
 
 
-def _pattern(kind: str, fields: tuple[str, ...]) -> str:
+def _pattern(action_type: str, fields: tuple[str, ...]) -> str:
     slots = (f"<{n}>" if n in (*_NUMBERS, "action_json") else f'"<{n}>"' for n in fields)
     pairs = "".join(f', "{name}": {slot}' for name, slot in zip(fields, slots, strict=True))
-    return f'{{"action_type": "{kind}"{pairs}}}'
-
-
-def _listed(*kinds: str) -> tuple[tuple[str, str], ...]:
-    return tuple((kind, _pattern(kind, NEEDS[kind])) for kind in kinds)
-
-
-_TYPING = _listed("input_text", "keyboard_enter")
-_SCROLLING = tuple(("scroll", str(Action("scroll", direction=way))) for way in DIRECTIONS[:2])
-_ALWAYS = _listed("navigate_back", "navigate_home", "ask_user", "answer", "finished")
+    return f'{{"action_type": "{action_type}"{pairs}}}'

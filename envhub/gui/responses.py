@@ -10,7 +10,7 @@ _LABELS = {"ask_user": "The user says: ", "mcp": "The tool returns: "}
 
 
 class Response(NamedTuple):
-    """`action_type` is `ask_user` or `mcp`."""
+    """The answer to an `ask_user` or `mcp` action. `str` gives its line in the observation."""
 
     action_type: str
     text: str
@@ -20,6 +20,7 @@ class Response(NamedTuple):
 
 
 def response_in(observation: str) -> Response | None:
+    """The response with which an observation starts, if it has one."""
     for action_type, label in _LABELS.items():
         if observation.startswith(f'{label}"'):
             return Response(action_type, json.loads(observation.split("\n", 1)[0][len(label) :]))

@@ -7,7 +7,7 @@ from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import NamedTuple
 
 Bounds = tuple[int, int, int, int]
-"""Left, top, right and bottom, in pixels. The last two are outside."""
+"""Left, top, right and bottom, in pixels. The right and bottom edges are exclusive."""
 
 _MAX_LABEL_CHARS = 500
 _FIELDS = ("EditText", "AutoCompleteTextView")
@@ -17,13 +17,13 @@ class ViewNode(NamedTuple):
     """A view, with the attributes of uiautomator.
 
     Attributes:
-        kind: Its Android class, such as `android.widget.Button`.
+        class_name: Its Android class, such as `android.widget.Button`.
         description: Its label where it shows no text, and a field's hint.
-        checked: None where it can't be checked.
+        checked: None if the view is not checkable.
     """
 
     bounds: Bounds
-    kind: str = "android.view.View"
+    class_name: str = "android.view.View"
     text: str = ""
     description: str = ""
     children: "tuple[ViewNode, ...]" = ()
@@ -44,7 +44,7 @@ class ViewNode(NamedTuple):
 
     @property
     def is_field(self) -> bool:
-        return self.kind.endswith(_FIELDS)
+        return self.class_name.endswith(_FIELDS)
 
     @property
     def takes_taps(self) -> bool:
@@ -53,16 +53,16 @@ class ViewNode(NamedTuple):
 
 @dataclass(frozen=True)
 class Screen:
-    """`app` is the name of what is in front."""
+    """A screen's tree of views, with the name of the app in the foreground."""
 
     app: str
     root: ViewNode
 
     @cached_property
     def elements(self) -> tuple[ViewNode, ...]:
-        """What can be tapped or read, in order. An action's `index` counts these.
+        """The nodes that can be tapped or read, in order. An action's `index` counts these.
 
-        What takes taps has the labels of the plain nodes in it as its own `text`.
+        The `text` of a node that takes taps includes the labels of the plain nodes inside it.
         """
         return tuple(_elements(self.root, None))
 
@@ -70,27 +70,27 @@ class Screen:
     def scrolls(self) -> bool:
         return _scrolls(self.root)
 
-    def describe(self, places: bool) -> str:
-        """A line for each element; with `places`, also its centre."""
+    def describe(self, centres: bool) -> str:
+        """The screen as text, with a line for each element. `centres` adds their positions."""
         lines = [
             f"[{index}] {_describe(node._replace(children=()) if node.children else node)}"
             for index, node in enumerate(self.elements)
         ]
-        if places:
-            centres = (node.centre for node in self.elements)
-            lines = [f"{line} at {x},{y}" for line, (x, y) in zip(lines, centres, strict=True)]
+        if centres:
+            points = (node.centre for node in self.elements)
+            lines = [f"{line} at {x},{y}" for line, (x, y) in zip(lines, points, strict=True)]
         return "\n".join([f"Screen: {' '.join(self.app.split())}", *lines])
 
 
 def _elements(node: ViewNode, labels: list[str] | None) -> Iterator[ViewNode]:
-    """`labels` collects for the nearest node above that takes taps."""
+    """The elements in `node`. Inside a node that takes taps, plain text goes to `labels`."""
     left, top, right, bottom = node.bounds
     if left >= right or top >= bottom:
         return
     if node.takes_taps or node.is_field or node.checked is not None:
-        own = [node.text]
-        inner = [found for child in node.children for found in _elements(child, own)]
-        yield node._replace(text=", ".join(filter(None, own))) if node.children else node
+        texts = [node.text]
+        inner = [element for child in node.children for element in _elements(child, texts)]
+        yield node._replace(text=", ".join(filter(None, texts))) if node.children else node
         yield from inner
         return
     if label := node.text or node.description:
@@ -108,19 +108,20 @@ def _scrolls(node: ViewNode) -> bool:
 
 @lru_cache(4096)
 def _describe(node: ViewNode) -> str:
-    """Labels are quoted, so that what an app shows can't pass for another line."""
-    _, kind, text, hint, _, clickable, held, _, checked, focused, selected, enabled, _, _ = node
-    if kind.endswith(_FIELDS):
-        line = f"field {_quoted(hint)} = {_quoted(text)}{' focused' if focused else ''}"
+    """An element's line. Labels are quoted, so that an app's text can't pass for another line."""
+    text = node.text
+    hint = node.description
+    if node.is_field:
+        line = f"field {_quoted(hint)} = {_quoted(text)}{' focused' if node.focused else ''}"
     else:
         label = _quoted(f"{hint}, {text}" if hint and text and hint != text else text or hint)
-        if checked is None:
-            line = f"button {label}" if clickable or held else f"text {label}"
+        if node.checked is None:
+            line = f"button {label}" if node.takes_taps else f"text {label}"
         else:
-            line = f"switch {label} {'on' if checked else 'off'}"
-    if selected:
+            line = f"switch {label} {'on' if node.checked else 'off'}"
+    if node.selected:
         line += " selected"
-    return line if enabled else f"{line} disabled"
+    return line if node.enabled else f"{line} disabled"
 
 
 def _quoted(label: str) -> str:

@@ -7,21 +7,21 @@ from xml.etree import ElementTree
 from envhub.errors import DataError, describe
 from envhub.gui.screen import Screen, ViewNode
 
-MAX_BYTES = 1 << 24
+_MAX_BYTES = 1 << 24
 _MAX_DEPTH = 200
 
 _BOUNDS = re.compile(r"\[(-?\d+),(-?\d+)\]\[(-?\d+),(-?\d+)\]")
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _REFERENCE = re.compile(r"&#(?:([0-9]{1,8})|x([0-9a-fA-F]{1,8}));")
-_TEXTS = {"kind": "class", "text": "text", "description": "content-desc"}
+_TEXTS = {"class_name": "class", "text": "text", "description": "content-desc"}
 _TEXTS["resource_id"] = "resource-id"
 _FLAGS = ("clickable", "long_clickable", "scrollable", "focused", "selected", "enabled", "password")
 
 
 def read_dump(xml: str | bytes) -> Screen:
-    """Its `app` is the package of the first window."""
-    if len(xml) > MAX_BYTES:
-        raise DataError(f"a uiautomator dump may have {MAX_BYTES >> 20} MiB")
+    """The screen in a dump. Its `app` is the package of the first window."""
+    if len(xml) > _MAX_BYTES:
+        raise DataError(f"a uiautomator dump may have {_MAX_BYTES >> 20} MiB")
     try:
         hierarchy = ElementTree.fromstring((_legal(xml) if isinstance(xml, str) else xml).strip())
         windows = hierarchy.findall("node")
@@ -36,6 +36,7 @@ def read_dump(xml: str | bytes) -> Screen:
 
 
 def write_dump(root: ViewNode, package: str) -> str:
+    """The dump of a tree of views."""
     hierarchy = ElementTree.Element("hierarchy", rotation="0")
     hierarchy.append(_write(root, 0, package))
     declaration = "<?xml version='1.0' encoding='UTF-8' standalone='yes' ?>"
@@ -55,9 +56,9 @@ def _legal(xml: str) -> str:
 def _read(element: ElementTree.Element, depth: int) -> ViewNode:
     if depth > _MAX_DEPTH:
         raise ValueError(f"its nodes are over {_MAX_DEPTH} deep")
-    if not (found := _BOUNDS.fullmatch(element.get("bounds", ""))):
+    if not (bounds := _BOUNDS.fullmatch(element.get("bounds", ""))):
         raise ValueError(f"a node has the bounds {element.get('bounds')!r:.60}")
-    left, top, right, bottom = map(int, found.groups())
+    left, top, right, bottom = map(int, bounds.groups())
 
     def flag(name: str) -> bool:
         return element.get(name.replace("_", "-"), str(name == "enabled").lower()) == "true"

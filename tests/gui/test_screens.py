@@ -22,7 +22,7 @@ def test_a_row_takes_the_labels_in_it_and_what_is_hidden_is_left_out():
     screen = Screen(
         "App", ViewNode(BOX, children=(row, ViewNode((0, 0, 0, 0), text="gone"), field))
     )
-    assert screen.describe(places=False).splitlines() == [
+    assert screen.describe(centres=False).splitlines() == [
         "Screen: App",
         '[0] button "A, B"',
         '[1] switch "Wi-Fi" on',
@@ -33,7 +33,7 @@ def test_a_row_takes_the_labels_in_it_and_what_is_hidden_is_left_out():
 @given(st.text(st.characters(exclude_categories=()), min_size=1))
 def test_any_text_stays_text(text):
     screen = Screen("App", ViewNode(BOX, text=text))
-    assert len(screen.describe(places=True).splitlines()) == 2
+    assert len(screen.describe(centres=True).splitlines()) == 2
     assert len(read_dump(write_dump(screen.root, "app")).elements) == 1
     assert response_in(f"{Response('mcp', text)}\nScreen: App") == ("mcp", text)
 

@@ -20,7 +20,10 @@ from envhub.gui import Action, BadAction
 from envhub.gui.geometry import Size, stroke
 
 KEYBOARD = "com.android.adbkeyboard/.AdbIME"
-
+_KEYBOARD_ADVICE = (
+    f"install ADBKeyBoard, and run `adb shell ime enable {KEYBOARD}` and "
+    f"`adb shell ime set {KEYBOARD}`"
+)
 _KEYS = {
     "navigate_back": "KEYCODE_BACK",
     "navigate_home": "KEYCODE_HOME",
@@ -30,7 +33,8 @@ _KEYS = {
 }
 _DUMP = "/sdcard/envhub.xml"
 _SCREENSHOT = "/sdcard/envhub.png"
-_MAX_TYPED, _CHARS_IN_A_COMMAND = 2_000, 500  # an older phone takes commands of up to 4 KiB
+_MAX_TYPED = 2_000
+_CHARS_IN_A_COMMAND = 500  # an older phone takes commands of up to 4 KiB
 # A word with the spaces after it. `input text` reads %s as a space, so a % ends a piece too.
 _PIECES = re.compile(r"[\n\t]|[^\s%]{0,200}(?:%| {1,50})|[^\s%]{1,200}")
 _log = logging.getLogger(__name__)
@@ -38,11 +42,13 @@ _log = logging.getLogger(__name__)
 
 class _AdbConnection(adbutils.AdbConnection):  # type: ignore[misc]
     def _safe_connect(self) -> Any:
-        """adbutils would start a server on this machine's usual port, whichever was asked for."""
+        """adbutils would start a server on this machine's default port, whichever was asked for."""
         return self._create_socket()
 
 
-class Client(adbutils.AdbClient):  # type: ignore[misc]
+class AdbServer(adbutils.AdbClient):  # type: ignore[misc]
+    """A running adb server. Every command that is sent to it has a timeout."""
+
     def __init__(self, host: str | None, port: int | None, timeout: float) -> None:
         super().__init__(host, port)
         self.timeout = timeout
@@ -54,13 +60,12 @@ class Client(adbutils.AdbClient):  # type: ignore[misc]
 
 
 class AdbDevice:
-    """Every word of a command is quoted for the phone's shell. None passes through this machine's.
+    """One phone, through adb. `device` is adbutils' object for it.
 
-    Attributes:
-        device: adbutils' own.
+    Every word of a command is quoted for the phone's shell. None passes through this machine's.
     """
 
-    def __init__(self, client: Client, serial: str) -> None:
+    def __init__(self, client: AdbServer, serial: str) -> None:
         self._client = client
         self._serial = serial
         self.device = client.device(serial)
@@ -71,25 +76,23 @@ class AdbDevice:
             raise DeviceLost(f"{self._serial} has not finished booting")
 
     def size(self) -> Size:
-        said = self._shell("wm", "size")
-        sizes = {
-            kind: (int(w), int(h)) for kind, w, h in re.findall(r"(\w+) size: (\d+)x(\d+)", said)
-        }
-        if not (size := sizes.get("Override") or sizes.get("Physical")):
-            raise DeviceLost(f"{self._serial} gave no screen size: {said!r:.200}")
-        return size
+        output = self._shell("wm", "size")
+        for label in ("Override", "Physical"):
+            if size := re.search(rf"{label} size: (\d+)x(\d+)", output):
+                return int(size[1]), int(size[2])
+        raise DeviceLost(f"{self._serial} gave no screen size: {output!r:.200}")
 
     def load_snapshot(self, name: str) -> None:
-        """Only adb's own program speaks to an emulator's console."""
-        with self._contained():
+        """Restore an emulator. This runs the adb program, which alone speaks to its console."""
+        with self._lost_on_error():
             server = "-H", self._client.host, "-P", str(self._client.port), "-s", self._serial
-            said = subprocess.run(
+            done = subprocess.run(
                 [adbutils.adb_path(), *server, "emu", "avd", "snapshot", "load", name],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=self._client.timeout,
             )
-        answer = " ".join((said.stdout + said.stderr).decode(errors="replace").split())
+        answer = " ".join((done.stdout + done.stderr).decode(errors="replace").split())
         if "KO" in answer.replace(":", " ").split():
             raise ConfigError(f"{self._serial} can't load the snapshot {name!r}: {answer:.300}")
         if "OK" not in answer.split():
@@ -102,7 +105,7 @@ class AdbDevice:
         return self.check_ready()
 
     def screenshot(self) -> PIL.Image.Image:
-        with suppress(DataError):  # some phones print a warning into the picture
+        with suppress(DataError):  # some phones print a warning into the image
             return read_screenshot(self._run("exec", "screencap", "-p"))
         return read_screenshot(self._fetch(_SCREENSHOT, "screencap", "-p"))
 
@@ -110,13 +113,13 @@ class AdbDevice:
         return self._fetch(_DUMP, "uiautomator", "dump").decode(errors="replace")
 
     def open(self, package: str) -> None:
-        said = self._shell("monkey", "-p", package, "-c", "android.intent.category.LAUNCHER", 1)
-        if "monkey aborted" in said:
+        output = self._shell("monkey", "-p", package, "-c", "android.intent.category.LAUNCHER", 1)
+        if "monkey aborted" in output:
             raise BadAction("that app is not installed")
 
     def perform(self, action: Action, size: Size) -> None:
-        """A touch, a key or text. Other actions need nothing of the phone."""
-        match kind := action.action_type:
+        """Send a touch, a key or text to the phone. Other actions do nothing."""
+        match action.action_type:
             case "click":
                 self._input("tap", action.x, action.y)
             case "double_tap":  # in one command, as two would be too far apart
@@ -128,8 +131,8 @@ class AdbDevice:
                 self._input("swipe", *stroke(action, size), 400)
             case "input_text":
                 self._type(action)
-            case _ if kind in _KEYS:
-                self._input("keyevent", _KEYS[kind])
+            case key if key in _KEYS:
+                self._input("keyevent", _KEYS[key])
 
     def _type(self, action: Action) -> None:
         text = (action.text or "").replace("\r\n", "\n")
@@ -137,7 +140,9 @@ class AdbDevice:
             raise BadAction(f"up to {_MAX_TYPED:,} characters can be typed, and no control codes")
         has_keyboard = self._shell("settings", "get", "secure", "default_input_method") == KEYBOARD
         if not (has_keyboard or text.isascii()):
-            self._advise_keyboard()
+            if not self._has_advised:
+                _log.warning("%s can type only ASCII: %s", self._serial, _KEYBOARD_ADVICE)
+                self._has_advised = True
             raise BadAction("only ASCII characters can be typed on this phone")
         if action.x is not None and action.y is not None:
             self._input("tap", action.x, action.y)
@@ -155,36 +160,27 @@ class AdbDevice:
             else:
                 self._input("text", piece.replace(" ", "%s"))
 
-    def _advise_keyboard(self) -> None:
-        if not self._has_advised:
-            commands = f"`adb shell ime enable {KEYBOARD}` and `adb shell ime set {KEYBOARD}`"
-            advice = f"install ADBKeyBoard, and run {commands}"
-            _log.warning("%s can type only ASCII: %s", self._serial, advice)
-        self._has_advised = True
-
     def _input(self, *words: object) -> None:
-        if "SecurityException" in (said := self._shell("input", *words)):
-            cause = " ".join(said.split())
-            raise ConfigError(f"{self._serial} takes no input from adb: {cause:.300}")
+        output = " ".join(self._shell("input", *words).split())
+        if "SecurityException" in output:
+            raise ConfigError(f"{self._serial} takes no input from adb: {output:.300}")
 
     def _fetch(self, path: str, *writer: str) -> bytes:
-        """What a command writes to a file. An earlier file must never pass for it."""
-        fetch = (
-            f"rm -f {path}; {shlex.join(writer)} {path} >/dev/null 2>&1; cat {path}; rm -f {path}"
-        )
-        return self._run("exec", "sh", "-c", fetch)
+        """What the command `writer` writes to a file. An earlier file must never pass for it."""
+        write = f"{shlex.join(writer)} {path} >/dev/null 2>&1"
+        return self._run("exec", "sh", "-c", f"rm -f {path}; {write}; cat {path}; rm -f {path}")
 
     def _shell(self, *words: object) -> str:
         return self._run("shell", *words).decode(errors="replace").strip()
 
     def _run(self, service: str, *words: object) -> bytes:
-        with self._contained(), self.device.open_transport() as connection:
+        with self._lost_on_error(), self.device.open_transport() as connection:
             connection.send_command(f"{service}:{shlex.join(map(str, words))}")
             connection.check_okay()
             return b"".join(iter(lambda: connection.recv(1 << 16), b""))
 
     @contextmanager
-    def _contained(self) -> Iterator[None]:
+    def _lost_on_error(self) -> Iterator[None]:
         try:
             yield
         except adbutils.errors.AdbConnectionError as error:

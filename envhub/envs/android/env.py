@@ -4,37 +4,42 @@ import copy
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import PIL.Image
+from annotated_types import Interval
 
 from envhub.contract import Split
 from envhub.envs.android.tasks import TaskSource, open_tasks
 from envhub.envs.devices.apps import Apps
-from envhub.envs.devices.env import DeviceEnv
+from envhub.envs.devices.env import DeviceEnv, action_types
 from envhub.envs.devices.functions import Functions
 from envhub.envs.devices.leases import Leases, as_names
-from envhub.errors import ConfigError, Failure, check_count, check_range
+from envhub.errors import ConfigError, Failure
 from envhub.extras import require_extra
 from envhub.gui import Action
-from envhub.gui.actions import NEEDS
 from envhub.gui.env import ObservationMode
 from envhub.tools import Attempt, Tool, exact_match
 from envhub.tools.env import Servers
 from envhub.tools.hooks import Function, find_function, run_function, run_reward
+from envhub.validation import PositiveFloat, validated
+
+if TYPE_CHECKING:
+    from envhub.envs.android.adb import AdbDevice
 
 
 class AndroidEnv(DeviceEnv):
-    """Each function gets the episode's `Attempt`, whose `state["device"]` is an `AdbDevice`.
+    """Your own tasks on an Android phone or an emulator, through adb.
+
+    `reward` and `setup` get the episode's `Attempt`, whose `state["device"]` is adbutils' device.
 
     Args:
         serial: The phone, as `adb devices` names it, or several for as many episodes at once.
         tasks: A file or folder of tasks, or a list of dicts or of instructions.
-        reward: Gives the score when an episode ends. By default, the answer is compared.
+        reward: Returns the score when an episode ends. By default, the answer must match.
         setup: Prepares the phone for a task, after the snapshot and the Home key.
         snapshot: The emulator's snapshot from which every task starts.
-        user: From the instruction and a question to the reply, for `ask_user`.
-        tools: Functions that `mcp` can call, as can those of `mcp_servers`.
+        user: Answers `ask_user`, given the instruction and the question.
+        tools: Functions that `mcp` can call, besides those of `mcp_servers`.
         apps: Further names for `open_app`, each with its package.
         spares: Phones that stand in for lost ones.
         host: Where the adb server is, with `port`. By default, where adbutils looks.
@@ -44,6 +49,7 @@ class AndroidEnv(DeviceEnv):
     row_arguments = ("tasks",)
     _reward_works = False
 
+    @validated
     def __init__(
         self,
         *,
@@ -59,39 +65,36 @@ class AndroidEnv(DeviceEnv):
         apps: Mapping[str, str | None] | None = None,
         spares: str | Sequence[str] = (),
         host: str | None = None,
-        port: int | None = None,
+        port: Annotated[int, Interval(ge=1, le=65535)] | None = None,
         width: int | None = None,
         elements: bool = True,
         settle_seconds: float = 1.0,
         wait_seconds: float = 600.0,
         aside_seconds: float = 60.0,
-        timeout: float = 60.0,
+        timeout: PositiveFloat = 60.0,
         observation_mode: ObservationMode = "screenshot",
         render_mode: str | None = None,
     ) -> None:
         require_extra("android", "An Android device")
-        from envhub.envs.android.adb import AdbDevice, Client
+        from envhub.envs.android.adb import AdbDevice, AdbServer
 
-        check_range("timeout", timeout, 1e-3)
-        check_count("port", 1 if port is None else port, 1, 65535)
         serials = as_names("serial", serial, at_least=1)
         standby = as_names("spares", spares)
-        _check_snapshot(snapshot, [*serials, *standby])
+        every = serials + standby
+        if snapshot is not None:
+            _check_snapshot(snapshot, every)
         self._reward = find_function("reward", reward) or exact_match
         self._setup = find_function("setup", setup)
         self._user = find_function("user", user)
         self._rows = open_tasks(tasks, self._reward is exact_match)
         self._snapshot = snapshot
         functions = Functions(tools, mcp_servers)
-        client = Client(host, port, timeout)
+        client = AdbServer(host, port, timeout)
         server = f"{client.host}:{client.port}".replace("localhost:", "127.0.0.1:")
-        self._phones = {
-            f"{name} at {server}": AdbDevice(client, name) for name in serials + standby
-        }
-        names = [f"{name} at {server}" for name in serials + standby]
+        names = [f"{name} at {server}" for name in every]
+        self._phones = {f"{name} at {server}": AdbDevice(client, name) for name in every}
         leases = Leases(names[: len(serials)], names[len(serials) :], wait_seconds, aside_seconds)
-        missing = {"ask_user": not self._user, "mcp": not functions}
-        self.action_types = frozenset(kind for kind in NEEDS if not missing.get(kind))
+        self.action_types = action_types(ask_user=bool(self._user), mcp=bool(functions))
         super().__init__(
             split,
             leases=leases,
@@ -109,13 +112,14 @@ class AndroidEnv(DeviceEnv):
 
     @property
     def verdict(self) -> dict[str, Any]:
-        """It also has `unreadable` if the reward function raised."""
+        """The score and success, with `unreadable` if the reward function raised."""
         return super().verdict | self._failure
 
     def _set_up(self, task: str, device: str) -> str:
         self._failure: dict[str, str] = {}
-        self._phone = phone = self._phones[device]
-        self._callable.offer(self._callable.connect())
+        phone = self._phones[device]
+        self._device: AdbDevice = phone
+        self._tools.offer(self._tools.connect())
         if self._snapshot:
             phone.load_snapshot(self._snapshot)
         phone.check_ready()
@@ -130,26 +134,20 @@ class AndroidEnv(DeviceEnv):
                 phone.check_ready()  # the function may not have noticed that the phone is lost
         return self._attempt.instruction
 
-    def _screenshot(self) -> PIL.Image.Image:
-        return self._phone.screenshot()
-
-    def _dump(self) -> str:
-        return self._phone.dump()
-
     def _act(self, action: Action) -> str | None:
         match action.action_type:
             case "ask_user":
                 return str(run_function("user", self._user, self._attempt.instruction, action.text))
             case "mcp":
-                return self._callable.call(action, self._attempt)
+                return self._tools.call(action, self._attempt)
             case "answer":
                 self._attempt.answer = action.text or ""
             case "open_app":
-                self._phone.open(self._apps.package_of(action.app_name or ""))
+                self._device.open(self._apps.package_of(action.app_name or ""))
             case "wait":
                 time.sleep(self._settle_seconds)
             case _:
-                self._phone.perform(action, self._display.device)
+                self._device.perform(action, self._display.device)
         return None
 
     def _evaluate(self) -> float:
@@ -162,19 +160,17 @@ class AndroidEnv(DeviceEnv):
                 self._failure["traceback"] = failure.traceback
             return 0.0
         finally:
-            self._phone.check_ready()  # to a function, a lost phone may look like an undone task
+            self._device.check_ready()  # to a function, a lost phone may look like an undone task
         self._reward_works = True
         return score
 
     def _facts(self) -> dict[str, Any]:
-        kind = self._attempt.task.get("task_type")
-        return {"task_type": str(kind)} if kind else {}
+        task_type = self._attempt.task.get("task_type")
+        return {"task_type": str(task_type)} if task_type else {}
 
 
-def _check_snapshot(snapshot: str | None, serials: Sequence[str]) -> None:
-    if snapshot is None:
-        return
+def _check_snapshot(snapshot: str, serials: Sequence[str]) -> None:
     if not (isinstance(snapshot, str) and re.fullmatch(r"[\w.-]+", snapshot)):
-        raise ConfigError(f"snapshot is a name such as 'init_state', not {snapshot!r}")
+        raise ConfigError(f"snapshot must be a name such as 'init_state', not {snapshot!r}")
     if others := [serial for serial in serials if not re.fullmatch(r"emulator-\d+", serial)]:
-        raise ConfigError(f"only an emulator on this machine has snapshots, and not {others[0]}")
+        raise ConfigError(f"only an emulator on this machine has snapshots, unlike {others[0]}")

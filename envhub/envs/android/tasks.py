@@ -23,6 +23,7 @@ _KINDS_OF_TASKS = "tasks must be a file, a folder, or a list of dicts or of inst
 
 
 def open_tasks(tasks: TaskSource, needs_answers: bool) -> TableTasks:
+    """The tasks in files or in a list. Each row gets an `instruction`."""
     layout = TaskFileLayout(_with_answer if needs_answers else _with_instruction, _GOALS)
     if isinstance(tasks, str | os.PathLike | Mapping):
         return read_tasks(tasks, layout)
@@ -38,7 +39,8 @@ def _as_fields(task: object) -> Mapping[str, Any]:
 
 
 def _with_instruction(row: Row) -> Row:
-    if isinstance(goal := row.need(*_GOALS), list | dict):
+    goal = row.need(*_GOALS)
+    if isinstance(goal, list | dict):
         raise row.error("the instruction must be text")
     return row.with_fields(instruction=str(goal).strip())
 

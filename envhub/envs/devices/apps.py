@@ -26,19 +26,17 @@ _PACKAGE = re.compile(r"[A-Za-z]\w*(\.[A-Za-z]\w*)+", re.ASCII)
 
 
 class Apps:
-    """MobileWorld's, and `own`, where None takes one away. Letter case is ignored."""
+    """MobileWorld's apps and those in `extra`, where None removes one. Letter case is ignored."""
 
-    def __init__(self, own: Mapping[str, str | None] | None = None) -> None:
-        if not isinstance(own, Mapping | None):
-            raise ConfigError(f"apps maps names to packages, and can't be {own!r}")
-        given = (*_MOBILEWORLD.items(), *(own or {}).items())
-        merged = {str(name).casefold(): (str(name), package) for name, package in given}
-        self._packages = {name: found for name, found in merged.values() if found is not None}
+    def __init__(self, extra: Mapping[str, str | None] | None = None) -> None:
+        if not isinstance(extra, Mapping | None):
+            raise ConfigError(f"apps must map names to packages, not {extra!r}")
+        pairs = (*_MOBILEWORLD.items(), *(extra or {}).items())
+        merged = {str(name).casefold(): (str(name), package) for name, package in pairs}
+        self._packages = {name: package for name, package in merged.values() if package is not None}
         for name, package in self._packages.items():
             if not (isinstance(package, str) and _PACKAGE.fullmatch(package)):
-                raise ConfigError(
-                    f"apps: {name} needs a package like com.example.app, not {package!r}"
-                )
+                raise ConfigError(f"apps: {name} needs a package like org.my.app, not {package!r}")
         self.names = tuple(self._packages)
 
     def package_of(self, name: str) -> str:
@@ -48,4 +46,4 @@ class Apps:
         raise BadAction(f"there is no app {name[:100]!r}, only {', '.join(self.names)}")
 
     def name_of(self, package: str) -> str:
-        return {found: name for name, found in self._packages.items()}.get(package, package)
+        return {known: name for name, known in self._packages.items()}.get(package, package)

@@ -1,4 +1,4 @@
-"""A GUI environment on a phone that it borrows for each episode."""
+"""The base class of the environments that run on real phones."""
 
 import hashlib
 import json
@@ -8,36 +8,55 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Annotated, Any, Protocol
 
 import PIL.Image
+from annotated_types import Interval
 
 from envhub.contract import Split
 from envhub.envs.devices.apps import Apps
-from envhub.envs.devices.display import Display, size_at
+from envhub.envs.devices.display import Display
 from envhub.envs.devices.functions import Functions
 from envhub.envs.devices.leases import DeviceLost, Leases
-from envhub.errors import ConfigError, DataError, Fault, check_range
+from envhub.errors import ConfigError, DataError, Fault
 from envhub.gui import Action, BadAction
+from envhub.gui.actions import NEEDS
 from envhub.gui.env import GuiEnv, ObservationMode, Pixels
 from envhub.gui.geometry import Size
 from envhub.gui.screen import Screen, ViewNode
 from envhub.gui.uiautomator import read_dump
+from envhub.validation import NonNegativeFloat, check
 
 _DUMP_TRIES = 5
-_IS_TURNED = re.compile(r'<hierarchy[^>]* rotation="[13]"')
+_IS_ROTATED = re.compile(r'<hierarchy[^>]* rotation="[13]"')
 _log = logging.getLogger(__name__)
 
 
+class Device(Protocol):
+    """A phone whose screen can be read."""
+
+    def screenshot(self) -> PIL.Image.Image:
+        """The screen's image. Raises `DataError` if the phone sends something else."""
+
+    def dump(self) -> str:
+        """One try at uiautomator's XML."""
+
+
+def action_types(*, ask_user: bool, mcp: bool) -> frozenset[str]:
+    """All the types of action, with `ask_user` and `mcp` only if they are available."""
+    optional = {"ask_user": ask_user, "mcp": mcp}
+    return frozenset(name for name in NEEDS if optional.get(name, True))
+
+
 class DeviceEnv(GuiEnv):
-    """The phone is held from `reset` until the episode is judged, fails, or is released.
+    """A GUI environment that holds a phone from `reset` until it is judged, fails or is released.
 
     Attributes:
         capacity: How many episodes can be under way at once, in all processes together.
     """
 
-    _natural: Size
-    """The size of the held phone's screen, when it is not turned."""
+    _device: Device
+    _natural: Size  # the size of the device's screen when it is not rotated
 
     def __init__(
         self,
@@ -53,31 +72,26 @@ class DeviceEnv(GuiEnv):
         observation_mode: ObservationMode,
         render_mode: str | None,
     ) -> None:
-        check_range("settle_seconds", settle_seconds)
+        check("settle_seconds", settle_seconds, NonNegativeFloat)
         if observation_mode == "text" and not elements:
             raise ConfigError("observation_mode='text' shows only elements: leave elements on")
-        super().__init__(split, size_at(width, device_size), observation_mode, render_mode)
+        size = device_size
+        if width is not None:
+            check("width", width, Annotated[int, Interval(ge=64, le=8192)])
+            size = width, round(device_size[1] * width / device_size[0])
+        super().__init__(split, size, observation_mode, render_mode)
         self._leases = leases
         self.capacity = leases.capacity
-        self._callable = functions
+        self._tools = functions
         self._apps = apps
         self.apps = apps.names
         self._settle_seconds = settle_seconds
-        self._lists = elements
-        self._needs_list = observation_mode == "text"
+        self._dump_tries = _DUMP_TRIES if elements else 0
         self._draws = observation_mode != "text" or render_mode is not None
 
     @abstractmethod
     def _set_up(self, task: str, device: str) -> str:
-        """Start the task on the device that is now held. Returns its instruction."""
-
-    @abstractmethod
-    def _screenshot(self) -> PIL.Image.Image:
-        """Raises `DataError` if what comes is no picture."""
-
-    @abstractmethod
-    def _dump(self) -> str:
-        """One try at uiautomator's XML."""
+        """Start the task on the held device, set `_device` and `_natural`, and return its goal."""
 
     @abstractmethod
     def _act(self, action: Action) -> str | None:
@@ -93,12 +107,12 @@ class DeviceEnv(GuiEnv):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self.release()
-        with self._given_up_on_error():
+        with self._released_on_error():
             return super().reset(seed=seed, options=options)
 
     def step(self, action: str) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._require_ready_for(action)
-        with self._given_up_on_error():
+        with self._released_on_error():
             return super().step(action)
 
     def release(self) -> None:
@@ -111,7 +125,7 @@ class DeviceEnv(GuiEnv):
         try:
             self.release()
         finally:
-            self._callable.close()
+            self._tools.close()
 
     def _start(self, task: str) -> str:
         instruction = self._leases.take(lambda device: self._set_up(task, device))
@@ -126,50 +140,53 @@ class DeviceEnv(GuiEnv):
         except ValueError:
             raise BadAction("a number must be finite") from None
         answer = self._act(self._display.for_device(action))
-        time.sleep(self._settle_seconds * (answer is None))
+        if answer is None:
+            time.sleep(self._settle_seconds)
         return answer
 
     def _judge(self) -> float:
         self._require_reset()
-        with self._given_up_on_error():
+        with self._released_on_error():
             score = self._evaluate()
         self._hand_back()
         return min(max(score, 0.0), 1.0)
 
     def _look(self) -> Screen:
-        """Once the phone is given back, the last that it showed."""
+        """The current screen, or the last one if the phone has been given back."""
         if not self._leases.held:
             return self.screen
         try:
-            picture = self._screenshot() if self._draws else None
+            image = self._device.screenshot() if self._draws else None
         except DataError as error:
             raise DeviceLost(f"{self._leases.held}: {error}") from error
-        screen, is_turned = self._read_screen()
-        natural = (self._natural[1], self._natural[0]) if is_turned else self._natural
-        self._display = Display(picture.size if picture else natural, self.size)
-        if picture:
-            self._pixels = self._display.pixels(picture)
+        screen, is_rotated = self._read_screen()
+        natural = (self._natural[1], self._natural[0]) if is_rotated else self._natural
+        self._display = Display(image.size if image else natural, self.size)
+        if image:
+            self._pixels = self._display.pixels(image)
         return Screen(self._apps.name_of(screen.app), self._display.node(screen.root))
 
     def _draw(self) -> Pixels:
         return self._pixels.copy()
 
     def _state(self) -> str:
-        return "" if self.screen.elements or not self._draws else _digest(self._pixels)
+        if self.screen.elements or not self._draws:
+            return ""
+        return hashlib.blake2b(self._pixels.tobytes(), digest_size=8).hexdigest()
 
     def _functions(self) -> Sequence[Mapping[str, Any]]:
-        return self._callable.definitions
+        return self._tools.definitions
 
     def _read_screen(self) -> tuple[Screen, bool]:
-        """uiautomator fails while anything on the screen moves. A screenshot can do without it."""
-        for tries_left in reversed(range(_DUMP_TRIES * self._lists)):
+        """The screen and whether it is rotated. uiautomator fails while anything on it moves."""
+        for tries_left in reversed(range(self._dump_tries)):
             try:
-                xml = self._dump()
-                return read_dump(xml), bool(_IS_TURNED.search(xml))
+                xml = self._device.dump()
+                return read_dump(xml), bool(_IS_ROTATED.search(xml))
             except DataError as error:
                 if tries_left:
                     time.sleep(2 * self._settle_seconds)
-                elif self._needs_list:
+                elif self._by_index:
                     raise Fault(f"{self._leases.held}: {error}") from error
                 else:
                     _log.warning("No elements are listed for %s: %s", self._leases.held, error)
@@ -186,17 +203,13 @@ class DeviceEnv(GuiEnv):
             self._leases.release()
 
     @contextmanager
-    def _given_up_on_error(self) -> Iterator[None]:
+    def _released_on_error(self) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
             self._task = ""
             if isinstance(error, DeviceLost):
                 self._leases.set_aside(error)
-            with suppress(Exception):  # the first error is the one to tell of
+            with suppress(Exception):  # the first error is the one to report
                 self.release()
             raise
-
-
-def _digest(pixels: Pixels) -> str:
-    return hashlib.blake2b(pixels.tobytes(), digest_size=8).hexdigest()

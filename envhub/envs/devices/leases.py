@@ -5,12 +5,13 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from envhub.errors import ConfigError, DataError, Fault, check_range
+from envhub.errors import ConfigError, DataError, Fault
 from envhub.io.cache import writable_dir
+from envhub.validation import NonNegativeFloat, check
 
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.05
@@ -22,20 +23,20 @@ class DeviceLost(Fault):
 
 
 class Leases:
-    """Holds at most one of the devices. The system frees it if this process dies.
+    """A lease on at most one of several devices. The system frees it if this process dies.
 
     Args:
-        names: Each is the same in every process that means that device.
-        spares: Each stands in for one that is set aside.
-        wait_seconds: How long `take` waits for one to be free.
-        aside_seconds: How long a lost one is left alone.
+        names: The devices. Every process must use the same name for the same device.
+        spares: Further devices, each of which stands in for one that is set aside.
+        wait_seconds: How long `take` waits for a free device.
+        aside_seconds: How long a lost device is not used.
     """
 
     def __init__(
         self, names: Sequence[str], spares: Sequence[str], wait_seconds: float, aside_seconds: float
     ) -> None:
-        check_range("wait_seconds", wait_seconds)
-        check_range("aside_seconds", aside_seconds)
+        check("wait_seconds", wait_seconds, NonNegativeFloat)
+        check("aside_seconds", aside_seconds, NonNegativeFloat)
         self._names = [*names, *spares]
         self.capacity = len(names)
         if twice := [name for name in self._names if self._names.count(name) > 1]:
@@ -47,7 +48,7 @@ class Leases:
         self.held: str | None = None
 
     def ask_any(self, ask: Callable[[str], _T]) -> _T:
-        """The answer of the first that is not lost. It takes no lease, so it must only read."""
+        """`ask` the first device that is not lost. This takes no lease, so `ask` must only read."""
         causes = []
         for name in sorted(self._names, key=self._is_aside):
             try:
@@ -57,7 +58,7 @@ class Leases:
         raise Fault("; ".join(dict.fromkeys(causes)))
 
     def take(self, prepare: Callable[[str], _T]) -> _T:
-        """Hold one on which `prepare` succeeds. Those that it finds `DeviceLost` are set aside."""
+        """Hold a device on which `prepare` succeeds. One that raises `DeviceLost` is set aside."""
         self.release()
         causes = dict[str, str]()
         end = time.monotonic() + self._wait_seconds
@@ -79,18 +80,17 @@ class Leases:
         raise Fault("; ".join(dict.fromkeys(causes.values())))
 
     def set_aside(self, cause: DeviceLost) -> None:
-        """Release the one that is held, and keep every process from it for a while."""
+        """Release the held device, and keep every process from using it for a while."""
         if self.held:
             _log.warning("Set aside for %g s: %s", self._aside_seconds, cause)
             self._file(self.held, ".aside").touch()
         self.release()
 
     def release(self) -> None:
-        lock = self._lock
-        self._lock = None
         self.held = None
-        if lock:
-            lock.release()
+        if self._lock:
+            self._lock.release()
+        self._lock = None
 
     def _try_to_hold(self, name: str) -> bool:
         lock = FileLock(self._file(name, ".lock"), thread_local=False)
@@ -100,10 +100,8 @@ class Leases:
         except Timeout:
             return False
         except OSError as error:
-            advice = "set ENVHUB_CACHE to a writable folder"
-            raise DataError(
-                f"can't write in {self._folder} ({error.strerror}): {advice}"
-            ) from error
+            problem = f"can't write in {self._folder} ({error.strerror})"
+            raise DataError(f"{problem}: set ENVHUB_CACHE to a writable folder") from error
         self._lock = lock
         self.held = name
         if self._is_aside(name):  # its last holder lost it a moment ago
@@ -121,13 +119,10 @@ class Leases:
         return self._folder / (hashlib.sha256(name.encode()).hexdigest()[:20] + suffix)
 
 
-def as_names(argument: str, given: object, at_least: int = 0) -> list[str]:
-    """An argument that takes one name, or a list of them."""
-    names = [given] if isinstance(given, str) else given
-    if not (
-        isinstance(names, Sequence)
-        and len(names) >= at_least
-        and all(isinstance(name, str) and name.strip() for name in names)
-    ):
-        raise ConfigError(f"{argument} is a string or a list of strings, not {given!r}")
+def as_names(argument: str, value: Any, at_least: int = 0) -> list[str]:
+    """The names in an argument that takes one name or a list of them."""
+    names = [value] if isinstance(value, str) else value
+    is_list = isinstance(names, Sequence) and len(names) >= at_least
+    if not (is_list and all(isinstance(name, str) and name.strip() for name in names)):
+        raise ConfigError(f"{argument} must be a string or a list of strings, not {value!r}")
     return [name.strip() for name in names]

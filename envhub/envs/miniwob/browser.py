@@ -38,25 +38,29 @@ _TOGGLE_KEY = 4 if sys.platform == "darwin" else 2  # the protocol's bits for Co
 
 
 class Programs(NamedTuple):
+    """The paths of the browser and its driver."""
+
     chromium: str
     chromedriver: str
 
 
 def find_programs(chromium: str | None = None, chromedriver: str | None = None) -> Programs:
-    """With both paths known, Selenium never runs its Manager, which downloads and reports."""
+    """Find both programs, so that Selenium never runs its Manager, which downloads and reports."""
     return Programs(
         _find("chromium", chromium or os.environ.get("MINIWOB_CHROME_BINARY"), _BROWSERS),
         _find("chromedriver", chromedriver or os.environ.get("MINIWOB_CHROMEDRIVER")),
     )
 
 
-def _find(name: str, given: str | None, usual: tuple[str, ...] = ()) -> str:
-    for candidate in [os.path.expanduser(given)] if given else usual or [name]:  # noqa: PTH111
-        if found := shutil.which(candidate):
-            return found
+def _find(name: str, path: str | None, defaults: tuple[str, ...] = ()) -> str:
+    candidates = [os.path.expanduser(path)] if path else defaults or [name]  # noqa: PTH111
+    for candidate in candidates:
+        if program := shutil.which(candidate):
+            return program
+    problem = f"{path} is not a program" if path else "it is not on PATH"
     raise ConfigError(
-        f"MiniWoB needs {name}, and {f'{given} is no program' if given else 'it is not on PATH'}: "
-        f"install it (apt install chromium chromium-driver), or give its path as {name}="
+        f"MiniWoB needs {name}, and {problem}: install it (apt install chromium chromium-driver), "
+        f"or give its path as {name}="
     )
 
 
@@ -66,18 +70,19 @@ class _Service(ChromeService):
 
 
 class Browser:
-    """Points are the page's own pixels. Whatever goes wrong closes it, and is a `Fault`."""
+    """A Chromium process. Points are the page's pixels. Any error closes it, and is a `Fault`."""
 
     def __init__(self, programs: Programs, size: Size, scale: int) -> None:
         options = ChromeOptions()
         options.binary_location = programs.chromium
         options.unhandled_prompt_behavior = "dismiss"
         options._ignore_local_proxy = True  # the public way to say so is deprecated
-        is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # who can't start the sandbox
-        for flag in (*_FLAGS, *["--no-sandbox"] * is_root):
+        for flag in _FLAGS:
             options.add_argument(flag)
+        if hasattr(os, "geteuid") and os.geteuid() == 0:  # root can't start the sandbox
+            options.add_argument("--no-sandbox")
         self._driver: Any = None
-        with self._contained("can't start Chromium"):
+        with self._closed_on_error("can't start Chromium"):
             self._driver = Chrome(options, _Service(programs.chromedriver))
             self._driver.command_executor.client_config.timeout = _SECONDS
         screen = {"width": size[0], "height": size[1], "deviceScaleFactor": scale}
@@ -95,26 +100,25 @@ class Browser:
 
     def load(self, url: str) -> None:
         self._mouse("mouseMoved", 0, 0)  # or it would hover where the last task left it
-        with self._contained():
+        with self._closed_on_error():
             self._driver.get(url)
 
     def call(self, function: str, *arguments: object) -> Any:
-        """One of those in page.js."""
-        with self._contained():
-            return self._driver.execute_script(
-                f"return envhub.{function}(...arguments)", *arguments
-            )
+        """Call a function of page.js."""
+        script = f"return envhub.{function}(...arguments)"
+        with self._closed_on_error():
+            return self._driver.execute_script(script, *arguments)
 
     def screenshot(self) -> bytes:
         return base64.b64decode(self._send("Page.captureScreenshot", optimizeForSpeed=True)["data"])
 
     def click(self, x: int, y: int, times: int = 1) -> None:
-        """In a list that takes several choices it adds or removes one, as a finger does."""
-        keys = _TOGGLE_KEY * self.call("isOneOfMany", x, y)
+        """Click. In a multiple-choice list, this adds or removes one choice, as a finger does."""
+        keys = _TOGGLE_KEY if self.call("isOneOfMany", x, y) else 0
         self._mouse("mouseMoved", x, y)
         for count in range(1, times + 1):
-            for kind in ("mousePressed", "mouseReleased"):
-                self._mouse(kind, x, y, button="left", clickCount=count, modifiers=keys)
+            for event in ("mousePressed", "mouseReleased"):
+                self._mouse(event, x, y, button="left", clickCount=count, modifiers=keys)
 
     def drag(self, x: int, y: int, end_x: int, end_y: int) -> None:
         self._mouse("mouseMoved", x, y)
@@ -125,11 +129,12 @@ class Browser:
         self._mouse("mouseReleased", end_x, end_y, button="left", clickCount=1)
 
     def type(self, text: str, clear: bool = False) -> None:
-        """`text` is printable, but for line breaks and tabs."""
+        """Type printable characters, line breaks and tabs. `clear` replaces the field's text."""
+        keys = text.replace("\n", Keys.RETURN).replace("\t", Keys.TAB)
         if clear:
             self._send("Input.dispatchKeyEvent", type="rawKeyDown", commands=["selectAll"])
-        keys = Keys.BACKSPACE * clear + text.replace("\n", Keys.RETURN).replace("\t", Keys.TAB)
-        with self._contained():
+            keys = Keys.BACKSPACE + keys
+        with self._closed_on_error():
             ActionChains(self._driver).send_keys(keys).perform()
 
     def close(self) -> None:
@@ -139,15 +144,15 @@ class Browser:
             with suppress(WebDriverException, HTTPError, OSError):
                 driver.quit()
 
-    def _mouse(self, kind: str, x: float, y: float, **details: object) -> None:
-        self._send("Input.dispatchMouseEvent", type=kind, x=x, y=y, **details)
+    def _mouse(self, event: str, x: float, y: float, **details: object) -> None:
+        self._send("Input.dispatchMouseEvent", type=event, x=x, y=y, **details)
 
     def _send(self, command: str, **arguments: object) -> Any:
-        with self._contained():
+        with self._closed_on_error():
             return self._driver.execute_cdp_cmd(command, arguments)
 
     @contextmanager
-    def _contained(self, problem: str = "lost the browser") -> Iterator[None]:
+    def _closed_on_error(self, problem: str = "lost the browser") -> Iterator[None]:
         try:
             yield
         except (WebDriverException, HTTPError, OSError) as error:

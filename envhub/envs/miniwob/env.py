@@ -3,14 +3,15 @@
 import importlib.util
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import PIL.Image
+from annotated_types import Interval
 
 from envhub.contract import Split
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed
-from envhub.errors import ConfigError, check_count
+from envhub.errors import ConfigError
 from envhub.extras import require_extra
 from envhub.gui import Action, BadAction
 from envhub.gui.actions import TAPS
@@ -18,6 +19,7 @@ from envhub.gui.env import GuiEnv, ObservationMode, Pixels
 from envhub.gui.geometry import finger_of, rescaled, stroke
 from envhub.gui.screen import Screen, ViewNode
 from envhub.registry.task_ids import NumberedTasks
+from envhub.validation import validated
 
 if TYPE_CHECKING:
     from envhub.envs.miniwob.browser import Browser
@@ -32,7 +34,9 @@ _SCROLLED_BY_FINGER = {"up": (0, 1), "down": (0, -1), "left": (1, 0), "right": (
 
 
 class MiniWoBEnv(GuiEnv):
-    """The page ends an episode. The score is its reward with no time penalty, and at least 0.
+    """The MiniWoB++ web tasks, in headless Chromium.
+
+    The page ends an episode. The score is its reward with no time penalty, and at least 0.
 
     Args:
         task_types: The pages to offer, such as `click-button`. By default, all.
@@ -45,12 +49,13 @@ class MiniWoBEnv(GuiEnv):
         | {"status", "finished", "unknown"}
     )
 
+    @validated
     def __init__(
         self,
         *,
         split: Split = "train",
         task_types: TaskTypes = None,
-        scale: int = 1,
+        scale: Annotated[int, Interval(ge=1, le=8)] = 1,
         chromium: str | None = None,
         chromedriver: str | None = None,
         observation_mode: ObservationMode = "screenshot",
@@ -59,7 +64,6 @@ class MiniWoBEnv(GuiEnv):
         require_extra("miniwob", "MiniWoB")
         from envhub.envs.miniwob.browser import find_programs
 
-        check_count("scale", scale, 1, 8)
         super().__init__(split, (_PAGE[0] * scale, _PAGE[1] * scale), observation_mode, render_mode)
         self._pages = _find_pages(task_types)
         self._scale = scale
@@ -83,20 +87,17 @@ class MiniWoBEnv(GuiEnv):
 
         if not (self._opened and self._opened.is_open):
             self._opened = Browser(self._programs, _PAGE, self._scale)
-        split, self._kind, _ = task.split("/")
-        self._browser.load(self._pages[self._kind].as_uri())  # anew: pages keep state otherwise
+        split, self._page_name, _ = task.split("/")
+        self._browser.load(self._pages[self._page_name].as_uri())  # or it would keep its state
         instruction = self._browser.call("start", task, "test" if split == "test" else "train")
         self._pass_time()
         return str(instruction)
 
     def _look(self) -> Screen:
-        nodes = (
-            ViewNode(**node | {"bounds": tuple(node["bounds"])}) for node in self._seen["nodes"]
-        )
-        page = ViewNode(
-            (0, 0, *self.size), children=tuple(nodes), scrollable=self._seen["scrollable"]
-        )
-        return Screen("Browser", page)
+        page = self._page
+        nodes = tuple(ViewNode(**n | {"bounds": tuple(n["bounds"])}) for n in page["nodes"])
+        root = ViewNode((0, 0, *self.size), children=nodes, scrollable=page["scrollable"])
+        return Screen("Browser", root)
 
     def _draw(self) -> Pixels:
         return np.array(PIL.Image.open(io.BytesIO(self._browser.screenshot())).convert("RGB"))
@@ -105,8 +106,8 @@ class MiniWoBEnv(GuiEnv):
         action = rescaled(action, self.size, _PAGE)
         browser = self._browser
         match action:
-            case Action("click" | "double_tap" | "long_press" as kind, x=int(x), y=int(y)):
-                browser.click(x, y, 2 if kind == "double_tap" else 1)
+            case Action("click" | "double_tap" | "long_press", x=int(x), y=int(y)):
+                browser.click(x, y, 2 if action.action_type == "double_tap" else 1)
             case Action("drag"):
                 browser.drag(*stroke(action, _PAGE))
             case Action("scroll" | "swipe"):
@@ -124,20 +125,20 @@ class MiniWoBEnv(GuiEnv):
         self._pass_time()
 
     def _pass_time(self) -> None:
-        self._seen: dict[str, Any] = self._browser.call("look", _STEP_MILLISECONDS)
+        self._page: dict[str, Any] = self._browser.call("look", _STEP_MILLISECONDS)
 
     def _is_over(self) -> bool:
-        return bool(self._seen["done"])
+        return bool(self._page["done"])
 
     def _judge(self) -> float:
-        return min(max(float(self._seen["reward"] or 0), 0.0), 1.0)
+        return min(max(float(self._page["reward"] or 0), 0.0), 1.0)
 
     def _facts(self) -> dict[str, Any]:
-        return {"task_type": self._kind}
+        return {"task_type": self._page_name}
 
 
 def _find_pages(names: TaskTypes) -> dict[str, Path]:
-    """Without an import, which would add the package's own environments to the registry."""
+    """The chosen pages' files. Importing the package would register its own environments."""
     package: Any = importlib.util.find_spec("miniwob")
     folder = Path(package.origin).parent / "html" / "miniwob"
     pages = {

@@ -66,8 +66,8 @@
     if (e.matches("input, textarea") ? !NOT_TYPED.includes(e.type) : e.isContentEditable) {
       const text = e.value ?? e.innerText, password = e.type == "password";
       return {
-        ...node, kind: "android.widget.EditText", description: node.description || e.id, password,
-        text: password ? "•".repeat(text.length) : text, focused: e == document.activeElement,
+        ...node, class_name: "android.widget.EditText", description: node.description || e.id,
+        password, text: password ? "•".repeat(text.length) : text, focused: e == document.activeElement,
       };
     }
     const own = e.matches("select") ? e.selectedOptions[0]?.text : e.matches("input") ? e.value : null;

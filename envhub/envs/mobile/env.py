@@ -3,41 +3,41 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, get_args
+from numbers import Integral
+from typing import Any, Literal
 
 from envhub.contract import Split
 from envhub.envs.mobile import expert, functions, touch
+from envhub.envs.mobile.appearance import Appearance
 from envhub.envs.mobile.apps import APPS, LAUNCHER, LAUNCHER_PACKAGE, app_in_front
+from envhub.envs.mobile.apps.app import Route
 from envhub.envs.mobile.content.data import Data, is_reached
 from envhub.envs.mobile.layout import HEIGHT, WIDTH, lay_out
-from envhub.envs.mobile.look import Appearance
 from envhub.envs.mobile.nodes import PhoneScreen, to_pixels
 from envhub.envs.mobile.state import Frame, Phone
 from envhub.envs.mobile.tasks import TEMPLATES, PhoneTasks, template_of
 from envhub.envs.mobile.tasks.task import TaskDraw
 from envhub.envs.simulated import SimulatedEnv
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed
-from envhub.errors import check_choice, check_count
+from envhub.errors import ConfigError
 from envhub.gui import Action, BadAction
 from envhub.gui.env import GuiEnv, ObservationMode, Pixels
 from envhub.gui.menu import tap
 from envhub.gui.screen import Screen, ViewNode
 from envhub.gui.uiautomator import write_dump
 
-Start = Literal["home", "app"]
-
 _NOTHING_TO_ADD = "I have nothing to add to my request."
 
 
 class MobileEnv(GuiEnv, SimulatedEnv):
-    """The task's id fixes what the phone holds, and the seed how it looks.
+    """A simulated phone with eight apps. The task decides its data, and the seed its appearance.
 
     Args:
-        width: Of the screen, in pixels. It is 9 wide to 20 high.
+        width: The screen's width in pixels. Its ratio to the height is 9:20.
         font: A font file to use instead of Roboto, such as one with Chinese glyphs.
         task_types: Names of templates, or patterns such as `settings.*`.
-        user: From the instruction and a question to the reply, for `ask_user`. The instruction
-            comes with what it leaves open. By default, the reply is that detail.
+        user: Answers `ask_user`, given the instruction and the question. That instruction includes
+            the detail that the agent was not told. By default, the reply is that detail.
         start: `app` starts an episode inside its task's first app.
     """
 
@@ -45,19 +45,8 @@ class MobileEnv(GuiEnv, SimulatedEnv):
     simulated = forkable = True
     apps = tuple(APPS)
     _shown: Phone | None = None
-    _shared = frozenset(
-        (
-            "_phone",
-            "_shown",
-            "_layout",
-            "_goal",
-            "_reads",
-            "_user",
-            "screen",
-            "tools",
-            "observation_space",
-        )
-    )
+    _shared = frozenset({"_phone", "_shown", "_layout", "_phone_task", "_reads", "_user"})
+    _shared |= {"screen", "tools", "observation_space"}  # those of GuiEnv
 
     def __init__(
         self,
@@ -68,16 +57,21 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         font: str | os.PathLike[str] | None = None,
         task_types: TaskTypes = None,
         user: Callable[[str, str], Any] | str | None = None,
-        start: Start = "home",
+        start: Literal["home", "app"] = "home",
         render_mode: str | None = None,
     ) -> None:
-        check_count("width", width, 180, 2160)
-        check_choice("start", start, get_args(Start))
+        # By hand, since importing pydantic would slow the start of every worker process.
+        if not (isinstance(width, int | Integral) and 180 <= width <= 2160):
+            raise ConfigError(f"width must be a whole number from 180 to 2160, not {width!r}")
+        if start not in ("home", "app"):
+            raise ConfigError(f"start must be one of 'home', 'app', not {start!r}")
         size = int(width), int(width) * HEIGHT // WIDTH
         super().__init__(split, size, observation_mode, render_mode)
         self.tasks = PhoneTasks(split, choose_types(task_types, TEMPLATES))
         self._starts_in_app = start == "app"
-        self.source = narrowed("generated", task_types) + ", from in the app" * self._starts_in_app
+        self.source = narrowed("generated", task_types)
+        if self._starts_in_app:
+            self.source += ", from in the app"
         self._font: str | None = None
         self._user: Callable[..., Any] | None = None
         if font is not None:
@@ -87,7 +81,8 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         if user is not None:
             from envhub.tools.hooks import find_function
 
-            self._user, self.simulated = find_function("user", user), False  # it may block
+            self._user = find_function("user", user)
+            self.simulated = False  # the function may block
 
     def xml(self) -> str:
         """The screen as `uiautomator dump` would write it."""
@@ -96,19 +91,19 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         return write_dump(self.screen.root, app.package if app else LAUNCHER_PACKAGE)
 
     def expert_action(self) -> str:
-        """It gives up where a wrong message, mail or order can't be taken back."""
+        """The next action of a solution. It gives up after a wrong message, email or order."""
         self._require_reset()
-        goal = self._goal
+        task = self._phone_task
         phone = self._phone
-        route = expert.route_to(goal.goal, phone.data)
+        route = expert.route_to(task.goal, phone.data)
         if self._reads and not phone.data.changed:
-            route = self._reads[0]
-        elif goal.detail and not self._has_asked:
+            route = Route(self._reads)
+        elif task.detail and not self._has_asked:
             return str(Action("ask_user", text="Can you tell me exactly what you mean?"))
-        elif goal.call and not self._has_called:
-            return str(goal.call)
+        elif task.call and not self._has_called:
+            return str(task.call)
         if route is None:
-            return str(Action("answer" if goal.answer else "finished", text=goal.answer))
+            return str(Action("answer" if task.answer else "finished", text=task.answer))
         move = expert.next_move(route, phone, self._layout)
         if isinstance(move, Action):
             return str(move)
@@ -117,7 +112,7 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         return tap("click", index, ViewNode(bounds), self._by_index)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A layout holds closures, and follows from the phone."""
+        """The state without the layout, which holds closures and follows from the phone."""
         return {name: value for name, value in vars(self).items() if name != "_layout"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -134,14 +129,15 @@ class MobileEnv(GuiEnv, SimulatedEnv):
     def _start(self, task: str) -> str:
         template = TEMPLATES[template_of(task)]
         draw = TaskDraw(task)
-        self._goal = template.draw(draw)
-        look = Appearance.drawn(int(self.np_random.integers(1 << 62)))
-        phone = Phone(Data(draw.data.content), look, (Frame(LAUNCHER),))
+        self._phone_task = template.generate(draw)
+        appearance = Appearance.drawn(int(self.np_random.integers(1 << 62)))
+        phone = Phone(Data(draw.data.content), appearance, (Frame(LAUNCHER),))
         self._phone = phone.open(APPS[template.app].page) if self._starts_in_app else phone
-        self._reads = self._goal.reads
+        self._reads = self._phone_task.reads
         self._answer = ""
-        self._has_asked = self._has_called = False
-        return self._goal.instruction
+        self._has_asked = False
+        self._has_called = False
+        return self._phone_task.instruction
 
     def _look(self) -> Screen:
         phone = self._phone
@@ -149,8 +145,8 @@ class MobileEnv(GuiEnv, SimulatedEnv):
             return self.screen
         self._layout = lay_out(phone)
         self._shown = phone
-        if self._reads and phone.frame.page == self._reads[0].pages[-1]:
-            self._reads = self._reads[1:]
+        if self._reads and phone.frame.page == self._reads[-1]:
+            self._reads = ()
         return PhoneScreen(self._layout, app_in_front(phone), phone.frame.focus, self.size[0])
 
     def _draw(self) -> Pixels:
@@ -166,32 +162,34 @@ class MobileEnv(GuiEnv, SimulatedEnv):
             reply = self._ask(action.text or "")
             self._has_asked = True
         elif action.action_type == "mcp":
-            if not self._goal.call:
+            if not self._phone_task.call:
                 raise BadAction("this task has no tools")
             reply = json.dumps(functions.result_of(action, self._task))
-            self._has_called = self._has_called or action == self._goal.call
-        self._phone = touch.after(action, self._phone, self._layout, self.size)
+            if action == self._phone_task.call:
+                self._has_called = True
+        self._phone = touch.perform(action, self._phone, self._layout, self.size)
         return reply
 
     def _ask(self, question: str) -> str:
         if self._user is None:
-            return self._goal.detail or _NOTHING_TO_ADD
+            return self._phone_task.detail or _NOTHING_TO_ADD
         from envhub.tools.hooks import run_function
 
-        known = f"{self._instruction} {self._goal.detail}".strip()
-        return str(run_function("user", self._user, known, question))
+        instruction = f"{self._instruction} {self._phone_task.detail}".strip()
+        return str(run_function("user", self._user, instruction, question))
 
     def _judge(self) -> float:
-        goal = self._goal
-        return float(is_reached(self._phone.data, goal.goal) and goal.accepts(self._answer))
+        is_done = is_reached(self._phone.data, self._phone_task.goal)
+        return float(is_done and self._phone_task.accepts(self._answer))
 
     def _functions(self) -> Sequence[Mapping[str, Any]]:
-        return functions.DEFINITIONS if self._goal.call else ()
+        return functions.DEFINITIONS if self._phone_task.call else ()
 
     def _state(self) -> str:
-        """What the agent has been told counts, since it changes what the agent can achieve."""
-        told = self._has_asked and bool(self._goal.detail), self._has_called, len(self._reads)
-        return f"{told}{self._phone.fingerprint()}"
+        """The phone's state and what the agent has learned, which changes what it can achieve."""
+        has_detail = self._has_asked and bool(self._phone_task.detail)
+        learned = has_detail, self._has_called, int(bool(self._reads))
+        return f"{learned}{self._phone.fingerprint()}"
 
     def _facts(self) -> dict[str, Any]:
         return {"task_type": template_of(self._task)}

@@ -1,23 +1,22 @@
 """The next screen action towards a goal, from any state. It also undoes side effects."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from envhub.envs.mobile.apps import APPS
 from envhub.envs.mobile.apps.app import Route
 from envhub.envs.mobile.content.data import Data, differences, same
 from envhub.envs.mobile.layout import ScreenLayout
-from envhub.envs.mobile.state import Phone
-from envhub.envs.mobile.widgets import CLEAR, SEARCH, View, Widget
+from envhub.envs.mobile.state import Phone, Widget
+from envhub.envs.mobile.widgets import CLEAR, SEARCH
 from envhub.gui import Action
 from envhub.gui.screen import Bounds
 
-_Test = Callable[[Widget], bool]
 Move = Action | Bounds
-"""Bounds are those of the widget to tap, in dp."""
+"""An action, or the bounds in dp of the widget to tap."""
 
 
 def route_to(goal: Data, data: Data) -> Route | None:
-    """How to mend the first difference. None if there is none, or one that nothing can mend."""
+    """The route that corrects the first difference. None if there is none, or if any is final."""
     routes = [
         app.route(difference, data, goal)
         for app in APPS.values()
@@ -28,13 +27,14 @@ def route_to(goal: Data, data: Data) -> Route | None:
 
 
 def next_move(route: Route, phone: Phone, layout: ScreenLayout) -> Move:
+    """The next move along a route, from whichever page is open."""
     pages = [frame.page for frame in phone.stack[1:]]
     shared = 0
     while shared < min(len(pages), len(route.pages)) and pages[shared] == route.pages[shared]:
         shared += 1
     if shared == len(route.pages):
         form = phone._replace(stack=phone.stack[: shared + 1]).view()
-        for widget in _widgets(form):
+        for widget in (*form.rows, form.footer) if form.footer else form.rows:
             if widget.key in route.form and not same(widget.value, route.form[widget.key]):
                 if widget.opens:
                     picking = Route((*route.pages, widget.opens), route.form[widget.key])
@@ -57,18 +57,13 @@ def _fill(field: Widget, value: str, phone: Phone, layout: ScreenLayout) -> Move
     return _reach(lambda widget: widget.key == CLEAR, phone, layout)
 
 
-def _reach(is_it: _Test, phone: Phone, layout: ScreenLayout) -> Move:
+def _reach(is_target: Callable[[Widget], bool], phone: Phone, layout: ScreenLayout) -> Move:
+    """The bounds of the target widget, or else a move that brings it into sight."""
     for widget, box in layout.in_sight:
-        if is_it(widget):
+        if is_target(widget):
             return box
     for number, row in enumerate(layout.view.rows):
-        if is_it(row) or any(map(is_it, row.children)):
+        if is_target(row) or any(map(is_target, row.children)):
             return Action("scroll", direction="up" if number < layout.top else "down")
     search = next(row for row in layout.view.rows if row.key == SEARCH)  # only it hides rows
     return _fill(search, "", phone, layout)
-
-
-def _widgets(view: View) -> Iterator[Widget]:
-    yield from view.rows
-    if view.footer:
-        yield view.footer

@@ -1,4 +1,4 @@
-"""The tools that the `mcp` action calls. They know what no app shows, and change nothing."""
+"""The tools that the `mcp` action calls. They tell what no app shows, and change nothing."""
 
 import json
 import re
@@ -73,13 +73,13 @@ def call_of(name: str, value: str) -> Action:
 
 
 def result_of(call: Action, seed: str) -> dict[str, str]:
-    """The same for the same task and argument. Nothing is made up for one that is unknown."""
+    """A tool's result, which the task and the argument decide. An unknown one gives an `error`."""
     if not (function := _FUNCTIONS.get(call.action_name or "")):
         raise BadAction(f"there is no tool {call.action_name!r:.100}, only {', '.join(_FUNCTIONS)}")
     arguments = call.action_json or {}
     if [*arguments] != [function.argument] or not isinstance(arguments[function.argument], str):
         raise BadAction(f"{call.action_name} takes one text, named {function.argument}")
-    given = arguments[function.argument]
-    if not (found := re.fullmatch(_KNOWN[function.argument], plain(given), re.IGNORECASE)):
-        return {"error": f"nothing is known for the {function.argument} {given!r:.100}"}
-    return function.draw(RandomDraws(json.dumps([seed, call.action_name, found[1]])), found[1])
+    value = arguments[function.argument]
+    if not (known := re.fullmatch(_KNOWN[function.argument], plain(value), re.IGNORECASE)):
+        return {"error": f"nothing is known for the {function.argument} {value!r:.100}"}
+    return function.draw(RandomDraws(json.dumps([seed, call.action_name, known[1]])), known[1])

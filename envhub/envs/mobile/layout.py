@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from envhub.envs.mobile.state import Phone
-from envhub.envs.mobile.widgets import View, Widget, icon
+from envhub.envs.mobile.state import Phone, View, Widget
+from envhub.envs.mobile.widgets import icon
 from envhub.gui.screen import Bounds
 
 WIDTH = 360
@@ -35,10 +35,10 @@ class ScreenLayout(NamedTuple):
     """The widgets in sight.
 
     Attributes:
-        panel: What the page or the dialog covers.
-        window: What `rows` scroll in. The last of them may reach below it.
-        top: The first row in sight, and `last_top` the greatest that it can be.
-        heights: Of all the view's rows.
+        panel: The area that the page or the dialog covers.
+        window: The area in which `rows` scroll. The last row may reach below it.
+        top: The number of the first row in sight. It can be at most `last_top`.
+        heights: The height of each of the view's rows.
         in_sight: What can be tapped or read: `above`, `rows` cut to the window, and `below`.
     """
 
@@ -62,46 +62,42 @@ class ScreenLayout(NamedTuple):
     def scrolled(self, distance: float) -> int:
         """The first row after a move of about this far, which stops at the edge of a row."""
         top = self.top
-        left = abs(distance)
-        while left > 0 and 0 <= (following := top + (1 if distance > 0 else -1)) <= self.last_top:
-            left -= self.heights[min(top, following)]
-            top = following
+        step = 1 if distance > 0 else -1
+        remaining = abs(distance)
+        while remaining > 0 and 0 <= top + step <= self.last_top:
+            remaining -= self.heights[min(top, top + step)]
+            top += step
         return top
 
 
 def lay_out(phone: Phone) -> ScreenLayout:
+    """Place the widgets of the page in front."""
     view = phone.view()
-    look = phone.look
-    usual = look.row_height
-    heights = [usual if row.kind == "row" else _height(row, usual) for row in view.rows]
+    row_height = phone.appearance.row_height
+    heights = [row_height if row.kind == "row" else _height(row, row_height) for row in view.rows]
     footer = view.footer
     actions = view.actions
-    if view.main and look.has_bottom_bar:
+    if view.main and phone.appearance.has_bottom_bar:
         footer = Widget("fab", *view.main[1:])
     elif view.main:
         actions = (*actions, view.main)
-    left = 0
-    top = STATUS_BAR
-    right = WIDTH
-    bottom = BOTTOM
+    panel = (0, STATUS_BAR, WIDTH, BOTTOM)
     if view.style == "dialog":
         half = (min(sum(heights), 400) + TITLE_BAR + FOOTER) // 2 + 1
-        left = 28
-        top = HEIGHT // 2 - half
-        right = WIDTH - 28
-        bottom = HEIGHT // 2 + half
+        panel = (28, HEIGHT // 2 - half, WIDTH - 28, HEIGHT // 2 + half)
+    left, top, right, bottom = panel
+
     above: list[Placed] = []
     below: list[Placed] = []
     start = top
-    end = bottom - FOOTER * bool(footer)
+    end = bottom - FOOTER if footer else bottom
     if view.style != "launcher":
         start = top + TITLE_BAR
-        indent = _SIDE * (view.style == "page" and len(phone.stack) > 2)
+        indent = _SIDE if view.style == "page" and len(phone.stack) > 2 else 0
         if indent:
             above.append((_BACK, (0, top, indent, start)))
-        _place(
-            Widget("title", view.title, children=actions), left + indent, top, right, start, above
-        )
+        title = Widget("title", view.title, children=actions)
+        _place(title, left + indent, top, right, start, above)
     if footer:
         _place(footer, right - 170 if footer.kind == "fab" else left, end, right, bottom, below)
     if phone.toast:
@@ -113,7 +109,9 @@ def lay_out(phone: Phone) -> ScreenLayout:
         beyond -= heights[last_top]
         last_top += 1
     first = phone.stack[-1].top
-    first = last_top * view.starts_at_end if first is None else min(first, last_top)
+    if first is None:
+        first = last_top if view.starts_at_end else 0
+    first = min(first, last_top)
     rows: list[Placed] = []
     y = start
     for row, height in zip(view.rows[first:], heights[first:], strict=True):
@@ -131,7 +129,6 @@ def lay_out(phone: Phone) -> ScreenLayout:
             for widget, box in rows
             if box[1] + _LEAST_IN_SIGHT <= end
         ]
-    panel = (left, top, right, bottom)
     window = (left, start, right, end)
     in_sight = above + cut + below
     return ScreenLayout(view, panel, window, above, rows, below, first, last_top, heights, in_sight)
@@ -139,16 +136,17 @@ def lay_out(phone: Phone) -> ScreenLayout:
 
 @lru_cache(512)
 def lines_of(text: str, kind: str) -> Sequence[str]:
-    """Wrapped by an estimate of each character's width."""
+    """A text's lines, wrapped by an estimate of each character's width."""
     limit = _LINE_UNITS[kind]
+    text = " ".join(text.split())
+    if 4 * len(text) <= limit:
+        return [text]
     lines = []
     line = ""
     used = 0
-    if 4 * len(text := " ".join(text.split())) <= limit:
-        return [text]
     for character in text:
-        line = line + character
-        used = used + _units(character)
+        line += character
+        used += _units(character)
         if used > limit:
             head, space, tail = line.rpartition(" ")
             lines.append(head if space else line[:-1])
@@ -164,14 +162,14 @@ def _units(character: str) -> int:
     return 4 if unicodedata.east_asian_width(character) in "WF" else 2
 
 
-def _height(widget: Widget, usual: int) -> int:
+def _height(widget: Widget, default: int) -> int:
     if (kind := widget.kind) in _LINE_UNITS:
         return LINE * len(lines_of(widget.label, kind)) + 28
-    return _HEIGHTS.get(widget.children[0].kind if kind == "strip" else kind, usual)
+    return _HEIGHTS.get(widget.children[0].kind if kind == "strip" else kind, default)
 
 
 def _place(widget: Widget, left: int, top: int, right: int, bottom: int, out: list[Placed]) -> None:
-    """A widget's box leaves out its children, so that no centre lies on another widget."""
+    """Add a widget to `out`. Its box excludes its children, so that its center is on none."""
     if not (children := widget.children):
         out.append((widget, (left, top, right, bottom)))
         return
@@ -183,6 +181,6 @@ def _place(widget: Widget, left: int, top: int, right: int, bottom: int, out: li
         each = _SIDE
         out.append((widget, (left, top, x, bottom)))
     for child in children:
-        if child.label:  # one without only holds a place
+        if child.label:  # a child with no label only takes up room
             out.append((child, (x, top, x + each, bottom)))
         x += each

@@ -28,9 +28,9 @@ def to_pixels(box: Bounds, scale: float) -> Bounds:
 
 
 class PhoneScreen(Screen):
-    """Its widgets are its elements, so the tree is built only if someone asks for it.
+    """A layout as a screen. Its widgets are the elements, so the tree is built only on demand.
 
-    While a dialog is open, it is all that the screen has.
+    While a dialog is open, the screen has only the dialog.
     """
 
     _rows: slice
@@ -38,32 +38,23 @@ class PhoneScreen(Screen):
     _width: int
 
     def __init__(self, layout: ScreenLayout, app: str, focus: str, width: int) -> None:
-        scale, known = width / WIDTH, vars(self)  # the dataclass is frozen
-        known["elements"] = tuple(
-            [
-                _node(
-                    kind, label, detail, value, bool(opens or tap), key == focus != "", box, scale
-                )
-                for (kind, label, detail, value, _, opens, tap, key, _), box in layout.in_sight
-            ]
-        )
-        known["app"] = app
-        known["scrolls"] = layout.last_top > 0
-        known["_width"] = width
-        known["_rows"] = slice(len(layout.above), len(layout.in_sight) - len(layout.below))
-        known["_window"] = layout.window
+        scale = width / WIDTH
+        elements = [
+            _node(kind, label, detail, value, bool(opens or tap), key == focus != "", box, scale)
+            for (kind, label, detail, _, opens, value, tap, key, _), box in layout.in_sight
+        ]
+        rows = slice(len(layout.above), len(layout.in_sight) - len(layout.below))
+        fields = vars(self)  # the dataclass is frozen
+        fields.update(app=app, elements=tuple(elements), scrolls=layout.last_top > 0)
+        fields.update(_rows=rows, _window=layout.window, _width=width)
 
     @cached_property
     def root(self) -> ViewNode:
-        leaves = self.elements
-        rows = self._rows
-        width = self._width
-        window = to_pixels(self._window, width / WIDTH)
-        inner = ViewNode(
-            window, "android.widget.ScrollView", children=leaves[rows], scrollable=self.scrolls
-        )
-        children = (*leaves[: rows.start], inner, *leaves[rows.stop :])
-        whole = 0, 0, width, width * HEIGHT // WIDTH
+        window = to_pixels(self._window, self._width / WIDTH)
+        rows = self.elements[self._rows]
+        body = ViewNode(window, "android.widget.ScrollView", children=rows, scrollable=self.scrolls)
+        children = (*self.elements[: self._rows.start], body, *self.elements[self._rows.stop :])
+        whole = 0, 0, self._width, self._width * HEIGHT // WIDTH
         return ViewNode(whole, "android.widget.FrameLayout", children=children)
 
 
@@ -88,5 +79,6 @@ def _node(
         return ViewNode(bounds, name, label, clickable=True, checked=value)
     if kind == "radio":
         return ViewNode(bounds, name, label, clickable=True, selected=value)
-    text = f"{label}, {detail}" if detail else f"You: {label}" if kind == "sent" else label
-    return ViewNode(bounds, name, text, "", (), takes_taps)
+    if kind == "sent":
+        label = f"You: {label}"
+    return ViewNode(bounds, name, f"{label}, {detail}" if detail else label, clickable=takes_taps)

@@ -4,7 +4,6 @@ from envhub.envs.mobile.apps import APPS
 from envhub.envs.mobile.layout import WIDTH, ScreenLayout
 from envhub.envs.mobile.state import Phone
 from envhub.gui import Action, BadAction
-from envhub.gui.actions import TAPS
 from envhub.gui.geometry import Size, stroke
 
 MAX_FIELD_CHARS = 500
@@ -12,34 +11,33 @@ _GLIDE = 2.0
 """A list goes on moving after a swipe, and not after a drag."""
 
 
-def after(action: Action, phone: Phone, layout: ScreenLayout, size: Size) -> Phone:
-    """An action that is not for the screen only clears the toast."""
-    kind = action.action_type
-    phone = phone.say("") if phone.toast else phone
+def perform(action: Action, phone: Phone, layout: ScreenLayout, size: Size) -> Phone:
+    """The phone after an action. One that is not for the screen only clears the toast."""
+    phone = phone.with_toast("") if phone.toast else phone
     scale = WIDTH / size[0]
-    if kind in TAPS:
-        return _tap(phone, layout, (action.x or 0) * scale, (action.y or 0) * scale)
-    if kind in ("scroll", "swipe", "drag"):
-        x, y, end_x, end_y = stroke(action, size)
-        if abs(end_y - y) <= abs(end_x - x) or not layout.last_top:
-            return phone
-        distance = (y - end_y) * scale * (1 if kind == "drag" else _GLIDE)
-        return phone.with_frame(top=layout.scrolled(distance))
-    if kind == "input_text":
-        if action.x is not None and action.y is not None:
-            widget = layout.at(action.x * scale, action.y * scale)
-            if not (widget and widget.kind == "field"):
-                raise BadAction("there is no field at that place")
-            phone = phone.with_frame(focus=widget.key)
-        return _type(phone, layout, action.text or "", bool(action.clear_text))
-    if kind == "keyboard_enter":
-        return phone.with_frame(focus="")
-    if kind == "navigate_back":
-        return phone.back()
-    if kind == "navigate_home":
-        return phone.home()
-    if kind == "open_app":
-        return _open(phone, action.app_name or "")
+    match action.action_type:
+        case "click" | "double_tap" | "long_press":
+            return _tap(phone, layout, (action.x or 0) * scale, (action.y or 0) * scale)
+        case "scroll" | "swipe" | "drag":
+            x, y, end_x, end_y = stroke(action, size)
+            if abs(end_y - y) > abs(end_x - x) and layout.last_top:
+                distance = (y - end_y) * scale * (1 if action.action_type == "drag" else _GLIDE)
+                return phone.with_frame(top=layout.scrolled(distance))
+        case "input_text":
+            if action.x is not None and action.y is not None:
+                widget = layout.at(action.x * scale, action.y * scale)
+                if not (widget and widget.kind == "field"):
+                    raise BadAction("there is no field at that place")
+                phone = phone.with_frame(focus=widget.key)
+            return _type(phone, layout, action.text or "", bool(action.clear_text))
+        case "keyboard_enter":
+            return phone.with_frame(focus="")
+        case "navigate_back":
+            return phone.back()
+        case "navigate_home":
+            return phone.home()
+        case "open_app":
+            return _open(phone, action.app_name or "")
     return phone
 
 

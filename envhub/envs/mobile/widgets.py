@@ -1,74 +1,37 @@
-"""The widget tree that apps describe their pages with."""
+"""The buttons, fields and dialogs from which the apps build their pages."""
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
 
-from envhub.envs.mobile.state import AppPage, Effect, Phone
-
-Kind = Literal[
-    "row", "switch", "radio", "field", "button", "icon", "knob", "fab", "app", "strip",
-    "title", "heading", "text", "hero", "clock", "received", "sent", "toast",
-]  # fmt: skip
+from envhub.envs.mobile.state import AppPage, Effect, Phone, View, Widget
 
 SEARCH = "Search"
 CLEAR = "Clear text"
 
 
-class Widget(NamedTuple):
-    """A `knob` is a switch without its label, and a `strip` shares its width among its children.
-
-    Attributes:
-        detail: A second line.
-        value: What a field, a switch or a choice holds.
-        icon: A name in `icons.py`, or `avatar` for the label's initial.
-        opens: The page that a tap opens. Otherwise a tap has the effect `tap`.
-        key: Its name in a form's draft, and for the expert. An app's data can't imitate it.
-        children: Small buttons at its right end.
-    """
-
-    kind: Kind
-    label: str = ""
-    detail: str = ""
-    value: Any = None
-    icon: str = ""
-    opens: AppPage | None = None
-    tap: Effect | None = None
-    key: str = ""
-    children: "Sequence[Widget]" = ()
-
-
-class View(NamedTuple):
-    """A page's content. Only `rows` scroll.
-
-    Attributes:
-        actions: Icons in the title bar.
-        main: The button that adds something. The phone's look decides where it goes.
-        starts_at_end: Whether the last rows are those in sight at first.
-    """
-
-    title: str
-    rows: Sequence[Widget]
-    actions: Sequence[Widget] = ()
-    main: Widget | None = None
-    footer: Widget | None = None
-    style: Literal["page", "dialog", "launcher"] = "page"
-    starts_at_end: bool = False
-
-
 def button(label: str, tap: Effect | None = None, opens: AppPage | None = None) -> Widget:
-    return Widget("button", label, "", None, "", opens, tap, label)
+    return Widget("button", label, opens=opens, tap=tap, key=label)
 
 
 def icon(name: str, label: str, tap: Effect | None = None, opens: AppPage | None = None) -> Widget:
-    return Widget("icon", label, "", None, name, opens, tap, label)
+    return Widget("icon", label, "", name, opens, None, tap, label)
 
 
 def strip(*children: Widget) -> Widget:
     return Widget("strip", children=children)
 
 
+def switch(label: str, value: bool, tap: Effect, icon: str = "") -> Widget:
+    return Widget("switch", label, icon=icon, value=value, tap=tap, key=label)
+
+
+def toggle(table: str, key: str, name: str) -> Effect:
+    """The effect that flips the field `name` of a record."""
+    return lambda p: p.with_data(p.data.put(table, key, **{name: not p.data[table][key][name]}))
+
+
 def field(phone: Phone, name: str, saved: str = "") -> Widget:
+    """A text field of a form. It shows `saved` until it is edited."""
     _, draft, _, focus = phone.stack[-1]
     return _field(name, draft.get(name, saved), focus == name)
 
@@ -81,25 +44,19 @@ def _field(name: str, value: str, has_focus: bool) -> Widget:
     )
 
 
-def check(phone: Phone, name: str, saved: bool) -> Widget:
-    """A switch of a form."""
-    value = phone.frame.draft.get(name, saved)
-    return Widget("switch", name, value=value, tap=lambda p: p.enter(name, not value), key=name)
-
-
 def choice(phone: Phone, name: str, options: tuple[str, ...], saved: str) -> Widget:
-    """A row of a form, which opens a dialog."""
+    """A row of a form, which opens a dialog with its options."""
     value = phone.frame.draft.get(name, saved)
     picker = AppPage(_picker, (name, options, value))
-    return Widget("row", name, value, value, opens=picker, key=name)
-
-
-def radio(option: str, current: str, tap: Effect) -> Widget:
-    return Widget("radio", option, value=option == current, tap=tap, key=option)
+    return Widget("row", name, value, opens=picker, value=value, key=name)
 
 
 def dialog(title: str, rows: Sequence[Widget], *buttons: Widget) -> View:
     return View(title, rows, footer=strip(button("Cancel", Phone.back), *buttons), style="dialog")
+
+
+def radio(option: str, current: str, tap: Effect) -> Widget:
+    return Widget("radio", option, value=option == current, tap=tap, key=option)
 
 
 def searched(phone: Phone, rows: Sequence[Widget]) -> list[Widget]:
@@ -118,4 +75,4 @@ def _options(name: str, options: tuple[str, ...], current: str) -> View:
     def row(option: str) -> Widget:
         return radio(option, current, lambda p: p.back().enter(name, option))
 
-    return dialog(name, [*map(row, options)])
+    return dialog(name, [row(option) for option in options])

@@ -1,4 +1,4 @@
-"""The requests that one MobileWorld server takes. None is ever sent twice."""
+"""The requests that one MobileWorld server takes."""
 
 import base64
 import json
@@ -32,12 +32,13 @@ _UNHEALTHY = "Device is not healthy"
 # MobileWorld answers 500 to text that it can't use. For `ask_user` and `answer`, that status means
 # that its simulated user or its checker has failed.
 _CHOKES_ON_TEXT = ("input_text", "open_app", "status")
-_INIT_SECONDS, _CONNECT_SECONDS = 300.0, 10.0  # a task's start restores a snapshot
+_CONNECT_SECONDS = 10.0
+_INIT_SECONDS = 300.0  # a task's start restores a snapshot
 _adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter)
 
 
 class DeviceInfo(pydantic.BaseModel):
-    """What `/init` says. Only `envhub serve --phone` gives more than the size."""
+    """The reply to `/init`. Only `envhub serve --phone` gives more than the size."""
 
     viewport_size: tuple[pydantic.PositiveInt, pydantic.PositiveInt]
     source: str = "mobileworld"
@@ -46,6 +47,8 @@ class DeviceInfo(pydantic.BaseModel):
 
 
 class TaskFacts(pydantic.BaseModel):
+    """An entry of `/task/list`."""
+
     name: str
     tags: list[str] = []
     apps: list[str] = []
@@ -56,7 +59,7 @@ class _Verdict(pydantic.BaseModel):
 
 
 class _Refused(Fault):
-    """The server is well, but this request failed."""
+    """The server is healthy, but this request failed."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -64,55 +67,57 @@ class _Refused(Fault):
 
 
 class MobileWorldClient:
+    """A client of one server. It never sends a request twice."""
+
     def __init__(self, url: str, device: str, token: str, timeout: float) -> None:
-        given = parse_url(url, "a MobileWorld server's address looks like http://127.0.0.1:6800")
-        self._url = str(given.copy_with(query=None)).rstrip("/")
+        parsed = parse_url(url, "a MobileWorld server's address looks like http://127.0.0.1:6800")
+        self._url = str(parsed.copy_with(query=None)).rstrip("/")
         self._device = device
-        self.name = without_secrets(given).rstrip("/").replace("//localhost", "//127.0.0.1")
+        self.name = without_secrets(parsed).rstrip("/").replace("//localhost", "//127.0.0.1")
         self._headers = {"Content-Type": "application/json", "Accept": "application/json"}
         self._headers |= authorization(token)
-        self._redacted = partial(redacted, url=given, secret=token)
+        self._redacted = partial(redacted, url=parsed, secret=token)
         self._timeout = timeout
-        self._is_local = needs_no_proxy(given)
+        self._is_local = needs_no_proxy(parsed)
 
     def init(self) -> DeviceInfo:
-        return self._ask(DeviceInfo, "POST", "init", {"device": self._device})
+        return self._send(DeviceInfo, "POST", "init", {"device": self._device})
 
     def check_health(self) -> None:
-        """It says something only after `init`. An older server says it with the status 200."""
-        if not self._ask(dict[str, Any], "GET", "health").get("ok"):
+        """Raise if the phone is unhealthy. Call `init` first. Older servers report it with 200."""
+        if not self._send(dict[str, Any], "GET", "health").get("ok"):
             raise DeviceLost(f"{self.name}: {_UNHEALTHY}")
 
     def tasks(self) -> list[TaskFacts]:
-        return self._ask(list[TaskFacts], "GET", "task/list")
+        return self._send(list[TaskFacts], "GET", "task/list")
 
     def goal(self, task: str) -> str:
-        return self._ask(str, "GET", "task/goal", task_name=task)
+        return self._send(str, "GET", "task/goal", task_name=task)
 
     def start(self, task: str) -> None:
-        self._ask(
-            object, "POST", "task/init", self._naming(task), max(self._timeout, _INIT_SECONDS)
-        )
+        timeout = max(self._timeout, _INIT_SECONDS)
+        self._send(object, "POST", "task/init", self._task_body(task), timeout)
 
     def screenshot(self) -> PIL.Image.Image:
-        said = self._ask(dict[str, Any], "GET", "screenshot", device=self._device, return_b64=True)
+        query: Any = {"device": self._device, "return_b64": True}
+        reply = self._send(dict[str, Any], "GET", "screenshot", **query)
         try:
-            return read_screenshot(base64.b64decode(said["b64_png"]))
+            return read_screenshot(base64.b64decode(reply["b64_png"]))
         except (KeyError, TypeError, ValueError) as error:
             raise DataError(f"can't read the screenshot: {describe(error)}") from error
 
     def dump(self) -> str:
         query: Any = {"device": self._device, "mode": "uia", "return_content": True}
         try:
-            return str(self._ask(dict[str, Any], "GET", "xml", **query).get("content") or "")
+            return str(self._send(dict[str, Any], "GET", "xml", **query).get("content") or "")
         except _Refused as error:
             raise DataError(str(error)) from error
 
     def step(self, action: Action) -> str:
-        """Raises `BadAction` if the action itself is what a healthy server fails on."""
+        """Send an action, and return its result. `BadAction` if a healthy server fails on it."""
         body = {"device": self._device, "action": action.to_json()}
         try:
-            return str(self._ask(dict[str, Any], "POST", "step", body).get("result") or "")
+            return str(self._send(dict[str, Any], "POST", "step", body).get("result") or "")
         except _Refused as error:
             if error.status in (400, 413, 422):
                 raise BadAction("the server can't read it") from error
@@ -122,13 +127,13 @@ class MobileWorldClient:
             raise
 
     def score(self, task: str) -> float:
-        return self._ask(_Verdict, "GET", "task/eval", self._naming(task)).score
+        return self._send(_Verdict, "GET", "task/eval", self._task_body(task)).score
 
     def tear_down(self, task: str) -> None:
-        self._ask(object, "POST", "task/tear_down", self._naming(task))
+        self._send(object, "POST", "task/tear_down", self._task_body(task))
 
     def tools(self) -> list[Tool]:
-        """A served phone's tools. Not through the SDK, since they need the token."""
+        """A served phone's tools. They need the token, so they are not called through MCP's SDK."""
         return [
             Tool(
                 name=entry["name"],
@@ -152,25 +157,25 @@ class MobileWorldClient:
 
     def _ask_mcp(self, method: str, **parameters: Any) -> Any:
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}
-        said = self._ask(dict[str, Any], "POST", "mcp", request)
-        if "result" not in said:
-            cause = self._redacted(str(said.get("error")))
+        reply = self._send(dict[str, Any], "POST", "mcp", request)
+        if "result" not in reply:
+            cause = self._redacted(str(reply.get("error")))
             raise Fault(f"{self.name} failed at {method}: {cause:.300}")
-        return said["result"]
+        return reply["result"]
 
-    def _naming(self, task: str) -> dict[str, str]:
+    def _task_body(self, task: str) -> dict[str, str]:
         return {"task_name": task, "req_device": self._device}
 
-    def _ask(
+    def _send(
         self,
-        kind: type[_T],
+        reply_type: type[_T],
         method: str,
         route: str,
         body: object = None,
         timeout: float | None = None,
         **query: Any,
     ) -> _T:
-        """On a connection of its own: one that was kept may have been closed by now."""
+        """Send a request, on a new connection, since the server may have closed an idle one."""
         seconds = timeout or self._timeout
         try:
             response = httpx.request(
@@ -184,16 +189,15 @@ class MobileWorldClient:
                 trust_env=not self._is_local,
             )
         except httpx.RequestError as error:
-            raise DeviceLost(
-                f"no answer from {self.name} to /{route}: {describe(error)}"
-            ) from error
+            problem = f"no answer from {self.name} to /{route}"
+            raise DeviceLost(f"{problem}: {describe(error)}") from error
         if not response.is_success:
             raise self._failure(route, response)
         try:
-            return _adapter(kind).validate_json(response.content)  # type: ignore[no-any-return]
+            return _adapter(reply_type).validate_json(response.content)  # type: ignore[no-any-return]
         except pydantic.ValidationError as error:
-            said = f"{self._redacted(response.text)!r:.200}"
-            raise Fault(f"{self.name} answered /{route} unlike MobileWorld: {said}") from error
+            reply = f"{self._redacted(response.text)!r:.200}"
+            raise Fault(f"{self.name} answered /{route} unlike MobileWorld: {reply}") from error
 
     def _failure(self, route: str, response: httpx.Response) -> EnvHubError:
         data = load_json(response.text)
@@ -205,8 +209,6 @@ class MobileWorldClient:
         if status in (401, 403) or (route == "init" and status in (404, 405)):
             return ConfigError(message)
         is_lost = status in (502, 503, 504) or route in ("init", "health", "screenshot")
-        return (
-            DeviceLost(message)
-            if is_lost or _UNHEALTHY in str(detail)
-            else _Refused(message, status)
-        )
+        if is_lost or _UNHEALTHY in str(detail):
+            return DeviceLost(message)
+        return _Refused(message, status)

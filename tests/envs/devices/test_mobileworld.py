@@ -13,7 +13,7 @@ import pytest
 from envhub import ConfigError, Fault
 from envhub.gui import Action
 from envhub.images import Image
-from tests.envs.devices.adb_server import Phone
+from tests.envs.android.adb_server import Phone
 from tests.support.servers import refusing, serving
 
 TASKS = [{"name": f"Task{n}", "tags": [], "apps": ["Clock"]} for n in range(60)]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import envhub
+from envhub.envs.mobile import MobileEnv
 from envhub.envs.mobile.apps.editor import read_time
 from envhub.envs.mobile.tasks import TEMPLATES
 from envhub.gui.uiautomator import read_dump
@@ -74,11 +75,11 @@ def test_dark_theme_darkens_the_screen():
     assert abs(levels[0] - levels[1]) > 140
 
 
-def test_text_mode_loads_no_drawing_code():
+def test_text_mode_loads_no_drawing_code_and_no_pydantic():
     code = (
         "import sys, gymnasium as gym\n"
         "gym.make('envhub:envhub/Mobile-v0', observation_mode='text').reset(seed=0)\n"
-        "print('PIL.ImageDraw' in sys.modules)"
+        "print('PIL.ImageDraw' in sys.modules or 'pydantic' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
@@ -207,12 +208,17 @@ def test_copies_play_on_alone_from_every_step(template):
         ({"task_types": []}, "is empty"),
         ({"task_types": 7}, "names or patterns"),
         ({"task_types": "settings.switch", "split": "test"}, "held out"),
-        ({"user": 3}, "user is a function"),
+        ({"user": 3}, "user must be a function"),
     ],
 )
 def test_a_bad_argument_is_named(settings, problem):
     with pytest.raises(envhub.ConfigError, match=problem):
         Fingers(**settings).env.reset()
+
+
+def test_an_unknown_render_mode_is_named():
+    with pytest.raises(envhub.ConfigError, match="render_mode must be None or 'rgb_array'"):
+        MobileEnv(render_mode="ansi")
 
 
 def test_text_goes_to_the_field_that_the_action_names():

@@ -1,8 +1,8 @@
 """The phone's apps, and the launcher."""
 
 from envhub.envs.mobile.apps import calendar, clock, contacts, mail, messages, notes, settings, shop
-from envhub.envs.mobile.state import AppPage, Phone
-from envhub.envs.mobile.widgets import View, Widget, strip
+from envhub.envs.mobile.state import AppPage, Phone, View, Widget
+from envhub.envs.mobile.widgets import strip
 
 # Contacts comes before Messages, which can only write to a contact.
 APPS = {
@@ -17,10 +17,10 @@ _NAMES = {app.page: name for name, app in APPS.items()}
 
 
 def _launcher(phone: Phone) -> View:
-    columns = phone.look.columns
-    icons = phone.look.arranged(_ICONS) + [Widget("app")] * (-len(_ICONS) % columns)
+    columns = phone.appearance.columns
+    icons = phone.appearance.arranged(_ICONS) + [Widget("app")] * (-len(_ICONS) % columns)
     rows = [strip(*icons[first : first + columns]) for first in range(0, len(icons), columns)]
-    clock_face = Widget("clock", phone.look.time, phone.data.content.days[0])
+    clock_face = Widget("clock", phone.appearance.time, phone.data.content.days[0])
     return View(LAUNCHER_NAME, [clock_face, *rows], style="launcher")
 
 

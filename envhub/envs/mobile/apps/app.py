@@ -1,4 +1,4 @@
-"""What an app gives the phone and its expert."""
+"""An app, and the routes through it that the expert follows."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from envhub.envs.mobile.state import AppPage
 
 
 class Route(NamedTuple):
-    """Open `pages` from the launcher, fill `form` in on the last, and tap the widget `key`."""
+    """A plan: open `pages` from the launcher, fill in `form`, and tap the widget `key`."""
 
     pages: tuple[AppPage, ...]
     key: str = ""
@@ -16,11 +16,11 @@ class Route(NamedTuple):
 
 
 class App(NamedTuple):
-    """Its icon has its name, in lower case.
+    """An app on the phone. Its icon has the app's name, in lower case.
 
     Attributes:
-        tables: Those that it changes, in the order in which the expert mends them.
-        route: From a difference, the data and the goal to a step that narrows it, if any can.
+        tables: The tables that it changes, in the order in which the expert corrects them.
+        route: Takes a difference, the data and the goal. Returns a route that reduces it, if any.
     """
 
     name: str

@@ -1,11 +1,8 @@
 """Calendar: an agenda of the coming days."""
 
-from envhub.envs.mobile.apps.app import App, Route
 from envhub.envs.mobile.apps.editor import DAYS, Editor
-from envhub.envs.mobile.content.data import Data, Difference
 from envhub.envs.mobile.content.words import REMINDERS
-from envhub.envs.mobile.state import AppPage, Phone
-from envhub.envs.mobile.widgets import View, Widget
+from envhub.envs.mobile.state import AppPage, Phone, View, Widget
 
 _DETAILS = {"Day": "calendar", "Time": "clock", "Place": "pin", "Reminder": "bell"}
 _EDITOR = Editor(
@@ -18,14 +15,14 @@ _EDITOR = Editor(
 def _main(phone: Phone) -> View:
     days = phone.data.content.days
     rows = []
-    last = ""
+    day = ""
     events = phone.data["events"].items()
     for key, event in sorted(events, key=lambda e: (days.index(e[1]["Day"]), e[1]["Time"])):
-        if event["Day"] != last:
-            last = event["Day"]
-            rows.append(Widget("heading", f"Today, {last}" if last == days[0] else last))
+        if event["Day"] != day:
+            day = event["Day"]
+            rows.append(Widget("heading", f"Today, {day}" if day == days[0] else day))
         page = AppPage(_event, (key,))
-        rows.append(Widget("row", event["Title"], event["Time"], None, "calendar", page, key=key))
+        rows.append(Widget("row", event["Title"], event["Time"], "calendar", page, key=key))
     return View("Calendar", rows, main=_EDITOR.new_button())
 
 
@@ -40,9 +37,6 @@ def pages_to(key: str) -> tuple[AppPage, AppPage]:
     return _MAIN, AppPage(_event, (key,))
 
 
-def _route(difference: Difference, data: Data, goal: Data) -> Route:
-    return _EDITOR.route(difference, *pages_to(difference.key))
-
-
 _MAIN = AppPage(_main)
-APP = App("Calendar", _MAIN, ("events",), _route)
+APP = _EDITOR.app("Calendar", _MAIN, pages_to)
+with_event = _EDITOR.with_record

@@ -1,14 +1,17 @@
-"""Mail. What is deleted goes to Trash, and what is sent can't be taken back."""
+"""Mail: deleted mail goes to Trash, and sent mail can't be taken back."""
 
 from envhub.envs.mobile.apps.app import App, Route
 from envhub.envs.mobile.content.data import Data, Difference
 from envhub.envs.mobile.content.tables import Record
-from envhub.envs.mobile.state import AppPage, Phone
-from envhub.envs.mobile.widgets import View, Widget, button, field, icon, strip
+from envhub.envs.mobile.state import AppPage, Phone, View, Widget
+from envhub.envs.mobile.widgets import button, field, icon, strip, switch, toggle
 
-_MOVES = {"Inbox": ("mail", "Move to Inbox"), "Archive": ("box", "Archive")}
-_MOVES["Trash"] = ("bin", "Delete")
-_FIELDS = ("To", "Subject", "Body")
+_MOVES = {"Inbox": "Move to Inbox", "Archive": "Archive", "Trash": "Delete"}
+_ICONS = {"Inbox": "mail", "Archive": "box", "Sent": "send", "Trash": "bin"}
+
+
+def with_mail(data: Data, to: str, subject: str, body: str) -> Data:
+    return data.add("sent", {"To": to, "Subject": subject, "Body": body})
 
 
 def reply_to(mail: Record, body: str = "") -> Record:
@@ -20,17 +23,12 @@ def forward_of(mail: Record, to: str = "") -> Record:
 
 
 def _list(phone: Phone, folder: str) -> list[Widget]:
-    return [
-        Widget(
-            "row",
-            mail["sender"],
-            mail["subject"] + ", Starred" * mail["is_starred"],
-            icon="avatar",
-            opens=AppPage(_message, (key,)),
-        )
-        for key, mail in phone.data["mail"].items()
-        if mail["folder"] == folder
-    ]
+    rows = []
+    for key, mail in phone.data["mail"].items():
+        if mail["folder"] == folder:
+            detail = f"{mail['subject']}, Starred" if mail["is_starred"] else mail["subject"]
+            rows.append(Widget("row", mail["sender"], detail, "avatar", AppPage(_message, (key,))))
+    return rows
 
 
 def _main(phone: Phone) -> View:
@@ -39,8 +37,8 @@ def _main(phone: Phone) -> View:
 
 
 def _folders(_: Phone) -> View:
-    signs = {"Archive": "box", "Sent": "send", "Trash": "bin"}
-    rows = [Widget("row", n, icon=sign, opens=AppPage(_folder, (n,))) for n, sign in signs.items()]
+    names = ("Archive", "Sent", "Trash")
+    rows = [Widget("row", name, "", _ICONS[name], AppPage(_folder, (name,))) for name in names]
     return View("Folders", rows)
 
 
@@ -55,18 +53,14 @@ def _message(phone: Phone, key: str) -> View:
 
     def mover(folder: str) -> Widget:
         def move(p: Phone) -> Phone:
-            data = p.data.put("mail", key, {"folder": folder})
-            return p.back().with_data(data, f"Moved to {folder}")
+            return p.back().with_data(p.data.put("mail", key, folder=folder), f"Moved to {folder}")
 
-        return icon(*_MOVES[folder], move)
-
-    def flip(p: Phone) -> Phone:
-        return p.with_data(p.data.put("mail", key, {"is_starred": not mail["is_starred"]}))
+        return icon(_ICONS[folder], _MOVES[folder], move)
 
     rows = [
         Widget("row", mail["sender"], mail["address"], icon="avatar"),
         Widget("text", mail["body"]),
-        Widget("switch", "Starred", value=mail["is_starred"], icon="star", tap=flip, key="Starred"),
+        switch("Starred", mail["is_starred"], toggle("mail", key, "is_starred"), "star"),
     ]
     answers = (button(how, opens=AppPage(_compose, (how, key))) for how in ("Reply", "Forward"))
     moves = [mover(folder) for folder in _MOVES if folder != mail["folder"]]
@@ -75,13 +69,13 @@ def _message(phone: Phone, key: str) -> View:
 
 def _compose(phone: Phone, how: str, key: str) -> View:
     start = (reply_to if how == "Reply" else forward_of)(phone.data["mail"][key]) if key else {}
-    rows = [field(phone, name, start.get(name, "")) for name in _FIELDS]
+    rows = [field(phone, name, start.get(name, "")) for name in ("To", "Subject", "Body")]
 
     def send(p: Phone) -> Phone:
-        record = {row.key: row.value.strip() for row in rows}
-        if "@" not in record["To"]:
-            return p.say("Enter an email address")
-        return p.back().with_data(p.data.add("sent", record), "Sent")
+        to, subject, body = (row.value.strip() for row in rows)
+        if "@" not in to:
+            return p.with_toast("Enter an email address")
+        return p.back().with_data(with_mail(p.data, to, subject, body), "Sent")
 
     return View(how, rows, footer=button("Send", send))
 
@@ -96,7 +90,7 @@ def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
     table, key, old, new = difference
     if table == "mail":
         is_star = "is_starred" in difference.fields
-        return Route(pages_to(key, data), "Starred" if is_star else _MOVES[new["folder"]][1])
+        return Route(pages_to(key, data), "Starred" if is_star else _MOVES[new["folder"]])
     if old:
         return None
     for key, mail in data["mail"].items():

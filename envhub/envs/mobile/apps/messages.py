@@ -1,20 +1,24 @@
-"""Messages. One that is sent can't be taken back."""
+"""Messages: chats with contacts. A sent message can't be taken back."""
 
 from envhub.envs.mobile.apps.app import App, Route
 from envhub.envs.mobile.content.data import Data, Difference
-from envhub.envs.mobile.state import AppPage, Phone
-from envhub.envs.mobile.widgets import View, Widget, field, icon, searched
+from envhub.envs.mobile.state import AppPage, Phone, View, Widget
+from envhub.envs.mobile.widgets import field, icon, searched
+
+
+def with_text(data: Data, name: str, text: str) -> Data:
+    return data.add("texts", {"with": name, "text": text, "is_mine": True})
 
 
 def _chats(data: Data) -> dict[str, str]:
-    """Each with its latest message."""
+    """The name of each chat, with its latest message."""
     latest = {text["with"]: text["text"] for text in data["texts"].values()}
     return latest | dict.fromkeys(data["muted"], "Muted")
 
 
 def _main(phone: Phone) -> View:
     rows = [
-        Widget("row", name, text, None, "avatar", AppPage(_chat, (name,)))
+        Widget("row", name, text, "avatar", AppPage(_chat, (name,)))
         for name, text in _chats(phone.data).items()
     ]
     return View("Messages", rows, main=icon("plus", "Start chat", opens=_RECIPIENTS))
@@ -22,7 +26,7 @@ def _main(phone: Phone) -> View:
 
 def _recipients(phone: Phone) -> View:
     names = sorted(contact["Name"] for contact in phone.data["contacts"].values())
-    rows = [Widget("row", name, "", None, "avatar", AppPage(_chat, (name,))) for name in names]
+    rows = [Widget("row", name, "", "avatar", AppPage(_chat, (name,))) for name in names]
     return View("New chat", searched(phone, rows))
 
 
@@ -32,14 +36,13 @@ def _chat(phone: Phone, name: str) -> View:
 
     def send(p: Phone) -> Phone:
         if not (text := entry.value.strip()):
-            return p.say("Enter a message")
-        data = p.data.add("texts", {"with": name, "text": text, "is_mine": True})
-        return p.with_frame(draft={}, top=None).with_data(data)
+            return p.with_toast("Enter a message")
+        return p.with_frame(draft={}, top=None).with_data(with_text(p.data, name, text))
 
     def flip(p: Phone) -> Phone:
         if is_muted:
             return p.with_data(p.data.remove("muted", name), "Chat unmuted")
-        return p.with_data(p.data.put("muted", name, {"name": name}), "Chat muted")
+        return p.with_data(p.data.put("muted", name, name=name), "Chat muted")
 
     rows = [
         Widget("sent" if text["is_mine"] else "received", text["text"])
@@ -52,7 +55,8 @@ def _chat(phone: Phone, name: str) -> View:
 
 
 def pages_to(name: str, data: Data) -> tuple[AppPage, ...]:
-    return _MAIN, *[_RECIPIENTS] * (name not in _chats(data)), AppPage(_chat, (name,))
+    through = () if name in _chats(data) else (_RECIPIENTS,)
+    return _MAIN, *through, AppPage(_chat, (name,))
 
 
 def _route(difference: Difference, data: Data, goal: Data) -> Route | None:

@@ -5,14 +5,14 @@ from functools import lru_cache
 from envhub.envs.mobile.apps.app import App, Route
 from envhub.envs.mobile.content.data import Data, Difference
 from envhub.envs.mobile.content.words import CHOICES, MAIN_SWITCHES, SECTIONS
-from envhub.envs.mobile.state import AppPage, Phone
-from envhub.envs.mobile.widgets import View, Widget, button, dialog, field, radio
+from envhub.envs.mobile.state import AppPage, Phone, View, Widget
+from envhub.envs.mobile.widgets import button, dialog, field, radio, switch, toggle
 
 _NAME = "Device name"
 
 
 def _set(phone: Phone, name: str, value: str | bool) -> Phone:
-    return phone.with_data(phone.data.put("settings", name, {"value": value}))
+    return phone.with_data(phone.data.put("settings", name, value=value))
 
 
 def _row(phone: Phone, name: str) -> Widget:
@@ -22,18 +22,20 @@ def _row(phone: Phone, name: str) -> Widget:
 @lru_cache(256)
 def _showing(name: str, value: str | bool) -> Widget:
     if isinstance(value, bool):
-        return Widget("switch", name, value=value, tap=lambda p: _set(p, name, not value), key=name)
-    opens = AppPage(_choices, (name,)) if name in CHOICES else _RENAMING if name == _NAME else None
-    return Widget("row", name, value, opens=opens)
+        return switch(name, value, toggle("settings", name, "value"))
+    if name in CHOICES:
+        return Widget("row", name, value, opens=AppPage(_choices, (name,)))
+    return Widget("row", name, value, opens=_RENAMING if name == _NAME else None)
 
 
 def _main(phone: Phone) -> View:
-    switches = [_row(phone, name) for name in phone.look.arranged(MAIN_SWITCHES)]
-    return View("Settings", [*switches, *phone.look.arranged(_SECTION_ROWS), _ABOUT_ROW])
+    switches = [_row(phone, name) for name in phone.appearance.arranged(MAIN_SWITCHES)]
+    return View("Settings", [*switches, *phone.appearance.arranged(_SECTION_ROWS), _ABOUT_ROW])
 
 
 def _section(phone: Phone, section: str) -> View:
-    return View(section, [_row(phone, name) for name in phone.look.arranged(SECTIONS[section])])
+    names = phone.appearance.arranged(SECTIONS[section])
+    return View(section, [_row(phone, name) for name in names])
 
 
 def _about(phone: Phone) -> View:
@@ -45,7 +47,7 @@ def _choices(phone: Phone, name: str) -> View:
         current = phone.data["settings"][name]["value"]
         return radio(option, current, lambda p: _set(p.back(), name, option))
 
-    return dialog(name, [*map(row, CHOICES[name])])
+    return dialog(name, [row(option) for option in CHOICES[name]])
 
 
 def _renaming(phone: Phone) -> View:
@@ -53,13 +55,13 @@ def _renaming(phone: Phone) -> View:
 
     def rename(p: Phone) -> Phone:
         name = entry.value.strip()
-        return _set(p.back(), _NAME, name) if name else p.say("Enter a name")
+        return _set(p.back(), _NAME, name) if name else p.with_toast("Enter a name")
 
     return dialog("Rename this phone", [entry], button("OK", rename))
 
 
 def pages_to(name: str) -> tuple[AppPage, ...]:
-    """To the page that shows a setting."""
+    """The pages that lead to a setting."""
     if name in MAIN_SWITCHES:
         return (_MAIN,)
     sections = (AppPage(_section, (s,)) for s, names in SECTIONS.items() if name in names)

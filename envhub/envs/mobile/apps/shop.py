@@ -1,4 +1,4 @@
-"""Shop: a catalogue, a cart and orders. An order that is cancelled stays on the list."""
+"""Shop: a catalog, a cart and orders. A canceled order stays on the list."""
 
 from collections.abc import Iterable
 
@@ -6,11 +6,9 @@ from envhub.envs.mobile.apps.app import App, Route
 from envhub.envs.mobile.content.data import Data, Difference, differences
 from envhub.envs.mobile.content.tables import Record
 from envhub.envs.mobile.content.words import COLOURS, DELIVERIES, PRODUCTS
-from envhub.envs.mobile.state import AppPage, Phone
+from envhub.envs.mobile.state import AppPage, Phone, View, Widget
 from envhub.envs.mobile.widgets import (
     SEARCH,
-    View,
-    Widget,
     button,
     choice,
     dialog,
@@ -20,7 +18,7 @@ from envhub.envs.mobile.widgets import (
 )
 
 _OPTIONS = {"Colour": COLOURS, "Quantity": tuple("12345")}
-_KIND = ("product", "Colour")
+_VARIANT = ("product", "Colour")
 
 
 def total_of(lines: Iterable[Record], data: Data) -> int:
@@ -31,22 +29,30 @@ def order_of(line: Record, delivery: str) -> Record:
     return {**line, "Delivery": delivery, "status": "Placed"}
 
 
+def with_checkout(data: Data, delivery: str) -> Data:
+    """`data` with the cart emptied, and an order for each of its lines."""
+    lines = data["cart"]
+    for line in lines.values():
+        data = data.add("orders", order_of(line, delivery))
+    return data.remove("cart", *lines)
+
+
 def _line_like(line: Record, data: Data) -> str | None:
     """The key of the cart's one line for that product in that colour."""
     lines = data["cart"].items()
-    return next((k for k, old in lines if all(old[n] == line[n] for n in _KIND)), None)
+    return next((k for k, old in lines if all(old[n] == line[n] for n in _VARIANT)), None)
 
 
 def _with_line(data: Data, line: Record) -> Data:
     if (key := _line_like(line, data)) is None:
         return data.add("cart", line)
     quantity = int(data["cart"][key]["Quantity"]) + int(line["Quantity"])
-    return data.put("cart", key, {"Quantity": str(quantity)})
+    return data.put("cart", key, Quantity=str(quantity))
 
 
 def _products(phone: Phone, category: str = "") -> list[Widget]:
     return [
-        Widget("row", name, f"${product['price']}", None, "avatar", AppPage(_product, (name,)))
+        Widget("row", name, f"${product['price']}", "avatar", AppPage(_product, (name,)))
         for name, product in phone.data["products"].items()
         if category in ("", product["category"])
     ]
@@ -63,7 +69,7 @@ def _main(phone: Phone) -> View:
     else:
         rows = [
             Widget("row", name, icon="shop", opens=AppPage(_category, (name,)))
-            for name in phone.look.arranged([*PRODUCTS])
+            for name in phone.appearance.arranged([*PRODUCTS])
         ]
     actions = icon("box", "Orders", opens=_ORDERS), icon("cart", "Cart", opens=_CART)
     return View("Shop", searched(phone, rows), actions)
@@ -89,9 +95,8 @@ def _product(phone: Phone, name: str) -> View:
 
 def _cart(phone: Phone) -> View:
     def row(key: str, line: Record) -> Widget:
-        remove = icon(
-            "bin", f"Remove {line['product']}", lambda p: p.with_data(p.data.remove("cart", key))
-        )
+        label = f"Remove {line['product']}"
+        remove = icon("bin", label, lambda p: p.with_data(p.data.remove("cart", key)))
         return _line(line)._replace(children=(remove._replace(key=f"remove {key}"),))
 
     if not (lines := phone.data["cart"]):
@@ -105,10 +110,7 @@ def _checkout(phone: Phone) -> View:
     delivery = choice(phone, "Delivery", DELIVERIES, DELIVERIES[0])
 
     def order(p: Phone) -> Phone:
-        data = p.data.remove("cart", *p.data["cart"])
-        for line in p.data["cart"].values():
-            data = data.add("orders", order_of(line, delivery.value))
-        return p.back(2).with_data(data, "Order placed")
+        return p.back(2).with_data(with_checkout(p.data, delivery.value), "Order placed")
 
     rows = [delivery, *map(_line, phone.data["cart"].values())]
     return View("Checkout", rows, footer=button("Place order", order))
@@ -117,16 +119,15 @@ def _checkout(phone: Phone) -> View:
 def _orders(phone: Phone) -> View:
     def row(key: str, order: Record) -> Widget:
         cancel = icon("close", f"Cancel {order['product']}", opens=AppPage(_cancelling, (key,)))
-        return _line(order, order["status"])._replace(
-            children=[cancel] * (order["status"] == "Placed")
-        )
+        line = _line(order, order["status"])
+        return line._replace(children=[cancel]) if order["status"] == "Placed" else line
 
     return View("Orders", [row(*item) for item in reversed([*phone.data["orders"].items()])])
 
 
 def _cancelling(phone: Phone, key: str) -> View:
     def cancel(p: Phone) -> Phone:
-        data = p.data.put("orders", key, {"status": "Cancelled"})
+        data = p.data.put("orders", key, status="Cancelled")
         return p.back().with_data(data, "Order cancelled")
 
     buttons = strip(button("Keep it", Phone.back), button("Cancel order", cancel))
@@ -145,16 +146,14 @@ def pages_to(name: str, data: Data) -> tuple[AppPage, ...]:
 def _route(difference: Difference, data: Data, goal: Data) -> Route | None:
     table, key, old, new = difference
     if table == "cart":
-        if wrong := key if old else _line_like(new, data):
+        wrong = key if old else _line_like(new, data)
+        if wrong:
             return Route(CART_PAGES, f"remove {wrong}")
         return Route(pages_to(new["product"], data), "Add to cart", new)
     if old:
-        can_cancel = difference.fields == ["status"] and old["status"] == "Placed"
-        return (
-            Route((*ORDER_PAGES, AppPage(_cancelling, (key,))), "Cancel order")
-            if can_cancel
-            else None
-        )
+        if difference.fields != ["status"] or old["status"] != "Placed":
+            return None
+        return Route((_MAIN, _ORDERS, AppPage(_cancelling, (key,))), "Cancel order")
     in_cart = [order_of(line, new["Delivery"]) for line in data["cart"].values()]
     if not goal["cart"] and in_cart == [d.new for d in differences(data, goal, "orders")]:
         return Route((*CART_PAGES, _CHECKOUT), "Place order", new)
@@ -166,5 +165,4 @@ _CART = AppPage(_cart)
 _CHECKOUT = AppPage(_checkout)
 _ORDERS = AppPage(_orders)
 CART_PAGES = (_MAIN, _CART)
-ORDER_PAGES = (_MAIN, _ORDERS)
 APP = App("Shop", _MAIN, ("orders", "cart"), _route)

@@ -1,4 +1,4 @@
-"""What the apps store, and how two such states differ. Success is judged on this alone."""
+"""The data that the apps store, and how two states of it differ. Only this decides success."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ _PHONE_NUMBER = re.compile(r"\(?\d{3}\)?[ -]?\d{4}")
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """The tables that have changed, over the content that the task started with."""
+    """The apps' tables: those in `changed`, and otherwise those that the task started with."""
 
     content: GeneratedTables
     changed: Mapping[str, Table] = field(default_factory=dict)
@@ -22,14 +22,14 @@ class Data:
     def __getitem__(self, table: str) -> Table:
         return self.changed[table] if table in self.changed else self.content[table]
 
-    def put(self, table: str, key: str, fields: Record) -> Self:
-        """With these fields set in a record, which may be new."""
+    def put(self, table: str, key: str, /, **fields: Any) -> Self:
+        """A copy with these fields set in a record, which may be new."""
         records = self[table]
         return self._with(table, {**records, key: {**records.get(key, {}), **fields}})
 
     def add(self, table: str, record: Record) -> Self:
         keys = (*self[table], *self.content[table])  # a deleted record's key is not used again
-        return self.put(table, str(max(map(int, keys), default=-1) + 1), record)
+        return self.put(table, str(max(map(int, keys), default=-1) + 1), **record)
 
     def remove(self, table: str, *keys: str) -> Self:
         return self._with(table, {k: record for k, record in self[table].items() if k not in keys})
@@ -51,7 +51,7 @@ class Data:
 
 
 class Difference(NamedTuple):
-    """A record as it is and as it should be. An empty one does not exist."""
+    """A record as it is, `old`, and as it should be, `new`. An empty record does not exist."""
 
     table: str
     key: str
@@ -60,11 +60,12 @@ class Difference(NamedTuple):
 
     @property
     def fields(self) -> list[str]:
+        """The names of the fields that must change."""
         return [name for name, value in self.new.items() if not same(self.old.get(name), value)]
 
 
 def plain(value: Any) -> Any:
-    """Without what a person would not count: case, spacing, outer quotes and a last full stop."""
+    """A value without letter case, extra spaces, outer quotes or a final period."""
     if not isinstance(value, str):
         return value
     text = " ".join(value.casefold().replace(",", ", ").split())
@@ -77,7 +78,7 @@ def same(one: Any, other: Any) -> bool:
 
 
 def differences(data: Data, goal: Data, table: str) -> Iterator[Difference]:
-    """Records count by their content, so one that is deleted and entered again is the same."""
+    """How a table differs from the goal's. A record that is entered again counts as the same."""
     if table not in data.changed and table not in goal.changed:
         return
     have = data[table]

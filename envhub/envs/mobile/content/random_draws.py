@@ -8,7 +8,7 @@ _T = TypeVar("_T")
 
 
 class RandomDraws:
-    """All from `random.random`, whose sequence for a seed Python keeps from version to version.
+    """Draws from `random.random`, whose sequence for a seed is the same in every Python version.
 
     `random`'s own `choice` and `sample` promise no such thing, and take three times as long.
     """
@@ -17,13 +17,13 @@ class RandomDraws:
         self.random = random.Random(seed).random
 
     def between(self, low: int, high: int) -> int:
-        """From `low` to below `high`."""
+        """A whole number that is at least `low` and less than `high`."""
         return low + int(self.random() * (high - low))
 
     def choice(self, items: Sequence[_T]) -> _T:
         return items[int(self.random() * len(items))]
 
     def sample(self, items: Sequence[_T], count: int) -> list[_T]:
-        left = [*items]
+        remaining = [*items]
         draw = self.random
-        return [left.pop(int(draw() * len(left))) for _ in range(count)]
+        return [remaining.pop(int(draw() * len(remaining))) for _ in range(count)]

@@ -2,7 +2,7 @@
 
 import datetime
 import zlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -21,18 +21,18 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 
 
 class GeneratedTables(dict[str, Table]):
-    """Tables by name. Each has a generator of its own, so the order of reading is of no account."""
+    """Tables by name. Each has its own random draws, so the order of reading does not matter."""
 
     def __init__(self, seed: str) -> None:
         self.seed = seed
 
     def __missing__(self, name: str) -> Table:
-        table = self[name] = _TABLES[name](RandomDraws(f"{self.seed}/{name}"), self)
-        return table
+        self[name] = _TABLES[name](RandomDraws(f"{self.seed}/{name}"), self)
+        return self[name]
 
     @cached_property
     def days(self) -> tuple[str, ...]:
-        """Those that the calendar covers, from today."""
+        """The days that the calendar covers, starting with today."""
         return _days_from(zlib.crc32(self.seed.encode()) % 365)
 
 
@@ -40,10 +40,6 @@ class GeneratedTables(dict[str, Table]):
 def _days_from(day_of_year: int) -> tuple[str, ...]:
     dates = (_NEW_YEAR + datetime.timedelta(day_of_year + n) for n in range(_DAYS))
     return tuple(f"{_WEEKDAYS[d.weekday()]} {d.day} {_MONTHS[d.month - 1]}" for d in dates)
-
-
-def unused(rng: RandomDraws, choices: Sequence[str], taken: Collection[str]) -> str:
-    return rng.choice([choice for choice in choices if choice not in taken])
 
 
 def phone_number(rng: RandomDraws) -> str:
@@ -78,10 +74,6 @@ def _some(rng: RandomDraws, choices: Sequence[str], low: int, high: int) -> list
     return rng.sample(choices, rng.between(low, high + 1))
 
 
-def _names(content: GeneratedTables) -> list[str]:
-    return [contact["Name"] for contact in content["contacts"].values()]
-
-
 def _settings(rng: RandomDraws, _: GeneratedTables) -> Table:
     values: dict[str, Any] = {"Device name": rng.choice(words.DEVICE_NAMES)}
     for names in (words.MAIN_SWITCHES, *words.SECTIONS.values()):
@@ -98,9 +90,10 @@ def _contacts(rng: RandomDraws, _: GeneratedTables) -> Table:
 
 
 def _texts(rng: RandomDraws, content: GeneratedTables) -> Table:
+    names = [contact["Name"] for contact in content["contacts"].values()]
     return _numbered(
         {"with": name, "text": text, "is_mine": number % 2 == 1}
-        for name in _some(rng, _names(content), 3, 6)
+        for name in _some(rng, names, 3, 6)
         for number, text in enumerate(_some(rng, words.SAYINGS, 1, 4))
     )
 
@@ -162,22 +155,18 @@ def _products(rng: RandomDraws, _: GeneratedTables) -> Table:
     }
 
 
-def _purchases(rng: RandomDraws, names: Iterable[str]) -> list[dict[str, Any]]:
+def _purchases(rng: RandomDraws, content: GeneratedTables, most: int) -> list[dict[str, Any]]:
     return [
         {"product": name, "Colour": rng.choice(words.COLOURS), "Quantity": str(rng.between(1, 4))}
-        for name in names
+        for name in _some(rng, [*content["products"]], 2, most)
     ]
-
-
-def _cart(rng: RandomDraws, content: GeneratedTables) -> Table:
-    return _numbered(_purchases(rng, _some(rng, [*content["products"]], 2, 3)))
 
 
 def _orders(rng: RandomDraws, content: GeneratedTables) -> Table:
     return _numbered(
         line
         | {"Delivery": rng.choice(words.DELIVERIES), "status": "Delivered" if number else "Placed"}
-        for number, line in enumerate(_purchases(rng, _some(rng, [*content["products"]], 2, 4)))
+        for number, line in enumerate(_purchases(rng, content, 4))
     )
 
 
@@ -193,6 +182,6 @@ _TABLES: Mapping[str, Callable[[RandomDraws, GeneratedTables], Table]] = {
     "mail": _mail,
     "sent": lambda rng, _: {},
     "products": _products,
-    "cart": _cart,
+    "cart": lambda rng, content: _numbered(_purchases(rng, content, 3)),
     "orders": _orders,
 }

@@ -1,4 +1,4 @@
-"""What generated phones are filled with. Every person, firm and street is invented."""
+"""The words that fill generated phones. Every person, company and street is invented."""
 
 
 def _listed(text: str) -> tuple[str, ...]:

@@ -26,17 +26,18 @@ _Shape = tuple[Any, ...]
 
 
 class Canvas:
-    """A shape or a text must lie on one flat colour. Nothing is drawn below `limit`, in pixels."""
+    """An image to draw on, down to the pixel row `limit`. Each shape needs a flat background."""
 
     def __init__(self, size: Size, font: str | None) -> None:
         self.pixels: Pixels = np.empty((size[1], size[0], 3), np.uint8)
         self.scale = size[0] / WIDTH
         self.limit = size[1]
-        self._fonts = (font or REGULAR, font or MEDIUM)
+        self._font = font
 
     def box(self, box: Box, colour: Colour, radius: float = 0) -> None:
         left, top, right, bottom = (round(side * self.scale) for side in box)
-        if not (r := min(round(radius * self.scale), (right - left) // 2, (bottom - top) // 2)):
+        r = min(round(radius * self.scale), (right - left) // 2, (bottom - top) // 2)
+        if not r:
             self._fill(left, top, right, bottom, colour)
             return
         for x, is_right in ((left, False), (right - r, True)):
@@ -51,7 +52,7 @@ class Canvas:
         self._centred((disc_mask, r), x, y, 2 * r, colour)
 
     def overlaid_disc(self, x: float, y: float, radius: float, colour: Colour) -> None:
-        """Slower than `disc`, but the square around it need not be flat."""
+        """Draw a disc on a background that need not be flat. This is slower than `disc`."""
         r = max(round(radius * self.scale), 1)
         left = round(x * self.scale) - r
         top = round(y * self.scale) - r
@@ -73,10 +74,10 @@ class Canvas:
         room: float = WIDTH - 32,
         style: Style = "",
     ) -> float:
-        """One line, whose middle is at `y`. Returns its width."""
+        """Draw one line of text, whose middle is at `y`, and return its width."""
         shape = self._line(text, size, room, style)
         height, width = line_mask(*shape[1:]).shape
-        left = round(x * self.scale) - width // 2 * ("centred" in style)
+        left = round(x * self.scale) - (width // 2 if "centred" in style else 0)
         self._stamp(shape, left, round(y * self.scale) - height // 2, width, height, colour)
         return int(width) / self.scale
 
@@ -87,7 +88,7 @@ class Canvas:
         self.pixels >>= 1
 
     def _line(self, text: str, size: float, room: float, style: str) -> _Shape:
-        font = self._fonts["strong" in style]
+        font = self._font or (MEDIUM if "strong" in style else REGULAR)
         scale = self.scale
         return line_mask, text, font, round(size * scale), round(room * scale), style == "typed"
 
@@ -115,7 +116,7 @@ class Canvas:
 
 @lru_cache(160)
 def _sprite(shape: _Shape, ground: Colour, ink: Colour) -> Pixels:
-    """`bytes.translate` looks shades up faster than NumPy does."""
+    """A shape in color. `bytes.translate` looks shades up faster than NumPy does."""
     mask = shape[0](*shape[1:])
     coverage = mask.tobytes()
     sprite = np.empty((*mask.shape, 3), np.uint8)

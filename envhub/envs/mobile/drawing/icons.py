@@ -12,7 +12,7 @@ _OVERSAMPLING = 4
 
 
 def _star(points: int, outer: float, inner: float, flat: int = 1) -> str:
-    """`flat` corners in a row have the same radius, which makes a cog of it."""
+    """A star's outline. Each `flat` corners in a row have the same radius, which makes a cog."""
     corners = 2 * flat * points
     polar = (((outer, inner)[n // flat % 2], math.tau * n / corners) for n in range(corners + 1))
     return " ".join(f"{12 + r * math.sin(a):.2f} {12 - r * math.cos(a):.2f}" for r, a in polar)
@@ -82,4 +82,5 @@ def disc_mask(radius: int) -> Pixels:
 
 def corner_mask(radius: int, is_right: bool, is_low: bool) -> Pixels:
     """A quarter of a disc."""
-    return disc_mask(radius)[radius * is_low :, radius * is_right :][:radius, :radius]
+    half = disc_mask(radius)[radius:] if is_low else disc_mask(radius)[:radius]
+    return half[:, radius:] if is_right else half[:, :radius]

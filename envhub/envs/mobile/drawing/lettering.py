@@ -1,6 +1,6 @@
 """Lines of text as coverage masks.
 
-Pillow shapes and rasterises a whole line on every call, which takes longer than a step may. So it
+Pillow shapes and rasterizes a whole line on every call, which takes longer than a step may. So it
 draws each glyph once, and lines are put together here, without kerning.
 """
 
@@ -23,7 +23,7 @@ _MARGIN = 3
 
 
 def check_font(font: object) -> str:
-    """The file's absolute path."""
+    """The absolute path of a font file. Raises `ConfigError` if it can't be read."""
     if not isinstance(font, str | os.PathLike):
         raise ConfigError(f"font is the path of a .ttf, .otf or .ttc file, not {font!r}")
     try:
@@ -36,7 +36,7 @@ def check_font(font: object) -> str:
 
 @lru_cache(256)
 def line_mask(text: str, font: str, size: int, room: int, keeps_end: bool = False) -> Pixels:
-    """Height by width. What is over `room` pixels loses its end, or with `keeps_end` its start."""
+    """A line's mask. A line wider than `room` loses its end, or with `keeps_end` its start."""
     glyphs = []
     used = 0.0
     for character in reversed(text) if keeps_end else text:
@@ -46,8 +46,8 @@ def line_mask(text: str, font: str, size: int, room: int, keeps_end: bool = Fals
             dots = _glyph("…", font, size)
             while glyphs and used + dots[1] > room:
                 used -= glyphs.pop()[1]
-            glyphs = [*glyphs, dots]
-            used = used + dots[1]
+            glyphs.append(dots)
+            used += dots[1]
             break
     mask = np.zeros((_height(size), int(used) + 2 * _MARGIN + 2), np.uint8)
     x = 0.0
@@ -69,7 +69,7 @@ def _face(font: str, size: int) -> ImageFont.FreeTypeFont:
 
 @lru_cache(2048)
 def _glyph(character: str, font: str, size: int) -> tuple[Pixels, float]:
-    """With its advance."""
+    """A character's mask, and how far it advances the line."""
     if not character.isprintable():
         character = " " if character.isspace() else "\ufffd"
     face = _face(font, size)

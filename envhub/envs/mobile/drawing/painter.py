@@ -13,8 +13,7 @@ from envhub.envs.mobile.layout import (
     lay_out,
     lines_of,
 )
-from envhub.envs.mobile.state import Phone
-from envhub.envs.mobile.widgets import Widget
+from envhub.envs.mobile.state import Phone, Widget
 from envhub.gui.env import Pixels
 from envhub.gui.geometry import Size
 
@@ -22,18 +21,19 @@ _INDICATORS = {"Do not disturb": "muted", "Location": "pin", "Wi-Fi": "wifi"}
 
 
 def paint(phone: Phone, layout: ScreenLayout, size: Size, font: str | None) -> Pixels:
+    """The screenshot of a phone."""
     canvas = Canvas(size, font)
     _Painter(canvas, phone).screen(layout)
     return canvas.pixels
 
 
 class _Painter:
-    """It has a method for each kind of widget."""
+    """Draws a screen. Each kind of widget has a method of the same name."""
 
     def __init__(self, canvas: Canvas, phone: Phone) -> None:
         self.canvas = canvas
         self.phone = phone
-        self.theme = theme_of(phone.look.hue, phone.data["settings"]["Dark theme"]["value"])
+        self.theme = theme_of(phone.appearance.hue, phone.data["settings"]["Dark theme"]["value"])
 
     def screen(self, layout: ScreenLayout) -> None:
         canvas = self.canvas
@@ -66,7 +66,7 @@ class _Painter:
         canvas = self.canvas
         ink = self.theme.ink
         settings = self.phone.data["settings"]
-        canvas.text(self.phone.look.time, 18, STATUS_BAR / 2 + 2, 13, ink, style="strong")
+        canvas.text(self.phone.appearance.time, 18, STATUS_BAR / 2 + 2, 13, ink, style="strong")
         signs = [sign for name, sign in _INDICATORS.items() if settings[name]["value"]]
         signs += ["send" if settings["Airplane mode"]["value"] else "signal", "battery"]
         for place, sign in enumerate(reversed(signs)):
@@ -87,7 +87,8 @@ class _Painter:
             self._badge(widget, left + 19, y, 19)
             left += 52
         room = right - left - 10
-        self.canvas.text(widget.label, left, y - 10 * bool(widget.detail), 16, self.theme.ink, room)
+        label_y = y - 10 if widget.detail else y
+        self.canvas.text(widget.label, left, label_y, 16, self.theme.ink, room)
         if widget.detail:
             self.canvas.text(widget.detail, left, y + 11, 13.5, self.theme.faint, room)
 
@@ -98,9 +99,8 @@ class _Painter:
     def knob(self, widget: Widget, left: float, y: float, right: float) -> None:
         theme = self.theme
         x = (left + right) / 2
-        track, thumb = (
-            (theme.accent, theme.on_accent) if widget.value else (theme.raised, theme.faint)
-        )
+        track = theme.accent if widget.value else theme.raised
+        thumb = theme.on_accent if widget.value else theme.faint
         self.canvas.box((x - 23, y - 14, x + 23, y + 14), track, 14)
         self.canvas.disc(x + (9 if widget.value else -9), y, 9.5 if widget.value else 7.5, thumb)
 
@@ -133,7 +133,8 @@ class _Painter:
         theme = self.theme
         inset = 14 if right - left == WIDTH else 6
         is_mild = widget.tap is Phone.back
-        fill, ink = (theme.tint, theme.ink) if is_mild else (theme.accent, theme.on_accent)
+        fill = theme.tint if is_mild else theme.accent
+        ink = theme.ink if is_mild else theme.on_accent
         self.canvas.box((left + inset, y - 22, right - inset, y + 22), fill, 22)
         self.canvas.text(widget.label, (left + right) / 2, y, 15, ink, style="strong centred")
 
@@ -147,7 +148,7 @@ class _Painter:
 
     def app(self, widget: Widget, left: float, y: float, right: float) -> None:
         x = (left + right) / 2
-        radius = 29 if self.phone.look.has_round_icons else 15
+        radius = 29 if self.phone.appearance.has_round_icons else 15
         self.canvas.box((x - 29, y - 40, x + 29, y + 18), colour_of(widget.label), radius)
         self.canvas.icon(widget.icon, x, y - 11, WHITE, 30)
         self.canvas.text(widget.label, x, y + 33, 13, self.theme.ink, style="centred")
@@ -160,10 +161,9 @@ class _Painter:
 
     def hero(self, widget: Widget, left: float, y: float, right: float) -> None:
         x = (left + right) / 2
-        theme = self.theme
         self._badge(widget, x, y - 28, 38)
-        self.canvas.text(widget.label, x, y + 32, 22, theme.ink, style="centred")
-        self.canvas.text(widget.detail, x, y + 59, 17, theme.accent, style="strong centred")
+        self.canvas.text(widget.label, x, y + 32, 22, self.theme.ink, style="centred")
+        self.canvas.text(widget.detail, x, y + 59, 17, self.theme.accent, style="strong centred")
 
     def clock(self, widget: Widget, left: float, y: float, right: float) -> None:
         self.canvas.text(widget.label, WIDTH / 2, y - 20, 68, self.theme.ink, style="centred")

@@ -1,4 +1,4 @@
-"""A phone's colours, all from one hue."""
+"""A phone's colors, all from one hue."""
 
 import colorsys
 import zlib
@@ -11,7 +11,7 @@ WHITE = b"\xff\xff\xff"
 
 
 class Theme(NamedTuple):
-    """`raised` is for fields and bars, `tint` for what is mildly accented."""
+    """A palette. `raised` is for fields and bars, and `tint` for mild accents."""
 
     ground: Colour
     raised: Colour
@@ -37,5 +37,5 @@ def theme_of(hue: float, is_dark: bool) -> Theme:
 
 
 def colour_of(name: str) -> Colour:
-    """For an avatar or an app's icon. White can be read on it."""
+    """The color of an avatar or an app's icon. White text can be read on it."""
     return _colour(zlib.crc32(name.encode(errors="replace")) % 24 / 24, 0.42, 0.55)

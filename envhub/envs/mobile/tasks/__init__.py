@@ -38,14 +38,14 @@ def template_of(task: str) -> str:
 
 
 class PhoneTasks(NumberedTasks):
-    """`test` has the templates that are held out, and the other splits have the rest."""
+    """The ids of a split's tasks. `test` has the held-out templates, and the others the rest."""
 
     def __init__(self, split: Split, templates: Sequence[str]) -> None:
         self._blocks = []
         for name, count in _TASKS_OF_A_TEMPLATE.items():
-            kinds = [t for t in templates if TEMPLATES[t].is_held_out == (name == "test")]
-            if kinds and split in (name, "all"):
-                self._blocks.append(([f"{name}/{kind}" for kind in kinds], count))
+            chosen = [t for t in templates if TEMPLATES[t].is_held_out == (name == "test")]
+            if chosen and split in (name, "all"):
+                self._blocks.append(([f"{name}/{template}" for template in chosen], count))
 
     def first_of_each(self, count: int) -> list[str]:
         """The first tasks of each template in each split."""

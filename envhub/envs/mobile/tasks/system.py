@@ -1,8 +1,8 @@
 """Tasks in Settings and Clock."""
 
+from envhub.envs.mobile.apps.clock import with_alarm
 from envhub.envs.mobile.content import words
 from envhub.envs.mobile.content.tables import time_of_day
-from envhub.envs.mobile.tasks.goals import with_alarm, with_setting
 from envhub.envs.mobile.tasks.task import PhoneTask, TaskDraw, Templates
 
 settings = Templates("settings", "Settings")
@@ -11,110 +11,111 @@ clock = Templates("clock", "Clock")
 _DEEP_SWITCHES = [n for names in words.SECTIONS.values() for n in names if n not in words.CHOICES]
 
 
-def _flips(d: TaskDraw, *names: str) -> PhoneTask:
-    goal = d.data
+def _flips(draw: TaskDraw, *names: str) -> PhoneTask:
+    goal = draw.data
     parts = []
     for name in names:
-        value = not d.data["settings"][name]["value"]
-        goal = with_setting(goal, name, value)
+        value = not draw.data["settings"][name]["value"]
+        goal = goal.put("settings", name, value=value)
         parts.append(f"{'on' if value else 'off'} {name}")
     return PhoneTask(f"Turn {' and turn '.join(parts)}.", goal)
 
 
 @settings()
-def switch(d: TaskDraw) -> PhoneTask:
-    return _flips(d, d.one(*words.MAIN_SWITCHES))
+def switch(draw: TaskDraw) -> PhoneTask:
+    return _flips(draw, draw.one(*words.MAIN_SWITCHES))
 
 
 @settings()
-def two_switches(d: TaskDraw) -> PhoneTask:
-    return _flips(d, *d.rng.sample(words.MAIN_SWITCHES, 2))
+def two_switches(draw: TaskDraw) -> PhoneTask:
+    return _flips(draw, *draw.rng.sample(words.MAIN_SWITCHES, 2))
 
 
 @settings()
-def section_switch(d: TaskDraw) -> PhoneTask:
-    return _flips(d, d.one(*_DEEP_SWITCHES))
+def section_switch(draw: TaskDraw) -> PhoneTask:
+    return _flips(draw, draw.one(*_DEEP_SWITCHES))
 
 
 @settings()
-def choose(d: TaskDraw) -> PhoneTask:
-    name = d.one(*words.CHOICES)
-    value = d.other(words.CHOICES[name], d.data["settings"][name]["value"])
-    return PhoneTask(f"Set {name} to {value}.", with_setting(d.data, name, value))
+def choose(draw: TaskDraw) -> PhoneTask:
+    name = draw.one(*words.CHOICES)
+    value = draw.other(words.CHOICES[name], draw.data["settings"][name]["value"])
+    return PhoneTask(f"Set {name} to {value}.", draw.data.put("settings", name, value=value))
 
 
 @settings()
-def rename(d: TaskDraw) -> PhoneTask:
-    name = d.other(words.DEVICE_NAMES, d.data["settings"]["Device name"]["value"])
-    return PhoneTask(f'Rename this phone to "{name}".', with_setting(d.data, "Device name", name))
+def rename(draw: TaskDraw) -> PhoneTask:
+    name = draw.other(words.DEVICE_NAMES, draw.data["settings"]["Device name"]["value"])
+    goal = draw.data.put("settings", "Device name", value=name)
+    return PhoneTask(f'Rename this phone to "{name}".', goal)
 
 
 @settings(held_out=True)
-def only_one_on(d: TaskDraw) -> PhoneTask:
-    goal = d.data
-    (kept, *others) = d.rng.sample(words.MAIN_SWITCHES, 3)
-    d.plant("settings", others[0], {"value": True})
+def only_one_on(draw: TaskDraw) -> PhoneTask:
+    kept, *others = draw.rng.sample(words.MAIN_SWITCHES, 3)
+    draw.plant("settings", others[0], value=True)
+    goal = draw.data
     for name in (kept, *others):
-        goal = with_setting(goal, name, name == kept)
+        goal = goal.put("settings", name, value=name == kept)
     return PhoneTask(f"Make sure that {kept} is on, and that {' and '.join(others)} are off.", goal)
 
 
 @clock()
-def switch_alarm(d: TaskDraw) -> PhoneTask:
-    key, alarm = d.record("alarms")
-    goal = d.data.put("alarms", key, {"Enabled": not alarm["Enabled"]})
-    return PhoneTask(
-        f"Turn {'off' if alarm['Enabled'] else 'on'} the {alarm['Label']} alarm.", goal
-    )
+def switch_alarm(draw: TaskDraw) -> PhoneTask:
+    key, alarm = draw.record("alarms")
+    goal = draw.data.put("alarms", key, Enabled=not alarm["Enabled"])
+    verb = "Turn off" if alarm["Enabled"] else "Turn on"
+    return PhoneTask(f"{verb} the {alarm['Label']} alarm.", goal)
 
 
 @clock()
-def add_alarm(d: TaskDraw) -> PhoneTask:
-    time = time_of_day(d.rng)
-    return PhoneTask(f"Add an alarm for {time}.", with_alarm(d.data, time))
+def add_alarm(draw: TaskDraw) -> PhoneTask:
+    time = time_of_day(draw.rng)
+    return PhoneTask(f"Add an alarm for {time}.", with_alarm(draw.data, time))
 
 
 @clock()
-def add_repeating_alarm(d: TaskDraw) -> PhoneTask:
-    time = time_of_day(d.rng)
-    label = d.fresh(words.ALARMS, "alarms", "Label")
-    repeat = d.one(*words.REPEATS[1:])
+def add_repeating_alarm(draw: TaskDraw) -> PhoneTask:
+    time = time_of_day(draw.rng)
+    label = draw.fresh(words.ALARMS, "alarms", "Label")
+    repeat = draw.one(*words.REPEATS[1:])
     return PhoneTask(
         f'Add an alarm for {time} with the label "{label}", set to repeat: {repeat}.',
-        with_alarm(d.data, time, label, repeat),
+        with_alarm(draw.data, time, label, repeat),
     )
 
 
 @clock()
-def move_alarm(d: TaskDraw) -> PhoneTask:
-    key, alarm = d.record("alarms")
-    time = d.other([f"{hour:02}:{d.one(0, 15, 30, 45):02}" for hour in range(5, 23)], alarm["Time"])
-    goal = d.data.put("alarms", key, {"Time": time})
+def move_alarm(draw: TaskDraw) -> PhoneTask:
+    key, alarm = draw.record("alarms")
+    times = [f"{hour:02}:{draw.one(0, 15, 30, 45):02}" for hour in range(5, 23)]
+    time = draw.other(times, alarm["Time"])
+    goal = draw.data.put("alarms", key, Time=time)
     return PhoneTask(f"Change the time of the {alarm['Label']} alarm to {time}.", goal)
 
 
 @clock()
-def delete_alarm(d: TaskDraw) -> PhoneTask:
-    key, alarm = d.record("alarms")
-    return PhoneTask(f"Delete the {alarm['Time']} alarm.", d.data.remove("alarms", key))
+def delete_alarm(draw: TaskDraw) -> PhoneTask:
+    key, alarm = draw.record("alarms")
+    return PhoneTask(f"Delete the {alarm['Time']} alarm.", draw.data.remove("alarms", key))
 
 
 @clock(held_out=True)
-def silence_all(d: TaskDraw) -> PhoneTask:
-    goal = d.data
-    _ = d.having("alarms", Enabled=True)
-    for key in d.data["alarms"]:
-        goal = goal.put("alarms", key, {"Enabled": False})
+def silence_all(draw: TaskDraw) -> PhoneTask:
+    draw.having("alarms", Enabled=True)
+    goal = draw.data
+    for key in draw.data["alarms"]:
+        goal = goal.put("alarms", key, Enabled=False)
     return PhoneTask("Turn off every alarm.", goal)
 
 
 @clock()
-def add_city(d: TaskDraw) -> PhoneTask:
-    city = d.fresh(words.CITIES, "cities", "name")
-    return PhoneTask(f"Add {city} to the world clock.", d.data.put("cities", city, {"name": city}))
+def add_city(draw: TaskDraw) -> PhoneTask:
+    city = draw.fresh(words.CITIES, "cities", "name")
+    return PhoneTask(f"Add {city} to the world clock.", draw.data.put("cities", city, name=city))
 
 
 @clock()
-def remove_city(d: TaskDraw) -> PhoneTask:
-    city, _ = d.record("cities")
-    return PhoneTask(f"Remove {city} from the world clock.", d.data.remove("cities", city))
+def remove_city(draw: TaskDraw) -> PhoneTask:
+    city, _ = draw.record("cities")
+    return PhoneTask(f"Remove {city} from the world clock.", draw.data.remove("cities", city))

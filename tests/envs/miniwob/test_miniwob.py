@@ -147,8 +147,8 @@ def test_it_keeps_the_contract_and_leaves_no_process():
     [
         ({"task_types": ["click-buton"]}, "Did you mean 'click-button'"),
         ({"task_types": []}, "is empty"),
-        ({"scale": 1.5}, "scale must be a whole number"),
-        ({"chromedriver": "/no/such"}, "/no/such is no program"),
+        ({"scale": 1.5}, "scale must be a valid integer"),
+        ({"chromedriver": "/no/such"}, "/no/such is not a program"),
     ],
 )
 def test_wrong_arguments_are_named(kwargs, message):

@@ -10,7 +10,7 @@ import pytest
 from envhub import ConfigError, DataError, Fault
 from envhub.gui import Action
 from envhub.tools import Attempt
-from tests.envs.devices.adb_server import Phone, serving_adb
+from tests.envs.android.adb_server import Phone, serving_adb
 from tests.support.servers import refusing
 
 TASKS = [{"id": "count", "instruction": "How many alarms?", "answer": "3", "task_type": "ask"}]
@@ -91,7 +91,7 @@ def test_text_arrives_as_it_is_and_runs_nothing(make, phones, has_keyboard):
     assert act(env, "input_text", text=text)[4]["valid"]
     assert phone.typed == text
     assert ["reboot"] not in phone.commands
-    env.unwrapped._phone.device.shell("input text $(reboot)")  # which the stand-in would notice
+    env.unwrapped._device.device.shell("input text $(reboot)")  # which the stand-in would notice
     assert ["reboot"] in phone.commands
 
 
@@ -211,10 +211,13 @@ def test_a_snapshot_is_loaded_through_the_emulator_s_console(
     [
         ({"apps": {"Mine": "a.b; reboot"}}, "Mine needs a package"),
         ({"snapshot": "clean"}, "only an emulator"),
-        ({"snapshot": "a\nkill"}, "snapshot is a name"),
-        ({"serial": []}, "serial is a string or a list"),
+        ({"snapshot": "a\nkill"}, "snapshot must be a name"),
+        ({"serial": []}, "serial must be a string or a list"),
         ({"reward": "json:nothing"}, "reward: can't import"),
         ({"tasks": ["Open the clock"]}, r"tasks\[0\]: nothing can judge"),
+        ({"port": 70_000}, "port must be less than or equal to 65535"),
+        ({"timeout": 0}, "timeout must be greater than 0"),
+        ({"width": 20}, "width must be greater than or equal to 64"),
         ({"elements": False}, "leave elements on"),
     ],
 )

@@ -1,4 +1,4 @@
-"""What the seed changes about a phone: its colours, its sizes and where things are."""
+"""What the seed changes about a phone: its colors, its sizes and where things are."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
@@ -7,10 +7,10 @@ _T = TypeVar("_T")
 
 
 class Appearance(NamedTuple):
-    """Lengths are in dp, of which the screen has 360 by 800.
+    """A phone's visual style. Lengths are in dp, of which the screen has 360 by 800.
 
     Attributes:
-        hue: Of the accent colour, from 0 to 1.
+        hue: The hue of the accent color, from 0 to 1.
         has_bottom_bar: Whether a list's main button is below it, and not in the title bar.
         order: Decides the order of the apps, and of the settings.
     """
@@ -25,7 +25,7 @@ class Appearance(NamedTuple):
 
     @classmethod
     def drawn(cls, number: int) -> "Appearance":
-        """Each part takes some digits of a random number of 62 bits."""
+        """The appearance that a random number of 62 bits encodes."""
         number, hue = divmod(number, 12)
         number, height = divmod(number, 3)
         number, flags = divmod(number, 8)
@@ -37,10 +37,11 @@ class Appearance(NamedTuple):
         return cls(hue / 12, 56 + 6 * height, columns, has_bottom_bar, has_round_icons, order, time)
 
     def arranged(self, items: Sequence[_T]) -> list[_T]:
-        left = [*items]
+        """The items, shuffled by `order`."""
+        remaining = [*items]
         order = self.order
         arranged = []
-        while left:
-            order, place = divmod(order, len(left))
-            arranged.append(left.pop(place))
+        while remaining:
+            order, place = divmod(order, len(remaining))
+            arranged.append(remaining.pop(place))
         return arranged
