@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 
 .PHONY: setup quickstart test test-install test-learning test-official test-scale test-gpu
-.PHONY: test-long lint format
+.PHONY: test-long lint format docs
 
 setup: $(READY)
 
@@ -58,6 +58,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(READY)
+	$(BIN)/zensical build --strict --clean
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only .

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.support import manual
+from tests.support.runs import ROOT
+
+PAGES = [*manual.PAGES, *manual.TUTORIALS]
 SNIPPETS = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
@@ -46,11 +48,13 @@ def test_links_lead_somewhere(page):
         "envhub.envs.games",
         "envhub.agents",
         "envhub.integrations.datasets",
+        "envhub.integrations.evaluation",
         "envhub.integrations.exports",
         "envhub.integrations.server",
         "envhub.integrations.strands",
         "envhub.integrations.vllm",
         "envhub.lightning_modules",
+        "envhub.pipeline",
     ],
 )
 def test_every_public_name_is_documented(package):
