@@ -18,6 +18,7 @@ plugins:
           options:
             allow_inspection: false # read the source, and import nothing
             filters: public
+            inherited_members: true
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true

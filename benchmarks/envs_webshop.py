@@ -68,14 +68,14 @@ def write_catalogue(folder: Path, size: int) -> None:
     """
     import numpy as np
 
-    from envhub.envs.webshop.content.generator import Generated
+    from envhub.envs.webshop.content.generator import GeneratedProducts
 
     rng = np.random.default_rng(0)
     with (
         (folder / "items_shuffle.json").open("w") as products,
         (folder / "items_ins_v2.json").open("w") as attributes,
     ):
-        for number, (item, details) in enumerate(Generated(size).items()):
+        for number, (item, details) in enumerate(GeneratedProducts(size).items()):
             ranks = np.exp(rng.random(rng.integers(10, 160)) * np.log(2e6)).astype(int) + 2
             item["full_description"] += "".join(f" w{rank:x}" for rank in ranks.tolist())
             products.write(f"{',' if number else '['}{json.dumps(item)}")

@@ -42,12 +42,12 @@ def backward(loss: torch.Tensor) -> None:
         loss.backward()
 
 
-def on_the_tree(networks: ModelSet, loss: Loss, episodes: Sequence[Episode]) -> int:
+def on_the_tree(models: ModelSet, loss: Loss, episodes: Sequence[Episode]) -> int:
     """Add the gradient, and return the number of tokens computed."""
-    batch = Batch(networks.packer, [e.trajectories for e in episodes], torch.device("cpu"))
+    batch = Batch(models.packer, [e.trajectories for e in episodes], torch.device("cpu"))
     targets = Targets(batch.per_token([e.score for e in episodes for _ in e.turns]))
     step = accumulate_gradient(
-        Objective(loss), networks, batch, batch.turns, targets, OldScores(), backward=backward
+        Objective(loss), models, batch, batch.turns, targets, OldScores(), backward=backward
     )
     return step.tokens_computed
 
@@ -107,7 +107,7 @@ def main() -> None:
     optimizer = module.configure_optimizers()
     optimizer.param_groups[0]["lr"] = 0.0  # the whole step is timed, but the policy stays as it is
     sides = {
-        "tree": partial(on_the_tree, module.networks, module.loss),
+        "tree": partial(on_the_tree, module.models, module.loss),
         "row_per_episode": partial(on_rows, module.policy, module.loss, False),
         "row_per_turn": partial(on_rows, module.policy, module.loss, True),
     }

@@ -23,7 +23,7 @@ from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, m
 from envhub.integrations.evaluation.reports.folder import ReportFolder
 from envhub.integrations.evaluation.reports.results import Results
 from envhub.integrations.viewer.server import Viewer
-from envhub.integrations.viewer.subject import ViewedFiles
+from envhub.integrations.viewer.viewed_files import ViewedFiles
 
 ENV = "envhub/WebShop-v0"
 GROUPS = 16

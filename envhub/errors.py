@@ -3,9 +3,17 @@
 import contextlib
 import difflib
 import math
-from collections.abc import Collection, Iterable
-from numbers import Integral, Real
+import traceback
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+# By name, since httpx, requests, aiohttp, botocore, torch and the model providers each have theirs.
+_OUTAGES = {
+    *("ConnectionError", "TransportError", "APIConnectionError", "ClientConnectionError"),
+    *("ReadTimeoutError", "gaierror", "MemoryError", "OutOfMemoryError", "Fault"),
+}
+_TOO_MANY_REQUESTS = 429
+_SERVER_ERROR = 500
 
 
 class EnvHubError(Exception):
@@ -14,6 +22,10 @@ class EnvHubError(Exception):
 
 class ConfigError(EnvHubError, ValueError):
     """An argument, id or config value can't be used."""
+
+
+class EmptySplit(ConfigError):
+    """An environment has no tasks in the split that was asked for."""
 
 
 class DataError(EnvHubError):
@@ -70,26 +82,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    """Raise unless `value` is one of `choices`."""
-    if value not in tuple(choices):
-        raise ConfigError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def check_count(name: str, value: object, low: int = 1, high: float = math.inf) -> None:
-    """Raise unless `value` is a whole number between `low` and `high`, both included."""
-    if isinstance(value, bool) or not (isinstance(value, Integral) and low <= int(value) <= high):
-        raise ConfigError(f"{name} must be a whole number, {_bounds(low, high)}, not {value!r}")
-
-
-def check_range(name: str, value: float, low: float = 0.0, high: float = math.inf) -> None:
-    """Raise unless `value` is finite and lies between `low` and `high`, both included."""
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (is_number and math.isfinite(value) and low <= value <= high):
-        bounds = "" if low == -math.inf else f", {_bounds(low, high)}"
-        raise ConfigError(f"{name} must be a finite number{bounds}, not {value!r}")
-
-
 def require_finite(name: str, value: Any, giver: str = "the environment") -> float:
     """`value` as a float. Raises a `Fault` that names `giver` unless it is a finite number."""
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
@@ -98,13 +90,51 @@ def require_finite(name: str, value: Any, giver: str = "the environment") -> flo
     raise Fault(f"{giver} gave the {name} {value!r:.100}, which is no finite number")
 
 
-def _bounds(low: float, high: float) -> str:
-    return f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:.10g}"
-
-
 def describe(error: BaseException) -> str:
     """An exception as one line: our own message as it is, any other with its type."""
     message = " ".join(str(error).split())
     if isinstance(error, EnvHubError):
         return message
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def blame(who: str, error: BaseException, failure: type[Failure] = Failure) -> EnvHubError:
+    """The error to raise in place of one that `who` raised.
+
+    A lost or overloaded server, or a lack of memory, is a `Fault`. Anything else becomes a
+    `failure`, which keeps the traceback.
+    """
+    if isinstance(error, Fault | Failure | ModelError | RewardBug):
+        return error
+    message = f"{who} raised {describe(error)}"
+    if any(map(_is_outage, _causes(error))):
+        return Fault(message)
+    return failure(message, "".join(traceback.format_exception(error)))
+
+
+def checked_reward(who: str, value: object) -> float:
+    """What a reward function gave, as a number. Anything else, such as None, is `Unreadable`."""
+    try:
+        return require_finite("reward", value, who)
+    except Fault as error:
+        raise Unreadable(str(error), traceback=str(error)) from None
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    waiting = [error]
+    seen = set[int]()
+    while waiting:
+        cause = waiting.pop()
+        if id(cause) not in seen:
+            seen.add(id(cause))
+            yield cause
+            waiting += filter(None, (cause.__cause__, cause.__context__))
+            waiting += cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
+
+
+def _is_outage(error: BaseException) -> bool:
+    response = getattr(error, "response", error)
+    status = getattr(response, "status_code", None) or getattr(response, "status", None)
+    if isinstance(status, int) and (status == _TOO_MANY_REQUESTS or status >= _SERVER_ERROR):
+        return True
+    return any(cls.__name__ in _OUTAGES for cls in type(error).__mro__)

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+import string
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
@@ -33,13 +34,13 @@ def validated(target: _Target) -> _Target:
         _validate_fields(target)
         return target
     signature = inspect.signature(target)
-    types = {
-        p.name: p.annotation for p in signature.parameters.values() if _is_narrow(p.annotation)
-    }
+    parameters = signature.parameters.values()
+    types = {p.name: p.annotation for p in parameters if _is_narrow(p.annotation)}
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
     @functools.wraps(target)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        for name, value in [*zip(signature.parameters, args, strict=False), *kwargs.items()]:
+        for name, value in [*zip(positional, args, strict=False), *kwargs.items()]:
             if name in types and value is not signature.parameters[name].default:
                 check(name, value, types[name])
         return target(*args, **kwargs)
@@ -51,6 +52,20 @@ def check(name: str, value: object, annotation: Any) -> None:
     """Raise a `ConfigError` that names `name`, unless `value` has the type `annotation`."""
     plain = value.item() if isinstance(value, np.generic) else value
     parse(annotation, plain, name, error=ConfigError, strict=True)
+
+
+def check_template(name: str, template: str, known: Sequence[str]) -> None:
+    """Raise unless `template.format` works with the `known` fields."""
+    hint = f"it may use {', '.join(f'{{{k}}}' for k in known)}; write other braces twice"
+    try:
+        fields = [parts[1] for parts in string.Formatter().parse(template)]
+        unknown = [used for used in fields if used is not None and used not in known]
+        if not unknown:
+            template.format(**dict.fromkeys(known, ""))
+    except (ValueError, LookupError, TypeError) as error:
+        raise ConfigError(f"{name} is not a valid template ({error}): {hint}") from None
+    if unknown:
+        raise ConfigError(f"{name} has the unknown field {{{unknown[0]}}}: {hint}")
 
 
 def parse(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from envhub.agents.records.messages import Message, Parts, ToolCall, Tools
-from envhub.agents.sampling.reply_parts import put_together, take_apart
+from envhub.agents.sampling.reply_parts import message_from_parts, parse_parts
 from envhub.errors import ConfigError
 from envhub.images import Image
 
@@ -24,7 +24,7 @@ def write_messages(messages: Sequence[Message], calls_at_end: bool = False) -> l
         entry = {"role": message.role, "content": _content(message)}
         has_calls = following.role == "tool" if following else calls_at_end
         if message.role == "assistant" and (message.parts or has_calls):
-            parts = message.parts or take_apart(message.content, ids)
+            parts = message.parts or parse_parts(message.content, ids)
             entry = write_parts(parts)
             unanswered = [call.id for call in parts.calls]
         elif message.role == "tool" and (message.call_id or unanswered):
@@ -73,7 +73,7 @@ def read_message(message: Mapping[str, Any]) -> Message:
     calls = tuple(map(_read_call, message.get("tool_calls") or ()))
     reasoning = message.get("reasoning_content") or message.get("reasoning")
     reasoning = reasoning if isinstance(reasoning, str) else ""
-    return put_together(Parts("".join(texts), reasoning, calls))
+    return message_from_parts(Parts("".join(texts), reasoning, calls))
 
 
 def _read_call(call: Mapping[str, Any]) -> ToolCall:

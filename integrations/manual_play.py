@@ -55,7 +55,7 @@ def play(env: str | ManualPlaySettings, **settings: Any) -> None:
         async with envs.session(task) as session:
             rollout = RolloutState(session)
             person = _Person(chosen.screen_file)
-            play_settings = MultiTurn(envs, Demonstrator(person, agent)).settings_for(envs.name)
+            play_settings = MultiTurn(envs, Demonstrator(person, agent)).play_settings()
             try:
                 await _play(rollout, person, agent)
             finally:

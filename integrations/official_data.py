@@ -12,7 +12,7 @@ from envhub.envs.alfworld.verify import failures
 from envhub.envs.webshop.content import fetch as webshop_fetch
 from envhub.envs.webshop.content.catalogue import open_catalogue
 from envhub.envs.webshop.content.official import OfficialFiles, Size
-from envhub.envs.webshop.text.nouns import Tagger
+from envhub.envs.webshop.text.nouns import NounTagger
 from envhub.errors import ConfigError, DataError
 from envhub.io.cache import download_dir, resolve_data_dir
 
@@ -60,7 +60,9 @@ def prepare_webshop(
         nouns: Tag the titles with spaCy, for the original's exact reward.
     """
     size: Size | None = "full" if full else None
-    tagger = Tagger() if nouns else None  # first, since it may be missing and downloads are long
+    tagger = (
+        NounTagger() if nouns else None
+    )  # first, since it may be missing and downloads are long
     if download:
         mirrors = [mirror] if mirror else webshop_fetch.MIRRORS
         webshop_fetch.fetch(download_dir(data_dir, "webshop"), size or "small", mirrors)

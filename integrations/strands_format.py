@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from envhub.agents.records.messages import Message, Parts, ToolCall
-from envhub.agents.sampling.reply_parts import put_together
+from envhub.agents.sampling.reply_parts import message_from_parts
 from envhub.images import Image
 from envhub.validation import check
 
@@ -40,7 +40,7 @@ def _read_reply(blocks: Sequence[Block]) -> Message:
         for use in (block["toolUse"] for block in blocks if "toolUse" in block)
     ]
     reasoning = "".join(thought.get("reasoningText", {}).get("text", "") for thought in thoughts)
-    return put_together(Parts(_text(blocks), reasoning, tuple(calls)))
+    return message_from_parts(Parts(_text(blocks), reasoning, tuple(calls)))
 
 
 def read_result(result: Block) -> Message:

@@ -37,19 +37,19 @@ class DPOModule(OfflineModule):
 
     def _backward(self, batch: Batch) -> dict[str, float]:
         # A pair may span packs and ranks, so its margin needs a forward pass of its own first.
-        logprobs = batch.gather(self.networks.logprobs).requires_grad_()
+        logprobs = batch.gather(self.models.logprobs).requires_grad_()
         metrics = self._terms(batch, logprobs)
         self._descend(batch, *torch.autograd.grad(metrics["loss"], logprobs))
         return {name: value.item() for name, value in metrics.items()}
 
     def _measure(self, batch: Batch) -> tuple[dict[str, float], int]:
-        metrics = self._terms(batch, batch.gather(self.networks.logprobs))
+        metrics = self._terms(batch, batch.gather(self.models.logprobs))
         return {k: value.item() for k, value in metrics.items()}, len(batch.trajectories) // 2
 
     def _terms(self, batch: Batch, logprobs: Tensor) -> dict[str, Tensor]:
         """The loss and its metrics. The batch's episodes alternate between chosen and rejected."""
         episodes = batch.sequences("episode")
-        ratios = logprobs - batch.gather(self.networks.reference_logprobs)
+        ratios = logprobs - batch.gather(self.models.reference_logprobs)
         rewards = ratios.new_zeros(len(batch.trajectories)).index_add(0, episodes, ratios)
         chosen, rejected = self._beta * rewards.view(-1, 2).T
         margins = chosen - rejected

@@ -1,6 +1,9 @@
 """The private parts of Lightning that a run needs. pyproject.toml bounds its version for these."""
 
+import atexit
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
@@ -23,3 +26,19 @@ def requeue(trainer: Trainer, signal_number: int) -> None:
 def saved_hyperparameters(owner: LightningModule | LightningDataModule) -> list[dict[str, Any]]:
     """The mappings that `save_hyperparameters` filled. The public `hparams_initial` is a copy."""
     return [vars(owner)[name] for name in ("_hparams", "_hparams_initial") if vars(owner).get(name)]
+
+
+@contextmanager
+def ending_other_ranks(trainer: Trainer) -> Iterator[None]:
+    """If the block raises, kill at exit the ranks that this process started, which would hang.
+
+    This reaches into Lightning's private launcher. Its thread watches the list `procs`, and would
+    answer the public `kill` by killing this process too, before it has reported the error.
+    """
+    try:
+        yield
+    except BaseException:
+        started = getattr(trainer.strategy.launcher, "procs", [])
+        while started:
+            atexit.register(started.pop().kill)
+        raise

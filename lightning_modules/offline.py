@@ -203,8 +203,8 @@ class OfflineModule(PolicyModule):
     def _descend(self, batch: Batch, slopes: Tensor) -> Tensor:
         """Backpropagate a loss with these slopes in the log-probs, and return the log-probs."""
         row = torch.zeros_like(slopes)
-        for pack, places in self.networks.passes(batch.own(batch.parts)):
-            logprobs = self.networks.score(pack).logprobs
+        for pack, places in self.models.passes(batch.rank_share(batch.parts)):
+            logprobs = self.models.score(pack).logprobs
             self.learner.backward((slopes[places] * logprobs).sum())
             row[places] = logprobs.detach()
         return self.ranks.sum(row)
@@ -217,7 +217,7 @@ class OfflineModule(PolicyModule):
             needed = [len(episode) if self.needs_whole_examples else 1 for episode in example]
             if all(len(t.turns) >= count for t, count in zip(group, needed, strict=True)):
                 groups.append(group)
-        return Batch(self.networks.packer, groups, self.device) if groups else None
+        return Batch(self.models.packer, groups, self.device) if groups else None
 
     def _trajectory(self, samples: Sequence[Sample]) -> Trajectory:
         records = list(tokenise(samples, self.policy))

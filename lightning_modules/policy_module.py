@@ -187,12 +187,10 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
     def configure_model(self) -> None:
         if hasattr(self, "model"):
             return
-        self.networks, self._structure = self._spec.build(
-            self._seed, self.ranks, self._weights_dtype
-        )
-        self.policy = self.networks.policy
+        self.models, self._structure = self._spec.build(self._seed, self.ranks, self._weights_dtype)
+        self.policy = self.models.policy
         self.model = self.policy.model
-        self.critic = self.networks.critic
+        self.critic = self.models.critic
 
     def configure_optimizers(self) -> Optimizer:
         return self._optimizer_spec.build(self.model, self.critic)

@@ -247,9 +247,9 @@ class RLModule(PolicyModule):
         """Groups -> advantages -> packed batch -> steps. Returns metrics and turns' advantages."""
         kl = self._objective.kl
         probed_gap = self._probe_sampler(seed) if self._overlap else None
-        batch = Batch(self.networks.packer, [group.trajectories for group in groups], self.device)
+        batch = Batch(self.models.packer, [group.trajectories for group in groups], self.device)
 
-        old = score_before_update(self.networks, batch, kl)
+        old = score_before_update(self.models, batch, kl)
         rewards = token_rewards(self._allocation, kl, batch, old)
         targets = compute_targets(self._estimator, groups, rewards, batch, old)
         batch = batch.only(self._objective.turns_to_train(batch.split(targets.advantages)))
@@ -270,10 +270,10 @@ class RLModule(PolicyModule):
         # A first step on the whole batch finds the old log-probs itself, which saves this pass.
         needs_old = self._objective.weighs_sequences or batch.is_split_by(self._mini_batch_size)
         if needs_old and old.logprobs is None:
-            old = old._replace(logprobs=batch.gather(self.networks.logprobs))
+            old = old._replace(logprobs=batch.gather(self.models.logprobs))
 
         gradient = partial(
-            accumulate_gradient, self._objective, self.networks, backward=self.learner.backward
+            accumulate_gradient, self._objective, self.models, backward=self.learner.backward
         )
         rng = random.Random(seed)
         cache = self._shared_cache
@@ -289,8 +289,8 @@ class RLModule(PolicyModule):
 
     def _probe_sampler(self, seed: int) -> LogProbGap:
         """The sampler's gap on fresh replies, since older weights played the episodes ahead."""
-        batch = sample_probes(self.rollouts, self.networks, self.agent.local_temperature, seed)
-        logprobs = batch.gather(self.networks.logprobs)
+        batch = sample_probes(self.rollouts, self.models, self.agent.local_temperature, seed)
+        logprobs = batch.gather(self.models.logprobs)
         return LogProbGap.between(batch, logprobs, batch.sampler_logprobs)
 
     @property
@@ -361,7 +361,7 @@ class RLModule(PolicyModule):
     def _shared_cache(self) -> TreeDecoder | None:
         """The sampler's cache, if an iteration's first step can start from what is in it."""
         sampler = self.rollouts.sampler
-        is_usable = self.networks.can_cut and sampler.dtype == self._compute_dtype
+        is_usable = self.models.can_cut and sampler.dtype == self._compute_dtype
         cache = sampler.prefix_cache() if is_usable else None
         if cache and (layer := last_frozen_layer(self.policy.model)) is not None:
             cache.keep_outputs_of(layer)

@@ -28,4 +28,4 @@ class SFTModule(OfflineModule):
         return {"loss": float((slopes * self._descend(batch, slopes)).sum())}
 
     def _measure(self, batch: Batch) -> tuple[dict[str, float], int]:
-        return {"loss": -float(batch.gather(self.networks.logprobs).mean())}, len(batch)
+        return {"loss": -float(batch.gather(self.models.logprobs).mean())}, len(batch)

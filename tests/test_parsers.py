@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from envhub import ConfigError, DataError, EnvHubError
 from envhub.actions import ActionSchema, as_pattern, fill_slots
 from envhub.agents.sampling.tool_calls import parse_calls
-from envhub.cli.parts import read_settings
 from envhub.envs.gaia.scoring import is_right
 from envhub.envs.mobile.apps.editor import read_time
 from envhub.envs.webshop.content.products import parse_product
@@ -24,10 +23,11 @@ from envhub.gui.actions import Action, BadAction
 from envhub.gui.mai_ui import read_grounding, read_reply
 from envhub.gui.uiautomator import read_dump
 from envhub.integrations.datasets.readers.dialects import entries_of
+from envhub.integrations.settings.short_names import read_pairs
 from envhub.io.urls import parse_url
-from envhub.templates import check_template
 from envhub.tools.builtin.arithmetic import calculator
 from envhub.tools.calls import BadCall, read_calls
+from envhub.validation import check_template
 
 CALL = '{"name": "add", "arguments": {"a": 1, "b": [2.5, "x"]}}'
 TAP = '{"name": "mobile_use", "arguments": {"action": "click", "coordinate": [10, 20]}}'
@@ -84,7 +84,7 @@ PARSERS = {
     ),
     "url": (partial(parse_url, usual="a URL"), ConfigError, ["http://me:x@[::1]:80/v1?a=b"]),
     "settings": (
-        lambda text: read_settings("--set", [text]),
+        lambda text: read_pairs("env_kwargs", [text]),
         ConfigError,
         ["a=[1, {b: 2024-01-31}]", "a=!!int 0x1", "a=!!bool yes"],
     ),
@@ -123,12 +123,12 @@ def test_a_time_is_read_in_each_form(time, form):
 
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_a_number_in_a_setting_is_a_number(number):
-    assert read_settings("--set", [f"a={number!r}"]) == {"a": number}
+    assert read_pairs("env_kwargs", [f"a={number!r}"]) == {"a": number}
 
 
 @given(st.dates())
 def test_a_date_in_a_setting_stays_text(date):
-    assert json.dumps(read_settings("--set", [f"a={date}"])) == f'{{"a": "{date}"}}'
+    assert json.dumps(read_pairs("env_kwargs", [f"a={date}"])) == f'{{"a": "{date}"}}'
 
 
 @given(st.lists(st.integers(-(10**6), 10**6) | st.text("abc XY", min_size=1), min_size=1))

@@ -74,3 +74,11 @@ def test_bad_data_is_named_with_its_place(data, message):
 def test_the_decorator_in_the_wrong_place_does_not_pass_in_silence():
     with pytest.raises(TypeError, match="beneath"):
         validated(OwnWindow)
+
+
+def test_extra_positional_arguments_are_not_taken_for_keyword_ones():
+    @validated
+    def add(*values, scale: PositiveInt = 1):
+        return scale * sum(values)
+
+    assert add(-1, -2, scale=2) == -6

@@ -13,7 +13,7 @@ from envhub.agents.records.episodes import FinishReason
 from envhub.agents.records.messages import Message, Parts, Tools, digest
 from envhub.agents.records.model_calls import TokenRecord, Usage
 from envhub.agents.sampling.event_loops import streamed
-from envhub.agents.sampling.reply_parts import settled, take_apart
+from envhub.agents.sampling.reply_parts import parse_parts, streamable_parts
 from envhub.agents.sampling.sampler import Reply, Request, Sampler
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.agents.sampling.tool_calls import parse_calls
@@ -90,7 +90,9 @@ class Conversation:
         async with aclosing(streamed(sample)) as items:
             async for item in items:
                 call = self._finish_call(request, item, sent) if isinstance(item, Reply) else None
-                known = call.reply.parts if call else settled(_before_stop(item, request.stop))
+                known = (
+                    call.reply.parts if call else streamable_parts(_before_stop(item, request.stop))
+                )
                 assert known is not None
                 if (piece := _unsent(sent, known)) != Parts():
                     sent = Parts(sent.text + piece.text, sent.reasoning + piece.reasoning)
@@ -113,7 +115,7 @@ class Conversation:
         may_call = bool(request.tools) and reply.finish_reason == "stop"
         place = request.seed, len(request.messages), text
         ids = (f"call_{derive_seed(*place, number):016x}" for number in itertools.count())
-        parts = take_apart(text, ids if may_call else None)
+        parts = parse_parts(text, ids if may_call else None)
         if not (parts.text.startswith(sent.text) and parts.reasoning.startswith(sent.reasoning)):
             rest = f"\n{parts.text}".rstrip()  # what was streamed can't be taken back
             parts = replace(parts, text=sent.text + rest, reasoning=sent.reasoning)

@@ -107,16 +107,16 @@ class HostedEpisode:
             )
         self.player = workflow.player
         self._calls_left = workflow.max_turns
-        self.stage = HostedEnv(session, asyncio.get_running_loop())
+        self.env = HostedEnv(session, asyncio.get_running_loop())
         self.transcript = Transcript(workflow.anchor)
         self.conversation = Conversation(self, seed)
-        self.stage.transcript = self.transcript
+        self.env.transcript = self.transcript
         self.too_long: PromptTooLong | None = None
         self._context = current_episode()  # the agent's threads don't know their episode
 
     async def sample(self, request: Request) -> Reply:
         try:
-            reply = await self.stage.in_home_loop(self._sample(request))
+            reply = await self.env.in_home_loop(self._sample(request))
             self.too_long = None
         except PromptTooLong as error:
             self.too_long = error
@@ -125,15 +125,15 @@ class HostedEpisode:
 
     async def _sample(self, request: Request) -> Reply:
         if not self._calls_left:
-            self.stage.end("turn_limit")
-        if self.stage.is_over:
+            self.env.end("turn_limit")
+        if self.env.is_over:
             raise EpisodeEnded("The episode is over.")
         self._calls_left -= 1
         settings = self.player.agent
         request = replace(
             request.with_sampling(**settings.sampling),
             max_prompt_tokens=settings.max_prompt_tokens,
-            task=self.stage.session.task,
+            task=self.env.session.task,
         )
         return await self._context.sample(self.player.sampler, request)
 
@@ -154,17 +154,17 @@ class HostingWorkflow(EnvWorkflow):
     async def __call__(self, task: Task, seed: int) -> Episode:
         async with self.envs.session(task) as session:
             hosted = HostedEpisode(self, session, seed)
-            current_episode().so_far = partial(hosted.stage.episode, hosted.transcript, seed)
+            current_episode().so_far = partial(hosted.env.episode, hosted.transcript, seed)
             try:
                 await self._play(hosted)
             finally:
-                hosted.stage.end("done")  # also for any thread that the agent left running
-            if hosted.stage.failure and not isinstance(hosted.stage.failure, Failure):
-                raise hosted.stage.failure
-            return hosted.stage.episode(hosted.transcript, seed)
+                hosted.env.end("done")  # also for any thread that the agent left running
+            if hosted.env.failure and not isinstance(hosted.env.failure, Failure):
+                raise hosted.env.failure
+            return hosted.env.episode(hosted.transcript, seed)
 
     async def _play(self, hosted: HostedEpisode) -> None:
-        env = hosted.stage
+        env = hosted.env
         try:
             answer = await in_own_thread(lambda: self._run(hosted))
         except (PromptTooLong, Failure) as error:

@@ -45,7 +45,7 @@ class Demonstrator:
             return joined(actions), False
 
     def remember(self, session: Session, episode: Episode) -> None:
-        self.agent.recollection.remember(session, episode)
+        self.agent.effective_memory.remember(session, episode)
 
     @cached_property
     def _unconstrained(self) -> Agent:

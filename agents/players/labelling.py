@@ -44,7 +44,7 @@ class ExpertLabeller:
         return replace(move, expert_reply="" if await session.expert_is_stuck() else label)
 
     def remember(self, session: Session, episode: Episode) -> None:
-        self.agent.recollection.remember(session, episode)
+        self.agent.effective_memory.remember(session, episode)
 
     @cached_property
     def _expert(self) -> Demonstrator:

@@ -85,7 +85,7 @@ class ModelPlayer:
         return Move(actions[0], reply, well_formed, actions[1:], recall.asides, chat)
 
     def remember(self, session: Session, episode: Episode) -> None:
-        self.agent.recollection.remember(session, episode)
+        self.agent.effective_memory.remember(session, episode)
 
 
 class ExpertPlayer:

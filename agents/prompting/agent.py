@@ -17,8 +17,13 @@ from envhub.agents.runtime.session import PromptContext, Session
 from envhub.agents.sampling.sampler import MAX_TOKENS, TEMPERATURE, Request, Sampler
 from envhub.errors import ConfigError
 from envhub.gui.menu import GuiTool
-from envhub.templates import check_template
-from envhub.validation import NonNegativeFloat, NonNegativeInt, PositiveInt, validated
+from envhub.validation import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    check_template,
+    validated,
+)
 
 _MAX_CHOICES = 10_000
 _SCREENSHOTS = 3
@@ -73,7 +78,7 @@ class Agent:
             raise ConfigError("history is short for a memory: set one of the two to null")
 
     @cached_property
-    def recollection(self) -> Memory:
+    def effective_memory(self) -> Memory:
         """The memory that `memory` or `history` stands for."""
         return self.memory or (FullHistory() if self.history is None else Window(self.history))
 
@@ -102,7 +107,7 @@ class Agent:
     ) -> tuple[Request, Recall]:
         """The next request, and what the memory recalled for it. The memory may use `sampler`."""
         write = partial(self.request, session, turns)
-        recall = await self.recollection.recall(Moment(session, turns, seed, sampler, write))
+        recall = await self.effective_memory.recall(Moment(session, turns, seed, sampler, write))
         return write(seed, recall), recall
 
     def request(

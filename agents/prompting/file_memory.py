@@ -13,9 +13,8 @@ from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.sampler import Request
 from envhub.errors import DataError
 from envhub.io.sqlite import DatabaseFormat, prepare_to_write, when_free
-from envhub.templates import check_template
 from envhub.tools.builtin.fulltext import TOKENIZER, any_word_of, storable
-from envhub.validation import PositiveInt, validated
+from envhub.validation import PositiveInt, check_template, validated
 
 FORMAT_VERSION = 1
 _MAX_CHARS = 1_000

@@ -19,8 +19,7 @@ from envhub.agents.sampling.sampler import (
     or_default,
 )
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.templates import check_template
-from envhub.validation import NonNegativeInt, PositiveInt, validated
+from envhub.validation import NonNegativeInt, PositiveInt, check_template, validated
 
 _BYTES_PER_TOKEN = 3
 _TOKENS_PER_MESSAGE = 8

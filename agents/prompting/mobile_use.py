@@ -10,7 +10,7 @@ from envhub.errors import ConfigError
 from envhub.gui.actions import Action, BadAction
 from envhub.gui.geometry import Size
 from envhub.gui.mai_ui import Swipes, read_reply, write_reply
-from envhub.gui.responses import REFUSAL, response_in
+from envhub.gui.responses import REFUSAL, parse_response
 from envhub.validation import validated
 
 _INSTRUCTIONS = """You operate a phone. At each step you are shown its screen. Reason inside \
@@ -69,7 +69,7 @@ class MobileUse(ReplyFormat):
     def lay_out(self, history: PromptHistory, menu: Menu) -> list[Message]:
         goal = history.note + history.session.info["instruction"]
         observations = [*(turn.observation for turn in history.turns), history.session.observation]
-        views = history.views(hides_image=response_in)
+        views = history.views(hides_image=parse_response)
         return self.conversation(goal, observations, views, [turn.reply for turn in history.turns])
 
     def conversation(
@@ -82,7 +82,7 @@ class MobileUse(ReplyFormat):
         """The goal, and then each view and the reply to it. A view with nothing left is dropped."""
         messages = [Message("user", goal)]
         for observation, view, reply in zip(observations, views, [*replies, None], strict=True):
-            if response := response_in(observation):
+            if response := parse_response(observation):
                 label = "The tool returns: " if response.action_type == "mcp" else ""
                 view = Message("user", label + response.text)
             elif observation.startswith(REFUSAL) and _calls_tool(messages[-1]) and not view.content:

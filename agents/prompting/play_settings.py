@@ -186,6 +186,6 @@ def distinct(entries: Iterable[Json]) -> list[Json]:
     return kept
 
 
-def beside(dataset: Path) -> Path:
+def dataset_settings_path(dataset: Path) -> Path:
     """The file in which a dataset keeps the settings of its episodes."""
     return dataset.with_suffix(f".{FILE_NAME}")

@@ -29,8 +29,8 @@ def outcome_of(termination: str, score: float | None) -> Outcome:
     return "fault" if score is None or termination == "fault" else "failed"
 
 
-Shortfall = Literal["turn_limit", "prompt_limit", "length"]
-CUT_SHORT: tuple[Shortfall, ...] = get_args(Shortfall)
+TruncationReason = Literal["turn_limit", "prompt_limit", "length"]
+TRUNCATION_REASONS: tuple[TruncationReason, ...] = get_args(TruncationReason)
 """The endings for which compact filtering drops an episode."""
 
 

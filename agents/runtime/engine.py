@@ -12,8 +12,7 @@ from envhub.agents.runtime.episode_context import current_episode, tracked
 from envhub.agents.runtime.failures import ended_by
 from envhub.agents.sampling.event_loops import run_to_end, together
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.blame import blame
-from envhub.errors import EnvHubError, Failure, Fault, OutOfTime
+from envhub.errors import EnvHubError, Failure, Fault, OutOfTime, blame
 from envhub.validation import NonNegativeInt, PositiveFloat, PositiveInt, check, validated
 
 Workflow = Callable[[Task, int], Awaitable[Episode]]

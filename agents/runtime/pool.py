@@ -16,7 +16,7 @@ from envhub.agents.runtime.session import EnvTraits, Session
 from envhub.agents.runtime.worker_slots import WorkerSlots
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.contract import Split, TextEnv
-from envhub.errors import ConfigError
+from envhub.errors import ConfigError, EmptySplit
 from envhub.gui.env import GuiEnv
 from envhub.processes.child import Unsendable
 from envhub.processes.sharing import SharingMaker
@@ -246,7 +246,7 @@ class EnvPool:
             )
         if tasks is not None and not tasks:
             default = f"its {split!r} split has no tasks with these arguments"
-            raise ConfigError(f"{self.env}: {description.why_no_tasks or default}")
+            raise EmptySplit(f"{self.env}: {description.why_no_tasks or default}")
         return _SEEDS_AS_TASKS[split] if tasks is None else tasks
 
     def _settle_isolation(self) -> _EnvDescription:

@@ -20,7 +20,7 @@ class TaskDigests(NamedTuple):
     files: Sequence[Path] = ()
 
 
-async def rows_of(pool: EnvPool, tasks: Sequence[Task]) -> TaskDigests:
+async def digest_tasks(pool: EnvPool, tasks: Sequence[Task]) -> TaskDigests:
     """The digest of these tasks' rows. It is empty if the environment has none, or can't start."""
     if not tasks or not pool.traits.returns_results or pool.traits.roles:
         return TaskDigests()

@@ -30,8 +30,19 @@ def run_to_end(work: Coroutine[Any, Any, _T]) -> _T:
     """Run a coroutine like `asyncio.run`, even if this thread already runs an event loop."""
     if not _loop_is_running():
         return asyncio.run(work)
+    started = Future[Any]()
+
+    async def run() -> _T:
+        started.set_result(asyncio.current_task())
+        return await work
+
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, work).result()
+        try:
+            return thread.submit(asyncio.run, run()).result()
+        except KeyboardInterrupt:  # as from a notebook's stop button
+            task = started.result()
+            _call_soon(task.get_loop(), task.cancel)
+            raise
 
 
 def _loop_is_running() -> bool:

@@ -15,7 +15,7 @@ _MARK = re.compile(r'</think>|<tool_call>|<\|python_tag\|>|\[TOOL_CALLS\]|\{\s*(
 _MARK_START = re.compile(r"<[\w|/]{0,12}$|\[[A-Z_]{0,10}$")
 
 
-def take_apart(reply: str, ids: Iterator[str] | None) -> Parts:
+def parse_parts(reply: str, ids: Iterator[str] | None) -> Parts:
     """The reply's text, reasoning and calls. Each call gets the next of `ids`.
 
     Without `ids`, or if no call can be read, everything after the reasoning is text.
@@ -32,7 +32,7 @@ def take_apart(reply: str, ids: Iterator[str] | None) -> Parts:
     return Parts(prose, _unwrapped(reasoning), tuple(typed))
 
 
-def put_together(parts: Parts) -> Message:
+def message_from_parts(parts: Parts) -> Message:
     """The assistant message that has these parts. Arguments that are not JSON stay malformed."""
     pieces = [f"{_THINK}{parts.reasoning}{_END_THINK}" if parts.reasoning else "", parts.text]
     for call in parts.calls:
@@ -41,7 +41,7 @@ def put_together(parts: Parts) -> Message:
     return Message("assistant", "\n".join(filter(None, pieces)), parts=parts)
 
 
-def settled(start: str) -> Parts:
+def streamable_parts(start: str) -> Parts:
     """What can be streamed of a reply's start: how its reasoning and its text will begin.
 
     Only a `</think>` that was never opened, or a second one, can prove that wrong.

@@ -15,14 +15,12 @@ from envhub.agents.sampling.sampler import (
     Sampler,
     or_default,
 )
-from envhub.blame import blame, checked_reward
-from envhub.errors import EnvHubError, Failure, Fault, Unreadable, describe
+from envhub.errors import EnvHubError, Failure, Fault, Unreadable, blame, checked_reward, describe
 from envhub.images import Image
 from envhub.io.tables import Row
-from envhub.templates import check_template
 from envhub.tools.attempt import Attempt
 from envhub.tools.tasks import ANSWERS
-from envhub.validation import NonNegativeFloat, PositiveInt, validated
+from envhub.validation import NonNegativeFloat, PositiveInt, check_template, validated
 
 _SCORE = re.compile(
     r'score ?(?:\([^()]{0,20}\))?[*"]{0,2}:[\s*"]{0,6}(-?\d+(?:\.\d+)?)(?: ?(?:/|out of) ?(\d+))?',

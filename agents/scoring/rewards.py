@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from envhub.agents.records.episodes import Episode, Trajectory, moves_among
 from envhub.agents.runtime.failures import ended_by
-from envhub.blame import blame
-from envhub.errors import Failure, Fault, Unreadable
+from envhub.errors import Failure, Fault, Unreadable, blame
 from envhub.validation import FiniteFloat, validated
 
 

@@ -15,8 +15,7 @@ from envhub.agents.sampling.event_loops import together
 from envhub.agents.sampling.sampler import PromptTooLong, Request, after_reasoning
 from envhub.agents.search.tree import SearchNode, SearchTree
 from envhub.errors import ConfigError
-from envhub.templates import check_template
-from envhub.validation import PositiveInt, validated
+from envhub.validation import PositiveInt, check_template, validated
 
 _RATINGS = tuple("0123456789")
 

@@ -51,9 +51,6 @@ class EnvWorkflow(ABC):
         """The `settings` that its episodes record, as JSON."""
         return PlaySettings.of(self).to_json()
 
-    def settings_for(self, env: str) -> str:
-        return self.play_settings()
-
     async def play_group(self, task: Task, seeds: Sequence[int]) -> Sequence[Episode]:
         """Play a group of the task, with at most one episode for each seed."""
         return await together(self(task, seed) for seed in seeds)

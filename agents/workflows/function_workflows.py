@@ -24,10 +24,8 @@ from envhub.agents.sampling.seeds import derive_seed
 from envhub.agents.scoring.judges import Case, Judge
 from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.agents.workflows.rollout_state import RolloutState
-from envhub.blame import blame
-from envhub.errors import ConfigError, EnvHubError, Failure, Fault, require_finite
-from envhub.templates import check_template
-from envhub.validation import validated
+from envhub.errors import ConfigError, EnvHubError, Failure, Fault, blame, require_finite
+from envhub.validation import check_template, validated
 
 
 class Run:

@@ -106,7 +106,7 @@ class MultiAgent(EnvWorkflow):
         return {role: chosen[role].seat(self.player, rng) for role in roles}
 
 
-def usual_workflow(envs: EnvPool, player: Player) -> EnvWorkflow:
+def default_workflow(envs: EnvPool, player: Player) -> EnvWorkflow:
     """The default workflow: `MultiAgent` for a game, and otherwise `MultiTurn`."""
     return (MultiAgent if envs.traits.roles else MultiTurn)(envs, player)
 

@@ -23,7 +23,7 @@ def choose_types(task_types: TaskTypes, known: Collection[_Name]) -> tuple[_Name
     return tuple(name for name in known if any(fnmatchcase(str(name), p) for p in patterns))
 
 
-def narrowed(source: str, task_types: TaskTypes) -> str:
+def narrowed_source(source: str, task_types: TaskTypes) -> str:
     """`source`, with a note of the selected task types unless all of them are selected."""
     patterns = _patterns(task_types)
     return source if "*" in patterns else f"{source}, only {' and '.join(patterns)}"

@@ -19,8 +19,8 @@ _BUTTONS = {
     "menu": "unknown",
 }
 _BUTTON_NAMES = {action_type: name for name, action_type in _BUTTONS.items()}
-STARTS = ("start_coordinate", "coordinate")
-ENDS = ("end_coordinate", "coordinate2")
+START_KEYS = ("start_coordinate", "coordinate")
+END_KEYS = ("end_coordinate", "coordinate2")
 """The names of a stroke's two points, in MAI-UI and in Qwen-VL."""
 
 
@@ -88,8 +88,8 @@ def _fields(arguments: Mapping[str, Any], size: Size, swipes: Swipes) -> dict[st
         x, y = _point(arguments.get(name), size, GRID)
         return {f"{prefix}x": x, f"{prefix}y": y}
 
-    start = next((name for name in STARTS if arguments.get(name)), "")
-    end = next((name for name in ENDS if arguments.get(name)), "")
+    start = next((name for name in START_KEYS if arguments.get(name)), "")
+    end = next((name for name in END_KEYS if arguments.get(name)), "")
     verb = str(arguments.get("action"))
     match action_type := _TYPES.get(verb, verb):
         case "click" | "double_tap" | "long_press":

@@ -19,7 +19,7 @@ class Response(NamedTuple):
         return _LABELS[self.action_type] + json.dumps(self.text, ensure_ascii=False)
 
 
-def response_in(observation: str) -> Response | None:
+def parse_response(observation: str) -> Response | None:
     """The response with which an observation starts, if it has one."""
     for action_type, label in _LABELS.items():
         if observation.startswith(f'{label}"'):

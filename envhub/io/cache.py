@@ -11,7 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from envhub.errors import ConfigError, DataError
-from envhub.io.files import remove_drafts
+from envhub.io.files import clean_up_drafts
 
 _ADVICE = "set ENVHUB_CACHE to a writable folder"
 
@@ -84,7 +84,7 @@ def locked(path: Path) -> Iterator[None]:
     except OSError as error:
         raise DataError(f"can't write in {locks.parent} ({error.strerror}): {_ADVICE}") from error
     try:
-        remove_drafts(path)
+        clean_up_drafts(path.parent, path.name)
         yield
     finally:
         lock.release()

@@ -2,7 +2,9 @@
 
 import gzip
 import hashlib
+import io
 import itertools
+import json
 import os
 import secrets
 import shutil
@@ -42,12 +44,6 @@ def staged(path: Path, any_kind: bool = False) -> Iterator[Path]:
         _remove(old)
 
 
-def remove_drafts(path: Path) -> None:
-    """Delete what killed writers of `path` left. Call it only while holding a lock on `path`."""
-    for draft in path.parent.glob(f".{path.name}.*.draft"):
-        _remove(draft)
-
-
 def recover(path: Path) -> None:
     """Restore `path` if its writer was killed just after moving it aside. This needs no lock."""
     for old in path.parent.glob(f".{path.name}.*.old"):
@@ -56,7 +52,7 @@ def recover(path: Path) -> None:
                 old.replace(path)
 
 
-def tidy(folder: Path, name: str = "*") -> None:
+def clean_up_drafts(folder: Path, name: str = "*") -> None:
     """Delete the drafts that killed writers left in `folder`, and restore what they moved aside.
 
     `name` is a glob pattern for the paths that they were writing. Hold a lock on those paths.
@@ -69,7 +65,7 @@ def tidy(folder: Path, name: str = "*") -> None:
             _remove(left)
 
 
-def free_place_in(folder: Path) -> Path:
+def next_numbered_path(folder: Path) -> Path:
     """The first of `folder/1`, `folder/2` and so on that does not exist yet."""
     places = (folder / str(number) for number in itertools.count(1))
     return next(place for place in places if not place.exists())
@@ -94,20 +90,18 @@ def reading(path: Path | None = None) -> Iterator[None]:
 
 @contextmanager
 def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
-    """Open a UTF-8 file, with line endings as they are. A `.gz` file is unpacked.
+    """Open a UTF-8 or UTF-16 file, with line endings as they are. A `.gz` file is unpacked.
 
     A failure to read or decode it becomes a `DataError` that names the file.
     """
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    advice = f"{path} is not UTF-8 text: save it as UTF-8"
-    with reading(path), opener(path, "rt", encoding="utf-8-sig", errors=errors, newline="") as file:
-        if b"\0" in file.buffer.peek(2)[:2]:  # UTF-16 with no byte-order mark decodes without error
-            raise DataError(advice)
+    with reading(path), opener(path, "rb") as data:
         try:
-            yield file
-        except UnicodeDecodeError as error:
-            is_cut = error.reason == "unexpected end of data"
-            raise DataError(f"{path} ends in half a character" if is_cut else advice) from error
+            yield io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors, newline="")
+        except UnicodeError as error:
+            is_cut = "unexpected end of data" in str(error)
+            problem = "ends in half a character" if is_cut else "is not UTF-8: save it as UTF-8"
+            raise DataError(f"{path} {problem}") from error
 
 
 def file_digest(path: Path) -> bytes:

@@ -14,7 +14,7 @@ from envhub.errors import DataError
 from envhub.io.files import open_text
 
 MAX_MEMBER_CHARS = 1 << 25
-_CHUNK_BYTES = 1 << 20
+_CHUNK_CHARS = 1 << 20
 _LOOKAHEAD = 16  # a token cut by the buffer's end may look complete or wrong this far before it
 _SPACE = re.compile(r"[ \t\r\n]*")
 _DECODER = json.JSONDecoder()
@@ -123,7 +123,7 @@ class _JsonBuffer:
 
     def _read_more(self) -> None:
         offset = self._file.buffer.tell()
-        more = self._file.read(max(_CHUNK_BYTES, len(self._text) - self._at))
+        more = self._file.read(max(_CHUNK_CHARS, len(self._text) - self._at))
         self._start = self._position()
         self._text = self._text[self._at :] + more
         self._at = 0

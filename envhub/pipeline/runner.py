@@ -9,7 +9,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from envhub.errors import ConfigError, DataError, EnvHubError, suggestion
-from envhub.io.files import claimed, free_place_in
+from envhub.io.files import claimed, next_numbered_path
 from envhub.io.redaction import unresolved
 from envhub.io.terminal import printable
 from envhub.pipeline.config import ConfigSource, read_config
@@ -156,7 +156,7 @@ def _attempt(stage: Stage, retries: int) -> None:
 
 def _set_aside(stage: Stage, root: Path, why: str) -> None:
     if stage.folder.exists():
-        place = free_place_in(root / "previous" / stage.name)
+        place = next_numbered_path(root / "previous" / stage.name)
         try:
             place.parent.mkdir(parents=True, exist_ok=True)
             stage.folder.rename(place)

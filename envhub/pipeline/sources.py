@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from envhub import registry
+from envhub.comparison.checkpoints import revision_at_hub
 from envhub.errors import EnvHubError
-from envhub.integrations.evaluation.checkpoints import revision_at_hub
 from envhub.pipeline.stages import Stage
 from envhub.provenance import texts_in, user_files
 

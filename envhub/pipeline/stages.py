@@ -10,10 +10,11 @@ from typing import Any
 import yaml
 
 from envhub.agents import Agent
+from envhub.comparison import CompareSettings, compare
 from envhub.integrations.datasets.build_job import BuildJob
-from envhub.integrations.evaluation import CollectSettings, CompareSettings, collect, compare
+from envhub.integrations.evaluation import CollectSettings, collect
 from envhub.integrations.settings.player_setup import allow_process_tuning, workflow_maker
-from envhub.io.files import remove_drafts, write_text
+from envhub.io.files import clean_up_drafts, write_text
 from envhub.io.redaction import unresolved
 from envhub.processes.startup import escape_unencodable_output, lasting_imports
 from envhub.provenance import texts_in
@@ -82,7 +83,7 @@ class Stage:
         escape_unencodable_output()
         allow_process_tuning()
         if self.kind == "dataset":
-            remove_drafts(self.folder / "*")  # a killed build's drafts are as large as its output
+            clean_up_drafts(self.folder)  # a killed build's drafts are as large as its output
             BuildJob(**self.settings).run()
         elif self.trains:
             self._train()

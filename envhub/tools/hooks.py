@@ -4,9 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from envhub.blame import blame, checked_reward
 from envhub.components import find
-from envhub.errors import ConfigError, Fault, ModelError, Unreadable, describe
+from envhub.errors import (
+    ConfigError,
+    Fault,
+    ModelError,
+    Unreadable,
+    blame,
+    checked_reward,
+    describe,
+)
 from envhub.tools.waiting import call_within
 
 Function = Callable[..., Any] | str

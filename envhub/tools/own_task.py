@@ -4,7 +4,6 @@ import os
 import string
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +18,7 @@ from envhub.tools.calls import Call
 from envhub.tools.env import GUIDE, RewardFunction, Servers, ToolEnv
 from envhub.tools.functions import Tool, tool
 from envhub.tools.matching import exact_match
-from envhub.tools.tasks import (
-    ANSWERS,
-    QUESTIONS,
-    Files,
-    TaskFileLayout,
-    Tasks,
-    listed_tasks,
-    read_tasks,
-)
+from envhub.tools.tasks import ANSWERS, QUESTIONS, Files, TaskFileLayout, open_tasks
 from envhub.validation import PositiveInt, check, parse, validated
 
 
@@ -77,7 +68,8 @@ def register_task(
         guide: str = guide,
         mcp_servers: Servers = mcp_servers,
     ) -> ToolEnv:
-        rows = _open(tasks, _RowPreparer(prompt, needs_answer=reward is exact_match), env_id)
+        prepare = _RowPreparer(prompt, needs_answer=reward is exact_match)
+        rows = open_tasks(tasks, TaskFileLayout(prepare, prepare.columns), env_id)
         env = ToolEnv(
             split, rows, tools, reward, mcp_servers=mcp_servers, max_result_chars=max_result_chars
         )
@@ -133,13 +125,3 @@ class _RowPreparer:
             return row
         best = answer[0] if isinstance(answer, list) else answer
         return row.with_fields(expert_actions=[str(Call("answer", str(best)))])
-
-
-def _open(tasks: Files | Sequence[Mapping[str, Any]], prepare: _RowPreparer, env_id: str) -> Tasks:
-    layout = TaskFileLayout(prepare, prepare.columns)
-    if isinstance(tasks, str | os.PathLike | Mapping):
-        return read_tasks(tasks, layout)
-    if not isinstance(tasks, Iterable):
-        raise ConfigError("tasks must be a file, a folder, a file per split, or a list of dicts")
-    as_fields = partial(parse, dict[Any, Any], where="each of the tasks", error=ConfigError)
-    return listed_tasks(tasks, prepare, env_id, as_fields)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -18,6 +19,7 @@ from envhub.io.shared_file import LongList
 from envhub.io.tables import SUFFIXES, Row, digest_of, read_rows
 from envhub.processes.sharing import shared
 from envhub.registry.task_ids import TaskIds
+from envhub.validation import parse
 
 Location = str | os.PathLike[str]
 Files = Location | Mapping[str, Location]
@@ -111,13 +113,22 @@ def read_tasks(data: Files, layout: TaskFileLayout) -> FileTasks:
     return FileTasks(data, layout, files, table)
 
 
-def listed_tasks(
-    tasks: Iterable[Any], prepare: Callable[[Row], Row], source: str, check: Callable[[Any], Any]
+def open_tasks(
+    tasks: object, layout: TaskFileLayout, source: str, text_column: str = ""
 ) -> TableTasks:
-    """The tasks in a user's list. `check` gives an entry's fields, or refuses it."""
-    rows = (prepare(Row(check(entry), f"tasks[{number}]")) for number, entry in enumerate(tasks))
-    build = partial(TableTasks, {"task": rows}, source)
-    return shared((tasks.key, prepare, source), build) if isinstance(tasks, LongList) else build()
+    """The tasks in a user's files or list. With `text_column`, a list may hold plain strings."""
+    if isinstance(tasks, str | os.PathLike | Mapping):
+        return read_tasks(tasks, layout)
+    if not isinstance(tasks, Iterable):
+        raise ConfigError("tasks must be a file, a folder, a file per split, or a list of dicts")
+
+    def row(number: int, entry: object) -> Row:
+        entry = {text_column: entry} if text_column and isinstance(entry, str) else entry
+        fields = parse(dict[Any, Any], entry, "each of the tasks", error=ConfigError)
+        return layout.prepare(Row(fields, f"tasks[{number}]"))
+
+    build = partial(TableTasks, {"task": starmap(row, enumerate(tasks))}, source)
+    return shared((tasks.key, layout, source), build) if isinstance(tasks, LongList) else build()
 
 
 def _read_places(

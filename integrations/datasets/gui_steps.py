@@ -15,7 +15,7 @@ from envhub.agents.records.messages import Tools
 from envhub.errors import ConfigError, DataError
 from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID, Size, to_grid
-from envhub.gui.mai_ui import ENDS, STARTS, read_reply, write_reply
+from envhub.gui.mai_ui import END_KEYS, START_KEYS, read_reply, write_reply
 from envhub.images import Image
 from envhub.integrations.datasets.images import ImageLoader, MissingImage, image_size
 from envhub.integrations.datasets.prompts import build_samples, task_context
@@ -32,7 +32,7 @@ FINE_SCREEN: Size = (10 * GRID, 10 * GRID)
 NO_SCREENSHOT = "the screenshot is missing"
 NO_ACTION = "the action can't be read"
 
-POINTS = (*STARTS, *ENDS)
+POINTS = (*START_KEYS, *END_KEYS)
 
 _SCORE = re.compile(
     r"^\s*(?:score\s*:\s*(\S+).*|([\d.][-+.,\de]*)\s*)$", re.MULTILINE | re.IGNORECASE

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envhub.agents.prompting.agent import Agent
-from envhub.agents.prompting.play_settings import PlaySettings, beside, distinct
+from envhub.agents.prompting.play_settings import PlaySettings, dataset_settings_path, distinct
 from envhub.components import changed_fields
 from envhub.integrations.saved_settings import settings_of_run
 
@@ -15,7 +15,7 @@ _SAMPLING = ("constrain", "max_tokens", "max_prompt_tokens")
 
 def settings_of_input(path: Path) -> str:
     """The settings of the dataset or run at `path`, for episodes that don't carry their own."""
-    settings = PlaySettings.read(beside(path))
+    settings = PlaySettings.read(dataset_settings_path(path))
     run = path if path.is_dir() else path.parent
     if settings is None and path.name in (run.name, "episodes.sqlite") and _is_run(run):
         settings = settings_of_run(run)

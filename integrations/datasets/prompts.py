@@ -14,7 +14,7 @@ from envhub.integrations.datasets.recordings import Sample
 
 def window_of(agent: Agent) -> int | None:
     """How many earlier turns the agent's prompts show, or None for all."""
-    memory = agent.recollection
+    memory = agent.effective_memory
     return memory.turns if isinstance(memory, Window) else None
 
 

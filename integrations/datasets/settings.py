@@ -49,7 +49,7 @@ class BuildSettings:
     coordinates: Coordinates = "auto"
 
     def __post_init__(self) -> None:
-        if type(self.agent.recollection) not in (FullHistory, Window):
+        if type(self.agent.effective_memory) not in (FullHistory, Window):
             raise ConfigError(
                 "a dataset's memory is full or a window. For any other memory, collect the "
                 "episodes with it, so that their prompts are recorded"

@@ -1,17 +1,7 @@
-"""Scoring a player, comparing checkpoints in a report, and collecting episodes."""
+"""Scoring a player, and collecting episodes."""
 
-from envhub.integrations.evaluation.comparison import Comparison, compare
 from envhub.integrations.evaluation.rollout_result import RolloutResult
 from envhub.integrations.evaluation.rollouts import collect, evaluate
-from envhub.integrations.evaluation.settings import CollectSettings, CompareSettings, EvalSettings
+from envhub.integrations.evaluation.settings import CollectSettings, EvalSettings
 
-__all__ = [
-    "CollectSettings",
-    "CompareSettings",
-    "Comparison",
-    "EvalSettings",
-    "RolloutResult",
-    "collect",
-    "compare",
-    "evaluate",
-]
+__all__ = ["CollectSettings", "EvalSettings", "RolloutResult", "collect", "evaluate"]

@@ -11,7 +11,6 @@ from typing import Any
 from envhub import __version__, registry
 from envhub.agents.prompting.play_settings import OWN_TASKS
 from envhub.components import UNSAVED, to_config
-from envhub.integrations.evaluation.checkpoints import Checkpoint
 from envhub.integrations.evaluation.settings import CompareSettings, EpisodeSettings
 from envhub.integrations.settings.checking import Settings
 from envhub.integrations.settings.player_setup import PlayerSetup
@@ -62,17 +61,19 @@ def without_secrets(flags: Mapping[str, Any]) -> dict[str, Any]:
 def results_digest(
     settings: CompareSettings,
     setup: PlayerSetup,
-    checkpoint: Checkpoint,
+    model: str | None,
+    weights: str,
     tasks: object,
     finished: int,
 ) -> str:
     """The name of a checkpoint's results.
 
     Args:
+        weights: A digest of the model's files, or empty if they are not known.
         finished: How many evaluations have ended in the folder. Nothing shows whether the weights
             behind an endpoint have changed, so their results serve only one evaluation.
     """
-    player = checkpoint.weights or (checkpoint.model, settings.player, settings.endpoint)
+    player = weights or (model, settings.player, settings.endpoint)
     number = finished if has_unknown_weights(settings) else None
     if _has_unreadable_code(setup):
         number = secrets.randbits(64)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from envhub.agents import EnvPool
-from envhub.errors import ConfigError
+from envhub.errors import EmptySplit
 from envhub.integrations.settings.player_setup import PlayerSetup
 from envhub.io.terminal import printable
 
@@ -19,7 +19,7 @@ def open_split(split: str | None, setups: Sequence[PlayerSetup]) -> EnvPool:
         return setup.open_pool(split)
     try:
         envs = setup.open_pool("test")
-    except ConfigError:  # a file of one row has no tenth to hold out
+    except EmptySplit:  # a file of one row has no tenth to hold out
         envs = setup.open_pool("all")
         if envs.is_unsplit:
             return envs

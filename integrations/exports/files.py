@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeVar
 
 from annotated_types import Interval
 
-from envhub.agents.records.episodes import CUT_SHORT, Episode
+from envhub.agents.records.episodes import TRUNCATION_REASONS, Episode
 from envhub.agents.records.views import NO_TOKENS
 from envhub.agents.storage.store import StoreEntry
 from envhub.errors import ConfigError, DataError, describe
@@ -21,7 +21,7 @@ from envhub.integrations.exports.parquet import write_parquet
 from envhub.integrations.exports.phases import HELD_OUT, RUN_HELD_OUT, why_excluded
 from envhub.integrations.exports.sources import Location, numbered
 from envhub.integrations.exports.verl import verl_rows, write_verl
-from envhub.io.files import staged, tidy
+from envhub.io.files import clean_up_drafts, staged
 from envhub.io.sqlite import is_database
 from envhub.validation import check, validated
 
@@ -102,7 +102,7 @@ def export(
     if format in _LINES and path.suffix.lower() in _NOT_LINES:
         raise ConfigError(f"the {format} format is JSONL: end the name {path.name!r} in .jsonl")
     entries = _selected(numbered(episodes), format, phase, compact, min_score, stats)
-    tidy(path.parent, glob.escape(path.name))
+    clean_up_drafts(path.parent, glob.escape(path.name))
     with staged(path) as draft:
         if format == "parquet":
             write_parquet(_counted(map(flatten, entries), stats), draft)
@@ -195,7 +195,7 @@ def _why_left_out(episode: Episode, format: str, compact: bool, min_score: float
         "with images, which the verl format lacks": format == "verl"
         and any(turn.tokens and turn.tokens.images for turn in episode.turns),
         "without a reward": score is None and (format == "verl" or min_score is not None),
-        "cut short": compact and not episode.endings.isdisjoint(CUT_SHORT),
+        "cut short": compact and not episode.endings.isdisjoint(TRUNCATION_REASONS),
         "below the minimum score": min_score is not None and (score or 0.0) < min_score,
     }
     return next((reason for reason, holds in reasons.items() if holds), "")

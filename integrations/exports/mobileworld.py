@@ -12,7 +12,7 @@ from envhub.agents.scoring.summaries import EpisodeCounts
 from envhub.agents.storage.store import StoreEntry
 from envhub.errors import DataError
 from envhub.gui.actions import Action, BadAction
-from envhub.gui.responses import response_in
+from envhub.gui.responses import parse_response
 from envhub.integrations.exports.phases import HELD_OUT
 from envhub.io.jsonstream import MAX_MEMBER_CHARS
 
@@ -67,7 +67,7 @@ def _step(goal: str, number: int, turn: Turn) -> dict[str, Any]:
         action = Action.parse(turn.action)
     except BadAction:
         action = Action("unknown", text=turn.action)
-    responder, text = response_in(turn.observation) or ("", "")
+    responder, text = parse_response(turn.observation) or ("", "")
     return {
         "task_goal": goal,
         "step": number,

@@ -21,7 +21,7 @@ from envhub.envs.mobile.tasks import TEMPLATES, template_of
 from envhub.envs.mobileworld.env import MCP_TAG, USER_TAG
 from envhub.errors import ConfigError, EnvHubError, describe
 from envhub.gui import Action, BadAction
-from envhub.gui.responses import response_in
+from envhub.gui.responses import parse_response
 from envhub.integrations.server.guard import Guard
 from envhub.integrations.server.limits import Limits
 from envhub.integrations.server.responses import AsciiJSONResponse, one_line_errors
@@ -157,7 +157,7 @@ class _Phone:
             text, *_, info = self._env.step(str(action))
         if not info["valid"]:
             return text.partition("\n")[0], False
-        response = response_in(text)
+        response = parse_response(text)
         return response.text if response else "OK", True
 
     def _copy(self) -> MobileEnv:

@@ -12,8 +12,7 @@ from typing import Any
 from envhub.agents.hosted.workflow import HostedEpisode, HostingWorkflow
 from envhub.agents.players.player import Player
 from envhub.agents.runtime.pool import EnvPool
-from envhub.blame import blame
-from envhub.errors import ConfigError, EnvHubError
+from envhub.errors import ConfigError, EnvHubError, blame
 from envhub.integrations.server.app import listen, make_app, server_of, url_of
 from envhub.integrations.server.chats import Chat, completion_routes
 from envhub.integrations.server.limits import Limits
@@ -57,7 +56,7 @@ class EndpointWorkflow(HostingWorkflow):
         try:
             with _starting:
                 url = f"{_server_url(os.getpid())}/chats/{name}/v1"
-            answer = self.function(url, hosted.stage.session.info["instruction"])
+            answer = self.function(url, hosted.env.session.info["instruction"])
             answer = await answer if inspect.isawaitable(answer) else answer
         except (EnvHubError, KeyboardInterrupt):
             raise

@@ -9,7 +9,7 @@ from strands.models import Model
 from envhub.agents.hosted.conversation import ModelCall
 from envhub.agents.records.messages import Parts, ToolCall
 from envhub.agents.records.model_calls import Usage
-from envhub.agents.sampling.reply_parts import put_together
+from envhub.agents.sampling.reply_parts import message_from_parts
 from envhub.integrations.strands.model import Listener, SamplerModel
 from envhub.integrations.strands_format import read_messages, read_tools
 from envhub.tools.calls import load_json
@@ -57,7 +57,7 @@ async def _stream(
     model_call = ModelCall(
         prompt,
         tools,
-        put_together(parts),
+        message_from_parts(parts),
         "length" if reply.stop_reason == "max_tokens" else "stop",
         usage=reply.usage,
         well_formed=all(isinstance(load_json(c.arguments or "{}"), dict) for c in parts.calls),

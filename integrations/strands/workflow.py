@@ -16,8 +16,7 @@ from envhub.agents.hosted.workflow import HostedEpisode, HostingWorkflow
 from envhub.agents.players.player import Player
 from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.sampling.sampler import PromptTooLong, Request
-from envhub.blame import blame
-from envhub.errors import ConfigError, EnvHubError
+from envhub.errors import ConfigError, EnvHubError, blame
 from envhub.integrations.strands.environment import EnvTools
 from envhub.integrations.strands.model import SamplerModel
 from envhub.integrations.strands.tracker import Invocation, InvocationTracker
@@ -60,19 +59,19 @@ class StrandsWorkflow(HostingWorkflow):
         invocation = Invocation(hosted.transcript, root=self)
         tracker = InvocationTracker(lambda: invocation, lambda _: None)
         try:
-            env = EnvTools._for_episode(hosted.stage)
+            env = EnvTools._for_episode(hosted.env)
             agent = self.factory(_EpisodeModel(hosted, invocation, tracker), **self._extras(env))
             agent = await agent if inspect.isawaitable(agent) else agent
             tracker.track(agent)
             _silence(agent)
             return _answer(await agent.invoke_async(env.prompt))
         except asyncio.CancelledError:
-            if not hosted.stage.is_over:
+            if not hosted.env.is_over:
                 raise
         except Exception as error:
             _raise_unless_unsolved(error)
         finally:
-            hosted.stage.failure = hosted.stage.failure or invocation.fault
+            hosted.env.failure = hosted.env.failure or invocation.fault
         return None
 
     def _extras(self, env: EnvTools | None) -> dict[str, Any]:
@@ -94,7 +93,7 @@ class _EpisodeModel(SamplerModel):
         self._conversation = hosted.conversation
         self._invocation = invocation
         self._tracker = tracker
-        self._final = [tool.name for tool in hosted.stage.session.tools if tool.final]
+        self._final = [tool.name for tool in hosted.env.session.tools if tool.final]
 
     def _answers_by_call(self, request: Request) -> bool:
         return any(tool["name"] in self._final for tool in request.tools)

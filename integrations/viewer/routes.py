@@ -11,9 +11,9 @@ from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.evaluation.reports.charts import TEMPLATES, training_charts
 from envhub.integrations.evaluation.reports.curves import read_curves
 from envhub.integrations.viewer.listing import EpisodeQuery, SqlInt, group_of, page_of, phases_of
-from envhub.integrations.viewer.subject import ViewedFiles
 from envhub.integrations.viewer.tree import tree_of
 from envhub.integrations.viewer.turns import episode_json, in_order, prompt_json
+from envhub.integrations.viewer.viewed_files import ViewedFiles
 from envhub.validation import parse
 
 Query = Mapping[str, str]

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from envhub.errors import ConfigError, EnvHubError, describe
 from envhub.integrations.viewer.routes import Answer, NotFound, answer, as_json, is_public
-from envhub.integrations.viewer.subject import ViewedFiles
+from envhub.integrations.viewer.viewed_files import ViewedFiles
 
 # Any port, since a tunnel may change it. A site that points its own name here is kept out.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from envhub.agents.runtime.task_digests import rows_of
+from envhub.agents.runtime.task_digests import digest_tasks
 from envhub.agents.sampling.event_loops import run_to_end
 from envhub.agents.sampling.sampler import MAX_TOKENS, TEMPERATURE
 from envhub.io.files import file_digest
@@ -59,7 +59,7 @@ def files_digest(config: dict[str, Any], tasks: TaskBatch | None, samples: HeldO
     if tasks and (code or named):
         for name, pool in tasks.envs.items():
             held_out = [task for task in tasks.tasks if task.env == name]
-            rows = run_to_end(rows_of(pool, held_out))
+            rows = run_to_end(digest_tasks(pool, held_out))
             facts += [sorted(task.id for task in held_out), rows.digest]
             covered |= {file.resolve() for file in rows.files}
     facts += sorted(fact for path in {*code, *named} for fact in _file_facts(path, covered))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import pkgutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from envhub.agents.prompting.file_memory import FileMemory, read_memory, write_memory
+from envhub.components import find
 from envhub.io.files import reading, write_text
 from envhub.lightning_modules.checkpointing.run_folder import RunFolder
 from envhub.lightning_modules.strategies.ddp import ranks_of
@@ -88,5 +88,5 @@ def memories_in(settings: Any) -> Iterator[str]:
 
 
 def _is_a_memory(settings: dict[str, Any]) -> bool:
-    cls = pkgutil.resolve_name(settings["class_path"]) if "class_path" in settings else None
+    cls = find(settings["class_path"]) if "class_path" in settings else None
     return isinstance(cls, type) and issubclass(cls, FileMemory)

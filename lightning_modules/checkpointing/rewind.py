@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envhub.agents.storage.store import EpisodeStore
 from envhub.errors import DataError
-from envhub.io.files import free_place_in
+from envhub.io.files import next_numbered_path
 from envhub.lightning_modules.checkpointing.layout import ABANDONED, CONFIG, METRICS, STORE, SUMMARY
 from envhub.lightning_modules.checkpointing.metrics_csv import MetricsFile
 
@@ -22,7 +22,7 @@ class RunRewinder:
     @cached_property
     def place(self) -> Path:
         """The folder `abandoned/N`. It is made on first use, so an idle rewind leaves none."""
-        place = free_place_in(self._run / ABANDONED)
+        place = next_numbered_path(self._run / ABANDONED)
         place.mkdir(parents=True)
         for name in (CONFIG, SUMMARY, METRICS):
             if (self._run / name).exists():

@@ -13,7 +13,7 @@ from envhub.agents.records.episodes import Episode
 from envhub.agents.storage.store import EpisodeStore
 from envhub.errors import ConfigError, DataError
 from envhub.integrations.ranks import Ranks
-from envhub.io.files import claimed, free_place_in, tidy, write_text
+from envhub.io.files import claimed, clean_up_drafts, next_numbered_path, write_text
 from envhub.io.redaction import unresolved
 from envhub.io.sqlite import SIDE_FILES, BusyError
 from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
@@ -161,9 +161,9 @@ class RunFolder:
         self._claim.enter_context(claimed(self.path / ".lock", "run", _ADVICE))
         try:
             for part in _PARTS:
-                tidy(self.path, part)
+                clean_up_drafts(self.path, part)
             for part in ("checkpoints", "models"):
-                tidy(self.path / part)
+                clean_up_drafts(self.path / part)
             if self._resumes:
                 self._go_back(self._resumes, iteration)
             else:
@@ -196,7 +196,7 @@ class RunFolder:
 
     def _move_earlier_run(self) -> None:
         if parts := self._parts():
-            place = free_place_in(self.path / "previous")
+            place = next_numbered_path(self.path / "previous")
             place.mkdir(parents=True)
             for part in parts:
                 part.rename(place / part.name)

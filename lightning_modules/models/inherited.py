@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from envhub.agents.prompting.agent import Agent
-from envhub.agents.prompting.play_settings import PlaySettings, beside
+from envhub.agents.prompting.play_settings import PlaySettings, dataset_settings_path
 from envhub.components import from_config
 from envhub.integrations.saved_settings import Following, SavedSettings, saved_settings
 
@@ -17,7 +17,7 @@ def inherited_from(
     """The dataset's settings, since the model learns its prompts, or else the policy's."""
     if dataset:
         path = Path(dataset).expanduser()
-        if settings := PlaySettings.read(beside(path)):
+        if settings := PlaySettings.read(dataset_settings_path(path)):
             return SavedSettings(str(path), settings, following)
     return saved_settings(policy, following) if isinstance(policy, str) else None
 

@@ -111,7 +111,7 @@ class Batch:
         drawn = [active and free for record, active in pairs for free in self._packer.drawn(record)]
         return torch.tensor(drawn, dtype=torch.bool, device=self._device)
 
-    def own(self, parts: Sequence[BatchSlice]) -> list[BatchSlice]:
+    def rank_share(self, parts: Sequence[BatchSlice]) -> list[BatchSlice]:
         """This rank's share of `parts`. All ranks get equally many, with about as many tokens."""
         count = self.ranks.count
         if count == 1:
@@ -132,7 +132,7 @@ class Batch:
 
         The last axis of a result has the pack's tokens. Tokens outside `parts` get 0.
         """
-        share = self.own(self.parts if parts is None else parts)
+        share = self.rank_share(self.parts if parts is None else parts)
         results = torch.cat([function(part.pack) for part in share], dim=-1)
         row = results.new_zeros(*results.shape[:-1], len(self))
         return self.ranks.sum(row.index_copy(-1, torch.cat([p.places for p in share]), results))

@@ -20,7 +20,7 @@ from envhub.agents.records.model_calls import TokenRecord, shared_length
 from envhub.agents.sampling.grammar import AllowedTokens
 from envhub.integrations.transformers.forward.head import Head
 from envhub.integrations.transformers.forward.tree_probe import works_on_trees
-from envhub.integrations.transformers.inputs.patches import has_pictures
+from envhub.integrations.transformers.inputs.patches import has_images
 from envhub.integrations.transformers.model import roles
 from envhub.integrations.transformers.model.policy import Policy
 from envhub.lightning_modules.packing.logprobs import Decision, score_tokens
@@ -131,7 +131,7 @@ class Packer:
         tree = pack.tree
         vision = self._policy.vision
         forward = PrefixTree.logits if self.runs_as_tree(pack) else PrefixTree.chain_logits
-        if vision and self.ranks.count > 1 and not has_pictures(tree.tokens):
+        if vision and self.ranks.count > 1 and not has_images(tree.tokens):
             tree = tree.ending_with(vision.blank.patches)  # ranks must all run the image encoder
         return forward(tree, model, nodes)
 

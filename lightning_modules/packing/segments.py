@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from envhub.integrations.transformers.forward.attention import row_logits, with_mask
+from envhub.integrations.transformers.forward.attention import masked_block, row_logits
 from envhub.integrations.transformers.forward.cpu_attention import BlockAttention
 from envhub.integrations.transformers.forward.layers import decoder_layers, forward_replaced
 from envhub.integrations.transformers.sampling.decoders import ROOT, TreeDecoder
@@ -78,7 +78,7 @@ class Segment:
         start = self.nodes.start
         stop = self.nodes.stop
         blocks = [
-            with_mask(model, block._replace(keys=self._keys.searchsorted(block.keys)))
+            masked_block(model, block._replace(keys=self._keys.searchsorted(block.keys)))
             for block in self._tree.blocks(CPU_BLOCK, self.nodes)
         ]
 

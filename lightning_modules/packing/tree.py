@@ -13,17 +13,17 @@ from transformers import PreTrainedModel
 
 from envhub.agents.records.model_calls import shared_length
 from envhub.integrations.transformers.forward.attention import (
-    Block,
-    causal,
+    AttentionBlock,
+    causal_attention,
     row_logits,
     tree_logits,
 )
 from envhub.integrations.transformers.forward.flex import can_flex, flex_logits
 from envhub.integrations.transformers.inputs.patches import (
-    Place,
+    PositionId,
     has_grids,
     model_inputs,
-    place_after,
+    position_after,
 )
 
 Ids = tuple[int, ...]
@@ -75,7 +75,7 @@ class PrefixTree:
             return flex_logits(model, self.tokens, places, self.ends, nodes)
         is_on_cpu = model.device.type == "cpu"
         if self.depths[-1] == len(self) - 1 and not is_on_cpu:  # it has no branches
-            return row_logits(model, self.tokens, places, nodes, causal)
+            return row_logits(model, self.tokens, places, nodes, causal_attention)
         size = CPU_BLOCK if is_on_cpu else _GPU_BLOCK
         blocks = list(self.blocks(size, range(len(self))))
         return tree_logits(model, self.tokens, places, blocks, nodes)
@@ -94,11 +94,11 @@ class PrefixTree:
         *others, last = sorted(self.paths)
         return self.of([*others, last + tokens])
 
-    def _places(self) -> list[Place]:
-        places: list[Place] = []
-        path: list[Place] = [-1]
+    def _places(self) -> list[PositionId]:
+        places: list[PositionId] = []
+        path: list[PositionId] = [-1]
         for token, depth in zip(self.tokens, self.depths, strict=True):
-            path[depth + 1 :] = [place_after(path[depth], token)]
+            path[depth + 1 :] = [position_after(path[depth], token)]
             places.append(path[-1])
         return places
 
@@ -106,7 +106,7 @@ class PrefixTree:
         """The node's ancestors, from the root down."""
         return np.flatnonzero(np.array(self.ends[:node]) > node)
 
-    def blocks(self, size: int, span: range) -> Iterator[Block]:
+    def blocks(self, size: int, span: range) -> Iterator[AttentionBlock]:
         """The attention blocks of `span`, of up to `size` nodes each.
 
         In depth-first order, a run of nodes sees only itself and its first node's ancestors.
@@ -120,5 +120,5 @@ class PrefixTree:
             stop = start + int(np.append(is_far, True).argmax())
             keys = np.flatnonzero(ends[:stop] > start)
             nodes = np.arange(start, stop)[:, None]
-            yield Block(keys, (keys <= nodes) & (nodes < ends[keys]))
+            yield AttentionBlock(keys, (keys <= nodes) & (nodes < ends[keys]))
             start = stop

@@ -9,7 +9,7 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Interval
 
-from envhub.agents.records.episodes import CUT_SHORT, Episode, Group, Shortfall
+from envhub.agents.records.episodes import TRUNCATION_REASONS, Episode, Group, TruncationReason
 from envhub.lightning_modules.algorithms.advantages import centre
 from envhub.validation import validated
 
@@ -31,7 +31,7 @@ class CompactFilter(Filter):
         reasons: The terminations to drop, and `length` for any reply that was cut off.
     """
 
-    reasons: Sequence[Shortfall] = field(default_factory=lambda: list(CUT_SHORT))
+    reasons: Sequence[TruncationReason] = field(default_factory=lambda: list(TRUNCATION_REASONS))
 
     def __call__(self, groups: Sequence[Group]) -> Sequence[Group]:
         return [replace(g, episodes=tuple(filter(self._keeps, g.episodes))) for g in groups]

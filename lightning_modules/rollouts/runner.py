@@ -108,7 +108,7 @@ class _ByEnvironment:
         self.plays_groups = any(workflow.plays_groups for workflow in workflows.values())
 
     def settings_for(self, env: str) -> str:
-        return self._workflows[env].settings_for(env)
+        return self._workflows[env].play_settings()
 
     async def __call__(self, task: Task, seed: int) -> Episode:
         return await self._workflows[task.env](task, seed)

@@ -9,7 +9,7 @@ from envhub.agents.prompting.agent import Agent
 from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.sampling.sampler import Sampler
 from envhub.agents.workflows.env_workflows import EnvWorkflow
-from envhub.agents.workflows.multi_agent import usual_workflow
+from envhub.agents.workflows.multi_agent import default_workflow
 
 MakeWorkflow = Callable[[EnvPool, Player], EnvWorkflow]
 
@@ -34,6 +34,6 @@ class RolloutSetup:
 
     def workflows(self, envs: Mapping[str, EnvPool], sampler: Sampler) -> dict[str, EnvWorkflow]:
         player = ModelPlayer(sampler, self.agent, self.earlier)
-        make = self.workflow or usual_workflow
+        make = self.workflow or default_workflow
         workflows = {name: make(pool, player) for name, pool in envs.items()}
         return {name: w.for_validation() if self.plain else w for name, w in workflows.items()}

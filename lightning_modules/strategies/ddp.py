@@ -1,9 +1,6 @@
 """The strategy in which every rank holds the whole model."""
 
-import atexit
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import timedelta
 from typing import Annotated
 
@@ -48,19 +45,3 @@ class DDP(DDPStrategy):
 def ranks_of(trainer: Trainer) -> Ranks:
     """The trainer's ranks. There is only one, unless its strategy is `DDP` or `DeepSpeed`."""
     return trainer.strategy.ranks if isinstance(trainer.strategy, DDP) else Ranks()
-
-
-@contextmanager
-def ending_other_ranks(trainer: Trainer) -> Iterator[None]:
-    """If the block raises, kill at exit the ranks that this process started, which would hang.
-
-    This reaches into Lightning's private launcher. Its thread watches the list `procs`, and would
-    answer the public `kill` by killing this process too, before it has reported the error.
-    """
-    try:
-        yield
-    except BaseException:
-        started = getattr(trainer.strategy.launcher, "procs", [])
-        while started:
-            atexit.register(started.pop().kill)
-        raise

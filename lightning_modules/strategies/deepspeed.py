@@ -59,7 +59,7 @@ class DeepSpeed(DDP):
         self.setup_precision_plugin()
         module: Any = self.lightning_module
         self.learner = ZeroLearner(
-            module.networks,
+            module.models,
             self.optimizers[0],
             module.max_grad_norm,
             self.stage,

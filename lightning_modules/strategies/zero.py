@@ -28,9 +28,9 @@ _BUCKET = 200_000_000  # elements in one collective call
 class _Root(nn.Module):
     """All of a run's models as one module. Each call of it is one pack's forward pass."""
 
-    def __init__(self, networks: ModelSet) -> None:
+    def __init__(self, models: ModelSet) -> None:
         super().__init__()
-        self.models = nn.ModuleList(networks.modules())
+        self.models = nn.ModuleList(models.modules())
 
     def forward(self, work: Callable[[], Any]) -> Any:
         return work()
@@ -45,20 +45,20 @@ class ZeroLearner(Learner):
 
     def __init__(
         self,
-        networks: ModelSet,
+        models: ModelSet,
         optimizer: Optimizer,
         max_grad_norm: float | None,
         stage: int,
         offload: bool,
         dtype: torch.dtype,
     ) -> None:
-        self._networks = networks
+        self._networks = models
         self._stage = stage
         self._weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         self._groups = optimizer.state_dict()["param_groups"]
-        root = _Root(networks)
+        root = _Root(models)
         if stage == 3:
-            networks.policy.expect_sharding(deepspeed.zero.GatheredParameters)
+            models.policy.expect_sharding(deepspeed.zero.GatheredParameters)
         bucket = min(_BUCKET, sum(weight.numel() for weight in self._weights))
         config: dict[str, Any] = {
             "train_micro_batch_size_per_gpu": 1,
@@ -82,8 +82,8 @@ class ZeroLearner(Learner):
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         with redirect_stdout(io.StringIO()):  # it prints its memory use, whatever the log level
             self._engine = deepspeed.initialize(model=root, optimizer=optimizer, config=config)[0]
-        networks.run_pass = self._engine
-        super().__init__(optimizer, max_grad_norm, networks.policy.ranks, self._engine.backward)
+        models.run_pass = self._engine
+        super().__init__(optimizer, max_grad_norm, models.policy.ranks, self._engine.backward)
 
     def backward(self, loss: Tensor) -> None:
         # DeepSpeed averages over the ranks, and skips a step only if the gradient is not finite.

@@ -72,7 +72,7 @@ def _check_update(module: RLModule, episodes: Sequence[Episode]) -> tuple[bool, 
 
 @torch.no_grad()
 def _check_packing(module: RLModule, episodes: Sequence[Episode]) -> tuple[bool, str]:
-    networks = module.networks
+    models = module.models
     finished = (policy_part(e) for e in episodes if not e.faulted)
     played = [episode for episode in finished if episode.turns]
     group = [
@@ -80,15 +80,15 @@ def _check_packing(module: RLModule, episodes: Sequence[Episode]) -> tuple[bool,
         for episode in played[:_PACKED_EPISODES]
         for trajectory in episode.trajectories
     ]
-    batch = Batch(networks.packer, [group], module.device)
+    batch = Batch(models.packer, [group], module.device)
     rows = Packer(module.policy, 1, trees=False)
     plain = Batch(rows, [group], module.device).gather(
-        lambda pack: networks.run_pass(lambda: rows.score(pack)[0])
+        lambda pack: models.run_pass(lambda: rows.score(pack)[0])
     )
-    gap = LogProbGap.between(batch, batch.gather(networks.logprobs), plain)
+    gap = LogProbGap.between(batch, batch.gather(models.logprobs), plain)
     attention = "FlexAttention" if can_flex(module.policy.model) else "attention in blocks"
     how = f"trees with {attention}"
-    if not networks.packer.uses_trees:
+    if not models.packer.uses_trees:
         how = "chains, as the model takes no trees,"
     facts = f"{how} differ from plain rows by {gap.mean:.2g}; the limit is {module.gap_limit:.2g}"
     return gap.is_within(module.gap_limit), facts
@@ -99,28 +99,26 @@ def _check_sync(module: RLModule) -> tuple[bool, str]:
 
     A real update is too small to show in bfloat16, so the weights are moved until one would.
     """
-    networks = module.networks
+    models = module.models
     learner = module.learner
     limit = module.gap_limit
     sampler = module.rollouts.sampler
     temperature = module.agent.local_temperature
-    before = sample_probes(module.rollouts, networks, temperature, seed=0)
+    before = sample_probes(module.rollouts, models, temperature, seed=0)
     sampler.sleep()
     for rate in _LEARNING_RATES:
         for group in module.trainer.optimizers[0].param_groups:
             group["lr"] = rate
-        for pack, _ in before.own(before.parts):
-            scores = networks.score(pack)
+        for pack, _ in before.rank_share(before.parts):
+            scores = models.score(pack)
             learner.backward((scores.logprobs + 0 * scores.values).sum() / len(before))
         learner.step(loss_is_finite=True)
-        stale = LogProbGap.between(
-            before, before.gather(networks.logprobs), before.sampler_logprobs
-        )
+        stale = LogProbGap.between(before, before.gather(models.logprobs), before.sampler_logprobs)
         if stale.mean > 3 * limit or not math.isfinite(stale.mean):
             break
     sampler.update_weights(module.global_step + 1)
-    after = sample_probes(module.rollouts, networks, temperature, seed=1)
-    gap = LogProbGap.between(after, after.gather(networks.logprobs), after.sampler_logprobs)
+    after = sample_probes(module.rollouts, models, temperature, seed=1)
+    gap = LogProbGap.between(after, after.gather(models.logprobs), after.sampler_logprobs)
     return gap.is_within(limit), (
         f"after a change of {stale.mean:.2g} in the trainer's log-probs, the sampler's are within "
         f"{gap.mean:.2g}; the limit is {limit:.2g}"

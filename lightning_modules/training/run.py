@@ -26,9 +26,10 @@ from envhub.lightning_modules.checkpointing.metrics_csv import MetricsCSV
 from envhub.lightning_modules.checkpointing.run_folder import RunFolder
 from envhub.lightning_modules.config.env_values import HideHyperparameters, hidden_in_messages
 from envhub.lightning_modules.config.errors import condense
+from envhub.lightning_modules.lightning_internals import ending_other_ranks
 from envhub.lightning_modules.offline import OfflineModule
 from envhub.lightning_modules.policy_module import PolicyModule, check_trainer
-from envhub.lightning_modules.strategies.ddp import ending_other_ranks, ranks_of
+from envhub.lightning_modules.strategies.ddp import ranks_of
 
 Command = Literal["fit", "validate", "test"]
 

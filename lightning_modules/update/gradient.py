@@ -57,7 +57,7 @@ def accumulate_gradient(
     step = StepInputs(logprobs, batch.sampler_logprobs, old, targets, sequences)
 
     totals = Counter[str]()
-    for pack, places in models.passes(batch.own(parts), cache):
+    for pack, places in models.passes(batch.rank_share(parts), cache):
         scores = models.score(pack)
         logprobs[places] = scores.logprobs.detach()
         terms = objective.terms(scores, places, step)

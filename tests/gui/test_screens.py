@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import envhub
 from envhub import DataError
-from envhub.gui.responses import Response, response_in
+from envhub.gui.responses import Response, parse_response
 from envhub.gui.screen import Screen, ViewNode
 from envhub.gui.uiautomator import read_dump, write_dump
 from tests.support import vision  # noqa: F401
@@ -35,7 +35,7 @@ def test_any_text_stays_text(text):
     screen = Screen("App", ViewNode(BOX, text=text))
     assert len(screen.describe(centres=True).splitlines()) == 2
     assert len(read_dump(write_dump(screen.root, "app")).elements) == 1
-    assert response_in(f"{Response('mcp', text)}\nScreen: App") == ("mcp", text)
+    assert parse_response(f"{Response('mcp', text)}\nScreen: App") == ("mcp", text)
 
 
 @pytest.mark.parametrize(

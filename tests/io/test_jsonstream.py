@@ -24,12 +24,12 @@ def path(tmp_path_factory):
     st.dictionaries(st.text(), VALUES, max_size=5),
     st.integers(1, 40),
     st.sampled_from([None, 2]),
-    st.sampled_from(["utf-8", "utf-8-sig"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.booleans(),
 )
 def test_it_reads_what_json_reads_wherever_chunks_end(path, data, chunk, indent, encoding, escape):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jsonstream, "_CHUNK_BYTES", chunk)
+        patch.setattr(jsonstream, "_CHUNK_CHARS", chunk)
         for value, read, collect in [
             (data, read_object, dict),
             ([*data.values()], read_array, list),
@@ -54,14 +54,13 @@ def test_a_file_cut_anywhere_is_refused(path, values, data):
         (b"[" + b"1,\n" * 99 + b' {"a" 2}' + b" " * 99, "line 100, column 7: Expecting ':'"),
         (b"[1] [2]", "more text follows"),
         (b'["caf\xe9 au lait"]', "save it as UTF-8"),
-        ("[1]".encode("utf-16"), "save it as UTF-8"),
         (b"[" * 100_000, "damaged"),
         (b'["' + b"a" * 300_000, "over 200,000 characters"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_damage_is_located(path, monkeypatch, content, message):
-    monkeypatch.setattr(jsonstream, "_CHUNK_BYTES", 16)
+    monkeypatch.setattr(jsonstream, "_CHUNK_CHARS", 16)
     monkeypatch.setattr(jsonstream, "MAX_MEMBER_CHARS", 200_000)
     path.write_bytes(content)
     with pytest.raises(DataError, match=message):

@@ -18,8 +18,8 @@ def roll_out(policy):
     return RolloutEngine().run(workflow, envs.sample_tasks(2), group_size=3)
 
 
-def make_batch(networks, groups):
-    return Batch(networks.packer, [group.trajectories for group in groups], torch.device("cpu"))
+def make_batch(models, groups):
+    return Batch(models.packer, [group.trajectories for group in groups], torch.device("cpu"))
 
 
 @torch.no_grad()

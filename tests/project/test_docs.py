@@ -43,6 +43,7 @@ def test_links_lead_somewhere(page):
     "package",
     [
         "envhub",
+        "envhub.comparison",
         "envhub.gui",
         "envhub.tools",
         "envhub.envs.games",

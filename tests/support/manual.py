@@ -43,7 +43,9 @@ SHORTER = {
     r"(lightning (fit|test) .*)": r"\1 --trainer.max_steps 2",
     r"(lightning (fit|test)(?!.*sft\.yaml) .*)": r"\1 --data.val_tasks 2 --data.groups 1",
     r"(lightning test .*)": r"\1 --data.test_tasks 2",
-    r"((fit|ght) --config (?!.*save_every)(run|webshop|sft|stock)\.yaml.*)": r"\1 --model.policy {text}",
+    r"((fit|preflight) --config (?!.*save_every)(run|webshop|sft|stock)\.yaml.*)": (
+        r"\1 --model.policy {text}"
+    ),
     r"(--config (rl|maths)\.yaml.*)": r"\1 --data.group_size 2 --trainer.max_steps 1",
     r"(--config mobile\.yaml.*)": r"\1 --model.policy {vision}",
     r"(pipeline --config \S+)": r"\1 --set model={text} --set stages.rl.trainer.max_steps=2 "

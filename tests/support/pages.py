@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from envhub.integrations.viewer.server import Viewer
-from envhub.integrations.viewer.subject import ViewedFiles
+from envhub.integrations.viewer.viewed_files import ViewedFiles
 
 MARKUP = '</pre></title><img src=x onerror="document.title=1"><script>document.title=1</script>'
 

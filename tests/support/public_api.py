@@ -16,6 +16,7 @@ PACKAGES = [
     *(f"envhub.{name}" for name in ("agents", "envs.games", "gui", "lightning_modules", "tools")),
     *(f"envhub.integrations.{name}" for name in ("datasets", "exports", "openai", "server")),
     *(f"envhub.integrations.{name}" for name in ("strands", "transformers", "vllm")),
+    "envhub.comparison",
     "envhub.integrations.evaluation",
     "envhub.pipeline",
 ]

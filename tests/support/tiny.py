@@ -6,7 +6,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from envhub.envs.webshop.content.generator import Generated
+from envhub.envs.webshop.content.generator import GeneratedProducts
 from envhub.integrations.transformers import Policy
 
 CHAT_TEMPLATE = (
@@ -41,7 +41,7 @@ def _trained_bpe():
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     bpe.decoder = decoders.ByteLevel()
-    texts = [e.product.searchable_text().lower() for e in Generated(200).entries()]
+    texts = [e.product.searchable_text().lower() for e in GeneratedProducts(200).entries()]
     texts += ["search[ click[buy now] back to search < prev system user assistant Choose a"] * 50
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     bpe.train_from_iterator(

@@ -3,14 +3,8 @@
 import argparse
 
 from envhub.cli.flags import add_flags, naming_flags, read_flags
-from envhub.integrations.evaluation import (
-    CompareSettings,
-    Comparison,
-    EvalSettings,
-    RolloutResult,
-    compare,
-    evaluate,
-)
+from envhub.comparison import CompareSettings, Comparison, compare
+from envhub.integrations.evaluation import EvalSettings, RolloutResult, evaluate
 from envhub.integrations.settings.player_setup import allow_process_tuning
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from annotated_types import Interval
 
 from envhub.integrations.viewer.server import Viewer
-from envhub.integrations.viewer.subject import ViewedFiles
+from envhub.integrations.viewer.viewed_files import ViewedFiles
 from envhub.validation import check
 
 

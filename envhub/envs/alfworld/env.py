@@ -14,7 +14,7 @@ from envhub.envs.alfworld.generated.generator import GeneratedGames
 from envhub.envs.alfworld.world import commands, replies
 from envhub.envs.alfworld.world.goals import TASK_TYPES
 from envhub.envs.simulated import SimulatedEnv
-from envhub.envs.task_types import TaskTypes, choose_types, narrowed
+from envhub.envs.task_types import TaskTypes, choose_types, narrowed_source
 from envhub.errors import ConfigError
 from envhub.io.cache import resolve_data_dir
 from envhub.validation import validated
@@ -61,7 +61,7 @@ class ALFWorldEnv(SimulatedEnv):
         super().__init__()
         self.split = split
         self.tasks = choose_games(data_dir, size, split, task_types)
-        self.source = narrowed(self.tasks.source, task_types)
+        self.source = narrowed_source(self.tasks.source, task_types)
         self._anchor_on_state = anchor == "state"
         self._backend: GameBackend
         if backend == "official":

@@ -18,7 +18,7 @@ from envhub.envs.alfworld.world.engine import admissible, apply, is_won
 from envhub.envs.alfworld.world.expert import Knowledge, expert_text
 from envhub.envs.alfworld.world.game import NOTHING, Command, WorldState
 from envhub.envs.games.game import TextGame, quoted
-from envhub.envs.task_types import TaskTypes, narrowed
+from envhub.envs.task_types import TaskTypes, narrowed_source
 from envhub.errors import ConfigError
 from envhub.validation import PositiveInt, validated
 
@@ -61,7 +61,7 @@ class TeamHouse(TextGame, ParallelEnv[str, str, str]):
     ) -> None:
         super().__init__([f"agent_{number}" for number in range(num_agents)], split)
         self.tasks = self._games = choose_games(data_dir, size, split, task_types)
-        self.source = narrowed(self._games.source, task_types)
+        self.source = narrowed_source(self._games.source, task_types)
         self.max_cycles = max_cycles
         old_dialect = bool(self.tasks) and self._games.is_old_dialect(self.tasks[0])
         self.tools = (*commands.tools(old_dialect), *_TEAM_TOOLS)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from annotated_types import Interval
 
 from envhub.contract import Split
-from envhub.envs.android.tasks import TaskSource, open_tasks
+from envhub.envs.android.tasks import TaskSource, open_phone_tasks
 from envhub.envs.devices.apps import Apps
 from envhub.envs.devices.env import DeviceEnv, action_types
 from envhub.envs.devices.functions import Functions
@@ -86,7 +86,7 @@ class AndroidEnv(DeviceEnv):
         self._reward = find_function("reward", reward) or exact_match
         self._setup = find_function("setup", setup)
         self._user = find_function("user", user)
-        self._rows = open_tasks(tasks, self._reward is exact_match)
+        self._rows = open_phone_tasks(tasks, self._reward is exact_match)
         self._snapshot = snapshot
         functions = Functions(tools, mcp_servers)
         client = AdbServer(host, port, timeout)

@@ -7,7 +7,7 @@ from envhub.contract import Split
 from envhub.envs.generated_tasks import GeneratedTasks
 from envhub.envs.math.checking import is_right_for
 from envhub.envs.math.generator import GENERATORS
-from envhub.envs.task_types import TaskTypes, choose_types, narrowed
+from envhub.envs.task_types import TaskTypes, choose_types, narrowed_source
 from envhub.errors import ConfigError
 from envhub.extras import require_extra
 from envhub.io.tables import Row
@@ -52,7 +52,7 @@ class MathEnv(ToolEnv):
         if sandbox is not None and not python:
             raise ConfigError("sandbox has no effect without python=True")
         chosen = {name: GENERATORS[name] for name in choose_types(task_types, GENERATORS)}
-        generated = GeneratedTasks(chosen, narrowed("generated", task_types))
+        generated = GeneratedTasks(chosen, narrowed_source("generated", task_types))
         tasks = generated if data_dir is None else read_tasks(data_dir, _LAYOUT)
         tools = [_CALCULATOR]
         if python:

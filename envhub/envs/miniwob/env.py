@@ -10,7 +10,7 @@ import PIL.Image
 from annotated_types import Interval
 
 from envhub.contract import Split
-from envhub.envs.task_types import TaskTypes, choose_types, narrowed
+from envhub.envs.task_types import TaskTypes, choose_types, narrowed_source
 from envhub.errors import ConfigError
 from envhub.extras import require_extra
 from envhub.gui import Action, BadAction
@@ -68,7 +68,7 @@ class MiniWoBEnv(GuiEnv):
         self._pages = _find_pages(task_types)
         self._scale = scale
         self.tasks = NumberedTasks(_TASKS_OF_A_PAGE, split, [*self._pages])
-        self.source = narrowed("miniwob", task_types)
+        self.source = narrowed_source("miniwob", task_types)
         self._programs = find_programs(chromium, chromedriver)
         self._opened: Browser | None = None
 

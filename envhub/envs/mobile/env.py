@@ -18,7 +18,7 @@ from envhub.envs.mobile.state import Frame, Phone
 from envhub.envs.mobile.tasks import TEMPLATES, PhoneTasks, template_of
 from envhub.envs.mobile.tasks.task import TaskDraw
 from envhub.envs.simulated import SimulatedEnv
-from envhub.envs.task_types import TaskTypes, choose_types, narrowed
+from envhub.envs.task_types import TaskTypes, choose_types, narrowed_source
 from envhub.errors import ConfigError
 from envhub.gui import Action, BadAction
 from envhub.gui.env import GuiEnv, ObservationMode, Pixels
@@ -69,7 +69,7 @@ class MobileEnv(GuiEnv, SimulatedEnv):
         super().__init__(split, size, observation_mode, render_mode)
         self.tasks = PhoneTasks(split, choose_types(task_types, TEMPLATES))
         self._starts_in_app = start == "app"
-        self.source = narrowed("generated", task_types)
+        self.source = narrowed_source("generated", task_types)
         if self._starts_in_app:
             self.source += ", from in the app"
         self._font: str | None = None

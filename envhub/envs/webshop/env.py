@@ -10,7 +10,7 @@ from envhub.envs.simulated import SimulatedEnv
 from envhub.envs.webshop import expert
 from envhub.envs.webshop.commands import CLICK, SEARCH, parse_action
 from envhub.envs.webshop.content.catalogue import ProductSource, open_catalogue
-from envhub.envs.webshop.content.generator import Generated, LookAlikes, OptionValues
+from envhub.envs.webshop.content.generator import GeneratedProducts, LookAlikes, OptionValues
 from envhub.envs.webshop.content.goals import GoalSet
 from envhub.envs.webshop.content.official import HUMAN_FILE, OfficialFiles, Size
 from envhub.envs.webshop.reward import score_purchase
@@ -208,7 +208,9 @@ def _choose_products(
             asked = f"catalogue={size!r}" if size else "goals='human'"
             raise ConfigError(f"{asked} needs the official files: set data_dir as well")
         settings = {"num_products": num_products, **shape}
-        return Generated(**{name: value for name, value in settings.items() if value is not None})
+        return GeneratedProducts(
+            **{name: value for name, value in settings.items() if value is not None}
+        )
     for name, value in shape.items():
         if value is not None:
             raise ConfigError(f"{name} shapes generated products: leave it out with data_dir")

@@ -1,6 +1,7 @@
 """Search and reading over local documents."""
 
 import hashlib
+import json
 import math
 import os
 import sqlite3
@@ -119,13 +120,11 @@ def one_page(text: str, page: int) -> str:
 
 
 def read_text(path: Path) -> str:
-    """The text of a UTF-8 file of limited size. Raises `UnicodeError` for other files."""
+    """The text of a UTF-8 or UTF-16 file of limited size. Others raise `UnicodeError`."""
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise DataError(f"{path.name} is over the limit of {_MAX_FILE_BYTES >> 20} MiB")
-    text = path.read_text(encoding="utf-8-sig")
-    if "\0" in text[:2]:  # UTF-16 with no byte-order mark decodes without error
-        raise UnicodeError
-    return text
+    data = path.read_bytes()
+    return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
 
 
 def _key(title: str) -> str:

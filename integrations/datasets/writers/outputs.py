@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
-from envhub.agents.prompting.play_settings import PlaySettings, beside
+from envhub.agents.prompting.play_settings import PlaySettings, dataset_settings_path
 from envhub.agents.records.codec import Json
 from envhub.errors import ConfigError, DataError
 from envhub.images import Image
@@ -21,7 +21,7 @@ from envhub.integrations.datasets.readers.inputs import STATS_NAME
 from envhub.integrations.datasets.readers.lines import read_lines
 from envhub.integrations.datasets.settings import BuildSettings
 from envhub.integrations.exports.lines import encode_line
-from envhub.io.files import staged, tidy, write_text
+from envhub.io.files import clean_up_drafts, staged, write_text
 
 _IMAGE_NAME = re.compile(r"[0-9a-f]{32}\.\w+")
 
@@ -101,7 +101,7 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
 
         def draft(path: Path) -> Path:
             if path != stats:  # which another build in this folder may be writing
-                tidy(path.parent, glob.escape(path.name))
+                clean_up_drafts(path.parent, glob.escape(path.name))
             return stack.enter_context(staged(path))
 
         stats_draft = draft(stats)
@@ -118,9 +118,9 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
         )
         yield drafts
     if drafts.played:
-        write_text(beside(output), drafts.played.to_json(indent=2) + "\n")
+        write_text(dataset_settings_path(output), drafts.played.to_json(indent=2) + "\n")
     else:
-        beside(output).unlink(missing_ok=True)
+        dataset_settings_path(output).unlink(missing_ok=True)
     if not (settings.val_fraction or is_foreign):
         val.unlink(missing_ok=True)  # its tasks are in the training file now
 

@@ -18,14 +18,14 @@ from envhub.integrations.transformers.forward.cpu_attention import (
     BlockAttention,
     MaskedBlock,
 )
-from envhub.integrations.transformers.inputs.patches import Place, model_inputs
+from envhub.integrations.transformers.inputs.patches import PositionId, model_inputs
 
 _IMPLEMENTATION = "envhub_prefix_tree"
 _MIN_UNMASKED_PAIRS = 16_384  # fewer query-key pairs are not worth a kernel call of their own
 _stock_attention = AttentionInterface()["sdpa"]
 
 
-class Block(NamedTuple):
+class AttentionBlock(NamedTuple):
     """The next `len(visible)` tokens of the row, and which of the `keys` each one sees."""
 
     keys: NDArray[np.intp]  # ascending indices into the row, or into the KV cache
@@ -52,13 +52,13 @@ def enable_tree_attention(model: PreTrainedModel) -> None:
 def tree_logits(
     model: PreTrainedModel,
     tokens: Sequence[int],
-    positions: Sequence[Place],
-    blocks: Sequence[Block],
+    positions: Sequence[PositionId],
+    blocks: Sequence[AttentionBlock],
     wanted: Sequence[int],
     update_cache: CacheUpdate | None = None,
 ) -> Tensor:
     """The logits after the `wanted` tokens of a row that attends in `blocks`: [wanted, vocab]."""
-    masked = [with_mask(model, block) for block in blocks]
+    masked = [masked_block(model, block) for block in blocks]
 
     def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         keys = key[0].transpose(0, 1)
@@ -77,7 +77,7 @@ def tree_logits(
     return row_logits(model, tokens, positions, wanted, attend)
 
 
-def with_mask(model: PreTrainedModel, block: Block) -> MaskedBlock:
+def masked_block(model: PreTrainedModel, block: AttentionBlock) -> MaskedBlock:
     """`block` with an additive mask. On a CPU, that omits many leading keys that all tokens see."""
     keys, visible = block
     if model.device.type == "cpu":
@@ -90,7 +90,7 @@ def with_mask(model: PreTrainedModel, block: Block) -> MaskedBlock:
     return MaskedBlock(torch.from_numpy(keys).to(model.device), mask.to(attention_dtype(model)))
 
 
-def causal(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+def causal_attention(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """The `Attend` of a row without branches. It needs no masks, and no copies of keys."""
     return _sdpa(query[0], key[0].transpose(0, 1), value[0].transpose(0, 1), None).transpose(0, 1)
 
@@ -98,7 +98,7 @@ def causal(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 def row_logits(
     model: PreTrainedModel,
     tokens: Sequence[int],
-    positions: Sequence[Place],
+    positions: Sequence[PositionId],
     wanted: Sequence[int],
     attend: Attend,
 ) -> Tensor:

@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 
 from envhub.errors import describe
 from envhub.integrations.transformers.forward.attention import attention_dtype, row_logits
-from envhub.integrations.transformers.inputs.patches import Place
+from envhub.integrations.transformers.inputs.patches import PositionId
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def tree_mask(ends: Tensor) -> BlockMask:
 def flex_logits(
     model: PreTrainedModel,
     tokens: Sequence[int],
-    positions: Sequence[Place],
+    positions: Sequence[PositionId],
     ends: Sequence[int],
     wanted: Sequence[int],
 ) -> Tensor:

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 
 from envhub.images import Image
 
-Place = int | tuple[int, int, int]
+PositionId = int | tuple[int, int, int]
 """A token's position id. In Qwen-VL (M-RoPE), an image token has three: time, row and column."""
 
 _FIRST_PATCH = 1 << 32  # above every token id
@@ -58,7 +58,7 @@ class Patch(int):
         return patch
 
 
-def has_pictures(tokens: Sequence[int]) -> bool:
+def has_images(tokens: Sequence[int]) -> bool:
     return max(tokens) >= _FIRST_PATCH
 
 
@@ -73,7 +73,7 @@ def is_inside_image(token: int) -> bool:
     return isinstance(token, Patch) and token.index > 0
 
 
-def place_after(previous: Place, token: int) -> Place:
+def position_after(previous: PositionId, token: int) -> PositionId:
     """The position of `token`, given that of the token before it (-1 for the first token)."""
     start = (max(previous) if isinstance(previous, tuple) else previous) + 1
     if not (isinstance(token, Patch) and token.image.columns):
@@ -85,11 +85,11 @@ def place_after(previous: Place, token: int) -> Place:
 
 
 def model_inputs(
-    model: PreTrainedModel, tokens: Sequence[int], positions: Sequence[Place] | None = None
+    model: PreTrainedModel, tokens: Sequence[int], positions: Sequence[PositionId] | None = None
 ) -> dict[str, Any]:
     """The arguments of `model.forward` for one row. Without `positions`, the model derives them."""
     images = []
-    if has_pictures(tokens):
+    if has_images(tokens):
         images = [t.image for t in tokens if isinstance(t, Patch) and t.index == 0]
         tokens = [t.image.ids[t.index] if isinstance(t, Patch) else t for t in tokens]
     inputs = {"input_ids": torch.tensor([tokens])}

@@ -13,10 +13,10 @@ from transformers import PreTrainedModel
 from envhub.integrations.transformers.forward.attention import tree_logits
 from envhub.integrations.transformers.forward.layers import decoder_layers
 from envhub.integrations.transformers.inputs.patches import (
-    Place,
+    PositionId,
     has_grids,
     model_inputs,
-    place_after,
+    position_after,
 )
 from envhub.integrations.transformers.sampling.spans import (
     TokenSpan,
@@ -41,14 +41,14 @@ class Cursor:
     cached: int = 0  # how many tokens that holds
 
     def __post_init__(self) -> None:
-        self._positions: list[Place] | None = [-1] if has_grids(self.ids) else None
+        self._positions: list[PositionId] | None = [-1] if has_grids(self.ids) else None
 
-    def positions(self, start: int, stop: int) -> Sequence[Place]:
+    def positions(self, start: int, stop: int) -> Sequence[PositionId]:
         """The positions of `ids[start:stop]`."""
         if self._positions is None:
             return range(len(self.ids))[start:stop]
         for token in self.ids[len(self._positions) - 1 :]:
-            self._positions.append(place_after(self._positions[-1], token))
+            self._positions.append(position_after(self._positions[-1], token))
         return self._positions[start + 1 : stop + 1]
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envhub.integrations.transformers.forward.attention import Block
-from envhub.integrations.transformers.inputs.patches import Place, is_inside_image
+from envhub.integrations.transformers.forward.attention import AttentionBlock
+from envhub.integrations.transformers.inputs.patches import PositionId, is_inside_image
 
 _TOKENS_PER_PASS = 2048
 _BLOCK_COST = 8192  # the overhead of a block, in query-key pairs
@@ -18,7 +18,7 @@ class TokenSpan(NamedTuple):
 
     tokens: Sequence[int]
     path: Sequence[int]  # the cache slots of the sequence, up to and including `tokens`
-    positions: Sequence[Place]
+    positions: Sequence[PositionId]
 
     @property
     def slots(self) -> Sequence[int]:
@@ -39,7 +39,7 @@ def forward_passes(spans: Sequence[TokenSpan]) -> Iterator[list[TokenSpan]]:
     yield batch
 
 
-def attention_blocks(spans: Sequence[TokenSpan]) -> Iterator[Block]:
+def attention_blocks(spans: Sequence[TokenSpan]) -> Iterator[AttentionBlock]:
     """The blocks of one pass. A span joins the block before it, unless a new block is cheaper."""
     members = list[TokenSpan]()
     keys = set[int]()
@@ -58,7 +58,7 @@ def attention_blocks(spans: Sequence[TokenSpan]) -> Iterator[Block]:
     yield _block(members)
 
 
-def _block(spans: Sequence[TokenSpan]) -> Block:
+def _block(spans: Sequence[TokenSpan]) -> AttentionBlock:
     keys = np.unique(np.concatenate([span.path for span in spans]))
     visible = np.zeros((sum(len(span.tokens) for span in spans), len(keys)), bool)
     row = 0
@@ -66,4 +66,4 @@ def _block(spans: Sequence[TokenSpan]) -> Block:
         mask = np.tri(len(tokens), len(path), len(path) - len(tokens), bool)
         visible[row : row + len(tokens), keys.searchsorted(path)] = mask
         row += len(tokens)
-    return Block(keys, visible)
+    return AttentionBlock(keys, visible)

@@ -7,7 +7,7 @@ import pytest
 from envhub.agents import Message, Reply, Request, Usage
 from envhub.agents.hosted.conversation import Conversation
 from envhub.agents.records.messages import Parts, ToolCall
-from envhub.agents.sampling.reply_parts import put_together
+from envhub.agents.sampling.reply_parts import message_from_parts
 from envhub.agents.sampling.tool_calls import write_call
 from tests.support.scripts import Script
 
@@ -58,7 +58,9 @@ def test_a_reply_that_comes_back_in_another_form_is_put_back_as_sampled(reply):
         )
         for call in parts.calls
     )
-    exchange(conversation, ASK, put_together(Parts(parts.text or "[blank text]", "", calls)), ASK)
+    exchange(
+        conversation, ASK, message_from_parts(Parts(parts.text or "[blank text]", "", calls)), ASK
+    )
     assert sampler.requests[1].messages[1].content == reply
 
 
@@ -66,7 +68,7 @@ def test_a_reply_that_was_edited_stays_edited():
     conversation = Conversation(sampler := Script(write_call("f", {"key": "secret"}), "end"))
     [call] = exchange(conversation).reply.parts.calls
     edited = Parts(calls=(replace(call, arguments='{"key": "***"}'),))
-    exchange(conversation, ASK, put_together(edited), ASK)
+    exchange(conversation, ASK, message_from_parts(edited), ASK)
     assert "secret" not in sampler.requests[1].messages[1].content
 
 
@@ -99,7 +101,7 @@ def test_reasoning_is_put_back_only_where_it_was_sampled():
         ("one", "edited", "<think>edited</think>\nOK"),
         ("one", "", "<think>secret</think>OK"),
     ]:
-        said = put_together(Parts("OK", reasoning))
+        said = message_from_parts(Parts("OK", reasoning))
         exchange(conversation, Message("system", system), ASK, said, ASK)
         assert sampler.requests[-1].messages[2].content == expected
 

@@ -30,7 +30,7 @@ from envhub.agents import (
     summarise,
 )
 from envhub.agents.scoring.rewards import apply_rewards
-from envhub.blame import blame
+from envhub.errors import blame
 from envhub.integrations.server import EndpointWorkflow
 from envhub.tools import register_task
 from tests.support.scripts import Rule, Script, play

@@ -18,7 +18,7 @@ from envhub.agents.runtime.worker_slots import WorkerSlots
 from envhub.envs.puzzles import SokobanEnv
 from envhub.errors import Failure, RewardBug
 from envhub.processes.workers import ProcessWorker
-from tests.envs.devices.test_mobileworld import Scripted
+from tests.envs.mobileworld.test_mobileworld import Scripted
 from tests.support.servers import serving
 from tests.support.toys import SHOP, SMALL_SHOP, is_running, wait_until
 

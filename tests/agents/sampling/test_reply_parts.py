@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envhub.agents.sampling.reply_parts import settled, take_apart
+from envhub.agents.sampling.reply_parts import parse_parts, streamable_parts
 from envhub.agents.sampling.tool_calls import parse_calls, write_call
 
 PIECES = [
@@ -27,9 +27,9 @@ replies = texts | st.builds("<think>{}</think>{}".format, texts, texts)
 
 @given(replies)
 def test_what_is_streamed_is_never_taken_back(reply):
-    final = take_apart(reply, map(str, itertools.count()))
+    final = parse_parts(reply, map(str, itertools.count()))
     for length in range(len(reply)):
-        known = settled(reply[:length])
+        known = streamable_parts(reply[:length])
         assert final.text.startswith(known.text)
         assert final.reasoning.startswith(known.reasoning)
 

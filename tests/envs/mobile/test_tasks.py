@@ -10,7 +10,7 @@ import pytest
 import envhub
 from envhub.contract import random_action
 from envhub.envs.mobile.tasks import TEMPLATES
-from envhub.gui.responses import response_in
+from envhub.gui.responses import parse_response
 from tests.envs.mobile.fingers import FINISH, Fingers
 
 SCREEN_ACTIONS = {"click", "scroll", "input_text", "navigate_back", "navigate_home"}
@@ -149,11 +149,11 @@ def test_templates_are_chosen_by_name_or_pattern():
 
 def test_the_user_tells_what_the_instruction_leaves_open():
     scripted = Fingers().begin("ask.alarm_time").act("ask_user", text="When?")
-    detail = response_in(scripted.text).text
+    detail = parse_response(scripted.text).text
     assert detail.startswith("I leave at ")
     phone = Fingers(user=lambda instruction, question: f"{question} {instruction}")
     phone.begin("ask.alarm_time").act("ask_user", text="When?")
-    assert response_in(phone.text).text == f"When? {phone.info['instruction']} {detail}"
+    assert parse_response(phone.text).text == f"When? {phone.info['instruction']} {detail}"
     assert not envhub.registry.is_simulated(phone.env)
 
 
@@ -182,7 +182,7 @@ def test_a_tool_knows_a_city_with_its_country_and_makes_nothing_up():
 
     def call(tool, **arguments):
         phone.act("mcp", action_name=tool, action_json=arguments)
-        return json.loads(response_in(phone.text).text)
+        return json.loads(parse_response(phone.text).text)
 
     oslo = call("train_departure", city="Oslo")
     assert "time" in oslo

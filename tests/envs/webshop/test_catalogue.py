@@ -71,16 +71,14 @@ def test_the_source_says_which_files_and_nouns(tmp_path):
         source(tmp_path, catalogue="full")
 
 
-def test_files_as_editors_save_them(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_as_editors_save_them(tmp_path, encoding):
     expected = load(write_catalogue(tmp_path / "plain"))
     folder = write_catalogue(tmp_path / "my données")
     for path in folder.iterdir():
         text = json.dumps(json.loads(path.read_text()), indent="\t", ensure_ascii=False)
-        path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+        path.write_text(text, encoding=encoding, newline="\r\n")
     assert load(folder) == expected
-    (folder / PRODUCTS).write_text(json.dumps(ITEMS), encoding="utf-16")
-    with pytest.raises(DataError, match=f"{PRODUCTS}.*as UTF-8"):
-        load(folder)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +136,7 @@ def test_an_index_is_reused_mended_and_never_stale(tmp_path, cache):
     assert (load(folder), (index / "products.utf8").stat().st_mtime_ns) == (expected, made_at)
     gc.collect()
     (index / "products.utf8").write_text("cut")
-    (index.parent / f".{index.name}.1234.draft").mkdir()  # as a killed build leaves
+    (index.parent / f".{index.name}.0123abcd.draft").mkdir()  # as a killed build leaves
     assert (load(folder), built(cache), sorted(folder.iterdir())) == (expected, [index], files)
     write_catalogue(folder, [item("A1", "Cool Wool Socks")])
     assert load(folder)[0].title == "Cool Wool Socks"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from envhub.envs.webshop.content import search
 from envhub.envs.webshop.content.catalogue import open_catalogue
-from envhub.envs.webshop.content.generator import Generated
+from envhub.envs.webshop.content.generator import GeneratedProducts
 from envhub.envs.webshop.text import words
 from envhub.envs.webshop.text.analysis import analyse
 from envhub.envs.webshop.text.similarity import similar
@@ -42,7 +42,7 @@ def test_the_ascii_shortcut_agrees_with_the_scanner(text):
 
 def test_pruning_never_changes_a_ranking(monkeypatch):
     monkeypatch.setattr(search, "_PRODUCTS_PER_CHUNK", 700)
-    catalogue, rng = open_catalogue(Generated(3001)), random.Random(0)
+    catalogue, rng = open_catalogue(GeneratedProducts(3001)), random.Random(0)
     for _ in range(300):
         texts = [catalogue.product(rng.randrange(3001)).searchable_text() for _ in range(2)]
         terms, limit = (

@@ -109,7 +109,7 @@ def test_a_search_reads_each_input_once_and_says_what_it_passed_over(tmp_path):
 
 
 def test_memory_does_not_grow_with_a_bundle(tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonstream, "_CHUNK_BYTES", 1 << 14)
+    monkeypatch.setattr(jsonstream, "_CHUNK_CHARS", 1 << 14)
 
     def peak(count):
         run = {"traj": logged(tap(), tap(), prediction="word " * 2000), "result": "1"}

@@ -10,8 +10,8 @@ import pytest
 
 from envhub.agents import EpisodeStore
 from envhub.cli import main
+from envhub.comparison.checkpoints import find_checkpoints
 from envhub.errors import DataError
-from envhub.integrations.evaluation.checkpoints import find_checkpoints
 from envhub.integrations.evaluation.reports.folder import ReportFolder
 from tests.support.pages import fetch, viewing
 from tests.support.runs import TINY

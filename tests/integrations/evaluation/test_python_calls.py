@@ -10,7 +10,8 @@ import pytest
 from envhub import ConfigError
 from envhub.agents import BestOfN, Window
 from envhub.cli import main
-from envhub.integrations.evaluation import EvalSettings, collect, compare, evaluate
+from envhub.comparison import compare
+from envhub.integrations.evaluation import EvalSettings, collect, evaluate
 from envhub.integrations.exports import read_episodes
 from envhub.integrations.exports.conversion import convert
 

@@ -191,7 +191,7 @@ def test_a_games_turns_are_shown_in_the_order_of_play():
 
 def test_viewing_and_reporting_import_neither_torch_nor_a_web_framework():
     code = (
-        "import sys, envhub.cli.commands.view, envhub.integrations.evaluation.comparison; "
+        "import sys, envhub.cli.commands.view, envhub.comparison.runner; "
         "sys.exit(bool({'torch', 'fastapi'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

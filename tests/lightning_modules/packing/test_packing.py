@@ -10,7 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from envhub.agents import Agent, EnvPool, ModelPlayer, MultiTurn, RolloutEngine, Trajectory
 from envhub.integrations.transformers import TransformersSampler
-from envhub.integrations.transformers.forward.attention import with_mask
+from envhub.integrations.transformers.forward.attention import masked_block
 from envhub.integrations.transformers.forward.cpu_attention import BlockAttention
 from envhub.lightning_modules import ClippedLoss
 from envhub.lightning_modules.algorithms.losses import LossInputs
@@ -46,15 +46,15 @@ class Update:
     """The update on turns that are each an episode."""
 
     def __init__(self, policy, budget, records, advantages):
-        self.networks = ModelSet(policy, budget)
+        self.models = ModelSet(policy, budget)
         episodes = [Trajectory((make_turn(tokens=record),)) for record in records]
-        self.batch = Batch(self.networks.packer, [episodes], policy.model.device)
+        self.batch = Batch(self.models.packer, [episodes], policy.model.device)
         self.targets = Targets(self.batch.per_token(advantages))
         self.old = OldScores()
 
     def backward(self):
         metrics, _, self.old = accumulate_gradient(
-            Objective(LOSS), self.networks, self.batch, self.batch.turns, self.targets, self.old
+            Objective(LOSS), self.models, self.batch, self.batch.turns, self.targets, self.old
         )
         return metrics
 
@@ -217,7 +217,7 @@ def test_attention_in_blocks_has_the_values_and_gradients_of_dense_attention(
     for path in tree.paths.values():
         for depth, node in enumerate(path):
             dense[node, path[: depth + 1]] = True
-    blocks = [with_mask(model, block) for block in tree.blocks(100, range(len(tree)))]
+    blocks = [masked_block(model, block) for block in tree.blocks(100, range(len(tree)))]
     assert {bool(block.unmasked) for block in blocks} == {True, False}
     states = [torch.randn(len(tree), n, 8, requires_grad=True) for n in (4, key_heads, key_heads)]
     by_head = (state.transpose(0, 1) for state in states)

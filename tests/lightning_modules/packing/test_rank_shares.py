@@ -21,7 +21,7 @@ def test_ranks_get_equal_numbers_of_packs_and_about_equal_tokens(count, turns, b
     for index in range(count):
         policy.ranks = Ranks(index, count)
         batch = Batch(Packer(policy, budget), [group], torch.device("cpu"))
-        shares.append(batch.own(batch.parts))
+        shares.append(batch.rank_share(batch.parts))
     assert len({*map(len, shares)}) == 1
     assert sorted(p for share in shares for part in share for p in part.places.tolist()) == [
         *range(turns)

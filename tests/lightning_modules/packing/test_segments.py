@@ -38,8 +38,8 @@ def play(policy, cache_tokens=32_768, **settings):
 
 def update(policy, groups, pack_tokens, cache=None, objective=EXPLORING, skips=False, shift=None):
     """The gradient and the metrics. A third of the turns, and one episode, have no advantage."""
-    networks = ModelSet(policy, pack_tokens)
-    batch = Batch(networks.packer, groups, policy.model.device)
+    models = ModelSet(policy, pack_tokens)
+    batch = Batch(models.packer, groups, policy.model.device)
     advantages = batch.per_token([turn % 3 - 1 for turn in batch.turns])
     targets = Targets(advantages * (batch.sequences("episode") != 2))
     old = OldScores()
@@ -47,7 +47,7 @@ def update(policy, groups, pack_tokens, cache=None, objective=EXPLORING, skips=F
         old = OldScores(batch.sampler_logprobs + shift * torch.arange(len(batch)).sin())
     if skips:
         batch = batch.only(objective.turns_to_train(batch.split(targets.advantages)))
-    step = accumulate_gradient(objective, networks, batch, batch.turns, targets, old, cache=cache)
+    step = accumulate_gradient(objective, models, batch, batch.turns, targets, old, cache=cache)
     trained = [weight for weight in policy.model.parameters() if weight.requires_grad]
     gradient = torch.cat([weight.grad.flatten() for weight in trained])
     policy.model.zero_grad()
@@ -176,12 +176,12 @@ def test_turns_without_an_advantage_are_skipped_and_the_gradient_stays(objective
 
 def test_with_no_advantage_at_all_one_short_turn_is_still_measured():
     policy = tiny_policy()
-    networks = ModelSet(policy, WHOLE)
-    batch = Batch(networks.packer, play(policy)[0], policy.model.device)
+    models = ModelSet(policy, WHOLE)
+    batch = Batch(models.packer, play(policy)[0], policy.model.device)
     batch = batch.only([False] * len(batch.turns))
     targets = Targets(torch.zeros(len(batch)))
     objective = Objective(ClippedLoss())
-    metrics, *_ = accumulate_gradient(objective, networks, batch, batch.turns, targets, OldScores())
+    metrics, *_ = accumulate_gradient(objective, models, batch, batch.turns, targets, OldScores())
     assert sum(batch.active) == 1
     assert metrics["entropy"] > 0
     assert not any(weight.grad.any() for weight in policy.model.parameters())

@@ -12,7 +12,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from envhub import ConfigError
 from envhub.lightning_modules import DDP, DeepSpeed
-from envhub.lightning_modules.strategies.ddp import ending_other_ranks
+from envhub.lightning_modules.lightning_internals import ending_other_ranks
 
 
 def test_a_failure_takes_started_ranks_from_lightnings_watch_and_kills_them_at_exit(monkeypatch):

@@ -36,8 +36,8 @@ from tests.lightning_modules.batches import (
 from tests.support.tiny import tiny_policy
 
 
-def targets_of(estimator, kl, networks, groups, batch):
-    old = score_before_update(networks, batch, kl)
+def targets_of(estimator, kl, models, groups, batch):
+    old = score_before_update(models, batch, kl)
     rewards = token_rewards(Allocation(), kl, batch, old)
     return compute_targets(estimator, groups, rewards, batch, old), old
 
@@ -67,13 +67,13 @@ def targets_of(estimator, kl, networks, groups, batch):
 )
 def test_the_gradient_is_the_definitions_for_any_packing(loss, aggregation, critic, budget):
     policy, kl, loss = tiny_policy(), KL(weight=0.3), replace(loss, entropy_bonus=0.1)
-    networks, reference = ModelSet(policy, budget, critic, kl), copy.deepcopy(policy)
-    weights = [*policy.model.parameters(), *networks.critic.parameters()]
-    body, head = networks.critic.body or policy.model, networks.critic.head
+    models, reference = ModelSet(policy, budget, critic, kl), copy.deepcopy(policy)
+    weights = [*policy.model.parameters(), *models.critic.parameters()]
+    body, head = models.critic.body or policy.model, models.critic.head
     groups = roll_out(policy)
     disturb(weights)  # now the sampler, the reference and the old policy all differ,
-    batch = make_batch(networks, groups)
-    targets, before = targets_of(GAE(lam=0.9), kl, networks, groups, batch)
+    batch = make_batch(models, groups)
+    targets, before = targets_of(GAE(lam=0.9), kl, models, groups, batch)
     with torch.no_grad():
         old, old_values = plain(policy, batch)[0], plain_values(body, head, batch)
     torch.testing.assert_close(before.values, old_values, atol=1e-4, rtol=0)
@@ -81,7 +81,7 @@ def test_the_gradient_is_the_definitions_for_any_packing(loss, aggregation, crit
 
     objective = Objective(loss, aggregation, kl, ImportanceWeights(cap=1.02), critic)
     inputs = copy.deepcopy((targets, before))
-    metrics = accumulate_gradient(objective, networks, batch, batch.turns, targets, before).metrics
+    metrics = accumulate_gradient(objective, models, batch, batch.turns, targets, before).metrics
     found = take_gradient(weights)
     torch.testing.assert_close((targets, before), inputs, atol=0, rtol=0)
 
@@ -121,13 +121,13 @@ def test_the_gradient_is_the_definitions_for_any_packing(loss, aggregation, crit
 
 def test_the_barrier_alone_brings_the_choices_nearer_to_even():
     policy = tiny_policy()
-    networks, groups = ModelSet(policy, 4096), roll_out(policy)
-    batch, objective = make_batch(networks, groups), Objective(ClippedLoss(barrier=1.0))
+    models, groups = ModelSet(policy, 4096), roll_out(policy)
+    batch, objective = make_batch(models, groups), Objective(ClippedLoss(barrier=1.0))
 
     def step():
-        targets, old = targets_of(DrGRPO(), None, networks, groups, batch)
+        targets, old = targets_of(DrGRPO(), None, models, groups, batch)
         targets.advantages.zero_()
-        metrics = accumulate_gradient(objective, networks, batch, batch.turns, targets, old).metrics
+        metrics = accumulate_gradient(objective, models, batch, batch.turns, targets, old).metrics
         torch.optim.SGD(policy.model.parameters(), lr=0.01).step()
         policy.model.zero_grad()
         return metrics
@@ -139,11 +139,11 @@ def test_the_barrier_alone_brings_the_choices_nearer_to_even():
 
 def test_kl_as_a_reward_reaches_a_group_estimator():
     policy, kl = tiny_policy(), KL(weight=0.5, term="reward")
-    networks, reference = ModelSet(policy, 4096, kl=kl), copy.deepcopy(policy)
+    models, reference = ModelSet(policy, 4096, kl=kl), copy.deepcopy(policy)
     disturb(policy.model.parameters(), 0.05)
     [group, _] = roll_out(policy)
-    batch = make_batch(networks, [group])
-    targets, _ = targets_of(DrGRPO(), kl, networks, [group], batch)
+    batch = make_batch(models, [group])
+    targets, _ = targets_of(DrGRPO(), kl, models, [group], batch)
     apart = batch.split((plain(policy, batch)[0] - plain(reference, batch)[0]).detach())
     totals = torch.tensor(
         [

@@ -28,7 +28,7 @@ def test_a_query_stays_text(query):
 
 def test_a_folder_is_indexed_again_when_it_changes(tmp_path):
     (tmp_path / "notes").mkdir()
-    (tmp_path / "notes/Heron.md").write_text("Herons wade.\r\nSlowly.", "utf-8-sig", newline="")
+    (tmp_path / "notes/Heron.md").write_text("Herons wade.\r\nSlowly.", "utf-16", newline="")
     (tmp_path / "wiki.jsonl").write_text(json.dumps({"id": 1, "contents": '"Vole"\nVoles dig.'}))
     corpus = pickle.loads(pickle.dumps(Corpus(tmp_path)))
     assert (corpus.read("notes/Heron"), corpus.read("Vole")) == (
@@ -42,9 +42,8 @@ def test_a_folder_is_indexed_again_when_it_changes(tmp_path):
         Corpus(tmp_path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_a_text_in_another_encoding_is_refused(tmp_path, encoding):
-    (tmp_path / "tea.txt").write_text("A café.", encoding)
+def test_a_text_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "tea.txt").write_text("A café.", "cp1252")
     with pytest.raises(DataError, match=r"tea.txt: save it as UTF-8"):
         Corpus(tmp_path)
 

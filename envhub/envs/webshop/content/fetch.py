@@ -10,7 +10,7 @@ from envhub.envs.webshop.content.official import (
     OfficialFiles,
     Size,
 )
-from envhub.envs.webshop.text.nouns import NOUNS_FILE, Tagger
+from envhub.envs.webshop.text.nouns import NOUNS_FILE, NounTagger
 from envhub.io.download import RemoteFile, download
 
 # The authors' Google Drive links no longer serve scripts. The checksums make any mirror safe.
@@ -59,7 +59,7 @@ def fetch(folder: Path, size: Size, mirrors: Sequence[str] = MIRRORS) -> None:
         download(FILES[name], mirrors, folder)
 
 
-def tag_titles(folder: Path, tagger: Tagger) -> None:
+def tag_titles(folder: Path, tagger: NounTagger) -> None:
     """Write `title_nouns.json` for every catalog in `folder`, since they share that file."""
     OfficialFiles.find(folder)  # raises if there is no catalog
     titles = {

@@ -24,7 +24,7 @@ _VERSION = 1  # part of the cached index's name
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedProducts:
     """A generated catalog. Its settings are the arguments of `WebShopEnv` with the same names."""
 
     num_products: int = 1000

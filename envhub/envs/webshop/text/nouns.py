@@ -22,7 +22,7 @@ def plain_nouns(title: str) -> list[str]:
     return [word for word in _LETTERS.findall(title.lower()) if word not in STOP_WORDS]
 
 
-class Tagger:
+class NounTagger:
     """Finds nouns as the original does, with spaCy's small English model."""
 
     def __init__(self) -> None:

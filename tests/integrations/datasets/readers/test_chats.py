@@ -107,9 +107,16 @@ def test_files_as_people_save_them(name, tmp_path):
             SampleFile(path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_a_file_in_another_encoding_is_rejected_by_name(encoding, tmp_path):
-    (path := tmp_path / "in.jsonl").write_bytes(TEXT.encode(encoding, errors="replace"))
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_a_build_converts_a_file_in_utf_16(encoding, tmp_path):
+    (path := tmp_path / "in.jsonl").write_bytes(TEXT.encode(encoding))
+    assert replies(built(path, tmp_path)[0]) == REPLIES
+    with pytest.raises(DataError, match=r"in\.jsonl.* as UTF-8"):
+        samples_in(path)
+
+
+def test_a_file_in_another_encoding_is_rejected_by_name(tmp_path):
+    (path := tmp_path / "in.jsonl").write_bytes(TEXT.encode("cp1252", errors="replace"))
     for read in (samples_in, lambda path: built(path, tmp_path)):
         with pytest.raises(DataError, match=r"in\.jsonl.* as UTF-8"):
             read(path)

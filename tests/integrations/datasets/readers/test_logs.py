@@ -62,13 +62,12 @@ def test_steps_that_cannot_be_learned_are_counted(tmp_path):
     assert sum(message.role == "assistant" for message in samples[-1].prompt) == 3
 
 
-def test_a_result_needs_only_its_score_in_utf_8(tmp_path):
+def test_a_result_needs_only_a_readable_score(tmp_path):
     result = write_log(tmp_path / "A", logged(tap())) / "result.txt"
     result.write_bytes("score: 0.5\nreason: müde".encode("cp1252"))
     assert built(result.parent, tmp_path, min_score=0.5)[1].written_steps == 1
     result.write_bytes("score: 0.5".encode("utf-16"))
-    with pytest.raises(DataError, match=r"result\.txt.*UTF-8"):
-        built(result.parent, tmp_path)
+    assert built(result.parent, tmp_path, min_score=0.5)[1].written_steps == 1
 
 
 def test_a_bundle_has_its_screens_size_at_its_end(tmp_path):

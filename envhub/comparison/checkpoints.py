@@ -12,7 +12,7 @@ from pathlib import Path
 from envhub.errors import ConfigError, DataError, ModelError, describe
 from envhub.extras import require_extra
 from envhub.integrations.saved_settings import run_of
-from envhub.io.files import file_digest, remove_drafts, stamp_of
+from envhub.io.files import clean_up_drafts, file_digest, stamp_of
 
 _NOT_SEARCHED = ("previous", "abandoned", "adapter", "roles")
 _MODEL_FILES = (".safetensors", ".json", ".jinja", ".txt", ".model")
@@ -46,7 +46,7 @@ class Checkpoint:
             return self.model
         from envhub.lightning_modules import export_model  # only the trainer can read its format
 
-        remove_drafts(scratch)
+        clean_up_drafts(scratch.parent, scratch.name)
         shutil.rmtree(scratch, ignore_errors=True)
         export_model(self.run, scratch, self.path)
         return str(scratch)

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from envhub.agents import Agent, EnvPool, RandomPlayer
+from envhub.comparison.checkpoints import Checkpoint, find_checkpoints
 from envhub.errors import ConfigError, DataError, EnvHubError, Fault, RewardBug
 from envhub.integrations.evaluation import reuse
-from envhub.integrations.evaluation.checkpoints import Checkpoint, find_checkpoints
 from envhub.integrations.evaluation.progress import ProgressDisplay
 from envhub.integrations.evaluation.reports.curves import Curves, read_curves
 from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, make_report
@@ -91,7 +91,7 @@ def compare(env: str | CompareSettings | None = None, **settings: Any) -> Compar
     tasks = [plan.tasks, envs.tasks_digest]
     with folder.claimed() as finished:
         digests = {
-            c.name: reuse.results_digest(chosen, setup, c, tasks, finished)
+            c.name: reuse.results_digest(chosen, setup, c.model, c.weights, tasks, finished)
             for c, setup in setups.items()
         }
         folder.write_index(digests, finished)

@@ -1,3 +1,0 @@
-"""TEMPORARY, until its last importer is changed."""
-
-import envhub.integrations.evaluation  # noqa: F401

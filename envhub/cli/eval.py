@@ -1,3 +1,0 @@
-"""TEMPORARY, until its last importer is changed."""
-
-import envhub.cli.commands.eval  # noqa: F401
