@@ -59,8 +59,10 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# --strict covers links and anchors. A faulty docstring only prints a line that starts with griffe.
 docs: $(READY)
-	$(BIN)/zensical build --strict --clean
+	log="$$($(BIN)/zensical build --strict --clean 2>&1)"; status=$$?; echo "$$log"; \
+	test $$status -eq 0 && ! echo "$$log" | grep --quiet griffe:
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only .

@@ -8,6 +8,7 @@ theme:
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
+  - toc: {toc_depth: 3}
 
 plugins:
   - search
@@ -21,7 +22,6 @@ plugins:
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
-            show_if_no_docstring: true
             show_root_heading: true
             show_signature_annotations: true
             show_source: false

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import manual
+from tests.support.public_api import PACKAGES
 from tests.support.runs import ROOT
 
 PAGES = [*manual.PAGES, *manual.TUTORIALS]
@@ -39,28 +40,21 @@ def test_links_lead_somewhere(page):
             ]
 
 
-@pytest.mark.parametrize(
-    "package",
-    [
-        "envhub",
-        "envhub.comparison",
-        "envhub.gui",
-        "envhub.tools",
-        "envhub.envs.games",
-        "envhub.agents",
-        "envhub.integrations.datasets",
-        "envhub.integrations.evaluation",
-        "envhub.integrations.exports",
-        "envhub.integrations.server",
-        "envhub.integrations.strands",
-        "envhub.integrations.vllm",
-        "envhub.lightning_modules",
-        "envhub.pipeline",
-    ],
-)
+@pytest.mark.parametrize("package", PACKAGES)
 def test_every_public_name_is_documented(package):
     words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
     assert set(importlib.import_module(package).__all__) - words == set()
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_every_public_class_and_function_is_in_the_api_reference(package):
+    assert any(f"::: {package}\n" in page.read_text() for page in ROOT.glob("docs/api/*.md"))
+    module = importlib.import_module(package)
+    values = [getattr(module, name) for name in module.__all__]
+    ours = [v for v in values if getattr(v, "__module__", "").startswith("envhub")]
+    # A dataclass with no docstring is given its signature as one.
+    bare = [v for v in ours if not v.__doc__ or v.__doc__.startswith(f"{v.__name__}(")]
+    assert bare == []
 
 
 def test_the_example_environment_passes_from_its_own_folder():
