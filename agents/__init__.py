@@ -1,7 +1,6 @@
 """Agents, episodes and the engine that plays them. Nothing here imports torch."""
 
-from envhub.agents.players.demonstrator import Demonstrator
-from envhub.agents.players.labelling import ExpertLabeller
+from envhub.agents.players.demonstrator import Demonstrator, ExpertLabeller
 from envhub.agents.players.player import ExpertPlayer, ModelPlayer, Move, Player, RandomPlayer
 from envhub.agents.prompting.agent import Agent
 from envhub.agents.prompting.file_memory import FileMemory

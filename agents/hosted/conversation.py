@@ -64,9 +64,7 @@ class Conversation:
             if parts := message.parts:
                 keys = _keys(parts, place)[-1:] if parts.reasoning else _keys(parts, place)
                 if sampled := next(filter(None, map(self._replies.get, keys)), None):
-                    # With the caller's ids, to which the results refer.
-                    ids = (call.id for call in parts.calls)
-                    messages[index] = _with_ids(sampled.reply, ids)
+                    messages[index] = _with_ids_of(parts, sampled.reply)
                     earlier = sampled.tokens
             place = _place_after(place, messages[index])
         return replace(request, messages=tuple(messages), earlier=earlier)
@@ -90,10 +88,10 @@ class Conversation:
         async with aclosing(streamed(sample)) as items:
             async for item in items:
                 call = self._finish_call(request, item, sent) if isinstance(item, Reply) else None
-                known = (
-                    call.reply.parts if call else streamable_parts(_before_stop(item, request.stop))
-                )
-                assert known is not None
+                if call:
+                    known = call.reply.parts or Parts()
+                else:
+                    known = streamable_parts(_before_stop(item, request.stop))
                 if (piece := _unsent(sent, known)) != Parts():
                     sent = Parts(sent.text + piece.text, sent.reasoning + piece.reasoning)
                     yield piece
@@ -154,16 +152,19 @@ def _keys(parts: Parts, place: str) -> list[tuple[Any, ...]]:
     return [*by_ids, (*content, "place", place), (*content, "reasoning", parts.reasoning.strip())]
 
 
-def _with_ids(reply: Message, ids: Any) -> Message:
+def _with_ids_of(passed_back: Parts, reply: Message) -> Message:
+    """The reply with the caller's ids for its calls, since the results refer to those."""
     assert reply.parts is not None
-    calls = tuple(replace(call, id=next(ids)) for call in reply.parts.calls)
+    pairs = zip(reply.parts.calls, passed_back.calls, strict=True)
+    calls = tuple(replace(call, id=passed.id) for call, passed in pairs)
     return replace(reply, parts=replace(reply.parts, calls=calls))
 
 
 def _before_stop(text: str, stops: Sequence[str], is_whole: bool = False) -> str:
     """The text up to its first stop. An unfinished reply's end may be the start of a stop."""
     held = 0 if is_whole else max(map(len, stops), default=1) - 1
-    return text[: min([max(len(text) - held, 0), *(text.find(s) for s in stops if s in text)])]
+    ends = [max(len(text) - held, 0), *(text.find(stop) for stop in stops if stop in text)]
+    return text[: min(ends)]
 
 
 def _unsent(sent: Parts, known: Parts) -> Parts:

@@ -108,9 +108,8 @@ class ReplyFormat(ABC):
 
     def default_turn_prompt(self, list_actions: bool) -> str:
         """The template for an observation, for an agent that sets none."""
-        return (
-            "{observation}\n\nAdmissible actions:\n{actions}" if list_actions else "{observation}"
-        )
+        listing = "\n\nAdmissible actions:\n{actions}" if list_actions else ""
+        return "{observation}" + listing
 
     def lay_out(self, history: PromptHistory, menu: Menu) -> list[Message]:
         """The messages after the system message. By default, observations and replies in turn."""

@@ -21,9 +21,8 @@ class _Dialogue(NamedTuple):
         """Whether `turns` are the cached turns and one more, which answers `current`."""
         if not turns or key != self.key:
             return False
-        return (turns[-1].observation, turns[-1].actions) == self.current and turns[
-            :-1
-        ] == self.turns
+        *earlier, last = turns
+        return (last.observation, last.actions) == self.current and earlier == self.turns
 
 
 @dataclass

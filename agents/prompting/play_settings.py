@@ -57,10 +57,9 @@ class PlaySettings:
                 raise TypeError(f"{name} can't be {getattr(self, name)!r:.60}")
         if unknown := self.agent.keys() - {setting.name for setting in fields(Agent)}:
             raise TypeError(f"an agent has no setting {min(unknown)!r}")
-        if not all(
-            isinstance(e["env"], str) and isinstance(e["env_kwargs"], dict) for e in self.envs
-        ):
-            raise TypeError("each of envs needs an env and env_kwargs")
+        for entry in self.envs:
+            if not (isinstance(entry["env"], str) and isinstance(entry["env_kwargs"], dict)):
+                raise TypeError("each of envs needs an env and env_kwargs")
 
     @classmethod
     def of(cls, workflow: Any) -> Self:
@@ -119,9 +118,7 @@ class PlaySettings:
 
     def to_json(self, indent: int | None = None) -> str:
         """The settings as JSON text, without any key or password."""
-        filled = {
-            name: value for name, value in asdict(self).items() if value not in (None, [], {})
-        }
+        filled = {key: value for key, value in asdict(self).items() if value not in (None, [], {})}
         stored = {"version": VERSION, **storable(filled)}
         for entry, original in zip(stored.get("envs", ()), self.envs, strict=True):
             entry["env"] = original["env"]  # even from a variable, an id is no secret

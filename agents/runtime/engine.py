@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from envhub.agents.records.episodes import Episode, Group, Task
-from envhub.agents.runtime import deadline
 from envhub.agents.runtime.episode_context import current_episode, tracked
 from envhub.agents.runtime.failures import ended_by
 from envhub.agents.sampling.event_loops import run_to_end, together
@@ -86,18 +85,17 @@ class RolloutEngine:
         on_episode: Callable[[Episode], object] | None = None,
     ) -> list[Group]:
         """`run`, as a coroutine."""
-        results = dict[tuple[int, int], Sequence[Episode]]()
+        results = dict[tuple[int, int], Episode]()
 
-        def keep(index: int, first: int, episodes: Sequence[Episode]) -> None:
-            results[index, first] = episodes
+        def keep(position: tuple[int, int], episode: Episode) -> None:
+            results[position] = episode
             if on_episode:
-                for episode in episodes:
-                    on_episode(episode)
+                on_episode(episode)
 
         await self._play_all(workflow, tasks, group_size, seed, numbers, (), keep)
         groups: list[list[Episode]] = [[] for _ in tasks]
-        for index, first in sorted(results):
-            groups[index] += results[index, first]
+        for index, number in sorted(results):
+            groups[index].append(results[index, number])
         return [Group(task, tuple(episodes)) for task, episodes in zip(tasks, groups, strict=True)]
 
     async def stream(
@@ -114,12 +112,9 @@ class RolloutEngine:
 
         It plays the episodes that `run` would play, except those whose seeds are in `skip`.
         """
-
-        def pass_on(index: int, first: int, episodes: Sequence[Episode]) -> None:
-            for episode in episodes:
-                on_episode(episode)
-
-        await self._play_all(workflow, tasks, group_size, seed, None, skip, pass_on)
+        await self._play_all(
+            workflow, tasks, group_size, seed, None, skip, lambda _, episode: on_episode(episode)
+        )
 
     async def _play_all(
         self,
@@ -129,9 +124,9 @@ class RolloutEngine:
         seed: int,
         numbers: Sequence[int] | None,
         skip: Container[int],
-        on_played: Callable[[int, int, Sequence[Episode]], None],
+        on_played: Callable[[tuple[int, int], Episode], object],
     ) -> None:
-        """Call `on_played` with a task's index, a position in its group, and the episodes."""
+        """Call `on_played` with (task index, number in the group) and each episode as it ends."""
         check("group_size", group_size, PositiveInt)
         places = range(len(tasks)) if numbers is None else numbers
         per_job = group_size if getattr(workflow, "plays_groups", False) else 1
@@ -141,8 +136,8 @@ class RolloutEngine:
 
         async def play(index: int, first: int, seeds: list[int]) -> None:
             task = tasks[index]
-            episodes = await self._play(workflow, task, seeds)
-            on_played(index, first, [replace(e, settings=settings[task.env]) for e in episodes])
+            for number, episode in enumerate(await self._play(workflow, task, seeds), first):
+                on_played((index, number), replace(episode, settings=settings[task.env]))
 
         async def work() -> None:
             for index, first in waiting:
@@ -164,9 +159,10 @@ class RolloutEngine:
         return episodes
 
     async def _attempt(self, workflow: Any, task: Task, seeds: list[int]) -> Sequence[Episode]:
-        limit = asyncio.timeout(self.timeout)
+        context = current_episode()
+        context.deadline = asyncio.timeout(self.timeout)
         try:
-            async with deadline.enforced(limit):
+            async with context.deadline:
                 if getattr(workflow, "plays_groups", False):
                     return [*await workflow.play_group(task, seeds)]
                 return [await workflow(task, seeds[0])]
@@ -176,11 +172,10 @@ class RolloutEngine:
             raise
         except Exception as error:
             cause = blame("the agent", error)
-        if limit.expired():
+        if context.deadline.expired():
             cause = OutOfTime(f"the episode took over {self.timeout:g} s")
-        so_far = current_episode().so_far
-        if so_far and len(seeds) == 1:
-            return [ended_by(cause, replace(so_far(), task=task, seed=seeds[0]))]
+        if context.so_far and len(seeds) == 1:
+            return [ended_by(cause, replace(context.so_far(), task=task, seed=seeds[0]))]
         return [ended_by(cause, Episode(task=task, seed=s, termination="fault")) for s in seeds]
 
 

@@ -1,5 +1,6 @@
 """The rollout engine's state for the episode that the current asyncio task is playing."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,9 +19,11 @@ class EpisodeContext:
     Attributes:
         so_far: Returns the episode up to now. A workflow sets it, so that an episode keeps its
             turns if an error or the time limit ends it.
+        deadline: The time limit of the current attempt.
     """
 
     so_far: Callable[[], Episode] | None = None
+    deadline: asyncio.Timeout | None = None
     _earlier: dict[tuple[int, str], Reply] = field(default_factory=dict)
     _asked: list[tuple[Request, Reply]] = field(default_factory=list)
 
@@ -71,6 +74,22 @@ def tracked() -> Iterator[EpisodeContext]:
         yield episode
     finally:
         _current.reset(token)
+
+
+@contextmanager
+def deadline_paused() -> Iterator[None]:
+    """Stop the current episode's clock during the block, as while it queues for an environment."""
+    deadline = current_episode().deadline
+    loop = asyncio.get_running_loop()
+    if deadline is None or (when := deadline.when()) is None or deadline.expired():
+        yield
+        return
+    remaining = when - loop.time()
+    deadline.reschedule(None)
+    try:
+        yield
+    finally:
+        deadline.reschedule(loop.time() + remaining)
 
 
 def _key(request: Request) -> tuple[int, str]:

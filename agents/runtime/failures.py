@@ -1,6 +1,6 @@
 """Giving an episode the outcome of the error that ended it, and telling failures from bugs."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from envhub.agents.records.episodes import Episode, Termination, Trajectory
 from envhub.agents.sampling.sampler import PromptTooLong
@@ -44,14 +44,14 @@ def error_of(episode: Episode) -> str:
     return error if episode.traceback in ("", error) else f"{error}\n{episode.traceback}".strip()
 
 
+@dataclass
 class BugDetector:
     """Detects a reward function or an agent that raises an exception in every episode."""
 
-    def __init__(self) -> None:
-        self._reward: Episode | None = None
-        self._agent: Episode | None = None
-        self._reward_works = False
-        self._agent_works = False
+    _reward: Episode | None = None  # the first episode in which it raised, like the next
+    _agent: Episode | None = None
+    _reward_works: bool = False
+    _agent_works: bool = False
 
     def add(self, episode: Episode) -> None:
         if episode.faulted:

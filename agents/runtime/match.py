@@ -54,9 +54,8 @@ class Match:
         return any(session.faulted for session in (self._game, *self.seats.values()))
 
     async def reset(self, options: dict[str, Any] | None) -> None:
-        self._show(
-            await self._game.call_env("reset", methodcaller("start", self.task.seed, options))
-        )
+        start = methodcaller("start", self.task.seed, options)
+        self._show(await self._game.call_env("reset", start))
 
     async def play(self, actions: Mapping[str, str]) -> None:
         """Play one round, with an action for each role that is acting."""

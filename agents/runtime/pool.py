@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 from envhub import registry
 from envhub.agents.records.episodes import Task
-from envhub.agents.runtime import deadline
 from envhub.agents.runtime.env_hosts import Env, EnvHost, InlineHost, ProcessHost, ThreadHost
+from envhub.agents.runtime.episode_context import deadline_paused
 from envhub.agents.runtime.match import Match
 from envhub.agents.runtime.session import EnvTraits, Session
 from envhub.agents.runtime.worker_slots import WorkerSlots
@@ -192,7 +192,7 @@ class EnvPool:
             is_ready = False
             try:
                 if is_new and self.isolation == "process":
-                    with deadline.paused():  # or a slow start would time out every replacement
+                    with deadline_paused():  # or a slow start would time out every replacement
                         await host.call("constructor", bool)
                 session = session_type(host, task, self.traits)
                 by_seed = isinstance(self._ids, range) or not task.id

@@ -168,9 +168,8 @@ class Session:
 
     async def expert_action(self) -> str:
         """The next action of the environment's scripted solution."""
-        self._expert_advice = await self.call_env(
-            "expert_action", partial(_ask_expert, self.task.env)
-        )
+        ask = partial(_ask_expert, self.task.env)
+        self._expert_advice = await self.call_env("expert_action", ask)
         return self._expert_advice
 
     async def expert_is_stuck(self) -> bool:

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from envhub.agents.runtime import deadline
+from envhub.agents.runtime.episode_context import deadline_paused
 
 _REVIEW_SECONDS = 0.25
 _ROUND_TRIP_SECONDS = 0.0005  # about what a call costs the event loop, with room for noise
@@ -50,7 +50,7 @@ class WorkerSlots:
             if queue.semaphore.locked() and not queue.is_under_review:
                 queue.last_moved = time.monotonic()
                 self._plan_review(queue)
-            with deadline.paused():
+            with deadline_paused():
                 await queue.semaphore.acquire()
             try:
                 yield

@@ -69,9 +69,8 @@ class Grammar:
     def permits(self, allowed: AllowedTokens, token: int) -> bool:
         """Whether `token` is among the `allowed` tokens."""
         is_free = self._is_free(allowed.banned)
-        return token in allowed.ids or bool(
-            allowed.free and token < len(is_free) and is_free[token]
-        )
+        is_free_text = allowed.free and token < len(is_free) and is_free[token]
+        return token in allowed.ids or bool(is_free_text)
 
     def mask(self, allowed: AllowedTokens, size: int) -> NDArray[np.bool_]:
         """`allowed` as a mask over `size` logits, which may outnumber the tokenizer's tokens."""

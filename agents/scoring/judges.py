@@ -9,12 +9,7 @@ from typing import Any
 
 from envhub.agents.records.messages import Message
 from envhub.agents.runtime.episode_context import ask
-from envhub.agents.sampling.sampler import (
-    PromptTooLong,
-    Request,
-    Sampler,
-    or_default,
-)
+from envhub.agents.sampling.sampler import PromptTooLong, Request, Sampler, or_default
 from envhub.errors import EnvHubError, Failure, Fault, Unreadable, blame, checked_reward, describe
 from envhub.images import Image
 from envhub.io.tables import Row

@@ -95,9 +95,8 @@ def apply_rewards(episode: Episode, rewards: Sequence[Reward]) -> Episode:
     if errors and not episode.failed:
         episode = ended_by(errors[0], episode)
     limit = 0.0 if episode.failed else math.inf
-    rewarded = [
-        _with_rewards(t, each, limit) for t, each in zip(episode.trajectories, terms, strict=True)
-    ]
+    pairs = zip(episode.trajectories, terms, strict=True)
+    rewarded = [_with_rewards(trajectory, each, limit) for trajectory, each in pairs]
     if not math.isfinite(sum(abs(turn.reward) for t in rewarded for turn in t.turns)):
         return ended_by(Fault("the rewards overflow"), episode)
     return replace(episode, trajectories=tuple(rewarded))

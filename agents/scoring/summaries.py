@@ -7,13 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple, Self
 
-from envhub.agents.records.episodes import (
-    Episode,
-    Outcome,
-    Trajectory,
-    moves_among,
-    outcome_of,
-)
+from envhub.agents.records.episodes import Episode, Outcome, Trajectory, moves_among, outcome_of
 from envhub.agents.runtime.failures import BugDetector, error_of
 from envhub.agents.scoring.penalties import RepetitionPenalty
 from envhub.errors import ConfigError, Fault

@@ -6,7 +6,7 @@ import sqlite3
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -18,7 +18,6 @@ from envhub.images import Image
 from envhub.io.sqlite import DatabaseFormat, prepare_to_write, when_free
 
 FORMAT_VERSION = 1
-PHASES = ("train", "val", "test", "eval", "rollout", "demonstration", "recorded")
 _ROWS_PER_READ = 256
 _CHARS_PER_READ = 1 << 18
 _T = TypeVar("_T")
@@ -99,8 +98,7 @@ class EpisodeStore:
         self._has_written = False
         if not create and not self.path.exists():
             raise DataError(f"there is no episode store at {self.path}")
-        with self._locked():
-            self._db = _FORMAT.connect(self.path, create, read_only)
+        self._db = self._run(lambda: _FORMAT.connect(self.path, create, read_only))
 
     def add(
         self, episodes: Iterable[Episode], *, phase: str = "rollout", iteration: int = 0
@@ -138,9 +136,8 @@ class EpisodeStore:
         self, *, phase: str | None = None, iteration: int | None = None, task: str | None = None
     ) -> Iterator[Episode]:
         """The episodes that match every filter given, in the order in which they were added."""
-        return (
-            entry.episode for entry in self.entries(phase=phase, iteration=iteration, task=task)
-        )
+        entries = self.entries(phase=phase, iteration=iteration, task=task)
+        return (entry.episode for entry in entries)
 
     def entries(
         self,
@@ -234,14 +231,9 @@ class EpisodeStore:
         return Image(*rows[0])
 
     def _run(self, work: Callable[[], _T], wait: bool = True) -> _T:
-        with self._locked():
-            return when_free(self.path, work, wait)
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
         try:
             with self._lock:
-                yield
+                return when_free(self.path, work, wait)
         except (sqlite3.Error, OSError) as error:
             raise DataError(f"can't use {self.path} as an episode store: {error}") from error
 
@@ -257,9 +249,7 @@ def _columns(episode: Episode, images: dict[str, Image]) -> tuple[object, ...]:
     return (
         *map(_utf8, (episode.task.env, episode.task.id, episode.source)),
         *(episode.termination, episode.score, episode.success, len(episode.turns)),
-        *map(
-            str, (episode.task.seed, episode.seed)
-        ),  # a seed may be too large for SQLite's integers
+        *map(str, (episode.task.seed, episode.seed)),  # they may overflow SQLite's integers
         *map(_utf8, (episode.task_type, episode.look_ahead)),
         *EpisodeCounts.of(episode),
         json.dumps(to_json(episode, refer), separators=(",", ":")),

@@ -10,11 +10,10 @@ from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.sampling.event_loops import together
 from envhub.agents.workflows.env_workflows import ForkingWorkflow
 from envhub.agents.workflows.rollout_state import RolloutState
-from envhub.validation import NonNegativeInt, validated
+from envhub.validation import NonNegativeInt, check
 
 
 @dataclass(frozen=True)
-@validated
 class Branching(ForkingWorkflow):
     """The workflow in which a group's episodes share their turns until they split.
 
@@ -28,7 +27,11 @@ class Branching(ForkingWorkflow):
 
     envs: EnvPool
     player: Player
-    at: Sequence[NonNegativeInt] = field(default_factory=lambda: [2, 4])
+    at: Sequence[int] = field(default_factory=lambda: [2, 4])
+
+    def __post_init__(self) -> None:
+        for turn in self.at:  # one by one, so that numpy's integers and arrays pass
+            check("Branching: at", turn, NonNegativeInt)
 
     @property
     def plays_groups(self) -> bool:

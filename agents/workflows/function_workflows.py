@@ -130,7 +130,8 @@ class Run:
     def reward(self, name: str, value: float) -> None:
         """Add to the reward of `name`'s last turn."""
         turn = self._turn_to_credit(name)
-        self._turns[name][-1] = replace(turn, reward=turn.reward + _finite("reward", value))
+        reward = require_finite("reward", value, giver="the workflow")
+        self._turns[name][-1] = replace(turn, reward=turn.reward + reward)
 
     async def play(self, name: str, agent: Agent | None = None) -> Episode:
         """Play the whole task as `name` in a separate instance, and return that episode.
@@ -170,7 +171,7 @@ class Run:
             return self._episode()
         episode = result if isinstance(result, Episode) else self._episode()
         if not isinstance(result, Episode | None):
-            score = _finite("score", result)
+            score = require_finite("score", result, giver="the workflow")
             if not 0 <= score <= 1:
                 raise Fault(f"the workflow gave the score {score}, which is not from 0 to 1")
             episode = replace(episode, score=score, success=score == 1)
@@ -270,7 +271,3 @@ class SolverJudge(EnvWorkflow):
         pick = by_number[named.pop()] if len(named) == 1 else None
         run.reward("judge", (pick.score or 0.0) if pick else 0.0)
         return pick or attempts[0]
-
-
-def _finite(name: str, value: Any) -> float:
-    return require_finite(name, value, giver="the workflow")

@@ -120,7 +120,7 @@ class _GameRollout:
         self._as_team = as_team
         self._turns = {role: list[Turn]() for role in seated}
         self._pending_rewards = dict.fromkeys(seated, 0.0)
-        self._awaiting_validity = set[str]()
+        self._awaiting_validity = set[str]()  # a role's next info says whether its move was valid
         self._present = {*match.round.views}
         self.overflows = dict[str, str]()
         self._clock = 0
@@ -128,7 +128,7 @@ class _GameRollout:
 
     async def advance(self, seed: int) -> None:
         match = self._match
-        roles = self._match.round.acting
+        roles = match.round.acting
         moves = await together(self._move(role, seed) for role in roles)
         made = {role: move for role, move in zip(roles, moves, strict=True) if move}
         turns = {role: self._turn(match.seats[role], move) for role, move in made.items()}
@@ -144,20 +144,18 @@ class _GameRollout:
         trajectories = [self._trajectory(seat) for seat in seats.values()]
         policy = [t for t in trajectories if not t.player]
         view = seats[policy[0].agent] if policy else None
-        episode = Episode(
+        return Episode(
             task=self._match.task,
             seed=seed,
             trajectories=tuple(trajectories),
             termination=ending,
             error=error,
+            score=fmean(t.score or 0.0 for t in policy) if policy else 0.0,
+            success=bool(policy) and all(t.success for t in policy),
             source=next((seat.info["source"] for seat in seats.values()), ""),
             task_type=view.task_type if view else "",
             instruction=view.info["instruction"] if view else "",
             last_observation=view.observation if view else "",
-        )
-        score = fmean(t.score or 0.0 for t in policy) if policy else 0.0
-        return replace(
-            episode, score=score, success=bool(policy) and all(t.success for t in policy)
         )
 
     async def _move(self, role: str, seed: int) -> Move | None:
@@ -189,17 +187,13 @@ class _GameRollout:
         shared = sum(game_round.rewards.values()) / len(self._present)
         for role in self._present:
             turns = self._turns[role]
-            self._pending_rewards[role] += (
-                shared if self._as_team else game_round.rewards.get(role, 0.0)
-            )
+            reward = shared if self._as_team else game_round.rewards.get(role, 0.0)
+            self._pending_rewards[role] += reward
             if turns:
-                turns[-1] = replace(
-                    turns[-1], reward=turns[-1].reward + self._pending_rewards[role]
-                )
+                total = turns[-1].reward + self._pending_rewards[role]
+                turns[-1] = replace(turns[-1], reward=total)
                 self._pending_rewards[role] = 0.0
-            if (
-                role in self._awaiting_validity and role in game_round.views
-            ):  # its info is now about that move
+            if role in self._awaiting_validity and role in game_round.views:
                 self._awaiting_validity.remove(role)
                 turns[-1] = replace(turns[-1], valid=self._match.seats[role].info["valid"])
 
@@ -207,9 +201,8 @@ class _GameRollout:
         """The seat's trajectory. Only the policy's keeps its tokens, so no other is trained on."""
         name = self._seated[seat.role].name
         turns = self._turns[seat.role]
-        scored_seats = (
-            [s for s in self._match.seats.values() if s.has_view] if self._as_team else [seat]
-        )
+        team = [each for each in self._match.seats.values() if each.has_view]
+        scored_seats = team if self._as_team else [seat]
         return Trajectory(
             tuple(replace(turn, tokens=None) for turn in turns) if name else tuple(turns),
             seat.role,

@@ -6,13 +6,7 @@ from typing import Any
 
 from envhub.agents.records.messages import Message
 from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request
-from envhub.errors import (
-    ConfigError,
-    EnvHubError,
-    Failure,
-    Fault,
-    ModelError,
-)
+from envhub.errors import ConfigError, EnvHubError, Failure, Fault, ModelError
 from envhub.integrations.chat_format import write_messages, write_tools
 from envhub.integrations.openai.answers import Problem, ProblemKind
 from envhub.integrations.openai.connection import EndpointClient

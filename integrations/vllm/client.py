@@ -1,14 +1,12 @@
 """Calls to one vLLM server, each with a time limit and a bounded number of tries."""
 
 import asyncio
-import ssl
-from functools import cache
 from typing import Any
 
 import httpx
 
 from envhub.errors import ModelError, describe
-from envhub.io.urls import parse_url, without_secrets
+from envhub.io.urls import parse_url, tls, without_secrets
 
 _FIRST_PAUSE_SECONDS = 0.5
 _MAX_PAUSE_SECONDS = 30.0
@@ -61,15 +59,10 @@ class VLLMClient:
         connecting = httpx.Timeout(None, connect=_CONNECT_SECONDS)
         # A proxy from the environment is for the internet, and not for a cluster's own machines.
         client = httpx.AsyncClient(
-            base_url=self._base, verify=_tls(), timeout=connecting, trust_env=False
+            base_url=self._base, verify=tls(), timeout=connecting, trust_env=False
         )
         async with client, asyncio.timeout(self._timeout):
             return await client.request(method, path, **options)
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
 
 
 def _explain(response: httpx.Response) -> str:

@@ -63,9 +63,7 @@ class WeightSync:
             wanted = _WeightsId(request.headers[RUN_HEADER], int(request.headers[VERSION_HEADER]))
             number = int(query.get("part", query.get("parts", 0)))
         except (KeyError, ValueError) as error:
-            return _error_response(
-                400, f"a header or a number is missing or wrong ({describe(error)})"
-            )
+            return _error(400, f"a header or a number is missing or wrong ({describe(error)})")
         if route == ("PUT", protocol.WEIGHTS):
             return await self._receive_part(request, wanted, number)
         if route == ("POST", protocol.WEIGHTS):
@@ -84,9 +82,7 @@ class WeightSync:
             safe_open(path, "pt")
         except (OSError, SafetensorError) as error:
             path.unlink(missing_ok=True)
-            return _error_response(
-                400, f"can't keep the weights in {path.parent}: {describe(error)}"
-            )
+            return _error(400, f"can't keep the weights in {path.parent}: {describe(error)}")
         return Response()
 
     async def _load(self, engine: Any, wanted: _WeightsId, parts: int) -> Response:
@@ -95,9 +91,7 @@ class WeightSync:
                 return Response()  # the trainer missed the first answer
             received = len(list(self._folder.iterdir())) if wanted == self._uploading else 0
             if not received or received != parts:
-                return _error_response(
-                    409, f"it has {received} of the {parts} parts of these weights"
-                )
+                return _error(409, f"it has {received} of the {parts} parts of these weights")
             await self._idle.wait()
             self._loaded = _NO_WEIGHTS
             try:
@@ -110,11 +104,9 @@ class WeightSync:
                 if engine.model_config.is_multimodal_model:
                     await engine.reset_encoder_cache()
                 if not await engine.reset_prefix_cache(reset_running_requests=True):
-                    return _error_response(
-                        500, "vLLM kept a prefix cache that the old weights computed"
-                    )
+                    return _error(500, "vLLM kept a prefix cache that the old weights computed")
             except Exception as error:
-                return _error_response(500, f"vLLM could not load the weights: {describe(error)}")
+                return _error(500, f"vLLM could not load the weights: {describe(error)}")
             finally:
                 self._discard_upload()
             self._loaded = wanted
@@ -128,9 +120,7 @@ class WeightSync:
 
         async with self._gate:
             if self._loaded.run != wanted.run or self._loaded.version < wanted.version:
-                return _error_response(
-                    409, "it holds other weights: was it restarted, or is it shared?"
-                )
+                return _error(409, "it holds other weights: was it restarted, or is it shared?")
             self._replies += 1
             self._idle.clear()
         try:
@@ -162,7 +152,7 @@ async def _complete_with_images(request: Request) -> Response:
         parameters = SamplingParams(**body["sampling"], detokenize=False)
         *_, last = [out async for out in engine.generate(prompt, parameters, secrets.token_hex(16))]
     except (EnvHubError, ValueError, LookupError, TypeError) as error:
-        return _error_response(400, describe(error))
+        return _error(400, describe(error))
     [reply] = last.outputs
     logprobs = {"token_logprobs": sampled_logprobs(reply)}
     return JSONResponse({"choices": [{"token_ids": list(reply.token_ids), "logprobs": logprobs}]})
@@ -178,5 +168,5 @@ def _status(engine: Any) -> dict[str, Any]:
     }
 
 
-def _error_response(status: int, message: str) -> Response:
+def _error(status: int, message: str) -> Response:
     return JSONResponse({"error": {"message": message}}, status)

@@ -45,7 +45,7 @@ class Generation:
             self._max_tokens = min(self._max_tokens, request.max_tokens)
         self._rng = random.Random(request.seed)
         self._quantiles = deque[float]()  # taken from the generator, and not yet used
-        self._ids: list[int] = []
+        self.ids: list[int] = []  # the reply so far
         self._logprobs: list[float] = []
         self._allowed: AllowedTokens | None = None
         self._hit_stop_string = False
@@ -55,21 +55,16 @@ class Generation:
 
     @property
     def finished(self) -> bool:
-        return self._stopped or len(self._ids) >= self._max_tokens
-
-    @property
-    def ids(self) -> list[int]:
-        """The reply so far."""
-        return self._ids
+        return self._stopped or len(self.ids) >= self._max_tokens
 
     @property
     def all_ids(self) -> list[int]:
         """The prompt, followed by the reply so far."""
-        return [*self._prompt, *self._ids]
+        return [*self._prompt, *self.ids]
 
     @property
     def tokens_left(self) -> int:
-        return self._max_tokens - len(self._ids)
+        return self._max_tokens - len(self.ids)
 
     def accept(self, ids: Sequence[int], logprobs: Sequence[float]) -> None:
         """Finish with the tokens that another engine drew, if they keep to the request."""
@@ -78,7 +73,7 @@ class Generation:
         for token, logprob in zip(ids, logprobs, strict=True):
             if self._hit_stop_string:  # the engine does not look for stop strings
                 break
-            allowed = grammar.allowed(constraint, self._ids) if constraint else None
+            allowed = grammar.allowed(constraint, self.ids) if constraint else None
             if self.finished or (allowed and not grammar.permits(allowed, token)):
                 raise ModelError(f"the engine drew token {token}, which the request ruled out")
             if not math.isfinite(logprob):
@@ -112,7 +107,7 @@ class Generation:
             if self.finished:
                 return
             if self._request.on_text:
-                self._request.on_text(self._opening + self._policy.renderer.reply_text(self._ids))
+                self._request.on_text(self._opening + self._policy.renderer.reply_text(self.ids))
             if token != expected:
                 return
 
@@ -123,7 +118,7 @@ class Generation:
             earlier=earlier if kept else None,
             kept=kept,
             suffix=self._prompt[kept:],
-            response_ids=tuple(self._ids),
+            response_ids=tuple(self.ids),
             logprobs=tuple(self._logprobs),
             temperature=self._request.temperature,
             constraint=self._request.constraint,
@@ -131,14 +126,13 @@ class Generation:
             adapter=self.adapter,
             images=self.images,
         )
-        text = self._policy.renderer.reply_text(self._ids)
+        text = self._policy.renderer.reply_text(self.ids)
         return Reply(text, "stop" if self._stopped else "length", tokens)
 
     @property
     def _stopped(self) -> bool:
-        return self._hit_stop_string or not self._policy.renderer.stop_ids.isdisjoint(
-            self._ids[-1:]
-        )
+        stop_ids = self._policy.renderer.stop_ids
+        return self._hit_stop_string or not stop_ids.isdisjoint(self.ids[-1:])
 
     @cached_property
     def _opening(self) -> str:
@@ -147,17 +141,17 @@ class Generation:
         return "<think>" if end.rstrip().endswith("<think>") else ""
 
     def _append(self, token: int, logprob: float) -> None:
-        self._ids.append(token)
+        self.ids.append(token)
         self._logprobs.append(logprob if self._request.temperature else 0.0)  # greedy is certain
         self.cursor.ids.append(token)
         if stops := self._request.stop:
             longest = max(len(stop.encode(errors="replace")) for stop in stops)
-            end = self._policy.renderer.reply_text(self._ids[-longest - 1 :])
+            end = self._policy.renderer.reply_text(self.ids[-longest - 1 :])
             self._hit_stop_string = any(stop in end for stop in stops)
 
     def _skip_forced(self) -> None:
         while self._request.constraint and not self.finished:
-            self._allowed = self._policy.grammar.allowed(self._request.constraint, self._ids)
+            self._allowed = self._policy.grammar.allowed(self._request.constraint, self.ids)
             if not self._allowed.forced:
                 return
             self._append(self._allowed.ids[0], 0.0)

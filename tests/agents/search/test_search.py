@@ -3,6 +3,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 from envhub import ConfigError
@@ -188,6 +189,15 @@ def picky(attempt):
 
 register_task("Picky-v0", tasks=ROWS[:1], reward=picky, forkable=True)
 register_task("Unforkable-v0", tasks=ROWS[:1])
+
+
+def test_the_turns_to_branch_at_may_be_numpy_integers_but_not_negative():
+    envs = EnvPool("envhub/Sokoban-v0", {"max_episode_steps": 3})
+    branching = Branching(envs, RandomPlayer(), at=np.arange(1, 3))
+    [group] = RolloutEngine().run(branching, [envs.task(3)], group_size=8)
+    assert group.copies == [[4, 2, 1]] * 8
+    with pytest.raises(ConfigError, match="Branching: at must be greater than or equal to 0"):
+        Branching(envs, RandomPlayer(), at=[2, -1])
 
 
 def test_forks_work_in_worker_processes_and_a_fault_ends_only_its_branch():
