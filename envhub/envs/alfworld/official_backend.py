@@ -86,14 +86,13 @@ class OfficialBackend:
     def expert_action(self) -> str:
         return self._call("planner", OfficialEngine.expert_action)
 
-    def close(self) -> None:
+    def close(self, wait: bool = True) -> None:
         if self._worker:
-            self._worker.close()
+            self._worker.close(wait=wait)
         self._worker = None
 
     def __del__(self) -> None:
-        if self._worker:
-            self._worker.close(wait=False)
+        self.close(wait=False)
 
     def __reduce__(self) -> NoReturn:
         raise ConfigError("backend='official' can't be copied or pickled: the native engine can")
@@ -104,6 +103,5 @@ class OfficialBackend:
         try:
             return self._worker.submit(name, function, _TIMEOUT_SECONDS).result()
         except BaseException:
-            self._worker.close(wait=False)
-            self._worker = None
+            self.close(wait=False)
             raise

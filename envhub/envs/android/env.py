@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from annotated_types import Interval
 
 from envhub.contract import Split
-from envhub.envs.android.tasks import TaskSource, open_phone_tasks
 from envhub.envs.devices.apps import Apps
 from envhub.envs.devices.env import DeviceEnv, action_types
 from envhub.envs.devices.functions import Functions
@@ -18,13 +17,17 @@ from envhub.errors import ConfigError, Failure
 from envhub.extras import require_extra
 from envhub.gui import Action
 from envhub.gui.env import ObservationMode
+from envhub.io.tables import Row
 from envhub.tools import Attempt, Tool, exact_match
 from envhub.tools.env import Servers
 from envhub.tools.hooks import Function, find_function, run_function, run_reward
+from envhub.tools.tasks import ANSWERS, QUESTIONS, Files, TaskFileLayout, open_tasks
 from envhub.validation import PositiveFloat, validated
 
 if TYPE_CHECKING:
     from envhub.envs.android.adb import AdbDevice
+
+_GOALS = ("instruction", "goal", *(name for name in QUESTIONS if name != "instruction"))
 
 
 class AndroidEnv(DeviceEnv):
@@ -55,7 +58,7 @@ class AndroidEnv(DeviceEnv):
         *,
         split: Split = "train",
         serial: str | Sequence[str],
-        tasks: TaskSource,
+        tasks: Files | Sequence[Mapping[str, Any] | str],
         reward: Function | None = None,
         setup: Function | None = None,
         snapshot: str | None = None,
@@ -86,7 +89,9 @@ class AndroidEnv(DeviceEnv):
         self._reward = find_function("reward", reward) or exact_match
         self._setup = find_function("setup", setup)
         self._user = find_function("user", user)
-        self._rows = open_phone_tasks(tasks, self._reward is exact_match)
+        prepare = _with_answer if self._reward is exact_match else _with_instruction
+        layout = TaskFileLayout(prepare, _GOALS)
+        self._rows = open_tasks(tasks, layout, "android", text_column="instruction")
         self._snapshot = snapshot
         functions = Functions(tools, mcp_servers)
         client = AdbServer(host, port, timeout)
@@ -174,3 +179,17 @@ def _check_snapshot(snapshot: str, serials: Sequence[str]) -> None:
         raise ConfigError(f"snapshot must be a name such as 'init_state', not {snapshot!r}")
     if others := [serial for serial in serials if not re.fullmatch(r"emulator-\d+", serial)]:
         raise ConfigError(f"only an emulator on this machine has snapshots, unlike {others[0]}")
+
+
+def _with_instruction(row: Row) -> Row:
+    goal = row.need(*_GOALS)
+    if isinstance(goal, list | dict):
+        raise row.error("the instruction must be text")
+    return row.with_fields(instruction=str(goal).strip())
+
+
+def _with_answer(row: Row) -> Row:
+    row = _with_instruction(row)
+    if row.first(*ANSWERS) is None:
+        raise row.error("nothing can judge this task: give it an `answer`, or give a reward=")
+    return row

@@ -147,11 +147,9 @@ class DiscreteAsText(TurnBasedGame):
 
     def _raw_observation(self, agent: str) -> Any:
         observation = self._game.observe(self._agents[agent])
-        return (
-            observation["observation"]
-            if isinstance(observation, dict) and "observation" in observation
-            else observation
-        )
+        if isinstance(observation, dict):
+            return observation.get("observation", observation)
+        return observation
 
     def _legal(self, agent: str) -> list[int]:
         key = self._agents[agent]

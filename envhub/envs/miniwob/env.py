@@ -141,7 +141,5 @@ def _find_pages(names: TaskTypes) -> dict[str, Path]:
     """The chosen pages' files. Importing the package would register its own environments."""
     package: Any = importlib.util.find_spec("miniwob")
     folder = Path(package.origin).parent / "html" / "miniwob"
-    pages = {
-        page.stem: page for page in sorted(folder.glob("*.html")) if page.stem not in _REAL_TIME
-    }
-    return {name: pages[name] for name in choose_types(names, pages)}
+    known = [page.stem for page in sorted(folder.glob("*.html")) if page.stem not in _REAL_TIME]
+    return {name: folder / f"{name}.html" for name in choose_types(names, known)}

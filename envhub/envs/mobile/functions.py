@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from envhub.envs.mobile.content.data import plain
-from envhub.envs.mobile.content.random_draws import RandomDraws
-from envhub.envs.mobile.content.tables import address_of, phone_number, time_of_day
+from envhub.envs.mobile.content.tables import RandomDraws, address_of, phone_number, time_of_day
 from envhub.envs.mobile.content.words import CITIES, FIRST_NAMES, LAST_NAMES, PLACES
 from envhub.gui import Action, BadAction
 

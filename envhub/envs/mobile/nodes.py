@@ -6,18 +6,16 @@ from typing import Any
 from envhub.envs.mobile.layout import HEIGHT, WIDTH, ScreenLayout
 from envhub.gui.screen import Bounds, Screen, ViewNode
 
-_CLASSES = {
-    kind: f"android.widget.{name}"
-    for name, kinds in {
-        "TextView": ("title", "heading", "text", "hero", "clock", "received", "sent", "toast"),
-        "LinearLayout": ("row",),
-        "Switch": ("switch", "knob"),
-        "RadioButton": ("radio",),
-        "EditText": ("field",),
-        "Button": ("button", "fab", "app"),
-        "ImageButton": ("icon",),
-    }.items()
-    for kind in kinds
+_CLASSES = {  # every other kind of widget is a TextView
+    "row": "LinearLayout",
+    "switch": "Switch",
+    "knob": "Switch",
+    "radio": "RadioButton",
+    "field": "EditText",
+    "button": "Button",
+    "fab": "Button",
+    "app": "Button",
+    "icon": "ImageButton",
 }
 
 
@@ -70,7 +68,7 @@ def _node(
     scale: float,
 ) -> ViewNode:
     bounds = to_pixels(box, scale)
-    name = _CLASSES[kind]
+    name = f"android.widget.{_CLASSES.get(kind, 'TextView')}"
     if kind == "field":
         return ViewNode(bounds, name, value, label, clickable=True, focused=has_focus)
     if kind == "icon":

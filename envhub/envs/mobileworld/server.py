@@ -14,15 +14,7 @@ from envhub.envs.devices.display import read_screenshot
 from envhub.envs.devices.leases import DeviceLost
 from envhub.errors import ConfigError, DataError, EnvHubError, Fault, describe
 from envhub.gui import Action, BadAction
-from envhub.io.urls import (
-    NO_TOKEN_SENT,
-    authorization,
-    needs_no_proxy,
-    parse_url,
-    redacted,
-    tls,
-    without_secrets,
-)
+from envhub.io import urls
 from envhub.tools import Attempt, Tool
 from envhub.tools.calls import load_json
 
@@ -70,15 +62,16 @@ class MobileWorldClient:
     """A client of one server. It never sends a request twice."""
 
     def __init__(self, url: str, device: str, token: str, timeout: float) -> None:
-        parsed = parse_url(url, "a MobileWorld server's address looks like http://127.0.0.1:6800")
+        example = "a MobileWorld server's address looks like http://127.0.0.1:6800"
+        parsed = urls.parse_url(url, example)
         self._url = str(parsed.copy_with(query=None)).rstrip("/")
         self._device = device
-        self.name = without_secrets(parsed).rstrip("/").replace("//localhost", "//127.0.0.1")
+        self.name = urls.without_secrets(parsed).rstrip("/").replace("//localhost", "//127.0.0.1")
         self._headers = {"Content-Type": "application/json", "Accept": "application/json"}
-        self._headers |= authorization(token)
-        self._redacted = partial(redacted, url=parsed, secret=token)
+        self._headers |= urls.authorization(token)
+        self._redacted = partial(urls.redacted, url=parsed, secret=token)
         self._timeout = timeout
-        self._is_local = needs_no_proxy(parsed)
+        self._is_local = urls.needs_no_proxy(parsed)
 
     def init(self) -> DeviceInfo:
         return self._send(DeviceInfo, "POST", "init", {"device": self._device})
@@ -185,7 +178,7 @@ class MobileWorldClient:
                 content=None if body is None else json.dumps(body),
                 headers=self._headers,
                 timeout=httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
-                verify=tls(),
+                verify=urls.tls(),
                 trust_env=not self._is_local,
             )
         except httpx.RequestError as error:
@@ -205,7 +198,7 @@ class MobileWorldClient:
         detail = data.get("detail", data) if isinstance(data, dict) else response.text
         message = f"{self.name} answered /{route} with {status}: {self._redacted(str(detail)):.300}"
         if status == 401 and "Authorization" not in self._headers:
-            message += NO_TOKEN_SENT
+            message += urls.NO_TOKEN_SENT
         if status in (401, 403) or (route == "init" and status in (404, 405)):
             return ConfigError(message)
         is_lost = status in (502, 503, 504) or route in ("init", "health", "screenshot")

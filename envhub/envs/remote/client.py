@@ -1,19 +1,13 @@
 """The connection to a server of OpenEnv's protocol, and its list of tasks."""
 
+import re
+from functools import partial
 from typing import Any
 
 import httpx
 
 from envhub.errors import ConfigError, Fault, describe
-from envhub.io.urls import (
-    NO_TOKEN_SENT,
-    authorization,
-    needs_no_proxy,
-    parse_url,
-    redacted,
-    tls,
-    without_secrets,
-)
+from envhub.io import urls
 from envhub.registry.task_ids import TaskIds
 from envhub.tools.calls import load_json
 
@@ -26,12 +20,12 @@ class EnvServerClient:
 
     def __init__(self, url: str, token: str | None, token_env: str | None, timeout: float) -> None:
         example = "an OpenEnv server's address looks like http://127.0.0.1:8000"
-        parsed = parse_url("http" + url[2:] if str(url).startswith("ws") else str(url), example)
+        parsed = urls.parse_url(re.sub("^ws", "http", str(url)), example)
         self._url = str(parsed.copy_with(query=None)).rstrip("/").removesuffix("/ws")
-        self.name = without_secrets(httpx.URL(self._url))
+        self.name = urls.without_secrets(httpx.URL(self._url))
         self.timeout = timeout
-        self._headers = authorization(token, token_env)
-        self._is_local = needs_no_proxy(parsed)
+        self._headers = urls.authorization(token, token_env)
+        self._is_local = urls.needs_no_proxy(parsed)
 
     def get(self, route: str, **query: Any) -> Any:
         """The JSON at a route, or None if the server has no such route."""
@@ -41,7 +35,7 @@ class EnvServerClient:
                 params=query,
                 headers=self._headers,
                 timeout=self.timeout,
-                verify=tls(),
+                verify=urls.tls(),
                 trust_env=not self._is_local,
             )
         except httpx.RequestError as error:
@@ -54,9 +48,9 @@ class EnvServerClient:
             return None
         cause = str(problem.get("message")) if isinstance(problem, dict) else response.text
         token = self._headers.get("Authorization", "").removeprefix("Bearer ")
-        cause = redacted(cause, httpx.URL(self._url), token)[:400]
+        cause = urls.redacted(cause, httpx.URL(self._url), token)[:400]
         if response.status_code == 401 and not token:
-            cause += NO_TOKEN_SENT
+            cause += urls.NO_TOKEN_SENT
         message = f"{self.name} answered {response.status_code}: {cause}"
         is_fault = response.is_server_error or response.status_code == 429
         raise Fault(message) if is_fault else ConfigError(message)
@@ -80,8 +74,7 @@ class RemoteTasks(TaskIds):
     """A server's task ids, fetched a page at a time, since a split may have a million."""
 
     def __init__(self, server: EnvServerClient, split: str, count: int) -> None:
-        self._server = server
-        self._split = split
+        self._get = partial(server.get, "tasks", split=split)
         self._count = count
         self._pages: dict[int, list[str]] = {}
 
@@ -96,6 +89,3 @@ class RemoteTasks(TaskIds):
 
     def _find(self, task: str) -> int | None:
         return int(self._get(find=task, count=1)["start"])
-
-    def _get(self, **query: Any) -> Any:
-        return self._server.get("tasks", split=self._split, **query)

@@ -49,9 +49,7 @@ class RemoteEnv(gym.Env[str, str]):
         self._server = EnvServerClient(url, token, token_env, timeout)
         self._field = observation_field
         self._socket: Any = None
-        self._foreign_action: ToolSchema | None = (
-            None  # the action of a server that is not EnvHub's
-        )
+        self._foreign_action: ToolSchema | None = None  # set if the server is not EnvHub's
         self.split = split
         traits = self._server.get("traits", split=split)
         if isinstance(traits, dict) and "returns_results" in traits:

@@ -208,9 +208,8 @@ def _choose_products(
             asked = f"catalogue={size!r}" if size else "goals='human'"
             raise ConfigError(f"{asked} needs the official files: set data_dir as well")
         settings = {"num_products": num_products, **shape}
-        return GeneratedProducts(
-            **{name: value for name, value in settings.items() if value is not None}
-        )
+        chosen = {name: value for name, value in settings.items() if value is not None}
+        return GeneratedProducts(**chosen)
     for name, value in shape.items():
         if value is not None:
             raise ConfigError(f"{name} shapes generated products: leave it out with data_dir")

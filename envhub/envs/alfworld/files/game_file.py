@@ -24,12 +24,10 @@ _TAIL_BYTES = 2048
 def read_parts(path: Path) -> dict[str, Any]:
     """The file's JSON object, which is sure to have the three texts that make a game."""
     try:
-        with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+        with reading(path):
+            if path.stat().st_size > MAX_BYTES:
                 raise DataError(f"{path} is no ALFWorld game: it has over {MAX_BYTES >> 20} MiB")
-            data = json.loads(file.read())
-    except OSError as error:
-        raise DataError(f"can't read {path}: {error.strerror}") from error
+            data = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         advice = "download it again, or save it as UTF-8"
         raise DataError(f"{path} is cut short or is not JSON ({error}): {advice}") from error

@@ -10,9 +10,7 @@ from functools import lru_cache
 
 from envhub.envs.alfworld.world.game import GameVersion
 
-_DOMAIN_DIGEST = (
-    "b0b8259a4e11c9f45e91"  # without the two clauses below, which each version has or lacks
-)
+_DOMAIN_DIGEST = "b0b8259a4e11c9f45e91"  # without the two optional clauses below
 _SINK_CLAUSE = " ( receptacletype ?r sinktype )"
 _HELP_CLAUSE = (
     " ( :action help :parameters ( ?a - agent ) :precondition ( ) :effect ( and ( checked ?a ) ) )"
@@ -53,9 +51,9 @@ def _identify(domain: str, grammar: str) -> GameVersion:
     grammar = " ".join(token for token in _GRAMMAR_TOKEN.findall(grammar) if token[0] != "#")
     old_dialect = _IS_OLD_DIALECT.get(_digest(_HELP.sub("", grammar)))
     found = _HELP.search(grammar)
-    reply = None
     if old_dialect is None or (_HELP_CLAUSE in domain and not found):
         raise ValueError("its grammar is not a version that the native engine knows")
+    reply = None
     if found and _HELP_CLAUSE in domain:
         reply = _plain(json.loads(found["rule"]) if found["rule"] else found["text"][1:-1])
     return GameVersion(old_dialect, _SINK_CLAUSE in domain, reply)

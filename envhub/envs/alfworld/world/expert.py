@@ -4,6 +4,7 @@ The searching expert is given a `Knowledge` that holds only what the replies hav
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from envhub.envs.alfworld.world.engine import apply, is_shut, is_won, replaced
@@ -36,10 +37,10 @@ class Knowledge(NamedTuple):
 
 def next_command(game: HouseholdGame, knowledge: Knowledge) -> Command:
     """The next step to the goal. It is `look` if the game is won, or can't be won any more."""
-    state = knowledge.state
+    state, unseen = knowledge
     if is_won(game, state):
         return Command("look")
-    expert = _Expert(game, state, knowledge.unseen)
+    expert = _Expert(game, state, unseen)
     if state.held == NOTHING:
         command = expert.fetch()
     elif state.held not in game.wanted:
@@ -59,77 +60,71 @@ def expert_text(game: HouseholdGame, knowledge: Knowledge, admissible: dict[str,
     return next((text for text, command in admissible.items() if command == best), "look")
 
 
+@dataclass
 class _Expert:
     """Each method gives the next command towards one end, or None if that is out of reach."""
 
-    def __init__(self, game: HouseholdGame, state: WorldState, unseen: frozenset[int]) -> None:
-        self._game = game
-        self._state = state
-        self._unseen = unseen
+    game: HouseholdGame
+    state: WorldState
+    unseen: frozenset[int]
 
     def fetch(self) -> Command | None:
-        game = self._game
-        state = self._state
-        wanted = game.wanted & game.pickupable
-        if game.goal.task_type == PLACE_TWO:  # leave one that is already in place where it is
-            placed = (wanted.intersection(state.contents[r]) for r in self._targets())
+        goal = self.game.goal
+        wanted = self.game.wanted & self.game.pickupable
+        if goal.task_type == PLACE_TWO:  # leave one that is already in place where it is
+            placed = (wanted.intersection(self.state.contents[r]) for r in self._targets())
             wanted -= max(placed, key=len, default=frozenset())
-        return self._cheapest(self._commands_on("take", wanted)) or self._search(
-            game.goal.object_type
-        )
+        return self._cheapest(self._commands_on("take", wanted)) or self._search(goal.object_type)
 
     def put_away(self) -> Command | None:
-        game = self._game
-        held = self._state.held
-        places = (r for r, types in enumerate(game.accepts) if game.object_types[held] in types)
+        held = self.state.held
+        held_type = self.game.object_types[held]
+        places = (r for r, types in enumerate(self.game.accepts) if held_type in types)
         return self._cheapest(Command("put", r, held) for r in places)
 
     def light(self) -> Command | None:
-        uses = self._commands_on("use", self._game.lamps)
-        lit = [use for use in uses if self._state.flags[use.item] & ObjectFlag.TOGGLED]
+        uses = self._commands_on("use", self.game.lamps)
+        lit = [use for use in uses if self.state.flags[use.item] & ObjectFlag.TOGGLED]
         at_hand = [use for use in uses if self._is_here(use.receptacle)]
-        return self._cheapest(at_hand or lit or uses) or self._search(self._game.goal.target_type)
+        return self._cheapest(at_hand or lit or uses) or self._search(self.game.goal.target_type)
 
     def treat(self) -> Command | None:
-        places = (r for r, at in enumerate(self._game.appliance_at) if at == self._game.appliance)
-        return self._cheapest(Command("treat", r, self._state.held) for r in places)
+        places = (r for r, at in enumerate(self.game.appliance_at) if at == self.game.appliance)
+        return self._cheapest(Command("treat", r, self.state.held) for r in places)
 
     def deliver(self) -> Command | None:
-        game = self._game
-        state = self._state
+        state = self.state
         targets = self._targets()
-        if game.goal.task_type == PLACE_TWO:
-            others = game.wanted - {state.held}
+        if self.game.goal.task_type == PLACE_TWO:
+            others = self.game.wanted - {state.held}
             targets = [r for r in targets if others.intersection(state.contents[r])] or targets
         return self._cheapest(Command("put", r, state.held) for r in targets)
 
     def _targets(self) -> list[int]:
-        game = self._game
-        return [r for r in game.targets if game.goal.object_type in game.accepts[r]]
+        return [r for r in self.game.targets if self.game.goal.object_type in self.game.accepts[r]]
 
     def _commands_on(self, verb: str, items: frozenset[int]) -> list[Command]:
-        places = enumerate(self._state.contents)
+        places = enumerate(self.state.contents)
         return [Command(verb, r, item) for r, there in places for item in there if item in items]
 
     def _search(self, object_type: str) -> Command | None:
         """Look first where such an object belongs, and on one table before in twenty drawers."""
-        game = self._game
-        types = game.receptacle_types
+        types = self.game.receptacle_types
 
         def rank(r: int) -> tuple[object, ...]:
-            unlikely = object_type not in game.accepts[r]
+            unlikely = object_type not in self.game.accepts[r]
             return unlikely, not self._is_here(r), types.count(types[r]), types[r], -r
 
-        if not self._unseen:
+        if not self.unseen:
             return None
-        return self._towards(Command("examine", min(self._unseen, key=rank)))
+        return self._towards(Command("examine", min(self.unseen, key=rank)))
 
     def _cheapest(self, commands: Iterable[Command]) -> Command | None:
         """The first step of whichever command takes the fewest."""
 
         def cost(command: Command) -> tuple[bool, bool, int]:
             r = command.receptacle
-            known_shut = r not in self._unseen and self._is_blocked(command)
+            known_shut = r not in self.unseen and self._is_blocked(command)
             return not self._is_here(r), known_shut, -r  # a tie goes to the lowest display number
 
         best = min(commands, key=cost, default=None)
@@ -141,8 +136,8 @@ class _Expert:
         return Command("open", command.receptacle) if self._is_blocked(command) else command
 
     def _is_here(self, r: int) -> bool:
-        return self._game.location_of[r] == self._state.location
+        return self.game.location_of[r] == self.state.location
 
     def _is_blocked(self, command: Command) -> bool:
         reaches_in = command.verb in ("take", "put", "examine")
-        return reaches_in and is_shut(self._game, self._state, command.receptacle)
+        return reaches_in and is_shut(self.game, self.state, command.receptacle)

@@ -7,15 +7,7 @@ from envhub.envs.mobile.content.data import Data, Difference, differences
 from envhub.envs.mobile.content.tables import Record
 from envhub.envs.mobile.content.words import COLOURS, DELIVERIES, PRODUCTS
 from envhub.envs.mobile.state import AppPage, Phone, View, Widget
-from envhub.envs.mobile.widgets import (
-    SEARCH,
-    button,
-    choice,
-    dialog,
-    icon,
-    searched,
-    strip,
-)
+from envhub.envs.mobile.widgets import SEARCH, button, choice, dialog, icon, searched, strip
 
 _OPTIONS = {"Colour": COLOURS, "Quantity": tuple("12345")}
 _VARIANT = ("product", "Colour")

@@ -1,23 +1,46 @@
 """What a phone holds when a task starts. Each table is drawn when it is first read."""
 
 import datetime
+import random
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from envhub.envs.mobile.content import words
-from envhub.envs.mobile.content.random_draws import RandomDraws
 
 Record = Mapping[str, Any]
 Table = Mapping[str, Record]
 """Records by key. Neither is ever changed in place."""
 
+_T = TypeVar("_T")
 _DAYS = 10
 _NEW_YEAR = datetime.date(2030, 1, 1)
 # strftime would follow the locale.
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+
+
+class RandomDraws:
+    """Draws from `random.random`, whose sequence for a seed is the same in every Python version.
+
+    `random`'s own `choice` and `sample` promise no such thing, and take three times as long.
+    """
+
+    def __init__(self, seed: str | int) -> None:
+        self.random = random.Random(seed).random
+
+    def between(self, low: int, high: int) -> int:
+        """A whole number that is at least `low` and less than `high`."""
+        return low + int(self.random() * (high - low))
+
+    def choice(self, items: Sequence[_T]) -> _T:
+        return items[int(self.random() * len(items))]
+
+    def sample(self, items: Sequence[_T], count: int) -> list[_T]:
+        remaining = [*items]
+        draw = self.random
+        return [remaining.pop(int(draw() * len(remaining))) for _ in range(count)]
 
 
 class GeneratedTables(dict[str, Table]):

@@ -3,16 +3,7 @@
 from collections.abc import Sequence
 
 from envhub.contract import Split
-from envhub.envs.mobile.tasks import (
-    across,
-    lookups,
-    people,
-    plans,
-    questions,
-    shopping,
-    system,
-    vague,
-)
+from envhub.envs.mobile.tasks import across, lookups, people, plans, questions, shopping, system
 from envhub.registry.task_ids import NumberedTasks
 
 TEMPLATES = {
@@ -26,7 +17,7 @@ TEMPLATES = {
     **shopping.shop,
     **questions.question,
     **across.cross,
-    **vague.ask,
+    **lookups.ask,
     **lookups.mcp,
 }
 

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from envhub.envs.mobile.content import words
 from envhub.envs.mobile.content.data import Data, same
-from envhub.envs.mobile.content.random_draws import RandomDraws
-from envhub.envs.mobile.content.tables import GeneratedTables, Record, person
+from envhub.envs.mobile.content.tables import GeneratedTables, RandomDraws, Record, person
 from envhub.envs.mobile.state import AppPage
 from envhub.gui import Action
 from envhub.tools.answers import same_answer

@@ -59,9 +59,7 @@ class Catalogue:
         return open_catalogue, (self.source,)
 
 
-_open_catalogues: weakref.WeakValueDictionary[tuple[ProductSource, Path], Catalogue] = (
-    weakref.WeakValueDictionary()
-)
+_open_catalogues = weakref.WeakValueDictionary[tuple[ProductSource, Path], Catalogue]()
 
 
 def open_catalogue(source: ProductSource) -> Catalogue:

@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 
 def save_array(folder: Path, name: str, values: ArrayLike, dtype: DTypeLike) -> None:
-    with (folder / f"{name}.npy").open("wb") as file:
-        np.save(file, np.asarray(values, dtype), allow_pickle=False)
+    np.save(folder / f"{name}.npy", np.asarray(values, dtype), allow_pickle=False)
 
 
 def load_array(folder: Path, name: str) -> NDArray[Any]:
