@@ -90,6 +90,8 @@ def _recordings(
 
 
 class _Build:
+    """Filters recordings, writes their samples to the drafts, and keeps the statistics."""
+
     def __init__(self, settings: BuildSettings, drafts: Drafts) -> None:
         self._settings = settings
         self._drafts = drafts

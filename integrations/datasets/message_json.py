@@ -72,8 +72,7 @@ def from_text(text: str, metadata: Mapping[str, Any], loader: ImageLoader) -> tu
 
     If the metadata does not fit the text, what precedes the first image is the system prompt.
     """
-    parts = _split(text, metadata.get("roles") or (), metadata.get("lengths") or ())
-    if parts:
+    if parts := _split(text, metadata.get("roles") or (), metadata.get("lengths") or ()):
         return tuple(_message(role, body, loader) for role, body in parts)
     marker = _MARKER.search(text)
     start = marker.start() if marker else 0

@@ -17,7 +17,8 @@ def settings_of_input(path: Path) -> str:
     """The settings of the dataset or run at `path`, for episodes that don't carry their own."""
     settings = PlaySettings.read(dataset_settings_path(path))
     run = path if path.is_dir() else path.parent
-    if settings is None and path.name in (run.name, "episodes.sqlite") and _is_run(run):
+    is_run = (run / "config.yaml").is_file() and (run / "metrics.csv").is_file()
+    if settings is None and is_run and path.name in (run.name, "episodes.sqlite"):
         settings = settings_of_run(run)
     return settings.to_json() if settings else ""
 
@@ -50,7 +51,3 @@ def merge_settings(steps: Counter[str], agent: Agent) -> tuple[PlaySettings | No
         trained_on=sorted({digest for one in played for digest in one.trained_on}),
     )
     return settings, len(prompts) > 1
-
-
-def _is_run(folder: Path) -> bool:
-    return (folder / "config.yaml").is_file() and (folder / "metrics.csv").is_file()

@@ -45,13 +45,13 @@ def build_samples(agent: Agent, context: PromptContext, turns: Sequence[Turn]) -
         yield Sample(request.messages, Message("assistant", turn.reply), request.tools)
 
 
-def windowed(prompt: tuple[Message, ...], window: int | None, kept: int) -> tuple[Message, ...]:
+def windowed(prompt: tuple[Message, ...], window: int, kept: int) -> tuple[Message, ...]:
     """The first `kept` messages, and the last `window` replies with the messages around them.
 
     A tool result whose call is cut off becomes a user message.
     """
     replies = [place for place, message in enumerate(prompt) if message.role == "assistant"]
-    if window is None or len(replies) <= window:
+    if len(replies) <= window:
         return prompt
     rest = [*prompt[replies[-window - 1] + 1 :]]
     count = next((n for n, message in enumerate(rest) if message.role != "tool"), len(rest))

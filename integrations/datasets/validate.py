@@ -70,8 +70,7 @@ def validate_dataset(path: str | os.PathLike[str], *, progress: bool = False) ->
 
 
 def _check_row(row: Row, loader: ImageLoader, decoded: set[int], report: ValidationReport) -> None:
-    context = ReadContext()
-    steps = read_recording(iter([row]), loader, context).steps
+    steps = read_recording(iter([row]), loader, ReadContext()).steps
     if not steps:
         report._add(f"{row.where}: there is no reply to learn")
     if loader.mislabeled:

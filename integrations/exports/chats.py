@@ -122,8 +122,7 @@ def _split(trajectory: Trajectory, seen: SeenTargets) -> list[_Chat]:
     chats: list[_Chat] = []
     for turn in trajectory.turns:
         last = chats[-1] if chats else _Chat()
-        shown = as_exchange(turn)
-        messages = turn.chat.messages if turn.chat else (*last.messages, *shown)
+        messages = turn.chat.messages if turn.chat else (*last.messages, *as_exchange(turn))
         tools = turn.chat.tools if turn.chat else last.tools
         extends_last = _contents(messages[: len(last.messages)]) == _contents(last.messages)
         if not (chats and extends_last and tools == last.tools):

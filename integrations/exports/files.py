@@ -1,6 +1,7 @@
 """Writing episodes to one file, in any of the formats."""
 
 import glob
+import gzip
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from envhub.agents.storage.store import StoreEntry
 from envhub.errors import ConfigError, DataError, describe
 from envhub.integrations.exports import chats
 from envhub.integrations.exports.flat import check_readable, flatten, to_line
-from envhub.integrations.exports.lines import create, encode_line
+from envhub.integrations.exports.lines import encode_line
 from envhub.integrations.exports.mobileworld import write_mobileworld
 from envhub.integrations.exports.parquet import write_parquet
 from envhub.integrations.exports.phases import HELD_OUT, RUN_HELD_OUT, why_excluded
@@ -31,7 +32,6 @@ FORMATS = ("jsonl", "openai", "sharegpt", "parquet", "verl", "mobileworld")
 _BY_SUFFIX = {".jsonl": "jsonl", ".parquet": "parquet", ".npz": "verl"}
 _ARCHIVES = ("jsonl", "parquet", "mobileworld")  # the others are for training on
 _CHATS = ("openai", "sharegpt")
-_LINES = ("jsonl", *_CHATS)
 _NOT_LINES = (".parquet", ".csv", ".tsv")  # readers go by these endings
 _TOKENLESS = "without tokens"
 _MASK_HISTORY = (
@@ -99,7 +99,7 @@ def export(
         raise ConfigError(f"{path} exists: name a new folder for the logs")
     if path.is_dir() or is_database(path):
         raise ConfigError(f"{path} is a folder or an episode store: write to another file")
-    if format in _LINES and path.suffix.lower() in _NOT_LINES:
+    if format in ("jsonl", *_CHATS) and path.suffix.lower() in _NOT_LINES:
         raise ConfigError(f"the {format} format is JSONL: end the name {path.name!r} in .jsonl")
     entries = _selected(numbered(episodes), format, phase, compact, min_score, stats)
     clean_up_drafts(path.parent, glob.escape(path.name))
@@ -112,7 +112,8 @@ def export(
             rows = (row for entry in entries for row in verl_rows(entry, by == "step"))
             write_verl(_counted(rows, stats), draft, pad_id)
         else:
-            with create(draft, path) as file:
+            is_zipped = path.suffix.lower() == ".gz"
+            with gzip.open(draft, "wb", compresslevel=6) if is_zipped else draft.open("wb") as file:
                 file.writelines(_counted(_lines(entries, format, path.parent, stats), stats))
     return stats
 

@@ -33,7 +33,7 @@ def to_line(entry: StoreEntry) -> Json:
     """An episode's line, with whole prompts unless they would repeat too much."""
     repeated = itertools.accumulate(map(_repeated_chars, entry.episode.turns))
     is_long = any(total > _MAX_REPEATED_CHARS for total in repeated)
-    return _shared(entry) if is_long else flatten(entry)
+    return _line(entry, SHARED) if is_long else flatten(entry)
 
 
 def check_readable(entry: StoreEntry) -> None:
@@ -41,12 +41,12 @@ def check_readable(entry: StoreEntry) -> None:
     try:
         _check(entry.episode)
     except DataError:  # JSON may make the value acceptable, as it does a NumPy float
-        from_line(json.loads(json.dumps(_shared(entry))), entry.id)
+        from_line(json.loads(json.dumps(_line(entry, SHARED))), entry.id)
 
 
 def flatten(entry: StoreEntry) -> Json:
     """An episode in version 1, where each turn has its whole prompt."""
-    data = to_json(entry.episode)
+    data = _line(entry, WHOLE)
     for trajectory in data["trajectories"]:
         ids = dict[int, list[Any]]()
         chats = dict[int, list[Any]]()
@@ -65,14 +65,16 @@ def flatten(entry: StoreEntry) -> Json:
                 tools[index] = tools[chat["earlier"]] if chat["tools"] is None else chat["tools"]
                 turn |= {"messages": prompt, "tools": tools[index]}
                 turn |= {"message": chat["reply"], "usage": chat["usage"]}
-    return _head(entry, WHOLE) | data
+    return data
 
 
 def from_line(data: Mapping[str, Any], number: int) -> StoreEntry:
     """The episode on a line of either version, with the id `number`."""
     data = dict(data)
     if "trajectories" not in data or "version" not in data:
-        raise DataError("this is no episode in EnvHub's format: it lacks trajectories or version")
+        raise DataError(
+            "this is not an episode in EnvHub's format: it lacks trajectories or version"
+        )
     version = data.pop("version")
     if version > SHARED:
         raise DataError(f"it has format {version}: upgrade EnvHub to read it")
@@ -85,12 +87,9 @@ def from_line(data: Mapping[str, Any], number: int) -> StoreEntry:
     return StoreEntry(number, phase, iteration, episode)
 
 
-def _head(entry: StoreEntry, version: int) -> Json:
-    return {"version": version, "phase": entry.phase, "iteration": entry.iteration}
-
-
-def _shared(entry: StoreEntry) -> Json:
-    return _head(entry, SHARED) | to_json(entry.episode)
+def _line(entry: StoreEntry, version: int) -> Json:
+    head = {"version": version, "phase": entry.phase, "iteration": entry.iteration}
+    return head | to_json(entry.episode)
 
 
 def _repeated_chars(turn: Turn) -> int:

@@ -1,9 +1,6 @@
 """Writing JSONL whose lines our readers accept."""
 
-import gzip
 import json
-from pathlib import Path
-from typing import BinaryIO, cast
 
 from envhub.agents.records.codec import Json
 from envhub.errors import DataError
@@ -24,10 +21,3 @@ def encode_line(row: Json, source: str, advice: str) -> bytes:
     if len(line) > MAX_LINE_BYTES:
         raise DataError(f"{source} makes a line of over {MAX_LINE_BYTES:,} bytes: {advice}")
     return line
-
-
-def create(draft: Path, path: Path) -> BinaryIO:
-    """Open the draft of `path` for writing, compressed if the name of `path` ends in `.gz`."""
-    if path.suffix.lower() == ".gz":
-        return cast(BinaryIO, gzip.open(draft, "wb", compresslevel=6))
-    return draft.open("wb")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from envhub.errors import DataError, describe
 from envhub.extras import require_extra
 
 _ROWS_PER_GROUP = 64
-_BYTES_PER_GROUP = 1 << 24
+_BYTES_PER_GROUP = 1 << 24  # a row group is in memory whole, so large episodes make short groups
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -21,28 +21,21 @@ def write_parquet(rows: Iterable[Json], path: Path) -> None:
     import pyarrow.parquet
 
     schema = _schema(pyarrow)
-    tables = (pyarrow.Table.from_pylist([_storable(row)], schema) for row in rows)
+    group = []
+    size = 0
     try:
         with pyarrow.parquet.ParquetWriter(path, schema, compression="zstd") as writer:
-            for group in _groups(tables):
+            for row in rows:
+                group.append(pyarrow.Table.from_pylist([_storable(row)], schema))
+                size += group[-1].get_total_buffer_size()
+                if len(group) == _ROWS_PER_GROUP or size >= _BYTES_PER_GROUP:
+                    writer.write_table(pyarrow.concat_tables(group))
+                    group.clear()
+                    size = 0
+            if group:
                 writer.write_table(pyarrow.concat_tables(group))
     except (pyarrow.ArrowException, OverflowError) as error:
         raise DataError(f"Parquet can't hold an episode ({describe(error)}): use JSONL") from error
-
-
-def _groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
-    """The tables in row groups. A group is in memory whole, so large episodes make short groups."""
-    group = []
-    size = 0
-    for table in tables:
-        group.append(table)
-        size += table.get_total_buffer_size()
-        if len(group) == _ROWS_PER_GROUP or size >= _BYTES_PER_GROUP:
-            yield group
-            group = []
-            size = 0
-    if group:
-        yield group
 
 
 def _storable(value: Any) -> Any:

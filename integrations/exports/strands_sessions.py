@@ -43,8 +43,8 @@ def read_sessions(path: str | os.PathLike[str]) -> Iterator[Episode]:
 
 
 def _add_snapshot(transcript: Transcript, file: Path) -> None:
-    with _naming_errors(file):
-        data = _load(file)["data"]
+    with _loaded(file) as snapshot:
+        data = snapshot["data"]
         system = data.get("system_prompt") or ()
         if not isinstance(system, str):
             system = "\n".join(block["text"] for block in system if "text" in block)
@@ -56,8 +56,7 @@ def _add_messages(transcript: Transcript, folder: Path) -> None:
     files = [file for file, number in numbers.items() if number.isdecimal()]
     messages = []
     for file in sorted(files, key=lambda file: int(numbers[file])):
-        with _naming_errors(file):
-            saved = _load(file)
+        with _loaded(file) as saved:
             messages.append(saved.get("redact_message") or saved["message"])
             read_messages(messages[-1:])
     _add(transcript, folder.parent.name.removeprefix("agent_"), messages, "")
@@ -76,17 +75,14 @@ def _add(transcript: Transcript, agent: str, saved: Sequence[Any], system: str) 
                 transcript.add(agent, ModelCall(messages[:index], (), message, usage=usage))
 
 
-def _load(file: Path) -> Any:
+@contextmanager
+def _loaded(file: Path) -> Iterator[Any]:
+    """The file's data. An error in reading it, or in the block, names the file."""
     from strands.types.session import decode_bytes_values
 
-    if file.stat().st_size > _MAX_FILE_BYTES:
-        raise DataError(f"{file} is over the limit of {_MAX_FILE_BYTES >> 20} MiB")
-    return decode_bytes_values(json.loads(file.read_bytes()))
-
-
-@contextmanager
-def _naming_errors(file: Path) -> Iterator[None]:
     try:
-        yield
+        if file.stat().st_size > _MAX_FILE_BYTES:
+            raise DataError(f"{file} is over the limit of {_MAX_FILE_BYTES >> 20} MiB")
+        yield decode_bytes_values(json.loads(file.read_bytes()))
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise DataError(f"{file} is not as Strands saves it: {describe(error)}") from error

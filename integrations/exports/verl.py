@@ -1,9 +1,8 @@
 """Episodes in the layout of a verl batch: prompts padded on the left, responses on the right."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from envhub.errors import DataError
 _MAX_CELLS = 1 << 26  # rows times columns; all arrays together then take under 4 GiB
 
 
-@dataclass(frozen=True)
-class VerlRow:
+class VerlRow(NamedTuple):
     """One sequence. `sampled`, `logprobs` and `rewards` have a value for each response token."""
 
     labels: dict[str, Any]

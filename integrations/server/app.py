@@ -24,7 +24,6 @@ from envhub.integrations.server.openenv import env_routes
 from envhub.integrations.server.responses import RequestError, one_line_errors
 
 _SECONDS_TO_STOP = 5
-_HANDLED = (RequestError, EnvHubError, EpisodeEnded, RequestValidationError, HTTPException)
 
 
 def make_app(
@@ -46,12 +45,14 @@ def make_app(
 
     app = FastAPI(title="EnvHub", version=__version__, lifespan=lifespan, redoc_url=None)
     app.add_middleware(Guard, token=token, limits=limits)
-    for error_type in _HANDLED:
-        app.add_exception_handler(error_type, _error_response)
+    for error in (RequestError, EnvHubError, EpisodeEnded, RequestValidationError, HTTPException):
+        app.add_exception_handler(error, _error_response)
     # The guard checks the token. This gives the OpenAPI page a field for it.
     auth = [Depends(HTTPBearer(auto_error=False))] if token else []
-    for router in [*routers, chats.routes()] if chats else routers:
+    for router in routers:
         app.include_router(router, dependencies=auth)
+    if chats:
+        app.include_router(chats.routes(), dependencies=auth)
     if envs:
         router = env_routes(envs, limits)
         app.include_router(router, prefix="/envs/{env}")

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from envhub.agents.runtime.pool import EnvPool
-from envhub.contract import SPLITS
+from envhub.contract import Split
 from envhub.errors import ConfigError, suggestion
 from envhub.integrations.server.responses import RequestError
 
@@ -32,9 +32,7 @@ class ServedEnvs:
             raise RequestError(404, f"{name!r:.100} is not served.{hint} See /envs", "not_found")
         return name
 
-    async def pool(self, name: str | None, split: str = "train") -> EnvPool:
-        if split not in SPLITS:
-            raise RequestError(400, f"split is one of {', '.join(SPLITS)}, not {split!r:.100}")
+    async def pool(self, name: str | None, split: Split) -> EnvPool:
         name = self.name(name)
         key = (name, split)
         if key not in self._pools:

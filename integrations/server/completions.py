@@ -8,7 +8,7 @@ import json
 import secrets
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
 import fastapi
@@ -183,8 +183,7 @@ async def _events(
         except (EnvHubError, EpisodeEnded, RequestError) as error:
             yield _event(as_request_error(error).body)
             return
-        with suppress(StopAsyncIteration):
-            await anext(pieces)
+        await anext(pieces, None)
     for index, call in enumerate(write_parts(piece.reply.parts).get("tool_calls", ())):
         yield chunk({"tool_calls": [{"index": index} | call]})
     yield chunk({}, _finish_reason(piece))

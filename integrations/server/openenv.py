@@ -70,6 +70,8 @@ class _ProtocolError(Exception):
 
 
 class _EnvSocket:
+    """One client's environment, which answers its messages."""
+
     def __init__(self, envs: ServedEnvs, name: str) -> None:
         self._envs = envs
         self._name = name
@@ -150,23 +152,21 @@ def env_routes(envs: ServedEnvs, limits: Limits) -> APIRouter:
     async def play(socket: WebSocket, env: str | None = None) -> None:
         await socket.accept()
         sockets.add(socket)
-        try:
-            with suppress(WebSocketDisconnect):
-                try:
-                    if len(sockets) > limits.max_sessions:
-                        full = f"{limits.max_sessions} sessions are open"
-                        raise _ProtocolError("CAPACITY_REACHED", full)
-                    await _converse(socket, _EnvSocket(envs, envs.name(env)), limits.idle_seconds)
-                except RequestError as error:
-                    reply = _ProtocolError("FACTORY_ERROR", str(error)).reply
-                    await socket.send_text(json.dumps(reply))
-                except _ProtocolError as failure:
-                    await socket.send_text(json.dumps(failure.reply))
+        with suppress(WebSocketDisconnect):
+            try:
+                if len(sockets) > limits.max_sessions:
+                    full = f"{limits.max_sessions} sessions are open"
+                    raise _ProtocolError("CAPACITY_REACHED", full)
+                await _converse(socket, _EnvSocket(envs, envs.name(env)), limits.idle_seconds)
+            except RequestError as error:
+                reply = _ProtocolError("FACTORY_ERROR", str(error)).reply
+                await socket.send_text(json.dumps(reply))
+            except _ProtocolError as failure:
+                await socket.send_text(json.dumps(failure.reply))
+            finally:
                 sockets.discard(socket)
-                with suppress(RuntimeError):  # the client was faster
-                    await socket.close()
-        finally:
-            sockets.discard(socket)
+            with suppress(RuntimeError):  # the client was faster
+                await socket.close()
 
     @router.get("/health")
     async def health() -> dict[str, str]:

@@ -107,8 +107,7 @@ class StoredChats:
 
 def find_entry(store: EpisodeStore, number: int) -> StoreEntry:
     """The episode with this id, or else a 404 error."""
-    entry = store.get(number)
-    if not entry:
+    if not (entry := store.get(number)):
         raise RequestError(404, f"no episode has the id {number}", "not_found")
     return entry
 

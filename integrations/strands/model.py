@@ -123,7 +123,8 @@ class SamplerModel(Model):
     ) -> AsyncGenerator[dict[str, Any], None]:
         """Sample a reply that fits `output_model`. The last event has it as `output`."""
         spec = convert_pydantic_to_tool_spec(output_model)
-        text = arguments = ""
+        text = ""
+        arguments = ""
         choice = {"tool": {"name": spec["name"]}}
         async for event in self.stream(prompt, [spec], system_prompt, tool_choice=choice):
             delta = event.get("contentBlockDelta", {}).get("delta", {})
@@ -165,8 +166,7 @@ class SamplerModel(Model):
 class _Events:
     """Strands' stream of events for one reply."""
 
-    def __init__(self) -> None:
-        self._open: str | None = None
+    _open: str | None = None  # the type of the open block, or None before the message starts
 
     def of(self, piece: Parts | ModelCall, seconds: float) -> Iterator[dict[str, Any]]:
         if self._open is None:

@@ -56,8 +56,7 @@ class Recorder:
         Episodes with one `task` form a group; by default, those whose first prompts are equal.
         """
         number = self.last() if episode is None else episode
-        entry = self._store.get(number)
-        if not entry:
+        if not (entry := self._store.get(number)):
             raise ConfigError(f"no episode has the id {number}")
         self._store.replace(number, with_reward(entry.episode, value, task))
 

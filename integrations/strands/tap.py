@@ -1,6 +1,7 @@
 """Listening to the calls of any Strands model, which alone show a prompt as it was sent."""
 
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -34,17 +35,12 @@ def _listening_class(model_class: type) -> type:
 
 
 async def _stream(
-    twin: Any,
-    messages: Any,
-    tool_specs: Any = None,
-    system_prompt: str | None = None,
-    **kwargs: Any,
+    twin: Any, messages: Any, tool_specs: Any = None, system_prompt: Any = None, **kwargs: Any
 ) -> AsyncIterator[Any]:
     model, listeners = twin._tap
     if isinstance(model, SamplerModel):  # it knows more than its events tell
-        async for event in model.stream(
-            messages, tool_specs, system_prompt, listeners=listeners, **kwargs
-        ):
+        events = model.stream(messages, tool_specs, system_prompt, listeners=listeners, **kwargs)
+        async for event in events:
             yield event
         return
     prompt = read_messages(messages, system_prompt)
@@ -66,14 +62,17 @@ async def _stream(
         listener(model_call)
 
 
+@dataclass
 class _Reply:
     """A reply, assembled from raw events because Strands replaces arguments that it can't parse."""
 
-    def __init__(self) -> None:
-        self.text = self.reasoning = self.stop_reason = self._gap = ""
-        self.calls: list[ToolCall] = []
-        self.usage: Usage | None = None
-        self._in_call = False
+    text: str = ""
+    reasoning: str = ""
+    stop_reason: str = ""
+    calls: list[ToolCall] = field(default_factory=list)
+    usage: Usage | None = None
+    _gap: str = ""  # goes between two blocks of text
+    _in_call: bool = False
 
     def add(self, event: Mapping[str, Any]) -> None:
         delta = event.get("contentBlockDelta", {}).get("delta", {})

@@ -9,6 +9,8 @@ from envhub.agents.records.codec import Json
 from envhub.agents.storage.store import StoreEntry
 from envhub.integrations.viewer.turns import in_order, label_of, speaker_of
 
+_OUTCOME = ("success", "score", "termination")
+
 
 class _TreeStep(NamedTuple):
     number: int
@@ -62,7 +64,7 @@ def _branch(paths: Sequence[_Path], start: int) -> Json:
         "successes": sum(path.episode.success for path in paths),
         "score": result[1] if result else None,
         "decisive": len(results) > 1,
-        "end": [_ending(path) for path in ended],
+        "end": [{"id": p.id} | {key: getattr(p.episode, key) for key in _OUTCOME} for p in ended],
         "branches": [_branch(fork, end) for fork in best_first],
     }
 
@@ -80,8 +82,3 @@ def _step(steps: Sequence[_TreeStep]) -> Json:
     advantages = [step.turn.advantage for step in steps if step.turn.advantage is not None]
     facts = {"number": number, "speaker": speaker, "label": label_of(turn), "valid": turn.valid}
     return facts | {"advantage": fmean(advantages) if advantages else None}
-
-
-def _ending(path: _Path) -> Json:
-    names = "success", "score", "termination"
-    return {"id": path.id} | {name: getattr(path.episode, name) for name in names}

@@ -4,7 +4,7 @@ import io
 
 import PIL.Image
 
-from envhub.agents import Episode, Message, Trajectory, Turn
+from envhub.agents import Episode, Trajectory, Turn
 from envhub.agents.prompting.formats import ACTION_SEPARATOR
 from envhub.agents.records.codec import Json
 from envhub.agents.storage.store import StoreEntry
@@ -38,8 +38,12 @@ def episode_json(entry: StoreEntry) -> Json:
 
 
 def prompt_json(turn: Turn) -> Json:
-    messages, tools = (turn.chat.prompt, turn.chat.tools) if turn.chat else ((), ())
-    return {"messages": [_message(m) for m in messages], "tools": [dict(tool) for tool in tools]}
+    """The messages and tools that a turn's model was given. Images are named by their digests."""
+    messages = [
+        {"role": m.role, "content": m.content, "images": [image.digest for image in m.images]}
+        for m in (turn.chat.prompt if turn.chat else ())
+    ]
+    return {"messages": messages, "tools": [dict(t) for t in turn.chat.tools] if turn.chat else []}
 
 
 def label_of(turn: Turn) -> str:
@@ -55,11 +59,6 @@ def _turn(turn: Turn) -> Json:
         "has_prompt": turn.chat is not None,
         "screenshot": _screenshot(turn.image, turn.action) if turn.image else None,
     }
-
-
-def _message(message: Message) -> Json:
-    images = [image.digest for image in message.images]
-    return {"role": message.role, "content": message.content, "images": images}
 
 
 def _screenshot(image: Image, text: str) -> Json | None:

@@ -93,8 +93,8 @@ def read_recording(rows: Iterator[Row], loader: ImageLoader, context: ReadContex
     samples = [step.sample for step in steps if step.sample]
     if place_of(first) and "episode" not in metadata and all(map(phone_rows.action_line, samples)):
         return phone_rows.from_action_lines(steps, head, context)
-    if window_of(context.agent) is not None:
-        steps = [_windowed(step, context) for step in steps]
+    if (window := window_of(context.agent)) is not None:
+        steps = [_windowed(step, window) for step in steps]
     # In ReAct data, rules and an "OK" often come before the task.
     acting = [sample for sample in samples if "Action:" in sample.reply.content] or samples
     start = acting[0].prompt if acting else ()
@@ -144,15 +144,14 @@ def _indexed_steps(row: Row, loader: ImageLoader) -> list[RecordedStep]:
     return steps
 
 
-def _windowed(step: RecordedStep, context: ReadContext) -> RecordedStep:
+def _windowed(step: RecordedStep, window: int) -> RecordedStep:
     """The step with a shorter history. A chat's opening stays, since it may state the task."""
     assert step.sample is not None
     prompt = step.sample.prompt
     kept = len(prompt)
     if "mobile_use" in step.sample.reply.content:  # after the goal, the first view is history
         kept = next((n + 1 for n, message in enumerate(prompt) if message.role == "user"), kept)
-    prompt = windowed(prompt, window_of(context.agent), kept)
-    return replace(step, sample=replace(step.sample, prompt=prompt))
+    return replace(step, sample=replace(step.sample, prompt=windowed(prompt, window, kept)))
 
 
 def _identity(row: Row, prompt: Sequence[Message]) -> dict[str, Any]:

@@ -89,20 +89,19 @@ def _reader(path: Path, is_named: bool = True) -> Reader:
         return read_stored_episodes
     if path.name == "traj.json":
         return _read_log
-    is_json = path.name.lower().removesuffix(".gz").endswith(".json")
     with reading(path):
         is_empty = path.stat().st_size == 0
-    reader = _log_reader(path) if is_json and not is_empty else None
-    if reader:
+    is_json = path.name.lower().removesuffix(".gz").endswith(".json")
+    if is_json and not is_empty and (reader := _log_reader(path)):
         return reader
     try:
         row = None if is_empty else next(_rows(path), None)
     except DataError as error:
-        if isinstance(error, CutShort) and path.name in _BY_NAME:
-            return _BY_NAME[path.name]
         if "expected a JSON object" in str(error):
             raise _NotAnInput(str(error)) from None
-        raise
+        if not (isinstance(error, CutShort) and path.name in _BY_NAME):
+            raise
+        row = None
     if row is None:
         if path.name in _BY_NAME:
             return _BY_NAME[path.name]
@@ -124,13 +123,11 @@ def _log_reader(path: Path) -> Reader | None:
     """The reader for a JSON log, chosen by its first members, so as not to load a large bundle."""
     try:
         for name, value in read_object(path):
-            if name not in ("_meta", "token_usage"):
-                is_log = isinstance(value, dict) and "traj" in value
-                return (
-                    (gui_logs.read_log_folder if name == "0" else gui_logs.read_bundle)
-                    if is_log
-                    else None
-                )
+            if name in ("_meta", "token_usage"):
+                continue
+            if not (isinstance(value, dict) and "traj" in value):
+                return None
+            return gui_logs.read_log_folder if name == "0" else gui_logs.read_bundle
     except DataError as error:
         if "expected a JSON object" not in str(error):
             raise

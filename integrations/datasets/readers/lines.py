@@ -12,7 +12,7 @@ from envhub.io.files import reading
 from envhub.io.tables import Row, parse_row
 
 # How indented JSON, Parquet, gzip and SQLite files start.
-_OTHER_FORMATS = ("[", "{\n", "{\r", "PAR1", "\x1f", "SQLite")
+_OTHER_FORMATS = (b"[", b"{\n", b"{\r", b"PAR1", b"\x1f\x8b", b"SQLite")
 
 
 class Line(NamedTuple):
@@ -21,10 +21,14 @@ class Line(NamedTuple):
     where: str
     number: int
     offset: int
-    text: str
+    data: bytes
 
     def row(self) -> Row:
-        return parse_row(self.text, self.where)
+        try:  # incrementally, so that half a character at a cut is reported as the cut
+            text = codecs.getincrementaldecoder("utf-8-sig")().decode(self.data)
+        except UnicodeError:
+            raise DataError(f"{self.where}: save the file as UTF-8") from None
+        return parse_row(text, self.where)
 
 
 @contextmanager
@@ -36,11 +40,14 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 def read_lines(path: Path) -> Iterator[Line]:
     """The lines of a JSONL file that are not blank."""
     with opened(path) as file:
-        if file.read(16).decode("utf-8-sig", "replace").startswith(_OTHER_FORMATS):
+        start = file.read(16).removeprefix(codecs.BOM_UTF8)
+        if start.startswith(_OTHER_FORMATS):
             raise DataError(f"{path} is not a JSONL file: convert it with `envhub dataset build`")
+        if b"\0" in start[:4]:  # as in UTF-16, where no line could be read
+            raise DataError(f"{path}, line 1: save the file as UTF-8")
         line = read_line(file, 1, 0)
-        while file.tell() > line.offset:
-            if line.text.strip():
+        while line.data:
+            if line.data.removeprefix(codecs.BOM_UTF8).strip():
                 yield line
             line = read_line(file, line.number + 1, file.tell())
 
@@ -52,7 +59,4 @@ def read_line(file: BinaryIO, number: int, offset: int) -> Line:
     data = file.readline(MAX_LINE_BYTES + 1)
     if len(data) > MAX_LINE_BYTES:
         raise DataError(f"{where} has over {MAX_LINE_BYTES:,} bytes")
-    try:  # incrementally, so that half a character at a cut is reported as the cut
-        return Line(where, number, offset, codecs.getincrementaldecoder("utf-8-sig")().decode(data))
-    except UnicodeError:
-        raise DataError(f"{where}: save the file as UTF-8") from None
+    return Line(where, number, offset, data)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from envhub.images import Image
 from envhub.integrations.datasets import gui_steps
 from envhub.integrations.datasets.images import ImageLoader
 from envhub.integrations.datasets.readers.dialects import objects_in, tools_of
@@ -37,9 +36,8 @@ def from_fields(row: Row, head: Recording, loader: ImageLoader, context: ReadCon
     numbered = enumerate(objects_in(row["steps"], "steps"), 1)
     rows = [Row(step, f"{row.where}, step {number}") for number, step in numbered]
     tools = tools_of(row.get("tools"))
-    steps = gui_steps.with_samples(
-        gui_steps.read_steps(rows, loader, context), head.goal, context, tools=tools
-    )
+    logged = gui_steps.read_steps(rows, loader, context)
+    steps = gui_steps.with_samples(logged, head.goal, context, tools=tools)
     return replace(head, task=f"phone/{fingerprint(head.goal)}", steps=steps)
 
 
@@ -51,14 +49,10 @@ def from_action_lines(
     shown = "\n\n".join(m.content for s in samples[:1] for m in s.prompt if m.role == "user")
     found = _GOAL.search(shown)
     goal = found[1].strip() if found else shown
-    logged = [
-        gui_steps.LoggedStep(replace(step, sample=None), image=_last_image(sample))
-        for step, sample in zip(steps, samples, strict=True)
-    ]
+    logged = []
+    for step, sample in zip(steps, samples, strict=True):
+        image = next((m.images[-1] for m in reversed(sample.prompt) if m.images), None)
+        logged.append(gui_steps.LoggedStep(replace(step, sample=None), image=image))
     logged = gui_steps.with_replies(logged, list(filter(None, map(action_line, samples))), context)
     steps = gui_steps.with_samples(logged, goal, context)
     return replace(head, task=f"phone/{fingerprint(goal)}", goal=goal, steps=steps)
-
-
-def _last_image(sample: Sample) -> Image | None:
-    return next((m.images[-1] for m in reversed(sample.prompt) if m.images), None)

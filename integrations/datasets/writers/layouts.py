@@ -1,7 +1,7 @@
 """Writing an episode's samples in each of the three output formats."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 
 from envhub.agents.records.codec import Json
 from envhub.agents.records.messages import Message, Tools
@@ -9,9 +9,6 @@ from envhub.integrations.chat_format import write_tools
 from envhub.integrations.datasets.gui_steps import mobile_call
 from envhub.integrations.datasets.message_json import Locate, to_entries, to_text
 from envhub.integrations.datasets.recordings import RecordedStep, Recording, Sample
-
-Layout = Callable[[Recording, str, Locate], Iterator[Json]]
-"""Takes a recording in which every step has a sample, and a name that no other episode has."""
 
 
 def openai_messages(recording: Recording, name: str, locate: Locate) -> Iterator[Json]:
@@ -66,9 +63,8 @@ def full_trajectory(recording: Recording, name: str, locate: Locate) -> Iterator
     yield head | {"tools": write_tools(tools), "metadata": metadata}
 
 
-LAYOUTS: Mapping[str, Layout] = {
-    layout.__name__: layout for layout in (openai_messages, prompt_response, full_trajectory)
-}
+LAYOUTS = {write.__name__: write for write in (openai_messages, prompt_response, full_trajectory)}
+"""Each takes a recording whose steps all have samples, and a name that no other episode has."""
 
 
 def _samples(recording: Recording) -> Iterator[tuple[RecordedStep, Sample]]:

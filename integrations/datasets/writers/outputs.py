@@ -5,10 +5,8 @@ import mimetypes
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import BinaryIO
 
 from envhub.agents.prompting.play_settings import PlaySettings, dataset_settings_path
 from envhub.agents.records.codec import Json
@@ -31,32 +29,40 @@ def validation_file(output: Path) -> Path:
     return output.with_suffix(f".val{output.suffix}")
 
 
-@dataclass
 class Drafts:
-    """A dataset while it is written.
+    """A dataset while it is written. Its files take their places when `stack` closes.
 
     Attributes:
-        name: The output's name. Validation rows carry it, so that a later build recognizes them.
-        images: The draft of the images' folder, which will be called `images_name`.
+        stats: The draft of the statistics' file.
         notes: Remarks on the files that already existed.
         played: How its episodes were played, if that is known.
     """
 
-    settings: BuildSettings
-    name: str
-    train: BinaryIO
-    val: BinaryIO | None
-    stats: Path
-    images: Path | None
-    images_name: str
-    notes: list[str]
-    played: PlaySettings | None = None
+    def __init__(self, output: Path, settings: BuildSettings, stack: ExitStack) -> None:
+        def draft(path: Path) -> Path:
+            clean_up_drafts(path.parent, glob.escape(path.name))
+            return stack.enter_context(staged(path))
+
+        self._output = output
+        self._settings = settings
+        self.notes = list[str]()
+        self.played: PlaySettings | None = None
+        # Other drafts of this file stay, since another build in the folder may be writing one.
+        self.stats = stack.enter_context(staged(output.with_name(STATS_NAME)))
+        train = draft(output)
+        val = draft(validation_file(output)) if settings.val_fraction else None
+        self._images = draft(_image_folder(output)) if settings.image_format == "path" else None
+        if self._images:
+            self._images.mkdir()
+        # Opened last and so closed first: a full disk shows before any file is replaced.
+        self._train = stack.enter_context(train.open("wb"))
+        self._val = stack.enter_context(val.open("wb")) if val else self._train
 
     def write(self, row: Json, is_val: bool, source: str) -> None:
-        row = row | {"metadata": row["metadata"] | {HELD_OUT_OF: self.name if is_val else ""}}
-        line = encode_line(row, source, "store its images by path, or smaller")
-        file = self.val if is_val and self.val else self.train
-        file.write(line)
+        """Add a row. A validation row names the output, so that a later build recognizes it."""
+        row["metadata"][HELD_OUT_OF] = self._output.name if is_val else ""
+        file = self._val if is_val else self._train
+        file.write(encode_line(row, source, "store its images by path, or smaller"))
 
     def locator(self, source: str) -> Locate:
         """A function that stores each of an episode's images once, and returns its URL or path."""
@@ -64,30 +70,28 @@ class Drafts:
 
     def _locate(self, source: str, image: Image) -> str:
         try:
-            image = shrunk(image, self.settings.max_image_side, self.settings.jpeg_quality)
+            image = shrunk(image, self._settings.max_image_side, self._settings.jpeg_quality)
             verified_image(image.data)  # as the dataset's reader will
         except DataError as error:
             raise DataError(f"{source}: {error}") from error
-        if self.images is None:
+        if self._images is None:
             return image.data_url
         name = image.digest[:32] + (mimetypes.guess_extension(image.media_type) or ".img")
-        path = self.images / name
+        path = self._images / name
         if not path.exists():
             path.write_bytes(image.data)
-        return f"{self.images_name}/{name}"
+        return f"{_image_folder(self._output).name}/{name}"
 
 
 @contextmanager
 def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
     """Drafts of a dataset's files, which replace the real ones only if the block succeeds."""
     val = validation_file(output)
-    images = output.with_suffix(".images")
-    by_path = settings.image_format == "path"
-    stats = output.with_name(STATS_NAME)
-    for path in (output, val, stats):
+    images = _image_folder(output)
+    for path in (output, val, output.with_name(STATS_NAME)):
         if path.is_dir():
             raise ConfigError(f"{path} is a folder: write to another file")
-    if by_path and images.exists() and not _is_image_folder(images):
+    if settings.image_format == "path" and images.exists() and not _holds_built_images(images):
         raise ConfigError(f"{images} would be replaced, but no build wrote it: use another name")
     is_foreign = val.exists() and not _is_held_out_of(val, output)
     if is_foreign and settings.val_fraction:
@@ -95,27 +99,11 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
             f"{val} would be replaced, and no build of {output.name} wrote all of it: move it "
             "away, or use another name"
         )
-    kept = f"{val} stays, as no build of {output.name} wrote all of it. Training validates on it"
-    notes = [kept] if is_foreign else []
     with ExitStack() as stack:
-
-        def draft(path: Path) -> Path:
-            if path != stats:  # which another build in this folder may be writing
-                clean_up_drafts(path.parent, glob.escape(path.name))
-            return stack.enter_context(staged(path))
-
-        stats_draft = draft(stats)
-        train_draft = draft(output)
-        val_draft = draft(val) if settings.val_fraction else None
-        images_draft = draft(images) if by_path else None
-        if images_draft:
-            images_draft.mkdir()
-        # Opened last and so closed first: a full disk shows before any file is replaced.
-        train = stack.enter_context(train_draft.open("wb"))
-        held_out = stack.enter_context(val_draft.open("wb")) if val_draft else None
-        drafts = Drafts(
-            settings, output.name, train, held_out, stats_draft, images_draft, images.name, notes
-        )
+        drafts = Drafts(output, settings, stack)
+        if is_foreign:
+            kept = f"{val} stays, as no build of {output.name} wrote all of it"
+            drafts.notes.append(f"{kept}. Training validates on it")
         yield drafts
     if drafts.played:
         write_text(dataset_settings_path(output), drafts.played.to_json(indent=2) + "\n")
@@ -125,7 +113,11 @@ def drafted(output: Path, settings: BuildSettings) -> Iterator[Drafts]:
         val.unlink(missing_ok=True)  # its tasks are in the training file now
 
 
-def _is_image_folder(path: Path) -> bool:
+def _image_folder(output: Path) -> Path:
+    return output.with_suffix(".images")
+
+
+def _holds_built_images(path: Path) -> bool:
     if not path.is_dir():
         return False
     return all(_IMAGE_NAME.fullmatch(f.name) or f.name.startswith(".") for f in path.iterdir())

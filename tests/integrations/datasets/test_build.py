@@ -68,6 +68,18 @@ def test_images_by_path_are_stored_once_and_move_with_the_set(tmp_path):
     assert validate_dataset(tmp_path / "moved/set.jsonl").errors == []
 
 
+def test_validation_goes_on_after_a_line_that_is_not_utf8(tmp_path):
+    line = json.dumps(chat("caf\xe9", "b"), ensure_ascii=False) + "\n"
+    path = tmp_path / "in.jsonl"
+    path.write_bytes(line.encode("latin-1") + line.encode())
+    report = validate_dataset(path)
+    assert report.errors == [f"{path}, line 1: save the file as UTF-8"]
+    assert report.samples == 1
+    for encoding in ("utf-16", "utf-16-le"):
+        path.write_text(line * 2, encoding=encoding)
+        assert validate_dataset(path).errors == report.errors
+
+
 def test_a_failed_build_leaves_every_earlier_file(tmp_path):
     settings = {"image_format": "path", "val_fraction": 0.01}
     built(write_log(tmp_path / "in/A", logged(tap())), tmp_path, **settings)

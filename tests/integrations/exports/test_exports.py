@@ -78,7 +78,7 @@ def test_our_jsonl_has_whole_prompts_and_reads_back_exactly(tmp_path, foreign, s
     for damaged, cause in {
         whole[:-9]: "line 5: this is not one whole",
         whole.replace(b'"version":1', b'"version":3'): "line 1.*upgrade",
-        b'{"messages": []}': "line 1.*no episode",
+        b'{"messages": []}': "line 1.*not an episode",
     }.items():
         path.write_bytes(damaged)
         with pytest.raises(DataError, match=cause):
