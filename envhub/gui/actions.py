@@ -1,11 +1,11 @@
 """The action of every GUI environment, in MobileWorld's `JSONAction` format."""
 
 import json
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from envhub.errors import EnvHubError
+from envhub.tools.calls import MAX_DEPTH, is_shallow
 
 Direction = Literal["up", "down", "left", "right"]
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
@@ -29,7 +29,6 @@ NEEDS: Mapping[str, tuple[str, ...]] = {
 DECODER = json.JSONDecoder(strict=False)  # models write raw line breaks in strings
 MAX_CHARS = 100_000
 _LARGEST = 10**9
-_MAX_DEPTH = 50
 
 
 class BadAction(EnvHubError):
@@ -106,18 +105,13 @@ class Action(NamedTuple):
 
 
 def check_depth(data: dict[str, Any]) -> None:
-    """Reject JSON that is nested so deeply that copying or printing it could overflow the stack."""
-    level: list[Any] = [data]
-    for _ in range(_MAX_DEPTH):
-        contents = (part.values() if isinstance(part, dict) else part for part in level)
-        level = [v for values in contents for v in values if isinstance(v, dict | list)]
-        if not level:
-            return
-    raise BadAction(f"an action may be nested {_MAX_DEPTH} deep")
+    """Raise `BadAction` if JSON is nested too deeply."""
+    if not is_shallow(data):
+        raise BadAction(f"an action may be nested {MAX_DEPTH} deep")
 
 
 def _rounded(value: Any) -> int | None:
-    is_number = type(value) in (int, float) and abs(value) < _LARGEST and math.isfinite(value)
+    is_number = type(value) in (int, float) and abs(value) < _LARGEST  # NaN is not below it
     return round(value) if is_number else None
 
 

@@ -80,14 +80,12 @@ def locked(path: Path) -> Iterator[None]:
     lock = FileLock(locks / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:20])
     try:
         locks.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        held = lock.acquire()
     except OSError as error:
         raise DataError(f"can't write in {locks.parent} ({error.strerror}): {_ADVICE}") from error
-    try:
+    with held:
         clean_up_drafts(path.parent, path.name)
         yield
-    finally:
-        lock.release()
 
 
 def _make_writable(folder: Path) -> bool:

@@ -99,7 +99,7 @@ def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
         try:
             yield io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors, newline="")
         except UnicodeError as error:
-            is_cut = "unexpected end of data" in str(error)
+            is_cut = str(error).endswith(("unexpected end of data", "truncated data"))
             problem = "ends in half a character" if is_cut else "is not UTF-8: save it as UTF-8"
             raise DataError(f"{path} {problem}") from error
 
@@ -126,18 +126,15 @@ def claimed(lock_file: Path, user: str, advice: str) -> Iterator[None]:
     from filelock import FileLock, Timeout  # slow to import, and environments need none
 
     folder = lock_file.parent
-    lock = FileLock(lock_file)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
+        held = FileLock(lock_file).acquire(blocking=False)
     except Timeout:
         raise ConfigError(f"another {user} is using {folder}: {advice}") from None
     except OSError as error:
         raise DataError(f"can't use the folder {folder}: {error.strerror}") from error
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def _sync(file: Path) -> None:

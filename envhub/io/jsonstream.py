@@ -24,17 +24,15 @@ Progress = Callable[[int], object]
 
 def read_array(path: Path, progress: Progress | None = None) -> Iterator[Any]:
     """The elements of the array in `path`. `progress` gets the bytes of each read."""
-    return _members(path, "[]", progress)
+    return _members(path, "[", "]", progress)
 
 
 def read_object(path: Path, progress: Progress | None = None) -> Iterator[tuple[str, Any]]:
     """The keys and values of the object in `path`."""
-    return _members(path, "{}", progress)
+    return _members(path, "{", "}", progress)
 
 
-def _members(path: Path, brackets: str, progress: Progress | None) -> Iterator[Any]:
-    opening = brackets[0]
-    closing = brackets[1]
+def _members(path: Path, opening: str, closing: str, progress: Progress | None) -> Iterator[Any]:
     with open_text(path) as file:
         reader = _JsonBuffer(file, path, progress)
         reader.take(opening, f"a JSON {'array' if opening == '[' else 'object'}")

@@ -20,7 +20,7 @@ def device_settings(count: int, needs_torch: bool) -> list[dict[str, str]]:
     if not gpus:
         return [threads] * count
     if count > len(gpus):
-        raise ConfigError(f"--devices is {count}, but the GPUs in view are {len(gpus)}")
+        raise ConfigError(f"--devices is {count}, but the number of visible GPUs is {len(gpus)}")
     return [threads | {"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus[:count]]
 
 

@@ -69,13 +69,23 @@ class ChildJob(Generic[_R]):
         self.process = child.ChildProcess(_run_job, stdin=self._file, env=env)
 
     def result(self) -> _R:
-        """Wait for the process, and return or raise what the function did."""
+        """Wait for the process, and return or raise what the function did.
+
+        Unless it succeeds, all that it started is killed. Its other ranks would wait for it, and
+        hold their devices.
+        """
+        try:
+            return self._outcome()
+        except BaseException:
+            self.process.kill()
+            self.process.wait()
+            raise
+
+    def _outcome(self) -> _R:
         with self._file:
             status = self.process.wait()
             self._file.seek(self._request_size)
             answer = self._file.read()
-        if status < 0:
-            self.process.kill()  # its other ranks would wait for it, and hold their devices
         if status - 128 in STOP_SIGNALS:
             raise ChildStopped(status)
         if status or not answer:

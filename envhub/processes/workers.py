@@ -42,7 +42,8 @@ class ProcessWorker(Generic[_T]):
     last_call_seconds = 0.0
 
     def __init__(self, make: Callable[[], _T], descriptors: Sequence[int] = ()) -> None:
-        self._make: bytes | None = pickled(make)
+        self._make = pickled(make)
+        self._constructor_error: Exception | None = None
         self._calls: queue.SimpleQueue[tuple[str, bytes, float | None, Future[Any]] | None]
         self._calls = queue.SimpleQueue()
         self._busy = False
@@ -73,26 +74,28 @@ class ProcessWorker(Generic[_T]):
             self._thread.join(2 * CLOSE_SECONDS)
 
     def _serve(self) -> None:
-        failure: Exception | None = None
         while call := self._calls.get():
             name, function, timeout, future = call
             if not future.set_running_or_notify_cancel():
                 continue
             try:
-                if failure:
-                    raise failure
-                if self._make is not None:
-                    try:
-                        self._exchange("constructor", self._make, _start_timeout(timeout))
-                    except Exception as error:
-                        failure = error
-                        raise
-                    self._make = None
+                self._construct(timeout)
                 future.set_result(self._exchange(name, function, timeout))
             except Exception as error:
                 future.set_exception(error)
         self._alarm.end()
         self._shut_down()
+
+    def _construct(self, timeout: float | None) -> None:
+        """Make the object once. If that fails, every call raises the same error."""
+        if self._make:
+            try:
+                self._exchange("constructor", self._make, max(timeout or math.inf, _START_SECONDS))
+            except Exception as error:
+                self._constructor_error = error
+            self._make = b""
+        if self._constructor_error:
+            raise self._constructor_error
 
     def _exchange(self, name: str, function: bytes, timeout: float | None) -> Any:
         assert self._process.stdin
@@ -146,7 +149,6 @@ class _Alarm:
         self._changed = threading.Condition()
         self._due = math.inf
         self._waking = math.inf
-        self._is_set = False
         self._has_ended = False
         self.has_rung = False
         threading.Thread(target=self._watch, daemon=True).start()
@@ -154,13 +156,12 @@ class _Alarm:
     def set(self, seconds: float) -> None:
         with self._changed:
             self._due = time.monotonic() + seconds
-            self._is_set = True
             self.has_rung = False
             if self._due < self._waking:
                 self._changed.notify()
 
     def cancel(self) -> None:
-        self._is_set = False
+        self._due = math.inf
 
     def end(self) -> None:
         with self._changed:
@@ -172,15 +173,10 @@ class _Alarm:
             while not self._has_ended:
                 if self._due <= time.monotonic():
                     self._due = math.inf
-                    if self._is_set:
-                        self.has_rung = True
-                        self._ring()
+                    self.has_rung = True
+                    self._ring()
                 self._waking = self._due
-                self._changed.wait(min(self._due - time.monotonic(), _LONGEST_WAIT_SECONDS))
-
-
-def _start_timeout(timeout: float | None) -> float | None:
-    return max(timeout, _START_SECONDS) if timeout else None
+                self._changed.wait(min(self._waking - time.monotonic(), _LONGEST_WAIT_SECONDS))
 
 
 @atexit.register

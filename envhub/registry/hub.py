@@ -139,13 +139,12 @@ def register_hub() -> None:
     """Add the hub's environments, and those of other packages, to the two registries."""
     for env in (*HUB, *DEVICES):
         if env.id not in gym.registry:
-            wrappers = (JudgedAtLimit.wrapper_spec(),) if env.is_gui else ()
             gym.register(
                 env.id,
                 env.entry_point,
                 max_episode_steps=env.max_episode_steps,
                 vector_entry_point=None if env.is_gui else env.vector_entry_point,
-                additional_wrappers=wrappers,
+                additional_wrappers=(JudgedAtLimit.wrapper_spec(),) if env.is_gui else (),
             )
     for env_id, entry_point in {SEAT: "games:SeatEnv", REMOTE: "remote:RemoteEnv"}.items():
         if env_id not in gym.registry:

@@ -9,7 +9,7 @@ from typing import Any
 from envhub.errors import EnvHubError
 
 _BRACKETED = re.compile(r"([\w.-]+) ?\[(.*)\]", re.DOTALL)
-_MAX_DEPTH = 50  # frameworks copy arguments by recursion
+MAX_DEPTH = 50
 
 
 class BadCall(EnvHubError):
@@ -53,7 +53,7 @@ def call_from_json(data: object) -> Call | None:
         return None
     arguments = data.get("arguments", data.get("parameters", {}))
     arguments = load_json(arguments or "{}") if isinstance(arguments, str) else arguments
-    if not (isinstance(arguments, dict) and _is_shallow(arguments)):
+    if not (isinstance(arguments, dict) and is_shallow(arguments)):
         return None
     return Call(data["name"], arguments)
 
@@ -66,11 +66,12 @@ def load_json(text: str) -> Any:
         return None
 
 
-def _is_shallow(value: Any) -> bool:
-    level = [value]
-    for _ in range(_MAX_DEPTH):
-        held = (v.values() if isinstance(v, dict) else v for v in level)
-        level = [v for values in held for v in values if isinstance(v, dict | list)]
+def is_shallow(data: dict[str, Any]) -> bool:
+    """Whether JSON is nested little enough that copying or printing it can't overflow the stack."""
+    level: list[Any] = [data]
+    for _ in range(MAX_DEPTH):
+        contents = (part.values() if isinstance(part, dict) else part for part in level)
+        level = [v for values in contents for v in values if isinstance(v, dict | list)]
         if not level:
             return True
     return False

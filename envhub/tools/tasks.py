@@ -5,13 +5,12 @@ import hashlib
 import heapq
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import starmap
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
 from envhub.contract import Split
 from envhub.errors import ConfigError, DataError
@@ -80,9 +79,6 @@ class TableTasks:
     def row(self, task: str) -> Row:
         row: Row = self._table.rows[self._table.ids["all"].index(task)]
         return row
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
 
 class FileTasks(TableTasks):
@@ -219,11 +215,10 @@ def _by_id(tables: Mapping[str, Iterable[Row]]) -> dict[str, Row]:
         for number, row in enumerate(rows, 1):
             row_id = row.first(*_IDS)
             task = f"{file.partition('.')[0]}/{number}" if row_id is None else str(row_id).strip()
-            key = file, task
-            if key in named:
-                raise row.error(f"the id {task!r} is taken, by {named[key].where}")
-            named[key] = row
-    clash = any(count > 1 for count in Counter(task for _, task in named).values())
+            if (file, task) in named:
+                raise row.error(f"the id {task!r} is taken, by {named[file, task].where}")
+            named[file, task] = row
+    clash = len({task for _, task in named}) < len(named)
     return {f"{file}/{task}" if clash else task: row for (file, task), row in named.items()}
 
 

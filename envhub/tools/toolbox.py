@@ -1,7 +1,7 @@
 """The registry of an environment's tools, through which every call goes."""
 
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple
 
 import pydantic_core
 from annotated_types import Ge
@@ -81,9 +81,6 @@ class Toolbox:
         text = self._shorten(text)
         attempt.calls.append((Call(name, arguments), text))
         return ToolResult(text, valid=True)
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
     def _shorten(self, text: str) -> str:
         half = self._max_chars // 2

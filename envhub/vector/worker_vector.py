@@ -25,7 +25,7 @@ class _BatchSlot:
     """One place in the batch, and whichever worker fills it now.
 
     Attributes:
-        observation: With `info`, the last that its environment gave.
+        observation: The last one that its environment gave, together with `info`.
         ended: Whether it needs a reset before a step.
     """
 

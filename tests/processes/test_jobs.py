@@ -58,6 +58,18 @@ def test_our_error_comes_back_and_any_other_shows_its_traceback(capfd):
     assert "ZeroDivisionError" in capfd.readouterr().err
 
 
+@pytest.mark.parametrize("error", [ConfigError, ZeroDivisionError])
+def test_a_child_that_fails_leaves_no_process_behind(tmp_path, error):
+    def work():
+        rank = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
+        Path(tmp_path, "rank").write_text(str(rank.pid))
+        raise error
+
+    with pytest.raises((ConfigError, ChildDied)):
+        run_in_child(work)
+    wait_until(lambda: not is_running(int(Path(tmp_path, "rank").read_text())))
+
+
 @pytest.mark.parametrize(
     ("number", "status", "output"),
     [
