@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import os
 import pkgutil
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, get_origin
 
@@ -141,9 +141,11 @@ def _checked(name: str, value: Any, parameter: inspect.Parameter) -> Any:
         if isinstance(value, int | float):  # converted, `true` would pass for a count
             validation.check(name, value, annotation)
             return value
-        return validation.parse(annotation, value, name, error=ConfigError)
+        parsed = validation.parse(annotation, value, name, error=ConfigError)
     except (pydantic.PydanticUserError, pydantic_core.SchemaError):  # such as a protocol
         return value
+    # For an `Iterable`, pydantic gives an iterator, which the first object made would use up.
+    return value if isinstance(parsed, Iterator) else parsed
 
 
 def _takes_arguments(make: type) -> bool:

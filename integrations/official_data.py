@@ -1,13 +1,12 @@
 """Downloading and preparing the environments' official data, as `envhub data` does."""
 
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 from envhub.envs.alfworld import ALFWorldEnv
 from envhub.envs.alfworld.files import fetch as alfworld_fetch
 from envhub.envs.alfworld.files.game_file import GAME_FILE
-from envhub.envs.alfworld.files.official import find_root
+from envhub.envs.alfworld.files.official import METADATA_FILE, find_root
 from envhub.envs.alfworld.verify import failures
 from envhub.envs.webshop.content import fetch as webshop_fetch
 from envhub.envs.webshop.content.catalogue import open_catalogue
@@ -15,31 +14,7 @@ from envhub.envs.webshop.content.official import OfficialFiles, Size
 from envhub.envs.webshop.text.nouns import NounTagger
 from envhub.errors import ConfigError, DataError
 from envhub.io.cache import download_dir, resolve_data_dir
-
-
-@dataclass(frozen=True)
-class WebShopData:
-    """Prepared WebShop data. `has_nouns` says whether its titles have been tagged."""
-
-    folder: Path
-    description: str
-    has_nouns: bool
-
-
-@dataclass(frozen=True)
-class ALFWorldData:
-    """Prepared ALFWorld games.
-
-    Attributes:
-        games: How many playable games each split has.
-        ignored: How many other game files there are.
-        failures: After a verification, a line for each game that failed it.
-    """
-
-    folder: Path
-    games: Counter[str]
-    ignored: int
-    failures: list[str]
+from envhub.io.terminal import printable
 
 
 def prepare_webshop(
@@ -49,8 +24,8 @@ def prepare_webshop(
     mirror: str | None = None,
     full: bool = False,
     nouns: bool = False,
-) -> WebShopData:
-    """Download, verify and index the WebShop catalog and goals.
+) -> Path:
+    """Download, verify and index the WebShop data, print how to use it, and return its folder.
 
     Args:
         data_dir: Where the files go. `official` stands for the cache.
@@ -60,9 +35,7 @@ def prepare_webshop(
         nouns: Tag the titles with spaCy, for the original's exact reward.
     """
     size: Size | None = "full" if full else None
-    tagger = (
-        NounTagger() if nouns else None
-    )  # first, since it may be missing and downloads are long
+    tagger = NounTagger() if nouns else None  # first: it may be missing, and downloads are long
     if download:
         mirrors = [mirror] if mirror else webshop_fetch.MIRRORS
         webshop_fetch.fetch(download_dir(data_dir, "webshop"), size or "small", mirrors)
@@ -70,7 +43,12 @@ def prepare_webshop(
     if tagger:
         webshop_fetch.tag_titles(folder, tagger)
     files = OfficialFiles.find(folder, size)
-    return WebShopData(folder, files.describe(len(open_catalogue(files))), files.nouns is not None)
+    print(f"Ready in {folder}: {files.describe(len(open_catalogue(files)))}")
+    size_argument = ", catalogue='full'" if full else ""
+    print(f"Use it with gym.make('envhub/WebShop-v0', data_dir={data_dir!r}{size_argument})")
+    if files.nouns is None:
+        print("A plain rule changes about 1 score in 20. Add --nouns for the original's tagger.")
+    return folder
 
 
 def prepare_alfworld(
@@ -80,15 +58,15 @@ def prepare_alfworld(
     mirror: str | None = None,
     release: str | None = None,
     verify: bool = False,
-) -> ALFWorldData:
-    """Download and count the ALFWorld games.
+) -> Path:
+    """Download the ALFWorld games, print their counts and how to use them, and return their folder.
 
     Args:
         data_dir: Where the files go. `official` stands for the cache.
         download: If false, use the files that are there.
         mirror: A base URL that serves the files.
         release: The release to download.
-        verify: Have the expert play every game.
+        verify: Have the expert play every game, and raise a `DataError` if any fails.
     """
     if download:
         url = mirror or alfworld_fetch.RELEASES_URL
@@ -100,6 +78,18 @@ def prepare_alfworld(
     if not env.tasks:
         raise DataError(f"{folder} has no solvable game of the six types")
     games = Counter(task.partition("/")[0] for task in env.tasks)
+    counts = ", ".join(f"{count:,} {split}" for split, count in games.items())
+    print(printable(f"Games in {folder}: {counts}"))
     files = list(find_root(folder).glob(f"*/*/*/{GAME_FILE}"))
-    failed = list(failures(env)) if verify else []
-    return ALFWorldData(folder, games, len(files) - len(env.tasks), failed)
+    if ignored := len(files) - len(env.tasks):
+        print(
+            f"{ignored:,} more don't count: they are not marked solvable, not of the six "
+            f"types, not in a split folder, or without {METADATA_FILE}."
+        )
+    if verify:
+        if failed := list(failures(env)):
+            print(printable("\n".join(failed)))
+            raise DataError(f"{len(failed):,} of {len(env.tasks):,} games fail")
+        print(f"The expert wins all {len(env.tasks):,} games.")
+    print(f"Use them with gym.make('envhub/ALFWorld-v0', data_dir={data_dir!r})")
+    return folder

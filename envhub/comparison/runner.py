@@ -5,9 +5,8 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +24,9 @@ from envhub.integrations.evaluation.rollout_result import print_first_errors
 from envhub.integrations.evaluation.settings import CompareSettings
 from envhub.integrations.evaluation.splits import open_split, split_name
 from envhub.integrations.settings.checking import SettingError
-from envhub.integrations.settings.player_setup import (
-    PlayerSetup,
-    allow_process_tuning,
-    find_saved,
-    workflow_maker,
-)
+from envhub.integrations.settings.player_setup import PlayerSetup
 from envhub.io.redaction import storable
-from envhub.processes.devices import Job, device_settings, run_jobs
+from envhub.processes.devices import device_settings, run_jobs
 
 
 @dataclass(frozen=True)
@@ -87,16 +81,17 @@ def compare(env: str | CompareSettings | None = None, **settings: Any) -> Compar
     setups = _set_up(chosen)
     envs, plan = _common_plan(chosen, list(setups.values()))
     chosen = chosen.model_copy(update={"split": envs.split})
-    setups = {checkpoint: replace(setup, settings=chosen) for checkpoint, setup in setups.items()}
     tasks = [plan.tasks, envs.tasks_digest]
     with folder.claimed() as finished:
-        digests = {
-            c.name: reuse.results_digest(chosen, setup, c.model, c.weights, tasks, finished)
-            for c, setup in setups.items()
-        }
+        digests = {}
+        evaluations = []
+        for c in setups:
+            setup = replace(setups[c], settings=chosen)
+            digest = reuse.results_digest(chosen, setup, c.model, c.weights, tasks, finished)
+            digests[c.name] = digest
+            evaluations.append(_Evaluation(c, setup, chosen, plan, folder.results(digest)))
         folder.write_index(digests, finished)
-        results = {c: folder.results(digests[c.name]) for c in setups}
-        _play_all(chosen, plan, setups, results)
+        _play_all(chosen, evaluations)
         description = {
             "env": envs.env,
             "split": split_name(envs),
@@ -105,7 +100,7 @@ def compare(env: str | CompareSettings | None = None, **settings: Any) -> Compar
             "seed": plan.seed,
             "settings": reuse.without_secrets(reuse.flags_in_effect(chosen)),
         }
-        outcomes = [_outcomes(c, setups[c], results[c], folder.path) for c in setups]
+        outcomes = [evaluation.outcomes(folder.path) for evaluation in evaluations]
         report = make_report(description, outcomes, _training_curves(list(setups)))
         folder.write(report)
         comparison = Comparison(report, folder.path)
@@ -123,7 +118,7 @@ def _set_up(settings: CompareSettings) -> dict[Checkpoint, PlayerSetup]:
     else:
         arguments = settings.checkpoints or [str(settings.model)]
         checkpoints = find_checkpoints(arguments, at_endpoint=bool(settings.endpoint))
-    found = {checkpoint: find_saved(settings, checkpoint.model) for checkpoint in checkpoints}
+    found = {checkpoint: settings.find_saved(checkpoint.model) for checkpoint in checkpoints}
     borrowed = next(filter(None, found.values()), None)
     setups = {
         c: PlayerSetup(settings, saved or borrowed, settings.env, is_evaluation=True).with_env()
@@ -146,7 +141,7 @@ def _common_plan(
         if settings.player:
             first.make_workflow(envs)
         elif settings.workflow:
-            workflow_maker(settings, settings.workflow)(envs, RandomPlayer())
+            settings.workflow_maker(settings.workflow)(envs, RandomPlayer())
     expected = first.env_arguments()
     for setup in setups[1:]:
         if setup.env != first.env:
@@ -165,78 +160,68 @@ def _common_plan(
     return envs, plan
 
 
-def _play_all(
-    settings: CompareSettings,
-    plan: EvaluationPlan,
-    setups: Mapping[Checkpoint, PlayerSetup],
-    results: Mapping[Checkpoint, Results],
-) -> None:
+@dataclass(frozen=True)
+class _Evaluation:
+    """One checkpoint's part of a comparison."""
+
+    checkpoint: Checkpoint
+    setup: PlayerSetup
+    settings: CompareSettings
+    plan: EvaluationPlan
+    results: Results
+
+    def play(self, device: int) -> None:
+        """Play the episodes that the results lack. This may run in a child process."""
+        gc.collect()  # the previous model may still hold the device's memory
+        results = self.results
+        export = results.folder / "model"
+        label = one_line(self.checkpoint.name)
+        try:
+            settings = self.settings.model_copy(update={"model": self.checkpoint.loadable(export)})
+            setup = replace(self.setup, settings=settings).with_env()  # a child must register it
+            with setup.open_pool(str(settings.split)) as envs:
+                workflow = setup.make_workflow(envs)
+                self.checkpoint.check_unchanged()
+                with ProgressDisplay(self.plan.size, label, device) as progress:
+                    results.play(workflow, self.plan, progress.add, settings.output)
+        finally:
+            shutil.rmtree(export, ignore_errors=True)
+        results.check_for_bugs()
+        outcomes = results.outcomes()
+        errors = results.first_errors()
+        if all(outcome.faulted for outcome in outcomes):
+            raise Fault(f"none of {len(outcomes)} episodes finished: {errors['fault']}")
+        if all(o.faulted or (o.termination == "prompt_limit" and not o.steps) for o in outcomes):
+            print(f"warning: {label} has room for no episode's first prompt", file=sys.stderr)
+        print_first_errors(errors, label)
+
+    def outcomes(self, report: Path) -> CheckpointOutcomes:
+        results = self.results
+        results.check_for_bugs()
+        facts = {
+            "model": self.checkpoint.model,
+            "iteration": self.checkpoint.iteration,
+            "store": results.store.relative_to(report).as_posix(),
+            "saved_settings": storable(self.setup.saved_in_force()),
+        }
+        name = self.checkpoint.name
+        seconds = results.progress.seconds
+        return CheckpointOutcomes(name, results.outcomes(), seconds, facts, results.replies())
+
+
+def _play_all(settings: CompareSettings, evaluations: Sequence[_Evaluation]) -> None:
     """Play what each checkpoint's results lack. One checkpoint's failure does not stop the rest."""
-    distinct = {results[c]: c for c in setups}  # equal weights play once
-    waiting = [c for c in distinct.values() if not results[c].is_complete()]
-    in_children = settings.devices > 1 and len(waiting) > 1
-    jobs: dict[str, Job] = {
-        c.name: partial(_play, settings, setups[c], plan, c, results[c], in_children)
-        for c in waiting
-    }
+    distinct = {e.results: e for e in evaluations}.values()  # equal weights play once
+    jobs = {e.checkpoint.name: e.play for e in distinct if not e.results.is_complete()}
     is_local = bool(jobs) and not (settings.player or settings.endpoint)
     failures = []
     for name, error in run_jobs(jobs, device_settings(settings.devices, is_local)):
-        if isinstance(error, ConfigError | RewardBug) or len(setups) == 1:
+        if isinstance(error, ConfigError | RewardBug) or len(evaluations) == 1:
             raise error
         failures.append(f"{name}: {error}")
     if failures:
         problems = "; ".join(failures).removesuffix(".")
         raise EnvHubError(f"{problems}. No report was written, but what was played is kept")
-
-
-def _play(
-    settings: CompareSettings,
-    setup: PlayerSetup,
-    plan: EvaluationPlan,
-    checkpoint: Checkpoint,
-    results: Results,
-    in_child: bool,
-    device: int,
-) -> None:
-    if in_child:
-        allow_process_tuning()
-    gc.collect()  # the previous model may still hold the device's memory
-    export = results.folder / "model"
-    label = one_line(checkpoint.name)
-    try:
-        with_model = settings.model_copy(update={"model": checkpoint.loadable(export)})
-        setup = replace(setup, settings=with_model).with_env()  # a child must register it again
-        with setup.open_pool(str(settings.split)) as envs:
-            workflow = setup.make_workflow(envs)
-            checkpoint.check_unchanged()
-            with ProgressDisplay(plan.size, label, device) as progress:
-                results.play(workflow, plan, progress.add, settings.output)
-    finally:
-        shutil.rmtree(export, ignore_errors=True)
-    results.check_for_bugs()
-    outcomes = results.outcomes()
-    if all(outcome.faulted for outcome in outcomes):
-        raise Fault(f"none of {len(outcomes)} episodes finished: {results.first_errors()['fault']}")
-    if all(o.faulted or (o.termination == "prompt_limit" and not o.steps) for o in outcomes):
-        print(f"warning: {label} has room for no episode's first prompt", file=sys.stderr)
-    print_first_errors(results.first_errors(), label)
-
-
-def _outcomes(
-    checkpoint: Checkpoint, setup: PlayerSetup, results: Results, report: Path
-) -> CheckpointOutcomes:
-    results.check_for_bugs()
-    facts = {
-        "model": checkpoint.model,
-        "iteration": checkpoint.iteration,
-        "store": results.store.relative_to(report).as_posix(),
-        "saved_settings": storable(setup.saved_in_force()),
-    }
-    seconds = results.progress.seconds
-    return CheckpointOutcomes(
-        checkpoint.name, results.outcomes(), seconds, facts, results.replies()
-    )
 
 
 def _training_curves(checkpoints: Sequence[Checkpoint]) -> dict[str, Curves]:

@@ -23,8 +23,8 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _Kind = Literal["rollout", "dataset", "sft", "dpo", "rl", "eval"]
 _Name = Annotated[str, MinLen(1)]
+_Rounds = Annotated[int, Interval(ge=1, le=100)]
 _MAX_BYTES = 1 << 20
-_MAX_ROUNDS = 100
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, RecursionError, yaml.YAMLError)
 
 
@@ -62,9 +62,7 @@ def read_config(source: ConfigSource, overrides: Sequence[str]) -> PipelineConfi
             raise ConfigError(f"--set {word[:-1]} has no value: give one, or write null")
     where = "the pipeline's config" if isinstance(source, Mapping) else os.fspath(source)
     try:
-        loaded = (
-            OmegaConf.create(to_config(source)) if isinstance(source, Mapping) else _load(where)
-        )
+        loaded = _load(source)
         written = section(where, OmegaConf.to_container(loaded))
         note_variables([*texts_in(written), *overrides])
         merged = OmegaConf.merge(loaded, OmegaConf.from_dotlist(list(overrides)))
@@ -87,11 +85,13 @@ def section(name: str, value: object) -> dict[str, Any]:
     return dict(value)
 
 
-def _load(path: str) -> Any:
-    with Path(path).expanduser().open("rb") as file:
+def _load(source: ConfigSource) -> Any:
+    if isinstance(source, Mapping):
+        return OmegaConf.create(to_config(source))
+    with Path(source).expanduser().open("rb") as file:
         content = file.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
-        raise ConfigError(f"{path} is over the limit of 1 MiB")
+        raise ConfigError(f"{source} is over the limit of 1 MiB")
     return OmegaConf.load(io.BytesIO(content))
 
 
@@ -110,8 +110,7 @@ def _entries(stages: object, key: str, prefix: str, round: int) -> Iterator[Stag
             continue
         if unknown := settings.keys() - {"count", "stages"}:
             raise ConfigError(f"{key}.{name} takes count and stages, not {min(unknown)!r}")
-        count = settings.get("count")
-        check(f"{key}.{name}.count", count, Annotated[int, Interval(ge=1, le=_MAX_ROUNDS)])
+        check(f"{key}.{name}.count", settings.get("count"), _Rounds)
+        inner = settings.get("stages")
         for number in range(1, settings["count"] + 1):
-            inner = settings.get("stages")
             yield from _entries(inner, f"{key}.{name}.stages", f"{name}/{number}/", number)

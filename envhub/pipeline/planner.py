@@ -23,13 +23,13 @@ _CLASSES = {
 class StagePlanner:
     """Makes the stages in order, and remembers the latest episodes, dataset and models."""
 
-    def __init__(self, config: PipelineConfig) -> None:
+    def __init__(self, config: PipelineConfig, root: Path) -> None:
         self._config = config
-        self._root = Path(config.folder).expanduser()
+        self._root = root
         self._models = {"base": config.model} if config.model else {}
         self._all_stores = list[str]()
-        self._latest_stores = list[str]()  # since the last dataset, or else those that it read
-        self._follows_dataset = False
+        self._new_stores = list[str]()  # since the last dataset
+        self._latest_stores = list[str]()  # the new ones, or else those that the last dataset read
         self._samples = ""
 
     def stage(self, entry: StageConfig) -> Stage:
@@ -43,12 +43,11 @@ class StagePlanner:
         if stage.trains:
             self._models[stage.name] = output
         elif stage.kind == "rollout":
-            earlier = [] if self._follows_dataset else self._latest_stores
-            self._latest_stores = [*earlier, output]
+            self._new_stores = [*self._new_stores, output]
+            self._latest_stores = self._new_stores
             self._all_stores = [*self._all_stores, output]
-            self._follows_dataset = False
         elif stage.kind == "dataset":
-            self._follows_dataset = True
+            self._new_stores = []
             self._samples = output
         return stage
 

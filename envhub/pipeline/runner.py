@@ -1,7 +1,6 @@
 """Running a pipeline's stages, each in a process of its own."""
 
 import json
-import os
 import sys
 import time
 from collections.abc import Sequence
@@ -40,7 +39,7 @@ def run_pipeline(
     """
     pipeline = read_config(config, overrides)
     root = Path(pipeline.folder).expanduser()
-    planner = StagePlanner(pipeline)
+    planner = StagePlanner(pipeline, root)
     planned = [planner.stage(entry) for entry in pipeline.entries()]
     chosen = _choose(planned, stages)
     for stage in chosen:
@@ -50,7 +49,7 @@ def run_pipeline(
         state = PipelineState(root)
         stale = list[Stage]()
         for stage in planned[: planned.index(chosen[-1]) + 1]:
-            waits_for = next((other for other in stale if _reads_from(stage, other)), None)
+            waits_for = next((other for other in stale if stage.reads_from(other)), None)
             if not waits_for and _is_finished(stage, state, is_chosen=stage in chosen):
                 _say(f"{stage.name}: up to date")
                 if "sources" not in state.stages[stage.name]:
@@ -86,11 +85,6 @@ def _choose(stages: list[Stage], names: Sequence[str] | None) -> list[Stage]:
             raise ConfigError(f"there is no stage {name!r}.{hint} They are: {', '.join(known)}")
         wanted.update(found)
     return [stage for stage in stages if stage.name in wanted]
-
-
-def _reads_from(stage: Stage, other: Stage) -> bool:
-    """Whether a stage's settings name something in the other's folder."""
-    return any(f"{other.folder}{os.sep}" in text for text in stage.texts)
 
 
 def _is_finished(stage: Stage, state: PipelineState, is_chosen: bool) -> bool:

@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ def code_and_data(stage: Stage) -> list[Path]:
     """The user's modules with all that they import and read, and the tasks that they register."""
     envs = _values_of(stage.settings, ("env",))
     registered = (path for env in envs if ":" in env for path in _registered_files(env))
-    return sorted({*user_files(stage.texts), *registered})
+    return sorted({*user_files(list(texts_in(stage.settings))), *registered})
 
 
 def hub_revisions(stage: Stage) -> dict[str, str]:
@@ -36,9 +35,10 @@ def hub_revisions(stage: Stage) -> dict[str, str]:
 
 @cache
 def _revision(name: str) -> str | None:
-    with suppress(EnvHubError):  # the stage itself will say what is wrong with the name
+    try:
         return revision_at_hub(name)
-    return None
+    except EnvHubError:  # the stage itself will say what is wrong with the name
+        return None
 
 
 def _registered_files(env: str) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """One stage of a pipeline: its settings, how they are checked, and the function that runs it."""
 
 import copy
+import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,6 @@ from envhub.agents import Agent
 from envhub.comparison import CompareSettings, compare
 from envhub.integrations.datasets.build_job import BuildJob
 from envhub.integrations.evaluation import CollectSettings, collect
-from envhub.integrations.settings.player_setup import allow_process_tuning, workflow_maker
 from envhub.io.files import clean_up_drafts, write_text
 from envhub.io.redaction import unresolved
 from envhub.processes.startup import escape_unencodable_output, lasting_imports
@@ -47,10 +47,9 @@ class Stage:
     def output(self) -> Path:
         return self.folder / OUTPUTS.get(self.kind, "model")
 
-    @property
-    def texts(self) -> list[str]:
-        """Every string in its settings."""
-        return list(texts_in(self.settings))
+    def reads_from(self, other: "Stage") -> bool:
+        """Whether its settings name something in the other stage's folder."""
+        return any(f"{other.folder}{os.sep}" in text for text in texts_in(self.settings))
 
     def episode_settings(self) -> CollectSettings | CompareSettings:
         """The typed settings of a `rollout` or `eval` stage."""
@@ -76,21 +75,21 @@ class Stage:
             settings = self.episode_settings()
             Agent(**settings.agent_arguments())
             if settings.workflow:
-                workflow_maker(settings, settings.workflow)
+                settings.workflow_maker(settings.workflow)
 
     def run(self) -> None:
         """Run the stage, or continue it, and print its result. This needs a process of its own."""
         escape_unencodable_output()
-        allow_process_tuning()
         if self.kind == "dataset":
             clean_up_drafts(self.folder)  # a killed build's drafts are as large as its output
             BuildJob(**self.settings).run()
         elif self.trains:
             self._train()
         else:
-            self._play(as_json=bool(self.settings.get("json")))
+            self._play()
 
-    def _play(self, as_json: bool) -> None:
+    def _play(self) -> None:
+        as_json = bool(self.settings.get("json"))
         settings = self.episode_settings()
         if isinstance(settings, CollectSettings):
             collect(settings).show(as_json)

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from envhub.agents import EnvPool
@@ -30,11 +30,9 @@ class RolloutResult(Summary):
 
     @classmethod
     def of(cls, totals: SummaryBuilder, envs: EnvPool) -> Self:
-        summary = totals.summary()
-        figures = {field.name: getattr(summary, field.name) for field in fields(summary)}
-        return cls(
-            **figures, env=envs.env, split=split_name(envs), first_errors=totals.first_errors
-        )
+        figures = vars(totals.summary())
+        errors = totals.first_errors
+        return cls(**figures, env=envs.env, split=split_name(envs), first_errors=errors)
 
     def as_dict(self) -> dict[str, Any]:
         """The figures as plain data, as `--json` prints them."""
@@ -79,6 +77,7 @@ class RolloutResult(Summary):
 
 
 def print_first_errors(errors: Mapping[Outcome, str], checkpoint: str = "") -> None:
+    """Print the first failure's and the first fault's error on standard error."""
     whose = f" of {checkpoint}" if checkpoint else ""
     for outcome, error in errors.items():
         noun = "fault" if outcome == "fault" else "failure"

@@ -1,9 +1,7 @@
 """`evaluate` and `collect`: one player runs episodes, which are summed up and stored."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from envhub.agents import (
@@ -13,10 +11,8 @@ from envhub.agents import (
     ExpertLabeller,
     Player,
     RandomPlayer,
-    Task,
     Workflow,
 )
-from envhub.agents.runtime.engine import episode_seed
 from envhub.agents.scoring.rejection import RejectionFilter
 from envhub.agents.scoring.summaries import SummaryBuilder
 from envhub.errors import Fault
@@ -24,15 +20,12 @@ from envhub.integrations.evaluation.progress import ProgressDisplay
 from envhub.integrations.evaluation.reports.results import EvaluationPlan
 from envhub.integrations.evaluation.reuse import job_digest
 from envhub.integrations.evaluation.rollout_result import RolloutResult
-from envhub.integrations.evaluation.settings import (
-    MAX_FAULTS,
-    CollectSettings,
-    EpisodeSettings,
-    EvalSettings,
-)
+from envhub.integrations.evaluation.settings import CollectSettings, EpisodeSettings, EvalSettings
 from envhub.integrations.evaluation.splits import open_split
 from envhub.integrations.evaluation.storing import Collection, collecting, resuming
-from envhub.integrations.settings.player_setup import PlayerSetup, find_saved
+from envhub.integrations.settings.player_setup import PlayerSetup
+
+_MAX_FAULTS = 0.1
 
 
 def evaluate(env: str | EvalSettings | None = None, **settings: Any) -> RolloutResult:
@@ -49,11 +42,7 @@ def evaluate(env: str | EvalSettings | None = None, **settings: Any) -> RolloutR
     with open_split(chosen.split, [setup]) as envs:
         plan = chosen.plan(envs)
         workflow = setup.make_workflow(envs)
-        storing: AbstractContextManager[Collection] = nullcontext(Collection(lambda _: None))
-        if chosen.output is not None:
-            keep_all = RejectionFilter(chosen.group_size)
-            storing = collecting(Path(chosen.output).expanduser(), "eval", keep_all)
-        with storing as collection:
+        with collecting(chosen.output, "eval", RejectionFilter(chosen.group_size)) as collection:
             return RolloutResult.of(_play(plan, workflow, collection), envs)
 
 
@@ -67,26 +56,23 @@ def collect(env: str | CollectSettings | None = None, **settings: Any) -> Rollou
     chosen = CollectSettings.of_call(env, "env", settings)
     setup = _set_up(chosen, is_evaluation=False)
     rejection = RejectionFilter(chosen.group_size, chosen.min_score, chosen.keep)
-    path = Path(chosen.output).expanduser()
     with open_split(chosen.split, [setup]) as envs:
         plan = chosen.plan(envs)
         workflow = setup.make_workflow(envs, partial(_with_labels, chosen, setup))
         job = job_digest(setup, [plan.tasks, envs.tasks_digest])
         if chosen.resume:
-            storing = resuming(path, "rollout", rejection, job, _tasks_by_seed(plan))
+            storing = resuming(chosen.output, rejection, job, plan)
         else:
-            storing = collecting(path, "rollout", rejection)
+            storing = collecting(chosen.output, "rollout", rejection)
         with storing as collection:
             result = RolloutResult.of(_play(plan, workflow, collection, job), envs)
             if chosen.resume:
-                _check_faults(
-                    result, MAX_FAULTS if chosen.max_faults is None else chosen.max_faults
-                )
+                _check_faults(result, chosen.max_faults)
     return replace(result, stored=rejection.kept)
 
 
 def _set_up(settings: EpisodeSettings, is_evaluation: bool) -> PlayerSetup:
-    saved = find_saved(settings, settings.model)
+    saved = settings.find_saved(settings.model)
     setup = PlayerSetup(settings, saved, settings.env, is_evaluation).with_env()
     setup.announce_saved()
     return setup
@@ -123,17 +109,9 @@ def _with_labels(settings: CollectSettings, setup: PlayerSetup, player: Player) 
     return player
 
 
-def _tasks_by_seed(plan: EvaluationPlan) -> dict[int, Task]:
-    return {
-        episode_seed(plan.seed, position, number): task
-        for position, task in enumerate(plan.tasks)
-        for number in range(plan.group_size)
-    }
-
-
-def _check_faults(result: RolloutResult, max_faults: float) -> None:
+def _check_faults(result: RolloutResult, max_faults: float | None) -> None:
     """Raise after an outage, so that a collection that lost much does not pass for finished."""
-    if result.faults > max_faults * result.episodes:
+    if result.faults > (_MAX_FAULTS if max_faults is None else max_faults) * result.episodes:
         raise Fault(
             f"{result.faults} of {result.episodes} episodes faulted, which is over --max-faults "
             "(max_faults in Python or a pipeline). A rerun plays them again. "

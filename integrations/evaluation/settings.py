@@ -8,7 +8,6 @@ from envhub.integrations.settings.checking import SettingError
 from envhub.integrations.settings.groups import PlayerSettings, Seconds, TaskSettings
 from envhub.validation import NonNegativeInt, PositiveInt, UnitFloat
 
-MAX_FAULTS = 0.1
 _TASKS = 100
 
 

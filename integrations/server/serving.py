@@ -28,12 +28,7 @@ from envhub.integrations.server.limits import Limits
 from envhub.integrations.server.phone import phone_app
 from envhub.integrations.settings.checking import SettingError
 from envhub.integrations.settings.groups import PlayerSettings, Seconds
-from envhub.integrations.settings.player_setup import (
-    PlayerSetup,
-    default_workflow_name,
-    find_saved,
-    workflow_maker,
-)
+from envhub.integrations.settings.player_setup import PlayerSetup, default_workflow_name
 from envhub.integrations.settings.short_names import Component, as_words
 from envhub.registry import hub
 
@@ -64,9 +59,8 @@ class ServeSettings(PlayerSettings):
     def _check(self) -> None:
         super()._check()
         if self.phone and (self.envs or self.store or self.player or self.model or self.workflow):
-            raise SettingError(
-                "`phone` serves only the phone: name no environment, player or store"
-            )
+            advice = "name no environment, player or store"
+            raise SettingError(f"`phone` serves only the phone: {advice}")
         if not (self.phone or self.envs) and self.env_arguments().keys() - {"max_episode_steps"}:
             raise SettingError("`env_kwargs` and `data_dir` are for environments that you name")
 
@@ -102,9 +96,8 @@ async def _run(server: uvicorn.Server, listening: socket.socket) -> None:
 
 def _make_app(settings: ServeSettings, token: str | None, stack: ExitStack) -> FastAPI:
     """The application. `stack` closes its environments and its store."""
-    setup = PlayerSetup(
-        settings, find_saved(settings, settings.model), next(iter(settings.envs), "")
-    )
+    first_env = settings.envs[0] if settings.envs else ""
+    setup = PlayerSetup(settings, settings.find_saved(settings.model), first_env)
     ids = settings.envs or [env.id for env in hub.HUB]
     envs = ServedEnvs(ids, lambda env, split: setup.open_pool(split, env))
     stack.callback(envs.close)
@@ -134,7 +127,7 @@ def _workflow_makers(setup: PlayerSetup, ids: Sequence[str]) -> dict[str, Callab
     """What makes each workflow, by the name that a request gives. The first is the default."""
     chosen = setup.settings.workflow
     workflows = chosen or [default_workflow_name(registry.is_game(env)) for env in ids]
-    makers = {as_words(w)[0]: workflow_maker(setup.settings, w) for w in workflows}
+    makers = {as_words(w)[0]: setup.settings.workflow_maker(w) for w in workflows}
     if len(makers) < len(chosen):
         raise SettingError("a request names its workflow, so each `workflow` can be given once")
     if saved := setup.saved_workflow():

@@ -6,7 +6,7 @@ line makes a flag of it, a pipeline reads it as a key, and a function takes it a
 
 import os
 import re
-from typing import Any, Self, get_origin
+from typing import Any, Self, get_args, get_origin
 
 import pydantic
 
@@ -35,8 +35,12 @@ class Settings(pydantic.BaseModel):
         for name, value in values.items():
             if name not in fields:
                 raise ConfigError(f"there is no setting {name!r}.{suggestion(name, fields)}")
+            annotation = fields[name].annotation
+            # pydantic would read `noise: true` as 1.
+            if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
+                raise SettingError(f"`{name}` takes a value, not true or false")
             if value is not None:
-                plain[name] = _plain(value, get_origin(fields[name].annotation) is list)
+                plain[name] = _plain(value, get_origin(annotation) is list)
         try:
             super().__init__(**plain)
         except pydantic.ValidationError as invalid:

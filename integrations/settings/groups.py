@@ -3,15 +3,16 @@
 In a command's help, the first line of a class's docstring is the heading of its flags.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge
 
 from envhub.agents import EnvPool
 from envhub.agents.runtime.pool import Isolation
-from envhub.integrations.saved_settings import Following
+from envhub.integrations.saved_settings import Following, SavedSettings, saved_settings
 from envhub.integrations.settings.checking import SettingError, Settings
-from envhub.integrations.settings.short_names import Component, build, read_pairs
+from envhub.integrations.settings.short_names import Component, build, maker, read_pairs
 from envhub.validation import PositiveInt
 
 Seconds = Annotated[float, Ge(0.001)]
@@ -126,6 +127,17 @@ class PlayerChoice(Settings):
     """How an episode is run. By default multi-turn, or for a game multi-agent."""
     value: Component = None
     """How a search values a state. By default, rollouts."""
+
+    def find_saved(self, model: str | None) -> SavedSettings | None:
+        """A model's saved settings. Only a local model can have any."""
+        if model is None or self.endpoint:
+            return None
+        return saved_settings(model, self.saved_settings)
+
+    def workflow_maker(self, workflow: Component) -> Callable[..., Any]:
+        """What makes `workflow` from a pool and a player, with these settings' value function."""
+        value = {"value": build("value", self.value)} if self.value else {}
+        return maker("workflow", workflow, **value)
 
 
 class PlayerSettings(

@@ -19,11 +19,11 @@ from envhub.agents import (
 from envhub.agents.prompting.play_settings import OWN_TASKS, register_own_tasks
 from envhub.components import find, from_config, maker_of
 from envhub.errors import ConfigError
-from envhub.integrations.saved_settings import SavedSettings, listed, saved_settings
+from envhub.integrations.saved_settings import SavedSettings, listed
 from envhub.integrations.settings.checking import SettingError
 from envhub.integrations.settings.groups import PlayerSettings, PromptSettings, SamplingSettings
-from envhub.integrations.settings.short_names import Component, build, maker
 from envhub.io.terminal import printable
+from envhub.processes import child
 
 _tunes_process = False
 
@@ -31,23 +31,10 @@ _tunes_process = False
 def allow_process_tuning() -> None:
     """Let loading a model change settings of the whole process, such as its allocator's.
 
-    A command or a child process calls this. A library function may not.
+    A command calls this, and a library function may not. Our child processes always allow it.
     """
     global _tunes_process
     _tunes_process = True
-
-
-def find_saved(settings: PlayerSettings, model: str | None) -> SavedSettings | None:
-    """A model's saved settings. Only a local model can have any."""
-    if model is None or settings.endpoint:
-        return None
-    return saved_settings(model, settings.saved_settings)
-
-
-def workflow_maker(settings: PlayerSettings, workflow: Component) -> Callable[..., Any]:
-    """What makes `workflow` from a pool and a player, with the value function of `settings`."""
-    value = {"value": build("value", settings.value)} if settings.value else {}
-    return maker("workflow", workflow, **value)
 
 
 def default_workflow_name(is_game: bool) -> str:
@@ -87,6 +74,7 @@ class PlayerSetup:
         return self._saved_env_arguments(env or self.env) | self.settings.env_arguments()
 
     def open_pool(self, split: str, env: str | None = None) -> EnvPool:
+        """A pool of `env`, by default of the setup's own environment."""
         return self.settings.open_pool(str(env or self.env), self.env_arguments(env), split)
 
     def agent_arguments(self) -> dict[str, Any]:
@@ -121,7 +109,7 @@ class PlayerSetup:
             make: Callable[..., Any] = maker_of(saved)
         else:
             chosen = self.settings.workflow or default_workflow_name(bool(envs.traits.roles))
-            make = workflow_maker(self.settings, chosen)
+            make = self.settings.workflow_maker(chosen)
         make(envs, RandomPlayer())  # so that a wrong setting is rejected before a model loads
         player = self.make_player(records_prompts=not self.is_evaluation)
         assert player
@@ -142,9 +130,7 @@ class PlayerSetup:
             agent = Agent(**arguments)
             return ModelPlayer(_make_sampler(settings, settings.model), agent)
         allowed = PromptSettings.model_fields if records_prompts else {}
-        unused = [
-            name for name in arguments if name not in allowed and arguments[name] is not False
-        ]
+        unused = [key for key in arguments if key not in allowed and arguments[key] is not False]
         if settings.endpoint:
             unused.append("endpoint")
         if unused:
@@ -180,6 +166,6 @@ def _make_sampler(settings: PlayerSettings, model: str) -> Sampler:
         )
     from envhub.integrations.transformers import hardware, load_sampler
 
-    if _tunes_process:
+    if _tunes_process or child.is_direct_child:
         hardware.prepare_process()
     return load_sampler(model)

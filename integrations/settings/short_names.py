@@ -99,9 +99,8 @@ def read_pairs(setting: str, words: Sequence[str]) -> dict[str, Any]:
         try:
             values[name] = load_yaml(text)
         except yaml.YAMLError as error:
-            raise SettingError(
-                f"`{setting}` {name}: {text!r} is not valid YAML; quote it"
-            ) from error
+            problem = f"`{setting}` {name}: {text!r} is not valid YAML; quote it"
+            raise SettingError(problem) from error
     return values
 
 
@@ -139,20 +138,16 @@ def _as_yaml(value: Any) -> str:
 
 def _split(setting: str, component: Component) -> tuple[Any, dict[str, Any]]:
     """A component's class or the name of it, and its arguments."""
-    match component:
-        case str():
-            return _split(setting, component.split())
+    match component.split() if isinstance(component, str) else component:
         case [name, *words]:
             return name, read_pairs(setting, words)
         case {"class_path": name} if isinstance(component.get("init_args") or {}, Mapping):
             return name, dict(component.get("init_args") or {})
         case partial():
             return component.func, component.keywords
-    if not callable(component):
-        raise SettingError(
-            f"`{setting}` takes a name, or class_path and init_args, not {component!r:.60}"
-        )
-    return component, {}
+    if callable(component):
+        return component, {}
+    raise SettingError(f"`{setting}` takes a name or a class_path, not {component!r:.60}")
 
 
 def _find(setting: str, name: str) -> Any:

@@ -20,6 +20,7 @@ from envhub.integrations.evaluation.reports.statistics import (
 
 FORMAT_VERSION = 1
 _COMPARED = ("success", "score")
+_TaskMeans = dict[str, dict[str, float]]  # by figure, and then by task
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,7 @@ def make_report(
     training: Mapping[str, Curves],
 ) -> Json:
     """The content of `report.json`. Each checkpoint is compared with the first and the previous."""
-    tasks = [_by_task(played.outcomes) for played in checkpoints]
-    means = [{figure: _means(by_task, figure) for figure in _COMPARED} for by_task in tasks]
+    means = [_task_means(played.outcomes) for played in checkpoints]
     differences = [
         {"name": checkpoints[later].name, "against": checkpoints[earlier].name}
         | _differences(means[later], means[earlier])
@@ -80,13 +80,13 @@ def _entry(played: CheckpointOutcomes) -> Json:
 
 
 def _figures(outcomes: Sequence[EpisodeOutcome], replies: Mapping[int, tuple[int, int]]) -> Json:
-    tasks = _by_task(outcomes)
+    tasks = _grouped(outcomes, lambda outcome: outcome.task)
     finished = [outcome for outcome in outcomes if not outcome.faulted]
     steps = sum(outcome.steps for outcome in finished)
     counts = [replies.get(outcome.id, (0, 0)) for outcome in finished]
     figures: Json = {}
-    for figure in _COMPARED:
-        figures |= _with_interval(figure, mean_of(list(_means(tasks, figure).values())))
+    for figure, by_task in _task_means(outcomes).items():
+        figures |= _with_interval(figure, mean_of(list(by_task.values())))
     return figures | {
         "pass_at": _pass_at(tasks.values()),
         "tasks": len(tasks),
@@ -112,9 +112,7 @@ def _pass_at(tasks: Iterable[Sequence[EpisodeOutcome]]) -> dict[str, float]:
     }
 
 
-def _differences(
-    after: Mapping[str, Mapping[str, float]], before: Mapping[str, Mapping[str, float]]
-) -> Json:
+def _differences(after: _TaskMeans, before: _TaskMeans) -> Json:
     now = after["success"]
     then = before["success"]
     changes = [now[task] - then[task] for task in now.keys() & then.keys()]
@@ -133,10 +131,6 @@ def _with_interval(name: str, estimate: Estimate | None) -> Json:
     return {name: estimate.mean if estimate else None, f"{name}_interval": interval}
 
 
-def _by_task(outcomes: Iterable[EpisodeOutcome]) -> dict[str, list[EpisodeOutcome]]:
-    return _grouped(outcomes, lambda outcome: outcome.task)
-
-
 def _grouped(
     outcomes: Iterable[EpisodeOutcome], key: Callable[[EpisodeOutcome], str]
 ) -> dict[str, list[EpisodeOutcome]]:
@@ -146,8 +140,12 @@ def _grouped(
     return groups
 
 
-def _means(tasks: Mapping[str, Sequence[EpisodeOutcome]], figure: str) -> dict[str, float]:
-    return {task: fmean([getattr(o, figure) or 0 for o in group]) for task, group in tasks.items()}
+def _task_means(outcomes: Iterable[EpisodeOutcome]) -> _TaskMeans:
+    tasks = _grouped(outcomes, lambda outcome: outcome.task).items()
+    return {
+        figure: {task: fmean([getattr(o, figure) or 0 for o in group]) for task, group in tasks}
+        for figure in _COMPARED
+    }
 
 
 def _mean_of_known(values: Iterable[int | None]) -> float | None:

@@ -46,9 +46,8 @@ class ReportFolder:
                 raise ValueError("it names a folder outside results/")
             return {name: self.results(digest) for name, digest in index["results"].items()}
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise DataError(
-                f"{path} is not the index of an evaluation ({describe(error)})"
-            ) from error
+            problem = f"{path} is not the index of an evaluation ({describe(error)})"
+            raise DataError(problem) from error
 
     @contextmanager
     def claimed(self) -> Iterator[int]:

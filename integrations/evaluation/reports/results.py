@@ -70,12 +70,10 @@ class EvaluationPlan:
         self, workflow: Workflow, on_episode: Callable[[Episode], None], skip: set[int]
     ) -> None:
         """Run every episode whose seed is not in `skip`."""
-        size = self.group_size
-        run_to_end(
-            self.engine.stream(
-                workflow, self.tasks, on_episode, group_size=size, seed=self.seed, skip=skip
-            )
+        playing = self.engine.stream(
+            workflow, self.tasks, on_episode, group_size=self.group_size, seed=self.seed, skip=skip
         )
+        run_to_end(playing)
 
 
 class EvaluationProgress(NamedTuple):

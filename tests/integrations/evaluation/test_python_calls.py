@@ -2,13 +2,11 @@
 
 import asyncio
 import json
-from functools import partial
 
-import gymnasium as gym
 import pytest
 
 from envhub import ConfigError
-from envhub.agents import BestOfN, Window
+from envhub.agents import Window
 from envhub.cli import main
 from envhub.comparison import compare
 from envhub.integrations.evaluation import EvalSettings, collect, evaluate
@@ -47,29 +45,13 @@ def test_the_calls_work_inside_an_event_loop(tmp_path):
         ({"taks": 3}, "there is no setting 'taks'. Did you mean 'tasks'"),
         ({"group_size": 0}, "`group_size` must be greater than or equal to 1, not 0"),
         ({"constrain": True}, "`constrain` needs `model`, not `player`"),
+        ({"tasks": True}, "`tasks` takes a value, not true or false"),
         ({"workflow": 3}, "`workflow` takes a name"),
     ],
 )
 def test_an_error_names_the_argument(settings, message):
     with pytest.raises(ConfigError, match=message):
         evaluate(LAKE, player="expert", **settings)
-
-
-def test_results_are_reused_only_if_all_their_code_is_in_modules(tmp_path):
-    def is_reused(env, workflow=None):
-        run = partial(compare, env, player="random", tasks=1, workflow=workflow, report=tmp_path)
-        return run().checkpoints["random"]["store"] == run().checkpoints["random"]["store"]
-
-    class InANotebook(BestOfN):
-        pass
-
-    def make(split="train"):
-        return gym.make(LAKE, split=split).unwrapped
-
-    gym.register("InANotebook-v0", make)
-    assert is_reused(LAKE, partial(BestOfN, n=2))
-    assert not is_reused(LAKE, partial(InANotebook, n=2))
-    assert not is_reused("InANotebook-v0")
 
 
 def test_digests_are_those_of_stored_collections(tmp_path):

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from dataclasses import fields
 from functools import partial
 
@@ -33,6 +34,15 @@ class Passing(BestOfN):
 
 def test_a_part_that_passes_its_settings_on_takes_those_of_its_base():
     assert maker("workflow", [f"{__name__}:Passing", "n=3"]).keywords == {"n": 3}
+
+
+class Hinted(BestOfN):
+    def __init__(self, envs, player, hints: Iterable[str] = ()):
+        super().__init__(envs, player)
+
+
+def test_a_list_for_an_iterable_stays_a_list():
+    assert maker("workflow", [f"{__name__}:Hinted", "hints=[a]"]).keywords == {"hints": ["a"]}
 
 
 def test_the_settings_cover_the_classes_that_they_are_passed_to():
