@@ -13,7 +13,7 @@ from lightning.pytorch import Callback
 
 from envhub.integrations.transformers.hardware import prepare_process
 from envhub.lightning_modules.config.sources import Sources
-from envhub.lightning_modules.training.process import quietly
+from envhub.lightning_modules.training.process import run_context
 from envhub.lightning_modules.training.training_cli import TrainingCLI
 
 
@@ -69,7 +69,7 @@ def matmul_gflops(dtype: torch.dtype) -> float:
     return 2 * 2048 * 576 * 1536 / min(seconds) / 1e9
 
 
-@quietly()
+@run_context()
 def train(work: Work, folder: str, turns: Connection, *overrides: str) -> None:
     os.dup2(2, 1)  # what the run prints must stay out of the JSON
     prepare_process()

@@ -22,7 +22,7 @@ from envhub.lightning_modules import Loss, LossInputs
 from envhub.lightning_modules.config.sources import Sources
 from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.lightning_modules.packing.batch import Batch
-from envhub.lightning_modules.training.process import quietly
+from envhub.lightning_modules.training.process import run_context
 from envhub.lightning_modules.training.training_cli import TrainingCLI
 from envhub.lightning_modules.update.gradient import accumulate_gradient
 from envhub.lightning_modules.update.objective import Objective
@@ -89,7 +89,7 @@ def on_batch(policy: Policy, loss: Loss, rows: Sequence[Row], sampled: int) -> i
     return padded.numel()
 
 
-@quietly()
+@run_context()
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--iterations", type=int, default=5, help="default: %(default)s")

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar
 
 import torch
 from annotated_types import Ge
@@ -32,24 +32,12 @@ from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.policy_module import PolicyModule
 from envhub.lightning_modules.rollouts.runner import RolloutRunner
 from envhub.lightning_modules.rollouts.setup import RolloutSetup
-from envhub.lightning_modules.update.diagnostics import episode_metrics
+from envhub.lightning_modules.update.diagnostics import ValidationResult
 from envhub.lightning_modules.update.optimizers import MakeOptimizer
 from envhub.lightning_modules.update.schedule import Schedule
 from envhub.validation import validated
 
 _log = logging.getLogger(__name__)
-
-
-class ValidationResult(NamedTuple):
-    """A validation's means over the held-out samples, and the episodes that it played."""
-
-    measured: dict[str, float]
-    episodes: list[Episode]
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        played = episode_metrics("val", self.episodes) if self.episodes else {}
-        return played | {f"val/{name}": value for name, value in self.measured.items()}
 
 
 class OfflineModule(PolicyModule):
@@ -158,15 +146,10 @@ class OfflineModule(PolicyModule):
         self._record(metrics | {f"train/{name}": value for name, value in measured.items()})
         return {}
 
-    def validation_step(self, validation: Validation, batch_idx: int) -> dict[str, Any]:
-        result = self.evaluate(validation)
-        self._record(result.metrics)
-        return {"outcome": result}
-
     def evaluate(self, validation: Validation) -> ValidationResult:
         """Measure the held-out samples, and play the held-out tasks."""
         measured = self._measure_all(validation.samples) if validation.samples else {}
-        return ValidationResult(measured, self._play(validation.tasks) if validation.tasks else [])
+        return ValidationResult(self._play(validation.tasks) if validation.tasks else [], measured)
 
     def _play(self, tasks: TaskBatch) -> list[Episode]:
         """Play held-out tasks. Every call has the same seeds, so only the weights differ."""

@@ -1,4 +1,4 @@
-"""What training a policy takes in Lightning, whatever the loss: models, steps and checkpoints."""
+"""The Lightning module that RL, SFT and DPO build on: models, steps and checkpoints."""
 
 import math
 import os
@@ -26,7 +26,7 @@ from envhub.lightning_modules.models.inherited import inherited_from
 from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.strategies.ddp import DDP, ranks_of
 from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
-from envhub.lightning_modules.update.diagnostics import SkippedSteps
+from envhub.lightning_modules.update.diagnostics import SkippedSteps, ValidationResult
 from envhub.lightning_modules.update.learner import Learner
 from envhub.lightning_modules.update.optimizers import MakeOptimizer, OptimizerSpec
 from envhub.lightning_modules.update.schedule import Schedule
@@ -50,10 +50,10 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
     """The metrics that the progress bar shows."""
 
     following: Following = "all"
-    """Which of the settings that the policy, or the dataset, carries are followed."""
+    """Which of the settings saved with the policy or the dataset serve as defaults."""
 
     configured: PlaySettings | None = None
-    """What the command line's config says. It can describe parts that their objects can't."""
+    """The play settings in the run's config. It can describe parts that their objects can't."""
 
     def __init__(
         self,
@@ -85,6 +85,11 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
         self.interrupts = Interrupts()
         self._skipped = SkippedSteps()
 
+    def use_seed(self, seed: int) -> None:
+        """Run with this seed, even on a resume from a checkpoint that has another."""
+        self._seed = seed
+        self._seed_is_named = True
+
     def on_fit_start(self) -> None:
         if len(set(self.ranks.each(lambda: bool(self.trainer.ckpt_path)))) > 1:
             raise ConfigError(
@@ -99,6 +104,18 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
     @abstractmethod
     def _play_settings(self) -> PlaySettings:
         """How the model that this run makes is to be played."""
+
+    @abstractmethod
+    def evaluate(self, held_out: Any) -> ValidationResult:
+        """Score what the data module holds out. Every call has the same seeds."""
+
+    def validation_step(self, held_out: Any, batch_idx: int) -> dict[str, Any]:
+        result = self.evaluate(held_out)
+        self._record(result.metrics("test" if self.trainer.testing else "val"))
+        return result._asdict()
+
+    def test_step(self, held_out: Any, batch_idx: int) -> dict[str, Any]:
+        return self.validation_step(held_out, batch_idx)
 
     def _step(self, loss: float) -> dict[str, float]:
         """Apply the gradient of `loss`, unless either is not finite."""

@@ -13,7 +13,7 @@ import torch
 from annotated_types import Interval
 from torch.optim import AdamW
 
-from envhub.agents import Agent, Episode, Group, Reward
+from envhub.agents import Agent, Group, Reward
 from envhub.agents.prompting.play_settings import PlaySettings
 from envhub.agents.runtime.engine import RolloutEngine
 from envhub.agents.sampling.seeds import derive_seed
@@ -290,8 +290,7 @@ class RLModule(PolicyModule):
     def _probe_sampler(self, seed: int) -> LogProbGap:
         """The sampler's gap on fresh replies, since older weights played the episodes ahead."""
         batch = sample_probes(self.rollouts, self.models, self.agent.local_temperature, seed)
-        logprobs = batch.gather(self.models.logprobs)
-        return LogProbGap.between(batch, logprobs, batch.sampler_logprobs)
+        return LogProbGap.to_sampler(batch, self.models)
 
     @property
     def gap_limit(self) -> float:
@@ -299,20 +298,11 @@ class RLModule(PolicyModule):
         dtypes = {self.rollouts.sampler.dtype, self._compute_dtype}
         return self._max_sampler_gap or rounding_limit(dtypes, self.agent.local_temperature)
 
-    def validation_step(self, tasks: TaskBatch, batch_idx: int) -> dict[str, Any]:
-        episodes = self.evaluate(tasks)
-        self._record(diagnostics.episode_metrics("val", episodes))
-        return {"episodes": episodes}
-
-    def test_step(self, tasks: TaskBatch, batch_idx: int) -> dict[str, Any]:
-        episodes = self.evaluate(tasks)
-        self._record(diagnostics.episode_metrics("test", episodes))
-        return {"episodes": episodes}
-
-    def evaluate(self, tasks: TaskBatch) -> list[Episode]:
+    def evaluate(self, tasks: TaskBatch) -> diagnostics.ValidationResult:
         """Play held-out tasks. Every call has the same seeds, so only the weights differ."""
         groups = self.rollouts.play(self._val_setup, tasks, derive_seed(self._seed, "held out"))
-        return [e for group in self._collector.reward(groups, self.ranks) for e in group.episodes]
+        rewarded = self._collector.reward(groups, self.ranks)
+        return diagnostics.ValidationResult([e for group in rewarded for e in group.episodes], {})
 
     def _play_settings(self) -> PlaySettings:
         streams = self._data.train_dataloader().streams

@@ -4,7 +4,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 import numpy as np
@@ -77,10 +77,12 @@ class RLOO(GroupBaseline):
         return centred * len(centred) / max(len(centred) - 1, 1)
 
 
+@dataclass(frozen=True)
+@validated
 class Stepwise(Estimator):
     """rLLM's stepwise advantage: a group baseline over whole episodes, or over single turns.
 
-    Args:
+    Attributes:
         mode: `broadcast` gives each turn its episode's advantage. `per_step` compares the rewards
             of the turns that have the same index, whatever their states. A turn that is the only
             one at its index gets 0.
@@ -89,34 +91,29 @@ class Stepwise(Estimator):
         divide_by_turns: With `broadcast`, divide the advantage by the episode's number of turns.
     """
 
-    @validated
-    def __init__(
-        self,
-        mode: Literal["broadcast", "per_step"] = "broadcast",
-        baseline: GroupBaseline | None = None,
-        *,
-        gamma: UnitFloat = 0.0,
-        divide_by_turns: bool = False,
-    ) -> None:
-        if mode == "broadcast" and gamma:
+    mode: Literal["broadcast", "per_step"] = "broadcast"
+    baseline: GroupBaseline | None = None
+    _: KW_ONLY
+    gamma: UnitFloat = 0.0
+    divide_by_turns: bool = False
+
+    def __post_init__(self) -> None:
+        if self.mode == "broadcast" and self.gamma:
             raise ConfigError("gamma has no effect with mode: broadcast")
-        if mode == "per_step" and divide_by_turns:
+        if self.mode == "per_step" and self.divide_by_turns:
             raise ConfigError("divide_by_turns has no effect with mode: per_step")
-        self._mode = mode
-        self._baseline = baseline or GRPO()
-        self._gamma = gamma
-        self._divide = divide_by_turns
 
     def __call__(self, group: Group) -> Sequence[Sequence[float]]:
         if len(group.trajectories) == 1:
             return [[0.0] * len(group.trajectories[0].turns)]
-        if self._mode == "per_step":
-            return self._per_step(group)
-        rows = self._baseline(group)
-        return [[a / len(row) if self._divide else a for a in row] for row in rows]
+        baseline = self.baseline or GRPO()
+        if self.mode == "per_step":
+            return self._per_step(group, baseline)
+        rows = baseline(group)
+        return [[a / len(row) if self.divide_by_turns else a for a in row] for row in rows]
 
-    def _per_step(self, group: Group) -> list[list[float]]:
-        values = [returns(trajectory, self._gamma) for trajectory in group.trajectories]
+    def _per_step(self, group: Group, baseline: GroupBaseline) -> list[list[float]]:
+        values = [returns(trajectory, self.gamma) for trajectory in group.trajectories]
         advantages = [[0.0] * len(row) for row in values]
         copies = group.copies
         peers = defaultdict[tuple[str, int], list[int]](list)  # trajectories, by agent and turn
@@ -126,7 +123,7 @@ class Stepwise(Estimator):
         for (_, index), numbers in peers.items():
             if len(numbers) == 1:
                 continue
-            compared = self._baseline.compare(np.array([values[n][index] for n in numbers]))
+            compared = baseline.compare(np.array([values[n][index] for n in numbers]))
             weights = sharing_weights([copies[n][index] for n in numbers], len(numbers))
             for number, advantage in zip(numbers, compared * weights, strict=True):
                 advantages[number][index] = float(advantage)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from envhub.agents.records.episodes import Group, Trajectory
+from envhub.agents.records.episodes import Episode, Group, Trajectory
 from envhub.errors import ConfigError, describe
 from envhub.lightning_modules.algorithms.advantages import Estimator, TokenValues, are_equal
 from envhub.lightning_modules.algorithms.allocation import Allocation
@@ -35,13 +35,10 @@ def with_rewards(groups: Sequence[Group], rewards: Iterable[TokenValues]) -> lis
         turns = (replace(turn, reward=float(tokens.sum())) for turn, tokens in pairs)
         return replace(trajectory, turns=tuple(turns))
 
-    def rewarded_group(group: Group) -> Group:
-        episodes = (
-            replace(e, trajectories=tuple(map(rewarded, e.trajectories))) for e in group.episodes
-        )
-        return replace(group, episodes=tuple(episodes))
+    def rewarded_episode(episode: Episode) -> Episode:
+        return replace(episode, trajectories=tuple(map(rewarded, episode.trajectories)))
 
-    return [rewarded_group(group) for group in groups]
+    return [replace(g, episodes=tuple(map(rewarded_episode, g.episodes))) for g in groups]
 
 
 def is_flat(group: Group) -> bool:

@@ -61,11 +61,10 @@ class StopCleanly(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.interrupts.install(requeue_signal(trainer))
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
         discard_closed_outputs()
 
-    def on_validation_end(self, *_: Any) -> None:
-        discard_closed_outputs()
+    on_validation_end = on_train_batch_end
 
     def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
         discard_closed_outputs()

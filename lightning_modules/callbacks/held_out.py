@@ -33,7 +33,7 @@ def settings_digest(config: dict[str, Any]) -> str:
         defaults = {"temperature": TEMPERATURE, "max_tokens": MAX_TOKENS}
         unset = {key: value for key, value in defaults.items() if agent.get(key) is None}
         model = model | {"agent": agent | unset}
-    relevant = [
+    relevant = [  # stored digests depend on this order
         config["seed_everything"],
         *map(data.get, _DATA_KEYS),
         *map(model.get, _MODEL_KEYS),

@@ -59,13 +59,9 @@ class ScoreBar(ProgressBar):
             figures = ", ".join(f"{name} {value:.2f}" for name, value in shown.items())
             self.print(f"Iteration {trainer.global_step}, held out: {figures}")
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._close()
-
-    def on_exception(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        self._close()
-
-    def _close(self) -> None:
+    def on_train_end(self, *args: Any, **kwargs: Any) -> None:
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+    on_exception = on_train_end

@@ -8,16 +8,14 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from envhub.agents.records.episodes import Episode
-from envhub.agents.records.views import as_text
-from envhub.agents.scoring.summaries import summarise
+from envhub.agents import Episode, as_text, summarise
 from envhub.io.terminal import printable
 from envhub.lightning_modules.callbacks.held_out import files_digest, settings_digest
 from envhub.lightning_modules.checkpointing.run_folder import RunFolder
-from envhub.lightning_modules.offline import ValidationResult
+from envhub.lightning_modules.data.tasks import TaskBatch
 from envhub.lightning_modules.strategies.ddp import ranks_of
 from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
-from envhub.lightning_modules.update.diagnostics import by_environment, episode_metrics
+from envhub.lightning_modules.update.diagnostics import by_environment
 
 _LABELS = {"val_before": "before", "val_after": "after", "val": "val", "test": "test"}
 _NOT_SHOWN = ("turns", "model_calls", "invalid", "cut_off")
@@ -37,16 +35,9 @@ class RunRecorder(Callback, ABC):
         self._folder = folder
         self._config = config
         self._save_every = save_every
-        self._setup = {"setup": settings_digest(config), "content": ""}
+        self._digests = {"setup": settings_digest(config), "content": ""}
+        self._held_out: Sequence[Episode] = ()
         self._result: dict[str, Any] = {}
-
-    @abstractmethod
-    def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
-        """Validate, `_keep` the result, and return its metrics."""
-
-    @abstractmethod
-    def _content(self, data: Any) -> str:
-        """The `files_digest` of what this data module holds out."""
 
     @abstractmethod
     def _describe(self) -> Iterator[str]:
@@ -62,10 +53,10 @@ class RunRecorder(Callback, ABC):
             self._folder.check_shared()
         if not trainer.limit_val_batches:
             return
-        data = trainer.datamodule
-        self._setup["content"] = ranks_of(trainer).first(lambda: self._content(data))
+        load = trainer.datamodule.val_dataloader
+        self._digests["content"] = ranks_of(trainer).first(lambda: self._digest_files(load()))
         before = self._folder.summary.get("val_before", {})
-        if any(before.get(key, "") != digest for key, digest in self._setup.items()):
+        if any(before.get(key, "") != digest for key, digest in self._digests.items()):
             self._validate(trainer, pl_module)
             resumed = {"resumed": True} if trainer.global_step else {}
             replaced = {"val_replaced": before} if before else {}
@@ -78,7 +69,10 @@ class RunRecorder(Callback, ABC):
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.policy.save(self._folder.model, any_folder=True)
-        after = {"val_after": self._result} if self._validate(trainer, pl_module) else {}
+        after = {}
+        if trainer.limit_val_batches:
+            self._validate(trainer, pl_module)
+            after["val_after"] = self._result
         self._folder.update_summary(**after, iterations=trainer.global_step)
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -91,14 +85,19 @@ class RunRecorder(Callback, ABC):
         if trainer.state.fn != "fit":
             self._folder.open()
 
-    on_test_start = on_validation_start
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        if not trainer.sanity_checking:
+            self._store(trainer, outputs["episodes"], outputs.get("measured", {}))
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn != "fit":
             weights = str(trainer.ckpt_path or pl_module.policy_name)
-            phase = "test" if trainer.testing else "val"
-            self._folder.update_summary(**{phase: self._result}, weights=weights)
+            self._folder.update_summary(**{_phase(trainer): self._result}, weights=weights)
 
+    on_test_start = on_validation_start
+    on_test_batch_end = on_validation_batch_end
     on_test_end = on_validation_end
 
     @property
@@ -110,7 +109,7 @@ class RunRecorder(Callback, ABC):
         """The text that a run prints at its end: the results, and where its files are."""
         lines = [*self._describe()]
         summary = self._folder.summary
-        run = self._folder.path.parent
+        trained = self._folder.path.parent / "model"  # `validate` and `test` write to subfolders
         before = summary.get("val_before", {})
         if before.get("resumed"):
             why = ", as what is held out may have changed" if "val_replaced" in summary else ""
@@ -120,10 +119,8 @@ class RunRecorder(Callback, ABC):
             )
         if "iterations" in summary:
             lines.append(f"Model saved in {self._folder.model}")
-        elif (run / "model").is_dir() and not _is_inside(summary["weights"], run):
-            lines.append(
-                f"That is not this run's model. For it, add --model.policy {run / 'model'}"
-            )
+        elif trained.is_dir() and not _is_inside(summary["weights"], trained.parent):
+            lines.append(f"That is not this run's model. For it, add --model.policy {trained}")
         return "\n".join([*lines, f"The run is in {self._folder.path}, for `envhub view`"])
 
     def _results(self) -> Iterator[tuple[str, dict[str, Any], str]]:
@@ -133,22 +130,35 @@ class RunRecorder(Callback, ABC):
             if result := summary.get(key):
                 yield label, result, summary.get("weights", f"iteration {result['iteration']}")
 
-    def _validate(self, trainer: Trainer, pl_module: Any) -> bool:
-        """Validate outside Lightning's schedule, unless that is off or has just been done."""
-        if trainer.limit_val_batches and self._result.get("iteration") != trainer.global_step:
-            metrics = self._measure(trainer, pl_module)
-            for logger in trainer.loggers:
-                logger.log_metrics(metrics, trainer.global_step)
-        return bool(trainer.limit_val_batches)
+    def _digest_files(self, held_out: Any) -> str:
+        if isinstance(held_out, TaskBatch):
+            return files_digest(self._config, held_out, None)
+        return files_digest(self._config, held_out.tasks, held_out.samples)
 
-    def _keep(self, trainer: Trainer, figures: dict[str, Any]) -> None:
-        self._result = figures | {"iteration": trainer.global_step} | self._setup
+    def _validate(self, trainer: Any, pl_module: Any) -> None:
+        """Validate outside Lightning's schedule, unless this iteration has just been validated."""
+        if self._result.get("iteration") != trainer.global_step:
+            result = pl_module.evaluate(trainer.datamodule.val_dataloader())
+            self._store(trainer, *result)
+            for logger in trainer.loggers:
+                logger.log_metrics(result.metrics("val"), trainer.global_step)
+
+    def _store(
+        self, trainer: Trainer, episodes: Sequence[Episode], means: dict[str, float]
+    ) -> None:
+        """Keep a validation's figures as the latest result, and store its episodes."""
+        figures: dict[str, Any] = dict(means)
+        if episodes:
+            self._folder.store(episodes, _phase(trainer), trainer.global_step)
+            by_env = by_environment(episodes)
+            envs = {name: asdict(summarise(part)) for name, part in by_env.items()}
+            figures |= asdict(summarise(episodes)) | {"envs": envs}
+        self._result = figures | {"iteration": trainer.global_step} | self._digests
+        self._held_out = episodes
 
 
 class EpisodeRecorder(RunRecorder):
     """The recorder for RL, which also stores every episode."""
-
-    _held_out: Sequence[Episode] = ()
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         super().on_train_start(trainer, pl_module)
@@ -161,27 +171,6 @@ class EpisodeRecorder(RunRecorder):
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
         self._folder.store(outputs["episodes"], "train", trainer.global_step)
         super().on_train_batch_end(trainer, pl_module, outputs)
-
-    def on_validation_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any
-    ) -> None:
-        if not trainer.sanity_checking:
-            self._store(trainer, "test" if trainer.testing else "val", outputs["episodes"])
-
-    def on_test_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
-        self.on_validation_batch_end(trainer, pl_module, outputs)
-
-    def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
-        self._store(trainer, "val", pl_module.evaluate(trainer.datamodule.held_out("val")))
-        return episode_metrics("val", self._held_out)
-
-    def _content(self, data: Any) -> str:
-        return files_digest(self._config, data.held_out("val"), None)
-
-    def _store(self, trainer: Trainer, phase: str, episodes: Sequence[Episode]) -> None:
-        self._folder.store(episodes, phase, trainer.global_step)
-        self._keep(trainer, _figures(episodes))
-        self._held_out = episodes
 
     def _describe(self) -> Iterator[str]:
         if finished := [episode for episode in self._held_out if not episode.faulted]:
@@ -196,28 +185,6 @@ class EpisodeRecorder(RunRecorder):
 
 class LossRecorder(RunRecorder):
     """The recorder for SFT and DPO."""
-
-    def on_validation_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any
-    ) -> None:
-        if not trainer.sanity_checking:
-            self._store(trainer, outputs["outcome"])
-
-    def _measure(self, trainer: Any, pl_module: Any) -> dict[str, float]:
-        outcome: ValidationResult = pl_module.evaluate(trainer.datamodule.val_dataloader())
-        self._store(trainer, outcome)
-        return outcome.metrics
-
-    def _content(self, data: Any) -> str:
-        validation = data.val_dataloader()
-        return files_digest(self._config, validation.tasks, validation.samples)
-
-    def _store(self, trainer: Trainer, outcome: ValidationResult) -> None:
-        played = {}
-        if outcome.episodes:
-            self._folder.store(outcome.episodes, "val", trainer.global_step)
-            played = _figures(outcome.episodes)
-        self._keep(trainer, outcome.measured | played)
 
     def _describe(self) -> Iterator[str]:
         results = [*self._results()]
@@ -245,9 +212,8 @@ def _breakdown(parts: dict[str, Any]) -> Iterator[str]:
         yield f"    {part['success']:.2f} of {part['episodes']:<4} {printable(name)}"
 
 
-def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
-    envs = {name: asdict(summarise(part)) for name, part in by_environment(episodes).items()}
-    return asdict(summarise(episodes)) | {"envs": envs}
+def _phase(trainer: Trainer) -> str:
+    return "test" if trainer.testing else "val"
 
 
 def _is_inside(path: str, folder: Path) -> bool:

@@ -96,19 +96,14 @@ class MetricsCSV(Logger):
     Lightning's `CSVLogger` deletes its file when a run resumes into the same folder.
     """
 
+    name = ""
+    version = ""
+
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._path = folder / METRICS
         self._file: MetricsFile | None = None
         self._has_validated = False
-
-    @property
-    def name(self) -> str:
-        return ""
-
-    @property
-    def version(self) -> str:
-        return ""
 
     @property
     def save_dir(self) -> str:

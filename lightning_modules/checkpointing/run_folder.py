@@ -8,9 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from envhub.agents import Episode, EpisodeStore
 from envhub.agents.prompting.play_settings import FILE_NAME, PlaySettings
-from envhub.agents.records.episodes import Episode
-from envhub.agents.storage.store import EpisodeStore
 from envhub.errors import ConfigError, DataError
 from envhub.integrations.ranks import Ranks
 from envhub.io.files import claimed, clean_up_drafts, next_numbered_path, write_text

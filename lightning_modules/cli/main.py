@@ -19,7 +19,7 @@ _COMMANDS = {
 
 def main(args: Sequence[str]) -> None:
     """Run the command that the first argument names."""
-    command = _parse_command(args[:1])
+    command = _parse_command(args[0] if args else "--help")
     function, _ = _COMMANDS[command]
     prepare_process()
     try:
@@ -39,11 +39,11 @@ def main(args: Sequence[str]) -> None:
         raise Fault(f"{result.faults} episodes faulted, and count as unsolved")
 
 
-def _parse_command(args: Sequence[str]) -> str:
-    if args and args[0] in _COMMANDS:
-        return args[0]
-    if args and args[0] not in ("-h", "--help"):
-        raise ConfigError(f"the command must be one of {', '.join(_COMMANDS)}, not {args[0]!r}")
+def _parse_command(command: str) -> str:
+    if command in _COMMANDS:
+        return command
+    if command not in ("-h", "--help"):
+        raise ConfigError(f"the command must be one of {', '.join(_COMMANDS)}, not {command!r}")
     parser = argparse.ArgumentParser("lightning", epilog="COMMAND --help lists the settings.")
     commands = parser.add_subparsers(metavar="COMMAND")
     for name, (_, summary) in _COMMANDS.items():

@@ -1,4 +1,4 @@
-"""Putting the settings that a model or a dataset carries under a command's arguments."""
+"""Using the settings saved with a model or a dataset as defaults for a command's flags."""
 
 import json
 import re
@@ -13,13 +13,14 @@ from envhub.lightning_modules.models.inherited import inherited_from
 
 
 def with_inherited(
-    args: Sequence[str], config: Mapping[str, Any], following: Following
+    args: Sequence[str], config: Mapping[str, Any], following: Following, is_model_built: bool
 ) -> tuple[list[str], Json]:
-    """A command's arguments with the inherited settings under them, and those settings.
+    """A command's flags with the saved settings added as defaults, and those settings.
 
     Args:
-        args: Without the subcommand.
-        config: What they amount to by themselves.
+        args: The flags, without the command's name.
+        config: The config that the flags alone resolve to.
+        is_model_built: Whether the module is an object, whose settings no flag can change.
     """
     model = (config.get("model") or {}).get("init_args") or {}
     data = (config.get("data") or {}).get("init_args") or {}
@@ -29,19 +30,21 @@ def with_inherited(
     saved = inherited_from(model.get("policy"), data.get("path"), following)
     if not saved:
         return list(args), {}
-    of_data = _of_data(saved, data)
-    env = of_data.get("env") or data.get("env") or (OWN_TASKS if data.get("tasks") else "")
+    data_args = _inherited_data_args(saved, data)
+    env = data_args.get("env") or data.get("env") or (OWN_TASKS if data.get("tasks") else "")
     kwargs = saved.env_kwargs(env, data.get("env_kwargs") or {}, strict=False) if env else {}
-    of_model = _of_model(saved, model, env)
-    first = {"model": {"class_path": config["model"]["class_path"], "init_args": of_model}}
     # A mapping in a file would replace all of `env_kwargs`, so each argument gets a flag.
-    last = of_data | {f"env_kwargs.{name}": value for name, value in kwargs.items()}
-    flags = (f"--data.init_args.{key}={_as_argument(value)}" for key, value in last.items())
-    shown = of_model.get("agent", {}) | {k: v for k, v in of_model.items() if k != "agent"}
-    return [f"--config={_as_argument(first)}", *args, *flags], shown | of_data | kwargs
+    last = data_args | {f"env_kwargs.{name}": value for name, value in kwargs.items()}
+    flags = [*args, *(f"--data.init_args.{key}={_as_argument(v)}" for key, v in last.items())]
+    if is_model_built:
+        return flags, data_args | kwargs
+    model_args = _inherited_model_args(saved, model, env)
+    first = {"model": {"class_path": config["model"]["class_path"], "init_args": model_args}}
+    shown = model_args.get("agent", {}) | {k: v for k, v in model_args.items() if k != "agent"}
+    return [f"--config={_as_argument(first)}", *flags], shown | data_args | kwargs
 
 
-def _of_model(saved: SavedSettings, model: Mapping[str, Any], env: str) -> Json:
+def _inherited_model_args(saved: SavedSettings, model: Mapping[str, Any], env: str) -> Json:
     overrides = PlaySettings.of_config({"model": {"init_args": model}, "data": {}}).agent
     settings: Json = {"agent": saved.agent(overrides)}
     if model.get("workflow", "") is None and saved.settings.entries_of(env):
@@ -51,7 +54,7 @@ def _of_model(saved: SavedSettings, model: Mapping[str, Any], env: str) -> Json:
     return {key: value for key, value in settings.items() if value not in (None, {})}
 
 
-def _of_data(saved: SavedSettings, data: Mapping[str, Any]) -> Json:
+def _inherited_data_args(saved: SavedSettings, data: Mapping[str, Any]) -> Json:
     """The model's environment, for a config that names none."""
     is_named = any(data.get(key) for key in ("env", "envs", "tasks", "path"))
     if is_named or not (saved.following == "all" and saved.settings.envs):

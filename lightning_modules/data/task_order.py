@@ -12,8 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from envhub.agents.records.episodes import Group, Task
-from envhub.agents.runtime.pool import EnvPool
+from envhub.agents import EnvPool, Group, Task
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.lightning_modules.data.curriculum import Curriculum
 

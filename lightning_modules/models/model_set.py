@@ -1,4 +1,4 @@
-"""A run's models, and their forward passes over a pack."""
+"""A run's policy, critic and reference model, and their forward passes over a pack."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,6 @@ from envhub.integrations.transformers.model.policy import Policy
 from envhub.integrations.transformers.sampling.decoders import TreeDecoder
 from envhub.lightning_modules.algorithms.critic import Critic
 from envhub.lightning_modules.algorithms.kl import KL
-from envhub.lightning_modules.models.critic import ValueModel
 from envhub.lightning_modules.packing.batch import BatchSlice
 from envhub.lightning_modules.packing.packer import Pack, Packer
 from envhub.lightning_modules.packing.segments import cut
@@ -33,6 +32,30 @@ class TokenScores(NamedTuple):
     entropies: Tensor
     uniform_kls: Tensor
     values: Tensor
+
+
+class ValueModel(nn.Module):
+    """A value head that starts at 0, on its own `body`, or on the policy if that is None."""
+
+    def __init__(self, width: int, body: PreTrainedModel | None) -> None:
+        super().__init__()
+        self.body = body
+        self.head = _Float32Linear(width, 1)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """The values [tokens] of hidden states [tokens, width]."""
+        values: Tensor = self.head(hidden)[:, 0]
+        return values
+
+
+class _Float32Linear(nn.Linear):
+    """A linear layer in float32. bfloat16 has under three digits, too few for a value."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return nn.functional.linear(input.float(), self.weight.float(), self.bias.float())
 
 
 class ModelSet:

@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from envhub.agents.records.episodes import Trajectory
-from envhub.agents.records.model_calls import TokenRecord
+from envhub.agents import TokenRecord, Trajectory
 from envhub.lightning_modules.algorithms.advantages import Floats
 from envhub.lightning_modules.algorithms.aggregation import Unit
 from envhub.lightning_modules.packing.packer import FILLER, Pack, Packer

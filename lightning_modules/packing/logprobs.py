@@ -12,7 +12,8 @@ from torch.utils.checkpoint import checkpoint
 from envhub.agents.sampling.grammar import AllowedTokens
 from envhub.integrations.transformers.forward.head import Distributions, Head, is_short_list
 
-_CPU_ROWS, _GPU_ROWS = 128, 512  # of logits over the whole vocabulary
+_CPU_ROWS = 128  # in one chunk of logits over the whole vocabulary
+_GPU_ROWS = 512
 
 
 class Decision(NamedTuple):

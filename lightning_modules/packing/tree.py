@@ -28,7 +28,8 @@ from envhub.integrations.transformers.inputs.patches import (
 
 Ids = tuple[int, ...]
 
-CPU_BLOCK, _GPU_BLOCK = 128, 2048  # nodes that share one call of attention
+CPU_BLOCK = 128  # nodes that share one call of attention
+_GPU_BLOCK = 2048
 
 
 @dataclass(frozen=True)

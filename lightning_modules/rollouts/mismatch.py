@@ -6,9 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from envhub.agents.records.episodes import Episode, Task, Trajectory, Turn
-from envhub.agents.records.messages import Message
-from envhub.agents.sampling.sampler import Request
+from envhub.agents import Episode, Message, Request, Task, Trajectory, Turn
 from envhub.errors import ModelError
 from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.lightning_modules.packing.batch import Batch
@@ -35,6 +33,11 @@ class LogProbGap(NamedTuple):
         compared = batch.per_token([version in (None, r.policy_version) for r in batch.records])
         gaps = (one - other).abs()[compared.bool() & batch.drawn()]
         return cls(float(gaps.sum()) / max(len(gaps), 1), len(gaps))
+
+    @classmethod
+    def to_sampler(cls, batch: Batch, models: ModelSet) -> Self:
+        """The gap between the policy's current log-probs and those that the sampler recorded."""
+        return cls.between(batch, batch.gather(models.logprobs), batch.sampler_logprobs)
 
     def is_within(self, limit: float) -> bool:
         """Whether the gap is at most `limit`, which is widened for a mean of few tokens."""

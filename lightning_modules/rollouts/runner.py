@@ -5,14 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from envhub.agents.records.episodes import Episode, Group, Task
-from envhub.agents.runtime.engine import RolloutEngine, Workflow
+from envhub.agents import EnvWorkflow, Episode, Group, RolloutEngine, Task, Workflow
 from envhub.agents.sampling.event_loops import run_to_end
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.integrations.ranks import Ranks
 from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
 from envhub.lightning_modules.checkpointing.interrupts import Interrupts
@@ -27,27 +26,22 @@ Finish = Callable[[], list[Group]]
 """Waits for groups that have been started. All ranks call it together."""
 
 
+@dataclass
 class RolloutRunner:
     """Plays groups of episodes with a sampler, over all ranks.
 
     With `overlap`, that many rounds are played ahead, and all playing moves to a background thread.
     """
 
-    def __init__(
-        self,
-        sampler: PolicySampler,
-        engine: RolloutEngine,
-        ranks: Ranks,
-        interrupts: Interrupts,
-        overlap: int,
-    ) -> None:
-        self.sampler = sampler
-        self._engine = engine
-        self._ranks = ranks
-        self._interrupts = interrupts
-        self._overlap = overlap
+    sampler: PolicySampler
+    engine: RolloutEngine
+    ranks: Ranks
+    interrupts: Interrupts
+    overlap: int
+
+    def __post_init__(self) -> None:
         self._rounds = deque[Finish]()
-        self._background = _Background() if overlap else None
+        self._background = _Background() if self.overlap else None
 
     def play(self, setup: RolloutSetup, tasks: TaskBatch, seed: int) -> list[Group]:
         return self._start_batch(setup, tasks, seed)()
@@ -64,8 +58,8 @@ class RolloutRunner:
         A round that starts now is trained on within `overlap` iterations, which bounds its lag.
         """
         pools = {name: stream.envs for name, stream in feed.streams.items()}
-        envs = list(pools) if self._overlap else names
-        while len(self._rounds) <= min(self._overlap, later):
+        envs = list(pools) if self.overlap else names
+        while len(self._rounds) <= min(self.overlap, later):
             round_seed = derive_seed(seed, "ahead", len(self._rounds)) if self._rounds else seed
             tasks = [task for name in envs for task in feed.draw(name, round_seed)]
             batch = TaskBatch(pools, tasks, feed.group_size)
@@ -82,20 +76,20 @@ class RolloutRunner:
         return self._start(_ByEnvironment(workflows), tasks.tasks, tasks.group_size, seed)
 
     def _start(self, workflow: Workflow, tasks: Sequence[Task], size: int, seed: int) -> Finish:
-        numbers = range(self._ranks.index, len(tasks), self._ranks.count)
+        numbers = range(self.ranks.index, len(tasks), self.ranks.count)
         share = [tasks[number] for number in numbers]
         work = partial(
-            self._engine.run_async, workflow, share, group_size=size, seed=seed, numbers=numbers
+            self.engine.run_async, workflow, share, group_size=size, seed=seed, numbers=numbers
         )
         started = self._background.submit(work()) if self._background else None
 
         def wait() -> list[Group]:
-            with self._interrupts.allowed():
+            with self.interrupts.allowed():
                 return started.result() if started else run_to_end(work())
 
         def finish() -> list[Group]:
-            with self._interrupts.from_other_ranks():
-                return share_out(self._ranks, wait)
+            with self.interrupts.from_other_ranks():
+                return share_out(self.ranks, wait)
 
         return finish
 

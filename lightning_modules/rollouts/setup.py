@@ -4,11 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from envhub.agents.players.player import ModelPlayer, Player
-from envhub.agents.prompting.agent import Agent
-from envhub.agents.runtime.pool import EnvPool
-from envhub.agents.sampling.sampler import Sampler
-from envhub.agents.workflows.env_workflows import EnvWorkflow
+from envhub.agents import Agent, EnvPool, EnvWorkflow, ModelPlayer, Player, Sampler
 from envhub.agents.workflows.multi_agent import default_workflow
 
 MakeWorkflow = Callable[[EnvPool, Player], EnvWorkflow]

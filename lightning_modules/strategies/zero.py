@@ -52,7 +52,7 @@ class ZeroLearner(Learner):
         offload: bool,
         dtype: torch.dtype,
     ) -> None:
-        self._networks = models
+        self._models = models
         self._stage = stage
         self._weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         self._groups = optimizer.state_dict()["param_groups"]
@@ -87,7 +87,7 @@ class ZeroLearner(Learner):
 
     def backward(self, loss: Tensor) -> None:
         # DeepSpeed averages over the ranks, and skips a step only if the gradient is not finite.
-        super().backward(loss * torch.where(loss.isfinite(), self._ranks.count, math.nan))
+        super().backward(loss * torch.where(loss.isfinite(), self.ranks.count, math.nan))
 
     def step(self, loss_is_finite: bool) -> float:
         with torch.autocast(self._engine.device.type, enabled=False):
@@ -116,7 +116,7 @@ class ZeroLearner(Learner):
     def state_to_save(self) -> dict[str, Any]:
         """This rank's share of the state dict that the optimizer would have without DeepSpeed."""
         self._link_state()
-        flat_state: dict[str, Any] = next(iter(self._optimizer.state.values()), {})
+        flat_state: dict[str, Any] = next(iter(self.optimizer.state.values()), {})
         counters = {key: value for key, value in flat_state.items() if not _is_elementwise(value)}
         state: dict[int, dict[str, Any]] = {}
         for number, weight in enumerate(self._weights if flat_state else ()):
@@ -148,16 +148,16 @@ class ZeroLearner(Learner):
                     set_state(weight, self._shard_if_stage_3(value), key)
         first_state: dict[str, Any] = next(iter(state.values()), {})
         counters = {key: value for key, value in first_state.items() if not _is_elementwise(value)}
-        for flat_state in self._optimizer.state.values():
+        for flat_state in self.optimizer.state.values():
             for key, value in counters.items():
                 old = flat_state.get(key)
                 flat_state[key] = old.copy_(value) if isinstance(old, Tensor) else value
 
     def _allocate_state(self) -> None:
         """Take a step that changes no weight, since an optimizer has no state before its first."""
-        for group in self._optimizer.param_groups:
+        for group in self.optimizer.param_groups:
             group["lr"] = 0.0  # each iteration sets its own
-        self.backward(torch.stack(self._networks.score(FILLER)).sum())
+        self.backward(torch.stack(self._models.score(FILLER)).sum())
         self.step(loss_is_finite=True)
         self._link_state()
 
@@ -170,12 +170,12 @@ class ZeroLearner(Learner):
     def _shard_if_stage_3(self, whole: Tensor) -> Tensor:
         if self._stage < 3:
             return whole
-        size = math.ceil(whole.numel() / self._ranks.count)
-        shard = whole.flatten()[self._ranks.index * size :][:size]
+        size = math.ceil(whole.numel() / self.ranks.count)
+        shard = whole.flatten()[self.ranks.index * size :][:size]
         return nn.functional.pad(shard, (0, size - len(shard)))
 
     def _saves(self, number: int) -> bool:
-        return number % self._ranks.count == self._ranks.index
+        return number % self.ranks.count == self.ranks.index
 
 
 def _cpu_copy(tensor: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 from envhub.lightning_modules.config.sources import Config, Overrides, Sources
 from envhub.lightning_modules.training.preflight import PreflightCLI
-from envhub.lightning_modules.training.process import quietly, restoring_process
+from envhub.lightning_modules.training.process import run_context
 from envhub.lightning_modules.training.run import Command, RunResult
 from envhub.lightning_modules.training.training_cli import TrainingCLI
 
@@ -49,7 +49,7 @@ def check_config(config: Config = None, overrides: Overrides = (), **settings: A
 
     It loads no model, opens no environment and writes nothing.
     """
-    with restoring_process(), quietly():
+    with run_context():
         TrainingCLI(Sources.of(config, overrides, settings))
 
 
@@ -58,7 +58,7 @@ def preflight(config: Config = None, overrides: Overrides = (), **settings: Any)
 
     It prints a line for each check that passes, and raises a `ModelError` at the first that fails.
     """
-    with restoring_process(), quietly():
+    with run_context():
         run = PreflightCLI(Sources.of(config, overrides, settings)).run
         try:
             run.execute()
@@ -70,7 +70,7 @@ def preflight(config: Config = None, overrides: Overrides = (), **settings: Any)
 
 
 def _run(command: Command, sources: Sources) -> RunResult:
-    with restoring_process(), quietly():
+    with run_context():
         run = TrainingCLI(sources, command).run
         result = run.execute()
     if run.trainer.is_global_zero:

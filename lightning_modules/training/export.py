@@ -14,7 +14,7 @@ from envhub.lightning_modules.checkpointing.layout import CONFIG, LAST
 from envhub.lightning_modules.config.env_values import unset_variables_as_text
 from envhub.lightning_modules.config.objects import is_unsaved
 from envhub.lightning_modules.config.sources import Sources
-from envhub.lightning_modules.training.process import quietly, restoring_process
+from envhub.lightning_modules.training.process import run_context
 from envhub.lightning_modules.training.training_cli import TrainingCLI
 
 _ON_ONE_CPU = {
@@ -47,7 +47,7 @@ def export_model(run: str | Path, output: str | Path, checkpoint: str | Path | N
         raise ConfigError(f"there is no checkpoint at {checkpoint}")
     saved = SafeCheckpointIO().load_checkpoint(checkpoint)
     config = _config_for_weights(run / CONFIG)
-    with restoring_process(), quietly():
+    with run_context():
         with unset_variables_as_text(str(config)):
             module = TrainingCLI(Sources.of(config, _ON_ONE_CPU, {})).model
         module.configure_model()

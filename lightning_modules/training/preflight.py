@@ -55,7 +55,8 @@ def _check_update(module: RLModule, episodes: Sequence[Episode]) -> tuple[bool, 
     metrics = {name: float(value) for name, value in module.trainer.callback_metrics.items()}
     if "train/grad_norm" not in metrics:
         causes = [episode.error for episode in episodes if episode.error]
-        return False, f"no episode was left to train on{f' ({causes[0]})' if causes else ''}"
+        cause = f" ({causes[0]})" if causes else ""
+        return False, f"no episode was left to train on{cause}"
     facts = (
         f"{len(episodes)} episodes played in {metrics['time/rollout']:.0f} s and trained on in "
         f"{metrics['time/update']:.0f} s, with gradient norm {metrics['train/grad_norm']:.3g}"
@@ -113,12 +114,12 @@ def _check_sync(module: RLModule) -> tuple[bool, str]:
             scores = models.score(pack)
             learner.backward((scores.logprobs + 0 * scores.values).sum() / len(before))
         learner.step(loss_is_finite=True)
-        stale = LogProbGap.between(before, before.gather(models.logprobs), before.sampler_logprobs)
+        stale = LogProbGap.to_sampler(before, models)
         if stale.mean > 3 * limit or not math.isfinite(stale.mean):
             break
     sampler.update_weights(module.global_step + 1)
     after = sample_probes(module.rollouts, models, temperature, seed=1)
-    gap = LogProbGap.between(after, after.gather(models.logprobs), after.sampler_logprobs)
+    gap = LogProbGap.to_sampler(after, models)
     return gap.is_within(limit), (
         f"after a change of {stale.mean:.2g} in the trainer's log-probs, the sampler's are within "
         f"{gap.mean:.2g}; the limit is {limit:.2g}"

@@ -33,28 +33,16 @@ _EXPECTED_WARNINGS = (
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Silence Lightning's notices, and the warnings that don't apply to our modules."""
+def run_context() -> Iterator[None]:
+    """Silence the notices and warnings that don't apply to a run, and restore the process after it.
+
+    That covers the CPU's random generators, torch's flags, and the signal handlers: Lightning
+    leaves Ctrl-C ignored if it comes while the model loads.
+    """
     levels = dict.fromkeys(_CHATTY_LOGGERS, logging.WARNING)
     if getattr(rank_zero_only, "rank", 0):  # the other ranks would repeat the first one's warnings
         levels |= dict.fromkeys(_OUR_LOGGERS, logging.ERROR)
     with warnings.catch_warnings(), ExitStack() as stack:
-        for message in _EXPECTED_WARNINGS:
-            warnings.filterwarnings("ignore", message)
-        for name, level in levels.items():
-            logger = logging.getLogger(name)
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(level)
-        yield
-
-
-@contextmanager
-def restoring_process() -> Iterator[None]:
-    """Afterwards, restore the CPU's random generators, the signal handlers and torch's flags.
-
-    Lightning leaves Ctrl-C ignored if it comes while the model loads.
-    """
-    with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         stack.callback(torch.set_rng_state, torch.get_rng_state())
@@ -64,6 +52,12 @@ def restoring_process() -> Iterator[None]:
             stack.callback(_restore_variable, name, os.environ.get(name))
         for number in STOP_SIGNALS:
             stack.callback(_restore_handler, number, signal.getsignal(number))
+        for name, level in levels.items():
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(level)
+        for message in _EXPECTED_WARNINGS:
+            warnings.filterwarnings("ignore", message)
         yield
 
 

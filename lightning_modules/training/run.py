@@ -61,30 +61,6 @@ class RunResult:
     faults: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunSettings:
-    """What a run needs to know, besides its modules and the Trainer's arguments.
-
-    Attributes:
-        config: The resolved config, which may hold secrets.
-        stored_config: The same without secrets or any variable's value, for `config.yaml`.
-        scored_config: The same with only credentials unresolved, since a new key changes no score.
-        checkpoint: The path of the checkpoint to load.
-        restarts: Whether the run was to resume, but has no checkpoint yet.
-        inherited: The settings that came from the policy or the dataset.
-        verbose: Whether Lightning prints every metric of `validate` and `test`.
-    """
-
-    command: Command
-    config: dict[str, Any]
-    stored_config: dict[str, Any]
-    scored_config: dict[str, Any]
-    checkpoint: str | None
-    restarts: bool
-    inherited: dict[str, Any]
-    verbose: bool
-
-
 class RunStopped(KeyboardInterrupt):
     """Raised when Ctrl-C or another signal has stopped a run.
 
@@ -100,73 +76,82 @@ class RunStopped(KeyboardInterrupt):
         self.can_resume = can_resume
 
 
+@dataclass(kw_only=True, repr=False)
 class TrainingRun:
-    """A module, its data and a Trainer, ready to run one command. Building it writes nothing."""
+    """A module, its data and a Trainer, ready to run one command. Building it writes nothing.
 
-    def __init__(
-        self,
-        module: PolicyModule,
-        data: LightningDataModule,
-        trainer_arguments: dict[str, Any],
-        settings: RunSettings,
-    ) -> None:
-        if settings.command == "fit" and module in _trained and not settings.checkpoint:
+    Attributes:
+        config: The resolved config, which may hold secrets.
+        stored_config: The same without secrets or any variable's value, for `config.yaml`.
+        scored_config: The same with only credentials unresolved, since a new key changes no score.
+        checkpoint: The path of the checkpoint to load.
+        restarts: Whether the run was to resume, but has no checkpoint yet.
+        inherited: The settings that came from the policy or the dataset.
+        verbose: Whether Lightning prints every metric of `validate` and `test`.
+    """
+
+    command: Command
+    module: PolicyModule
+    data: LightningDataModule
+    trainer_arguments: dict[str, Any]
+    config: dict[str, Any]
+    stored_config: dict[str, Any]
+    scored_config: dict[str, Any]
+    checkpoint: str | None
+    restarts: bool
+    inherited: dict[str, Any]
+    verbose: bool
+
+    def __post_init__(self) -> None:
+        if self.command == "fit" and self.module in _trained and not self.checkpoint:
             raise ConfigError(
                 'this module has already been trained. To resume its run, add ckpt_path="last". '
                 "For a new run, build a new module"
             )
-        self._module = module
-        self._data = data
-        self._settings = settings
-        path = Path(trainer_arguments["default_root_dir"])
-        if settings.command != "fit":
-            path /= settings.command
-        elif trainer_arguments["fast_dev_run"]:
+        arguments = dict(self.trainer_arguments)
+        path = Path(arguments["default_root_dir"])
+        if self.command != "fit":
+            path /= self.command
+        elif arguments["fast_dev_run"]:
             path /= "fast_dev_run"
-        self._resumes = _own_checkpoint(settings.checkpoint, path)
-        text = yaml.safe_dump(settings.stored_config, sort_keys=False, allow_unicode=True)
+        self._resumes = _own_checkpoint(self.checkpoint, path)
+        text = yaml.safe_dump(self.stored_config, sort_keys=False, allow_unicode=True)
         self.folder = RunFolder(path, text, self._resumes)
-        recorder = LossRecorder if isinstance(module, OfflineModule) else EpisodeRecorder
-        self.recorder = recorder(self.folder, settings.scored_config, settings.config["save_every"])
-        self.trainer = self._make_trainer(trainer_arguments)
+        recorder = LossRecorder if isinstance(self.module, OfflineModule) else EpisodeRecorder
+        self.recorder = recorder(self.folder, self.scored_config, self.config["save_every"])
+
+        loggers = [logger for logger in _as_list(arguments["logger"]) if isinstance(logger, Logger)]
+        arguments["logger"] = [MetricsCSV(path), *loggers]
+        arguments["plugins"] = [SafeCheckpointIO(), *_as_list(arguments["plugins"])]
+        arguments["callbacks"] = self._callbacks(arguments)
+        self.trainer = Trainer(**arguments)
         check_trainer(self.trainer)  # before it starts a process per device
 
     def execute(self) -> RunResult:
         """Run the command. A signal raises `RunStopped`, where Lightning would exit."""
-        settings = self._settings
-        limit = _BATCH_LIMITS.get(settings.command)
+        limit = _BATCH_LIMITS.get(self.command)
         if limit and not getattr(self.trainer, limit):
             raise ConfigError(f"there is nothing to play: trainer.{limit} is 0")
-        if settings.inherited and self.trainer.is_global_zero:
-            print(f"From the saved settings: {listed(settings.inherited)}")
-        if settings.restarts and self.trainer.is_global_zero:
+        if self.inherited and self.trainer.is_global_zero:
+            print(f"From the saved settings: {listed(self.inherited)}")
+        if self.restarts and self.trainer.is_global_zero:
             print("There is no checkpoint yet, so the run starts afresh.")
-        self._module.interrupts = Interrupts()  # an earlier run of the module may have been stopped
+        self.module.interrupts = Interrupts()  # an earlier run of the module may have been stopped
         with hidden_in_messages(), closing(self.folder):
             try:
                 self._call_trainer()
             finally:
                 self._note_new_weights()
-                self._module.teardown(settings.command)
-        model = self.folder.model if settings.command == "fit" else None
+                self.module.teardown(self.command)
+        model = self.folder.model if self.command == "fit" else None
         return RunResult(self.folder.path, model, self.folder.stored_summary, self.recorder.faults)
 
-    def _make_trainer(self, arguments: dict[str, Any]) -> Trainer:
-        loggers = [logger for logger in _as_list(arguments["logger"]) if isinstance(logger, Logger)]
-        additions: dict[str, Any] = {
-            "callbacks": self._callbacks(arguments),
-            "logger": [MetricsCSV(self.folder.path), *loggers],
-            "plugins": [SafeCheckpointIO(), *_as_list(arguments["plugins"])],
-        }
-        return Trainer(**(arguments | additions))
-
     def _callbacks(self, arguments: dict[str, Any]) -> list[Callback]:
-        settings = self._settings
-        hide = HideHyperparameters(settings.config, settings.stored_config)
+        hide = HideHyperparameters(self.config, self.stored_config)
         callbacks = [hide, self.recorder, *_as_list(arguments["callbacks"])]
-        if memories := [*memories_in(settings.config["model"])]:
-            callbacks.insert(0, MemoryKeeper(self.folder, memories, settings.restarts))
-        every = settings.config["checkpoint_every"]
+        if memories := [*memories_in(self.config["model"])]:
+            callbacks.insert(0, MemoryKeeper(self.folder, memories, self.restarts))
+        every = self.config["checkpoint_every"]
         if arguments["enable_checkpointing"] is not False:
             interval = arguments["val_check_interval"]
             every = every or (interval if isinstance(interval, int) else DEFAULT_INTERVAL)
@@ -182,14 +167,13 @@ class TrainingRun:
         return callbacks
 
     def _call_trainer(self) -> None:
-        settings = self._settings
-        method = getattr(self.trainer, settings.command)
-        options: dict[str, Any] = {"ckpt_path": settings.checkpoint}
-        if settings.command != "fit":
-            options["verbose"] = settings.verbose
+        method = getattr(self.trainer, self.command)
+        options: dict[str, Any] = {"ckpt_path": self.checkpoint}
+        if self.command != "fit":
+            options["verbose"] = self.verbose
         try:
             with ending_other_ranks(self.trainer):
-                method(self._module, datamodule=self._data, **options)
+                method(self.module, datamodule=self.data, **options)
         except MisconfigurationException as error:
             raise ConfigError(condense(str(error))) from error
         except EnvHubError as error:
@@ -198,7 +182,7 @@ class TrainingRun:
             raise
         except SystemExit as stop:  # Lightning exits with 0 on SIGTERM, and with 1 on Ctrl-C
             discard_closed_outputs()
-            number = self._module.interrupts.received
+            number = self.module.interrupts.received
             if not number and self.trainer.received_sigterm:
                 number = signal.SIGTERM
             if not number and not isinstance(stop.__context__, KeyboardInterrupt):
@@ -208,13 +192,13 @@ class TrainingRun:
 
     def _note_new_weights(self) -> None:
         """Record where the module's weights are from, for a later run of the same object."""
-        if self._settings.command == "fit" and self.trainer.global_step:
-            self._module.policy_name = str(self.folder.path / LAST)
-        elif self._settings.checkpoint:
-            self._module.policy_name = self._settings.checkpoint
+        if self.command == "fit" and self.trainer.global_step:
+            self.module.policy_name = str(self.folder.path / LAST)
+        elif self.checkpoint:
+            self.module.policy_name = self.checkpoint
         else:
             return
-        _trained.add(self._module)
+        _trained.add(self.module)
 
 
 def _own_checkpoint(checkpoint: str | None, folder: Path) -> Path | None:

@@ -33,12 +33,7 @@ from envhub.lightning_modules.config.shorthands import (
 )
 from envhub.lightning_modules.config.sources import Sources
 from envhub.lightning_modules.policy_module import PolicyModule
-from envhub.lightning_modules.training.run import (
-    DEFAULT_INTERVAL,
-    Command,
-    RunSettings,
-    TrainingRun,
-)
+from envhub.lightning_modules.training.run import DEFAULT_INTERVAL, Command, TrainingRun
 from envhub.validation import PositiveInt, check
 
 _Seed = Annotated[int, Interval(ge=0, le=2**32 - 1)]
@@ -133,7 +128,9 @@ class TrainingCLI(LightningCLI):
                 if prints:  # a config that is still incomplete can be printed
                     self._parse(args)
                 raise
-            flags, self._inherited = with_inherited(args, self.resolved_config(), self._following())
+            flags, self._inherited = with_inherited(
+                args, self.resolved_config(), self._following(), "model" in self._sources.modules
+            )
             if self._inherited or prints:
                 self._parse(flags)
         check("seed_everything", int(self.config.seed_everything), _Seed)
@@ -175,17 +172,7 @@ class TrainingCLI(LightningCLI):
             self.model = self._sources.modules.get("model", built.model)
             self.datamodule = self._sources.modules.get("data", built.data)
             _check_types(self.model, self.datamodule)
-            settings = self._run_settings()
-            if "data" in self._sources.modules:  # it holds a seed, and a place in the task order
-                self.datamodule = self.datamodule.rebuilt()
-            if "model" not in self._sources.modules:
-                self.model.configured = PlaySettings.of_config(settings.config)
-            elif self.config.seed_everything is not False:
-                self.model._seed = self.config.seed_everything
-                self.model._seed_is_named = True
-            self.model.following = self.config.saved_settings
-            trainer_arguments = {**built.trainer, **self._sources.trainer}
-            self.run = TrainingRun(self.model, self.datamodule, trainer_arguments, settings)
+            self.run = self._make_run({**built.trainer, **self._sources.trainer})
         self.trainer = self.run.trainer
 
     def resolved_config(self) -> dict[str, Any]:
@@ -218,18 +205,29 @@ class TrainingCLI(LightningCLI):
         model = self.config.model.init_args
         data = self.resolved_config()["data"].get("init_args", {})
         if "agent" not in model or ("path" in data and not data["env"]):
-            raise ConfigError("prompt_file is for RL: a data set holds its own prompts")
+            raise ConfigError("prompt_file is for RL: a dataset holds its own prompts")
         for key, text in read_prompts(self.config.prompt_file).items():
             model.agent[key] = text
             self._env_values.forget("model", "init_args", "agent", key)
         self.config.prompt_file = None
         self._env_values.forget("prompt_file")
 
-    def _run_settings(self) -> RunSettings:
+    def _make_run(self, trainer_arguments: dict[str, Any]) -> TrainingRun:
+        modules = self._sources.modules
         config = self.resolved_config()
-        objects = {key: without_secrets(config[key]) for key in self._sources.modules}
-        return RunSettings(
+        if "data" in modules:  # it holds a seed, and a place in the task order
+            self.datamodule = self.datamodule.rebuilt()
+        if "model" not in modules:
+            self.model.configured = PlaySettings.of_config(config)
+        elif self.config.seed_everything is not False:
+            self.model.use_seed(self.config.seed_everything)
+        self.model.following = self.config.saved_settings
+        objects = {key: without_secrets(config[key]) for key in modules}
+        return TrainingRun(
             command=self._command,
+            module=self.model,
+            data=self.datamodule,
+            trainer_arguments=trainer_arguments,
             config=config,
             stored_config=self._env_values.unresolve(config) | objects,
             scored_config=self._env_values.unresolve(config, only_credentials=True),

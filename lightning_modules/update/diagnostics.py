@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from envhub.agents.records.episodes import Episode, Group, Termination, moves_among
 from envhub.agents.scoring.summaries import by_role, summarise
@@ -18,6 +18,17 @@ _log = logging.getLogger(__name__)
 _MAX_LOST_ITERATIONS = 3
 _MAX_SKIPPED_STEPS = 10
 _ITERATIONS_WITHOUT_SIGNAL = 5
+
+
+class ValidationResult(NamedTuple):
+    """The episodes that a validation played, and its means over any held-out samples."""
+
+    episodes: list[Episode]
+    measured: dict[str, float]
+
+    def metrics(self, phase: str) -> dict[str, float]:
+        played = episode_metrics(phase, self.episodes) if self.episodes else {}
+        return played | {f"{phase}/{name}": value for name, value in self.measured.items()}
 
 
 def episode_metrics(phase: str, episodes: Sequence[Episode]) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,35 +11,29 @@ from torch.optim import Optimizer
 from envhub.integrations.ranks import Ranks
 
 
+@dataclass
 class Learner:
     """Accumulates gradients and applies them. Each rank has part of the loss, so they add up."""
 
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        max_grad_norm: float | None,
-        ranks: Ranks,
-        backward: Callable[[Tensor], object],
-    ) -> None:
-        self._optimizer = optimizer
-        self._max_grad_norm = max_grad_norm
-        self._ranks = ranks
-        self._backward = backward
+    optimizer: Optimizer
+    max_grad_norm: float | None
+    ranks: Ranks
+    run_backward: Callable[[Tensor], object]
 
     def backward(self, loss: Tensor) -> None:
         with torch.autocast(loss.device.type, enabled=False):
-            self._backward(loss)
+            self.run_backward(loss)
 
     def step(self, loss_is_finite: bool) -> float:
         """Clip the gradient, apply it if it and the loss are finite, and return its norm."""
-        weights = [weight for group in self._optimizer.param_groups for weight in group["params"]]
-        if self._ranks.count > 1:
+        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        if self.ranks.count > 1:
             for weight in weights:
                 # An expert that this rank's tokens never reached has no gradient.
                 gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
-                weight.grad = self._ranks.sum(gradient)
-        norm = float(torch.nn.utils.clip_grad_norm_(weights, self._max_grad_norm or math.inf))
+                weight.grad = self.ranks.sum(gradient)
+        norm = float(torch.nn.utils.clip_grad_norm_(weights, self.max_grad_norm or math.inf))
         if loss_is_finite and math.isfinite(norm):
-            self._optimizer.step()
-        self._optimizer.zero_grad()
+            self.optimizer.step()
+        self.optimizer.zero_grad()
         return norm

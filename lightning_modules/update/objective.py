@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -68,8 +67,9 @@ class Objective:
 
     def token_weights(self, sequences: Tensor, places: Tensor) -> Tensor:
         """Each token's weight in a step on the tokens at `places`. The other tokens get 0."""
-        weights = torch.zeros(len(sequences), device=sequences.device)
-        return weights.index_copy(0, places, self._aggregation.weights(sequences[places]))
+        mode = self.aggregation.mode or self.loss.usual_aggregation
+        in_step = replace(self.aggregation, mode=mode).weights(sequences[places])
+        return torch.zeros(len(sequences), device=sequences.device).index_copy(0, places, in_step)
 
     def terms(self, scores: TokenScores, places: Tensor, step: StepInputs) -> LossTerms:
         """The losses of one pack, whose tokens have `scores` and lie at `places` in the batch."""
@@ -108,7 +108,3 @@ class Objective:
             log_ratios,
             scores.uniform_kls,
         )
-
-    @cached_property
-    def _aggregation(self) -> Aggregation:
-        return replace(self.aggregation, mode=self.aggregation.mode or self.loss.usual_aggregation)

@@ -16,6 +16,7 @@ from envhub.lightning_modules import (
     EnvShare,
     Replay,
     RLModule,
+    Stepwise,
     TaskDataModule,
 )
 from envhub.lightning_modules.config.objects import as_config, is_unsaved, without_secrets
@@ -57,6 +58,12 @@ def test_the_parser_builds_equal_objects_from_their_config(tmp_path):
         ours, theirs = (c["model"]["init_args"].pop(key) for c in (config, parsed))
         assert ours["class_path"] == theirs["class_path"]
     assert config == {key: parsed[key] for key in config}
+
+
+def test_a_stepwise_estimator_is_written_with_its_settings():
+    config = as_config(Stepwise("per_step", gamma=0.5))
+    assert config["class_path"] == "envhub.lightning_modules.Stepwise"
+    assert Stepwise(**config["init_args"]) == Stepwise("per_step", gamma=0.5)
 
 
 def test_a_lambda_and_a_secret_are_marked_as_unsaved():

@@ -195,6 +195,18 @@ def test_sft_from_objects_equals_its_stored_config(trainer, tmp_path):
     assert first.summary == second.summary
 
 
+def test_a_module_with_its_own_agent_inherits_nothing_from_a_trained_model(trainer, capsys):
+    class Local(RLModule):
+        pass
+
+    settings = trainer(max_steps=1, limit_val_batches=0)
+    trained = fit(model=lake_module(), data=lake_data(), trainer=settings)
+    agent = Agent(system_prompt="", turn_prompt="The {observation}", history=0, constrain=True)
+    module = Local(str(trained.model), agent=agent)
+    assert validate(model=module, data=lake_data(), trainer=trainer("other")).summary["val"]
+    assert "From the saved settings" not in capsys.readouterr().out
+
+
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     section = (ROOT / "docs/training.md").read_text().partition("## Training from Python")[2]
