@@ -50,8 +50,10 @@ def validated(target: _Target) -> _Target:
 
 def check(name: str, value: object, annotation: Any) -> None:
     """Raise a `ConfigError` that names `name`, unless `value` has the type `annotation`."""
-    plain = value.item() if isinstance(value, np.generic) else value
-    parse(annotation, plain, name, error=ConfigError, strict=True)
+    choices = get_args(annotation) if get_origin(annotation) is Literal else ()
+    if isinstance(value, str) and value in choices:
+        return  # so that choosing a split or a mode does not import pydantic
+    parse(annotation, _without_numpy(value), name, error=ConfigError, strict=True)
 
 
 def check_template(name: str, template: str, known: Sequence[str]) -> None:
@@ -104,6 +106,15 @@ def explain(invalid: "pydantic.ValidationError", where: str) -> str:
         return f"{place}: {first['ctx']['error']}"
     wanted = " or ".join(p["msg"].partition(" should ")[2] or p["msg"] for p in options)
     return f"{place} must {wanted.replace(' or be ', ' or ')}, not {first['input']!r:.100}"
+
+
+def _without_numpy(value: Any) -> Any:
+    """The value with NumPy's numbers as Python's, inside lists, tuples and dicts too."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_numpy, value))
+    if type(value) is dict:
+        return {key: _without_numpy(entry) for key, entry in value.items()}
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _validate_fields(owner: Any) -> None:

@@ -15,14 +15,10 @@ from typing import Any, Literal
 
 import yaml
 
-from envhub.agents.prompting.file_memory import FileMemory
-from envhub.agents.prompting.formats import ReplyFormat
-from envhub.agents.prompting.memory import Memory
+from envhub.agents import FileMemory, Judge, Memory, MultiAgent, ReplyFormat
 from envhub.agents.prompting.play_settings import FILE_NAME, PlaySettings
 from envhub.agents.records.codec import Json
-from envhub.agents.scoring.judges import Judge
 from envhub.agents.workflows.env_workflows import EnvWorkflow, ForkingWorkflow
-from envhub.agents.workflows.multi_agent import MultiAgent
 from envhub.components import UNSAVED, find, function_arguments
 from envhub.errors import ConfigError, DataError, ModelError, describe
 from envhub.io.redaction import resolved, storable, unnoted_variables

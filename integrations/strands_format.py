@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from envhub.agents.records.messages import Message, Parts, ToolCall
+from envhub.agents import Message, Parts, ToolCall
 from envhub.agents.sampling.reply_parts import message_from_parts
 from envhub.images import Image
 from envhub.validation import check

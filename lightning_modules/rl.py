@@ -13,9 +13,8 @@ import torch
 from annotated_types import Interval
 from torch.optim import AdamW
 
-from envhub.agents import Agent, Group, Reward
+from envhub.agents import Agent, Group, Reward, RolloutEngine
 from envhub.agents.prompting.play_settings import PlaySettings
-from envhub.agents.runtime.engine import RolloutEngine
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.components import changed_fields
 from envhub.errors import ConfigError

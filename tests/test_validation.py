@@ -82,3 +82,11 @@ def test_extra_positional_arguments_are_not_taken_for_keyword_ones():
         return scale * sum(values)
 
     assert add(-1, -2, scale=2) == -6
+
+
+def test_numpys_numbers_are_accepted_inside_containers():
+    @validated
+    def total(counts: dict[str, list[PositiveInt]]):
+        return sum(counts["books"])
+
+    assert total({"books": [np.int64(1), 2]}) == 3

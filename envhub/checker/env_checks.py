@@ -6,11 +6,10 @@ import pickle
 import random
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, get_origin, get_type_hints
 
 import gymnasium as gym
-from gymnasium.utils import env_checker
+import numpy as np
 
 from envhub import registry
 from envhub.actions import fill_slots, literal_parts
@@ -25,8 +24,6 @@ _Check = Callable[[_Env, _Env, str], None]
 _BAD_ACTIONS = ("", " ", "\n", "[", "no such action", "\x00\ud800買🙂", "][" * 50_000)
 _MAX_STEPS = 1_000
 _MAX_IDS_COMPARED = 100_000
-
-_same = partial(env_checker.data_equivalence, exact=True)
 
 
 def check_env(env_id: str, *, episodes: int = 5, **kwargs: Any) -> None:
@@ -85,6 +82,17 @@ def _check_tasks(name: str, env: _Env, twin: _Env, count: int, checks: Sequence[
 def _require(condition: object, problem: str) -> None:
     if not condition:
         raise ContractError(problem)
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Equality that also looks into arrays, such as screenshots."""
+    if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
+        return bool(np.array_equal(one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, tuple | list) and type(one) is type(other):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return bool(one == other)
 
 
 def _check_description(env: _Env) -> None:
@@ -208,6 +216,8 @@ def _check_forks(env: _Env, twin: _Env, task: str) -> None:
 
 
 def _check_with_gymnasium(env: _Env) -> None:
+    from gymnasium.utils import env_checker
+
     try:
         with warnings.catch_warnings(action="ignore"):
             env_checker.check_env(env.unwrapped, skip_render_check=True)

@@ -7,7 +7,9 @@ trainer:
 data:
   env: stock:Stock-v0
   env_kwargs:
-    guide: Look the item up with stock. Then answer with the number that you got.
+    guide: >-
+      First look the item up, as in stock[pins].
+      Then answer with the number that you got, as in answer[17].
   isolation: inline # the tool is quick, and can't crash
   groups: 2
   group_size: 8

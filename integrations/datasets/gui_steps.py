@@ -9,8 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envhub.agents.prompting.mobile_use import MobileUse
-from envhub.agents.records.episodes import Turn
+from envhub.agents import MobileUse, Turn
 from envhub.agents.records.messages import Tools
 from envhub.errors import ConfigError, DataError
 from envhub.gui.actions import BadAction

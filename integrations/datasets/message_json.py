@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from envhub.agents import Message
 from envhub.agents.records.codec import Json
-from envhub.agents.records.messages import Message
 from envhub.errors import DataError
 from envhub.images import Image
 from envhub.integrations.chat_format import read_message, write_messages

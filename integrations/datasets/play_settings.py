@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from envhub.agents.prompting.agent import Agent
+from envhub.agents import Agent
 from envhub.agents.prompting.play_settings import PlaySettings, dataset_settings_path, distinct
 from envhub.components import changed_fields
 from envhub.integrations.saved_settings import settings_of_run

@@ -3,10 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envhub.agents.prompting.agent import Agent
-from envhub.agents.prompting.memory import Recall, Window
-from envhub.agents.records.episodes import Turn
-from envhub.agents.records.messages import Message
+from envhub.agents import Agent, Message, Recall, Turn, Window
 from envhub.agents.runtime.session import PromptContext
 from envhub.contract import Info
 from envhub.integrations.datasets.recordings import Sample

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from envhub.agents.prompting.agent import Agent
+from envhub.agents import Agent
 from envhub.agents.records.messages import Message, Tools
 from envhub.errors import DataError, describe
 from envhub.io.tables import CutShort, Row

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 from annotated_types import Interval
 from pydantic import StrictBool
 
-from envhub.agents.prompting.agent import Agent
-from envhub.agents.prompting.memory import FullHistory, Window
+from envhub.agents import Agent, FullHistory, Window
 from envhub.errors import ConfigError
 from envhub.integrations.datasets.recordings import Coordinates
 from envhub.validation import PositiveInt, UnitFloat, validated

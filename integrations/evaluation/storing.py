@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from envhub.agents.records.episodes import Episode
+from envhub.agents import Episode, EpisodeStore
 from envhub.agents.runtime.engine import episode_seed
 from envhub.agents.scoring.rejection import RejectionFilter
-from envhub.agents.storage.store import EpisodeStore
 from envhub.integrations.evaluation.reports.results import EvaluationPlan
 from envhub.io.sqlite import SIDE_FILES
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from envhub.agents import Episode, Trajectory
 from envhub.agents.records.codec import Json
-from envhub.agents.records.episodes import Episode, Trajectory
 from envhub.agents.records.messages import Message, Tools, digest
 from envhub.agents.records.views import as_exchange
 from envhub.integrations.chat_format import write_messages, write_tools

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from envhub.agents import Episode, Trajectory, Turn
 from envhub.agents.records.codec import Json, from_json, to_json
-from envhub.agents.records.episodes import Episode, Trajectory, Turn
 from envhub.agents.records.model_calls import ChatRecord, shared_length
 from envhub.agents.records.validation import check_record
 from envhub.agents.storage.store import StoreEntry

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Self
 
-from envhub.agents.records.episodes import Episode
+from envhub.agents import Episode
 from envhub.agents.storage.store import StoreEntry
 
 ALL = "all"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from envhub.agents.records.episodes import Episode
+from envhub.agents import Episode
 from envhub.agents.storage.store import EpisodeStore, StoreEntry
 from envhub.errors import DataError, describe
 from envhub.integrations.exports.flat import from_line

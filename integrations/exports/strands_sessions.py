@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from envhub.agents import Episode, Usage
 from envhub.agents.hosted.conversation import ModelCall
 from envhub.agents.hosted.transcript import Transcript
-from envhub.agents.records.episodes import Episode
-from envhub.agents.records.model_calls import Usage
 from envhub.errors import DataError, describe
 from envhub.extras import require_extra
 from envhub.integrations.strands_format import read_messages

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from envhub.agents.records.model_calls import Usage
-from envhub.agents.sampling.sampler import Reply
+from envhub.agents import Reply, Usage
 from envhub.integrations.chat_format import read_message
 from envhub.tools.calls import load_json
 

@@ -13,7 +13,7 @@ import httpx2
 import openai
 from openai.lib import rate_limit_retry_budget
 
-from envhub.agents.sampling.sampler import Reply
+from envhub.agents import Reply
 from envhub.errors import describe
 from envhub.integrations.openai.answers import Problem, ProblemKind, read_answer
 from envhub.io.urls import needs_no_proxy, parse_url, read_secret, redacted, tls, without_secrets

@@ -4,8 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from envhub.agents.records.messages import Message
-from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request
+from envhub.agents import Message, PromptTooLong, Reply, Request
 from envhub.errors import ConfigError, EnvHubError, Failure, Fault, ModelError
 from envhub.integrations.chat_format import write_messages, write_tools
 from envhub.integrations.openai.answers import Problem, ProblemKind

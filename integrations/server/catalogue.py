@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from envhub.agents.runtime.pool import EnvPool
+from envhub.agents import EnvPool
 from envhub.contract import Split
 from envhub.errors import ConfigError, suggestion
 from envhub.integrations.server.responses import RequestError

@@ -12,13 +12,10 @@ import fastapi
 from fastapi import APIRouter, Path
 from fastapi.responses import Response
 
+from envhub.agents import Agent, Episode, ModelPlayer, Request
 from envhub.agents.hosted.conversation import Conversation, ModelCall
 from envhub.agents.hosted.transcript import Transcript
-from envhub.agents.players.player import ModelPlayer
-from envhub.agents.prompting.agent import Agent
-from envhub.agents.records.episodes import Episode
 from envhub.agents.records.messages import digest
-from envhub.agents.sampling.sampler import Request
 from envhub.agents.storage.store import EpisodeStore, StoreEntry
 from envhub.errors import DataError
 from envhub.integrations.server.completions import ChatRequest, Pieces, respond

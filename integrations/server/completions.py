@@ -15,13 +15,10 @@ import fastapi
 from fastapi.responses import Response, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
+from envhub.agents import Agent, Parts, PromptTooLong, Request, Usage
 from envhub.agents.hosted.conversation import ModelCall
 from envhub.agents.hosted.workflow import EpisodeEnded
-from envhub.agents.prompting.agent import Agent
-from envhub.agents.records.messages import Parts
-from envhub.agents.records.model_calls import Usage
 from envhub.agents.sampling.call_constraint import calls_constraint
-from envhub.agents.sampling.sampler import PromptTooLong, Request
 from envhub.errors import ConfigError, DataError, EnvHubError, Failure, describe
 from envhub.integrations.chat_format import read_message, write_parts
 from envhub.integrations.server.responses import AsciiJSONResponse, RequestError

@@ -11,12 +11,9 @@ from fastapi import APIRouter, Query
 from fastapi.responses import Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from envhub.agents import EnvPool, EnvWorkflow, RolloutEngine, summarise
 from envhub.agents.records.episodes import Episode, moves_among
-from envhub.agents.runtime.engine import RolloutEngine
-from envhub.agents.runtime.pool import EnvPool
-from envhub.agents.scoring.summaries import summarise
 from envhub.agents.storage.store import EpisodeStore, StoreEntry
-from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.contract import Split
 from envhub.errors import EnvHubError
 from envhub.integrations.exports.flat import to_line

@@ -10,8 +10,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from envhub.agents.records.episodes import Task
-from envhub.agents.runtime.session import Session
+from envhub.agents import Session, Task
 from envhub.contract import Split
 from envhub.errors import ConfigError, EnvHubError, Unreadable
 from envhub.integrations.server.catalogue import ServedEnvs

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from envhub.agents import EnvPool, Player
 from envhub.agents.hosted.workflow import HostedEpisode, HostingWorkflow
-from envhub.agents.players.player import Player
-from envhub.agents.runtime.pool import EnvPool
 from envhub.errors import ConfigError, EnvHubError, blame
 from envhub.integrations.server.app import listen, make_app, server_of, url_of
 from envhub.integrations.server.chats import Chat, completion_routes

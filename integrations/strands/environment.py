@@ -9,9 +9,8 @@ from strands.hooks import AfterInvocationEvent
 from strands.types.tools import AgentTool
 
 from envhub.actions import ActionSchema
+from envhub.agents import Menu, Task
 from envhub.agents.hosted.workflow import EpisodeEnded, HostedEnv
-from envhub.agents.prompting.formats import Menu
-from envhub.agents.records.episodes import Task
 from envhub.agents.runtime.env_hosts import Env, InlineHost
 from envhub.agents.runtime.session import EnvTraits, Session
 from envhub.agents.sampling.event_loops import run_to_end

@@ -14,10 +14,9 @@ from strands.models import Model
 from strands.tools import convert_pydantic_to_tool_spec
 from strands.types.exceptions import ContextWindowOverflowException, StructuredOutputException
 
+from envhub.agents import Parts, Usage
 from envhub.agents.hosted.conversation import Conversation, ModelCall
 from envhub.agents.hosted.workflow import EpisodeEnded
-from envhub.agents.records.messages import Parts
-from envhub.agents.records.model_calls import Usage
 from envhub.agents.sampling.call_constraint import calls_constraint
 from envhub.agents.sampling.event_loops import SharedSampler
 from envhub.agents.sampling.sampler import (

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
+from envhub.agents import Episode, EpisodeStore
 from envhub.agents.hosted.transcript import Anchor, Transcript, with_reward
-from envhub.agents.records.episodes import Episode
 from envhub.agents.runtime.failures import ended_by
-from envhub.agents.storage.store import EpisodeStore
 from envhub.errors import ConfigError, describe
 from envhub.integrations.exports import export
 from envhub.integrations.strands.tracker import Invocation, InvocationTracker

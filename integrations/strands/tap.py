@@ -7,9 +7,8 @@ from typing import Any
 
 from strands.models import Model
 
+from envhub.agents import Parts, ToolCall, Usage
 from envhub.agents.hosted.conversation import ModelCall
-from envhub.agents.records.messages import Parts, ToolCall
-from envhub.agents.records.model_calls import Usage
 from envhub.agents.sampling.reply_parts import message_from_parts
 from envhub.integrations.strands.model import Listener, SamplerModel
 from envhub.integrations.strands_format import read_messages, read_tools

@@ -11,11 +11,9 @@ from strands.handlers import PrintingCallbackHandler, null_callback_handler
 from strands.models import Model
 from strands.types import exceptions
 
+from envhub.agents import EnvPool, Player, PromptTooLong, Request
 from envhub.agents.hosted.conversation import ModelCall
 from envhub.agents.hosted.workflow import HostedEpisode, HostingWorkflow
-from envhub.agents.players.player import Player
-from envhub.agents.runtime.pool import EnvPool
-from envhub.agents.sampling.sampler import PromptTooLong, Request
 from envhub.errors import ConfigError, EnvHubError, blame
 from envhub.integrations.strands.environment import EnvTools
 from envhub.integrations.strands.model import SamplerModel

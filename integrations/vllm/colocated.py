@@ -13,11 +13,11 @@ from typing import Any
 
 import torch
 
-from envhub.agents.sampling.sampler import Reply, Request
+from envhub.agents import Reply, Request
 from envhub.errors import ConfigError, EnvHubError, ModelError, describe, suggestion
 from envhub.extras import require_extra
 from envhub.integrations.batching import Batcher
-from envhub.integrations.transformers.model.policy import Policy
+from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.sampling.generation import Generation
 from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
 from envhub.integrations.vllm.internals import shut_down

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import AutoTokenizer
 
-from envhub.agents.records.model_calls import Constraint
+from envhub.agents import Constraint
 from envhub.agents.sampling.grammar import Grammar
 from envhub.errors import ConfigError
 from envhub.integrations.transformers.inputs.renderer import Renderer

@@ -13,10 +13,10 @@ import torch
 from annotated_types import Interval
 from torch import Tensor
 
+from envhub.agents import Reply, Request
 from envhub.agents.sampling.event_loops import run_to_end
-from envhub.agents.sampling.sampler import Reply, Request
 from envhub.errors import ConfigError, ModelError
-from envhub.integrations.transformers.model.policy import Policy
+from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.sampling.generation import Generation
 from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
 from envhub.integrations.vllm import protocol

@@ -7,10 +7,10 @@ from typing import Annotated, Any, NamedTuple
 
 from annotated_types import MinLen
 
-from envhub.agents.sampling.sampler import Request
+from envhub.agents import Request
 from envhub.errors import ConfigError, ModelError
 from envhub.images import Image
-from envhub.integrations.transformers.model.policy import Policy
+from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.sampling.generation import Generation
 from envhub.integrations.vllm.internals import has_v1_model_runner
 

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from envhub.agents.records.episodes import Group, Trajectory
+from envhub.agents import Group, Trajectory
 from envhub.errors import ConfigError
 from envhub.validation import NonNegativeFloat, UnitFloat, validated
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from envhub.agents.records.episodes import Trajectory
+from envhub.agents import Trajectory
 from envhub.errors import ConfigError
 from envhub.lightning_modules.algorithms.advantages import Floats
 from envhub.validation import UnitFloat, validated

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from envhub.agents.records.episodes import Episode, Group, Trajectory
+from envhub.agents import Episode, Group, Trajectory
 from envhub.errors import ConfigError, describe
 from envhub.lightning_modules.algorithms.advantages import Estimator, TokenValues, are_equal
 from envhub.lightning_modules.algorithms.allocation import Allocation

@@ -9,7 +9,7 @@ import numpy as np
 from annotated_types import Interval
 from numpy.typing import ArrayLike, NDArray
 
-from envhub.agents.records.episodes import Group
+from envhub.agents import Group
 from envhub.agents.scoring.penalties import Invalid, is_invalid
 from envhub.lightning_modules.algorithms.advantages import (
     Estimator,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from envhub.agents.storage.store import EpisodeStore
+from envhub.agents import EpisodeStore
 from envhub.errors import DataError
 from envhub.io.files import next_numbered_path
 from envhub.lightning_modules.checkpointing.layout import ABANDONED, CONFIG, METRICS, STORE, SUMMARY

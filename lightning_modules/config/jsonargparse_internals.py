@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentParser, Namespace, _common, _core, _typehints, set_parsing_settings
 
-from envhub.agents.scoring.rewards import Reward
+from envhub.agents import Reward
 
 _DEFAULT_REWARDS = [{"class_path": "envhub.agents.EnvReward"}]
 _NULL_IS_NO_LIST = {

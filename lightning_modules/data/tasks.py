@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
+from envhub.agents import Task
 from envhub.agents.prompting.play_settings import OWN_TASKS, distinct, env_entry, register_own_tasks
 from envhub.agents.records.codec import Json
-from envhub.agents.records.episodes import Task
 from envhub.agents.runtime.pool import EnvPool, Isolation
 from envhub.contract import SPLITS, Split
 from envhub.errors import ConfigError

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from envhub.agents.prompting.agent import Agent
+from envhub.agents import Agent
 from envhub.agents.prompting.play_settings import PlaySettings, dataset_settings_path
 from envhub.components import from_config
 from envhub.integrations.saved_settings import Following, SavedSettings, saved_settings

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from envhub.errors import ConfigError
+from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.forward.in_place import gradients_in_place
-from envhub.integrations.transformers.model.policy import Policy
 from envhub.integrations.transformers.sampling.decoders import TreeDecoder
 from envhub.lightning_modules.algorithms.critic import Critic
 from envhub.lightning_modules.algorithms.kl import KL

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from envhub.agents.sampling.sampler import Sampler
+from envhub.agents import Sampler
 from envhub.integrations.transformers import Policy, TransformersSampler
 from envhub.validation import PositiveInt, validated
 

@@ -18,11 +18,11 @@ from transformers import PreTrainedModel
 
 from envhub.agents.records.model_calls import TokenRecord, shared_length
 from envhub.agents.sampling.grammar import AllowedTokens
+from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.forward.head import Head
 from envhub.integrations.transformers.forward.tree_probe import works_on_trees
 from envhub.integrations.transformers.inputs.patches import has_images
 from envhub.integrations.transformers.model import roles
-from envhub.integrations.transformers.model.policy import Policy
 from envhub.lightning_modules.packing.logprobs import Decision, score_tokens
 from envhub.lightning_modules.packing.tree import Ids, PrefixTree
 

@@ -7,10 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from envhub.agents.records.episodes import Episode, Group
+from envhub.agents import Episode, Group, InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.records.views import NO_TOKENS
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.agents.scoring.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.scoring.rewards import EnvReward, FormatReward, Reward, StepReward, apply_rewards
 from envhub.errors import ConfigError, RewardBug
 from envhub.integrations.ranks import Ranks

@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
+from envhub.agents import Episode
 from envhub.agents.records.codec import from_json, to_json
-from envhub.agents.records.episodes import Episode
 from envhub.validation import PositiveInt, validated
 
 

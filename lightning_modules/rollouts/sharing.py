@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Callable, Iterable
 
+from envhub.agents import Group, Task
 from envhub.agents.records.codec import Json, from_json, to_json
-from envhub.agents.records.episodes import Group, Task
 from envhub.integrations.ranks import Ranks
 
 

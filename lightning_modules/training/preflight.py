@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from envhub.agents.records.episodes import Episode
+from envhub.agents import Episode
 from envhub.errors import ConfigError, ModelError
 from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.forward.flex import can_flex

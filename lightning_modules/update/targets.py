@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from envhub.agents.records.episodes import Episode, Group
+from envhub.agents import Episode, Group
 from envhub.lightning_modules.algorithms.advantages import Estimator, TokenValues
 from envhub.lightning_modules.algorithms.allocation import Allocation
 from envhub.lightning_modules.algorithms.estimation import estimate, with_rewards

@@ -3,8 +3,9 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from annotated_types import Interval
 
 from envhub.contract import Split
 from envhub.envs.mobile import expert, functions, touch
@@ -19,12 +20,12 @@ from envhub.envs.mobile.tasks import TEMPLATES, PhoneTasks, template_of
 from envhub.envs.mobile.tasks.task import TaskDraw
 from envhub.envs.simulated import SimulatedEnv
 from envhub.envs.task_types import TaskTypes, choose_types, narrowed_source
-from envhub.errors import ConfigError
 from envhub.gui import Action, BadAction
 from envhub.gui.env import GuiEnv, ObservationMode, Pixels
 from envhub.gui.menu import tap
 from envhub.gui.screen import Screen, ViewNode
 from envhub.gui.uiautomator import write_dump
+from envhub.validation import validated
 
 _NOTHING_TO_ADD = "I have nothing to add to my request."
 
@@ -48,23 +49,19 @@ class MobileEnv(GuiEnv, SimulatedEnv):
     _shared = frozenset({"_phone", "_shown", "_layout", "_phone_task", "_reads", "_user"})
     _shared |= {"screen", "tools", "observation_space"}  # those of GuiEnv
 
+    @validated
     def __init__(
         self,
         *,
         split: Split = "train",
         observation_mode: ObservationMode = "screenshot",
-        width: int = 720,
+        width: Annotated[int, Interval(ge=180, le=2160)] = 720,
         font: str | os.PathLike[str] | None = None,
         task_types: TaskTypes = None,
         user: Callable[[str, str], Any] | str | None = None,
         start: Literal["home", "app"] = "home",
         render_mode: str | None = None,
     ) -> None:
-        # By hand, since importing pydantic would slow the start of every worker process.
-        if not (isinstance(width, int | Integral) and 180 <= width <= 2160):
-            raise ConfigError(f"width must be a whole number from 180 to 2160, not {width!r}")
-        if start not in ("home", "app"):
-            raise ConfigError(f"start must be one of 'home', 'app', not {start!r}")
         size = int(width), int(width) * HEIGHT // WIDTH
         super().__init__(split, size, observation_mode, render_mode)
         self.tasks = PhoneTasks(split, choose_types(task_types, TEMPLATES))

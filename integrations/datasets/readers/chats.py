@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from envhub.agents.records.messages import Message
+from envhub.agents import Message
 from envhub.errors import DataError
 from envhub.integrations.datasets.images import ImageLoader
 from envhub.integrations.datasets.message_json import from_entry, from_text

@@ -7,10 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from envhub import registry
-from envhub.agents.prompting.agent import Agent
-from envhub.agents.prompting.formats import BareAction, Menu
+from envhub.agents import Agent, BareAction, Menu, Message
 from envhub.agents.records.episodes import Episode, Trajectory, Turn, moves_among
-from envhub.agents.records.messages import Message
 from envhub.agents.runtime.session import EnvTraits
 from envhub.errors import ConfigError, EnvHubError
 from envhub.gui.actions import Action, BadAction

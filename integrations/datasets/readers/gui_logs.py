@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from envhub.agents.prompting.mobile_use import MobileUse
+from envhub.agents import MobileUse
 from envhub.envs.devices.apps import Apps
 from envhub.errors import DataError
 from envhub.gui.actions import Action, BadAction

@@ -7,8 +7,8 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from envhub.agents import TokenRecord
 from envhub.agents.records.messages import Message, Tools
-from envhub.agents.records.model_calls import TokenRecord
 from envhub.agents.sampling.tool_calls import inline_tools
 from envhub.errors import ConfigError, ModelError, describe
 from envhub.integrations.transformers.inputs.vision import MODEL_TYPES, Vision

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
 
+from envhub.agents import PromptTooLong, Reply, Request
 from envhub.agents.records.model_calls import TokenRecord, shared_length
 from envhub.agents.sampling.grammar import AllowedTokens
-from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request
 from envhub.errors import Fault, ModelError
 from envhub.integrations.transformers.model.policy import Policy
 from envhub.integrations.transformers.model.roles import adapter_for

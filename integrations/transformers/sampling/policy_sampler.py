@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from envhub.agents.sampling.sampler import Reply, Request
+from envhub.agents import Reply, Request
 from envhub.integrations.transformers.model.policy import Policy
 from envhub.integrations.transformers.sampling.decoders import TreeDecoder
 

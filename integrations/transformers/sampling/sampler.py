@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from envhub.agents.sampling.sampler import Reply, Request
+from envhub.agents import Reply, Request
 from envhub.errors import EnvHubError, ModelError, describe
 from envhub.integrations.batching import Batcher
 from envhub.integrations.transformers import hardware

@@ -199,7 +199,7 @@ def test_copies_play_on_alone_from_every_step(template):
     [
         ({"width": 20}, "width must be"),
         ({"width": "720"}, "width must be"),
-        ({"start": "lock"}, "start must be one of"),
+        ({"start": "lock"}, "start must be 'home' or 'app'"),
         ({"observation_mode": "xml"}, "observation_mode must be"),
         ({"font": "missing.ttf"}, "can't read the font 'missing.ttf'"),
         ({"font": __file__}, "can't read the font"),
