@@ -1,4 +1,4 @@
-# DPO on a data set that has better and worse episodes of the same tasks. Add --data.path FILE
+# DPO on a dataset that has better and worse episodes of the same tasks. Add --data.path FILE
 seed_everything: 0
 
 trainer:

@@ -1,4 +1,4 @@
-# SFT on a data set of `envhub dataset build`. Add --data.path FILE
+# SFT on a dataset of `envhub dataset build`. Add --data.path FILE
 seed_everything: 0
 
 trainer:

@@ -41,14 +41,14 @@ class Grounder:
     async def locate(self, screenshot: Any, words: str, seed: int = 0) -> tuple[int, int] | None:
         """The pixel that `words` describe, or None. `screenshot` is anything `Image.of` takes."""
         image = Image.of(screenshot)
-        picture = image.open()
-        first = await self._ask(image, picture.size, words, seed)
+        screen = image.open()
+        first = await self._ask(image, screen.size, words, seed)
         if not (first and self.zoom_in):
             return first
-        box = zoom_box(first, picture.size)
-        enlarged = Image.of(picture.crop(box).resize(picture.size))
-        second = await self._ask(enlarged, picture.size, words, seed + 1)
-        return from_crop(second, box, picture.size) if second else first
+        box = zoom_box(first, screen.size)
+        enlarged = Image.of(screen.crop(box).resize(screen.size))
+        second = await self._ask(enlarged, screen.size, words, seed + 1)
+        return from_crop(second, box, screen.size) if second else first
 
     async def _ask(
         self, image: Image, size: tuple[int, int], words: str, seed: int

@@ -180,7 +180,7 @@ class Session:
         """Show a task's reward function the calls of tools that the agent brought along."""
         await self.call_env("note_calls", partial(_note_calls, calls))
 
-    async def picture(self) -> Image | None:
+    async def current_image(self) -> Image | None:
         """The screenshot, or else what the environment draws with `render_mode="rgb_array"`."""
         return self.image or await self.call_env("render", _draw)
 

@@ -120,9 +120,9 @@ class SingleTurn(MultiTurn):
 
 
 async def _judged(episode: Episode, session: Session, judge: Judge) -> Episode:
-    picture = await session.picture()
+    image = await session.current_image()
     reference = await session.call_env("reference", _reference)
-    case = Case(episode.instruction, as_text(episode), reference, [picture] if picture else [])
+    case = Case(episode.instruction, as_text(episode), reference, [image] if image else [])
     score = await judge.score(case)
     [trajectory] = episode.trajectories
     *earlier, last = trajectory.turns

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 import fastapi
 from fastapi.responses import Response, StreamingResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from envhub.agents import Agent, Parts, PromptTooLong, Request, Usage
 from envhub.agents.hosted.conversation import ModelCall
@@ -34,8 +34,6 @@ class Function(BaseModel):
 
 
 class RequestTool(BaseModel):
-    __qualname__ = "Tool"  # its key in /openapi.json
-    model_config = ConfigDict(title="Tool")
     type: Literal["function"] = "function"
     function: Function
 
@@ -46,8 +44,6 @@ class CalledFunction(BaseModel):
 
 
 class RequestToolCall(BaseModel):
-    __qualname__ = "Call"  # its key in /openapi.json
-    model_config = ConfigDict(title="Call")
     id: str | None = None
     function: CalledFunction
 

@@ -29,10 +29,9 @@ _OUTCOME = ("termination", "score", "success", "failed", "faulted", "error")
 
 
 class RolloutRequest(BaseModel):
-    """`env` and `workflow` are names from `/envs` and `/workflows`; by default, the first."""
+    """A request for rollouts. `env` and `workflow` default to the first that the server lists."""
 
-    __qualname__ = "Rollouts"  # its key in /openapi.json
-    model_config = ConfigDict(title="Rollouts", extra="forbid")
+    model_config = ConfigDict(extra="forbid")
     env: str | None = None
     workflow: str | None = None
     split: Split = "train"

@@ -11,7 +11,7 @@ from typing import Any
 import PIL.Image
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from envhub import __version__, registry
 from envhub.envs.mobile import MobileEnv
@@ -38,8 +38,6 @@ class _Device(BaseModel):
 
 
 class _StepRequest(_Device):
-    __qualname__ = "_Step"  # its key in /openapi.json
-    model_config = ConfigDict(title="_Step")
     action: Any
 
 

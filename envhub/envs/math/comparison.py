@@ -80,7 +80,7 @@ def _is_unevaluated(result: Any) -> bool:
 
 
 def _same_number(one: Any, other: Any, *settings: int) -> bool:
-    """Whether two numbers are equal. 25% equals both 0.25 and 25, as data sets write either."""
+    """Whether two numbers are equal. 25% equals both 0.25 and 25, as datasets write either."""
     if one.is_Matrix or other.is_Matrix:  # math-verify comes back here for each pair of elements
         return bool(one.is_Matrix and other.is_Matrix and _numeric_eq(one, other, *settings))
     percents = [grader.get_pct_val(number) for number in (one, other)]

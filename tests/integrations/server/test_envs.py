@@ -74,8 +74,6 @@ def test_a_remote_environment_plays_as_the_local_one(url, name):
 def test_the_published_schemas_keep_their_names(url):
     schemas = httpx.get(f"{url}/schema", trust_env=False).json()
     assert [schema["title"] for schema in schemas.values()] == ["Action", "Observation", "State"]
-    components = httpx.get(f"{url}/openapi.json", trust_env=False).json()["components"]
-    assert components["schemas"]["Rollouts"]["title"] == "Rollouts"
 
 
 def test_the_commands_play_through_the_client(url, capsys):
