@@ -3,10 +3,12 @@
 import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
+from envhub.components import to_config
 from envhub.errors import ConfigError, DataError, EnvHubError, suggestion
 from envhub.io.files import claimed, next_numbered_path
 from envhub.io.redaction import unresolved
@@ -20,7 +22,7 @@ from envhub.processes.jobs import ChildStopped, run_in_child
 
 def run_pipeline(
     config: ConfigSource,
-    overrides: Sequence[str] = (),
+    overrides: Mapping[str, Any] | Sequence[str] = (),
     *,
     stages: Sequence[str] | None = None,
     dry_run: bool = False,
@@ -29,7 +31,8 @@ def run_pipeline(
 
     Args:
         config: A YAML file's path, or a dict with the same keys.
-        overrides: Changes to the config, such as `"stages.rl.trainer.max_steps=10"`.
+        overrides: Changes to the config, as `{"stages.rl.trainer.max_steps": 10}` or as a list of
+            the texts that `--set` takes.
         stages: Run only these stages. The stages that they depend on must be finished.
         dry_run: Only check the settings, and print what would run.
 
@@ -37,6 +40,8 @@ def run_pipeline(
         By name, the path of each selected stage's result: an episode store, a dataset, a model's
         folder or a `report.json`.
     """
+    if isinstance(overrides, Mapping):
+        overrides = [f"{key}={json.dumps(to_config(value))}" for key, value in overrides.items()]
     pipeline = read_config(config, overrides)
     root = Path(pipeline.folder).expanduser()
     planner = StagePlanner(pipeline, root)

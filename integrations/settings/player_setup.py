@@ -66,7 +66,9 @@ class PlayerSetup:
                 register_own_tasks(entry["tasks"], reward)
             return replace(self, env=entry["env"])
         if self.env is None:
-            raise ConfigError("name the environment: an id from `envhub list`, or module:id")
+            model = self.settings.model
+            why = f". No model with saved settings was found at {model}" if model else ""
+            raise ConfigError(f"name the environment: an id from `envhub list`, or module:id{why}")
         return self
 
     def env_arguments(self, env: str | None = None) -> dict[str, Any]:

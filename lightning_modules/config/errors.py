@@ -24,6 +24,7 @@ _PYDANTIC = re.compile(  # the parser gives a bounded type, such as `PositiveInt
     r"\d+ validation errors? for .*\s+\w+ should (.*) \[type=\w+, input_value=(.*), input_type=.*"
     r"\s+For further information.*"
 )
+_UNKNOWN_CLASS = re.compile(r"Expected a dot import path string: (\w+)(?!\S)")
 _CALLABLE = re.compile(r"Type .* expects a function or a callable class: ")
 _NO_CLASS = re.compile(  # for an optimizer, the parser first tries the base class
     r"Dict must include a class_path|class_path='torch.optim.Optimizer'"
@@ -54,7 +55,7 @@ def condense(message: str) -> str:
         return "a notebook can train on only one device: for several, run a script or the command"
     message = _PYDANTIC.sub(r"must \1, not \2", message)
     lines = (_KEY.sub("", line).strip().removeprefix("- ") for line in message.splitlines())
-    causes = [line for line in lines if line.strip("- ") and not _NOISE.match(line)]
+    causes = [line for line in dict.fromkeys(lines) if line.strip("- ") and not _NOISE.match(line)]
     cause = " ".join([line for line in causes if not _OTHER_MEMBER.match(line)] or causes)
     cause = re.sub(r"<class '([\w.]+)'>", r"\1", cause).replace('in "<unicode string>", ', "at ")
     key = ".".join(_KEY.findall(message))
@@ -63,6 +64,11 @@ def condense(message: str) -> str:
     if key and f"'{UNSAVED}'" in message:
         return f"{key} has a part that could not be saved: replace `{UNSAVED}` in the config"
     cause = _CALLABLE.sub("", cause)
+    if unknown := _UNKNOWN_CLASS.search(cause):
+        cause = (
+            f"there is no class named {unknown[1]!r}. Use the exact name of a built-in class, "
+            "such as GRPO or TaggedAction, or write module.Class for a class of your own"
+        )
     if key and cause.startswith("must "):
         return f"{key} {cause}"
     return f"{key or 'the config is not valid'}: {cause or message}"

@@ -45,9 +45,10 @@ vars(test)["__test__"] = False  # or pytest would collect it wherever a test fil
 
 
 def check_config(config: Config = None, overrides: Overrides = (), **settings: Any) -> None:
-    """Raise a `ConfigError` if `fit` would reject these settings at its start.
+    """Raise a `ConfigError` for an unknown key, a wrong value or an object that can't be built.
 
-    It loads no model, opens no environment and writes nothing.
+    It loads no model, opens no environment and writes nothing. So it does not check an
+    environment's id and arguments, or whether the model's settings suit the data's.
     """
     with run_context():
         TrainingCLI(Sources.of(config, overrides, settings))

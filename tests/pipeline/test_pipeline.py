@@ -190,6 +190,8 @@ def test_a_dict_runs_from_a_notebook_and_a_stages_error_is_raised(tmp_path):
     assert (tmp_path / "rollout/episodes.sqlite").is_file()
     with pytest.raises(ConfigError, match=r"stage rollout: .*no argument 'sise'"):
         asyncio.run(in_a_notebook("env_kwargs.sise=5"))
+    moved = run_pipeline(config, {"folder": tmp_path / "a: b"}, dry_run=True)
+    assert moved == {"rollout": tmp_path / "a: b/rollout/episodes.sqlite"}
 
 
 def test_a_file_that_is_not_unicode_is_named(tmp_path):

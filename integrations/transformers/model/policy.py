@@ -80,7 +80,8 @@ class Policy:
         """Why `name` can't be a model, if that is plain without loading it or asking the Hub."""
         folder = Path(name).expanduser()
         if folder.exists() and not (folder / "config.json").is_file():
-            return f"{folder} is not a model folder: it has no config.json"
+            hint = f". Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
+            return f"{folder} is not a model folder: it has no config.json{hint}"
         if not folder.exists() and _is_a_path(os.fspath(name)):
             return f"the model folder {folder} does not exist"
         return None
