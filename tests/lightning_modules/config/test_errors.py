@@ -4,8 +4,10 @@ import re
 
 import pytest
 
+from envhub import ConfigError
 from envhub.cli import lightning
 from envhub.integrations.transformers import Policy
+from envhub.lightning_modules import check_config
 from tests.support.runs import QUICKSTART
 
 
@@ -107,3 +109,24 @@ def test_a_mistake_in_the_file_is_located(tmp_path, capsys, old, new, message):
     [line] = capsys.readouterr().err.strip().splitlines()
     assert re.search(message, line)
     assert len(line) < 500
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "problem"),
+    [
+        ("model.estimator", "grpo", "there is no class named 'grpo'"),
+        ("model.agent.reply_format", "tags", "there is no class named 'tags'"),
+        ("model.estimator", "statistics.Median", "has no attribute 'Median'"),
+    ],
+)
+def test_a_wrong_class_is_named_once_with_its_key(key, value, problem):
+    with pytest.raises(ConfigError) as raised:
+        check_config("tiny_grpo", {key: value})
+    assert key.rpartition(".")[2] in str(raised.value)
+    assert str(raised.value).count(problem) == 1
+
+
+def test_a_runs_folder_is_told_from_its_model(tmp_path):
+    (tmp_path / "model").mkdir()
+    with pytest.raises(ConfigError, match=r"not a model folder.*Did you mean .*model\?"):
+        check_config("webshop", {"model.policy": tmp_path})
