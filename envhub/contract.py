@@ -107,7 +107,7 @@ class TextEnv(gym.Env[str, str]):
     _task = ""
 
     def __init__(self, split: Split = "train") -> None:
-        if split not in SPLITS:  # by hand, or every worker process would import pydantic
+        if split not in SPLITS:
             raise ConfigError(f"split must be one of {', '.join(map(repr, SPLITS))}, not {split!r}")
         self.split: str = split
         self.observation_space = TextSpace()

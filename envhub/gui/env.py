@@ -20,6 +20,7 @@ from envhub.gui.menu import admissible, gui_tools
 from envhub.gui.responses import REFUSAL, Response
 from envhub.gui.screen import Screen
 from envhub.spaces import ImageSpace, TextSpace
+from envhub.validation import check
 
 ObservationMode = Literal["screenshot", "text"]
 Pixels = NDArray[np.uint8]
@@ -59,9 +60,7 @@ class GuiEnv(TextEnv, ABC):
         render_mode: str | None = None,
     ) -> None:
         super().__init__(split)
-        # By hand, or every worker process of the simulated phone would import pydantic.
-        if (mode := observation_mode) not in ("screenshot", "text"):
-            raise ConfigError(f"observation_mode must be 'screenshot' or 'text', not {mode!r}")
+        check("observation_mode", observation_mode, ObservationMode)
         if render_mode not in (None, "rgb_array"):
             raise ConfigError(f"render_mode must be None or 'rgb_array', not {render_mode!r}")
         self.size = size

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ import yaml
 from lightning.pytorch import LightningDataModule, LightningModule
 
 from envhub.errors import ConfigError, suggestion
+from envhub.io.shipped_configs import shipped_configs
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 Overrides = Mapping[str, Any] | Sequence[str]
@@ -81,8 +81,7 @@ def _config_argument(config: object) -> str:
     path = Path(config).expanduser()
     if path.is_file():
         return str(path)
-    files = (resources.files("envhub") / "configs").iterdir()
-    shipped = {file.name.removesuffix(".yaml"): file for file in files}
+    shipped = shipped_configs()
     if config not in shipped:
         hint = suggestion(str(config), sorted(shipped))
         raise ConfigError(f"{config} is neither a file nor the name of a shipped config.{hint}")

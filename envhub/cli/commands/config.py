@@ -1,9 +1,9 @@
 """Print a shipped training config, to save and edit. With no name, list them."""
 
 import argparse
-from importlib import resources
 
 from envhub.errors import ConfigError, suggestion
+from envhub.io.shipped_configs import shipped_configs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,8 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    files = (resources.files("envhub") / "configs").iterdir()
-    configs = {f.name.removesuffix(".yaml"): f for f in files if f.name.endswith(".yaml")}
+    configs = shipped_configs()
     names = sorted(configs)
     if options.name is None:
         print("\n".join(names))
