@@ -22,7 +22,7 @@ from envhub.envs.webshop.text.words import split_words
 from envhub.gui.actions import Action, BadAction
 from envhub.gui.mai_ui import read_grounding, read_reply
 from envhub.gui.uiautomator import read_dump
-from envhub.integrations.datasets.readers.dialects import entries_of
+from envhub.integrations.datasets.readers.dialects.rows import read_chat
 from envhub.integrations.settings.short_names import read_pairs
 from envhub.io.urls import parse_url
 from envhub.tools.builtin.arithmetic import calculator
@@ -73,7 +73,7 @@ PARSERS = {
         ["$3.50 - $1,009"],
     ),
     "react": (
-        lambda text: entries_of({"messages": [{"role": "assistant", "content": text}]}, False),
+        lambda text: read_chat({"messages": [{"role": "assistant", "content": text}]}, False),
         (),
         ["Thought: so\nAction: a\nObservation: b\nFinal Answer: c"],
     ),

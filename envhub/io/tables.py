@@ -76,6 +76,10 @@ class Row(Mapping[str, Any]):
         return DataError(f"{self.where}: {problem}")
 
 
+class PaddedRow(Row):
+    """A row of a Parquet file. Each object in it has, as nulls, the keys of the others there."""
+
+
 def read_rows(path: Path, columns: Collection[str] = ()) -> Iterator[Row]:
     """The rows of a file. In a CSV file, the header is the first line with one of `columns`."""
     name = path.name.lower()
@@ -228,6 +232,6 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         with reading(path), pyarrow.parquet.ParquetFile(path) as file:
             values = (row for batch in file.iter_batches(1024) for row in batch.to_pylist())
             for number, value in enumerate(values, 1):
-                yield Row(value, f"{path}, row {number}")
+                yield PaddedRow(value, f"{path}, row {number}")
     except pyarrow.ArrowException as error:
         raise DataError(f"{path} is not a whole Parquet file ({describe(error)})") from error

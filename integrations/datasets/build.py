@@ -112,8 +112,7 @@ class _Build:
         if not kept:
             return
         is_val = derive_seed("validation", recording.task) / 2**63 < settings.val_fraction
-        replies = [step.sample.reply.content for step in kept if step.sample]
-        name = fingerprint(stats.total_trajectories, recording.source, recording.task, replies)
+        name = self._name(recording, kept)
         layout = LAYOUTS[settings.output_format]
         locate = self._drafts.locator(recording.source)
         for row in layout(replace(recording, steps=kept), name, locate):
@@ -121,6 +120,7 @@ class _Build:
             stats.total_output_samples += 1
         self._steps_by_settings[recording.settings] += len(kept)
         stats.written_trajectories += 1
+        stats.written_pairs += recording.paired and recording.failed and kept[0].index == 1
         stats.written_steps += len(kept)
         stats.val_steps += len(kept) if is_val else 0
 
@@ -144,22 +144,38 @@ class _Build:
         stats.notes = [*notes[:_NOTES_KEPT], f"And {more:,} more notes"] if more > 0 else notes
         return stats
 
+    def _name(self, recording: Recording, kept: list[RecordedStep]) -> str:
+        """The episode's name. A pair's side keeps its name, even if its rows were shuffled."""
+        if recording.paired:
+            return fingerprint(recording.source, recording.start, recording.failed)
+        replies = [step.sample.reply.content for step in kept if step.sample]
+        number = self._stats.total_trajectories
+        return fingerprint(number, recording.source, recording.task, replies)
+
     def _why_skipped(self, recording: Recording, step: RecordedStep) -> str:
         settings = self._settings
         score = recording.score
         if step.sample is None:
             return step.problem
-        if settings.min_score is not None and (score is None or score < settings.min_score):
+        low = None if recording.paired else settings.min_score  # a pair stays whole
+        if low is not None and (score is None or score < low):
             return "the episode has no score" if score is None else "below the minimum score"
         if settings.skip_failed_steps and not step.success:
             return "the step failed"
         if settings.remove_duplicates:
-            sample = self._with_latest_images(step.sample)
-            key = derive_seed(digest((*sample.prompt, sample.reply)), json.dumps([*sample.tools]))
+            key = self._duplicate_key(recording, step.index, step.sample)
             if key in self._seen:
                 return "a duplicate"
             self._seen.add(key)
         return ""
+
+    def _duplicate_key(self, recording: Recording, index: int, sample: Sample) -> int:
+        """Equal for duplicates. A step of a pair repeats only that step of an equal pair."""
+        if recording.paired:
+            return derive_seed(recording.start, recording.failed, index)
+        sample = self._with_latest_images(sample)
+        offered = json.dumps([*sample.tools, dict(sample.template_options)])
+        return derive_seed(digest((*sample.prompt, sample.reply)), offered, recording.failed)
 
     def _prepared(self, step: RecordedStep, source: str) -> RecordedStep:
         assert step.sample is not None

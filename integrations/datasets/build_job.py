@@ -102,6 +102,8 @@ class BuildJob(PromptSettings, BuildOverrides, BuildFiles):
         ]
         if job.val_fraction:
             lines.append(f"Wrote {stats.val_steps:,} steps to {validation_file(output)}")
+        if stats.written_pairs:
+            lines.append(f"They hold {stats.written_pairs:,} pairs of chosen and rejected replies")
         lines += [f"Skipped {count:,}: {reason}" for reason, count in stats.skipped.items()]
         lines += first_few("note", stats.notes, len(stats.notes))
         print(printable("\n".join(lines)), flush=True)

@@ -28,6 +28,7 @@ class ImageLoader:
 
     Attributes:
         mislabeled: Whether a data URL has named another type than its bytes have.
+        skipped: The sources of the images that were not wanted, in the order they were met.
     """
 
     def __init__(self, folder: Path, wanted: bool = True) -> None:
@@ -35,10 +36,12 @@ class ImageLoader:
         self._wanted = wanted
         self._loaded = dict[str | bytes, Image]()
         self.mislabeled = False
+        self.skipped = list[str | bytes]()
 
     def load(self, source: str | bytes) -> tuple[Image, ...]:
         """The image in a data URL, a path or a file's bytes. Empty if images are not wanted."""
         if not self._wanted:
+            self.skipped.append(source)
             return ()
         if source not in self._loaded:
             self._loaded[source] = self._load(source)

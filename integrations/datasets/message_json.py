@@ -80,6 +80,11 @@ def from_text(text: str, metadata: Mapping[str, Any], loader: ImageLoader) -> tu
     return (*system, _message("user", text[start:], loader))
 
 
+def has_image_marker(text: str) -> bool:
+    """Whether a text holds an image, as `to_text` writes one."""
+    return bool(_MARKER.search(text))
+
+
 def _contents(content: Any, loader: ImageLoader) -> tuple[list[str], tuple[Image, ...]]:
     if not isinstance(content, str | list):
         raise DataError(f"a message's content is text or a list of parts, not {content!r:.40}")

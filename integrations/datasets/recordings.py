@@ -18,11 +18,16 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Sample:
-    """A prompt, and the reply to train on. `reply.content` is the whole text of the target."""
+    """A prompt, and the reply to train on. `reply.content` is the whole text of the target.
+
+    Attributes:
+        template_options: What its row gives to the chat template, such as `enable_thinking`.
+    """
 
     prompt: tuple[Message, ...]
     reply: Message
     tools: Tools = ()
+    template_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +60,9 @@ class Recording:
         source: Where it was read.
         task: Its environment and task. The validation split goes by this.
         start: A name for its start state, to tell the start states of a task apart.
-        failed: Whether an error of the agent ended it. DPO can reject it, and SFT skips it.
+        failed: Whether an error of the agent ended it, or its row rejects it. DPO can reject it,
+            and SFT skips it.
+        paired: Whether it is one side of a preference pair. Only the other side shares its `start`.
         settings: How its prompts were made, in the form of `Episode.settings`.
     """
 
@@ -65,6 +72,7 @@ class Recording:
     goal: str = ""
     score: float | None = None
     failed: bool = False
+    paired: bool = False
     settings: str = ""
     steps: Sequence[RecordedStep] = ()
 

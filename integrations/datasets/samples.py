@@ -1,6 +1,8 @@
 """A dataset as a trainer reads it: indexed once, and then one episode at a time."""
 
+import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,6 +10,8 @@ from pathlib import Path
 from envhub.errors import DataError
 from envhub.integrations.datasets.images import ImageLoader
 from envhub.integrations.datasets.readers import chats
+from envhub.integrations.datasets.readers.dialects.rows import metadata_of
+from envhub.integrations.datasets.readers.dialects.values import UnusableRow
 from envhub.integrations.datasets.readers.lines import opened, read_line, read_lines
 from envhub.integrations.datasets.recordings import ReadContext, Sample
 from envhub.io.tables import Row
@@ -15,6 +19,9 @@ from envhub.io.tables import Row
 __all__ = ["Demonstration", "Sample", "SampleFile"]
 
 _Place = tuple[int, int]  # a line's number and byte offset
+_NOTES_LOGGED = 10
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,10 +29,12 @@ class Demonstration:
     """One episode of a file.
 
     Attributes:
-        task: Equal for episodes of one environment, task and start state.
+        task: Equal for episodes of one environment, task and start state, or for the two sides of
+            one preference pair.
         score: The episode's score, if it has one.
         steps: How many samples it has.
-        failed: Whether an error of the agent ended it. DPO can reject it, and SFT skips it.
+        failed: Whether an error of the agent ended it, or its row rejects it. DPO can reject it,
+            and SFT skips it.
     """
 
     task: str
@@ -33,6 +42,7 @@ class Demonstration:
     steps: int
     failed: bool = False
     _lines: dict[int, _Place] = field(default_factory=dict, repr=False, hash=False)  # by step
+    _side: int = field(default=0, repr=False)  # which of its row's recordings it is
 
 
 class SampleFile:
@@ -55,7 +65,8 @@ class SampleFile:
         context = ReadContext()
         with opened(self.path) as file:
             rows = (read_line(file, *place).row() for place in places)
-            steps = chats.read_recording(rows, ImageLoader(self.path.parent), context).steps
+            recordings = chats.read_recordings(rows, ImageLoader(self.path.parent), context)
+        steps = recordings[demonstration._side].steps
         samples = [step.sample for step in steps if step.sample]
         if len(samples) < demonstration.steps:
             raise DataError("; ".join(context.notes))
@@ -76,39 +87,58 @@ class SampleFile:
                 yield line.row()
 
         found = list[Demonstration]()
-        latest = dict[str, int]()  # the index in `found` of each named episode
+        named = defaultdict[str, list[int]](list)  # the indices in `found` of a name's episodes
+        context = ReadContext(load_images=False)
         for group in chats.by_episode(rows()):
-            name, part = self._read_part(group, places)
-            known = found[latest[name]] if name in latest else None
-            if known and known._lines.keys().isdisjoint(part._lines):
-                lines = known._lines | part._lines
-                found[latest[name]] = replace(known, steps=known.steps + part.steps, _lines=lines)
-            elif part.steps:
-                if name:
-                    latest[name] = len(found)
-                found.append(part)
+            name, parts = self._read_group(group, places, context)
+            for part in parts:
+                steps = part._lines.keys()
+                at = next((at for at in named[name] if steps.isdisjoint(found[at]._lines)), None)
+                if at is not None:
+                    known = found[at]
+                    lines = known._lines | part._lines
+                    found[at] = replace(known, steps=known.steps + part.steps, _lines=lines)
+                elif part.steps:
+                    named[name] += [len(found)] if name else []
+                    found.append(part)
+        notes = [*context.notes]
+        for note in notes[:_NOTES_LOGGED]:
+            _log.warning("%s: %s", self.path, note)
+        if len(notes) > _NOTES_LOGGED:
+            _log.warning("%s: and %d more notes", self.path, len(notes) - _NOTES_LOGGED)
         return found
 
-    def _read_part(
-        self, rows: Iterator[Row], places: dict[str, _Place]
-    ) -> tuple[str, Demonstration]:
-        """Check neighboring rows of one episode. Returns its name, if any, and what they hold."""
+    def _read_group(
+        self, rows: Iterator[Row], places: dict[str, _Place], context: ReadContext
+    ) -> tuple[str, list[Demonstration]]:
+        """Check neighboring rows of one episode, or a pair's row.
+
+        It returns the episode's name, if any, and what the rows hold.
+        """
         lines = dict[int, _Place]()
         name = ""
 
         def noted(row: Row) -> Row:
             nonlocal name
             episode, step = chats.place_of(row) or ("", 0)
-            name = episode if "episode" in chats.metadata_of(row) else ""
+            name = episode if "episode" in metadata_of(row) else ""
             lines[step] = places.pop(row.where)
             return row
 
         loader = ImageLoader(self.path.parent, wanted=False)
-        recording = chats.read_recording(map(noted, rows), loader, ReadContext(load_images=False))
-        for step in recording.steps:
-            if step.problem:
-                number, _ = lines.get(step.index, min(lines.values()))
-                raise DataError(f"{self.path}, line {number}, step {step.index}: {step.problem}")
-        task = f"{recording.task}#{recording.start}" if recording.start else recording.task
-        steps = len(recording.steps)
-        return name, Demonstration(task, recording.score, steps, recording.failed, lines)
+        try:
+            recordings = chats.read_recordings(map(noted, rows), loader, context)
+        except UnusableRow as reason:
+            context.note(f"Skipped line {min(lines.values())[0]}: {reason}")
+            return name, []
+        parts = []
+        for side, recording in enumerate(recordings):
+            for step in recording.steps:
+                if step.problem:
+                    number, _ = lines.get(step.index, min(lines.values()))
+                    where = f"{self.path}, line {number}, step {step.index}"
+                    raise DataError(f"{where}: {step.problem}")
+            task = f"{recording.task}#{recording.start}" if recording.start else recording.task
+            steps = len(recording.steps)
+            parts.append(Demonstration(task, recording.score, steps, recording.failed, lines, side))
+        return name, parts

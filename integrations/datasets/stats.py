@@ -16,6 +16,7 @@ class BuildStats:
     Attributes:
         skipped: How many steps were left out, for each reason.
         successful_steps: The steps read whose reply was well formed, and whose action ran.
+        written_pairs: The preference pairs in both files. Each is two episodes.
         val_steps: The written steps that went to the validation file.
         total_output_samples: The rows of both files.
         notes: Remarks for the user, such as which files were skipped.
@@ -24,6 +25,7 @@ class BuildStats:
     total_trajectories: int = 0
     empty_trajectories: int = 0
     written_trajectories: int = 0
+    written_pairs: int = 0
     total_steps: int = 0
     successful_steps: int = 0
     written_steps: int = 0

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -14,7 +14,8 @@ from envhub.gui.geometry import GRID
 from envhub.gui.mai_ui import read_reply
 from envhub.integrations.datasets.gui_steps import FINE_SCREEN, mobile_call, numbers_in
 from envhub.integrations.datasets.images import ImageLoader
-from envhub.integrations.datasets.readers.chats import read_recording
+from envhub.integrations.datasets.readers.chats import read_recordings
+from envhub.integrations.datasets.readers.dialects.values import UnusableRow
 from envhub.integrations.datasets.readers.lines import read_lines
 from envhub.integrations.datasets.readers.phone_rows import action_line
 from envhub.integrations.datasets.recordings import ReadContext, RecordedStep, Sample
@@ -60,6 +61,8 @@ def validate_dataset(path: str | os.PathLike[str], *, progress: bool = False) ->
             report.rows += 1
             try:
                 _check_row(line.row(), ImageLoader(path.parent), decoded, report)
+            except UnusableRow as reason:
+                report._add(f"{line.where}: {reason}, so the row is left out", is_error=False)
             except DataError as error:
                 report._add(str(error))
     except DataError as error:
@@ -70,7 +73,13 @@ def validate_dataset(path: str | os.PathLike[str], *, progress: bool = False) ->
 
 
 def _check_row(row: Row, loader: ImageLoader, decoded: set[int], report: ValidationReport) -> None:
-    steps = read_recording(iter([row]), loader, ReadContext()).steps
+    recordings = read_recordings(iter([row]), loader, ReadContext())
+    # A reply that is only ever rejected may well be malformed.
+    steps = [
+        replace(step, success=step.success and not recording.failed)
+        for recording in recordings
+        for step in recording.steps
+    ]
     if not steps:
         report._add(f"{row.where}: there is no reply to learn")
     if loader.mislabeled:

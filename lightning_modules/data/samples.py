@@ -18,6 +18,7 @@ from envhub.agents.sampling.seeds import derive_seed
 from envhub.errors import ConfigError, DataError
 from envhub.integrations.datasets.samples import Demonstration, Sample, SampleFile
 from envhub.integrations.datasets.writers.outputs import validation_file
+from envhub.integrations.exports.pairs import best_with_worst
 from envhub.lightning_modules.checkpointing.resume import check_structure
 from envhub.lightning_modules.data.loading import PolicyDataModule, SingleBatch
 from envhub.lightning_modules.data.task_order import permutation
@@ -213,7 +214,7 @@ class FileDataModule(PolicyDataModule):
 
 
 class SampleDataModule(FileDataModule):
-    """The data module of SFT: every episode of a dataset that did not fail.
+    """The data module of SFT: every episode of a dataset that neither failed nor is rejected.
 
     Args:
         min_score: Leave out episodes with a lower score, or with no score.
@@ -230,6 +231,8 @@ class SampleDataModule(FileDataModule):
             kept = [e for e in kept if e.score is not None and e.score >= low]
         if not kept:
             which = "" if low is None else f" with a score of at least {low:g}"
+            if any(episode.failed for episode in file.demonstrations):
+                which += ", other than those that failed or are rejected"
             raise DataError(f"{path} has no episode{which}")
         return [(episode,) for episode in kept]
 
@@ -238,6 +241,7 @@ class PairDataModule(FileDataModule):
     """The data module of DPO: pairs of a better and a worse episode of one task.
 
     A task's best episode goes with its worst, the second best with the second worst, and so on.
+    A row with a chosen and a rejected reply is one pair, whatever other rows share its prompt.
 
     Args:
         min_gap: The smallest difference between a pair's scores. Equal scores never make a pair.
@@ -250,7 +254,7 @@ class PairDataModule(FileDataModule):
         super().__init__(*args, **kwargs)
         check("min_gap", min_gap, NonNegativeFloat)
         check("pairs_per_task", pairs_per_task, PositiveInt | None)
-        self._min_gap = max(min_gap - 1e-9, 1e-9)
+        self._min_gap = min_gap
         self._pairs_per_task = pairs_per_task
 
     def _pick(self, file: SampleFile, path: Path) -> list[Pick]:
@@ -258,15 +262,15 @@ class PairDataModule(FileDataModule):
         for episode in file.demonstrations:
             if episode.steps and episode.score is not None:
                 by_task[episode.task].append((episode.score, episode))
-        pairs = list[Pick]()
-        for scored in by_task.values():
-            scored.sort(key=lambda entry: -entry[0])
-            ends = zip(scored, reversed(scored), strict=True)
-            wide = [(good, bad) for (high, good), (low, bad) in ends if high - low >= self._min_gap]
-            pairs += wide[: self._pairs_per_task]
+        pairs: list[Pick] = [
+            (good, bad)
+            for scored in by_task.values()
+            for good, bad in best_with_worst(scored, self._min_gap, self._pairs_per_task)
+        ]
         if not pairs:
             raise DataError(
                 f"{path} has no two episodes of one task whose scores differ by min_gap: collect "
-                "with --group-size above 1, and keep the failures"
+                "with --group-size above 1 and keep the failures, or give rows with 'chosen' and "
+                "'rejected'"
             )
         return pairs

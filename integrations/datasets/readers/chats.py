@@ -2,22 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from envhub.agents import Message
 from envhub.errors import DataError
 from envhub.integrations.datasets.images import ImageLoader
-from envhub.integrations.datasets.message_json import from_entry, from_text
+from envhub.integrations.datasets.message_json import from_entry, from_text, has_image_marker
 from envhub.integrations.datasets.prompts import window_of, windowed
 from envhub.integrations.datasets.readers import phone_rows
-from envhub.integrations.datasets.readers.dialects import (
-    CHAT_KEYS,
-    entries_of,
-    is_target,
-    tools_of,
-)
+from envhub.integrations.datasets.readers.dialects import columns, preferences, react
+from envhub.integrations.datasets.readers.dialects.masks import is_target
+from envhub.integrations.datasets.readers.dialects.rows import metadata_of, options_of, read_chat
+from envhub.integrations.datasets.readers.dialects.tools import tools_of
+from envhub.integrations.datasets.readers.pairs import pair_of
 from envhub.integrations.datasets.recordings import (
     ReadContext,
     RecordedStep,
@@ -28,7 +27,6 @@ from envhub.integrations.datasets.recordings import (
     step_fields,
 )
 from envhub.io.tables import Row
-from envhub.tools.calls import load_json
 from envhub.validation import parse
 
 HELD_OUT_OF = "held_out_of"
@@ -36,19 +34,15 @@ HELD_OUT_OF = "held_out_of"
 
 
 def layout_of(row: Row) -> str | None:
-    """The output format that a row has, if any. Every chat counts as `openai_messages`."""
+    """The output format that a row has, if any. Every chat and pair counts as `openai_messages`."""
     if row.get("steps") is not None and "task_goal" in row:
         return "full_trajectory"
-    if any(row.get(name) is not None for name in CHAT_KEYS):
-        return "openai_messages"
-    return "prompt_response" if "prompt" in row and "response" in row else None
-
-
-def metadata_of(row: Row) -> Mapping[str, Any]:
-    """A row's metadata, which is empty unless it is an object or the JSON text of one."""
-    metadata = row.get("metadata")
-    metadata = load_json(metadata) if isinstance(metadata, str) else metadata
-    return metadata if isinstance(metadata, dict) else {}
+    is_pair = preferences.is_pair(row)
+    if isinstance(prompt := row.get("prompt"), str) and "response" in row and not is_pair:
+        is_step = "roles" in metadata_of(row) or place_of(row) or has_image_marker(prompt)
+        if is_step and all(row.get(key) is None for key in columns.CHAT_KEYS):
+            return "prompt_response"
+    return "openai_messages" if is_pair or columns.holds_chat(row) else None
 
 
 def place_of(row: Row) -> tuple[str, int] | None:
@@ -56,7 +50,8 @@ def place_of(row: Row) -> tuple[str, int] | None:
     metadata = metadata_of(row)
     name = metadata.get("episode") or metadata.get("source")
     index = metadata.get("step_index")
-    return (str(name), index) if name and isinstance(index, int) else None
+    is_step = name and isinstance(index, int) and not preferences.is_pair(row)
+    return (str(name), metadata["step_index"]) if is_step else None
 
 
 def by_episode(rows: Iterable[Row]) -> Iterator[Iterator[Row]]:
@@ -75,54 +70,90 @@ def by_episode(rows: Iterable[Row]) -> Iterator[Iterator[Row]]:
     return (group for _, group in itertools.groupby(rows, number))
 
 
+def read_recordings(
+    rows: Iterator[Row], loader: ImageLoader, context: ReadContext
+) -> list[Recording]:
+    """The recordings in a group of rows: one episode, or the two sides of a pair.
+
+    It raises `UnusableRow` for a row that is to be left out.
+    """
+    first = next(rows)
+    if not preferences.is_pair(first):
+        return [read_recording(itertools.chain([first], rows), loader, context)]
+    with naming_row(first):
+        sides = pair_of(first, loader, context)
+    return [replace(side, steps=_shortened(side.steps, context)) for side in sides]
+
+
 def read_recording(rows: Iterator[Row], loader: ImageLoader, context: ReadContext) -> Recording:
     """A recording from the rows of one episode."""
     first = next(rows)
     with naming_row(first):
         metadata = metadata_of(first)
-        source = str(metadata.get("source") or metadata.get("source_file") or first.where)
-        goal = str(first.get("task_goal") or metadata.get("task_goal") or "")
-        failed = metadata.get("failed") is True
-        head = Recording(source=source, task="", goal=goal, score=_score(first), failed=failed)
+        head = _head(first, context)
         if layout_of(first) == "full_trajectory" and first.get("messages") is None:
             return phone_rows.from_fields(first, head, loader, context)
     steps = list[RecordedStep]()
     for row in itertools.chain([first], rows):
         with naming_row(row):
-            steps += _steps_of(row, loader)
+            steps += _steps_of(row, loader, context)
     samples = [step.sample for step in steps if step.sample]
     if place_of(first) and "episode" not in metadata and all(map(phone_rows.action_line, samples)):
         return phone_rows.from_action_lines(steps, head, context)
-    if (window := window_of(context.agent)) is not None:
-        steps = [_windowed(step, window) for step in steps]
     # In ReAct data, rules and an "OK" often come before the task.
-    acting = [sample for sample in samples if "Action:" in sample.reply.content] or samples
+    acting = [sample for sample in samples if react.ACTION.search(sample.reply.content)] or samples
     start = acting[0].prompt if acting else ()
-    return replace(head, steps=steps, **_identity(first, start))
+    identity = _identity(first, start, loader)
+    return replace(head, steps=_shortened(steps, context), **identity)
 
 
-def _steps_of(row: Row, loader: ImageLoader) -> list[RecordedStep]:
+def _head(row: Row, context: ReadContext) -> Recording:
+    """What an episode's first row says about the whole of it."""
+    metadata = metadata_of(row)
+    label = preferences.label_of(row)
+    score = _score(row)
+    if label is False:
+        context.note("A chat whose label is false has the score 0, and SFT leaves it out")
+    elif label is None and row.first("label"):
+        context.note("A 'label' that is neither true nor false is ignored")
+    if label is False or (label and score is None):
+        score = float(label)
+    return Recording(
+        source=str(metadata.get("source") or metadata.get("source_file") or row.where),
+        task="",
+        goal=str(row.get("task_goal") or metadata.get("task_goal") or ""),
+        score=score,
+        failed=metadata.get("failed") is True or label is False,
+        paired=metadata.get("paired") is True,
+    )
+
+
+def _steps_of(row: Row, loader: ImageLoader, context: ReadContext) -> list[RecordedStep]:
     """The steps of a row that holds its prompts."""
     metadata = metadata_of(row)
     layout = layout_of(row)
-    tools = tools_of(row.get("tools"))
     place = place_of(row)
     fields = step_fields(metadata)
+    options = options_of(row)
     if layout == "full_trajectory":
         return _indexed_steps(row, loader)
     if layout == "prompt_response":
-        text, reply = (parse(str, row[key], key, strict=True) for key in ("prompt", "response"))
-        sample = Sample(from_text(text, metadata, loader), Message("assistant", reply), tools)
+        text = parse(str, row["response"], "response", strict=True)
+        prompt = from_text(row["prompt"], metadata, loader)
+        sample = Sample(prompt, Message("assistant", text), tools_of(row.get("tools")), options)
         return [RecordedStep(index=place[1] if place else 1, sample=sample, **fields)]
     if layout is None:
         raise DataError(
-            "expected 'messages', 'conversations', 'prompt' and 'response', or 'task_goal' and "
-            f"'steps', and found only {', '.join(map(repr, row)):.200}"
+            "expected 'messages', 'conversations', a 'prompt' or an 'instruction' and its "
+            "'response', 'chosen' and 'rejected', or 'task_goal' and 'steps', and found only "
+            f"{', '.join(map(repr, row)):.200}"
         )
-    entries = entries_of(row, is_exact=bool(place) or "env" in metadata)
-    messages = tuple(from_entry(entry, loader) for entry in entries)
-    targets = [at for at, entry in enumerate(entries) if is_target(entry)]
-    samples = [Sample(messages[:at], messages[at], tools) for at in targets]
+    chat = read_chat(row, is_exact=bool(place) or "env" in metadata)
+    for note in chat.notes:
+        context.note(note)
+    messages = tuple(from_entry(entry, loader) for entry in chat.entries)
+    targets = [at for at, entry in enumerate(chat.entries) if is_target(entry)]
+    samples = [Sample(messages[:at], messages[at], chat.tools, options) for at in targets]
     if place:
         return [RecordedStep(index=place[1], sample=sample, **fields) for sample in samples[-1:]]
     return [RecordedStep(index=n, sample=sample) for n, sample in enumerate(samples, 1)]
@@ -130,6 +161,7 @@ def _steps_of(row: Row, loader: ImageLoader) -> list[RecordedStep]:
 
 def _indexed_steps(row: Row, loader: ImageLoader) -> list[RecordedStep]:
     messages = [from_entry(entry, loader) for entry in row["messages"]]
+    options = options_of(row)
     steps = []
     for number, step in enumerate(row["steps"], 1):
         if not all(0 <= at < len(messages) for at in (*step["prompt"], step["reply"])):
@@ -138,10 +170,15 @@ def _indexed_steps(row: Row, loader: ImageLoader) -> list[RecordedStep]:
         if reply.role != "assistant":
             raise DataError(f"the reply of step {number} is not an assistant message")
         tools = tools_of(row.get("tools") if step.get("tools") is None else step["tools"])
-        sample = Sample(tuple(messages[at] for at in step["prompt"]), reply, tools)
+        sample = Sample(tuple(messages[at] for at in step["prompt"]), reply, tools, options)
         index = int(step.get("step_index", number))
         steps.append(RecordedStep(index=index, sample=sample, **step_fields(step)))
     return steps
+
+
+def _shortened(steps: Sequence[RecordedStep], context: ReadContext) -> Sequence[RecordedStep]:
+    window = window_of(context.agent)
+    return steps if window is None else [_windowed(step, window) for step in steps]
 
 
 def _windowed(step: RecordedStep, window: int) -> RecordedStep:
@@ -154,12 +191,13 @@ def _windowed(step: RecordedStep, window: int) -> RecordedStep:
     return replace(step, sample=replace(step.sample, prompt=windowed(prompt, window, kept)))
 
 
-def _identity(row: Row, prompt: Sequence[Message]) -> dict[str, Any]:
+def _identity(row: Row, prompt: Sequence[Message], loader: ImageLoader) -> dict[str, Any]:
     """A recording's `task` and `start`. The first prompt stands in for those that the row lacks."""
     metadata = metadata_of(row)
     start = fingerprint([(message.role, message.content) for message in prompt])
     if metadata.get("task") is None:
         images = [image.digest for message in prompt for image in message.images]
+        images = images or loader.skipped[:1]
         return {"task": f"chat/{start}", "start": fingerprint(images) if images else ""}
     if "env" in metadata:
         return {"task": f"{metadata['env']}/{metadata['task']}", "start": start}

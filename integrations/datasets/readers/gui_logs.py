@@ -28,7 +28,7 @@ from envhub.integrations.datasets.gui_steps import (
 )
 from envhub.integrations.datasets.images import ImageLoader, image_size, read_image
 from envhub.integrations.datasets.play_settings import with_agent
-from envhub.integrations.datasets.readers.dialects import tools_of
+from envhub.integrations.datasets.readers.dialects.tools import tools_of
 from envhub.integrations.datasets.recordings import (
     ReadContext,
     RecordedStep,

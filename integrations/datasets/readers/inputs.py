@@ -1,5 +1,6 @@
 """Finding the inputs under a path, and telling by their contents how to read them."""
 
+import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
@@ -9,8 +10,11 @@ from envhub.agents.prompting.play_settings import FILE_NAME
 from envhub.errors import DataError
 from envhub.integrations.datasets.images import ImageLoader
 from envhub.integrations.datasets.readers import chats, gui_logs
+from envhub.integrations.datasets.readers.dialects.columns import CHAT_KEYS, PROMPT_KEYS
+from envhub.integrations.datasets.readers.dialects.rows import metadata_of
+from envhub.integrations.datasets.readers.dialects.values import UnusableRow
 from envhub.integrations.datasets.readers.episodes import read_stored_episodes
-from envhub.integrations.datasets.recordings import ReadContext, Recording
+from envhub.integrations.datasets.recordings import ReadContext, RecordedStep, Recording
 from envhub.integrations.exports.lines import MAX_LINE_BYTES
 from envhub.integrations.exports.mobileworld import PHASE_FILE
 from envhub.integrations.exports.phases import why_excluded
@@ -29,7 +33,7 @@ _BY_NAME: dict[str, Reader] = {
 }
 _LOGS = ("traj.json", "trajectory.jsonl")
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".sqlite", ".db")
-_KINDS = "episodes, MobileWorld's logs, a trajectory.jsonl or chats"
+_KINDS = "episodes, MobileWorld's logs, a trajectory.jsonl, chats or preference pairs"
 
 
 class _NotAnInput(DataError):
@@ -111,7 +115,7 @@ def _reader(path: Path, is_named: bool = True) -> Reader:
             raise _NotAnInput(f"{path}: episodes are read from a store or JSONL, not from Parquet")
         return read_stored_episodes
     if chats.layout_of(row):
-        if chats.metadata_of(row).get(chats.HELD_OUT_OF) and not is_named:
+        if metadata_of(row).get(chats.HELD_OUT_OF) and not is_named:
             raise _NotAnInput(f"{path}: it is held out. To read it, name it as an input")
         return _read_chats
     if path.name in _BY_NAME or ("action" in row and "step_index" in row):
@@ -136,7 +140,8 @@ def _log_reader(path: Path) -> Reader | None:
 
 def _rows(path: Path) -> Iterator[Row]:
     is_table = path.suffix.lower() in (".parquet", ".csv", ".tsv")
-    return read_rows(path) if is_table else read_json_rows(path, MAX_LINE_BYTES)
+    headings = (*CHAT_KEYS, *PROMPT_KEYS, "chosen")
+    return read_rows(path, headings) if is_table else read_json_rows(path, MAX_LINE_BYTES)
 
 
 def _read_log(path: Path, context: ReadContext) -> Iterator[Recording]:
@@ -155,4 +160,11 @@ def _read_log(path: Path, context: ReadContext) -> Iterator[Recording]:
 
 def _read_chats(path: Path, context: ReadContext) -> Iterator[Recording]:
     for rows in chats.by_episode(context.until_cut(_rows(path))):
-        yield chats.read_recording(rows, ImageLoader(path.parent, context.load_images), context)
+        first = next(rows)
+        loader = ImageLoader(path.parent, context.load_images)
+        try:
+            yield from chats.read_recordings(itertools.chain([first], rows), loader, context)
+        except UnusableRow as reason:
+            context.note(f"Skipped {first.where}: {reason}")
+            steps = [RecordedStep(index=1, problem=str(reason))]
+            yield Recording(source=first.where, task="", steps=steps)

@@ -7,7 +7,8 @@ from typing import Any
 
 from envhub.integrations.datasets import gui_steps
 from envhub.integrations.datasets.images import ImageLoader
-from envhub.integrations.datasets.readers.dialects import objects_in, tools_of
+from envhub.integrations.datasets.readers.dialects.tools import tools_of
+from envhub.integrations.datasets.readers.dialects.values import objects_in
 from envhub.integrations.datasets.recordings import (
     ReadContext,
     RecordedStep,

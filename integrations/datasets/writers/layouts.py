@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 
 from envhub.agents.records.codec import Json
-from envhub.agents.records.messages import Message, Tools
+from envhub.agents.records.messages import Message
 from envhub.integrations.chat_format import write_tools
 from envhub.integrations.datasets.gui_steps import mobile_call
 from envhub.integrations.datasets.message_json import Locate, to_entries, to_text
+from envhub.integrations.datasets.readers.dialects.rows import OPTIONS_KEY
 from envhub.integrations.datasets.recordings import RecordedStep, Recording, Sample
 
 
@@ -17,7 +18,7 @@ def openai_messages(recording: Recording, name: str, locate: Locate) -> Iterator
         *history, reply = to_entries((*sample.prompt, sample.reply), bool(sample.tools), locate)
         shown = [e | {"weight": 0} if e["role"] == "assistant" else e for e in history]
         metadata = _episode_metadata(recording, name) | _step_metadata(step)
-        yield {"messages": [*shown, reply], **_tools(sample.tools), "metadata": metadata}
+        yield {"messages": [*shown, reply], **_offered(sample), "metadata": metadata}
 
 
 def prompt_response(recording: Recording, name: str, locate: Locate) -> Iterator[Json]:
@@ -26,7 +27,7 @@ def prompt_response(recording: Recording, name: str, locate: Locate) -> Iterator
         prompt, split = to_text(sample.prompt, locate)
         texts = {"prompt": prompt, "response": sample.reply.content}
         metadata = _episode_metadata(recording, name) | _step_metadata(step) | split
-        yield {**texts, **_tools(sample.tools), "metadata": metadata}
+        yield {**texts, **_offered(sample), "metadata": metadata}
 
 
 def full_trajectory(recording: Recording, name: str, locate: Locate) -> Iterator[Json]:
@@ -42,14 +43,14 @@ def full_trajectory(recording: Recording, name: str, locate: Locate) -> Iterator
         return at
 
     steps = []
-    tools = next((sample.tools for _, sample in _samples(recording)), ())
+    _, first = next(_samples(recording))
     for step, sample in _samples(recording):
         messages = (*sample.prompt, sample.reply)
         *prompt, reply = map(place, messages, to_entries(messages, bool(sample.tools), locate))
         thinking, action = mobile_call(sample.reply.content) or ("", None)
         logged = {"instruction": recording.goal, "thinking": thinking, "action": action}
         steps.append(_step_metadata(step) | logged | {"prompt": prompt, "reply": reply})
-        if sample.tools != tools:
+        if sample.tools != first.tools:
             steps[-1]["tools"] = write_tools(sample.tools)
     metadata = _episode_metadata(recording, name) | {
         "source_file": recording.source,
@@ -60,7 +61,7 @@ def full_trajectory(recording: Recording, name: str, locate: Locate) -> Iterator
         "tags": [],
     }
     head = {"task_goal": recording.goal, "steps": steps, "messages": table}
-    yield head | {"tools": write_tools(tools), "metadata": metadata}
+    yield head | {"tools": [], **_offered(first), "metadata": metadata}
 
 
 LAYOUTS = {write.__name__: write for write in (openai_messages, prompt_response, full_trajectory)}
@@ -71,8 +72,10 @@ def _samples(recording: Recording) -> Iterator[tuple[RecordedStep, Sample]]:
     return ((step, step.sample) for step in recording.steps if step.sample)
 
 
-def _tools(tools: Tools) -> Json:
-    return {"tools": write_tools(tools)} if tools else {}
+def _offered(sample: Sample) -> Json:
+    """The sample's tools and template options, if it has any."""
+    fields = {"tools": write_tools(sample.tools), OPTIONS_KEY: dict(sample.template_options)}
+    return {key: value for key, value in fields.items() if value}
 
 
 def _episode_metadata(recording: Recording, name: str) -> Json:
@@ -82,6 +85,7 @@ def _episode_metadata(recording: Recording, name: str) -> Json:
         "start": recording.start,
         "score": recording.score,
         "failed": recording.failed,
+        "paired": recording.paired,
         "source": recording.source,
     }
 

@@ -14,7 +14,8 @@ from envhub.errors import ConfigError, DataError
 from envhub.images import Image
 from envhub.integrations.datasets.images import shrunk, verified_image
 from envhub.integrations.datasets.message_json import Locate
-from envhub.integrations.datasets.readers.chats import HELD_OUT_OF, metadata_of
+from envhub.integrations.datasets.readers.chats import HELD_OUT_OF
+from envhub.integrations.datasets.readers.dialects.rows import metadata_of
 from envhub.integrations.datasets.readers.inputs import STATS_NAME
 from envhub.integrations.datasets.readers.lines import read_lines
 from envhub.integrations.datasets.settings import BuildSettings
