@@ -106,7 +106,7 @@ class KeptCache:
             if not going.any():
                 break
             if not going.all():
-                batch.batch_select_indrawss(going)
+                batch.batch_select_indices(going)
                 tokens = tokens[going]
                 live = live[going]
         return replies

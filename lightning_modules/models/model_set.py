@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from envhub.errors import ConfigError
 from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.forward.in_place import gradients_in_place
+from envhub.integrations.transformers.forward.recurrence import is_recurrent
 from envhub.integrations.transformers.sampling.decoders import TreeDecoder
 from envhub.lightning_modules.algorithms.critic import Critic
 from envhub.lightning_modules.algorithms.kl import KL
@@ -112,7 +113,7 @@ class ModelSet:
     def can_cut(self) -> bool:
         """Whether packs can go through the policy in segments."""
         policy = self.policy
-        if self.critic or policy.vision or policy.roles:
+        if self.critic or policy.vision or policy.roles or is_recurrent(policy.model):
             return False
         is_one_process = policy.ranks.count == 1 and self.run_pass is _directly
         return is_one_process and policy.model.device.type == "cpu" and self.packer.uses_trees

@@ -20,7 +20,8 @@ from envhub.agents.records.model_calls import TokenRecord, shared_length
 from envhub.agents.sampling.grammar import AllowedTokens
 from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.forward.head import Head
-from envhub.integrations.transformers.forward.tree_probe import works_on_trees
+from envhub.integrations.transformers.forward.recurrence import continues_by_many, is_recurrent
+from envhub.integrations.transformers.forward.tree_probe import deepest_tree
 from envhub.integrations.transformers.inputs.patches import has_images
 from envhub.integrations.transformers.model import roles
 from envhub.lightning_modules.packing.logprobs import Decision, score_tokens
@@ -214,11 +215,14 @@ def _deepest_tree(policy: Policy) -> int:
     """The greatest depth of a tree that the model computes correctly; 0 if it takes no trees."""
 
     def next_logits(sequences: Sequence[Ids]) -> Tensor:
+        if not continues_by_many(policy.model):
+            raise NotImplementedError("in training, its recurrent layers can't start from a state")
         tree = PrefixTree.of(sequences)
         return tree.logits(policy.model, [tree.paths[ids][-1] for ids in sequences])
 
-    works = works_on_trees(policy.model, policy.vision, next_logits)
-    return policy.full_attention_length if works else 0
+    if policy.ranks.count > 1 and is_recurrent(policy.model):
+        return 0  # sharded weights need each layer to be called equally often on every rank
+    return deepest_tree(policy.model, policy.vision, policy.full_attention_length, next_logits)
 
 
 def _chains(rows: Sequence[_Row]) -> Iterator[list[_Row]]:

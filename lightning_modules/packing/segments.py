@@ -16,7 +16,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from envhub.integrations.transformers.forward.attention import masked_block, row_logits
+from envhub.integrations.transformers.forward.attention import (
+    AttentionLayer,
+    masks_by_window,
+    row_logits,
+)
 from envhub.integrations.transformers.forward.cpu_attention import BlockAttention
 from envhub.integrations.transformers.forward.layers import decoder_layers, forward_replaced
 from envhub.integrations.transformers.sampling.decoders import ROOT, TreeDecoder
@@ -78,13 +82,15 @@ class Segment:
         start = self.nodes.start
         stop = self.nodes.stop
         blocks = [
-            masked_block(model, block._replace(keys=self._keys.searchsorted(block.keys)))
+            block._replace(keys=self._keys.searchsorted(block.keys))
             for block in self._tree.blocks(CPU_BLOCK, self.nodes)
         ]
+        masked_within = masks_by_window(model, blocks)
 
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        def attend(layer: AttentionLayer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
             states = (state[0].transpose(0, 1) for state in (query, key, value))
-            return BlockAttention.apply(*states, blocks, self, layer)  # type: ignore[no-any-return, no-untyped-call]
+            options = masked_within(layer.window), layer.sinks, layer.softcap
+            return BlockAttention.apply(*states, *options, self, layer.number)  # type: ignore[no-any-return, no-untyped-call]
 
         tokens = self._tree.tokens[start:stop]
         depths = self._tree.depths[start:stop]
@@ -111,6 +117,8 @@ class Segment:
 
     def _frozen_layers_skipped(self, model: PreTrainedModel) -> AbstractContextManager[None]:
         """A context in which frozen layers return their cached output, if the cache has it."""
+        if getattr(model.config.get_text_config(), "num_kv_shared_layers", 0):
+            return nullcontext()  # Gemma 4's upper layers also need the keys of lower layers
         layer = self._cache.kept_layer
         slots = None if layer is None else self._own_slots()
         outputs = None if slots is None else self._cache.kept_outputs(torch.tensor(slots))

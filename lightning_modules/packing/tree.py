@@ -1,6 +1,7 @@
 """Token sequences as a prefix tree, and a model's forward pass over one."""
 
 import inspect
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -15,10 +16,12 @@ from envhub.agents.records.model_calls import shared_length
 from envhub.integrations.transformers.forward.attention import (
     AttentionBlock,
     causal_attention,
+    has_usual_attention,
     row_logits,
     tree_logits,
 )
 from envhub.integrations.transformers.forward.flex import can_flex, flex_logits
+from envhub.integrations.transformers.forward.recurrence import Recurrence, Run, is_recurrent
 from envhub.integrations.transformers.inputs.patches import (
     PositionId,
     has_grids,
@@ -72,14 +75,16 @@ class PrefixTree:
     def logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
         """The logits after each of `nodes`, given only its ancestors: [nodes, vocabulary]."""
         places = self._places() if has_grids(self.tokens) else self.depths
-        if can_flex(model):
+        recurrence = Recurrence(list(self.runs()), model.device) if is_recurrent(model) else None
+        is_usual = recurrence is None and has_usual_attention(model, max(self.depths) + 1)
+        if is_usual and can_flex(model):
             return flex_logits(model, self.tokens, places, self.ends, nodes)
         is_on_cpu = model.device.type == "cpu"
-        if self.depths[-1] == len(self) - 1 and not is_on_cpu:  # it has no branches
+        if is_usual and self.depths[-1] == len(self) - 1 and not is_on_cpu:  # it has no branches
             return row_logits(model, self.tokens, places, nodes, causal_attention)
         size = CPU_BLOCK if is_on_cpu else _GPU_BLOCK
         blocks = list(self.blocks(size, range(len(self))))
-        return tree_logits(model, self.tokens, places, blocks, nodes)
+        return tree_logits(model, self.tokens, places, blocks, nodes, recurrence=recurrence)
 
     def chain_logits(self, model: PreTrainedModel, nodes: Sequence[int]) -> Tensor:
         """The `logits` of a tree without branches, from the plain row that any model takes."""
@@ -121,5 +126,26 @@ class PrefixTree:
             stop = start + int(np.append(is_far, True).argmax())
             keys = np.flatnonzero(ends[:stop] > start)
             nodes = np.arange(start, stop)[:, None]
-            yield AttentionBlock(keys, (keys <= nodes) & (nodes < ends[keys]))
+            yield AttentionBlock(keys, (keys <= nodes) & (nodes < ends[keys]), depths[keys])
             start = stop
+
+    def runs(self) -> Iterator[Run]:
+        """The tree's stretches without branches. A state is named after the last node in it.
+
+        No run has just one token. A recurrent layer would take that for a step of decoding, and
+        use kernels that have no backward pass.
+        """
+        firsts = [n for n in range(1, len(self)) if self.ends[n] != self.ends[n - 1]]
+        # By depth: the state from which a run starts there, and any node that must come first.
+        openings: dict[int, tuple[int | None, list[int]]] = {0: (None, [])}
+        for first, stop in itertools.pairwise([0, *firsts, len(self)]):
+            last = stop - 1
+            start, repeated = openings[self.depths[first]]
+            nodes = [*repeated, *range(first, stop)]
+            if self.ends[last] == stop:  # a leaf, so a further token does no harm
+                yield Run(nodes if len(nodes) > 1 else nodes * 2, start, None)
+            elif len(nodes) == 1:
+                openings[self.depths[last] + 1] = start, nodes
+            else:
+                yield Run(nodes, start, last)
+                openings[self.depths[last] + 1] = last, []

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from envhub.envs.webshop.content.generator import GeneratedProducts
 from envhub.integrations.transformers import Policy
+from tests.support.hybrids import HYBRIDS
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}{{ '<|start|>' + m.role + '\n' + m.content + '<|end|>\n' }}{% endfor %}"
@@ -29,10 +30,9 @@ ARCHITECTURES = {
     "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2}),
     "scaled": ("granite", _SIZES | {"logits_scaling": 2.0}),
     "sliding": ("mistral", _SIZES | {"sliding_window": 100}),
-    "convolutional": (
-        "lfm2",
-        _SIZES | {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
-    ),
+    "convolutional": ("lfm2", _SIZES | HYBRIDS["lfm2"]),
+    "alibi": ("bloom", {"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2}),
+    **{kind: (kind, _SIZES | settings) for kind, settings in HYBRIDS.items()},
 }
 
 

@@ -4,7 +4,9 @@ A stock model runs one flat row of tokens from many sequences. The row is cut in
 block attends only to the keys that it can see, so the cost follows the tree and not its square.
 """
 
+import sys
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +20,18 @@ from envhub.integrations.transformers.forward.cpu_attention import (
     BlockAttention,
     MaskedBlock,
 )
+from envhub.integrations.transformers.forward.recurrence import (
+    Recurrence,
+    cache_argument,
+    enable_recurrence,
+    is_recurrent,
+)
+from envhub.integrations.transformers.forward.windows import Window, windows_of
 from envhub.integrations.transformers.inputs.patches import PositionId, model_inputs
 
+# On ordinary input, the first runs SDPA, and the second runs the model's own eager attention.
 _IMPLEMENTATION = "envhub_prefix_tree"
+_EAGER_IMPLEMENTATION = "envhub_prefix_tree_eager"
 _MIN_UNMASKED_PAIRS = 16_384  # fewer query-key pairs are not worth a kernel call of their own
 _stock_attention = AttentionInterface()["sdpa"]
 
@@ -30,6 +41,30 @@ class AttentionBlock(NamedTuple):
 
     keys: NDArray[np.intp]  # ascending indices into the row, or into the KV cache
     visible: NDArray[np.bool_]  # [tokens, keys]
+    depths: NDArray[np.intp]  # how many ancestors each key has
+
+    def within(self, window: Window | None) -> "AttentionBlock":
+        """The block in which each token sees only those of its ancestors that are in `window`."""
+        if window is None or self.depths.max() < window.size:
+            return self
+        starts = window.starts(self.visible.sum(1) - 1)
+        visible = self.visible & (self.depths >= starts[:, None])
+        seen = visible.any(0)
+        return AttentionBlock(self.keys[seen], visible.compress(seen, 1), self.depths[seen])
+
+
+class AttentionLayer(NamedTuple):
+    """A layer's index, and how its attention differs from the usual one.
+
+    Attributes:
+        softcap: Scores are squashed to lie within this bound, as in Gemma 2.
+        sinks: For each head, the score of a further key whose value is zero, as in gpt-oss.
+    """
+
+    number: int
+    window: Window | None
+    softcap: float | None
+    sinks: Tensor | None
 
 
 CacheUpdate = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -38,15 +73,39 @@ CacheUpdate = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 All four tensors are [keys, KV heads, head size].
 """
 
-Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-"""Takes a layer's index and its scaled queries, keys and values, each [1, heads, tokens, head
-size]. Returns the attention's output, [tokens, heads, head size]."""
+Attend = Callable[[AttentionLayer, Tensor, Tensor, Tensor], Tensor]
+"""Takes a layer and its scaled queries, keys and values, each [1, heads, tokens, head size].
+Returns the attention's output, [tokens, heads, head size]."""
+
+
+class _Row(NamedTuple):
+    """What each attention layer is told about a row that holds a tree."""
+
+    attend: Attend
+    dtype: torch.dtype
+    windows: dict[int, Window]
+    positions: Sequence[PositionId]
 
 
 def enable_tree_attention(model: PreTrainedModel) -> None:
-    """Let `model` take prefix trees. On ordinary input it still runs SDPA."""
-    if _implementation_of(model) == "sdpa" and model.is_backend_compatible():
-        model.get_decoder().set_attn_implementation(_IMPLEMENTATION)  # not the image encoder's
+    """Let `model` take prefix trees. It still takes ordinary input."""
+    enable_recurrence(model)
+    if not (model.is_backend_compatible() or is_recurrent(model)):
+        return
+    decoder = model.get_decoder()  # and not the image encoder
+    # SDPA knows neither of these. Some versions of transformers silently leave the cap out.
+    has_softcap = getattr(decoder.config, "attn_logit_softcapping", None)
+    has_sinks = any(hasattr(module, "sinks") for module in decoder.modules())
+    if (has_softcap or has_sinks) and _implementation_of(model) in ("sdpa", "eager"):
+        decoder.set_attn_implementation(_EAGER_IMPLEMENTATION)
+    elif _implementation_of(model) == "sdpa":
+        decoder.set_attn_implementation(_IMPLEMENTATION)
+
+
+def has_usual_attention(model: PreTrainedModel, length: int) -> bool:
+    """Whether no window, cap or sink affects a sequence of `length` tokens."""
+    fits = all(length <= window.size for window in windows_of(model).values())
+    return fits and _implementation_of(model) == _IMPLEMENTATION
 
 
 def tree_logits(
@@ -56,17 +115,20 @@ def tree_logits(
     blocks: Sequence[AttentionBlock],
     wanted: Sequence[int],
     update_cache: CacheUpdate | None = None,
+    recurrence: Recurrence | None = None,
 ) -> Tensor:
     """The logits after the `wanted` tokens of a row that attends in `blocks`: [wanted, vocab]."""
-    masked = [masked_block(model, block) for block in blocks]
+    masked_within = masks_by_window(model, blocks)
 
-    def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def attend(layer: AttentionLayer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        masked = masked_within(layer.window)
         keys = key[0].transpose(0, 1)
         values = value[0].transpose(0, 1)
         if update_cache:
-            keys, values = update_cache(layer, keys, values)
-        if model.device.type == "cpu":
-            return BlockAttention.apply(query[0].transpose(0, 1), keys, values, masked)  # type: ignore[no-any-return, no-untyped-call]
+            keys, values = update_cache(layer.number, keys, values)
+        if query.device.type == "cpu" or layer.softcap or layer.sinks is not None:
+            states = query[0].transpose(0, 1), keys, values
+            return BlockAttention.apply(*states, masked, layer.sinks, layer.softcap)  # type: ignore[no-any-return, no-untyped-call]
         block_queries = query[0].split([len(block.mask) for block in masked], 1)
         outputs = [
             _sdpa(queries, keys.index_select(0, seen), values.index_select(0, seen), mask)
@@ -74,12 +136,19 @@ def tree_logits(
         ]
         return torch.cat([output.transpose(0, 1) for output in outputs])
 
-    return row_logits(model, tokens, positions, wanted, attend)
+    return row_logits(model, tokens, positions, wanted, attend, recurrence)
+
+
+def masks_by_window(
+    model: PreTrainedModel, blocks: Sequence[AttentionBlock]
+) -> Callable[[Window | None], list[MaskedBlock]]:
+    """A function from a layer's window to its masked blocks, which layers of one kind share."""
+    return cache(lambda window: [masked_block(model, block.within(window)) for block in blocks])
 
 
 def masked_block(model: PreTrainedModel, block: AttentionBlock) -> MaskedBlock:
     """`block` with an additive mask. On a CPU, that omits many leading keys that all tokens see."""
-    keys, visible = block
+    keys, visible, _ = block
     if model.device.type == "cpu":
         seen_by_all = visible.all(0).cumprod().sum()
         last_seen = len(keys) - 1 - visible[:, ::-1].argmax(1)  # each token keeps it in the mask
@@ -90,7 +159,7 @@ def masked_block(model: PreTrainedModel, block: AttentionBlock) -> MaskedBlock:
     return MaskedBlock(torch.from_numpy(keys).to(model.device), mask.to(attention_dtype(model)))
 
 
-def causal_attention(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+def causal_attention(layer: AttentionLayer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """The `Attend` of a row without branches. It needs no masks, and no copies of keys."""
     return _sdpa(query[0], key[0].transpose(0, 1), value[0].transpose(0, 1), None).transpose(0, 1)
 
@@ -101,17 +170,21 @@ def row_logits(
     positions: Sequence[PositionId],
     wanted: Sequence[int],
     attend: Attend,
+    recurrence: Recurrence | None = None,
 ) -> Tensor:
     """The logits after a row's `wanted` tokens, with `attend` as attention: [wanted, vocab]."""
-    if _implementation_of(model) != _IMPLEMENTATION:
+    is_replaced = _implementation_of(model) in (_IMPLEMENTATION, _EAGER_IMPLEMENTATION)
+    if not is_replaced and recurrence is None:  # a recurrent model may have no attention at all
         raise NotImplementedError("its attention can't be replaced")
     device = model.device
+    row = _Row(attend, attention_dtype(model), windows_of(model), positions)
     logits: Tensor = model(
         **model_inputs(model, tokens, positions),
         attention_mask=torch.zeros(1, 1, 1, 1, device=device),  # given a 4D mask, it builds none
         logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=device),
         use_cache=False,
-        tree_attention=(attend, attention_dtype(model)),  # the model passes it on to each layer
+        tree_attention=row,  # the model passes it on to each layer
+        **{} if recurrence is None else {cache_argument(type(model)): recurrence},
     ).logits[0]
     return logits
 
@@ -128,20 +201,39 @@ def _implementation_of(model: PreTrainedModel) -> object:
 
 
 def _layer_attention(
+    ordinary: Callable[..., Any],
     module: Any,
     query: Tensor,  # [1, heads, tokens, head size], like key and value
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    tree_attention: tuple[Attend, torch.dtype] | None = None,
+    tree_attention: _Row | None = None,
     **options: Any,
 ) -> Any:
     if tree_attention is None:
-        return _stock_attention(module, query, key, value, attention_mask, **options)
-    attend, dtype = tree_attention
-    scale = options.get("scaling") or query.shape[-1] ** -0.5
-    output = attend(module.layer_idx, (query * scale).to(dtype), key.to(dtype), value.to(dtype))
+        return ordinary(module, query, key, value, attention_mask, **options)
+    attend, dtype, windows, positions = tree_attention
+    number = module.layer_idx
+    softcap = options.get("softcap")
+    layer = AttentionLayer(number, windows.get(number), softcap, options.get("s_aux"))
+    query = query * (options.get("scaling") or query.shape[-1] ** -0.5)
+    if getattr(module, "attn_temperature_tuning", False) and not module.use_rope:
+        query = query * _llama4_correction(module, positions).to(query.device)
+    output = attend(layer, query.to(dtype), key.to(dtype), value.to(dtype))
     return output[None], None
+
+
+def _eager_attention(module: Any, *args: Any, **options: Any) -> Any:
+    """The attention function that is defined beside the model's class."""
+    return sys.modules[type(module).__module__].eager_attention_forward(module, *args, **options)
+
+
+def _llama4_correction(module: Any, positions: Sequence[PositionId]) -> Tensor:
+    """Factors for queries that Llama 4 scaled by their index in the row, not by their position."""
+    places = torch.stack([torch.tensor(positions), torch.arange(len(positions))])
+    right, applied = ((places + 1) // module.floor_scale).log1p() * module.attn_scale + 1
+    factors: Tensor = right / applied
+    return factors[:, None]
 
 
 def _sdpa(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
@@ -158,5 +250,7 @@ def _sdpa(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) ->
     ).flatten(0, 1)
 
 
-AttentionInterface.register(_IMPLEMENTATION, _layer_attention)
+AttentionInterface.register(_IMPLEMENTATION, partial(_layer_attention, _stock_attention))
 AttentionMaskInterface.register(_IMPLEMENTATION, AttentionMaskInterface()["sdpa"])
+AttentionInterface.register(_EAGER_IMPLEMENTATION, partial(_layer_attention, _eager_attention))
+AttentionMaskInterface.register(_EAGER_IMPLEMENTATION, AttentionMaskInterface()["eager"])

@@ -2,10 +2,12 @@
 
 The backward pass gathers each block's keys and recomputes its weights, so memory is linear in the
 tokens. Float32 uses torch's flash kernel. In bfloat16, plain matrix products take half its time.
+They also serve for capped scores and for sinks, which SDPA lacks, and then on any device.
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -51,7 +53,7 @@ class BlockAttention(torch.autograd.Function):
     """Attention of a row's tokens, one block at a time.
 
     The queries are already scaled. They and the output are [tokens, heads, head size]. Keys and
-    values are [keys, KV heads, head size].
+    values are [keys, KV heads, head size]. `AttentionLayer` describes `sinks` and `softcap`.
     """
 
     @staticmethod
@@ -61,18 +63,22 @@ class BlockAttention(torch.autograd.Function):
         row_keys: Tensor,
         row_values: Tensor,
         blocks: Sequence[MaskedBlock],
+        sinks: Tensor | None = None,
+        softcap: float | None = None,
         ancestors: Ancestors | None = None,
         layer: int = 0,
     ) -> Tensor:
         keys, values = _with_ancestors(ancestors, layer, row_keys, row_values)
-        attend = _flash_forward if queries.dtype == torch.float32 else _plain_forward
+        ctx.is_fused = queries.dtype == torch.float32 and sinks is None and not softcap
+        attend = _flash_forward if ctx.is_fused else partial(_plain_forward, sinks, softcap)
         results = [
             attend(block_queries, _gather(keys, block), _gather(values, block), block)
             for block_queries, block in zip(_split(queries, keys, blocks), blocks, strict=True)
         ]
         outputs, ctx.lses = zip(*results, strict=True)
         output = _join(outputs)
-        ctx.save_for_backward(queries, row_keys, row_values, output)
+        ctx.save_for_backward(queries, row_keys, row_values, output, sinks)
+        ctx.softcap = softcap
         ctx.blocks = blocks
         ctx.ancestors = ancestors
         ctx.layer = layer
@@ -80,14 +86,15 @@ class BlockAttention(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        queries, row_keys, row_values, output = ctx.saved_tensors
+        queries, row_keys, row_values, output, sinks = ctx.saved_tensors
         keys, values = _with_ancestors(ctx.ancestors, ctx.layer, row_keys, row_values)
         if ctx.ancestors:
             grad_kv = ctx.ancestors.gradients(ctx.layer, keys)
         else:
-            grad_kv = torch.zeros(2, *keys.shape)  # in float32, since many blocks add to it
-        backward = _flash_backward if queries.dtype == torch.float32 else _plain_backward
+            grad_kv = keys.new_zeros(2, *keys.shape, dtype=torch.float32)  # many blocks add to it
+        backward = _flash_backward if ctx.is_fused else partial(_plain_backward, sinks, ctx.softcap)
         grad_queries = []
+        grad_sinks = None if sinks is None else torch.zeros_like(sinks, dtype=torch.float32)
         by_block = [_split(tensor, keys, ctx.blocks) for tensor in (grad_output, output, queries)]
         for block, lse, *tensors in zip(ctx.blocks, ctx.lses, *by_block, strict=True):
             parts = backward(*tensors, _gather(keys, block), _gather(values, block), block, lse)  # type: ignore[call-arg]
@@ -95,8 +102,10 @@ class BlockAttention(torch.autograd.Function):
             for part in parts:
                 _scatter_add(grad_kv[0], block.keys[part.span], part.keys)
                 _scatter_add(grad_kv[1], block.keys[part.span], part.values)
+                if grad_sinks is not None and part.sinks is not None:
+                    grad_sinks += part.sinks
         grad_keys, grad_values = grad_kv[:, -len(row_keys) :].clone()
-        return _join(grad_queries), grad_keys, grad_values, None, None, None
+        return _join(grad_queries), grad_keys, grad_values, None, grad_sinks, None, None, None
 
 
 def _with_ancestors(
@@ -117,6 +126,7 @@ class _PartialGradients(NamedTuple):
     queries: Tensor
     keys: Tensor
     values: Tensor
+    sinks: Tensor | None = None
 
 
 def _flash_forward(
@@ -185,12 +195,20 @@ def _repeat(states: Tensor, times: int) -> Tensor:
 
 
 def _plain_forward(
-    queries: Tensor, keys: Tensor, values: Tensor, block: MaskedBlock
+    sinks: Tensor | None,
+    softcap: float | None,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    block: MaskedBlock,
 ) -> tuple[Tensor, Tensor | None]:
-    return (_attention_weights(queries, keys, block) @ values).view(queries.shape), None
+    weights, _ = _weights(_scores(queries, keys, softcap), block, sinks)
+    return (weights @ values).view(queries.shape), None
 
 
 def _plain_backward(
+    sinks: Tensor | None,
+    softcap: float | None,
     grad_output: Tensor,
     output: Tensor,
     queries: Tensor,
@@ -199,18 +217,36 @@ def _plain_backward(
     block: MaskedBlock,
     lse: None,
 ) -> list[_PartialGradients]:
-    weights = _attention_weights(queries, keys, block)
+    scores = _scores(queries, keys, softcap)
+    slopes = 1 - (scores / softcap).square() if softcap else None
+    weights, sunk = _weights(scores, block, sinks)
+    grad_sinks = None if sunk is None else -(sunk * grad_output * output).sum((2, 3)).flatten()
     grad_output = grad_output.flatten(1, 2)
     grad_scores = softmax_backward(grad_output @ values.mT, weights, -1, keys.dtype)
+    if slopes is not None:
+        grad_scores *= slopes.flatten(1, 2)
     grad_queries = (grad_scores @ keys).view(queries.shape)
     grad_keys = grad_scores.mT @ queries.flatten(1, 2)
-    return [_PartialGradients(slice(None), grad_queries, grad_keys, weights.mT @ grad_output)]
+    grad_values = weights.mT @ grad_output
+    return [_PartialGradients(slice(None), grad_queries, grad_keys, grad_values, grad_sinks)]
 
 
-def _attention_weights(queries: Tensor, keys: Tensor, block: MaskedBlock) -> Tensor:
-    scores = queries.flatten(1, 2) @ keys.mT  # [KV heads, group * tokens, keys]
-    scores.unflatten(1, queries.shape[1:3])[..., block.unmasked :].add_(block.mask)
-    return scores.softmax(-1)
+def _scores(queries: Tensor, keys: Tensor, softcap: float | None) -> Tensor:
+    """The scores before the mask: [KV heads, group, tokens, keys]."""
+    scores = (queries.flatten(1, 2) @ keys.mT).view(*queries.shape[:3], -1)
+    return scores.div_(softcap).tanh_().mul_(softcap) if softcap else scores
+
+
+def _weights(
+    scores: Tensor, block: MaskedBlock, sinks: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """The keys' weights, [KV heads, group * tokens, keys], and the sinks'. It masks `scores`."""
+    scores[..., block.unmasked :].add_(block.mask)
+    if sinks is None:
+        return scores.softmax(-1, scores.dtype).flatten(1, 2), None
+    column = sinks.to(scores.dtype).view(*scores.shape[:2], 1, 1).expand(*scores.shape[:3], 1)
+    weights = torch.cat([scores, column], -1).softmax(-1, scores.dtype)
+    return weights[..., :-1].flatten(1, 2), weights[..., -1:].float()
 
 
 def _gather(states: Tensor, block: MaskedBlock) -> Tensor:

@@ -56,7 +56,7 @@ def flex_logits(
     all_ends = [*ends, *range(len(tokens) + 1, size + 1)]
     mask = tree_mask(torch.tensor(all_ends, dtype=torch.int32, device=model.device))
 
-    def attend(layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def attend(layer: object, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         return _flex(query, key, value, mask)[0].transpose(0, 1)
 
     return row_logits(model, [*tokens, *padding], [*positions, *padding], wanted, attend)

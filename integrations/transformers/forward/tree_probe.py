@@ -1,9 +1,10 @@
 """A start-up check that a model gives the same log-probs on a prefix tree as on plain rows.
 
-Recurrent layers, convolutions and position biases all see tokens that are not ancestors.
+Position biases, and any layer that mixes tokens in an unknown way, would see the wrong tokens.
 """
 
 import logging
+import sys
 from collections.abc import Callable, Sequence
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from envhub.errors import describe
+from envhub.integrations.transformers.forward.windows import windows_narrowed, windows_of
 from envhub.integrations.transformers.inputs.patches import model_inputs
 from envhub.integrations.transformers.inputs.vision import Vision
 
@@ -19,15 +21,42 @@ _log = logging.getLogger(__name__)
 # Limits on the mean gap over the vocabulary. Rounding alone gives about 1e-6 and 0.03.
 _FLOAT32_TOLERANCE = 1e-4
 _HALF_TOLERANCE = 0.2
+_NARROW_WINDOW = 5  # a real window has thousands of tokens, too many to run at every start
+
+_NextLogits = Callable[[Sequence[tuple[int, ...]]], Tensor]
+
+
+def deepest_tree(
+    model: PreTrainedModel,
+    vision: Vision | None,
+    full_attention_length: int,
+    next_logits: _NextLogits,
+) -> int:
+    """The length up to which sequences can run on a tree; 0 if the model takes no trees.
+
+    `next_logits` goes from sequences to the logits after each, by way of a tree.
+    """
+    name = type(model).__name__
+    advice = "so shared tokens are computed again. Results are the same, only slower."
+    if cause := _disagreement(model, vision, next_logits):
+        _log.warning("%s can't run on a prefix tree (%s), %s", name, cause, advice)
+        return 0
+    if not windows_of(model):
+        return full_attention_length
+    with windows_narrowed(model, _NARROW_WINDOW):
+        cause = _disagreement(model, vision, next_logits)
+    if cause:
+        limit = f"past {full_attention_length} tokens"
+        _log.warning("%s can't run on a prefix tree %s (%s), %s", name, limit, cause, advice)
+        return full_attention_length
+    return sys.maxsize
 
 
 @torch.no_grad()
-def works_on_trees(
-    model: PreTrainedModel,
-    vision: Vision | None,
-    next_logits: Callable[[Sequence[tuple[int, ...]]], Tensor],
-) -> bool:
-    """Whether `next_logits`, from sequences to the logits after each, agrees with `model`."""
+def _disagreement(
+    model: PreTrainedModel, vision: Vision | None, next_logits: _NextLogits
+) -> str | None:
+    """How `next_logits` disagrees with `model`, if it does."""
     vocab_size = model.config.get_text_config().vocab_size
     tokens = [(7 * index + 3) % vocab_size for index in range(24)]
     image: tuple[int, ...] = ()
@@ -37,6 +66,7 @@ def works_on_trees(
     trunk = (*tokens[:3], *image, *tokens[3:6])
     sequences = [
         (*trunk, *tokens[6:20]),
+        (*trunk, tokens[19]),
         (*trunk, tokens[20]),
         (*trunk, tokens[21], *image, *tokens[22:]),
     ]
@@ -46,17 +76,8 @@ def works_on_trees(
         try:
             packed = next_logits(sequences)
         except Exception as error:
-            cause = describe(error)
-        else:
-            gaps = (packed.float().log_softmax(-1) - plain.float().log_softmax(-1)).abs()
-            gap = float(gaps.mean(-1).max())
-            if gap <= (_FLOAT32_TOLERANCE if model.dtype == torch.float32 else _HALF_TOLERANCE):
-                return True
-            cause = f"log-probs differ by {gap:.2g}"
-    _log.warning(
-        "%s can't run on a prefix tree (%s), so shared tokens are computed again. "
-        "Results are the same, only slower.",
-        type(model).__name__,
-        cause,
-    )
-    return False
+            return describe(error)
+    gaps = (packed.float().log_softmax(-1) - plain.float().log_softmax(-1)).abs()
+    gap = float(gaps.mean(-1).max())
+    tolerance = _FLOAT32_TOLERANCE if model.dtype == torch.float32 else _HALF_TOLERANCE
+    return None if gap <= tolerance else f"log-probs differ by {gap:.2g}"

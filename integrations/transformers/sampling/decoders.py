@@ -1,7 +1,6 @@
-"""Next-token logits for growing sequences, with a shared KV cache or with the model's own."""
+"""Next-token logits for growing sequences, with a KV cache that they share."""
 
-import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,12 +11,8 @@ from transformers import PreTrainedModel
 
 from envhub.integrations.transformers.forward.attention import tree_logits
 from envhub.integrations.transformers.forward.layers import decoder_layers
-from envhub.integrations.transformers.inputs.patches import (
-    PositionId,
-    has_grids,
-    model_inputs,
-    position_after,
-)
+from envhub.integrations.transformers.forward.recurrence import Recurrence
+from envhub.integrations.transformers.inputs.patches import PositionId, has_grids, position_after
 from envhub.integrations.transformers.sampling.spans import (
     TokenSpan,
     attention_blocks,
@@ -33,12 +28,13 @@ _TOKENS_PER_SPAN = 256  # a chunked prefill skips most of the masked half of its
 
 @dataclass(eq=False)
 class Cursor:
-    """A sequence being decoded. Its owner appends to `ids`; the rest belongs to the decoder."""
+    """A sequence being decoded. Its owner appends to `ids`, and may set `checkpoint`."""
 
     ids: list[int]
     slots: list[int] = field(default_factory=list)  # of a prefix of `ids`, in a `TreeDecoder`
     cache: Any = None  # the model's own cache, in a `PlainDecoder`
-    cached: int = 0  # how many tokens that holds
+    cached: int = 0  # how many tokens that holds, or the cursor's state in a `RecurrentDecoder`
+    checkpoint: int = 0  # how many of the first `ids` a later prompt is likely to start with
 
     def __post_init__(self) -> None:
         self._positions: list[PositionId] | None = [-1] if has_grids(self.ids) else None
@@ -58,6 +54,8 @@ class TreeDecoder:
     Each node of the trie is one token. It owns a *slot*: one row in every layer's cache tensors.
     Past `capacity` tokens, all nodes that the current sequences don't need are evicted.
     """
+
+    takes_drafts = True
 
     def __init__(self, model: PreTrainedModel, capacity: int) -> None:
         self._model = model
@@ -140,7 +138,15 @@ class TreeDecoder:
             self._evict_all_but(list(wanted))
 
         self._newest = []
-        spans: list[TokenSpan] = []
+        spans = list(self._spans(wanted))
+        wanted_slots = {slot for cursor, count in wanted.items() for slot in cursor.slots[-count:]}
+        logits: dict[int, Tensor] = {}
+        for batch in forward_passes(spans):
+            logits |= self._forward(batch, wanted_slots)
+        return logits
+
+    def _spans(self, wanted: Mapping[Cursor, int]) -> Iterator[TokenSpan]:
+        """Give the cursors' new tokens their slots, and yield what must go through the model."""
         scheduled: set[int] = set()
         for cursor in sorted(wanted, key=lambda cursor: cursor.ids):  # neighbors share the most
             self._match_prefix(cursor)
@@ -154,13 +160,7 @@ class TreeDecoder:
             for first in range(start, end, _TOKENS_PER_SPAN):
                 stop = first + _TOKENS_PER_SPAN
                 positions = cursor.positions(first, stop)
-                spans.append(TokenSpan(cursor.ids[first:stop], cursor.slots[:stop], positions))
-
-        wanted_slots = {slot for cursor, count in wanted.items() for slot in cursor.slots[-count:]}
-        logits: dict[int, Tensor] = {}
-        for batch in forward_passes(spans):
-            logits |= self._forward(batch, wanted_slots)
-        return logits
+                yield TokenSpan(cursor.ids[first:stop], cursor.slots[:stop], positions)
 
     def _match_prefix(self, cursor: Cursor) -> None:
         """Extend `cursor.slots` over the longest prefix of its ids that is cached."""
@@ -197,10 +197,17 @@ class TreeDecoder:
             all_values = self._write(layer, _VALUES, written, values)
             return all_keys, all_values
 
+        recurrence = self._recurrence(spans)
         with self._keeping_outputs(written):
-            logits = tree_logits(self._model, tokens, positions, blocks, rows, update_cache)
+            logits = tree_logits(
+                self._model, tokens, positions, blocks, rows, update_cache, recurrence
+            )
         self.tokens_computed += len(tokens)
         return {slots[row]: values for row, values in zip(rows, logits, strict=True)}
+
+    def _recurrence(self, spans: Sequence[TokenSpan]) -> Recurrence | None:
+        """What the model's recurrent layers need for a pass over `spans`, if it has any."""
+        return None
 
     def _keeping_outputs(self, slots: Tensor) -> AbstractContextManager[object]:
         if (layer := self.kept_layer) is None:
@@ -224,34 +231,3 @@ class TreeDecoder:
     @property
     def _size(self) -> int:
         return len(self._children) + len(self._free)
-
-
-class PlainDecoder:
-    """Decodes one sequence at a time, with the model's own cache. It works for any model."""
-
-    def __init__(self, model: PreTrainedModel) -> None:
-        self._model = model
-        parameters = inspect.signature(model.forward).parameters
-        names = ("cache", "cache_params", "past_key_values")  # by model and by library version
-        self._cache_name = next((name for name in names if name in parameters), "")
-        self._options = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
-        self.tokens_computed = 0
-
-    def next_logits(self, cursor: Cursor) -> Tensor:
-        """The logits after the cursor's last token."""
-        ids = cursor.ids
-        positions = None
-        options = self._options
-        # Some recurrent caches advance by one token only. After a longer jump, prefill again.
-        if cursor.cache is not None and cursor.cached == len(ids) - 1:
-            ids = ids[-1:]
-            options = options | {self._cache_name: cursor.cache}
-            # Qwen-VL would continue from the positions of whichever sequence it began last.
-            if hasattr(self._model.base_model, "rope_deltas"):
-                positions = cursor.positions(cursor.cached, cursor.cached + 1)
-        output = self._model(**model_inputs(self._model, ids, positions), use_cache=True, **options)
-        cursor.cache = output.get(self._cache_name)
-        cursor.cached = len(cursor.ids)
-        self.tokens_computed += len(ids)
-        logits: Tensor = output.logits[0, -1]
-        return logits

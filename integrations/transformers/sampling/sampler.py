@@ -2,27 +2,33 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from envhub.agents import Reply, Request
+from envhub.agents.records.model_calls import TokenRecord, shared_length
 from envhub.errors import EnvHubError, ModelError, describe
 from envhub.integrations.batching import Batcher
 from envhub.integrations.transformers import hardware
 from envhub.integrations.transformers.forward.head import Head
-from envhub.integrations.transformers.forward.tree_probe import works_on_trees
+from envhub.integrations.transformers.forward.recurrence import is_recurrent
+from envhub.integrations.transformers.forward.tree_probe import deepest_tree
 from envhub.integrations.transformers.model import roles
 from envhub.integrations.transformers.model.policy import Policy
 from envhub.integrations.transformers.model.weights import with_weights
-from envhub.integrations.transformers.sampling.decoders import Cursor, PlainDecoder, TreeDecoder
+from envhub.integrations.transformers.sampling.decoders import Cursor, TreeDecoder
 from envhub.integrations.transformers.sampling.generation import Generation
+from envhub.integrations.transformers.sampling.plain_decoder import PlainDecoder
 from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
+from envhub.integrations.transformers.sampling.recurrent_decoder import RecurrentDecoder
 from envhub.integrations.transformers.sampling.token_draws import draw_tokens
 from envhub.validation import PositiveInt, check
 
 _TOKENS_PER_CHEAP_PASS = 96  # past this, a pass's time grows with its tokens
+_LONGEST_OPENING = 32  # tokens at the end of a prompt that the next prompt may leave out
 
 
 class TransformersSampler(PolicySampler):
@@ -36,6 +42,7 @@ class TransformersSampler(PolicySampler):
         dtype: The precision to sample in. By default the model's, whose weights it then shares.
         max_batch: How many replies are decoded at once.
         cache_tokens: Past this many cached tokens, those that no current request needs are dropped.
+            A model with recurrent layers also keeps one state for every 256 of them.
     """
 
     def __init__(
@@ -58,8 +65,11 @@ class TransformersSampler(PolicySampler):
         self._head = Head(self._model, policy.grammar)
         self._plain = PlainDecoder(self._model)
         self._trees: dict[str, TreeDecoder] = {}  # by adapter, since keys and values depend on it
-        if works_on_trees(model, policy.vision, lambda sequences: _probe(model, sequences)):
-            self._trees = {a: TreeDecoder(self._model, cache_tokens) for a in policy.roles or [""]}
+        self._max_depth = deepest_tree(
+            model, policy.vision, policy.full_attention_length, partial(_probe, model)
+        )
+        if self._max_depth:
+            self._trees = {a: _decoder(self._model, cache_tokens) for a in policy.roles or [""]}
         self._batcher = Batcher(self._step)
 
     @staticmethod
@@ -75,6 +85,7 @@ class TransformersSampler(PolicySampler):
     async def sample(self, request: Request) -> Reply:
         generation = Generation(request, self._policy)
         if not generation.finished:
+            generation.cursor.checkpoint = _lasting_length(generation, request.earlier)
             await self._batcher.result(generation)
         return generation.reply(self._version)
 
@@ -115,11 +126,12 @@ class TransformersSampler(PolicySampler):
         """Add at least one token to each reply in `batch`."""
         roles.choose(self._model, adapter)
         tree = self._trees.get(adapter)
-        max_length = self._policy.full_attention_length if tree else 0
+        max_length = self._max_depth if tree else 0
         in_tree = [g for g in batch if len(g.cursor.ids) <= max_length]
         plain = [g for g in batch if len(g.cursor.ids) > max_length]
         cursors = [g.cursor for g in in_tree]
-        budget = _TOKENS_PER_CHEAP_PASS // max(len(in_tree), 1) - 1
+        cheap_tokens = _TOKENS_PER_CHEAP_PASS if tree and tree.takes_drafts else 0
+        budget = cheap_tokens // max(len(in_tree), 1) - 1
         # A draft must end within `max_length`, so those in `plain` get none.
         drafts = {g: g.draft(min(budget, max_length - len(g.cursor.ids))) for g in in_tree + plain}
 
@@ -144,7 +156,25 @@ def load_sampler(model: str) -> TransformersSampler:
     return TransformersSampler(policy)
 
 
+def _decoder(model: PreTrainedModel, capacity: int) -> TreeDecoder:
+    return (RecurrentDecoder if is_recurrent(model) else TreeDecoder)(model, capacity)
+
+
+def _lasting_length(generation: Generation, earlier: TokenRecord | None) -> int:
+    """How many of the prompt's tokens the next turn's prompt is likely to start with.
+
+    A template such as Qwen3.5's opens a reply with `<think>`, which it leaves out of the history.
+    This prompt will probably lose as many tokens as the `earlier` one did.
+    """
+    ids = generation.all_ids
+    lost = _LONGEST_OPENING
+    if earlier:
+        lost = min(lost, len(earlier.prompt_ids) - shared_length(earlier.prompt_ids, tuple(ids)))
+    # One more, since the tokenizer may join the last token with whatever comes to follow it.
+    return max(len(ids) - len(generation.ids) - lost - 1, 0)
+
+
 def _probe(model: PreTrainedModel, sequences: Sequence[tuple[int, ...]]) -> Tensor:
-    decoder = TreeDecoder(model, capacity=1 << 10)
+    decoder = _decoder(model, capacity=1 << 10)
     decoder.next_logits([Cursor(list(sequences[0][:-1]))])  # the next pass then needs the cache
     return torch.stack(decoder.next_logits([Cursor(list(sequence)) for sequence in sequences]))

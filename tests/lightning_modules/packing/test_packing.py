@@ -89,6 +89,7 @@ def assert_same_gradient(tree, plain):
         ("scaled", {}),  # it changes its output layer's logits
         ("sliding", {"suggest_query": True}),
         ("convolutional", {}),
+        ("alibi", {}),
     ],
     ids=str,
 )
@@ -184,11 +185,11 @@ def test_one_context_at_two_temperatures_gives_two_distributions():
     torch.testing.assert_close(packer.score(pack)[0], expected, atol=1e-4, rtol=0)
 
 
-def test_the_probe_sends_a_convolutional_model_to_chains(caplog):
+def test_the_probe_sends_a_model_with_position_biases_to_chains(caplog):
     Packer(tiny_policy("qwen2"), 100)
     assert "prefix tree" not in caplog.text
-    Packer(tiny_policy("convolutional"), 100)
-    assert "Lfm2ForCausalLM can't run on a prefix tree" in caplog.text
+    Packer(tiny_policy("alibi"), 100)
+    assert "BloomForCausalLM can't run on a prefix tree" in caplog.text
 
 
 @given(st.lists(st.lists(st.integers(0, 2), max_size=7).map(tuple), max_size=8), st.integers(1, 9))
