@@ -51,6 +51,7 @@ nav:
       - training.md
       - algorithms.md
       - data.md
+      - chat-files.md
       - finetuning.md
       - pipeline.md
       - recipes.md
