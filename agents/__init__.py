@@ -7,6 +7,7 @@ from envhub.agents.prompting.file_memory import FileMemory
 from envhub.agents.prompting.formats import (
     BareAction,
     Menu,
+    PartsFormat,
     PlainAnswer,
     ReAct,
     ReplyFormat,
@@ -101,6 +102,7 @@ __all__ = [
     "MultiTurn",
     "OutcomeReward",
     "Parts",
+    "PartsFormat",
     "PlainAnswer",
     "Player",
     "PromptTooLong",

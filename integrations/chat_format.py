@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from envhub.agents.records.messages import Message, Parts, ToolCall, Tools
-from envhub.agents.sampling.reply_parts import message_from_parts, parse_parts
+from envhub.agents.sampling.reply_parts import message_from_parts, parts_of, with_ids
 from envhub.errors import ConfigError
 from envhub.images import Image
 
@@ -24,7 +24,7 @@ def write_messages(messages: Sequence[Message], calls_at_end: bool = False) -> l
         entry = {"role": message.role, "content": _content(message)}
         has_calls = following.role == "tool" if following else calls_at_end
         if message.role == "assistant" and (message.parts or has_calls):
-            parts = message.parts or parse_parts(message.content, ids)
+            parts = with_ids(parts_of(message, () if has_calls else None), ids)
             entry = write_parts(parts)
             unanswered = [call.id for call in parts.calls]
         elif message.role == "tool" and (message.call_id or unanswered):

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -23,6 +23,7 @@ from envhub.errors import ConfigError, DataError
 from envhub.integrations.datasets.samples import Sample
 from envhub.integrations.saved_settings import SavedSettings
 from envhub.integrations.transformers import LoRA, Policy, RandomModel, TransformersSampler
+from envhub.integrations.transformers.inputs.renderer import Options
 from envhub.lightning_modules.algorithms.kl import KL
 from envhub.lightning_modules.data.samples import Example, ExampleFeed, HeldOut, Validation
 from envhub.lightning_modules.data.tasks import TaskBatch
@@ -203,7 +204,7 @@ class OfflineModule(PolicyModule):
         return Batch(self.models.packer, groups, self.device) if groups else None
 
     def _trajectory(self, samples: Sequence[Sample]) -> Trajectory:
-        records = list(tokenise(samples, self.policy))
+        records = list(tokenise(samples, self.policy, self._template_options))
         kept = [r for r in records if r.kept + len(r.suffix) + len(r.response_ids) <= self._limit]
         if len(kept) < len(records) and not self._has_warned:
             self._has_warned = True
@@ -214,19 +215,30 @@ class OfflineModule(PolicyModule):
         turn = partial(Turn, observation="", anchor="", reply="", action="", reward=0.0)
         return Trajectory(tuple(turn(tokens=record) for record in kept))
 
+    @cached_property
+    def _template_options(self) -> Options:
+        options: Options = self._play_settings().agent.get("chat_template_kwargs")
+        return options
+
     @property
     def _limit(self) -> int:
         return min(filter(None, (self._max_tokens, self.policy.context_length)))
 
 
-def tokenise(samples: Iterable[Sample], policy: Policy) -> Iterator[TokenRecord]:
-    """An episode's samples, as a sampler would have recorded them had it given these replies."""
+def tokenise(
+    samples: Iterable[Sample], policy: Policy, options: Options = None
+) -> Iterator[TokenRecord]:
+    """An episode's samples, as a sampler would have recorded them had it given these replies.
+
+    A sample's own template options override `options`.
+    """
     renderer = policy.renderer
     record = None
     for sample in samples:
-        prompt = renderer.render(sample.prompt, record, sample.tools)
+        own = {**(options or {}), **sample.template_options}
+        prompt = renderer.render(sample.prompt, record, sample.tools, own)
+        prompt, reply = renderer.target(prompt, sample.reply, sample.tools, own)
         kept = shared_length(record.ids, prompt) if record else 0
-        reply = (*renderer.encode_plain(sample.reply.content), renderer.end_of_turn)
         record = TokenRecord(
             earlier=record,
             kept=kept,

@@ -13,10 +13,10 @@ from envhub.agents.records.episodes import FinishReason
 from envhub.agents.records.messages import Message, Parts, Tools, digest
 from envhub.agents.records.model_calls import TokenRecord, Usage
 from envhub.agents.sampling.event_loops import streamed
-from envhub.agents.sampling.reply_parts import parse_parts, streamable_parts
+from envhub.agents.sampling.markup import with_calls
+from envhub.agents.sampling.reply_parts import parse_parts, parts_of, streamable_parts, with_ids
 from envhub.agents.sampling.sampler import Reply, Request, Sampler
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.agents.sampling.tool_calls import parse_calls
 from envhub.tools.calls import load_json
 
 _MAX_REMEMBERED = 4_096
@@ -110,10 +110,13 @@ class Conversation:
 
     def _finish_call(self, request: Request, reply: Reply, sent: Parts) -> ModelCall:
         text = _before_stop(reply.text, request.stop, is_whole=True)
-        may_call = bool(request.tools) and reply.finish_reason == "stop"
         place = request.seed, len(request.messages), text
         ids = (f"call_{derive_seed(*place, number):016x}" for number in itertools.count())
-        parts = parse_parts(text, ids if may_call else None)
+        parts = parts_of(reply.message) if text == reply.text else parse_parts(text, None)
+        if request.tools:
+            parts = with_ids(with_calls(parts, request.tools), ids)
+        if parts.calls and reply.finish_reason == "length":  # more of it was to come
+            parts = replace(parse_parts(text, None), malformed=parts.malformed)
         if not (parts.text.startswith(sent.text) and parts.reasoning.startswith(sent.reasoning)):
             rest = f"\n{parts.text}".rstrip()  # what was streamed can't be taken back
             parts = replace(parts, text=sent.text + rest, reasoning=sent.reasoning)
@@ -125,7 +128,7 @@ class Conversation:
             reply.finish_reason,
             tokens,
             tokens.usage if tokens else reply.usage,
-            well_formed=not request.tools or parse_calls(text).well_formed,
+            well_formed=not (parts.malformed or parts.cut_off),
         )
         self.remember(call)
         return call

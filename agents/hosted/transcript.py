@@ -10,8 +10,9 @@ from envhub.agents.prompting.formats import joined
 from envhub.agents.records.episodes import Episode, Task, Termination, Trajectory, Turn
 from envhub.agents.records.messages import Message, Parts, ToolCall, digest
 from envhub.agents.records.model_calls import ChatRecord
+from envhub.agents.sampling.tool_calls import as_call
 from envhub.errors import ConfigError
-from envhub.tools.calls import Call, load_json
+from envhub.tools.calls import Call
 from envhub.validation import FiniteFloat, check
 
 Anchor = Callable[[Sequence[Message]], str]
@@ -42,7 +43,7 @@ class Transcript:
         parts = model_call.reply.parts or Parts(model_call.reply.content)
         latest = itertools.takewhile(lambda m: m.role in ("user", "tool"), reversed(messages))
         inputs = list(latest)[::-1]
-        actions = [str(_as_call(call)) for call in parts.calls] or [parts.text]
+        actions = [str(as_call(call)) for call in parts.calls] or [parts.text]
         anchor = f"aside at {digest(messages)}" if aside else str(self._anchor(messages))
         with self._lock:
             turns = self._turns.setdefault(agent, [])
@@ -88,7 +89,7 @@ class Transcript:
         new = [key for key in [*self._results] if key not in self._taken and key not in self._steps]
         self._taken.update(new)
         succeeded = [key for key in new if not self._results[key].failed]
-        return [(_as_call(calls[key]), self._results[key].content) for key in succeeded]
+        return [(as_call(calls[key]), self._results[key].content) for key in succeeded]
 
     @property
     def was_cut(self) -> bool:
@@ -160,8 +161,3 @@ def with_reward(episode: Episode, reward: float, task: str | None = None) -> Epi
 
 def _calls(turn: Turn) -> tuple[ToolCall, ...]:
     return turn.chat.reply.parts.calls if turn.chat and turn.chat.reply.parts else ()
-
-
-def _as_call(call: ToolCall) -> Call:
-    arguments = load_json(call.arguments or "{}")
-    return Call(call.name, arguments if isinstance(arguments, dict) else call.arguments)

@@ -80,8 +80,8 @@ class ModelPlayer:
     async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
         request, recall = await self.agent.prepare(session, turns, seed, self.sampler)
         reply = await current_episode().sample(self.sampler, request)
-        actions, well_formed = self.agent.parse(reply.text, session.tools, session.screen)
         chat = chat_of(request, reply, (*turns[-1:], *recall.asides))
+        actions, well_formed = self.agent.parse(chat.reply, session.tools, session.screen)
         return Move(actions[0], reply, well_formed, actions[1:], recall.asides, chat)
 
     def remember(self, session: Session, episode: Episode) -> None:

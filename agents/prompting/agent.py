@@ -1,8 +1,9 @@
 """How a model is prompted, and how its replies are sampled."""
 
 import itertools
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -56,6 +57,7 @@ class Agent:
         max_tokens: The limit on a reply. With `constrain`, it cuts only free text short. By default
             256 for a local model, and an endpoint's own.
         max_prompt_tokens: A longer prompt ends the episode. By default, the model's own limit.
+        chat_template_kwargs: Options of the model's chat template, such as `enable_thinking`.
     """
 
     system_prompt: str | None = None
@@ -70,10 +72,15 @@ class Agent:
     temperature: NonNegativeFloat | None = None
     max_tokens: PositiveInt | None = None
     max_prompt_tokens: PositiveInt | None = None
+    chat_template_kwargs: dict[str, Any] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         for name, known in _PROMPT_FIELDS.items():
             check_template(name, getattr(self, name) or "", known)
+        try:
+            json.dumps(self.chat_template_kwargs)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"chat_template_kwargs must be JSON data: {error}") from error
         if self.history is not None and self.memory:
             raise ConfigError("history is short for a memory: set one of the two to null")
 
@@ -89,8 +96,11 @@ class Agent:
 
     @property
     def sampling(self) -> dict[str, Any]:
-        """`max_tokens` and `temperature`, as arguments of a `Request`."""
-        return {"max_tokens": self.max_tokens, "temperature": self.temperature}
+        """`max_tokens`, `temperature` and any template options, as arguments of a `Request`."""
+        settings: dict[str, Any] = {"max_tokens": self.max_tokens, "temperature": self.temperature}
+        if self.chat_template_kwargs:
+            settings["chat_template_kwargs"] = self.chat_template_kwargs
+        return settings
 
     @property
     def local_temperature(self) -> float:
@@ -140,11 +150,15 @@ class Agent:
         )
 
     def parse(
-        self, reply: str, tools: Sequence[ActionSchema] = (), screen: tuple[int, int] | None = None
+        self,
+        reply: str | Message,
+        tools: Sequence[ActionSchema] = (),
+        screen: tuple[int, int] | None = None,
     ) -> tuple[tuple[str, ...], bool]:
         """The actions that a reply names, at least one, and whether it was well formed."""
         menu = Menu(tools, self.max_actions, screen)
-        actions, well_formed = self.effective_format.parse(reply, menu)
+        message = Message("assistant", reply) if isinstance(reply, str) else reply
+        actions, well_formed = self.effective_format.read(message, menu)
         well_formed &= all(actions) and 0 < len(actions) <= self.max_actions
         named = tuple(action for action in actions if action)
         return named[: self.max_actions] or ("",), well_formed

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from envhub.actions import ActionSchema
-from envhub.agents.prompting.history import PromptHistory
+from envhub.agents.prompting.history import PromptHistory, reply_of
 from envhub.agents.records.episodes import Turn
-from envhub.agents.records.messages import Message, Tools
-from envhub.agents.sampling.sampler import after_reasoning
-from envhub.agents.sampling.tool_calls import inline_tools, parse_calls, write_call
+from envhub.agents.records.messages import Message, Parts, Tools
+from envhub.agents.sampling.inline_tools import inline_tools
+from envhub.agents.sampling.markup import with_calls
+from envhub.agents.sampling.reply_parts import parts_of
+from envhub.agents.sampling.tool_calls import as_call, write_call
 from envhub.errors import ConfigError
 from envhub.tools.calls import Call, load_json
 
@@ -106,6 +108,10 @@ class ReplyFormat(ABC):
     def write(self, actions: Sequence[str], menu: Menu) -> str:
         """The shortest well-formed reply that names the actions."""
 
+    def read(self, reply: Message, menu: Menu) -> Parsed:
+        """What `parse` finds in a sampled reply. One that ended in its reasoning has no action."""
+        return ([""], False) if parts_of(reply).cut_off else self.parse(reply.content, menu)
+
     def default_turn_prompt(self, list_actions: bool) -> str:
         """The template for an observation, for an agent that sets none."""
         listing = "\n\nAdmissible actions:\n{actions}" if list_actions else ""
@@ -135,8 +141,24 @@ class ReplyFormat(ABC):
         return actions, menu
 
 
+class PartsFormat(ReplyFormat):
+    """A reply format that finds its actions in a reply's `Parts`, and never sees the markup."""
+
+    @abstractmethod
+    def parse_parts(self, parts: Parts, menu: Menu) -> Parsed:
+        """The actions in a reply's parts, and whether it was well formed."""
+
+    def parse(self, reply: str, menu: Menu) -> Parsed:
+        return self.parse_parts(parts_of(Message("assistant", reply)), menu)
+
+    def read(self, reply: Message, menu: Menu) -> Parsed:
+        if type(self).parse is not PartsFormat.parse:  # a subclass wants the text
+            return super().read(reply, menu)
+        return self.parse_parts(parts_of(reply), menu)
+
+
 @dataclass(frozen=True)
-class BareAction(ReplyFormat):
+class BareAction(PartsFormat):
     """The reply is the action alone, after any reasoning.
 
     The action takes one line, but may continue if that line leaves a bracket open.
@@ -145,16 +167,16 @@ class BareAction(ReplyFormat):
     def instructions(self, menu: Menu) -> str:
         return f"Reply with {menu} and nothing else."
 
-    def parse(self, reply: str, menu: Menu) -> Parsed:
-        action, excess = _first_action(after_reasoning(reply))
-        return menu.split(action), not excess
+    def parse_parts(self, parts: Parts, menu: Menu) -> Parsed:
+        action, excess = _first_action(parts.text)
+        return menu.split(action), not (excess or parts.cut_off)
 
     def write(self, actions: Sequence[str], menu: Menu) -> str:
         return joined(actions)
 
 
 @dataclass(frozen=True)
-class TaggedAction(ReplyFormat):
+class TaggedAction(PartsFormat):
     """The action is in `<action>` tags. A well-formed reply has nothing after them.
 
     Attributes:
@@ -167,11 +189,10 @@ class TaggedAction(ReplyFormat):
         start = "Reason inside <think> </think> tags. Then give" if self.think else "Give"
         return f"{start} {menu} inside <action> </action> tags."
 
-    def parse(self, reply: str, menu: Menu) -> Parsed:
-        reasoning, thought, answer = reply.rpartition("</think>")
-        _, opened, rest = answer.partition("<action>")
-        action, closed, excess = (rest if opened else answer).partition("</action>")
-        reasoned = not self.think or bool(thought and "<think>" in reasoning)
+    def parse_parts(self, parts: Parts, menu: Menu) -> Parsed:
+        _, opened, rest = parts.text.partition("<action>")
+        action, closed, excess = (rest if opened else parts.text).partition("</action>")
+        reasoned = not self.think or bool(parts.reasoned)
         return menu.split(action), reasoned and bool(opened and closed) and not excess.strip()
 
     def write(self, actions: Sequence[str], menu: Menu) -> str:
@@ -179,7 +200,7 @@ class TaggedAction(ReplyFormat):
 
 
 @dataclass(frozen=True)
-class ReAct(ReplyFormat):
+class ReAct(PartsFormat):
     """The reply has `Thought:` and then `Action:`, as in ReAct (Yao et al. 2023).
 
     `Action Input:` and `Final Answer:` are understood too.
@@ -188,14 +209,13 @@ class ReAct(ReplyFormat):
     def instructions(self, menu: Menu) -> str:
         return f'Write "Thought:" and reason. Then write "Action:" with {menu} after it.'
 
-    def parse(self, reply: str, menu: Menu) -> Parsed:
-        text = after_reasoning(reply)
-        pieces = _REACT_LABEL.split(text)
+    def parse_parts(self, parts: Parts, menu: Menu) -> Parsed:
+        pieces = _REACT_LABEL.split(parts.text)
         labels = [label.lower() for label in pieces[1::2]]
         bodies = [body.strip() for body in pieces[2::2]]
         at = next((n for n, name in enumerate(labels) if name in ("action", "final answer")), None)
         if at is None:
-            return [_first_action(text)[0]], False
+            return [_first_action(parts.text)[0]], False
         used = 1
         excess = ""
         if labels[at] == "final answer":
@@ -215,7 +235,7 @@ class ReAct(ReplyFormat):
 
 
 @dataclass(frozen=True)
-class ToolCalls(ReplyFormat):
+class ToolCalls(PartsFormat):
     """The reply makes native tool calls. If the task takes an answer, a plain reply is that.
 
     Attributes:
@@ -232,19 +252,19 @@ class ToolCalls(ReplyFormat):
         calls = "one tool" if menu.max_actions == 1 else f"up to {menu.max_actions} tools"
         return f"Call {calls} in each reply."
 
-    def parse(self, reply: str, menu: Menu) -> Parsed:
-        prose, calls, well_formed = parse_calls(reply)
-        if calls:
-            return [menu.action(call) for call in calls], well_formed
-        if well_formed and prose and menu.final:
-            return [menu.answer(prose)], True
-        return [after_reasoning(reply)], False
+    def parse_parts(self, parts: Parts, menu: Menu) -> Parsed:
+        parts = with_calls(parts, _schemas(menu))
+        if parts.calls:
+            return [menu.action(as_call(call)) for call in parts.calls], not parts.malformed
+        if parts.text and menu.final and not parts.malformed:
+            return [menu.answer(parts.text)], True
+        return [parts.text], False
 
     def write(self, actions: Sequence[str], menu: Menu) -> str:
         return "\n".join(self._write(action, menu) for action in actions)
 
     def feedback(self, turn: Turn, shown: str, menu: Menu) -> list[Message]:
-        if not (count := len(parse_calls(turn.reply).calls)):
+        if not (count := len(parts_of(reply_of(turn), ()).calls)):
             return [Message("user", shown)]
         texts = [*turn.results] or ["See below."] * (min(count, menu.max_actions) - 1) + [shown]
         texts += ["Not run: too many calls."] * (count - len(texts))
@@ -253,7 +273,7 @@ class ToolCalls(ReplyFormat):
     def offer_tools(
         self, messages: tuple[Message, ...], menu: Menu
     ) -> tuple[tuple[Message, ...], Tools]:
-        tools = tuple(tool.json_schema() for tool in menu.tools)
+        tools = _schemas(menu)
         return (messages, tools) if self.native else (inline_tools(messages, tools), ())
 
     def _write(self, action: str, menu: Menu) -> str:
@@ -264,7 +284,7 @@ class ToolCalls(ReplyFormat):
 
 
 @dataclass(frozen=True)
-class PlainAnswer(ReplyFormat):
+class PlainAnswer(PartsFormat):
     """The whole reply, after any reasoning, is the answer. No tool is offered."""
 
     needs_tool_guide = False
@@ -272,9 +292,8 @@ class PlainAnswer(ReplyFormat):
     def instructions(self, menu: Menu) -> str:
         return "Reply with your answer."
 
-    def parse(self, reply: str, menu: Menu) -> Parsed:
-        text = after_reasoning(reply)
-        return [menu.answer(text)], bool(text)
+    def parse_parts(self, parts: Parts, menu: Menu) -> Parsed:
+        return ["" if parts.cut_off else menu.answer(parts.text)], bool(parts.text)
 
     def write(self, actions: Sequence[str], menu: Menu) -> str:
         arguments = menu.final.arguments_of(actions[0]) if menu.final else None
@@ -284,6 +303,10 @@ class PlainAnswer(ReplyFormat):
         if menu.final:
             return [menu.final.pattern], menu._replace(max_actions=1)
         return actions, menu
+
+
+def _schemas(menu: Menu) -> Tools:
+    return tuple(tool.json_schema() for tool in menu.tools)
 
 
 def _first_action(text: str) -> tuple[str, str]:

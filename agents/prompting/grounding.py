@@ -61,6 +61,6 @@ class Grounder:
             seed=seed,
         )
         try:
-            return read_grounding((await ask(self.sampler, request)).text, size, self.grid)
+            return read_grounding((await ask(self.sampler, request)).answer, size, self.grid)
         except BadAction:
             return None

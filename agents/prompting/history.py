@@ -25,6 +25,13 @@ class _Dialogue(NamedTuple):
         return (last.observation, last.actions) == self.current and earlier == self.turns
 
 
+def reply_of(turn: Turn) -> Message:
+    """A turn's reply as a message, with the parts that were recorded for it."""
+    if turn.chat and turn.chat.reply.content == turn.reply:
+        return turn.chat.reply
+    return Message("assistant", turn.reply)
+
+
 @dataclass
 class PromptHistory:
     """What a memory recalled and the current observation, for a reply format to lay out.
@@ -76,8 +83,7 @@ class PromptHistory:
             first, *views = self.views()
             messages = [first]
         for turn, view in zip(new_turns, views, strict=True):
-            reply = Message("assistant", turn.reply)
-            messages.append(turn.chat.reply if turn.chat and turn.chat.reply == reply else reply)
+            messages.append(reply_of(turn))
             messages += feedback(turn, self._text_after(turn, view))
             if view.images:
                 messages[-1] = replace(messages[-1], images=view.images)

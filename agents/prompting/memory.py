@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from envhub.agents.prompting.history import reply_of
 from envhub.agents.records.episodes import Episode, Turn, moves_among
 from envhub.agents.records.messages import Message
 from envhub.agents.runtime.episode_context import current_episode
 from envhub.agents.runtime.session import Session
+from envhub.agents.sampling.reply_parts import parts_of
 from envhub.agents.sampling.sampler import (
     PromptTooLong,
     Request,
     Sampler,
-    after_reasoning,
     chat_of,
     or_default,
 )
@@ -180,4 +181,4 @@ class RunningSummary(Memory):
         return Recall([], self._show(summary), (summary,))
 
     def _show(self, summary: Turn) -> str:
-        return self.note.format(summary=after_reasoning(summary.reply))
+        return self.note.format(summary=parts_of(reply_of(summary)).text)

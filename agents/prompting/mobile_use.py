@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from envhub.agents.prompting.formats import Menu, Parsed, ReplyFormat
+from envhub.agents.prompting.formats import Menu, Parsed, PartsFormat
 from envhub.agents.prompting.history import PromptHistory
-from envhub.agents.records.messages import Message
+from envhub.agents.records.messages import Message, Parts
 from envhub.errors import ConfigError
 from envhub.gui.actions import Action, BadAction
 from envhub.gui.geometry import Size
@@ -34,7 +34,7 @@ To call a tool, give its name in the place of mobile_use."""
 
 @dataclass(frozen=True)
 @validated
-class MobileUse(ReplyFormat):
+class MobileUse(PartsFormat):
     """MAI-UI's format for operating a phone from screenshots.
 
     As in MAI-UI, a reply that can't be parsed is the action `unknown`, which ends the episode.
@@ -51,9 +51,9 @@ class MobileUse(ReplyFormat):
         _require_screen(menu)
         return _INSTRUCTIONS
 
-    def parse(self, reply: str, menu: Menu) -> Parsed:
+    def parse_parts(self, parts: Parts, menu: Menu) -> Parsed:
         try:
-            return [str(read_reply(reply, _require_screen(menu), self.swipes).action)], True
+            return [str(read_reply(parts.text, _require_screen(menu), self.swipes).action)], True
         except BadAction as error:
             return [str(Action("unknown", text=str(error)))], False
 

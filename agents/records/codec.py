@@ -93,9 +93,19 @@ def _write_message(message: Message, images: dict[Image, int]) -> Json:
     if message.images:
         data["images"] = [images.setdefault(image, len(images)) for image in message.images]
     if parts := message.parts:
-        data["parts"] = _fields(parts) | {"calls": [_fields(call) for call in parts.calls]}
+        data["parts"] = _write_parts(parts)
     if message.call_id or message.failed:
         data |= {"call_id": message.call_id, "failed": message.failed}
+    return data
+
+
+def _write_parts(parts: Parts) -> Json:
+    """The parts, with only those flags that are not at their defaults."""
+    data = _fields(parts) | {"calls": [_fields(call) for call in parts.calls]}
+    usual = Parts(parts.text, parts.reasoning)
+    for flag in ("cut_off", "malformed", "reasoned"):
+        if data[flag] == getattr(usual, flag):
+            del data[flag]
     return data
 
 
@@ -128,7 +138,8 @@ def _read_trajectory(data: Mapping[str, Any], images: list[Image]) -> Trajectory
 
 def _read_message(data: Mapping[str, Any], images: list[Image]) -> Message:
     if parts := data.get("parts"):
-        parts = Parts(**parts | {"calls": tuple(ToolCall(**call) for call in parts["calls"])})
+        given = {name: value for name, value in parts.items() if value is not None}
+        parts = Parts(**given | {"calls": tuple(ToolCall(**call) for call in parts["calls"])})
     message_images = tuple(images[index] for index in data.get("images") or ())
     return Message(**{**data, "images": message_images, "parts": parts})
 

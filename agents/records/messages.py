@@ -22,11 +22,25 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    """A reply as chat APIs pass it, with its reasoning and its calls apart from its text."""
+    """A reply with its reasoning and its calls apart from its text.
+
+    Attributes:
+        cut_off: Whether it ended inside its reasoning. It then has no text and no calls.
+        malformed: Whether it has a broken call, or text after a call.
+        reasoned: Whether it has a whole block of reasoning, which may be empty. By default,
+            whether it has any `reasoning` and was not cut off.
+    """
 
     text: str = ""
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
+    cut_off: bool = False
+    malformed: bool = False
+    reasoned: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.reasoned is None:
+            object.__setattr__(self, "reasoned", bool(self.reasoning) and not self.cut_off)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +50,7 @@ class Message:
     Attributes:
         role: Who speaks. A `tool` message answers one tool call.
         content: The whole text. An assistant's includes its reasoning and its calls.
-        parts: An assistant's content in parts, if it passed through a chat API.
+        parts: An assistant's content in parts, if a sampler or a chat API has split it.
         call_id: The id of the call that a `tool` message answers.
         failed: Whether that call failed.
     """

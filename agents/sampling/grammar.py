@@ -21,9 +21,10 @@ class Vocabulary(Protocol):
     """What a grammar needs of a tokenizer."""
 
     end_of_turn: int
+    stop_ids: frozenset[int]
 
-    def encode_plain(self, text: str) -> list[int]:
-        """The tokens of `text`, none of them special."""
+    def encode(self, text: str) -> list[int]:
+        """The tokens of `text`, with any special ones that it spells out."""
 
     def token_texts(self) -> list[str]:
         """Each token's text, by id. A special token's is empty."""
@@ -86,8 +87,10 @@ class Grammar:
         return np.array([bool(t) and banned.isdisjoint(t) for t in self._vocabulary.token_texts()])
 
     def _spell_choice(self, choice: str) -> tuple[int, ...]:
-        first, *others = map(self._vocabulary.encode_plain, literal_parts(choice))
+        first, *others = map(self._vocabulary.encode, literal_parts(choice))
         spelling = first + [token for part in others for token in (_SLOT, _MORE, *part)]
+        if spelling and spelling[-1] in self._vocabulary.stop_ids:  # a call may have its own end
+            return tuple(spelling)
         return (*spelling, self._vocabulary.end_of_turn)
 
     def _find_remainders(

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 from envhub.agents.records.episodes import FinishReason, Task, Turn
-from envhub.agents.records.messages import Message
+from envhub.agents.records.messages import Message, Parts
 from envhub.agents.records.model_calls import ChatRecord, Constraint, TokenRecord, Usage
+from envhub.agents.sampling.markup import PLAIN
+from envhub.agents.sampling.reply_parts import parts_of
 from envhub.errors import EnvHubError
 from envhub.validation import NonNegativeFloat, PositiveInt, validated
 
@@ -48,6 +50,7 @@ class Request:
         task: Requests of one task share a prefix, so a sampler keeps them near one cache.
         role: The agent that asks. It selects the adapter, if each role has one.
         stop: A reply ends with the token that completes one of these texts.
+        chat_template_kwargs: Options of the model's chat template, such as `enable_thinking`.
         on_text: Called with the reply so far as it grows, if the sampler can stream.
         defaults: Each setting that the user did not choose, with its default value.
     """
@@ -63,6 +66,7 @@ class Request:
     task: Task | None = None
     role: str = ""
     stop: tuple[str, ...] = ()
+    chat_template_kwargs: Mapping[str, Any] | None = field(default=None, hash=False)
     on_text: Callable[[str], None] | None = field(default=None, compare=False)
     defaults: frozenset[tuple[str, float]] = field(default=frozenset(), compare=False, repr=False)
 
@@ -93,27 +97,38 @@ class Reply:
     """A sampler's answer to a `Request`.
 
     Attributes:
+        text: The whole reply. Any reasoning is in `<think>` tags, even if the prompt opened them.
         finish_reason: `length` if the token limit cut the text off, and otherwise `stop`.
         tokens: The exact tokens, or None if the backend does not expose them.
         usage: The token counts, if the backend reports them in place of the tokens.
+        parts: The reply's parts, if the sampler has split it. Otherwise they are read from `text`.
     """
 
     text: str
     finish_reason: FinishReason = "stop"
     tokens: TokenRecord | None = None
     usage: Usage | None = None
+    parts: Parts | None = None
+
+    @property
+    def message(self) -> Message:
+        """The reply as an assistant message."""
+        if self.parts is None and self.finish_reason == "length":
+            split = PLAIN.split(self.text, is_cut=True)
+            if split != PLAIN.split(self.text):  # its reasoning began after some text
+                return Message("assistant", self.text, parts=split.as_parts(None))
+        return Message("assistant", self.text, parts=self.parts)
+
+    @property
+    def answer(self) -> str:
+        """Its text without the reasoning. It is empty if the reply ended inside its reasoning."""
+        return parts_of(self.message).text
 
 
 def chat_of(request: Request, reply: Reply, turns: Sequence[Turn]) -> ChatRecord:
     """The `ChatRecord` of a model call that follows `turns`."""
     earlier = turns[-1].chat if turns else None
-    message = Message("assistant", reply.text)
-    return ChatRecord.of(earlier, request.messages, request.tools, message, reply.usage)
-
-
-def after_reasoning(reply: str) -> str:
-    """The text of a reply after its last `</think>`, or all of it if there is none."""
-    return reply.rpartition("</think>")[2].strip()
+    return ChatRecord.of(earlier, request.messages, request.tools, reply.message, reply.usage)
 
 
 class PromptTooLong(EnvHubError):

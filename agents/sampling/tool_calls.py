@@ -1,35 +1,42 @@
-"""Tool calls in a model's text, and tools for a model whose chat template has none."""
+"""The ways in which models spell tool calls. Each starts with a mark, or is bare JSON."""
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from envhub.agents.records.messages import Message
-from envhub.agents.sampling.sampler import after_reasoning
+from envhub.agents.records.messages import ToolCall, Tools
+from envhub.agents.sampling.arguments import python_calls, typed_arguments
 from envhub.tools.calls import Call, call_from_json, load_json
 
 OPEN = "<tool_call>"
 CLOSE = "</tool_call>"
 
-_BARE_MARKS = ("<|python_tag|>", "[TOOL_CALLS]")
-_MISTRAL = re.compile(r"\[TOOL_CALLS\]([\w.-]+)\[ARGS\]")
-_JSON_CALL = re.compile(
+_MAX_BROKEN = 16  # a broken call may cost a pass over the whole text
+_DECODER = json.JSONDecoder(strict=False)
+_BARE = re.compile(
     r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"]{1,200}",\s*"(?:arguments|parameters)"'
 )
-_DECODER = json.JSONDecoder(strict=False)
-_TAGGED_JSON = re.compile(r'<tool_call>\s*+\{(?:[^"<]++|"(?:[^"\\]++|\\.)*+")*+(?=</tool_call>)')
-_XML_NAME = re.compile(r"<function=([^<>\n]+)>")
-_XML_ARGUMENT = re.compile(r"([^<>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
-_TOOLS_PROMPT = """You have these tools:
-<tools>
-{}
-</tools>
-To call one, write:
-<tool_call>
-{{"name": "its name", "arguments": {{"an argument": "its value"}}}}
-</tool_call>"""
+_SPACE = re.compile(r"\s*")
+_NEXT_OBJECT = re.compile(r"\s*;\s*(?=\{)")
+_XML_CALL = re.compile(
+    r"\s*<function=([^<>\n]+)>((?>\s*<parameter=[^<>\n]+>.*?</parameter>)*+)"
+    r"\s*(?:</function>|(?=</tool_call>))",
+    re.DOTALL,
+)
+_XML_ARGUMENT = re.compile(r"<parameter=([^<>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+_GLM_CALL = re.compile(
+    r"([\w.-]++)((?>\s*<arg_key>[^<]+</arg_key>\s*<arg_value>.*?</arg_value>)*+)(?=\s*</tool_call>)",
+    re.DOTALL,
+)
+_GLM_ARGUMENT = re.compile(r"<arg_key>([^<]+)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
+_MISTRAL_NAME = re.compile(r"\s*([\w.-]+)(?:\[CALL_ID\]\w*)?\[ARGS\]")
+_GEMMA_QUOTE = '<|"|>'
+_GEMMA_CALL = re.compile(r'call:([\w.:-]+)(\{(?><\|"\|>.*?<\|"\|>|[^<])*+)', re.DOTALL)
+_GEMMA_KEY = re.compile(r'(?<=[{,])\s*+([^\s{}\[\],:"]++)\s*:')
+
+_Found = tuple[list[Any], int]
+"""Calls as JSON objects with `name` and `arguments`, and the index at which their text ends."""
 
 
 class ParsedCalls(NamedTuple):
@@ -40,81 +47,117 @@ class ParsedCalls(NamedTuple):
     well_formed: bool
 
 
-def parse_calls(reply: str) -> ParsedCalls:
-    """The tool calls in a reply, in the format of Qwen (JSON or XML), Llama or Mistral."""
-    text = after_reasoning(reply)
-    if text.startswith("<think>"):  # it was cut off while it reasoned
-        return ParsedCalls(text, [], False)
-    prose, *blocks = _TAGGED_JSON.sub(_without_tags, text).split(OPEN)
-    if not blocks:
-        return _parse_bare(text)
-    parts = [block.partition(CLOSE) for block in blocks]
-    calls = [_parse_tagged(body.strip()) for body, _, _ in parts]
-    is_clean = all(calls) and all(closed and not rest.strip() for _, closed, rest in parts)
-    return ParsedCalls(prose.strip(), [call for call in calls if call], is_clean)
+def parse_calls(text: str, tools: Tools = ()) -> ParsedCalls:
+    """The tool calls in a text that has no reasoning. A broken call never counts as prose.
+
+    Where a syntax writes every value as text, the schemas in `tools` give the values their types.
+    """
+    is_bare = _BARE.match(text.lstrip()) or not _MARK.search(text)
+    starts = _BARE if is_bare else _MARK
+    calls = list[Call]()
+    between = list[str]()
+    broken = 0
+    end = 0
+    while broken < _MAX_BROKEN and (start := starts.search(text, end)):
+        between.append(text[end : start.start()])
+        syntax = _SYNTAXES.get(start[0], _BARE_SYNTAX)
+        try:
+            found, end = syntax.read(text, start.start() if is_bare else start.end(), tools)
+        except (ValueError, RecursionError):
+            found = []
+            end = len(text) if is_bare else start.end()
+        read = [call for call in map(call_from_json, found) if call]
+        after = _after_space(text, end)
+        is_closed = text.startswith(syntax.close, after)
+        if is_closed or after == len(text) or starts.match(text, after):
+            calls += read
+        broken += not (is_closed and found and len(read) == len(found))
+        end = after + len(syntax.close) if is_closed else end
+    if not between:
+        return ParsedCalls(text.strip(), [], True)
+    if is_bare:
+        excess = "".join([*between, text[end:]]).strip("[],; \r\n")
+        return ParsedCalls(between[0].strip().rstrip("[ \r\n"), calls, not (broken or excess))
+    excess = "".join([*between[1:], text[end:]]).strip()
+    return ParsedCalls(between[0].strip(), calls, not (broken or excess))
 
 
 def write_call(name: str, arguments: Any) -> str:
-    """One tool call as text, in Qwen's format."""
+    """One tool call as text, in the plain convention."""
     data = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
     return f"{OPEN}\n{data}\n{CLOSE}"
 
 
-def inline_tools(
-    messages: Sequence[Message], tools: Sequence[Mapping[str, Any]]
-) -> tuple[Message, ...]:
-    """The same chat with the tools in its first message, and their results in user messages."""
-    plain: list[Message] = []
-    for previous, message in zip((None, *messages), messages, strict=False):
-        if message.role == "tool":
-            text = f"<tool_response>\n{message.content}\n</tool_response>"
-            message = Message("user", text, message.images)
-        if previous and previous.role == "tool" and message.role == "user":
-            message = _joined(plain.pop(), message)
-        plain.append(message)
-    if tools:
-        listed = _TOOLS_PROMPT.format("\n".join(json.dumps(t, ensure_ascii=False) for t in tools))
-        first = plain[0].content
-        parts = (first, listed) if plain[0].role == "system" else (listed, first)
-        plain[0] = replace(plain[0], content="\n\n".join(parts))
-    return tuple(plain)
+def as_call(call: ToolCall) -> Call:
+    """The call with its arguments as an object, or as text if they are not one."""
+    arguments = load_json(call.arguments or "{}")
+    return Call(call.name, arguments if isinstance(arguments, dict) else call.arguments)
 
 
-def _joined(first: Message, second: Message) -> Message:
-    return Message("user", f"{first.content}\n{second.content}", first.images + second.images)
+def _read_json(text: str, start: int, tools: Tools) -> _Found:
+    """An object, a list of objects, or Llama's objects with semicolons between them."""
+    data, end = _DECODER.raw_decode(text, _after_space(text, start))
+    found = data if isinstance(data, list) else [data]
+    while separator := _NEXT_OBJECT.match(text, end):
+        data, end = _DECODER.raw_decode(text, separator.end())
+        found.append(data)
+    return found, end
 
 
-def _without_tags(call: re.Match[str]) -> str:
-    """The call with `<` escaped, since a tag inside one of its JSON strings is only text."""
-    return OPEN + call[0][len(OPEN) :].replace("<", "\\u003c")
+def _read_tagged(text: str, start: int, tools: Tools) -> _Found:
+    """Qwen3.5's XML, GLM's keys and values, or the JSON of Qwen3 and of the plain convention."""
+    for call, argument in ((_XML_CALL, _XML_ARGUMENT), (_GLM_CALL, _GLM_ARGUMENT)):
+        if found := call.match(text, start):
+            arguments = typed_arguments(found[1], dict(argument.findall(found[2])), tools)
+            return [{"name": found[1], "arguments": arguments}], found.end()
+    return _read_json(text, start, tools)
 
 
-def _parse_tagged(body: str) -> Call | None:
-    if not (name := _XML_NAME.match(body)):
-        return call_from_json(load_json(body))
-    found = [_XML_ARGUMENT.match(part) for part in body.split("<parameter=")[1:]]
-    return Call(name[1], {f[1]: f[2] for f in found if f}) if all(found) else None
+def _read_mistral(text: str, start: int, tools: Tools) -> _Found:
+    if not (name := _MISTRAL_NAME.match(text, start)):
+        return _read_json(text, start, tools)
+    arguments, end = _DECODER.raw_decode(text, _after_space(text, name.end()))
+    return [{"name": name[1], "arguments": arguments}], end
 
 
-def _parse_bare(text: str) -> ParsedCalls:
-    """The calls in untagged text. A broken call is malformed, so it never counts as an answer."""
-    mark = next((mark for mark in _BARE_MARKS if text.startswith(mark)), "")
-    marked = _MISTRAL.split(text)
-    if len(marked) > 1 and not marked[0]:
-        pairs = zip(marked[1::2], marked[2::2], strict=True)
-        calls = [call_from_json({"name": name, "arguments": body}) for name, body in pairs]
-        return ParsedCalls("", [call for call in calls if call], all(calls))
-    calls = []
-    between = []
-    end = len(mark)
-    while found := _JSON_CALL.search(text, end):
-        between.append(text[end : found.start()])
-        try:
-            data, end = _DECODER.raw_decode(text, found.start())
-        except (ValueError, RecursionError):
-            return ParsedCalls(between[0].strip(), [call for call in calls if call], False)
-        calls.append(call_from_json(data))
-    if not calls:
-        return ParsedCalls(text, [], not mark)
-    is_clean = all(calls) and not "".join([*between, text[end:]]).strip("[],; \r\n")
-    return ParsedCalls(between[0].strip("[ \r\n"), [call for call in calls if call], is_clean)
+def _read_gemma(text: str, start: int, tools: Tools) -> _Found:
+    """Like JSON, but with bare keys, and with a token of its own around strings."""
+    if not (found := _GEMMA_CALL.match(text, start)):
+        raise ValueError("no call")
+    pieces = found[2].split(_GEMMA_QUOTE)
+    pieces[1::2] = map(json.dumps, pieces[1::2])
+    keyed = (_GEMMA_KEY.sub(r'"\1":', piece) for piece in pieces[::2])
+    pieces[::2] = [re.sub(r'\bNone\b(?!")', "null", piece) for piece in keyed]
+    return [{"name": found[1], "arguments": _DECODER.decode("".join(pieces))}], found.end()
+
+
+def _after_space(text: str, start: int) -> int:
+    space = _SPACE.match(text, start)
+    return space.end() if space else start
+
+
+class _Syntax(NamedTuple):
+    read: Callable[[str, int, Tools], _Found]
+    close: str = ""
+
+
+def _python_syntax(close: str) -> _Syntax:
+    def read(text: str, start: int, tools: Tools) -> _Found:
+        end = text.index(close, start)
+        return python_calls(text[start:end]), end
+
+    return _Syntax(read, close)
+
+
+_BARE_SYNTAX = _Syntax(_read_json)
+_SYNTAXES = {
+    OPEN: _Syntax(_read_tagged, CLOSE),
+    "[TOOL_CALLS]": _Syntax(_read_mistral),
+    "<|python_tag|>": _Syntax(_read_json),
+    "<|tool_call>": _Syntax(_read_gemma, "<tool_call|>"),
+    "<|tool_call_start|>": _python_syntax("<|tool_call_end|>"),
+    "<function_calls>": _python_syntax("</function_calls>"),
+}
+CALL_MARKS = tuple(_SYNTAXES)
+"""The marks with which a call can start."""
+_MARK = re.compile("|".join(map(re.escape, CALL_MARKS)))

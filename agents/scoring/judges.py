@@ -132,7 +132,7 @@ class ModelJudge(Judge):
             temperature=or_default(self.temperature, 0.0),
         )
         reply = await ask(self.sampler, request)
-        scores = _SCORE.findall(reply.text)
+        scores = _SCORE.findall(reply.answer)
         if reply.finish_reason == "length" or not scores:
             raise Fault(f"the judge's reply does not end with a score: {reply.text[-200:]!r}")
         points, out_of = scores[-1]

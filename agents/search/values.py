@@ -12,7 +12,7 @@ from envhub.agents.records.model_calls import Constraint
 from envhub.agents.records.views import as_text
 from envhub.agents.runtime.episode_context import ask
 from envhub.agents.sampling.event_loops import together
-from envhub.agents.sampling.sampler import PromptTooLong, Request, after_reasoning
+from envhub.agents.sampling.sampler import PromptTooLong, Request
 from envhub.agents.search.tree import SearchNode, SearchTree
 from envhub.errors import ConfigError
 from envhub.validation import PositiveInt, check_template, validated
@@ -94,6 +94,6 @@ class ModelValue(Value):
             )
             with suppress(PromptTooLong):
                 reply = await ask(player.sampler, request)
-                if digit := re.search(r"\b[0-9]\b", after_reasoning(reply.text)):
+                if digit := re.search(r"\b[0-9]\b", reply.answer):
                     ratings.append(int(digit[0]))
         return fmean(ratings) / 9 if ratings else 0.5

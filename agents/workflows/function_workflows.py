@@ -19,7 +19,7 @@ from envhub.agents.runtime.episode_context import current_episode
 from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.event_loops import together
-from envhub.agents.sampling.sampler import PromptTooLong, Request, Sampler, after_reasoning, chat_of
+from envhub.agents.sampling.sampler import PromptTooLong, Request, Sampler, chat_of
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.agents.scoring.judges import Case, Judge
 from envhub.agents.workflows.env_workflows import EnvWorkflow
@@ -94,13 +94,15 @@ class Run:
             task=self.session.task,
             role=name,
         )
+        if sampler:  # the options are for the player's own template
+            request = replace(request, chat_template_kwargs=None)
         try:
             reply = await current_episode().sample(model, request)
         except Failure as error:
             if sampler:
                 raise Fault(f"the model of {name!r} failed: {error}") from error
             raise
-        text = after_reasoning(reply.text)
+        text = reply.answer
         turn = Turn(
             observation=messages[-1].content,
             anchor=digest(messages),

@@ -22,7 +22,7 @@ _METAVARS = {
     "FOLDER": ("report",),
     "PATH": ("input", "data_dir"),
     "[NAME=]PATH": ("checkpoints",),
-    "NAME=VALUE": ("env_kwargs",),
+    "NAME=VALUE": ("env_kwargs", "chat_template_kwargs"),
     "NAME": ("model", "api_key_env"),
     "ID": ("task", "pad_id"),
     "URL": ("endpoint",),

@@ -1,6 +1,7 @@
 """MAI-UI's replies: `<thinking>`, then a `<tool_call>` with coordinates from 0 to 999."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -67,6 +68,8 @@ def _split(reply: str, thought: str, tag: str) -> tuple[str, dict[str, Any]]:
     """The reasoning in `thought` tags, and the JSON object in the first `tag` block after it."""
     if len(reply) > MAX_CHARS:
         raise BadAction(f"a reply may have {MAX_CHARS:,} characters")
+    if reply.lstrip().startswith(f"<{thought}>") and not re.search(f"</({thought}|think)>", reply):
+        raise BadAction(f"the reply ends inside its <{thought}> tags")
     splits = [reply.partition(f"</{name}>") for name in (thought, "think")]
     before, rest = next(((a, b) for a, _, b in splits if f"<{tag}>" in b), ("", reply))
     thinking = before.split(f"<{thought}>", 1)[-1].strip().removeprefix("<think>")

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from envhub.agents.sampling.tool_calls import parse_calls
+from envhub.agents.sampling.reply_parts import parts_of
+from envhub.agents.sampling.tool_calls import as_call
 from envhub.errors import DataError
 from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID
@@ -137,9 +138,10 @@ def _gui_problem(sample: Sample) -> str:
 
 
 def _call_problem(sample: Sample) -> str:
-    _, calls, well_formed = parse_calls(sample.reply.content)
+    parts = parts_of(sample.reply, sample.tools)
+    calls = [*map(as_call, parts.calls)]
     names = [tool.get("name") for tool in sample.tools]
-    if not well_formed or any(isinstance(call.arguments, str) for call in calls):
+    if parts.malformed or any(isinstance(call.arguments, str) for call in calls):
         return "a tool call is malformed"
     unknown = [call.name for call in calls if call.name not in names]
     return f"the reply calls {unknown[0]!r:.60}, which is none of the tools" if unknown else ""

@@ -63,7 +63,11 @@ def _schema(pa: Any) -> Any:
     integer = pa.int64()
     real = pa.float64()
     flag = pa.bool_()
-    parts = record(text=text, reasoning=text, calls=[record(**each(text, "id name arguments"))])
+    parts = record(
+        **each(text, "text reasoning"),
+        calls=[record(**each(text, "id name arguments"))],
+        **each(flag, "cut_off malformed reasoned"),
+    )
     message = record(
         role=text, content=text, images=[integer], parts=parts, call_id=text, failed=flag
     )

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from envhub.agents import Reply, Usage
+from envhub.agents.records.episodes import FinishReason
+from envhub.agents.sampling.markup import PLAIN, Split
 from envhub.integrations.chat_format import read_message
 from envhub.tools.calls import load_json
 
@@ -72,11 +75,32 @@ def _reply(body: Mapping[str, Any], cause: str) -> Reply | Problem:
         "content": message.get("content") or message.get("refusal"),
         "tool_calls": message.get("tool_calls"),
     }
-    is_void = not reason and not any(fields.values())
+    reasoning = _reasoning(message)
+    is_void = not (reason or reasoning or any(fields.values()))
     if is_void or choice.get("error") or _BROKEN_OFF.search(reason):
         return Problem(ProblemKind.TRANSIENT, f"the reply was broken off: {cause}", True)
-    text = read_message(fields).content
-    return Reply(text, "length" if reason in _CUT_OFF else "stop", usage=_usage(body.get("usage")))
+    finish: FinishReason = "length" if reason in _CUT_OFF else "stop"
+    reply = Reply(read_message(fields).content, finish, usage=_usage(body.get("usage")))
+    return _with_reasoning(reply, reasoning, bool(fields["tool_calls"])) if reasoning else reply
+
+
+def _reasoning(message: Mapping[str, Any]) -> str:
+    """The reasoning in a field of its own, or in the `thinking` chunks of Mistral's content."""
+    for key in ("reasoning_content", "reasoning", "thinking"):
+        if isinstance(text := message.get(key), str) and text.strip():
+            return text.strip()
+    content = message.get("content")
+    chunks = content if isinstance(content, list) else ()
+    thoughts = [chunk["thinking"] for chunk in chunks if chunk.get("type") == "thinking"]
+    return "".join(read_message({"content": thought}).content for thought in thoughts).strip()
+
+
+def _with_reasoning(reply: Reply, reasoning: str, has_calls: bool) -> Reply:
+    """The reply with the reasoning that the server took out of it."""
+    later = PLAIN.split(reply.text, is_cut=reply.finish_reason == "length")
+    has_answer = bool(reply.text.strip())
+    split = Split(reply.text, reasoning, has_answer, cut_off=not has_answer).then(later)
+    return replace(reply, text=split.as_text(), parts=split.as_parts(() if has_calls else None))
 
 
 def _refusal(status: int, error_text: str, cause: str) -> Problem:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from envhub.agents import Message, PromptTooLong, Reply, Request
+from envhub.agents.sampling.markup import PLAIN, THINK
+from envhub.agents.sampling.reply_parts import parts_of
 from envhub.errors import ConfigError, EnvHubError, Failure, Fault, ModelError
 from envhub.integrations.chat_format import write_messages, write_tools
 from envhub.integrations.openai.answers import Problem, ProblemKind
@@ -50,6 +52,7 @@ class OpenAISampler:
         self._send_seed = send_seed
         self._unsupported: set[str] = set()
         self._has_answered = False
+        self._opens_reasoning = False
 
     async def sample(self, request: Request) -> Reply:
         """The endpoint's reply. A wrong address, key or model name raises `ModelError`."""
@@ -60,7 +63,7 @@ class OpenAISampler:
             )
         outcome = await self._ask(request)
         if isinstance(outcome, Reply):
-            return _until_stop(outcome, request.stop)
+            return _until_stop(self._with_opening(outcome), request.stop)
         if self._may_be_setup(outcome):
             # A harmless prompt tells a wrong address, key or model from one refused request.
             test: Reply | Problem = outcome
@@ -80,11 +83,27 @@ class OpenAISampler:
             return await self._ask(request, insist)
         return outcome
 
+    def _with_opening(self, reply: Reply) -> Reply:
+        """The reply with the `<think>` that the server's template put into the prompt.
+
+        A server that has no reasoning parser shows this only by a reply that closes the tag.
+        """
+        parts = parts_of(reply.message)
+        if reply.parts or parts.reasoned or parts.cut_off:
+            return reply
+        is_unopened = parts.text != reply.text.strip()
+        self._opens_reasoning |= is_unopened
+        if is_unopened or (self._opens_reasoning and reply.finish_reason == "length"):
+            return replace(reply, text=THINK.open + reply.text)
+        return reply
+
     def _body(self, request: Request) -> dict[str, Any]:
         messages = [_without_reasoning(message) for message in write_messages(request.messages)]
         body: dict[str, Any] = {"model": self._model, "messages": messages, **request.chosen}
         if request.tools:
             body["tools"] = write_tools(request.tools)
+        if request.chat_template_kwargs:
+            body["chat_template_kwargs"] = dict(request.chat_template_kwargs)
         if request.stop:
             body["stop"] = request.stop
         if self._send_seed:
@@ -123,8 +142,9 @@ def _unsupported_in(problem: Problem) -> set[str]:
 
 def _until_stop(reply: Reply, stops: tuple[str, ...]) -> Reply:
     """The reply up to its first stop sequence, for an endpoint that takes none."""
-    ends = [reply.text.index(stop) for stop in stops if stop in reply.text]
-    return replace(reply, text=reply.text[: min(ends)], finish_reason="stop") if ends else reply
+    start = len(reply.text) - len(PLAIN.split(reply.text).answer) if reply.parts else 0
+    ends = [end for stop in stops if (end := reply.text.find(stop, start)) >= 0]
+    return Reply(reply.text[: min(ends)], usage=reply.usage) if ends else reply
 
 
 def _without_reasoning(message: dict[str, Any]) -> dict[str, Any]:

@@ -52,6 +52,7 @@ class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[dict[str, Any]] | None = None
     reasoning_content: str | None = None
+    reasoning: Any = None
     tool_calls: list[RequestToolCall] | None = None
     tool_call_id: str | None = None
 
@@ -70,6 +71,7 @@ class ChatRequest(BaseModel):
     stop: _Stop | Annotated[list[_Stop], Field(max_length=16)] | None = None
     n: Literal[1] | None = None
     response_format: dict[Literal["type"], Literal["text"]] | None = None
+    chat_template_kwargs: dict[str, Any] | None = Field(None, max_length=16)
     stream: bool | None = None
     stream_options: dict[str, Any] | None = None
 
@@ -84,6 +86,8 @@ class ChatRequest(BaseModel):
             raise RequestError(400, f"can't read the messages: {describe(error)}") from error
         overrides: dict[str, Any] = {"max_tokens": max_tokens, "temperature": self.temperature}
         sampling = agent.sampling | {name: v for name, v in overrides.items() if v is not None}
+        if own := self.chat_template_kwargs:
+            sampling["chat_template_kwargs"] = (agent.chat_template_kwargs or {}) | own
         offered = [] if self.tool_choice == "none" else self.tools or []
         if isinstance(self.tool_choice, RequestTool):
             offered = [t for t in offered if t.function.name == self.tool_choice.function.name]

@@ -91,6 +91,8 @@ class PromptSettings(Settings):
         arguments = self.chosen(PromptSettings) | self.chosen(SamplingSettings)
         for name in arguments.keys() & {"reply_format", "memory"}:
             arguments[name] = build(name, arguments[name])
+        if isinstance(options := arguments.get("chat_template_kwargs"), list):
+            arguments["chat_template_kwargs"] = read_pairs("chat_template_kwargs", options)
         return arguments
 
 
@@ -108,6 +110,8 @@ class SamplingSettings(Settings):
     """The most tokens in a reply. By default 256, or the endpoint's own limit."""
     max_prompt_tokens: int | None = None
     """The most tokens in a prompt. By default, the model's limit."""
+    chat_template_kwargs: dict[str, Any] | list[str] | None = None
+    """An option of the model's chat template, such as enable_thinking=false. The value is YAML."""
 
 
 class PlayerChoice(Settings):

@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 from envhub.agents import Constraint
 from envhub.agents.sampling.grammar import Grammar
 from envhub.errors import ConfigError
-from envhub.integrations.transformers.inputs.renderer import Renderer
+from envhub.integrations.transformers.templates.vocabulary import TokenizerVocabulary
 from envhub.integrations.vllm.settings import CONSTRAINT, ConstraintArgs
 from envhub.validation import parse
 
@@ -60,4 +60,4 @@ def mask_for(parameters: Any, vllm_config: Any) -> Mask | None:
 @lru_cache(maxsize=4)
 def _grammar(tokenizer: str, revision: str | None, stop_ids: tuple[int, ...]) -> Grammar:
     loaded = AutoTokenizer.from_pretrained(tokenizer, revision=revision, trust_remote_code=False)
-    return Grammar(Renderer(loaded, stop_ids, end_of_turn=stop_ids[0]))
+    return Grammar(TokenizerVocabulary(loaded, stop_ids[0], stop_ids))

@@ -56,7 +56,7 @@ def sampling_settings(
     end = policy.renderer.end_of_turn
     stop_ids = (end, *sorted(policy.renderer.stop_ids - {end}))
     extra = {}
-    if constraint := request.constraint:
+    if constraint := generation.constraint:
         args = ConstraintArgs(
             constraint.choices, constraint.max_tokens, constraint.banned, generation.ids, stop_ids
         )

@@ -4,9 +4,8 @@ import math
 import random
 from collections import deque
 from collections.abc import Sequence
-from functools import cached_property
 
-from envhub.agents import PromptTooLong, Reply, Request
+from envhub.agents import Parts, PromptTooLong, Reply, Request
 from envhub.agents.records.model_calls import TokenRecord, shared_length
 from envhub.agents.sampling.grammar import AllowedTokens
 from envhub.errors import Fault, ModelError
@@ -24,6 +23,9 @@ class Generation:
     """A request's prompt, and the tokens of its reply so far.
 
     Tokens that the constraint forces are appended at once, without a forward pass.
+
+    Attributes:
+        constraint: The request's constraint, in the model's own markup.
     """
 
     def __init__(self, request: Request, policy: Policy, context_length: int | None = None) -> None:
@@ -36,7 +38,14 @@ class Generation:
             raise PromptTooLong(
                 f"the prompt has {size:,} characters; the limit is {context_length} tokens"
             )
-        self._prompt = policy.renderer.render(request.messages, request.earlier, request.tools)
+        renderer = policy.renderer
+        options = request.chat_template_kwargs
+        self._prompt = renderer.render(request.messages, request.earlier, request.tools, options)
+        self._template = renderer.template(options)
+        self._opening = renderer.opening(self._prompt, options)
+        self.constraint = request.constraint and self._template.speller.constraint(
+            request.constraint, self._opening, bool(request.tools)
+        )
         limit = min(context_length - 1, request.max_prompt_tokens or context_length)
         if len(self._prompt) > limit:
             raise PromptTooLong(f"the prompt has {len(self._prompt)} tokens; the limit is {limit}")
@@ -68,7 +77,7 @@ class Generation:
 
     def accept(self, ids: Sequence[int], logprobs: Sequence[float]) -> None:
         """Finish with the tokens that another engine drew, if they keep to the request."""
-        constraint = self._request.constraint
+        constraint = self.constraint
         grammar = self._policy.grammar
         for token, logprob in zip(ids, logprobs, strict=True):
             if self._hit_stop_string:  # the engine does not look for stop strings
@@ -107,7 +116,8 @@ class Generation:
             if self.finished:
                 return
             if self._request.on_text:
-                self._request.on_text(self._opening + self._policy.renderer.reply_text(self.ids))
+                start = self._policy.renderer.reply_text(self.ids)
+                self._request.on_text(self._template.read_start(start, self._opening))
             if token != expected:
                 return
 
@@ -121,24 +131,21 @@ class Generation:
             response_ids=tuple(self.ids),
             logprobs=tuple(self._logprobs),
             temperature=self._request.temperature,
-            constraint=self._request.constraint,
+            constraint=self.constraint,
             policy_version=policy_version,
             adapter=self.adapter,
             images=self.images,
         )
-        text = self._policy.renderer.reply_text(self.ids)
-        return Reply(text, "stop" if self._stopped else "length", tokens)
+        request = self._request
+        read = self._policy.renderer.read
+        message = read(self.ids, self._opening, request.tools, request.chat_template_kwargs)
+        parts = None if message.parts == Parts(message.content.strip()) else message.parts
+        return Reply(message.content, "stop" if self._stopped else "length", tokens, parts=parts)
 
     @property
     def _stopped(self) -> bool:
         stop_ids = self._policy.renderer.stop_ids
         return self._hit_stop_string or not stop_ids.isdisjoint(self.ids[-1:])
-
-    @cached_property
-    def _opening(self) -> str:
-        """The `<think>` that ends the prompt, if any. A reader of the stream would not see it."""
-        end = self._policy.renderer.reply_text(self._prompt[-8:])
-        return "<think>" if end.rstrip().endswith("<think>") else ""
 
     def _append(self, token: int, logprob: float) -> None:
         self.ids.append(token)
@@ -150,8 +157,8 @@ class Generation:
             self._hit_stop_string = any(stop in end for stop in stops)
 
     def _skip_forced(self) -> None:
-        while self._request.constraint and not self.finished:
-            self._allowed = self._policy.grammar.allowed(self._request.constraint, self.ids)
+        while self.constraint and not self.finished:
+            self._allowed = self._policy.grammar.allowed(self.constraint, self.ids)
             if not self._allowed.forced:
                 return
             self._append(self._allowed.ids[0], 0.0)

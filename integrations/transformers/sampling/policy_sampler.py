@@ -36,7 +36,9 @@ class PolicySampler(ABC):
 
     def count_tokens(self, request: Request) -> int:
         """The number of tokens in the request's prompt."""
-        return len(self._policy.renderer.render(request.messages, request.earlier, request.tools))
+        render = self._policy.renderer.render
+        options = request.chat_template_kwargs
+        return len(render(request.messages, request.earlier, request.tools, options))
 
     @abstractmethod
     def update_weights(self, version: int) -> None:

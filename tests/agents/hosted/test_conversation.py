@@ -76,7 +76,8 @@ def test_a_broken_or_cut_call_is_text_and_a_stop_is_left_out():
     whole = write_call("f", {})
     conversation = Conversation(Typist("<tool_call>{x", Reply(whole, "length"), "one\nObs: x"))
     broken = exchange(conversation)
-    assert (broken.reply.parts, broken.well_formed) == (Parts("<tool_call>{x"), False)
+    assert broken.reply.parts == Parts("<tool_call>{x", malformed=True)
+    assert not broken.well_formed
     assert exchange(conversation).reply.parts == Parts(whole)
     assert exchange(conversation, stop=("\nObs:",)).reply.parts == Parts("one")
 

@@ -66,7 +66,7 @@ def test_react(reply, actions, well_formed):
         (f"{ADD}; {ADD}", [ADD, ADD], True),
         (f"Like so:\n```json\n{ADD}\n```", [ADD], False),
         (ADD[:-1], [ADD[:-1]], False),
-        ("<think>Maybe 1 or", ["<think>Maybe 1 or"], False),
+        ("<think>Maybe 1 or", [""], False),
         ("It is 3.", ["answer[It is 3.]"], True),
         ('{"name": "Lima"}', ['answer[{"name": "Lima"}]'], True),
     ],

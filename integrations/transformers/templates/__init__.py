@@ -1,0 +1,1 @@
+"""Chat templates: what each one takes, how it spells a reply, and reading that back."""
