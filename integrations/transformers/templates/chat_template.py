@@ -29,6 +29,7 @@ class ChatTemplate:
     Attributes:
         dialect: What the template takes and writes.
         stops: Those tokens, and the ones with which the template ends a reply.
+        writer: Fits messages to the template.
         speller: Writes a reply as the model would.
 
     Raises:
@@ -40,8 +41,8 @@ class ChatTemplate:
         probed = probes.Probes(template, stops)
         self.dialect = probed.dialect()
         self.stops = frozenset({self.dialect.end, self.dialect.call_end, *stops})
-        self._writer = EntryWriter(template, self.dialect, *self._escapers(probed))
-        self.speller = Speller(self._writer, self.stops)
+        self.writer = EntryWriter(template, self.dialect, *self._escapers(probed))
+        self.speller = Speller(self.writer, self.stops)
         self._opening = self.dialect.markup.opening(probed.prompt)
         self._before_opening = probed.prompt.removesuffix(self._opening)
         self._uses_response_template = False
@@ -63,9 +64,9 @@ class ChatTemplate:
                 f"{self._call_problem}. Use a reply format other than ToolCalls, set its "
                 "`native` to false, or give the tokenizer a response_template"
             )
-        entries, shown = self._writer.chat(messages, tools)
+        entries, shown = self.writer.chat(messages, tools)
         yield self._template.apply(entries, shown, open_reply=True)
-        as_spelled, _ = self._writer.chat(messages, tools, as_spelled=True)
+        as_spelled, _ = self.writer.chat(messages, tools, as_spelled=True)
         if as_spelled != entries:
             with suppress(ModelError):  # a template may refuse its own marks in a text
                 yield self._template.apply(as_spelled, shown, open_reply=True)
