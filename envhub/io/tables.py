@@ -80,6 +80,10 @@ class PaddedRow(Row):
     """A row of a Parquet file. Each object in it has, as nulls, the keys of the others there."""
 
 
+class WholeObject(dict[str, Any]):
+    """An object that a Parquet file stores as JSON or as a map, and so does not pad."""
+
+
 def read_rows(path: Path, columns: Collection[str] = ()) -> Iterator[Row]:
     """The rows of a file. In a CSV file, the header is the first line with one of `columns`."""
     name = path.name.lower()
@@ -230,8 +234,25 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
 
     try:
         with reading(path), pyarrow.parquet.ParquetFile(path) as file:
+            encoded = [f for f in file.schema_arrow if re.search(r"map<|arrow\.json", str(f.type))]
             values = (row for batch in file.iter_batches(1024) for row in batch.to_pylist())
             for number, value in enumerate(values, 1):
+                value |= {field.name: _decoded(value[field.name], field.type) for field in encoded}
                 yield PaddedRow(value, f"{path}, row {number}")
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, json.JSONDecodeError) as error:
         raise DataError(f"{path} is not a whole Parquet file ({describe(error)})") from error
+
+
+def _decoded(value: Any, kind: Any) -> Any:
+    """A value of an Arrow type, with its maps as objects and its JSON texts parsed."""
+    import pyarrow
+
+    if value is None:
+        return None
+    if getattr(kind, "extension_name", "") == "arrow.json":
+        return json.loads(value, object_hook=WholeObject)
+    if pyarrow.types.is_map(kind):
+        return WholeObject({key: _decoded(item, kind.item_type) for key, item in value})
+    if pyarrow.types.is_struct(kind):
+        return {field.name: _decoded(value[field.name], field.type) for field in kind}
+    return [_decoded(item, kind.value_type) for item in value] if isinstance(value, list) else value

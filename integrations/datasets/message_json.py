@@ -1,16 +1,21 @@
 """Messages as a dataset holds them: in OpenAI's form, or as one text. Both read back exactly."""
 
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from envhub.agents import Message
 from envhub.agents.records.codec import Json
+from envhub.agents.records.messages import Parts
+from envhub.agents.sampling.reply_parts import parts_of, with_ids
 from envhub.errors import DataError
 from envhub.images import Image
 from envhub.integrations.chat_format import read_message, write_messages
 from envhub.integrations.datasets.images import ImageLoader
+from envhub.integrations.datasets.recordings import fingerprint
+from envhub.validation import parse
 
 Locate = Callable[[Image], str]
 """Returns an image's data URL, or its path."""
@@ -20,12 +25,16 @@ ROLES = ("system", "user", "assistant", "tool")
 _MARKER = re.compile(r"<image_(path|base64)>([^<]*)</image_\1>")
 _LOOKALIKE = re.compile(r"<(\u200b*image_(?:path|base64)>)")
 _ESCAPED = re.compile(r"<\u200b(\u200b*image_(?:path|base64)>)")
-_MADE_UP_ID = re.compile(r"call\d{5}")
+# OpenAI's form needs an id for each call. These stand in, and are removed when a row is read.
+_ID_FOR_TEXT = re.compile(r"call\d{5}")  # from `write_messages`, for a call in a message's text
+_ID_FOR_PARTS = re.compile(r"tool\d{5}")
 
 
 def to_entries(messages: Sequence[Message], has_tools: bool, locate: Locate) -> list[Json]:
     """Messages in OpenAI's form. `raw_content` keeps a reply that its parts can't reproduce."""
+    ids = (f"tool{number:05}" for number in itertools.count())
     bare = [replace(message, images=()) if message.images else message for message in messages]
+    bare = [replace(m, parts=with_ids(p, ids)) if (p := _needed_parts(m)) else m for m in bare]
     entries = write_messages(bare, calls_at_end=has_tools)
     for message, entry in zip(messages, entries, strict=True):
         text = entry["content"]
@@ -46,13 +55,38 @@ def from_entry(entry: Mapping[str, Any], loader: ImageLoader) -> Message:
     texts, images = _contents(entry.get("content") or "", loader)
     if role != "assistant":
         call_id = entry.get("tool_call_id") or ""
-        call_id = "" if _MADE_UP_ID.fullmatch(call_id) else call_id
+        call_id = "" if _ID_FOR_TEXT.fullmatch(call_id) else _own_id(call_id)
         return Message(role, "\n".join(texts), images, call_id=call_id)
     message = read_message({**entry, "content": "".join(texts)})
-    calls = message.parts.calls if message.parts else ()
-    has_own_ids = not all(_MADE_UP_ID.fullmatch(call.id or "call00000") for call in calls)
     text = str(entry.get("raw_content") or message.content)
-    return Message(role, text, parts=message.parts if has_own_ids else None)
+    parts = parts_of(message)
+    if any(_ID_FOR_TEXT.fullmatch(call.id) for call in parts.calls):
+        return Message(role, text)
+    parts = replace(parts, calls=tuple(replace(call, id=_own_id(call.id)) for call in parts.calls))
+    return Message(role, text, parts=_needed_parts(Message(role, text, parts=parts)))
+
+
+def parts_beside_text(messages: Sequence[Message]) -> list[Json]:
+    """The parts and call ids that the messages' texts lack, each with a hash of its text."""
+    listed = []
+    for at, message in enumerate(messages):
+        parts = _needed_parts(message)
+        if parts or message.call_id:
+            fields = {"call_id": message.call_id, "reply": asdict(parts) if parts else None}
+            listed.append({"of": fingerprint(at, message.content), **fields})
+    return listed
+
+
+def with_parts(messages: Sequence[Message], listed: Sequence[Json]) -> list[Message]:
+    """The messages with what `parts_beside_text` listed. One whose text was edited gets nothing."""
+    by_hash = {item["of"]: item for item in listed}
+    joined = []
+    for at, message in enumerate(messages):
+        if by_hash and (item := by_hash.get(fingerprint(at, message.content))):
+            parts = parse(Parts | None, item["reply"], "metadata.parts")
+            message = replace(message, parts=parts, call_id=item["call_id"])
+        joined.append(message)
+    return joined
 
 
 def to_text(messages: Sequence[Message], locate: Locate) -> tuple[str, Json]:
@@ -83,6 +117,22 @@ def from_text(text: str, metadata: Mapping[str, Any], loader: ImageLoader) -> tu
 def has_image_marker(text: str) -> bool:
     """Whether a text holds an image, as `to_text` writes one."""
     return bool(_MARKER.search(text))
+
+
+def _needed_parts(message: Message) -> Parts | None:
+    """A reply's parts, unless its text says the same. Text alone does not make a call a call."""
+    parts = message.parts
+    if parts is None or not (parts.calls or parts.reasoning):
+        return None
+    if parts.calls:
+        return None if parts.malformed else parts
+    spelled = parts_of(replace(message, parts=None))
+    is_same = (spelled.text, spelled.reasoning) == (parts.text.strip(), parts.reasoning.strip())
+    return None if is_same else parts
+
+
+def _own_id(call_id: str) -> str:
+    return "" if _ID_FOR_PARTS.fullmatch(call_id) else call_id
 
 
 def _contents(content: Any, loader: ImageLoader) -> tuple[list[str], tuple[Image, ...]]:

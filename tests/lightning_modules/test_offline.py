@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import signal
+from itertools import chain
 
 import pytest
 import torch
@@ -11,9 +12,9 @@ import transformers
 from lightning.pytorch import Callback
 
 from envhub import DataError
-from envhub.agents import EpisodeStore
+from envhub.agents import EpisodeStore, Message
 from envhub.cli import lightning, main
-from envhub.integrations.datasets import SampleFile
+from envhub.integrations.datasets import Sample, SampleFile, build_dataset
 from envhub.integrations.transformers import Policy
 from envhub.lightning_modules import PairDataModule
 from envhub.lightning_modules.offline import tokenise
@@ -116,6 +117,33 @@ def test_dpo_leaves_out_the_whole_pair_of_a_long_sample(fit, model, tmp_path):
         runs.append(fit(DPO, f"--data.path={path}", "--model.max_tokens=99", *SGD, folder=name))
     assert [metrics(run)[0]["train/too_long"] for run in runs] == pytest.approx([0, 3 / 5])
     assert weights(runs[0] / "model").equal(weights(runs[1] / "model"))
+
+
+def test_a_preference_file_trains_on_its_own_pairs_and_last_replies(fit, model, tmp_path):
+    opening = chat("Lost?", "yes", "Where to?")["messages"]
+    sides = [("up", "down"), ("down", "left"), ("right", "up")]
+    rows = [{"messages": opening, "chosen": good, "rejected": bad} for good, bad in sides]
+    source = write_rows(tmp_path / "in.jsonl", rows)
+    prompt = tuple(Message(**message) for message in opening)
+
+    def scores(policy, text):
+        return logprobs(policy, [Sample(prompt, Message("assistant", text))])
+
+    start = Policy.load(model)
+    policy = copy.deepcopy(start)
+
+    def dpo_loss():
+        ratio = {t: (scores(policy, t) - scores(start, t).detach()).sum() for t in chain(*sides)}
+        margins = torch.stack([0.5 * (ratio[good] - ratio[bad]) for good, bad in sides])
+        return -margins.sigmoid().log().mean()
+
+    flags = [*SGD, *WHOLE, "--trainer.max_epochs=2", f"--data.val_path={source}"]
+    run = fit(DPO, f"--data.path={source}", "--model.beta=0.5", *flags)
+    assert_descends(policy, dpo_loss, run, 2)
+
+    build_dataset(source, output := tmp_path / "pairs.jsonl")
+    run = fit(SFT, f"--data.path={output}", *flags, folder="sft")
+    assert_descends(start, lambda: -torch.cat([scores(start, t) for t, _ in sides]).mean(), run, 2)
 
 
 def test_a_pair_is_the_better_and_the_worse_episode_of_one_task(tmp_path):

@@ -9,7 +9,12 @@ from typing import Any
 from envhub.agents import Message
 from envhub.errors import DataError
 from envhub.integrations.datasets.images import ImageLoader
-from envhub.integrations.datasets.message_json import from_entry, from_text, has_image_marker
+from envhub.integrations.datasets.message_json import (
+    from_entry,
+    from_text,
+    has_image_marker,
+    with_parts,
+)
 from envhub.integrations.datasets.prompts import window_of, windowed
 from envhub.integrations.datasets.readers import phone_rows
 from envhub.integrations.datasets.readers.dialects import columns, preferences, react
@@ -139,8 +144,9 @@ def _steps_of(row: Row, loader: ImageLoader, context: ReadContext) -> list[Recor
         return _indexed_steps(row, loader)
     if layout == "prompt_response":
         text = parse(str, row["response"], "response", strict=True)
-        prompt = from_text(row["prompt"], metadata, loader)
-        sample = Sample(prompt, Message("assistant", text), tools_of(row.get("tools")), options)
+        texts = (*from_text(row["prompt"], metadata, loader), Message("assistant", text))
+        *prompt, reply = with_parts(texts, metadata.get("parts") or ())
+        sample = Sample(tuple(prompt), reply, tools_of(row.get("tools")), options)
         return [RecordedStep(index=place[1] if place else 1, sample=sample, **fields)]
     if layout is None:
         raise DataError(

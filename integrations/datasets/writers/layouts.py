@@ -7,7 +7,7 @@ from envhub.agents.records.codec import Json
 from envhub.agents.records.messages import Message
 from envhub.integrations.chat_format import write_tools
 from envhub.integrations.datasets.gui_steps import mobile_call
-from envhub.integrations.datasets.message_json import Locate, to_entries, to_text
+from envhub.integrations.datasets.message_json import Locate, parts_beside_text, to_entries, to_text
 from envhub.integrations.datasets.readers.dialects.rows import OPTIONS_KEY
 from envhub.integrations.datasets.recordings import RecordedStep, Recording, Sample
 
@@ -27,6 +27,8 @@ def prompt_response(recording: Recording, name: str, locate: Locate) -> Iterator
         prompt, split = to_text(sample.prompt, locate)
         texts = {"prompt": prompt, "response": sample.reply.content}
         metadata = _episode_metadata(recording, name) | _step_metadata(step) | split
+        if parts := parts_beside_text((*sample.prompt, sample.reply)):
+            metadata["parts"] = parts
         yield {**texts, **_offered(sample), "metadata": metadata}
 
 

@@ -2,14 +2,17 @@
 
 import gzip
 import json
+import re
 
 import gymnasium as gym
 import numpy as np
+import pytest
 
+from envhub import DataError
 from envhub.gui.env import GuiEnv
 from envhub.gui.screen import Screen, ViewNode
 from envhub.images import Image
-from envhub.integrations.datasets import BuildSettings, SampleFile, build_dataset
+from envhub.integrations.datasets import BuildSettings, SampleFile, build_dataset, validate_dataset
 
 FORMATS = ("openai_messages", "prompt_response", "full_trajectory")
 SIZE = (54, 120)
@@ -107,3 +110,39 @@ def built(source, folder, **settings):
 
 def arguments_of(sample):
     return json.loads(sample.reply.content.split("<tool_call>")[1].split("</tool")[0])["arguments"]
+
+
+def user(text, **fields):
+    return {"role": "user", "content": text, **fields}
+
+
+def reply(text, **fields):
+    return {"role": "assistant", "content": text, **fields}
+
+
+def said(speaker, text, **fields):
+    return {"from": speaker, "value": text, **fields}
+
+
+def talk(sample):
+    return [(message.role, message.content) for message in (*sample.prompt, sample.reply)]
+
+
+def read_everywhere(rows, folder):
+    """The rows' samples, which must be the same when read directly and from each output format."""
+    samples = samples_in(path := write_rows(folder / "in.jsonl", rows))
+    assert validate_dataset(path).errors == []
+    for name in FORMATS:
+        assert built(path, folder, output_format=name)[0] == samples, name
+    return samples
+
+
+def assert_refused(row, cause, folder):
+    """The build, a trainer and the check all name the row's line and the cause."""
+    path = write_rows(folder / "in.jsonl", [chat("a", "b"), row])
+    message = rf"in\.jsonl, line 2: .*{cause}"
+    for read in (samples_in, lambda path: built(path, folder)):
+        with pytest.raises(DataError, match=message):
+            read(path)
+    [error] = validate_dataset(path).errors
+    assert re.search(message, error)

@@ -133,6 +133,7 @@ def test_memory_does_not_grow_with_a_bundle(tmp_path, monkeypatch):
         finally:
             tracemalloc.stop()
 
+    peak(200)  # to fill Python's lists of free tuples, which a collection may have emptied
     assert peak(20) * 1.5 > peak(200)
 
 

@@ -1,11 +1,15 @@
 """The tool calls of a reply, in the forms that files hold them."""
 
 import ast
+import operator
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from envhub.agents.records.codec import Json
+from envhub.agents.records.messages import Message
+from envhub.agents.sampling.markup import THINK
+from envhub.agents.sampling.reply_parts import parts_of
 from envhub.errors import DataError
 from envhub.integrations.datasets.readers.dialects.values import (
     as_text,
@@ -20,7 +24,6 @@ CALL_KEYS = ("tool_calls", "function_call", "function_calls")
 """The names under which a message may have its calls."""
 
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
-_THOUGHT = re.compile(r"\s*(?:<think>)?(.*?)</think>", re.DOTALL)
 # Some files have the two characters \n where a line break was meant.
 _TAGGED = re.compile(r"<tool_call>(?:\s|\\n)*+(\{.*?\})(?:\s|\\n)*+</tool_call>", re.DOTALL)
 _JSON_START = re.compile(r"^\s*[\[{]", re.MULTILINE)
@@ -74,10 +77,27 @@ def call_turn(value: Any) -> Json:
     raise DataError(f"a function_call must end in the call as JSON, not {value[-60:]!r}")
 
 
+def with_plain_text(reply: Json) -> Json:
+    """A reply that has fields for its reasoning or its calls, with neither in its text."""
+    text = reply["content"]
+    if not (isinstance(text, str) and (reply["reasoning_content"] or reply["tool_calls"])):
+        return reply
+    if reply["tool_calls"] and (tagged := tagged_calls(text)):
+        names = ([call["function"]["name"] for call in r["tool_calls"]] for r in (reply, tagged))
+        if operator.eq(*names):
+            reasoning = reply["reasoning_content"] or tagged.get("reasoning_content", "")
+            return reply | {"content": tagged["content"], "reasoning_content": reasoning}
+    if not text.lstrip().startswith(THINK.open):
+        return reply
+    reasoning, rest = _after_thought(text)
+    thoughts = dict.fromkeys(filter(None, (reply["reasoning_content"].strip(), reasoning)))
+    return reply | {"content": rest, "reasoning_content": "\n".join(thoughts)}
+
+
 def _after_thought(text: str) -> tuple[str, str]:
     """The reasoning that a text starts with, and the rest. A call inside it is only a draft."""
-    found = _THOUGHT.match(text)
-    return (found[1].strip(), text[found.end() :]) if found else ("", text)
+    parts = parts_of(Message("assistant", text))
+    return parts.reasoning, parts.text
 
 
 def _trimmed(text: str) -> str:

@@ -66,8 +66,9 @@ def messages_of(row: Mapping[str, Any]) -> list[Json]:
         raise DataError(f"{key!r} continues a reply in the prompt, and a reply is learned whole")
     if key == "answers":
         return [*messages, {"role": "assistant", "tool_calls": row[key]}]
-    is_text = len(messages) == 1 and isinstance(row[key], str)
-    is_text = is_text and not any(as_messages(row[name]) for name in given(row, PROMPT_KEYS))
+    is_text = isinstance(row[key], str) and not (
+        key == "completion" and as_messages(row.get("prompt"))
+    )
     reply = [{"role": "assistant", "content": row[key]}] if is_text else reply_of(row[key], key)
     return [*history_of(row), *(message | AS_HISTORY for message in messages), *reply]
 
@@ -81,7 +82,10 @@ def prompt_of(row: Mapping[str, Any]) -> list[Json]:
     for key, value in values.items():
         if isinstance(value, dict) and "messages" in value:  # OpenAI's preference files
             return _listed(value["messages"], key)
-        if messages := as_messages(value):
+        is_text = isinstance(value, str) and key != "prompt" and len(values) > 1
+        if not is_text and (messages := as_messages(value)):
+            if key != "instruction" and "instruction" in values:
+                _check_shown(values["instruction"], messages, key)
             return messages
     if not values:
         return []
@@ -144,6 +148,11 @@ def transcript(text: str) -> list[Json]:
 def is_glaive(row: Mapping[str, Any]) -> bool:
     """Whether a row's chat is one text with `USER:` and `ASSISTANT:` turns."""
     return isinstance(row.get("chat"), str) and row["chat"].lstrip().startswith("USER:")
+
+
+def _check_shown(instruction: Any, messages: list[Json], key: str) -> None:
+    if not any(str(instruction) in str(m.get("content") or m.get("value")) for m in messages):
+        raise DataError(f"the 'instruction' is in none of the messages of {key!r}: add it to them")
 
 
 def _is_chat(row: Mapping[str, Any], key: str) -> bool:

@@ -39,6 +39,7 @@ def asks_for_loss(message: Mapping[str, Any]) -> bool:
 def is_masked(message: Mapping[str, Any]) -> bool:
     """Whether a reply's marks make it only history."""
     marks = _marks(message)
+    marks += [False] if message.get("label") is False else []
     content = message.get("content")
     if isinstance(content, list):
         parts = {all(_marks(part)) for part in content if isinstance(part, dict)}

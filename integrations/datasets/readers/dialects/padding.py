@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from envhub.agents.records.codec import Json
+from envhub.io.tables import WholeObject
 
 _NAMED_SCHEMAS = ("properties", "$defs", "definitions")
 _INNER_SCHEMAS = ("parameters", "input_schema", "items", "anyOf", "oneOf", "allOf", "prefixItems")
@@ -24,6 +25,7 @@ def schema_without_padding(schema: Any, is_padded: bool) -> Any:
         return [schema_without_padding(item, is_padded) for item in schema]
     if not isinstance(schema, dict):
         return schema
+    is_padded = is_padded and not isinstance(schema, WholeObject)
     keeps_null = not is_padded or _allows_null(schema)
     kept = {}
     for key, value in schema.items():
@@ -62,6 +64,7 @@ def arguments_without_padding(value: Any, schema: Any, is_padded: bool) -> Any:
         return int(value) if value.is_integer() else value  # another row made the column floats
     if not isinstance(value, dict):
         return value
+    is_padded = is_padded and not isinstance(value, WholeObject)
     properties: Json = schema.get("properties") or {}
     is_closed = bool(properties) and not schema.get("additionalProperties")
     required = schema.get("required")

@@ -13,6 +13,7 @@ from envhub.integrations.datasets.readers.dialects.react import split_traces
 from envhub.integrations.datasets.readers.dialects.tool_text import from_glaive, without_tool_text
 from envhub.integrations.datasets.readers.dialects.tools import TOOL_KEYS, merged, tools_in
 from envhub.integrations.datasets.readers.dialects.turns import (
+    REASONING_KEYS,
     image_source,
     read_turns,
     reasoning_in,
@@ -28,7 +29,8 @@ OPTIONS_KEY = "chat_template_kwargs"
 
 _SYSTEM_KEYS = ("system", "system_prompt", "system_message")
 _UNSUPPORTED = ("video", "videos", "audio", "audios", "objects", "rejected_images")
-_SIDE = re.compile(r"(?:\w+_)?(?:chosen|rejected|(?:non_|dis)?preferred)(?:_\w+)?")
+_BETTER = re.compile("chosen|preferred")
+_WORSE = re.compile("rejected|(?:non_|dis|un)preferred")
 _REPLY_COLUMNS = (*columns.CHAT_KEYS, *columns.REPLY_KEYS, *preferences.CHOSEN_KEYS, "answers")
 _SWITCHES = ("on", "off", "true", "false", "low", "medium", "high")
 
@@ -66,20 +68,24 @@ def options_of(row: Mapping[str, Any]) -> Json:
 
 def read_chat(row: Mapping[str, Any], is_exact: bool) -> Chat:
     """The chat in a row. If the row `is_exact`, it is a model's prompt, and is not altered."""
-    sides = [key for key in given(row, row) if _SIDE.fullmatch(key)]
-    if sides := [key for key in sides if not isinstance(row[key], int | float)]:
-        raise DataError(f"can't read {sides[0]!r}: a pair's columns are 'chosen' and 'rejected'")
     messages = columns.messages_of(row)
-    reasoning = reasoning_in(row)
-    if reasoning.strip().lower() not in ("", *_SWITCHES):
-        messages = _with_reasoning(messages, reasoning)
-    return _chat(row, messages, is_exact)
+    is_answered = bool(messages) and role_of(messages[-1]) == "assistant"
+    for key in given(row, row):
+        is_side = _WORSE.search(key) or (_BETTER.search(key) and not is_answered)
+        if is_side and not isinstance(row[key], int | float):
+            raise DataError(f"can't read {key!r}: a pair's columns are 'chosen' and 'rejected'")
+    return _chat(row, _with_reasoning(messages, row), is_exact)
 
 
-def read_pair(row: Mapping[str, Any], is_exact: bool) -> tuple[Chat, Chat]:
+def read_pair(row: Mapping[str, Any], is_exact: bool) -> list[Chat]:
     """The chosen and the rejected chat in a row."""
-    chosen, rejected = preferences.sides_of(row)
-    return _chat(row, chosen, is_exact), _chat(row, rejected, is_exact)
+    chats = []
+    for name, messages in zip(("chosen_", "rejected_"), preferences.sides_of(row), strict=True):
+        own = {key.removeprefix(name): row[key] for key in row if key.startswith(name)}
+        chats.append(_chat(row, _with_reasoning(messages, own), is_exact))
+    if given(row, REASONING_KEYS):
+        chats[0].notes.append("A pair's reasoning column is ignored, as it belongs to neither side")
+    return chats
 
 
 def _chat(row: Mapping[str, Any], messages: list[Json], is_exact: bool) -> Chat:
@@ -113,11 +119,14 @@ def _chat(row: Mapping[str, Any], messages: list[Json], is_exact: bool) -> Chat:
     return Chat(entries, tools, notes)
 
 
-def _with_reasoning(messages: list[Json], reasoning: str) -> list[Json]:
-    """The messages, with the reasoning from a column of its own in the one reply that it fits."""
+def _with_reasoning(messages: list[Json], fields: Mapping[str, Any]) -> list[Json]:
+    """The messages, with a column's reasoning in the last reply, unless a reply has it already."""
+    reasoning = reasoning_in(fields).strip()
+    if reasoning.lower() in ("", *_SWITCHES):
+        return messages
     replies = [message for message in messages if role_of(message) == "assistant"]
     entries = read_turns(replies)
-    if any(e["reasoning_content"] or reasoning.strip() in str(e["content"]) for e in entries):
+    if not entries or entries[-1]["reasoning_content"] or reasoning in str(entries[-1]["content"]):
         return messages
     return [m | {"reasoning_content": reasoning} if m is replies[-1] else m for m in messages]
 

@@ -10,6 +10,7 @@ from envhub.integrations.datasets.readers.dialects.calls import (
     CALL_KEYS,
     call_turn,
     calls_in,
+    with_plain_text,
 )
 from envhub.integrations.datasets.readers.dialects.values import as_text, given, is_null
 
@@ -53,7 +54,7 @@ def read_turns(messages: list[Json]) -> list[Json]:
             ):
                 entry = _joined(entries.pop(), entry)
             entries.append(entry)
-    return entries
+    return [with_plain_text(e) if e["role"] == "assistant" else e for e in entries]
 
 
 def reasoning_in(fields: Mapping[str, Any]) -> str:

@@ -17,15 +17,11 @@ from envhub.integrations.datasets.readers.chats import read_recording
 from envhub.integrations.datasets.recordings import ReadContext, RecordedStep, Recording
 from envhub.integrations.datasets.writers.layouts import LAYOUTS
 from envhub.io.tables import Row
-from tests.integrations.datasets.inputs import built, chat, samples_in, shot, write_rows
+from tests.integrations.datasets.inputs import built, chat, samples_in, shot, talk, write_rows
 
 ROWS = [chat("Grüß dich", "Servus\u2028!", "Und?", "Gut"), chat("二", "三")]
 TEXT = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 REPLIES = ["Servus\u2028!", "Gut", "三"]
-
-
-def talk(sample):
-    return [(message.role, message.content) for message in (*sample.prompt, sample.reply)]
 
 
 def replies(samples):
@@ -233,6 +229,7 @@ def test_any_sample_reads_back_as_it_was(layout, samples):
 
 
 _NAMES = ["role", "content", "from", "value", "type", "text", "action", "prompt", "reply", "score"]
+_NAMES += ["tool_calls", "name", "thinking", "weight"]
 _leaves = st.sampled_from([None, True, 0, 1.5, "", "user", "assistant", "click", "[]"])
 _values = st.recursive(
     _leaves,
@@ -240,6 +237,7 @@ _values = st.recursive(
     max_leaves=8,
 )
 _TOP = ["messages", "prompt", "response", "steps", "task_goal", "tools", "images", "metadata"]
+_TOP += ["chosen", "rejected", "input", "output", "history", "label", "loss_mask", "system", "chat"]
 
 
 @given(row=st.dictionaries(st.sampled_from(_TOP), _values, min_size=1, max_size=4))
