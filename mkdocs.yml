@@ -58,6 +58,7 @@ nav:
       - scaling.md
   - Agents:
       - agents.md
+      - chat-templates.md
       - workflows.md
       - search.md
       - strands.md

@@ -158,7 +158,7 @@ class Agent:
         """The actions that a reply names, at least one, and whether it was well formed."""
         menu = Menu(tools, self.max_actions, screen)
         message = Message("assistant", reply) if isinstance(reply, str) else reply
-        actions, well_formed = self.effective_format.read(message, menu)
+        actions, well_formed = self.effective_format.parse_message(message, menu)
         well_formed &= all(actions) and 0 < len(actions) <= self.max_actions
         named = tuple(action for action in actions if action)
         return named[: self.max_actions] or ("",), well_formed

@@ -108,7 +108,7 @@ class ReplyFormat(ABC):
     def write(self, actions: Sequence[str], menu: Menu) -> str:
         """The shortest well-formed reply that names the actions."""
 
-    def read(self, reply: Message, menu: Menu) -> Parsed:
+    def parse_message(self, reply: Message, menu: Menu) -> Parsed:
         """What `parse` finds in a sampled reply. One that ended in its reasoning has no action."""
         return ([""], False) if parts_of(reply).cut_off else self.parse(reply.content, menu)
 
@@ -151,9 +151,9 @@ class PartsFormat(ReplyFormat):
     def parse(self, reply: str, menu: Menu) -> Parsed:
         return self.parse_parts(parts_of(Message("assistant", reply)), menu)
 
-    def read(self, reply: Message, menu: Menu) -> Parsed:
+    def parse_message(self, reply: Message, menu: Menu) -> Parsed:
         if type(self).parse is not PartsFormat.parse:  # a subclass wants the text
-            return super().read(reply, menu)
+            return super().parse_message(reply, menu)
         return self.parse_parts(parts_of(reply), menu)
 
 

@@ -139,7 +139,8 @@ def _read_trajectory(data: Mapping[str, Any], images: list[Image]) -> Trajectory
 def _read_message(data: Mapping[str, Any], images: list[Image]) -> Message:
     if parts := data.get("parts"):
         given = {name: value for name, value in parts.items() if value is not None}
-        parts = Parts(**given | {"calls": tuple(ToolCall(**call) for call in parts["calls"])})
+        given["calls"] = tuple(ToolCall(**call) for call in parts["calls"])
+        parts = Parts(**given)
     message_images = tuple(images[index] for index in data.get("images") or ())
     return Message(**{**data, "images": message_images, "parts": parts})
 

@@ -34,6 +34,12 @@ _MISTRAL_NAME = re.compile(r"\s*([\w.-]+)(?:\[CALL_ID\]\w*)?\[ARGS\]")
 _GEMMA_QUOTE = '<|"|>'
 _GEMMA_CALL = re.compile(r'call:([\w.:-]+)(\{(?><\|"\|>.*?<\|"\|>|[^<])*+)', re.DOTALL)
 _GEMMA_KEY = re.compile(r'(?<=[{,])\s*+([^\s{}\[\],:"]++)\s*:')
+_DEEPSEEK = "<\uff5ctool\u2581{}\uff5c>".format  # its marks have wide bars and low blocks
+_DEEPSEEK_CALL = re.compile(
+    rf"\s*{_DEEPSEEK('call▁begin')}(?:function{_DEEPSEEK('sep')})?([\w.-]+)"
+    rf"(?:{_DEEPSEEK('sep')}|\s*```json)(.*?)(?:```)?{_DEEPSEEK('call▁end')}",
+    re.DOTALL,
+)
 
 _Found = tuple[list[Any], int]
 """Calls as JSON objects with `name` and `arguments`, and the index at which their text ends."""
@@ -131,6 +137,15 @@ def _read_gemma(text: str, start: int, tools: Tools) -> _Found:
     return [{"name": found[1], "arguments": _DECODER.decode("".join(pieces))}], found.end()
 
 
+def _read_deepseek(text: str, start: int, tools: Tools) -> _Found:
+    calls = []
+    end = start
+    while found := _DEEPSEEK_CALL.match(text, end):
+        calls.append({"name": found[1], "arguments": found[2]})
+        end = found.end()
+    return calls, end
+
+
 def _after_space(text: str, start: int) -> int:
     space = _SPACE.match(text, start)
     return space.end() if space else start
@@ -155,6 +170,7 @@ _SYNTAXES = {
     "[TOOL_CALLS]": _Syntax(_read_mistral),
     "<|python_tag|>": _Syntax(_read_json),
     "<|tool_call>": _Syntax(_read_gemma, "<tool_call|>"),
+    _DEEPSEEK("calls▁begin"): _Syntax(_read_deepseek, _DEEPSEEK("calls▁end")),
     "<|tool_call_start|>": _python_syntax("<|tool_call_end|>"),
     "<function_calls>": _python_syntax("</function_calls>"),
 }

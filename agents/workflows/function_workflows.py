@@ -19,6 +19,7 @@ from envhub.agents.runtime.episode_context import current_episode
 from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.event_loops import together
+from envhub.agents.sampling.reply_parts import parts_of
 from envhub.agents.sampling.sampler import PromptTooLong, Request, Sampler, chat_of
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.agents.scoring.judges import Case, Judge
@@ -102,7 +103,8 @@ class Run:
             if sampler:
                 raise Fault(f"the model of {name!r} failed: {error}") from error
             raise
-        text = reply.answer
+        parts = parts_of(reply.message)
+        text = parts.text
         turn = Turn(
             observation=messages[-1].content,
             anchor=digest(messages),
@@ -111,7 +113,7 @@ class Run:
             action=text,
             reward=0.0,
             finish_reason=reply.finish_reason,
-            well_formed=not choices or text in choices,
+            well_formed=text in choices if choices else not parts.cut_off,
             tokens=None if sampler else reply.tokens,
             chat=chat_of(request, reply, turns),
         )

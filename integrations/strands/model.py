@@ -43,6 +43,7 @@ class SamplerModel(Model):
         temperature: 0 takes the likeliest token. By default 1, or an endpoint's own.
         max_tokens: The limit on a reply. By default 1,024, or an endpoint's own.
         constrain: Where there are tools, sample only one well-formed call or one line of text.
+        chat_template_kwargs: Options of the model's chat template, such as `enable_thinking`.
         seed: Makes a run repeat. By default, each differs.
     """
 
@@ -53,12 +54,13 @@ class SamplerModel(Model):
         temperature: float | None = None,
         max_tokens: int | None = None,
         constrain: bool = False,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
         seed: int | None = None,
     ) -> None:
         name = os.fspath(sampler) if isinstance(sampler, str | os.PathLike) else "envhub"
         self.config: dict[str, Any] = dict.fromkeys(("context_window_limit", "model_info"))
         self.config.update(model_id=name, max_tokens=max_tokens, constrain=constrain)
-        self.config["temperature"] = temperature
+        self.config.update(temperature=temperature, chat_template_kwargs=chat_template_kwargs)
         self.update_config()
         if isinstance(sampler, str | os.PathLike):
             from envhub.integrations.transformers import load_sampler
@@ -141,6 +143,7 @@ class SamplerModel(Model):
             tools=read_tools(tool_specs),
             max_tokens=or_default(self.config["max_tokens"], _MAX_TOKENS),
             temperature=self.config["temperature"],
+            chat_template_kwargs=self.config["chat_template_kwargs"],
         )
 
     def _constrained(self, request: Request, choice: Mapping[str, Any]) -> Request:

@@ -10,7 +10,7 @@ from envhub.agents import Episode, EpisodeStore
 from envhub.agents.hosted.transcript import Anchor, Transcript, with_reward
 from envhub.agents.runtime.failures import ended_by
 from envhub.errors import ConfigError, describe
-from envhub.integrations.exports import export
+from envhub.integrations.exports import ExportStats, export
 from envhub.integrations.strands.tracker import Invocation, InvocationTracker
 
 _T = TypeVar("_T")
@@ -63,9 +63,11 @@ class Recorder:
         """All episodes in the store, the oldest first."""
         return self._store.episodes()
 
-    def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
-        """Write the episodes to a file, as `envhub export` does."""
-        export(self._store.entries(), path, format)
+    def export(
+        self, path: str | os.PathLike[str], format: str | None = None, **options: Any
+    ) -> ExportStats:
+        """Write the episodes to a file, with any `options` of `export`, such as `pairs`."""
+        return export(self._store.entries(), path, format, **options)
 
     def close(self) -> None:
         """Close the episode store."""

@@ -22,6 +22,10 @@ from envhub.provenance import texts_in, user_files
 
 _DATA_KEYS = ("env", "env_kwargs", "envs", "tasks", "reward", "val_tasks")
 _MODEL_KEYS = ("agent", "val_temperature", "workflow", "val_workflow")
+_NEWER = (
+    *("unchanged_text", "train_split", "val_split", "api_key_env", "temperature"),
+    "chat_template_kwargs",
+)
 _MAX_FILES = 50_000
 _MAX_BYTES_READ = 1 << 28
 
@@ -79,8 +83,7 @@ def _sections(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 def _without_unset(value: Any) -> Any:
     """The settings without the unset keys that runs of format 1 lack, so their digests stay."""
     if isinstance(value, dict):
-        optional = ("unchanged_text", "train_split", "val_split", "api_key_env", "temperature")
-        return {k: _without_unset(v) for k, v in value.items() if not (k in optional and v is None)}
+        return {k: _without_unset(v) for k, v in value.items() if v is not None or k not in _NEWER}
     return [_without_unset(item) for item in value] if isinstance(value, list) else value
 
 

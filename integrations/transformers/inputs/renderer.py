@@ -37,7 +37,8 @@ class Renderer(TokenizerVocabulary):
     ) -> None:
         self._vision = vision
         # A sampled placeholder ends the reply, since no image could go with it.
-        known = {*stop_ids, tokenizer.eos_token_id, vision and vision.token} - {None}
+        given = (*stop_ids, tokenizer.eos_token_id, vision.token if vision else None)
+        known = {int(token) for token in given if token is not None}
         added = {token.content: index for index, token in tokenizer.added_tokens_decoder.items()}
         stops = {token for token, index in added.items() if index in known}
 

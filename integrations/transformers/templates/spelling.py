@@ -64,7 +64,7 @@ class Speller:
         markup = self._markup
         is_open = markup.is_open(opening)
         parts = parts_of(reply, tools)
-        has_block = bool(parts.reasoning) or reply.content.lstrip().startswith(THINK.open)
+        has_block = bool(parts.reasoning or PLAIN.split(reply.content).reasoned)
         if opening and not is_open and not self._dialect.takes_reasoning:
             parts = Parts(parts.text, calls=parts.calls)  # there is no place for reasoning
             reply = message_from_parts(parts)
@@ -90,7 +90,7 @@ class Speller:
         has_calls = has_tools and self._dialect.takes_calls
         text = "\n".join(constraint.choices)
         is_plain = all(self._frame(b, opening) == (b, "") for b in ("", _EMPTY_BLOCK))
-        if is_plain and not has_calls and self._writer.escape_reply(text) == text:
+        if is_plain and not has_calls and not self._writer.escape_reply.finds(text):
             return constraint
         choices = (self._choice(choice, opening, has_calls) for choice in constraint.choices)
         return replace(constraint, choices=tuple(choices))

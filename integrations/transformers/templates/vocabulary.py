@@ -19,7 +19,11 @@ class Escaper:
 
     def __call__(self, text: str) -> str:
         text = self._pattern.sub(lambda m: m[0][0] + _ZERO_WIDTH_SPACE + m[0][1:], text)
-        return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+        return _encodable(text)
+
+    def finds(self, text: str) -> bool:
+        """Whether `text` spells out one of the tokens."""
+        return bool(self._pattern.search(text))
 
     def within(self, value: Any) -> Any:
         """JSON data with every string escaped."""
@@ -50,7 +54,9 @@ class TokenizerVocabulary:
 
     def encode(self, text: str) -> list[int]:
         """The ids of `text`. A special token that it spells out becomes that token."""
-        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return list(
+            self._tokenizer.encode(_encodable(text), add_special_tokens=False, verbose=False)
+        )
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of `ids`, with any special tokens."""
@@ -65,3 +71,7 @@ class TokenizerVocabulary:
         texts = self._tokenizer.batch_decode([[index] for index in range(len(self._tokenizer))])
         unusable = self.stop_ids | self.special.keys()
         return ["" if index in unusable else text for index, text in enumerate(texts)]
+
+
+def _encodable(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

@@ -1,0 +1,66 @@
+import pytest
+
+from envhub.agents import Agent, Parts, PlainAnswer, TaggedAction, ToolCalls
+from envhub.integrations.openai import OpenAISampler
+from tests.support.scripts import play
+from tests.support.servers import serving
+from tests.support.sums import SUMS
+
+ACTION = "<action>answer[2]</action>"
+THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+
+
+def play_against(choices, agent):
+    """The episode with an endpoint that gives these choices in turn, and the requests' bodies."""
+    bodies = []
+
+    def respond(handler):
+        bodies.append(handler.body)
+        handler.send(200, {"choices": [choices[len(bodies) - 1]]})
+
+    with serving(respond) as url:
+        limit = {"max_episode_steps": len(choices)}
+        return play(SUMS, OpenAISampler(url, "any"), agent, env_kwargs=limit), bodies
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"reasoning": "Hm.", "content": ACTION},
+        {"reasoning_content": "Hm.", "content": ACTION},
+        {"content": [THOUGHT, {"type": "text", "text": ACTION}]},
+        {"content": f"Hm.</think>\n{ACTION}"},
+    ],
+)
+def test_an_endpoints_reasoning_is_recorded_and_counts(message):
+    episode, _ = play_against([{"message": message}], Agent(reply_format=TaggedAction()))
+    [turn] = episode.turns
+    assert (turn.reply, turn.well_formed) == (f"<think>Hm.</think>\n{ACTION}", True)
+
+
+def test_reasoning_without_an_answer_is_cut_off():
+    choice = {"message": {"reasoning": "2</think>2", "content": None}, "finish_reason": "length"}
+    episode, _ = play_against([choice], Agent(reply_format=PlainAnswer()))
+    assert episode.turns[0].chat.reply.parts == Parts(reasoning="2</think>2", cut_off=True)
+    assert episode.score == 0
+
+
+def test_a_server_that_opens_the_reasoning_and_has_no_parser_gets_no_score_for_a_guess():
+    first = {"message": {"content": "Hm.</think><action>spell[1]</action>"}}
+    cut = {"message": {"content": f"Perhaps {ACTION}"}, "finish_reason": "length"}
+    episode, _ = play_against([first, cut], Agent(reply_format=TaggedAction()))
+    assert ([turn.action for turn in episode.turns], episode.score) == (["spell[1]", ""], 0)
+
+
+def test_a_reasoned_call_goes_back_as_a_call_and_with_the_template_options():
+    call = {"id": "x", "function": {"name": "spell", "arguments": '{"digit": 1}'}}
+    choices = [
+        {"message": {"reasoning": "Hm.", "tool_calls": [call]}},
+        {"message": {"content": "2"}},
+    ]
+    agent = Agent(reply_format=ToolCalls(), chat_template_kwargs={"enable_thinking": True})
+    episode, bodies = play_against(choices, agent)
+    *_, said, result = bodies[1]["messages"]
+    assert (said["tool_calls"][0]["id"], result["content"]) == (result["tool_call_id"], "one")
+    assert bodies[1]["chat_template_kwargs"] == {"enable_thinking": True}
+    assert episode.success
