@@ -60,7 +60,8 @@ def from_entry(entry: Mapping[str, Any], loader: ImageLoader) -> Message:
     message = read_message({**entry, "content": "".join(texts)})
     text = str(entry.get("raw_content") or message.content)
     parts = parts_of(message)
-    if any(_ID_FOR_TEXT.fullmatch(call.id) for call in parts.calls):
+    is_plain = not (parts.calls or parts.reasoning)
+    if is_plain or any(_ID_FOR_TEXT.fullmatch(call.id) for call in parts.calls):
         return Message(role, text)
     parts = replace(parts, calls=tuple(replace(call, id=_own_id(call.id)) for call in parts.calls))
     return Message(role, text, parts=_needed_parts(Message(role, text, parts=parts)))

@@ -149,12 +149,15 @@ def _steps_of(row: Row, loader: ImageLoader, context: ReadContext) -> list[Recor
         sample = Sample(tuple(prompt), reply, tools_of(row.get("tools")), options)
         return [RecordedStep(index=place[1] if place else 1, sample=sample, **fields)]
     if layout is None:
+        for keys in (columns.PROMPT_KEYS, columns.REPLY_KEYS):
+            if any(key in row for key in keys):
+                row.need(*keys)  # it names the column that is empty
         raise DataError(
             "expected 'messages', 'conversations', a 'prompt' or an 'instruction' and its "
             "'response', 'chosen' and 'rejected', or 'task_goal' and 'steps', and found only "
             f"{', '.join(map(repr, row)):.200}"
         )
-    chat = read_chat(row, is_exact=bool(place) or "env" in metadata)
+    chat = read_chat(row, _is_exact(row))
     for note in chat.notes:
         context.note(note)
     messages = tuple(from_entry(entry, loader) for entry in chat.entries)
@@ -202,12 +205,26 @@ def _identity(row: Row, prompt: Sequence[Message], loader: ImageLoader) -> dict[
     metadata = metadata_of(row)
     start = fingerprint([(message.role, message.content) for message in prompt])
     if metadata.get("task") is None:
-        images = [image.digest for message in prompt for image in message.images]
-        images = images or loader.skipped[:1]
+        images = _image_names(row, prompt, loader)
         return {"task": f"chat/{start}", "start": fingerprint(images) if images else ""}
     if "env" in metadata:
         return {"task": f"{metadata['env']}/{metadata['task']}", "start": start}
     return {"task": str(metadata["task"]), "start": str(metadata.get("start", start))}
+
+
+def _image_names(row: Row, prompt: Sequence[Message], loader: ImageLoader) -> Sequence[object]:
+    """What tells a first prompt's images apart: their digests, or if unloaded their sources."""
+    if not loader.skipped or layout_of(row) != "openai_messages":
+        return [image.digest for message in prompt for image in message.images]
+    loader.skipped.clear()
+    for entry in read_chat(row, _is_exact(row)).entries[: len(prompt)]:
+        from_entry(entry, loader)
+    return loader.skipped
+
+
+def _is_exact(row: Row) -> bool:
+    """Whether a row holds the exact prompt that a model was sent."""
+    return bool(place_of(row)) or "env" in metadata_of(row)
 
 
 def _score(row: Row) -> float | None:

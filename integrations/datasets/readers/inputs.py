@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -139,9 +140,15 @@ def _log_reader(path: Path) -> Reader | None:
 
 
 def _rows(path: Path) -> Iterator[Row]:
-    is_table = path.suffix.lower() in (".parquet", ".csv", ".tsv")
-    headings = (*CHAT_KEYS, *PROMPT_KEYS, "chosen")
-    return read_rows(path, headings) if is_table else read_json_rows(path, MAX_LINE_BYTES)
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return map(_with_plain_headings, read_rows(path, (*CHAT_KEYS, *PROMPT_KEYS, "chosen")))
+    is_parquet = path.suffix.lower() == ".parquet"
+    return read_rows(path) if is_parquet else read_json_rows(path, MAX_LINE_BYTES)
+
+
+def _with_plain_headings(row: Row) -> Row:
+    """A spreadsheet's row, in which a heading such as `KTO tag` is `kto_tag`."""
+    return Row({re.sub(r"[\s-]+", "_", name): cell for name, cell in row.items()}, row.where)
 
 
 def _read_log(path: Path, context: ReadContext) -> Iterator[Recording]:

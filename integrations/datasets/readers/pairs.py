@@ -1,9 +1,9 @@
 """A row with a chosen and a rejected reply, as two recordings that only pair with each other."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from envhub.agents.records.codec import Json
-from envhub.agents.records.messages import Message
 from envhub.integrations.datasets.images import ImageLoader
 from envhub.integrations.datasets.message_json import from_entry
 from envhub.integrations.datasets.readers.dialects.masks import is_target
@@ -29,7 +29,7 @@ def pair_of(row: Row, loader: ImageLoader, context: ReadContext) -> list[Recordi
     options = options_of(row)
     chats = read_pair(row, is_exact="env" in metadata)
     sides = [tuple(from_entry(entry, loader) for entry in chat.entries) for chat in chats]
-    keys = [[*map(_key, side, chat.entries)] for side, chat in zip(sides, chats, strict=True)]
+    keys = [[*map(_key, chat.entries)] for chat in chats]
     shared = _shared_length(*keys)
     if not all(any(message.role == "assistant" for message in s[: shared + 1]) for s in sides):
         raise UnusableRow("the chosen and the rejected reply have different prompts")
@@ -59,11 +59,11 @@ def pair_of(row: Row, loader: ImageLoader, context: ReadContext) -> list[Recordi
     return recordings
 
 
-def _key(message: Message, entry: Json) -> object:
+def _key(entry: Json) -> object:
     """What a model sees of a message. Images count by their sources, as they may not be loaded."""
-    parts = entry["content"] if isinstance(entry["content"], list) else []
-    images = [p.get("image") or p.get("image_url") for p in parts if isinstance(p, dict)]
-    return message.role, message.content, [*filter(None, images)]
+    loader = ImageLoader(Path(), wanted=False)
+    message = from_entry(entry, loader)
+    return message.role, message.content, loader.skipped
 
 
 def _shared_length(first: Sequence[object], second: Sequence[object]) -> int:

@@ -37,7 +37,7 @@ def call_of(call: Mapping[str, Any], was_text: bool = True) -> Json:
     function = call.get("function") or call
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise DataError(f"a tool call needs a 'name': {call!r:.60}")
-    arguments = next((function[key] for key in given(function, _ARGUMENT_KEYS)), {})
+    arguments: Any = next((function[key] for key in given(function, _ARGUMENT_KEYS)), {})
     arguments = as_text(arguments) if was_text else arguments
     return {"id": call.get("id"), "function": {"name": function["name"], "arguments": arguments}}
 

@@ -10,6 +10,7 @@ from envhub.integrations.datasets.readers.dialects.masks import AS_HISTORY
 from envhub.integrations.datasets.readers.dialects.tools import TOOL_KEYS
 from envhub.integrations.datasets.readers.dialects.turns import role_of
 from envhub.integrations.datasets.readers.dialects.values import (
+    UnusableRow,
     given,
     is_null,
     literal,
@@ -64,6 +65,8 @@ def messages_of(row: Mapping[str, Any]) -> list[Json]:
         return messages
     if messages and role_of(messages[-1]) == "assistant":
         raise DataError(f"{key!r} continues a reply in the prompt, and a reply is learned whole")
+    if row[key] == "":
+        raise UnusableRow(f"the {key!r} is empty")
     if key == "answers":
         return [*messages, {"role": "assistant", "tool_calls": row[key]}]
     is_text = isinstance(row[key], str) and not (

@@ -10,13 +10,13 @@ from envhub.integrations.datasets.readers.dialects.values import given, literal
 AS_HISTORY = {"weight": 0}
 """The mark on a reply that is shown, but not learned."""
 
-_LEARN = ("weight", "loss_weight", "loss_scale", "loss", "loss_mask", "step_loss_mask")
-_LEARN += ("train", "training", "trainable", "learn", "compute_loss", "is_target")
+_LEARN = ["weight", "loss_weight", "loss_scale", "loss", "loss_mask", "step_loss_mask"]
+_LEARN += ["train", "training", "trainable", "learn", "compute_loss", "is_target"]
 _SKIP = ("masked", "ignore", "no_loss")
 _PARTIAL = ("train_detail", "train_details", "training_detail")
 _KEYS = frozenset((*_LEARN, *_SKIP, *_PARTIAL, "mask"))
-_ROW_KEYS = ("weight", "loss_weight", "loss_scale", "loss_mask", "train", "trainable", "weights")
-_ROW_KEYS += ("loss_masks", "train_mask", "assistant_masks", "completion_mask", "response_mask")
+_ROW_KEYS = ["weight", "loss_weight", "loss_scale", "loss_mask", "train", "trainable", "weights"]
+_ROW_KEYS += ["loss_masks", "train_mask", "assistant_masks", "completion_mask", "response_mask"]
 _WORDS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _PROMPT_ROLES = {"user", "system", "human"}
 

@@ -27,7 +27,7 @@ def schema_without_padding(schema: Any, is_padded: bool) -> Any:
         return schema
     is_padded = is_padded and not isinstance(schema, WholeObject)
     keeps_null = not is_padded or _allows_null(schema)
-    kept = {}
+    kept: Json = {}
     for key, value in schema.items():
         if key in _NAMED_SCHEMAS and isinstance(value, dict):
             named = ((name, inner) for name, inner in value.items() if inner is not None)

@@ -12,10 +12,10 @@ from envhub.integrations.datasets.readers.dialects.masks import AS_HISTORY, trut
 from envhub.integrations.datasets.readers.dialects.turns import role_of
 from envhub.integrations.datasets.readers.dialects.values import given, is_null, literal
 
-CHOSEN_KEYS = ("chosen", "chosen_response", "response_chosen", "chosen_messages")
-CHOSEN_KEYS += ("preferred_output",)
-REJECTED_KEYS = ("rejected", "rejected_response", "response_rejected", "rejected_messages")
-REJECTED_KEYS += ("non_preferred_output",)
+CHOSEN_KEYS = ["chosen", "chosen_response", "response_chosen", "chosen_messages"]
+CHOSEN_KEYS += ["preferred_output"]
+REJECTED_KEYS = ["rejected", "rejected_response", "response_rejected", "rejected_messages"]
+REJECTED_KEYS += ["non_preferred_output"]
 LABEL_KEYS = ("label", "kto_tag")
 
 _VERDICTS = dict.fromkeys(("yes", "good", "desirable", "chosen", "correct", "positive"), True)
@@ -69,7 +69,7 @@ def label_of(row: Mapping[str, Any]) -> bool | None:
     return None
 
 
-def _key(row: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
+def _key(row: Mapping[str, Any], keys: list[str]) -> str | None:
     """The first of the keys that has a value. An empty text counts, since a reply may be empty."""
     return next(iter(given(row, keys) or [key for key in keys if not is_null(row.get(key))]), None)
 

@@ -18,8 +18,8 @@ from envhub.integrations.datasets.readers.dialects.values import (
     unpacked,
 )
 
-TOOL_KEYS = ("tools", "functions", "tool_defs", "tool_definitions", "tool_schemas")
-TOOL_KEYS += ("available_tools", "available_functions")
+TOOL_KEYS = ["tools", "functions", "tool_defs", "tool_definitions", "tool_schemas"]
+TOOL_KEYS += ["available_tools", "available_functions"]
 """The names under which a row or a message may have the tools."""
 
 _JSON_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}

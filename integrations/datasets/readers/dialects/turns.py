@@ -14,8 +14,8 @@ from envhub.integrations.datasets.readers.dialects.calls import (
 )
 from envhub.integrations.datasets.readers.dialects.values import as_text, given, is_null
 
-REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "thought", "thoughts", "think")
-REASONING_KEYS += ("reasoning_text", "reasoning_details", "thinking_blocks", "cot", "complex_cot")
+REASONING_KEYS = ["reasoning_content", "reasoning", "thinking", "thought", "thoughts", "think"]
+REASONING_KEYS += ["reasoning_text", "reasoning_details", "thinking_blocks", "cot", "complex_cot"]
 """The names under which a message, or a row with one reply, may have the reasoning."""
 
 _CALLERS = ("function_call", "tool_call", "tool_calls")
@@ -59,7 +59,7 @@ def read_turns(messages: list[Json]) -> list[Json]:
 
 def reasoning_in(fields: Mapping[str, Any]) -> str:
     """The reasoning in a message's fields. Files often repeat it under a second name."""
-    keys = given(fields, (key for key in REASONING_KEYS if key in fields))
+    keys = given(fields, REASONING_KEYS)
     return next(filter(None, (_thought(fields[key], key) for key in keys)), "")
 
 

@@ -55,7 +55,8 @@ def is_null(value: Any) -> bool:
 
 def given(fields: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
     """Those of the keys whose value is neither null nor empty."""
-    return [key for key in keys if not is_null(v := fields.get(key)) and v not in ("", [], {})]
+    present = filter({*fields}.__contains__, keys)
+    return [key for key in present if not is_null(fields[key]) and fields[key] not in ("", [], {})]
 
 
 def as_text(value: Any) -> str:

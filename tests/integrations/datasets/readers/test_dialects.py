@@ -3,6 +3,7 @@
 import pytest
 
 from envhub.agents.sampling.reply_parts import parts_of
+from envhub.integrations.datasets import SampleFile
 from tests.integrations.datasets.inputs import (
     assert_refused,
     built,
@@ -60,9 +61,15 @@ def test_the_columns_of_a_prompt_and_its_reply(row, expected, tmp_path):
 
 
 def test_alpaca_from_a_spreadsheet(tmp_path):
-    table = "My data\ninstruction;input;output;history;kto_tag\nc;;d;[['a', 'b']];TRUE\n"
-    (path := tmp_path / "in.csv").write_text(table)
-    assert [*map(texts, built(path, tmp_path)[0])] == [[*"ab"], [*"abcd"]]
+    lines = ["My data", "Instruction;Input;Output;History;KTO tag", "c;;d;[['a', 'b']];TRUE"]
+    (path := tmp_path / "in.csv").write_text("\n".join([*lines, "e;;;;", "f;;g;;FALSE"]))
+    samples, stats = built(path, tmp_path)
+    assert [*map(texts, samples)] == [[*"ab"], [*"abcd"], [*"fg"]]
+    assert stats.skipped == {"the 'output' is empty": 1}
+    assert [d.failed for d in SampleFile(tmp_path / "out/set.jsonl").demonstrations] == [
+        False,
+        True,
+    ]
 
 
 def masked(first, second=(), **columns):
@@ -106,6 +113,7 @@ def test_a_masked_reply_is_only_history(row, tmp_path):
         ({"prompt": [user("a"), reply("b")], "completion": [reply("c")]}, "'completion' continues"),
         ({"prompt": "<|im_start|>user\na", "completion": "b"}, "a chat template's"),
         ({"instruction": "a", "output": "b", "history": ["c"]}, "history"),
+        ({"instruction": "", "output": "b"}, "'instruction' is empty"),
         ({"instruction": "Add.", "input": [user("a")], "output": "b"}, "'instruction' is in none"),
     ],
 )

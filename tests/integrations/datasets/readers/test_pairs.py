@@ -212,6 +212,16 @@ def test_a_false_label_is_only_ever_the_worse_of_a_pair(key, yes, no, tmp_path):
         learned_from(write_rows(tmp_path / "bad.jsonl", rows[:1]))
 
 
+def test_labeled_chats_pair_only_if_their_first_images_are_the_same(tmp_path):
+    def row(text, label, first, later):
+        images = [shot(first).data_url, shot(later).data_url]
+        return chat("<image>Shade?", text, "<image>Now?", "!", label=label, images=images)
+
+    rows = [row("a", True, 1, 3), row("b", False, 1, 4), row("c", True, 2, 3)]
+    rows += [row("d", False, 5, 3)]
+    assert pairs_in(write_rows(tmp_path / "in.jsonl", rows)) == [(("a", "!"), ("b", "!"))]
+
+
 def test_a_label_that_is_a_topic_is_noted(tmp_path):
     _, stats = built(write_rows(tmp_path / "in.jsonl", [chat("a", "b", label="math")]), tmp_path)
     [episode] = SampleFile(tmp_path / "out/set.jsonl").demonstrations

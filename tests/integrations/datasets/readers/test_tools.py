@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from envhub.agents.sampling.reply_parts import parts_of
 from envhub.integrations.datasets.readers.dialects.rows import read_chat
 from envhub.io.tables import PaddedRow, Row
+from envhub.lightning_modules.offline import tokenise
 from tests.integrations.datasets.inputs import (
     assert_refused,
     built,
@@ -23,6 +24,7 @@ from tests.integrations.datasets.inputs import (
     user,
     write_rows,
 )
+from tests.support.templates import template_policy
 
 
 def tool(name, required=(), **properties):
@@ -115,6 +117,23 @@ def hermes(**columns):
 def test_a_hermes_prompt_keeps_its_other_instructions(tmp_path):
     first, _ = read_everywhere([hermes(tools=[WRAPPED])], tmp_path)
     assert talk(first)[0] == ("system", "You advise sailors. Never guess.")
+
+
+@pytest.mark.parametrize(
+    ("template", "call"), [("qwen3", '<tool_call>\n{"name": "sky"'), ("gptoss", "to=functions.sky")]
+)
+def test_a_model_sees_a_hermes_chat_once_and_in_its_own_markup(template, call, tmp_path):
+    policy = template_policy(template)
+    row = hermes(tools=[WRAPPED])
+    row["conversations"][2:4] = [
+        said("gpt", TAGGED.partition("\n<tool_call>")[0]),
+        said("tool", RESPONSES.partition("\n<tool_response>")[0]),
+    ]
+    first, last = tokenise(samples_in(write_rows(tmp_path / "in.jsonl", [row])), policy)
+    text = policy.tokenizer.decode(last.ids)
+    assert call in policy.tokenizer.decode(first.response_ids)
+    assert (text.count("Looks it up."), text.count("Rain")) == (1, 1)
+    assert text.count("<tool_response>") == (template == "qwen3")
 
 
 def test_a_chat_whose_prompt_states_its_own_protocol_stays_as_written(tmp_path):
