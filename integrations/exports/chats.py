@@ -9,13 +9,19 @@ from typing import Any
 
 from envhub.agents import Episode, Trajectory
 from envhub.agents.records.codec import Json
-from envhub.agents.records.messages import Message, Tools, digest
-from envhub.agents.records.views import as_exchange
+from envhub.agents.records.messages import Message, Tools
+from envhub.agents.sampling.reply_parts import parts_of
 from envhub.integrations.chat_format import write_messages, write_tools
-from envhub.tools.calls import load_json
-
-SeenTargets = set[tuple[int, str]]
-"""The turns of a tree of episodes that are a row's targets. Other branches show them as history."""
+from envhub.integrations.exports.columns import without_empty
+from envhub.integrations.exports.turns import (
+    SeenTargets,
+    exchanges,
+    is_first_copy,
+    metadata_of,
+    plain_text,
+    typed_calls,
+    with_calls_apart,
+)
 
 _MODEL = ("gpt", "function_call")
 _AS_HISTORY = {"weight": 0, "loss": False}  # trainers know it by one name or the other
@@ -33,7 +39,7 @@ class _Chat:
 def openai_rows(episode: Episode, seen: SeenTargets) -> Iterator[Json]:
     """An episode's rows in OpenAI's format. A reply that is only history has the weight 0."""
     for metadata, chat in _chats(episode, seen):
-        messages = write_messages(chat.messages, calls_at_end=bool(chat.tools))
+        messages = write_messages(with_calls_apart(chat.messages, chat.tools))
         for place, message in enumerate(messages):
             if message["role"] == "assistant" and place not in chat.targets:
                 message["weight"] = 0
@@ -47,12 +53,11 @@ def sharegpt_rows(episode: Episode, seen: SeenTargets) -> Iterator[Json]:
         system = []
         turns = list[Json]()
         images = list[str]()
-        written = write_messages(chat.messages, calls_at_end=bool(chat.tools))
-        for place, (message, entry) in enumerate(zip(chat.messages, written, strict=True)):
+        for place, message in enumerate(with_calls_apart(chat.messages, chat.tools)):
             if message.role == "system":
                 system.append(message.content)
                 continue
-            speaker, text = _sharegpt_turn(message, entry)
+            speaker, text = _sharegpt_turn(message)
             text = "<image>" * len(message.images) + text.replace("<image>", "<\u200bimage>")
             images += [image.data_url for image in message.images]
             if turns and (speaker in _MODEL) == (turns[-1]["from"] in _MODEL):
@@ -75,6 +80,7 @@ def maskable(rows: Iterable[Json], folder: Path) -> Iterator[Json]:
 
     LLaMA-Factory reads no mark on a reply: it learns all of a row's replies, or under
     `mask_history` the last. Until it is known which fits, the rows wait in a file in `folder`.
+    They have the column `images` only if any has an image, as trainers take it for vision data.
     """
     with tempfile.TemporaryFile("w+", encoding="ascii", dir=folder) as waiting:
         must_mask = False
@@ -82,8 +88,9 @@ def maskable(rows: Iterable[Json], folder: Path) -> Iterator[Json]:
             must_mask |= has_history(row)
             waiting.write(json.dumps(row) + "\n")
         waiting.seek(0)
-        for row in map(json.loads, waiting):
-            yield from _by_reply(row) if must_mask else [row]
+        whole = map(json.loads, waiting)
+        split = (part for row in whole for part in _by_reply(row)) if must_mask else whole
+        yield from without_empty(split, {"images": []}, folder)
 
 
 def _by_reply(row: Json) -> Iterator[Json]:
@@ -97,45 +104,37 @@ def _by_reply(row: Json) -> Iterator[Json]:
         history.append(turn | _AS_HISTORY if is_reply else turn)
 
 
-def _sharegpt_turn(message: Message, entry: Json) -> tuple[str, str]:
+def _sharegpt_turn(message: Message) -> tuple[str, str]:
     """A message's speaker and text. A `function_call` can hold calls and nothing else."""
     if message.role != "assistant":
         return "observation" if message.role == "tool" else "human", message.content
-    functions = [call["function"] for call in entry.get("tool_calls", ())]
-    calls: Any = [{"name": f["name"], "arguments": load_json(f["arguments"])} for f in functions]
-    has_text = entry["content"] or "reasoning_content" in entry
-    if has_text or not calls or not all(isinstance(call["arguments"], dict) for call in calls):
-        return "gpt", message.content
+    parts = parts_of(message)
+    calls = typed_calls(parts)
+    if parts.text or parts.reasoning or not calls:
+        return "gpt", plain_text(message)
     return "function_call", json.dumps(calls if len(calls) > 1 else calls[0], ensure_ascii=False)
 
 
 def _chats(episode: Episode, seen: SeenTargets) -> Iterator[tuple[Json, _Chat]]:
-    task = episode.task
     for trajectory in episode.own:
-        metadata: Json = {"env": task.env, "task": task.id, "agent": trajectory.agent}
-        metadata |= {"score": episode.score_of(trajectory), "reward": trajectory.reward}
+        metadata = metadata_of(episode, trajectory)
         yield from ((metadata, chat) for chat in _split(trajectory, seen) if chat.targets)
 
 
 def _split(trajectory: Trajectory, seen: SeenTargets) -> list[_Chat]:
     """A trajectory's chats. Turns share a chat while each prompt extends the previous one."""
     chats: list[_Chat] = []
-    for turn in trajectory.turns:
+    for exchange in exchanges(trajectory):
+        messages, tools, _ = exchange
         last = chats[-1] if chats else _Chat()
-        messages = turn.chat.messages if turn.chat else (*last.messages, *as_exchange(turn))
-        tools = turn.chat.tools if turn.chat else last.tools
         extends_last = _contents(messages[: len(last.messages)]) == _contents(last.messages)
         if not (chats and extends_last and tools == last.tools):
             last = _Chat()
             chats.append(last)
         last.messages = messages
         last.tools = tools
-        if turn.node is not None:
-            key = (turn.node, digest(messages))
-            if key in seen:
-                continue
-            seen.add(key)
-        last.targets.add(len(messages) - 1)
+        if is_first_copy(exchange, seen):
+            last.targets.add(len(messages) - 1)
     return chats
 
 

@@ -8,7 +8,7 @@ from envhub.integrations.exports.files import FORMATS, ExportStats, export
 from envhub.integrations.exports.phases import ALL
 from envhub.integrations.exports.sources import Location, locate, read_entries
 from envhub.integrations.settings.checking import Settings
-from envhub.validation import UnitFloat
+from envhub.validation import NonNegativeFloat, PositiveInt, UnitFloat
 
 
 class ConvertSettings(Settings):
@@ -32,6 +32,16 @@ class ConvertSettings(Settings):
     """For verl, what a row holds."""
     pad_id: int = 0
     """For verl, the token to pad with."""
+    pairs: bool = False
+    """For trl, write preference pairs for DPO instead of replies for SFT."""
+    min_gap: NonNegativeFloat = 0.0
+    """The smallest difference between the scores of a pair."""
+    pairs_per_task: PositiveInt | None = None
+    """The most pairs of one task. By default, there is no limit."""
+    images: bool = False
+    """For trl, write the episodes that have images instead of those that have none."""
+    model: str | None = None
+    """For trl, a model's folder or id on the Hub. The messages are fitted to its chat template."""
 
 
 def convert(source: Location | ConvertSettings, **settings: Any) -> ExportStats:

@@ -1,7 +1,6 @@
 """Episodes as Parquet: the rows of EnvHub's JSONL, with one schema whatever they hold."""
 
 import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 from envhub.agents.records.codec import Json
 from envhub.errors import DataError, describe
 from envhub.extras import require_extra
+from envhub.integrations.exports.lines import without_surrogates
 
 _ROWS_PER_GROUP = 64
 _BYTES_PER_GROUP = 1 << 24  # a row group is in memory whole, so large episodes make short groups
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def write_parquet(rows: Iterable[Json], path: Path) -> None:
@@ -48,7 +47,7 @@ def _storable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         is_numeric = value and isinstance(value[0], int | float)
         return value if is_numeric else [_storable(item) for item in value]
-    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
+    return without_surrogates(value) if isinstance(value, str) else value
 
 
 def _schema(pa: Any) -> Any:

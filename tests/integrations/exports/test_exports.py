@@ -20,7 +20,7 @@ from envhub.agents.runtime.failures import ended_by
 from envhub.cli import main
 from envhub.errors import Failure
 from envhub.integrations.datasets import SampleFile
-from envhub.integrations.exports import FORMATS, export, flat, mobileworld, read_episodes
+from envhub.integrations.exports import FORMATS, columns, export, flat, mobileworld, read_episodes
 from envhub.integrations.strands import Recorder
 from tests.support.scripts import Script, play
 from tests.support.strands_parts import add, agent, call
@@ -185,7 +185,7 @@ def test_no_file_is_written_that_could_not_be_read(tmp_path, monkeypatch):
         export([replace(episode, score=float("nan"))], tmp_path / "nan.jsonl")
     monkeypatch.setattr("envhub.integrations.exports.lines.MAX_LINE_BYTES", 100)
     monkeypatch.setattr(mobileworld, "MAX_MEMBER_CHARS", 100)
-    for format in ("jsonl", "openai", "sharegpt", "mobileworld"):
+    for format in ("jsonl", "openai", "sharegpt", "trl", "mobileworld"):
         with pytest.raises(DataError, match="over 100 "):
             export([episode], tmp_path / "long", format)
     assert [*tmp_path.iterdir()] == [packed]
@@ -242,6 +242,40 @@ def test_sharegpt(tmp_path, foreign):
     assert (human["value"].count("<image>"), len(row["images"]), row["system"]) == (1, 1, "Sum.")
     assert json.loads(calls["value"])[1] == {"name": "add", "arguments": {"a": 3, "b": 4}}
     assert (results["value"], json.loads(row["tools"])[0]["name"]) == ("3\n7", "add")
+
+
+def test_sharegpt_has_images_only_if_a_row_has_any(tmp_path, foreign, monkeypatch):
+    import datasets
+
+    export([sampled()], path := tmp_path / "chats.jsonl", "sharegpt")
+    assert "images" not in lines(path)[0]
+    monkeypatch.setattr(columns, "_FIRST_BLOCK_BYTES", 4096)
+    export([*[sampled()] * 20, replace(foreign, score=1.0), sampled()], path, "sharegpt")
+    rows = datasets.Dataset.from_json(str(path), chunksize=4096, cache_dir=str(tmp_path / "cache"))
+    assert [len(images) for images in rows["images"]] == [1] + [0] * 21
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '[THINK]Hm.[/THINK]So:[TOOL_CALLS]add[ARGS]{"a": 0, "b": 2}',
+        "<think>\nHm.\n</think>\n\nSo:\n<tool_call>\n<function=add>\n<parameter=a>\n0\n</parameter>\n"
+        "<parameter=b>\n2\n</parameter>\n</function>\n</tool_call>",
+    ],
+)
+def test_no_chat_format_has_a_familys_own_markup(tmp_path, written):
+    episode = play(SUMS, Script(written, "2"), Agent(reply_format=ToolCalls()))
+    for format in ("openai", "sharegpt", "trl"):
+        export([episode], tmp_path / format, format)
+    openai = lines(tmp_path / "openai")[0]["messages"][2]
+    [trl] = lines(tmp_path / "trl")[0]["completion"]
+    for reply, arguments in ((openai, '{"a": 0, "b": 2}'), (trl, {"a": 0, "b": 2})):
+        assert (reply["reasoning_content"], reply["content"]) == ("Hm.", "So:")
+        assert reply["tool_calls"][0]["function"] == {"name": "add", "arguments": arguments}
+    assert lines(tmp_path / "sharegpt")[0]["conversations"][1]["value"] == (
+        '<think>Hm.</think>\nSo:\n<tool_call>\n{"name": "add", "arguments": {"a": 0, "b": 2}}\n'
+        "</tool_call>"
+    )
 
 
 def test_verls_layout_by_episode_and_by_step(tmp_path):

@@ -1,0 +1,1 @@
+"""Episodes as rows for the SFT and DPO trainers of TRL."""
