@@ -1,5 +1,7 @@
 """Tiny models whose layers are not all full attention, by the keys of their configs."""
 
+import pytest
+
 _HEADS = {"head_dim": 8}
 _WINDOWS = _HEADS | {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
 _EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
@@ -68,3 +70,11 @@ STEPWISE = {  # their states continue by only one token at a time
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},
 }
 HYBRIDS = WINDOWED | RECURRENT | STEPWISE
+
+_QUICK = {"gemma2", "gemma3_text", "gemma4_text", "gpt_oss", "llama4_text", "qwen3_5_text"}
+_QUICK |= {"bamba", "jamba"}
+
+
+def quick_or_thorough(names):
+    """The names as test parameters. Those that add no new kind of layer are marked `thorough`."""
+    return [pytest.param(n, marks=[] if n in _QUICK else pytest.mark.thorough) for n in names]

@@ -47,7 +47,7 @@ class AttentionBlock(NamedTuple):
         """The block in which each token sees only those of its ancestors that are in `window`."""
         if window is None or self.depths.max() < window.size:
             return self
-        starts = window.starts(self.visible.sum(1) - 1)
+        starts = window.starts(np.array([np.count_nonzero(row) for row in self.visible]) - 1)
         visible = self.visible & (self.depths >= starts[:, None])
         seen = visible.any(0)
         return AttentionBlock(self.keys[seen], visible.compress(seen, 1), self.depths[seen])
@@ -149,14 +149,15 @@ def masks_by_window(
 def masked_block(model: PreTrainedModel, block: AttentionBlock) -> MaskedBlock:
     """`block` with an additive mask. On a CPU, that omits many leading keys that all tokens see."""
     keys, visible, _ = block
-    if model.device.type == "cpu":
-        seen_by_all = visible.all(0).cumprod().sum()
+    device = model.device
+    if device.type == "cpu" and visible.size >= _MIN_UNMASKED_PAIRS:
+        seen_by_all = np.append(visible.all(0), False).argmin()
         last_seen = len(keys) - 1 - visible[:, ::-1].argmax(1)  # each token keeps it in the mask
         unmasked = min(seen_by_all, last_seen.min()) // MAX_KEY_SPLITS * MAX_KEY_SPLITS
         if unmasked * len(visible) >= _MIN_UNMASKED_PAIRS:
             visible = visible[:, unmasked:]
-    mask = torch.where(torch.from_numpy(visible).to(model.device), 0.0, -torch.inf)
-    return MaskedBlock(torch.from_numpy(keys).to(model.device), mask.to(attention_dtype(model)))
+    mask = torch.where(torch.from_numpy(visible).to(device), 0.0, -torch.inf)
+    return MaskedBlock(torch.from_numpy(keys).to(device), mask.to(attention_dtype(model)))
 
 
 def causal_attention(layer: AttentionLayer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A start-up check that a model gives the same log-probs on a prefix tree as on plain rows.
+"""Start-up checks that a prefix tree, or a model's own cache, gives the log-probs of plain rows.
 
 Position biases, and any layer that mixes tokens in an unknown way, would see the wrong tokens.
 """
@@ -50,6 +50,22 @@ def deepest_tree(
         _log.warning("%s can't run on a prefix tree %s (%s), %s", name, limit, cause, advice)
         return full_attention_length
     return sys.maxsize
+
+
+def has_sound_cache(
+    model: PreTrainedModel, vision: Vision | None, next_logits: _NextLogits
+) -> bool:
+    """Whether `next_logits`, which goes by way of the model's own cache, agrees with `model`."""
+    with windows_narrowed(model, _NARROW_WINDOW):
+        cause = _disagreement(model, vision, next_logits)
+    if cause:
+        _log.warning(
+            "%s can't use its cache (%s), so each token needs a pass over all earlier tokens. "
+            "Results are the same, only much slower.",
+            type(model).__name__,
+            cause,
+        )
+    return cause is None
 
 
 @torch.no_grad()

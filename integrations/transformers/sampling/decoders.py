@@ -1,5 +1,6 @@
 """Next-token logits for growing sequences, with a KV cache that they share."""
 
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -31,7 +32,8 @@ class Cursor:
     """A sequence being decoded. Its owner appends to `ids`, and may set `checkpoint`."""
 
     ids: list[int]
-    slots: list[int] = field(default_factory=list)  # of a prefix of `ids`, in a `TreeDecoder`
+    # Those of a prefix of `ids`, in a `TreeDecoder`. NumPy reads an array without converting it.
+    slots: "array[int]" = field(default_factory=lambda: array("q"))
     cache: Any = None  # the model's own cache, in a `PlainDecoder`
     cached: int = 0  # how many tokens that holds, or the cursor's state in a `RecurrentDecoder`
     checkpoint: int = 0  # how many of the first `ids` a later prompt is likely to start with
@@ -91,7 +93,7 @@ class TreeDecoder:
         self._match_prefix(cursor)
         if len(cursor.slots) < len(ids):
             self._compute({cursor: 1})
-        return cursor.slots
+        return cursor.slots.tolist()
 
     def find(self, parent: int, token: int) -> int | None:
         """The slot of `token` after the slot `parent`, if it is cached."""
@@ -116,7 +118,7 @@ class TreeDecoder:
         wanted: dict[Cursor, int] = {}
         for cursor, draft in zip(cursors, drafts or [()] * len(cursors), strict=True):
             self._match_prefix(cursor)
-            extended = Cursor([*cursor.ids, *draft], list(cursor.slots)) if draft else cursor
+            extended = Cursor([*cursor.ids, *draft], cursor.slots[:]) if draft else cursor
             wanted[extended] = len(draft) + 1
         logits = self._compute(wanted)
         return [logits[slot] for cursor, count in wanted.items() for slot in cursor.slots[-count:]]

@@ -11,12 +11,12 @@ from envhub.integrations.transformers.sampling.decoders import Cursor
 
 
 class PlainDecoder:
-    """Decodes one sequence at a time, with the model's own cache. It works for any model."""
+    """Decodes one sequence at a time. Without the model's own cache, it works for any model."""
 
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: PreTrainedModel, uses_cache: bool = True) -> None:
         self._model = model
         parameters = inspect.signature(model.forward).parameters
-        self._cache_name = cache_argument(type(model))
+        self._cache_name = cache_argument(type(model)) if uses_cache else ""
         self._takes_positions = "position_ids" in parameters
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
         self.tokens_computed = 0
@@ -33,7 +33,8 @@ class PlainDecoder:
             # Left alone, Bamba would count from 0, and Qwen-VL from its latest sequence.
             if self._takes_positions:
                 positions = cursor.positions(cursor.cached, cursor.cached + 1)
-        output = self._model(**model_inputs(self._model, ids, positions), use_cache=True, **options)
+        inputs = model_inputs(self._model, ids, positions)
+        output = self._model(**inputs, use_cache=bool(self._cache_name), **options)
         cursor.cache = output.get(self._cache_name)
         cursor.cached = len(cursor.ids)
         self.tokens_computed += len(ids)

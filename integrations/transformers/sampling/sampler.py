@@ -15,7 +15,7 @@ from envhub.integrations.batching import Batcher
 from envhub.integrations.transformers import hardware
 from envhub.integrations.transformers.forward.head import Head
 from envhub.integrations.transformers.forward.recurrence import is_recurrent
-from envhub.integrations.transformers.forward.tree_probe import deepest_tree
+from envhub.integrations.transformers.forward.tree_probe import deepest_tree, has_sound_cache
 from envhub.integrations.transformers.model import roles
 from envhub.integrations.transformers.model.policy import Policy
 from envhub.integrations.transformers.model.weights import with_weights
@@ -63,13 +63,17 @@ class TransformersSampler(PolicySampler):
         # Buffers keep their precision: rotary frequencies need it.
         self._model = with_weights(model, [w.detach().to(self.dtype) for w in model.parameters()])
         self._head = Head(self._model, policy.grammar)
-        self._plain = PlainDecoder(self._model)
         self._trees: dict[str, TreeDecoder] = {}  # by adapter, since keys and values depend on it
         self._max_depth = deepest_tree(
-            model, policy.vision, policy.full_attention_length, partial(_probe, model)
+            model, policy.vision, policy.full_attention_length, partial(_probe_tree, model)
         )
         if self._max_depth:
             self._trees = {a: _decoder(self._model, cache_tokens) for a in policy.roles or [""]}
+        is_unused = self._max_depth >= self.context_length
+        uses_cache = is_unused or has_sound_cache(
+            model, policy.vision, partial(_probe_cache, model)
+        )
+        self._plain = PlainDecoder(self._model, uses_cache)
         self._batcher = Batcher(self._step)
 
     @staticmethod
@@ -174,7 +178,16 @@ def _lasting_length(generation: Generation, earlier: TokenRecord | None) -> int:
     return max(len(ids) - len(generation.ids) - lost - 1, 0)
 
 
-def _probe(model: PreTrainedModel, sequences: Sequence[tuple[int, ...]]) -> Tensor:
+def _probe_tree(model: PreTrainedModel, sequences: Sequence[tuple[int, ...]]) -> Tensor:
     decoder = _decoder(model, capacity=1 << 10)
     decoder.next_logits([Cursor(list(sequences[0][:-1]))])  # the next pass then needs the cache
     return torch.stack(decoder.next_logits([Cursor(list(sequence)) for sequence in sequences]))
+
+
+def _probe_cache(model: PreTrainedModel, sequences: Sequence[tuple[int, ...]]) -> Tensor:
+    decoder = PlainDecoder(model)
+    cursors = [Cursor(list(sequence[:-1])) for sequence in sequences]
+    for cursor, sequence in zip(cursors, sequences, strict=True):  # they take turns, as in a batch
+        decoder.next_logits(cursor)
+        cursor.ids.append(sequence[-1])
+    return torch.stack([decoder.next_logits(cursor) for cursor in cursors])

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from envhub.integrations.transformers.forward.attention import AttentionBlock
 from envhub.integrations.transformers.inputs.patches import PositionId, is_inside_image
@@ -56,33 +57,41 @@ def forward_passes(spans: Sequence[TokenSpan]) -> Iterator[list[TokenSpan]]:
 
 def attention_blocks(spans: Sequence[TokenSpan]) -> Iterator[AttentionBlock]:
     """The blocks of one pass. A span joins the block before it, unless a new block is cheaper."""
-    members = list[TokenSpan]()
-    keys = set[int]()
+    pieces = [piece for span in spans for piece in span.pieces()]
+    paths = [np.asarray(piece.path) for piece in pieces]
+    is_key = np.zeros(max(path.max() for path in paths) + 1, bool)  # by slot
+    members: list[tuple[int, NDArray[np.intp]]] = []
+    keys = 0
     queries = 0
-    for span in (piece for whole in spans for piece in whole.pieces()):
-        shared = len(keys.intersection(span.path))
-        wasted_pairs = queries * (len(span.path) - shared) + len(span.tokens) * (len(keys) - shared)
+    for piece, path in zip(pieces, paths, strict=True):
+        tokens = len(piece.tokens)
+        shared = int(np.count_nonzero(is_key[path]))
+        wasted_pairs = queries * (len(path) - shared) + tokens * (keys - shared)
         if wasted_pairs > _BLOCK_COST + _GATHER_COST * shared:
-            yield _block(members)
+            yield _block(members, is_key)
             members = []
-            keys = set()
-            queries = 0
-        members.append(span)
-        keys.update(span.path)
-        queries += len(span.tokens)
-    yield _block(members)
+            is_key[:] = False
+            keys = queries = shared = 0
+        members.append((tokens, path))
+        is_key[path] = True
+        keys += len(path) - shared
+        queries += tokens
+    yield _block(members, is_key)
 
 
-def _block(spans: Sequence[TokenSpan]) -> AttentionBlock:
-    paths = [np.array(span.path) for span in spans]
-    keys = np.unique(np.concatenate(paths))
-    visible = np.zeros((sum(len(span.tokens) for span in spans), len(keys)), bool)
+def _block(
+    members: Sequence[tuple[int, NDArray[np.intp]]], is_key: NDArray[np.bool_]
+) -> AttentionBlock:
+    """The block of its `members`, each of which is a number of tokens at the end of a path."""
+    keys = np.flatnonzero(is_key)
+    column_of = np.empty(len(is_key), np.intp)
+    column_of[keys] = np.arange(len(keys))
+    visible = np.zeros((sum(tokens for tokens, _ in members), len(keys)), bool)
     depths = np.empty_like(keys)
     row = 0
-    for (tokens, _, _), path in zip(spans, paths, strict=True):
-        columns = keys.searchsorted(path)
-        mask = np.tri(len(tokens), len(path), len(path) - len(tokens), bool)
-        visible[row : row + len(tokens), columns] = mask
+    for tokens, path in members:
+        columns = column_of[path]
+        visible[row : row + tokens, columns] = np.tri(tokens, len(path), len(path) - tokens, bool)
         depths[columns] = np.arange(len(path))
-        row += len(tokens)
+        row += tokens
     return AttentionBlock(keys, visible, depths)
