@@ -94,7 +94,8 @@ def _entries(message: Json) -> Iterator[Json]:
     if images := message.get("images"):
         parts = content if isinstance(content, list) else [content]
         content = [*({"type": "image", "image": image} for image in images), *parts]
-    yield {"role": role, "content": content, "tool_call_id": message.get("tool_call_id")}
+    call_id = message.get("tool_call_id") if role == "tool" else None
+    yield {"role": role, "content": content, "tool_call_id": call_id}
 
 
 def _reply(message: Json, content: Any) -> Json:

@@ -22,7 +22,7 @@ def literal(text: str) -> Any:
         return value
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(text.strip())
+            return json.loads(json.dumps(ast.literal_eval(text.strip())))  # JSON has no sets
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return None
 
