@@ -220,7 +220,7 @@ def _deepest_tree(policy: Policy) -> int:
         tree = PrefixTree.of(sequences)
         return tree.logits(policy.model, [tree.paths[ids][-1] for ids in sequences])
 
-    if policy.ranks.count > 1 and is_recurrent(policy.model):
+    if policy.is_sharded and is_recurrent(policy.model):
         return 0  # sharded weights need each layer to be called equally often on every rank
     return deepest_tree(policy.model, policy.vision, policy.full_attention_length, next_logits)
 

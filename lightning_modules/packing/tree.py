@@ -76,7 +76,7 @@ class PrefixTree:
         """The logits after each of `nodes`, given only its ancestors: [nodes, vocabulary]."""
         places = self._places() if has_grids(self.tokens) else self.depths
         recurrence = Recurrence(list(self.runs()), model.device) if is_recurrent(model) else None
-        is_usual = recurrence is None and has_usual_attention(model, max(self.depths) + 1)
+        is_usual = has_usual_attention(model, max(self.depths) + 1)
         if is_usual and can_flex(model):
             return flex_logits(model, self.tokens, places, self.ends, nodes)
         is_on_cpu = model.device.type == "cpu"

@@ -12,6 +12,7 @@ from lightning.pytorch import Callback, Trainer
 from envhub.agents import Episode
 from envhub.errors import ConfigError, ModelError
 from envhub.integrations.transformers import Policy
+from envhub.integrations.transformers.forward.attention import has_usual_attention
 from envhub.integrations.transformers.forward.flex import can_flex
 from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpointing.layout import LAST
@@ -87,7 +88,10 @@ def _check_packing(module: RLModule, episodes: Sequence[Episode]) -> tuple[bool,
         lambda pack: models.run_pass(lambda: rows.score(pack)[0])
     )
     gap = LogProbGap.between(batch, batch.gather(models.logprobs), plain)
-    attention = "FlexAttention" if can_flex(module.policy.model) else "attention in blocks"
+    model = module.policy.model
+    longest = max((len(record.ids) for record in batch.records), default=0)
+    uses_flex = has_usual_attention(model, longest) and can_flex(model)
+    attention = "FlexAttention" if uses_flex else "attention in blocks"
     how = f"trees with {attention}"
     if not models.packer.uses_trees:
         how = "chains, as the model takes no trees,"

@@ -103,7 +103,9 @@ def enable_tree_attention(model: PreTrainedModel) -> None:
 
 
 def has_usual_attention(model: PreTrainedModel, length: int) -> bool:
-    """Whether no window, cap or sink affects a sequence of `length` tokens."""
+    """Whether every layer has the same causal attention over a sequence of `length` tokens."""
+    if is_recurrent(model) or getattr(model.config.get_text_config(), "is_heterogeneous", False):
+        return False  # Gemma 4's heads differ in size from layer to layer
     fits = all(length <= window.size for window in windows_of(model).values())
     return fits and _implementation_of(model) == _IMPLEMENTATION
 

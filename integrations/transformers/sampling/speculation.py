@@ -4,6 +4,7 @@ A forward pass costs little more for a few tokens than for one, so it also runs 
 tokens. Each token is still drawn from the model's own logits, so a draft never changes a reply.
 """
 
+import struct
 from collections.abc import Sequence
 
 _MATCH_LENGTHS = (8, 4, 2, 1)
@@ -11,7 +12,8 @@ _MATCH_LENGTHS = (8, 4, 2, 1)
 
 def propose_draft(ids: Sequence[int], limit: int) -> Sequence[int]:
     """What followed the latest earlier match of the end of `ids`, and more for a longer match."""
-    text = "".join(map(chr, ids))  # so that the search runs in C
+    # One character for each token, so that the search runs in C.
+    text = struct.pack(f"<{len(ids)}I", *ids).decode("utf-32-le", "surrogatepass")
     for length in _MATCH_LENGTHS:
         if (start := text.rfind(text[-length:], 0, -1)) >= 0:
             return ids[start + length : start + length + min(2 * length, limit)]
