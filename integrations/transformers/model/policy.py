@@ -142,11 +142,6 @@ class Policy:
         """The roles that have an adapter of their own."""
         return roles.roles_of(self.model)
 
-    @property
-    def is_sharded(self) -> bool:
-        """Whether each rank holds only a part of every weight."""
-        return self._gather is not None
-
     def keyed(self, ids: tuple[int, ...], images: Sequence[Image]) -> tuple[int, ...]:
         """`ids` with each image token as a `Patch`, so that caches and trees tell images apart."""
         return self.vision.keyed(ids, images) if self.vision and images else ids
