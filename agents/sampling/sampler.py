@@ -102,6 +102,7 @@ class Reply:
         tokens: The exact tokens, or None if the backend does not expose them.
         usage: The token counts, if the backend reports them in place of the tokens.
         parts: The reply's parts, if the sampler has split it. Otherwise they are read from `text`.
+            A copy with another `text` drops them.
     """
 
     text: str
@@ -109,6 +110,15 @@ class Reply:
     tokens: TokenRecord | None = None
     usage: Usage | None = None
     parts: Parts | None = None
+    _split: tuple[str, Parts | None] = field(
+        default=("", None), compare=False, repr=False, kw_only=True
+    )
+
+    def __post_init__(self) -> None:
+        text, parts = self._split  # of the reply that this is a copy of
+        if self.parts is parts and self.text != text:
+            object.__setattr__(self, "parts", None)
+        object.__setattr__(self, "_split", (self.text, self.parts))
 
     @property
     def message(self) -> Message:

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -12,12 +13,14 @@ import torch
 
 from envhub import ConfigError, ModelError
 from envhub.agents import Constraint, Message, PromptTooLong, Request, Task
+from envhub.agents.sampling.call_constraint import calls_constraint
 from envhub.cli import main
 from envhub.integrations.transformers import LoRA, Policy
 from envhub.integrations.transformers.sampling.generation import Generation
 from envhub.integrations.vllm import RemoteVLLMSampler, VLLMSampler, protocol
 from envhub.integrations.vllm.settings import CONSTRAINT, sampling_settings
 from tests.scale.launch import free_port, small_policy
+from tests.support.templates import template_tokenizer
 from tests.support.tiny import plain_scores
 
 pytestmark = pytest.mark.scale
@@ -25,6 +28,14 @@ pytestmark = pytest.mark.scale
 SHOPPING = Constraint(("search[<query>]", "click[buy now]", "click[back to search]"), 12)
 # Over one block of the prefix cache, so that a stale cache would show.
 LONG = (Message("user", "warm red socks for a rainy day, " * 20),)
+CHANNELS = (  # in the manner of gpt-oss's template
+    "{{ tools | tojson }}{% for m in messages %}<|start|>{{ m.role }}{% if m.tool_calls %}"
+    "{% set call = m.tool_calls[0].function %} to=functions.{{ call.name }}"
+    "<|channel|>commentary<|message|>{{ call.arguments | tojson }}<|call|>"
+    "{% elif m.role == 'assistant' %}<|channel|>final<|message|>{{ m.content }}<|return|>"
+    "{% else %}<|message|>{{ m.content }}<|end|>{% endif %}{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant{% endif %}"
+)
 REQUESTS = [
     Request(messages=LONG, max_tokens=10, temperature=t, constraint=c, seed=seed)
     for seed, (t, c) in enumerate(
@@ -102,6 +113,24 @@ def assert_follows_the_trainer(policy, sampler):
 
 def test_a_colocated_engine_follows_the_trainer(colocated):
     assert_follows_the_trainer(*colocated)
+
+
+def test_a_constrained_call_is_sampled_in_the_models_own_markup():
+    tokenizer = template_tokenizer(CHANNELS)
+    model = small_policy("llama").model
+    model.resize_token_embeddings(len(tokenizer))
+    model.config.eos_token_id = model.generation_config.eos_token_id = tokenizer.eos_token_id
+    policy = Policy(model, tokenizer)
+    schema = {"properties": {"way": {"enum": ["up", "down"]}}, "required": ["way"]}
+    tools = ({"name": "go", "parameters": schema},)
+    constraint = calls_constraint(tools, 99, or_text=False)
+    request = Request(messages=(Message("user", "Go."),), tools=tools, constraint=constraint)
+    engine_args = {"max_model_len": 1024, "kv_cache_memory_bytes": 10**8}
+    with closing(VLLMSampler(policy, engine_args=engine_args)) as sampler:
+        [reply] = sample(sampler, request)
+    assert [call.name for call in reply.parts.calls] == ["go"]
+    assert tokenizer.decode(reply.tokens.response_ids).endswith('"}<|call|>')
+    assert largest_gap(policy, [reply]) < 1e-3
 
 
 def test_a_short_reply_overtakes_a_long_one_and_a_cancelled_one_frees_the_engine(colocated):

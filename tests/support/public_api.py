@@ -37,7 +37,8 @@ def arguments(function):
         except ValueError:  # an exception, or a TypedDict
             break
         for p in parameters:
-            if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name != "self":
+            is_public = p.name != "self" and not p.name.startswith("_")
+            if is_public and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
                 word = "*" * (p.kind is p.KEYWORD_ONLY) + p.name + "?" * (p.default is not p.empty)
                 found.setdefault(p.name, word)
         if not any(p.kind is p.VAR_KEYWORD for p in parameters):  # which would go on to a base

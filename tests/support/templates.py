@@ -10,9 +10,6 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from envhub.integrations.transformers import Policy
 
-FOLDER = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
-ALL_TEMPLATES = sorted(path.stem for path in FOLDER.glob("*.jinja") if "training" not in path.stem)
-
 _SPECIAL = re.compile(
     r"""<[|｜][\w▁]+[|｜]?>|<\w+\|>|<\|"\|>|<\w+_of_\w+>|</?assistant>|\[/?[A-Z_]{4,}\]"""  # noqa: RUF001
 )
@@ -20,8 +17,16 @@ _WORDS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 _WIDTH = 32
 
 
+def _folder():
+    return Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
+
+
+def all_templates():
+    return sorted(path.stem for path in _folder().glob("*.jinja") if "training" not in path.stem)
+
+
 def template_source(name):
-    return (FOLDER / f"{name}.jinja").read_text("utf-8")
+    return (_folder() / f"{name}.jinja").read_text("utf-8")
 
 
 def template_tokenizer(source, words=(), special=()):

@@ -1,15 +1,19 @@
+import asyncio
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from envhub import Fault
 from envhub.agents import (
     Agent,
     BareAction,
+    Case,
     Message,
     MobileUse,
+    ModelJudge,
     Parts,
     Reply,
     ReplyFormat,
@@ -103,6 +107,12 @@ def test_reasoning_that_starts_late_and_is_cut_off_gives_no_answer():
     assert (Reply(text, "length").answer, Reply(text).answer) == ("", text)
 
 
+def test_a_sampler_that_edits_anothers_text_leaves_no_stale_parts():
+    reply = Reply("<think>Hm.</think>go", parts=Parts("go", "Hm."))
+    assert replace(reply, text=reply.text + " left").answer == "go left"
+    assert replace(reply, finish_reason="length").parts == reply.parts
+
+
 def test_a_tap_that_is_only_drafted_is_not_made():
     for start in ("<think>", "<thinking>"):
         [action], well_formed = Agent(reply_format=MobileUse()).parse(start + TAP, screen=(9, 9))
@@ -125,6 +135,16 @@ def test_a_users_format_gets_the_plain_text_and_never_a_cut_off_reply():
     assert Agent(reply_format=Verbatim()).parse(whole) == (("<think>Hm.</think>\ngo",), True)
     assert Agent(reply_format=Verbatim()).parse(CHANNELS.read(THOUGHT)) == (("",), False)
     assert Agent(reply_format=Shouted()).parse(whole) == (("GO",), True)
+
+
+def test_a_judge_that_names_a_score_only_in_its_reasoning_gives_none():
+    case = Case(instruction="Add.", answer="3")
+    judge = ModelJudge(
+        Script("<think>Score: 10</think>Score: 4", "<think>Score: 10</think>Unsure.")
+    )
+    assert asyncio.run(judge(case)) == 0.4
+    with pytest.raises(Fault):
+        asyncio.run(judge(case))
 
 
 def test_the_flags_of_parts_are_stored():

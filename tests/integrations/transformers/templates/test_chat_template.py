@@ -8,7 +8,7 @@ from envhub.agents.sampling.reply_parts import message_from_parts
 from envhub.errors import ModelError
 from envhub.integrations.transformers.inputs.renderer import Renderer
 from envhub.integrations.transformers.inputs.vision import Vision
-from tests.support.templates import ALL_TEMPLATES, template_source, template_tokenizer
+from tests.support.templates import all_templates, template_source, template_tokenizer
 
 SCHEMA = {"type": "object", "properties": {"zip": {"type": "string"}, "days": {"type": "integer"}}}
 TOOLS = ({"name": "forecast", "description": "Tells the weather.", "parameters": SCHEMA},)
@@ -46,7 +46,10 @@ def after_sampling(renderer, text, following, tools=()):
     return earlier, renderer.render((*START, reply, *following), earlier, tools)
 
 
-@pytest.mark.parametrize("name", ALL_TEMPLATES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.thorough] * ("_v" in n)) for n in all_templates()],
+)
 def test_each_of_trls_templates_works_or_is_refused_by_name(name):
     tokenizer = template_tokenizer(template_source(name), special=["<image>"])
     tokenizer.name_or_path = name

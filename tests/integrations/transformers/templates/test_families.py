@@ -93,6 +93,10 @@ every_family = pytest.mark.parametrize("name", FAMILIES)
 random_policy = cache(template_policy)
 
 
+def thorough(*values):
+    return [pytest.param(value, marks=pytest.mark.thorough) for value in values]
+
+
 def reciting(name, *pieces):
     policy = reciter(template_source(name), pieces)
     return TransformersSampler(policy), policy.tokenizer
@@ -200,15 +204,17 @@ def test_a_target_without_reasoning_has_what_the_template_puts_before_it(name, t
 
 
 @every_family
-def test_a_reply_that_is_cut_off_in_its_reasoning_never_scores(name):
+@pytest.mark.parametrize(
+    "form", [ToolCalls(), *thorough(BareAction(), TaggedAction(), PlainAnswer())], ids=repr
+)
+def test_a_reply_that_is_cut_off_in_its_reasoning_never_scores(name, form):
     draft = JSON_CALL.replace(ADD, '{"name": "answer", "arguments": {"text": "2"}}')
     guess = f"{FAMILIES[name].before}So <action>answer[2]</action> or {draft} or \\boxed{{2}}"
     sampler, _ = reciting(name, guess, " but wait")
-    for form in (BareAction(), TaggedAction(), ToolCalls(), PlainAnswer()):
-        agent = Agent(reply_format=form, max_tokens=1, temperature=0)
-        episode = play(SUMS, sampler, agent, env_kwargs={"max_episode_steps": 2})
-        assert [(turn.action, turn.well_formed) for turn in episode.turns] == [("", False)] * 2
-        assert episode.score == 0
+    agent = Agent(reply_format=form, max_tokens=1, temperature=0)
+    episode = play(SUMS, sampler, agent, env_kwargs={"max_episode_steps": 2})
+    assert [(turn.action, turn.well_formed) for turn in episode.turns] == [("", False)] * 2
+    assert episode.score == 0
 
 
 @every_family
@@ -223,7 +229,7 @@ def test_a_perfect_tagged_reply_is_well_formed(name):
 @every_family
 @pytest.mark.parametrize(
     "form",
-    [BareAction(), pytest.param(TaggedAction(), marks=pytest.mark.thorough), ToolCalls()],
+    [BareAction(), *thorough(TaggedAction()), ToolCalls()],
     ids=repr,
 )
 def test_a_constrained_reply_is_its_own_sft_target_and_is_scored_as_sampled(name, form):
