@@ -20,7 +20,7 @@ from envhub.agents.records.model_calls import TokenRecord, shared_length
 from envhub.agents.sampling.grammar import AllowedTokens
 from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.forward.head import Head
-from envhub.integrations.transformers.forward.recurrence import continues_by_many, is_recurrent
+from envhub.integrations.transformers.forward.recurrence import continues_by_many
 from envhub.integrations.transformers.forward.tree_probe import deepest_tree
 from envhub.integrations.transformers.inputs.patches import has_images
 from envhub.integrations.transformers.model import roles
@@ -220,8 +220,6 @@ def _deepest_tree(policy: Policy) -> int:
         tree = PrefixTree.of(sequences)
         return tree.logits(policy.model, [tree.paths[ids][-1] for ids in sequences])
 
-    if policy.is_sharded and is_recurrent(policy.model):
-        return 0  # sharded weights need each layer to be called equally often on every rank
     return deepest_tree(policy.model, policy.vision, policy.full_attention_length, next_logits)
 
 

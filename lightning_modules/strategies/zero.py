@@ -17,7 +17,9 @@ import torch
 from deepspeed import utils as ds_utils
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from transformers import PreTrainedModel
 
+from envhub.integrations.transformers.forward.recurrence import mixers_of
 from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.lightning_modules.packing.packer import FILLER
 from envhub.lightning_modules.update.learner import Learner
@@ -34,6 +36,33 @@ class _Root(nn.Module):
 
     def forward(self, work: Callable[[], Any]) -> Any:
         return work()
+
+
+def _gather_mixers_whole(root: _Root) -> None:
+    """Have stage 3 gather all weights of a recurrent layer's mixer at once.
+
+    A mixer reads its convolution's weight without calling it. It also calls its other parts once
+    for each run of a tree, and so not equally often on every rank.
+    """
+    models = (module for module in root.modules() if isinstance(module, PreTrainedModel))
+    mixers = {mixer for model in models for mixer in mixers_of(model)}
+    for mixer in mixers:
+        mixer.register_forward_pre_hook(_show_input, with_kwargs=True)
+    if mixers:
+        ds_utils.set_z3_leaf_modules(root, list({type(mixer) for mixer in mixers}))
+
+
+def _show_input(
+    mixer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A mixer's arguments, such that DeepSpeed can tell when its backward pass has ended.
+
+    It waits for the gradient of a positional argument, or else reduces the gradients too early.
+    """
+    hidden, *others = args or [kwargs.pop("hidden_states")]
+    if not hidden.requires_grad and any(weight.requires_grad for weight in mixer.parameters()):
+        hidden = hidden.detach().requires_grad_()
+    return (hidden, *others), kwargs
 
 
 class ZeroLearner(Learner):
@@ -59,6 +88,7 @@ class ZeroLearner(Learner):
         root = _Root(models)
         if stage == 3:
             models.policy.expect_sharding(deepspeed.zero.GatheredParameters)
+            _gather_mixers_whole(root)
         bucket = min(_BUCKET, sum(weight.numel() for weight in self._weights))
         config: dict[str, Any] = {
             "train_micro_batch_size_per_gpu": 1,

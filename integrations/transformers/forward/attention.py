@@ -187,7 +187,7 @@ def row_logits(
         logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=device),
         use_cache=False,
         tree_attention=row,  # the model passes it on to each layer
-        **{} if recurrence is None else {cache_argument(type(model)): recurrence},
+        **{} if recurrence is None else {cache_argument(model): recurrence},
     ).logits[0]
     return logits
 

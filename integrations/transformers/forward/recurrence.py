@@ -9,7 +9,6 @@ which the run before it ended. Runs of equal length form a batch, so no state ev
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,9 +67,9 @@ class Recurrence(Cache):
         self._rows = torch.from_numpy(rows).to(device)
         self._places = torch.from_numpy(np.unique(rows, return_index=True)[1]).to(device)
 
-    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> Any:
         """An attention layer's keys and values as they are. Tree attention has its own cache."""
-        return keys, values
+        return key_states, value_states
 
     def mix(self, mixer: "_Mixer", hidden: Tensor) -> Tensor:
         """The mixer's output for the row `hidden`. Both are [1, tokens, width]."""
@@ -98,9 +97,14 @@ def enable_recurrence(model: PreTrainedModel) -> None:
             module.forward = _Mixer(module, count)
 
 
+def mixers_of(model: PreTrainedModel) -> list[nn.Module]:
+    """The model's mixers, once `enable_recurrence` has found them."""
+    modules = decoder_layers(model).modules()
+    return [module for module in modules if isinstance(module.forward, _Mixer)]
+
+
 def is_recurrent(model: PreTrainedModel) -> bool:
-    """Whether the model has mixers."""
-    return bool(_mixers(model))
+    return bool(mixers_of(model))
 
 
 @torch.no_grad()
@@ -112,20 +116,22 @@ def continues_by_many(model: PreTrainedModel) -> bool:
     """
     width = model.config.get_text_config().hidden_size
     hidden = torch.ones(1, 4, width, dtype=model.dtype, device=model.device)
-    for mixer in {mixer.kind: mixer for mixer in _mixers(model)}.values():
-        _, state = mixer.advance(hidden, {})
-        for spoiled in state:
-            copy = {part: tensor.clone() for part, tensor in state.items()}
-            copy[spoiled].fill_(torch.nan)
-            if not mixer.advance(hidden, copy)[0].isnan().any():
+    for mixer in {type(mixer): mixer for mixer in mixers_of(model)}.values():
+        argument = cache_argument(mixer)
+        kept: KeptStates = {}
+        mixer(hidden, **{argument: Recurrence([Run(range(4), None, 0)], model.device, kept, [0])})
+        [(layer, state)] = kept[0].items()
+        for part, tensor in state.items():
+            spoiled = {0: {layer: state | {part: tensor * torch.nan}}}
+            onward = Recurrence([Run(range(4), 0, None)], model.device, spoiled)
+            if not mixer(hidden, **{argument: onward}).isnan().any():
                 return False
     return True
 
 
-@cache
-def cache_argument(kind: type[nn.Module]) -> str:
-    """The name under which such a module takes its cache, or "". Models and versions differ."""
-    parameters = inspect.signature(kind.forward).parameters
+def cache_argument(module: nn.Module) -> str:
+    """The name under which the module takes its cache, or "". Models and versions differ."""
+    parameters = inspect.signature(type(module).forward).parameters
     return next((n for n in ("cache", "cache_params", "past_key_values") if n in parameters), "")
 
 
@@ -133,9 +139,9 @@ class _Mixer:
     """Stands in for a mixer's `forward`, also when the backward pass computes a layer again."""
 
     def __init__(self, module: Any, state_count: int) -> None:
-        self.kind: type[nn.Module] = type(module)
         self.layer: int = module.layer_idx
         self._forward: Callable[..., Tensor] = module.forward
+        self._cache_argument = cache_argument(module)
         self._state_count = state_count
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -148,7 +154,7 @@ class _Mixer:
         """The output for `hidden`, [batch, tokens, width], and the new state. It spoils `state`."""
         layer = _StateLayer(self._state_count, state)
         own_cache = Cache(layers=[layer] * (self.layer + 1))
-        output = self._forward(hidden, **{cache_argument(self.kind): own_cache})
+        output = self._forward(hidden, **{self._cache_argument: own_cache})
         return output, layer.state()
 
 
@@ -185,11 +191,6 @@ class _StateLayer(LinearAttentionLayer):
         return recurrent_states
 
 
-def _mixers(model: PreTrainedModel) -> list[_Mixer]:
-    forwards = (module.forward for module in decoder_layers(model).modules())
-    return [forward for forward in forwards if isinstance(forward, _Mixer)]
-
-
 def _in_batches(runs: Sequence[Run]) -> list[list[Run]]:
     """The runs in batches of equal length. Each batch needs only the states of earlier batches."""
     levels: dict[int | None, int] = {}
@@ -209,5 +210,5 @@ def _joined(states: Sequence[State]) -> State:
 
 def _split(batch: State) -> list[State]:
     """Each sequence's state. They are copies, since a view would keep the whole batch in memory."""
-    rows = zip(*(torch.split_copy(tensor, 1) for tensor in batch.values()), strict=True)
+    rows = zip(*(map(Tensor.clone, tensor.split(1)) for tensor in batch.values()), strict=True)
     return [dict(zip(batch, row, strict=True)) for row in rows]

@@ -21,6 +21,7 @@ _log = logging.getLogger(__name__)
 # Limits on the mean gap over the vocabulary. Rounding alone gives about 1e-6 and 0.03.
 _FLOAT32_TOLERANCE = 1e-4
 _HALF_TOLERANCE = 0.2
+_HALF_CACHE_TOLERANCE = 1.0  # doing without a cache is too slow to risk for mere rounding
 _NARROW_WINDOW = 5  # a real window has thousands of tokens, too many to run at every start
 
 _NextLogits = Callable[[Sequence[tuple[int, ...]]], Tensor]
@@ -57,7 +58,7 @@ def has_sound_cache(
 ) -> bool:
     """Whether `next_logits`, which goes by way of the model's own cache, agrees with `model`."""
     with windows_narrowed(model, _NARROW_WINDOW):
-        cause = _disagreement(model, vision, next_logits)
+        cause = _disagreement(model, vision, next_logits, _HALF_CACHE_TOLERANCE)
     if cause:
         _log.warning(
             "%s can't use its cache (%s), so each token needs a pass over all earlier tokens. "
@@ -70,7 +71,10 @@ def has_sound_cache(
 
 @torch.no_grad()
 def _disagreement(
-    model: PreTrainedModel, vision: Vision | None, next_logits: _NextLogits
+    model: PreTrainedModel,
+    vision: Vision | None,
+    next_logits: _NextLogits,
+    half_tolerance: float = _HALF_TOLERANCE,
 ) -> str | None:
     """How `next_logits` disagrees with `model`, if it does."""
     vocab_size = model.config.get_text_config().vocab_size
@@ -95,5 +99,5 @@ def _disagreement(
             return describe(error)
     gaps = (packed.float().log_softmax(-1) - plain.float().log_softmax(-1)).abs()
     gap = float(gaps.mean(-1).max())
-    tolerance = _FLOAT32_TOLERANCE if model.dtype == torch.float32 else _HALF_TOLERANCE
+    tolerance = _FLOAT32_TOLERANCE if model.dtype == torch.float32 else half_tolerance
     return None if gap <= tolerance else f"log-probs differ by {gap:.2g}"

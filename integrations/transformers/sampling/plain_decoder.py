@@ -16,7 +16,7 @@ class PlainDecoder:
     def __init__(self, model: PreTrainedModel, uses_cache: bool = True) -> None:
         self._model = model
         parameters = inspect.signature(model.forward).parameters
-        self._cache_name = cache_argument(type(model)) if uses_cache else ""
+        self._cache_name = cache_argument(model) if uses_cache else ""
         self._takes_positions = "position_ids" in parameters
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
         self.tokens_computed = 0
