@@ -154,7 +154,8 @@ class TokenBudget(Memory):
 class RunningSummary(Memory):
     """The memory that shows a summary written by the model, and the turns since then.
 
-    Each summary is recorded as a turn, and is trained on.
+    Each summary is recorded as a turn, and is trained on. A summary that ends inside its reasoning
+    replaces nothing.
 
     Attributes:
         every: After this many turns, a new summary replaces them and the previous summary.
@@ -173,12 +174,19 @@ class RunningSummary(Memory):
 
     async def recall(self, moment: Moment) -> Recall:
         turns = moment.turns
-        start = max((n + 1 for n, turn in enumerate(turns) if turn.aside), default=0)
-        recall = Recall(turns[start:], self._show(turns[start - 1]) if start else "")
-        if len(recall.turns) < self.every:
+        asides = [n for n, turn in enumerate(turns) if turn.aside]
+        start = max((n + 1 for n in asides if not _is_cut_off(turns[n])), default=0)
+        recall = Recall(moves_among(turns[start:]), self._show(turns[start - 1]) if start else "")
+        if len(turns) - 1 - max(asides, default=-1) < self.every:
             return recall
         summary = await moment.ask(recall, self.prompt, self.max_tokens)
+        if _is_cut_off(summary):
+            return recall._replace(asides=(summary,))
         return Recall([], self._show(summary), (summary,))
 
     def _show(self, summary: Turn) -> str:
         return self.note.format(summary=parts_of(reply_of(summary)).text)
+
+
+def _is_cut_off(turn: Turn) -> bool:
+    return parts_of(reply_of(turn)).cut_off

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from envhub.agents.records.messages import Tools
+from envhub.tools.calls import load_json
 
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
@@ -14,7 +15,7 @@ _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 def typed_arguments(name: str, texts: Mapping[str, str], tools: Tools) -> dict[str, Any]:
     """Arguments that were written as text, with the types in the schema of the tool `name`.
 
-    A value stays text if the schema allows that or doesn't list it, or if it can't be read.
+    A value stays text if the schema asks for that, or if it can't be read.
     """
     tool = next((tool for tool in tools if tool.get("name") == name), {})
     schema = _as_mapping(tool.get("parameters"))
@@ -60,7 +61,10 @@ def _types(schema: Any, definitions: Mapping[str, Any]) -> set[str]:
 def _typed(text: str, types: set[str]) -> Any:
     if "null" in types and text.strip() in ("null", "None"):
         return None
-    if not types or "string" in types:
+    if not types:  # any value would do, and only a list or an object is plainly no text
+        value = load_json(text)
+        return value if isinstance(value, list | dict) else text
+    if "string" in types:
         return text
     try:
         return json.loads(text, strict=False)

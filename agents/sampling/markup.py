@@ -14,6 +14,8 @@ from envhub.agents.sampling.tool_calls import parse_calls, write_call
 CHANNEL = "<|channel|>"
 _CHANNEL_BODY = "<|message|>"
 _CHANNEL_BREAK = re.compile(r"<\|(?:end|call|return)\|>|<\|start\|>assistant")
+_WORD_BEFORE = re.compile(r"\w |[(\[]$")
+_WORD_AFTER = re.compile(r" [a-z]|[.,;:)\]]|$")
 _RECIPIENT = re.compile(r"\bto=(?:functions\.)?([^\s<]+)")
 
 
@@ -32,7 +34,10 @@ ANALYSIS = Marks(f"{CHANNEL}analysis{_CHANNEL_BODY}", "<|end|><|start|>assistant
 
 
 class Split(NamedTuple):
-    """A reply's reasoning, and the `answer` after it, which is spelled as it was written."""
+    """A reply's reasoning, and the `answer` after it, which is spelled as it was written.
+
+    The flags mean what they do in `Parts`.
+    """
 
     answer: str
     reasoning: str = ""
@@ -74,7 +79,10 @@ class Markup:
     trail: str = ""
 
     def opening(self, prompt: str) -> str:
-        """The end of a prompt that opens the reply's reasoning, or that has closed it already."""
+        """The end of a prompt that opens the reply's reasoning, or that has closed it already.
+
+        That is `<think>`, `<think></think>` or `</think>` with their white space, or nothing.
+        """
         start = prompt.rstrip()
         if start.endswith(self.marks.close) and self.marks != ANALYSIS:
             start = start.removesuffix(self.marks.close)
@@ -160,19 +168,53 @@ def without_open_end(text: str, marks: tuple[str, ...]) -> str:
 
 
 def _split(text: str, marks: Marks, is_cut: bool) -> Split:
-    """The text split at the last closing mark that is not inside the arguments of a call."""
+    """The text split at the mark that closes its reasoning."""
     if marks.open not in text and marks.close not in text:
         return Split(text)
+    masked = _without_quotes(text, marks)
+    end = _end_of_reasoning(masked, marks, is_cut)
+    after = masked[end:]
+    if after.lstrip().startswith(marks.open) or (is_cut and marks.open in parse_calls(after).prose):
+        return Split("", text.lstrip().removeprefix(marks.open).strip(), cut_off=True)
+    reasoning = text[:end].removesuffix(marks.close).lstrip().removeprefix(marks.open).strip()
+    return Split(text[end:], reasoning, reasoned=marks.open in masked[:end])
+
+
+def _without_quotes(text: str, marks: Marks) -> str:
+    """The text, as long as it was, with blanks for the marks that it only talks about.
+
+    Models repeat instructions such as "reason inside <think> </think> tags" while they reason.
+    """
+    start, close = map(re.escape, marks)
+    quoted = rf"(?<![^\s(])([`\"'])(?:{start}|{close})\1"
+    pair = rf"(?:(?<=\w )|(?<=[`\"'(])){start}(?:[ .]{{0,5}}| and ){close}"
+    return re.sub(f"{quoted}|{pair}", lambda quote: "_" * len(quote[0]), text)
+
+
+def _end_of_reasoning(text: str, marks: Marks, is_cut: bool) -> int:
+    """The index after the mark that closes the reasoning, or 0 if none does.
+
+    It is the last closing mark, so that no draft counts as the answer. But a mark in the arguments
+    of a call is data, and a mark in mid-sentence is a word if the reasoning can do without it.
+    """
+    if marks.close not in text:
+        return 0
     is_opened = text.lstrip().startswith(marks.open)
     answer = text.partition(marks.close)[2] if is_opened else text
-    if not _only_calls_have(marks.close, answer):
-        answer = text.rpartition(marks.close)[2]
-    block = text[: len(text) - len(answer)]
-    is_unclosed = answer.lstrip().startswith(marks.open)
-    if is_unclosed or (is_cut and marks.open in parse_calls(answer).prose):
-        return Split("", text.lstrip().removeprefix(marks.open).strip(), cut_off=True)
-    reasoning = block.removesuffix(marks.close).lstrip().removeprefix(marks.open).strip()
-    return Split(answer, reasoning, reasoned=marks.open in block)
+    if _only_calls_have(marks.close, answer):
+        return len(text) - len(answer)
+    closings = list(re.finditer(re.escape(marks.close), text))
+    clear = [mark for mark in closings if not _is_in_sentence(mark)]
+    if not clear and is_opened and not is_cut:
+        return closings[-1].end()
+    end = clear[-1].end() if clear else 0
+    has_later_block = bool(clear) and marks.open in text[end:]
+    return closings[-1].end() if has_later_block else end
+
+
+def _is_in_sentence(mark: re.Match[str]) -> bool:
+    before = mark.string[max(mark.start() - 2, 0) : mark.start()]
+    return bool(_WORD_BEFORE.search(before) and _WORD_AFTER.match(mark.string, mark.end()))
 
 
 def _only_calls_have(mark: str, text: str) -> bool:
@@ -188,21 +230,25 @@ def _split_channels(text: str) -> Split:
     remarks = list[str]()
     final = list[str]()
     calls = list[str]()
+    is_reasoning = False  # whether the latest message with a body is reasoning
     for message in _CHANNEL_BREAK.split(text):
         header, has_body, body = message.partition(_CHANNEL_BODY)
         recipient = _RECIPIENT.search(header)
-        if not has_body:
+        if not has_body:  # it is plain text, or a header that was cut off
             is_header = CHANNEL in header or "to=".startswith(header.lstrip()[:3])
             remarks += [] if is_header else [header]
-        elif recipient:
+            continue
+        is_reasoning = "analysis" in header and not recipient
+        if recipient:
             calls.append(_plain_call(recipient[1], body))
-        elif "analysis" in header:
+        elif is_reasoning:
             reasoning.append(body.strip())
         else:
             (final if "final" in header else remarks).append(body)
+    if is_reasoning and not (final or calls):  # a remark on the way is no answer
+        return Split("", "\n".join(reasoning), cut_off=True)
     answer = [*(final or remarks), *calls]
-    cut_off = bool(reasoning) and not answer
-    return Split("\n".join(answer), "\n".join(reasoning), bool(reasoning and answer), cut_off)
+    return Split("\n".join(answer), "\n".join(reasoning), reasoned=bool(reasoning))
 
 
 def _plain_call(name: str, arguments: str) -> str:

@@ -15,9 +15,13 @@ CLOSE = "</tool_call>"
 _MAX_BROKEN = 16  # a broken call may cost a pass over the whole text
 _DECODER = json.JSONDecoder(strict=False)
 _BARE = re.compile(
-    r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"]{1,200}",\s*"(?:arguments|parameters)"'
+    r'\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?"name"\s*:\s*"[^"]{1,200}"\s*,'
+    r'\s*"(?:arguments|parameters)"'
+    r'|\A\s*\{\s*"(?:arguments|parameters)"\s*:\s*\{(?=.*\}\s*,\s*"name"\s*:)',
+    re.DOTALL,
 )
 _SPACE = re.compile(r"\s*")
+_BROKEN_START = re.compile(r"(?:\s*<function=)?")  # which must not count as a call of its own
 _NEXT_OBJECT = re.compile(r"\s*;\s*(?=\{)")
 _XML_CALL = re.compile(
     r"\s*<function=([^<>\n]+)>((?>\s*<parameter=[^<>\n]+>.*?</parameter>)*+)"
@@ -30,10 +34,14 @@ _GLM_CALL = re.compile(
     re.DOTALL,
 )
 _GLM_ARGUMENT = re.compile(r"<arg_key>([^<]+)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
-_MISTRAL_NAME = re.compile(r"\s*([\w.-]+)(?:\[CALL_ID\]\w*)?\[ARGS\]")
+_MISTRAL_NAME = re.compile(r"\s*([\w.-]+)(?:\[CALL_ID\]\w*)?(?:\[ARGS\]|(?=\{))")
+_FUNCTION = "<function="
+_FUNCTION_NAME = re.compile(r"([^<>\n]+)>")
+_FUNCTION_END = re.compile(r"\s*</function>")
+_STRAY_CLOSE = re.compile(rf"(?:\s*{CLOSE})?")
 _GEMMA_QUOTE = '<|"|>'
 _GEMMA_CALL = re.compile(r'call:([\w.:-]+)(\{(?><\|"\|>.*?<\|"\|>|[^<])*+)', re.DOTALL)
-_GEMMA_KEY = re.compile(r'(?<=[{,])\s*+([^\s{}\[\],:"]++)\s*:')
+_GEMMA_KEY = re.compile(r'(?<=[{,])\s*+([^\s{}\[\],:"]++(?: [^\s{}\[\],:"]++)*+)\s*:')
 _DEEPSEEK = "<\uff5ctool\u2581{}\uff5c>".format  # its marks have wide bars and low blocks
 _DEEPSEEK_CALL = re.compile(
     rf"\s*{_DEEPSEEK('call▁begin')}(?:function{_DEEPSEEK('sep')})?([\w.-]+)"
@@ -61,7 +69,7 @@ def parse_calls(text: str, tools: Tools = ()) -> ParsedCalls:
     is_bare = _BARE.match(text.lstrip()) or not _MARK.search(text)
     starts = _BARE if is_bare else _MARK
     calls = list[Call]()
-    between = list[str]()
+    between = list[str]()  # the text before each call
     broken = 0
     end = 0
     while broken < _MAX_BROKEN and (start := starts.search(text, end)):
@@ -71,7 +79,7 @@ def parse_calls(text: str, tools: Tools = ()) -> ParsedCalls:
             found, end = syntax.read(text, start.start() if is_bare else start.end(), tools)
         except (ValueError, RecursionError):
             found = []
-            end = len(text) if is_bare else start.end()
+            end = len(text) if is_bare else _end_of(_BROKEN_START, text, start.end())
         read = [call for call in map(call_from_json, found) if call]
         after = _after_space(text, end)
         is_closed = text.startswith(syntax.close, after)
@@ -119,6 +127,17 @@ def _read_tagged(text: str, start: int, tools: Tools) -> _Found:
     return _read_json(text, start, tools)
 
 
+def _read_function(text: str, start: int, tools: Tools) -> _Found:
+    """XML without its `<tool_call>`, which Qwen's models may omit, or Llama's JSON in such tags."""
+    if _XML_CALL.match(text, start - len(_FUNCTION)):
+        found, end = _read_tagged(text, start - len(_FUNCTION), tools)
+        return found, _end_of(_STRAY_CLOSE, text, end)
+    body = _end_of(_FUNCTION_NAME, text, start)
+    arguments, end = _DECODER.raw_decode(text, _after_space(text, body))
+    call = {"name": text[start : body - 1], "arguments": arguments}
+    return [call], _end_of(_FUNCTION_END, text, end)
+
+
 def _read_mistral(text: str, start: int, tools: Tools) -> _Found:
     if not (name := _MISTRAL_NAME.match(text, start)):
         return _read_json(text, start, tools)
@@ -147,8 +166,13 @@ def _read_deepseek(text: str, start: int, tools: Tools) -> _Found:
 
 
 def _after_space(text: str, start: int) -> int:
-    space = _SPACE.match(text, start)
-    return space.end() if space else start
+    return _end_of(_SPACE, text, start)
+
+
+def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
+    if not (found := pattern.match(text, start)):
+        raise ValueError("no call")
+    return found.end()
 
 
 class _Syntax(NamedTuple):
@@ -167,6 +191,7 @@ def _python_syntax(close: str) -> _Syntax:
 _BARE_SYNTAX = _Syntax(_read_json)
 _SYNTAXES = {
     OPEN: _Syntax(_read_tagged, CLOSE),
+    _FUNCTION: _Syntax(_read_function),
     "[TOOL_CALLS]": _Syntax(_read_mistral),
     "<|python_tag|>": _Syntax(_read_json),
     "<|tool_call>": _Syntax(_read_gemma, "<tool_call|>"),

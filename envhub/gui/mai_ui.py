@@ -32,9 +32,14 @@ class MaiReply(NamedTuple):
     action: Action
 
 
+def read_call(reply: str) -> tuple[str, dict[str, Any]]:
+    """A reply's reasoning, and its call as it was written. Raises `BadAction`."""
+    return _split(reply, "thinking", "tool_call")
+
+
 def read_reply(reply: str, size: Size, swipes: Swipes = "scroll") -> MaiReply:
     """Parse a reply, or raise `BadAction`. A swipe that becomes a `scroll` loses its start."""
-    thinking, call = _split(reply, "thinking", "tool_call")
+    thinking, call = read_call(reply)
     name = call.get("name", _FUNCTION)
     arguments = call.get("arguments", {})
     if name != _FUNCTION:

@@ -14,7 +14,7 @@ from envhub.agents.records.messages import Tools
 from envhub.errors import ConfigError, DataError
 from envhub.gui.actions import BadAction
 from envhub.gui.geometry import GRID, Size, to_grid
-from envhub.gui.mai_ui import END_KEYS, START_KEYS, read_reply, write_reply
+from envhub.gui.mai_ui import END_KEYS, START_KEYS, read_call, read_reply, write_reply
 from envhub.images import Image
 from envhub.integrations.datasets.images import ImageLoader, MissingImage, image_size
 from envhub.integrations.datasets.prompts import build_samples, task_context
@@ -129,8 +129,7 @@ def mobile_call(reply: str) -> tuple[str, dict[str, Any]] | None:
         return None
     with suppress(BadAction, ValueError, LookupError, TypeError):
         read = read_reply(reply, FINE_SCREEN, "swipe")
-        body = reply.rpartition("</think")[2].partition("<tool_call>")[2].lstrip().lstrip('"')
-        call = json.JSONDecoder(strict=False).raw_decode(body.lstrip())[0]
+        _, call = read_call(reply)
         return None if read.action.action_type == "mcp" else (read.thinking, call["arguments"])
     return None
 

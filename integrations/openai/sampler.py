@@ -1,5 +1,6 @@
 """Sampling through a chat endpoint, and deciding what its refusals mean for a run."""
 
+import json
 import re
 from dataclasses import replace
 from typing import Any
@@ -52,7 +53,8 @@ class OpenAISampler:
         self._send_seed = send_seed
         self._unsupported: set[str] = set()
         self._has_answered = False
-        self._opens_reasoning = False
+        self._opens_reasoning: dict[str, bool] = {}  # by the template's options
+        self._takes_reasoning = True
 
     async def sample(self, request: Request) -> Reply:
         """The endpoint's reply. A wrong address, key or model name raises `ModelError`."""
@@ -63,7 +65,7 @@ class OpenAISampler:
             )
         outcome = await self._ask(request)
         if isinstance(outcome, Reply):
-            return _until_stop(self._with_opening(outcome), request.stop)
+            return await self._with_opening(_until_stop(outcome, request.stop), request)
         if self._may_be_setup(outcome):
             # A harmless prompt tells a wrong address, key or model from one refused request.
             test: Reply | Problem = outcome
@@ -74,8 +76,11 @@ class OpenAISampler:
         raise self._error(outcome)
 
     async def _ask(self, request: Request, insist: bool = False) -> Reply | Problem:
-        body = self._body(request)
+        body = self._body(request, self._takes_reasoning)
         outcome = await self._connection.post(body, insist)
+        if _is_bad_request(outcome) and (plain := self._body(request, False)) != body:
+            outcome = await self._connection.post(plain, insist)
+            self._takes_reasoning &= not isinstance(outcome, Reply)
         if isinstance(outcome, Reply):
             self._has_answered = True
         elif refused := _unsupported_in(outcome) & body.keys():
@@ -83,7 +88,7 @@ class OpenAISampler:
             return await self._ask(request, insist)
         return outcome
 
-    def _with_opening(self, reply: Reply) -> Reply:
+    async def _with_opening(self, reply: Reply, request: Request) -> Reply:
         """The reply with the `<think>` that the server's template put into the prompt.
 
         A server that has no reasoning parser shows this only by a reply that closes the tag.
@@ -91,14 +96,26 @@ class OpenAISampler:
         parts = parts_of(reply.message)
         if reply.parts or parts.reasoned or parts.cut_off:
             return reply
-        is_unopened = parts.text != reply.text.strip()
-        self._opens_reasoning |= is_unopened
-        if is_unopened or (self._opens_reasoning and reply.finish_reason == "length"):
-            return replace(reply, text=THINK.open + reply.text)
-        return reply
+        options = json.dumps(dict(request.chat_template_kwargs or {}), sort_keys=True)
+        if _closes_reasoning(reply):
+            self._opens_reasoning[options] = True
+        elif reply.finish_reason != "length":
+            return reply
+        if options not in self._opens_reasoning:
+            self._opens_reasoning.setdefault(options, await self._test_opening(request))
+        is_open = self._opens_reasoning[options]
+        return replace(reply, text=THINK.open + reply.text) if is_open else reply
 
-    def _body(self, request: Request) -> dict[str, Any]:
-        messages = [_without_reasoning(message) for message in write_messages(request.messages)]
+    async def _test_opening(self, request: Request) -> bool:
+        """Whether the reply to an easy prompt, which has room to end, closes an unopened tag."""
+        test = Request(messages=_TEST_PROMPT, chat_template_kwargs=request.chat_template_kwargs)
+        outcome = await self._ask(test)
+        if isinstance(outcome, Problem):
+            raise Fault(self._describe(outcome))
+        return _closes_reasoning(outcome)
+
+    def _body(self, request: Request, with_reasoning: bool) -> dict[str, Any]:
+        messages = [_as_sent(entry, with_reasoning) for entry in write_messages(request.messages)]
         body: dict[str, Any] = {"model": self._model, "messages": messages, **request.chosen}
         if request.tools:
             body["tools"] = write_tools(request.tools)
@@ -132,10 +149,21 @@ class OpenAISampler:
         return f"no answer from {self._connection.name} for {self._model}: {problem.cause}"
 
 
+def _closes_reasoning(reply: Reply) -> bool:
+    """Whether the reply closes reasoning that it did not open."""
+    split = PLAIN.split(reply.text)
+    return split.answer != reply.text and not (split.reasoned or split.cut_off)
+
+
+def _is_bad_request(outcome: Reply | Problem) -> bool:
+    if isinstance(outcome, Reply):
+        return False
+    return outcome.kind is ProblemKind.REFUSED and outcome.status in (400, 422)
+
+
 def _unsupported_in(problem: Problem) -> set[str]:
     cause = problem.cause.lower()
-    is_bad_request = problem.kind is ProblemKind.REFUSED and problem.status in (400, 422)
-    if not (is_bad_request and _UNSUPPORTED.search(cause)):
+    if not (_is_bad_request(problem) and _UNSUPPORTED.search(cause)):
         return set()
     return {name for name, sign in _SIGNS.items() if re.search(sign, cause)}
 
@@ -147,6 +175,10 @@ def _until_stop(reply: Reply, stops: tuple[str, ...]) -> Reply:
     return Reply(reply.text[: min(ends)], usage=reply.usage) if ends else reply
 
 
-def _without_reasoning(message: dict[str, Any]) -> dict[str, Any]:
-    """The message without its reasoning, which some endpoints reject."""
-    return {key: value for key, value in message.items() if key != "reasoning_content"}
+def _as_sent(entry: dict[str, Any], with_reasoning: bool) -> dict[str, Any]:
+    """The message, with reasoning only before calls, where templates show it again."""
+    sent = dict(entry)
+    reasoning = sent.pop("reasoning_content", None)
+    if reasoning and with_reasoning and "tool_calls" in sent:  # servers differ in the field's name
+        sent |= {"reasoning_content": reasoning, "reasoning": reasoning}
+    return sent

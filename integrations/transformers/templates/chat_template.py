@@ -46,13 +46,12 @@ class ChatTemplate:
         self._opening = self.dialect.markup.opening(probed.prompt)
         self._before_opening = probed.prompt.removesuffix(self._opening)
         self._uses_response_template = False
-        # Markup that only the response template knows must not reach a stream as text.
-        self._can_stream = not (self._find_problem() or self._find_call_problem())
+        is_known = self._reads_back(with_calls=True)
         if getattr(template.tokenizer, "response_template", None):
-            self._uses_response_template = True
-            is_worse = self._find_problem() or (self._can_stream and self._find_call_problem())
-            self._uses_response_template = not is_worse  # it may be another template's
-        self._can_stream |= not self._uses_response_template
+            self._uses_response_template = True  # on trial, as it may be another template's
+            self._uses_response_template = self._reads_back(with_calls=is_known)
+        # Markup that only the response template knows must not reach a stream as text.
+        self._can_stream = is_known or not self._uses_response_template
         if problem := self._find_problem():
             raise ModelError(f"{problem}. Give its tokenizer a response_template")
         self._call_problem = self._find_call_problem()
@@ -83,6 +82,9 @@ class ChatTemplate:
         """The content that `read` will give, as far as the start of a reply settles it."""
         return self.dialect.markup.read_start(start, opening) if self._can_stream else ""
 
+    def _reads_back(self, with_calls: bool) -> bool:
+        return not (self._find_problem() or (with_calls and self._find_call_problem()))
+
     def _find_problem(self) -> str | None:
         problems = (self._misread(Parts(probes.TEXT, r), None) for r in ("", probes.REASONING))
         return next(filter(None, problems), None)
@@ -106,18 +108,19 @@ class ChatTemplate:
         what = "a tool call" if parts.calls else "a reply"
         return f"{self._template.name} writes {what} in a way that can't be read: {text!r:.200}"
 
-    def _escapers(self, probed: probes.Probes) -> tuple[Escaper, Escaper]:
-        """The escapers for other people's texts, and for the model's own."""
+    def _escapers(self, probed: probes.Probes) -> tuple[Escaper, Escaper, Escaper]:
+        """The escapers for other people's texts, for system messages, and for the model's own."""
         added = self._template.tokenizer.added_tokens_decoder.values()
         special = {token.content for token in added if token.special} | self.stops
         tags = {token.content for token in added if probes.TAG.fullmatch(token.content)}
         markup = self.dialect.markup
-        own = "".join([*THINK, *_CALL_TOKENS])
-        if markup.marks != ANALYSIS:
-            own += "".join(markup.marks) + probed.call.partition(self.dialect.header)[2]
+        in_replies = "".join([*THINK, *_CALL_TOKENS])
+        if markup.marks != ANALYSIS:  # whose marks frame turns too
+            in_replies += "".join(markup.marks) + probed.call.partition(self.dialect.header)[2]
         # DeepSeek's tokens for the roles are not marked as special.
-        framing = {tag for tag in tags if tag in probed.chat and tag not in own}
-        framing |= {token for token in special if token in self.dialect.header}
+        framing = {tag for tag in tags if tag in probed.chat and tag not in in_replies}
+        framing |= {token for token in special if token in self.dialect.header} | self.stops
         written = self._template.source + probed.chat
-        used = {token for token in special if token in written and token not in own}
-        return Escaper(special | framing), Escaper(framing | used | self.stops)
+        framing |= {token for token in special if token in written and token not in in_replies}
+        not_marks = {token for token in special if token not in in_replies}
+        return Escaper(special | framing), Escaper(not_marks | framing), Escaper(framing)

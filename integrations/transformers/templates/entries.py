@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from envhub.agents.records.messages import Message, Parts, ToolCall, Tools
 from envhub.agents.sampling.inline_tools import merged, results_as_users, with_tool_list
-from envhub.agents.sampling.markup import PLAIN, PLAIN_MARKS
+from envhub.agents.sampling.markup import PLAIN, PLAIN_MARKS, THINK
 from envhub.agents.sampling.reply_parts import parts_of
 from envhub.agents.sampling.tool_calls import OPEN, as_call, write_call
 from envhub.integrations.transformers.templates.jinja import Entry, JinjaTemplate, call_entry
@@ -24,12 +24,14 @@ class EntryWriter:
 
     Attributes:
         escape: For the texts of users and tools, which may have no special token.
+        escape_system: For a system message, which may also name the marks of reasoning and calls.
         escape_reply: For a model's texts, which may have any but those that frame a turn.
     """
 
     template: JinjaTemplate
     dialect: Dialect
     escape: Escaper
+    escape_system: Escaper
     escape_reply: Escaper
 
     def chat(
@@ -60,32 +62,41 @@ class EntryWriter:
 
     def reply(self, message: Message, parts: Parts, ids: Iterator[str]) -> Entry:
         """The entry of a reply, with its reasoning and calls apart if the template takes that."""
-        calls = [*map(as_call, parts.calls)]
-        if not (parts.reasoning or parts.reasoned or parts.cut_off or calls):
-            return self._entry(message.content)
-        has_objects = not any(isinstance(call.arguments, str) for call in calls)
-        if calls and self.dialect.takes_calls and has_objects:
-            text = parts.text
-            reasoning = parts.reasoning
-            if not self.dialect.takes_text_with_calls:
-                reasoning = f"{reasoning}\n\n{text}".strip() if self.dialect.takes_reasoning else ""
-                text = ""
-            listed = [
-                call_entry(
-                    own.id if _CALL_ID.fullmatch(own.id) else next(ids),
-                    self.escape(call.name),
-                    self.escape.within(call.arguments),
-                )
-                for own, call in zip(parts.calls, calls, strict=True)
-            ]
-            return self._entry(text, reasoning or None, has_calls=True) | {"tool_calls": listed}
-        is_plain = not calls or OPEN in message.content
-        if is_plain and self._keeps_text(message):
-            return self._entry(message.content)
-        answer = PLAIN.split(message.content).answer.strip() if calls else parts.text
-        if not is_plain:
-            written = [write_call(call.name, call.arguments) for call in calls]
+        if not (parts.reasoning or parts.reasoned or parts.cut_off or parts.calls):
+            # A template that gets no reasoning looks for some in the text.
+            is_mistakable = self.dialect.takes_reasoning and THINK.close in parts.text
+            return self._entry(message.content, "" if is_mistakable else None)
+        are_whole = not any(isinstance(call.arguments, str) for call in map(as_call, parts.calls))
+        if parts.calls and are_whole and self.dialect.takes_calls:
+            return self._with_listed_calls(parts, ids)
+        return self._with_calls_as_text(message, parts)
+
+    def _with_listed_calls(self, parts: Parts, ids: Iterator[str]) -> Entry:
+        text = parts.text
+        reasoning = parts.reasoning
+        if not self.dialect.takes_text_with_calls:
+            reasoning = f"{reasoning}\n\n{text}".strip() if self.dialect.takes_reasoning else ""
+            text = ""
+        listed = [
+            call_entry(
+                call.id if _CALL_ID.fullmatch(call.id) else next(ids),
+                self.escape_reply(call.name),
+                self.escape_reply.within(as_call(call).arguments),
+                self.dialect.takes_objects,
+            )
+            for call in parts.calls
+        ]
+        return self._entry(text, reasoning or None, has_calls=True) | {"tool_calls": listed}
+
+    def _with_calls_as_text(self, message: Message, parts: Parts) -> Entry:
+        """The entry of a reply that has no calls, or has them in the plain convention."""
+        if parts.calls and OPEN not in message.content:
+            written = [write_call(call.name, call.arguments) for call in map(as_call, parts.calls)]
             answer = "\n".join(filter(None, [parts.text, *written]))
+        elif self._keeps_text(message):
+            return self._entry(message.content)
+        else:
+            answer = PLAIN.split(message.content).answer.strip() if parts.calls else parts.text
         has_block = parts.reasoning or message.content.strip() != answer
         return self._entry(answer, parts.reasoning if has_block else None)
 
@@ -102,6 +113,7 @@ class EntryWriter:
         return self._entry(split.answer.lstrip(), split.reasoning)
 
     def _entry(self, text: str, reasoning: str | None = None, has_calls: bool = False) -> Entry:
+        """A reply's entry. `reasoning` is None if it has no block, not even an empty block."""
         if reasoning is not None and not self.dialect.takes_reasoning:
             block = reasoning.join(self.dialect.markup.marks)
             text = f"{block}\n{text}" if reasoning and text else block + text
@@ -149,7 +161,8 @@ class EntryWriter:
         return entries
 
     def _other(self, message: Message) -> Entry:
-        return self.template.entry(message.role, self.escape(message.content), len(message.images))
+        escape = self.escape_system if message.role == "system" else self.escape
+        return self.template.entry(message.role, escape(message.content), len(message.images))
 
     def _with_calls_apart(self, messages: Sequence[Message], tools: Tools) -> list[Message]:
         """The messages, in which each reply that results follow has its parts."""

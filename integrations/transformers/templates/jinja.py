@@ -1,6 +1,7 @@
 """Running a tokenizer's chat template, with a user's options."""
 
 import inspect
+import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -44,7 +45,7 @@ class JinjaTemplate:
         self._options = options
         self._takes_images = takes_images
         self.name = f"the chat template of {tokenizer.name_or_path or 'the model'}"
-        self.source = str(tokenizer.chat_template or _PLAIN_TEMPLATE)
+        self.source = str(tokenizer.chat_template or _plain_template(tokenizer))
         for option in options:
             self._check(option)
 
@@ -61,7 +62,7 @@ class JinjaTemplate:
         try:
             text = self.tokenizer.apply_chat_template(
                 list(entries),
-                chat_template=None if self.tokenizer.chat_template else _PLAIN_TEMPLATE,
+                chat_template=None if self.tokenizer.chat_template else self.source,
                 tools=functions or None,
                 add_generation_prompt=open_reply,
                 tokenize=False,
@@ -90,6 +91,13 @@ class JinjaTemplate:
         _log.warning("%s It is ignored.", problem)
 
 
-def call_entry(call_id: str, name: str, arguments: Mapping[str, Any]) -> Entry:
-    """One item of a message's `tool_calls`."""
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+def _plain_template(tokenizer: PreTrainedTokenizerBase) -> str:
+    """The plain template, with a start token if the tokenizer would give any text one."""
+    has_start = tokenizer.encode("text")[:1] == [tokenizer.bos_token_id]
+    return "{{ bos_token }}" * has_start + _PLAIN_TEMPLATE
+
+
+def call_entry(call_id: str, name: str, arguments: Mapping[str, Any], as_object: bool) -> Entry:
+    """One item of a message's `tool_calls`, with its arguments as an object or as JSON text."""
+    given = arguments if as_object else json.dumps(arguments, ensure_ascii=False)
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": given}}

@@ -1,5 +1,6 @@
 """Finding out what a chat template does, by rendering small chats with it."""
 
+import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -54,6 +55,7 @@ class Dialect:
         takes_results: Whether it shows tools' results. If not, they go into user messages.
         takes_bare_tools: Whether a tool may lack its description and its parameters.
         takes_calls: Whether it spells tool calls. If not, they are part of a reply's text.
+        takes_objects: Whether a call's arguments are an object. If not, they are JSON text.
         takes_several_calls: Whether it shows more than one call in a reply.
         takes_text_with_calls: Whether it shows a reply's text before the calls.
         takes_spelled_calls: Whether it shows a result after a reply whose calls are only text.
@@ -71,6 +73,7 @@ class Dialect:
     takes_results: bool
     takes_bare_tools: bool
     takes_calls: bool
+    takes_objects: bool
     takes_several_calls: bool
     takes_text_with_calls: bool
     takes_spelled_calls: bool
@@ -100,6 +103,7 @@ class Probes:
         if TEXT not in self._plain:
             raise ModelError(f"{template.name} does not show the text of messages")
         self._reasoned = self._after(self._reply(TEXT, REASONING))
+        self._takes_objects = not self._needs_json_text()
         self.call = self._after(self._calling(), tools=[TOOL])
         self.chat = self._shown(self._user, self._reply(TEXT), self._user, open_reply=True)
 
@@ -109,7 +113,6 @@ class Probes:
         header = self._header(marks)
         end, trail = self._ending(marks)
         entry = self._template.entry
-        inline = self._after(self._reply(f"{marks.open}{REASONING}{marks.close}{TEXT}"))
         shows_tools = str(TOOL["name"]) in self._shown(self._user, tools=[TOOL], open_reply=True)
         answered = self._with_results(self._calling(), 1)
         is_readable = bool(parse_calls(self.call.removeprefix(header)).calls)
@@ -122,9 +125,7 @@ class Probes:
             header=header,
             end=end,
             call_end=self._call_end(header, end, answered) if takes_calls else end,
-            takes_reasoning=(
-                REASONING in self._reasoned or REASONING not in inline or marks == ANALYSIS
-            ),
+            takes_reasoning=self._takes_reasoning(marks),
             takes_system=_SYSTEM in self._shown(entry("system", _SYSTEM), self._user),
             takes_repeats=TEXT in self._after(entry("user", TEXT)),
             takes_empty=bool(self._after(self._reply(""), self._user)),
@@ -132,13 +133,18 @@ class Probes:
             takes_results=_RESULT in answered if takes_calls else is_complete,
             takes_bare_tools=bool(self._shown(self._user, tools=[{"name": "bare"}])),
             takes_calls=takes_calls,
+            takes_objects=self._takes_objects,
             takes_several_calls=several.count(_VALUE) == 2,
             takes_text_with_calls=TEXT in with_text.partition(_VALUE)[0],
             takes_spelled_calls=self._shows_results(1),
         )
 
     def _marks(self) -> Marks:
-        """The marks around reasoning, from what the template writes or else from the vocabulary."""
+        """The marks around reasoning.
+
+        In this order, they are known marks that the template writes, whatever it puts around a
+        reply's reasoning, a tag that ends its prompt, or known marks in its code or vocabulary.
+        """
         tail = after_question(self.prompt)
         called = self._after(self._calling("", REASONING), tools=[TOOL])
         written = tail + self._plain + self._reasoned + called
@@ -158,7 +164,26 @@ class Probes:
         places = (self._template.source, self._added)
         return next((m for place in places for m in _KNOWN_MARKS if m.close in place), THINK)
 
+    def _takes_reasoning(self, marks: Marks) -> bool:
+        """Whether it shows a reasoning field, or else drops or doubles a block in the text."""
+        if REASONING in self._reasoned or marks == ANALYSIS:
+            return True
+        inline = self._after(self._reply(f"{marks.open}{REASONING}{marks.close}{TEXT}"))
+        return REASONING not in inline or inline.count(marks.close) > 1
+
+    def _needs_json_text(self) -> bool:
+        """Whether it pastes a call's arguments in, so that an object fails or shows as Python."""
+
+        def shown(as_object: bool) -> str:
+            call = call_entry(_CALL_ID, str(TOOL["name"]), ARGUMENTS, as_object)
+            return self._after(self._reply("") | {"tool_calls": [call]}, tools=[TOOL])
+
+        with_object = shown(as_object=True)
+        is_wrong = not with_object or str(ARGUMENTS) in with_object
+        return is_wrong and json.dumps(ARGUMENTS) in shown(as_object=False)
+
     def _header(self, marks: Marks) -> str:
+        """What a prompt and a finished reply share. A prompt may go on with words, but no tags."""
         tail = after_question(self.prompt)
         header = tail.removesuffix(Markup(marks).opening(tail))
         if self._plain.startswith(header):
@@ -213,7 +238,7 @@ class Probes:
         return self._template.entry("assistant", text, reasoning=reasoning)
 
     def _calling(self, text: str = "", reasoning: str | None = None, count: int = 1) -> Entry:
-        call = call_entry(_CALL_ID, str(TOOL["name"]), ARGUMENTS)
+        call = call_entry(_CALL_ID, str(TOOL["name"]), ARGUMENTS, self._takes_objects)
         return self._reply(text, reasoning) | {"tool_calls": [call] * count}
 
     def _after(self, *entries: Entry, tools: Tools = ()) -> str:

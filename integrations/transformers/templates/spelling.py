@@ -61,29 +61,29 @@ class Speller:
 
         Calls in its content are spelled anew only if `tools` is given.
         """
-        markup = self._markup
-        is_open = markup.is_open(opening)
+        is_open = self._markup.is_open(opening)
+        is_closed = bool(opening) and not is_open
         parts = parts_of(reply, tools)
         has_block = bool(parts.reasoning or PLAIN.split(reply.content).reasoned)
-        if opening and not is_open and not self._dialect.takes_reasoning:
-            parts = Parts(parts.text, calls=parts.calls)  # there is no place for reasoning
+        if is_closed and not self._dialect.takes_reasoning:  # there is no place for reasoning
+            parts = Parts(parts.text, calls=parts.calls)
             reply = message_from_parts(parts)
-        elif parts.cut_off or (is_open and not parts.reasoned):
+        elif parts.cut_off or (is_open and not parts.reasoned):  # its block must be written anew
             parts = Parts(parts.text, parts.reasoning, parts.calls)
             reply = message_from_parts(parts)
+
         text, end = self._as_finished(reply, parts)
+        reasoning = self._writer.escape_reply(parts.reasoning)
         block = self._block.match(text)
-        is_lost = self._writer.escape_reply(parts.reasoning) not in text
         answer = text[block.end() :] if block else text
-        if opening and not is_open:
-            if text.startswith(opening) or is_lost or not (block and parts.reasoning):
+        shows_block = bool(block) and reasoning in text
+        if is_closed:
+            if text.startswith(opening) or not (shows_block and reasoning):
                 return Spelling(opening, answer, end)
-            opening = text[: text.index(self._writer.escape_reply(parts.reasoning))]
-        elif (is_lost or not block) and (is_open or (has_block and self._dialect.takes_reasoning)):
-            text = self._new_block(parts.reasoning, opening) + answer
-        if text.startswith(opening):
-            return Spelling(opening, text.removeprefix(opening), end)
-        return Spelling(opening, text.lstrip().removeprefix(markup.marks.open).lstrip(), end)
+            opening = text[: text.index(reasoning)]
+        elif not shows_block and (is_open or (has_block and self._dialect.takes_reasoning)):
+            text = self._new_block(reasoning, opening) + answer
+        return Spelling(opening, self._after(opening, text), end)
 
     def constraint(self, constraint: Constraint, opening: str, has_tools: bool) -> Constraint:
         """A constraint whose choices are in the plain convention, in the model's own markup."""
@@ -113,10 +113,15 @@ class Speller:
         end = self._dialect.call_end if calls else self._dialect.end
         return text if self._markup.trail else text.rstrip(), end
 
+    def _after(self, opening: str, text: str) -> str:
+        """A reply without the opening, which a prompt may space differently."""
+        if text.startswith(opening):
+            return text.removeprefix(opening)
+        return text.lstrip().removeprefix(self._markup.marks.open).lstrip()
+
     def _new_block(self, reasoning: str, opening: str) -> str:
         """A block of reasoning, for a template that leaves it out of a finished reply."""
         start, close = self._markup.marks
-        reasoning = self._writer.escape_reply(reasoning)
         if self._markup.marks == THINK and opening != start:
             return f"{start}\n{reasoning}\n{close}\n\n"
         gap = "\n" if start[-1].isalpha() else ""
@@ -135,6 +140,7 @@ class Speller:
         return before, after
 
     def _spell_call_choice(self, choice: str, opening: str) -> str:
+        """The pattern of a call. Stand-ins for its free values go through the template."""
         text, *rest = literal_parts(choice)
         for literal in rest:
             is_quoted = re.sub(r"\\.", "", text).count('"') % 2

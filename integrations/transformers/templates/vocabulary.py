@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -60,7 +61,8 @@ class TokenizerVocabulary:
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of `ids`, with any special tokens."""
-        return str(self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+        array = np.fromiter(ids, np.int64)  # transformers would check each item of a list
+        return str(self._tokenizer.decode(array, clean_up_tokenization_spaces=False))
 
     def reply_text(self, ids: Sequence[int]) -> str:
         """The text of a reply, without the token that ended it."""

@@ -107,3 +107,13 @@ def test_another_file_is_not_taken_for_a_memory(tmp_path):
         play(SUMS, Script(), Agent(memory=FileMemory(str(tmp_path / "store"))))
     with pytest.raises(ConfigError, match="one of the two"):
         Agent(history=1, memory=Window())
+
+
+def test_a_summary_that_is_cut_off_in_its_reasoning_replaces_no_turn():
+    script = Script("a", "b", "<think>So far", "c", "d", "SUMMARY", "e")
+    sokoban(script, Agent(memory=RunningSummary(every=2)))
+    said = [
+        "".join(m.content for m in r.messages if m.role == "assistant") for r in script.requests
+    ]
+    assert said == ["", "a", "ab", "ab", "abc", "abcd", "", "e"]
+    assert "SUMMARY" in script.requests[-1].messages[1].content

@@ -20,8 +20,8 @@ from envhub.agents import (
     ToolCall,
 )
 from envhub.agents.records.codec import from_json, to_json
-from envhub.agents.sampling.markup import ANALYSIS, Markup
-from envhub.agents.sampling.reply_parts import parts_of
+from envhub.agents.sampling.markup import ANALYSIS, PLAIN, Markup
+from envhub.agents.sampling.reply_parts import parts_of, streamable_parts
 from envhub.agents.sampling.tool_calls import parse_calls, write_call
 from envhub.tools.calls import Call
 from tests.support.scripts import Script, play
@@ -44,6 +44,7 @@ TAP = write_call("mobile_use", {"action": "click", "coordinate": [1, 2]})
         ({"type": ["string", "null"]}, "1.5", "1.5"),
         ({"$ref": "#/$defs/Size"}, "2", 2),
         ({}, "7", "7"),
+        ({}, "[7]", [7]),
     ],
 )
 def test_an_argument_that_is_written_as_text_gets_its_schemas_type(schema, text, value):
@@ -63,6 +64,7 @@ def test_an_argument_that_is_written_as_text_gets_its_schemas_type(schema, text,
         "So.<tool_call><function=f><parameter=x>1</parameter><parameter=y>2",
         "So.<tool_call>f<arg_key>x</arg_key><arg_value>1</arg_value>",
         'So.[TOOL_CALLS]f[ARGS]{"x": ',
+        'So.<function=f>{"x": 1}',
         'So.<|tool_call>call:f{x:<|"|>a',
         "So.<function_calls>f(x=open('a'))</function_calls>",
     ],
@@ -80,6 +82,56 @@ def test_deepseeks_calls_are_read(call):
     assert parsed == ("So.", [Call("f", {"x": 1})], True)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<function=f>\n<parameter=x y>\n{"a": 1}\n</parameter>\n</function>\n</tool_call>',
+        '<function=f>{"x y": {"a": 1}}</function>',
+        '[TOOL_CALLS]f{"x y": {"a": 1}}',
+        '{ "name" : "f" , "parameters" : {"x y": {"a": 1}}}',
+        '{"parameters": {"x y": {"a": 1}}, "name": "f"}',
+        "<|tool_call>call:f{x y:{a:1}}<tool_call|>",
+    ],
+)
+def test_a_variant_of_a_calls_syntax_is_no_answer(text):
+    assert parse_calls(text) == ("", [Call("f", {"x y": {"a": 1}})], True)
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        "I reason inside <think> </think> tags. 42?",
+        "I end with `</think>`. 42?",
+        "So </think> is 42",
+    ],
+)
+def test_reasoning_that_speaks_of_its_marks_goes_on(thought):
+    cut = PLAIN.read(thought, "<think>", is_cut=True)
+    assert cut.parts == Parts(reasoning=thought, cut_off=True)
+    assert PLAIN.read(thought + "\n</think>41", "<think>").parts == Parts("41", thought)
+    assert streamable_parts("<think>" + thought).text == ""
+
+
+@pytest.mark.parametrize(
+    "answer", ["Use </think> to end.", 'Write "</think>"', "<action>answer[</think>]</action>"]
+)
+def test_an_answer_may_speak_of_the_closing_mark(answer):
+    assert PLAIN.read(answer).parts == Parts(answer)
+    assert PLAIN.read(f"<think>Hm.</think>{answer}").parts == Parts(answer, "Hm.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<think> so </think> go",
+        "<think>a</think>stay</think>go",
+        "<think>a</think><think>b </think> go",
+    ],
+)
+def test_the_last_block_of_reasoning_ends_before_the_answer(text):
+    assert PLAIN.read(text).parts.text == "go"
+
+
 @given(st.lists(st.sampled_from(["<think>", "</think>", "</tool_call>", "a", '"'])).map("".join))
 def test_an_argument_may_hold_any_mark(text):
     reply = Message("assistant", "<think>Hm.</think>" + write_call("f", {"x": text}))
@@ -92,6 +144,10 @@ def test_an_argument_may_hold_any_mark(text):
         (
             THOUGHT + "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{}",
             Parts("", "Hm.", (ToolCall("", "f", "{}"),)),
+        ),
+        (
+            "<|channel|>commentary<|message|>4?<|end|>" + THOUGHT,
+            Parts(reasoning="Hm.", cut_off=True),
         ),
         (THOUGHT + "<|channel|>fin", Parts(reasoning="Hm.", cut_off=True)),
         ("<|channel|>analysis<|message|></think>4", Parts(reasoning="</think>4", cut_off=True)),

@@ -10,7 +10,7 @@ ACTION = "<action>answer[2]</action>"
 THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
 
 
-def play_against(choices, agent):
+def play_against(choices, agent, turns=None):
     """The episode with an endpoint that gives these choices in turn, and the requests' bodies."""
     bodies = []
 
@@ -19,7 +19,7 @@ def play_against(choices, agent):
         handler.send(200, {"choices": [choices[len(bodies) - 1]]})
 
     with serving(respond) as url:
-        limit = {"max_episode_steps": len(choices)}
+        limit = {"max_episode_steps": turns or len(choices)}
         return play(SUMS, OpenAISampler(url, "any"), agent, env_kwargs=limit), bodies
 
 
@@ -52,6 +52,33 @@ def test_a_server_that_opens_the_reasoning_and_has_no_parser_gets_no_score_for_a
     assert ([turn.action for turn in episode.turns], episode.score) == (["spell[1]", ""], 0)
 
 
+@pytest.mark.parametrize(("test_reply", "action"), [("Easy.</think>OK", ""), ("OK", "spell[1]")])
+def test_the_first_reply_that_is_cut_off_has_the_server_tested_once(test_reply, action):
+    cut = {"message": {"content": "<action>spell[1]</action>"}, "finish_reason": "length"}
+    choices = [cut, {"message": {"content": test_reply}}, cut, cut]
+    episode, bodies = play_against(choices, Agent(reply_format=TaggedAction(), max_tokens=9), 3)
+    assert [turn.action for turn in episode.turns] == [action] * 3
+    assert [body.get("max_tokens") for body in bodies] == [9, None, 9, 9]
+
+
+def test_reasoning_is_left_out_for_an_endpoint_that_refuses_it():
+    call = {"id": "x", "function": {"name": "spell", "arguments": '{"digit": 1}'}}
+    refused = []
+
+    def respond(handler):
+        refused.append(any("reasoning" in message for message in handler.body["messages"]))
+        if refused[-1]:
+            return handler.send(400, {"error": {"message": "Extra inputs"}})
+        return handler.send(
+            200, {"choices": [{"message": {"reasoning": "Hm.", "tool_calls": [call]}}]}
+        )
+
+    with serving(respond) as url:
+        agent = Agent(reply_format=ToolCalls())
+        episode = play(SUMS, OpenAISampler(url, "any"), agent, env_kwargs={"max_episode_steps": 3})
+    assert (len(episode.turns), refused) == (3, [False, True, False, False])
+
+
 def test_a_reasoned_call_goes_back_as_a_call_and_with_the_template_options():
     call = {"id": "x", "function": {"name": "spell", "arguments": '{"digit": 1}'}}
     choices = [
@@ -62,5 +89,6 @@ def test_a_reasoned_call_goes_back_as_a_call_and_with_the_template_options():
     episode, bodies = play_against(choices, agent)
     *_, said, result = bodies[1]["messages"]
     assert (said["tool_calls"][0]["id"], result["content"]) == (result["tool_call_id"], "one")
+    assert (said["reasoning"], said["reasoning_content"]) == ("Hm.", "Hm.")
     assert bodies[1]["chat_template_kwargs"] == {"enable_thinking": True}
     assert episode.success

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from tokenizers.processors import TemplateProcessing
 
 from envhub import ConfigError
 from envhub.agents import Message, Parts, TokenRecord, ToolCall
@@ -130,6 +131,54 @@ def test_a_models_special_tokens_survive_in_its_history_but_not_in_a_users_text(
     earlier, ids = after_sampling(renderer, "<|box|>1<|im_end|>", [Message("user", "<|box|>")])
     assert ids[: len(earlier.ids)] == earlier.ids
     assert ids.count(*renderer.encode("<|box|>")) == 1
+
+
+def test_a_models_special_tokens_survive_in_the_arguments_of_its_calls():
+    renderer = renderer_of(template_source("qwen3_5_think"), special=["<|box|>"])
+    parts = Parts("", "Hm.", (ToolCall("", "forecast", '{"zip": "<|box|>"}'),))
+    assert read_back(renderer, renderer.render(START, tools=TOOLS), parts, TOOLS) == parts
+
+
+def test_only_a_system_message_may_name_the_marks_of_reasoning():
+    renderer = renderer_of(template_source("mistral_medium_3_5"))
+    text = "Start with [THINK]."
+    ids = renderer.render([Message("system", text), Message("user", text)])
+    assert ids.count(*renderer.encode("[THINK]")) == 1
+
+
+def test_a_template_that_always_writes_an_empty_block_is_taught_one_block():
+    body = "{{ '<think></think>' if m.role == 'assistant' }}{{ m.content }}"
+    renderer = renderer_of(TURNS.replace("BODY", body))
+    _, ids = renderer.target(renderer.render(START), message_from_parts(Parts("No.", "Hm.")))
+    assert renderer.reply_text(ids) == "<think>\nHm.\n</think>\n\nNo."
+
+
+@pytest.mark.parametrize("arguments", ["c.function.arguments", "'' + c.function.arguments"])
+def test_a_template_that_pastes_arguments_in_gets_them_as_json(arguments):
+    source = ODD_CALLS.replace("c.function.arguments | tojson", arguments)
+    source = source.replace("<|run|>", "[TOOL_CALLS]").replace("name }} ", "name }}[ARGS]")
+    renderer = renderer_of(source.replace("<|done|>", ""))
+    _, ids = renderer.target(
+        renderer.render(START), message_from_parts(Parts(calls=(CALL,))), TOOLS
+    )
+    assert renderer.reply_text(ids) == "[TOOL_CALLS]forecast[ARGS]" + CALL.arguments
+
+
+def test_a_target_that_speaks_of_the_closing_mark_stays_whole():
+    renderer = renderer_of(template_source("qwen3"))
+    read = read_back(renderer, renderer.render(START), Parts("Use </think> to end."))
+    assert (read.text, read.reasoning) == ("Use </think> to end.", "")
+
+
+@pytest.mark.parametrize("source", ["", template_source("llama3_1")], ids=["none", "llama3_1"])
+def test_a_prompt_has_one_start_token_if_the_tokenizer_adds_one(source):
+    tokenizer = template_tokenizer(source)
+    tokenizer.chat_template = source or None
+    start = tokenizer.bos_token_id
+    adding = TemplateProcessing(single="<s> $A", special_tokens=[("<s>", start)])
+    tokenizer.backend_tokenizer.post_processor = adding
+    ids = Renderer(tokenizer).render(START)
+    assert (ids[0], ids.count(start)) == (start, 1)
 
 
 @pytest.mark.parametrize("name", ["qwen3", "gptoss", "mistral_medium_3_5", "gemma4_v5", "glm4_7"])
