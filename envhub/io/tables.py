@@ -6,8 +6,9 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,12 @@ class Row(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         return self._fields[_key(name)]
+
+    def __contains__(self, name: object) -> bool:
+        return _key(name) in self._fields
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._fields.get(_key(name), default)  # `Mapping` would raise and catch an error
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
@@ -138,7 +145,8 @@ def texts_of(value: Any) -> list[str]:
     return [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
 
 
-def _key(name: str) -> str:
+@lru_cache(1024)  # the rows of a file repeat their names
+def _key(name: Hashable) -> str:
     return str(name).strip().casefold()
 
 

@@ -97,6 +97,7 @@ class _Build:
         self._drafts = drafts
         self._stats = BuildStats()
         self._seen = set[int]()
+        self._flaws = Counter[str]()
         self._steps_by_settings = Counter[str]()
 
     def add(self, recording: Recording) -> None:
@@ -118,6 +119,8 @@ class _Build:
         for row in layout(replace(recording, steps=kept), name, locate):
             self._drafts.write(row, is_val, recording.source)
             stats.total_output_samples += 1
+        if not recording.failed:
+            self._flaws.update(filter(None, (step.sample and step.sample.flaw for step in kept)))
         self._steps_by_settings[recording.settings] += len(kept)
         stats.written_trajectories += 1
         stats.written_pairs += recording.paired and recording.failed and kept[0].index == 1
@@ -126,7 +129,8 @@ class _Build:
 
     def finish(self, context: ReadContext) -> BuildStats:
         stats = self._stats
-        notes = [*context.notes]
+        notes = [f"Steps that SFT skips because {flaw}: {n:,}" for flaw, n in self._flaws.items()]
+        notes += context.notes
         stats.total_steps += context.cut_lines
         stats.skipped.update(["the last line is cut short"] * context.cut_lines)
         if stats.written_steps == stats.val_steps:
@@ -162,6 +166,8 @@ class _Build:
             return "the episode has no score" if score is None else "below the minimum score"
         if settings.skip_failed_steps and not step.success:
             return "the step failed"
+        if score is None and (flaw := step.sample.flaw):  # with a score, DPO may need it
+            return flaw
         if settings.remove_duplicates:
             key = self._duplicate_key(recording, step.index, step.sample)
             if key in self._seen:

@@ -22,6 +22,7 @@ Locate = Callable[[Image], str]
 
 ROLES = ("system", "user", "assistant", "tool")
 
+_BESIDE_TEXT = ("tool_calls", "tool_call_id", "reasoning_content", "reasoning", "raw_content")
 _MARKER = re.compile(r"<image_(path|base64)>([^<]*)</image_\1>")
 _LOOKALIKE = re.compile(r"<(\u200b*image_(?:path|base64)>)")
 _ESCAPED = re.compile(r"<\u200b(\u200b*image_(?:path|base64)>)")
@@ -52,6 +53,8 @@ def from_entry(entry: Mapping[str, Any], loader: ImageLoader) -> Message:
     role: Any = "system" if entry["role"] == "developer" else entry["role"]
     if role not in ROLES:
         raise DataError(f"a message's role is one of {', '.join(ROLES)}, not {role!r:.40}")
+    if _is_plain_text(entry):
+        return Message(role, entry["content"])
     texts, images = _contents(entry.get("content") or "", loader)
     if role != "assistant":
         call_id = entry.get("tool_call_id") or ""
@@ -118,6 +121,12 @@ def from_text(text: str, metadata: Mapping[str, Any], loader: ImageLoader) -> tu
 def has_image_marker(text: str) -> bool:
     """Whether a text holds an image, as `to_text` writes one."""
     return bool(_MARKER.search(text))
+
+
+def _is_plain_text(entry: Mapping[str, Any]) -> bool:
+    """Whether a message is only a text without an image's marker, as most messages are."""
+    text = entry.get("content")
+    return isinstance(text, str) and "image_" not in text and not any(map(entry.get, _BESIDE_TEXT))
 
 
 def _needed_parts(message: Message) -> Parts | None:

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from envhub.agents import Agent
 from envhub.agents.records.messages import Message, Tools
 from envhub.errors import DataError, describe
+from envhub.integrations.exports.turns import flaw_of
 from envhub.io.tables import CutShort, Row
 
 Coordinates = Literal["auto", "fractions", "grid", "pixels"]
@@ -28,6 +29,11 @@ class Sample:
     reply: Message
     tools: Tools = ()
     template_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def flaw(self) -> str:
+        """Why SFT does not teach the reply, or an empty string. DPO may still compare it."""
+        return flaw_of(self.reply, self.tools)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,12 +35,14 @@ class Demonstration:
         steps: How many samples it has.
         failed: Whether an error of the agent ended it, or its row rejects it. DPO can reject it,
             and SFT skips it.
+        flawed: How many of its samples have a `flaw`, for which SFT skips them.
     """
 
     task: str
     score: float | None
     steps: int
     failed: bool = False
+    flawed: int = 0
     _lines: dict[int, _Place] = field(default_factory=dict, repr=False, hash=False)  # by step
     _side: int = field(default=0, repr=False)  # which of its row's recordings it is
 
@@ -96,8 +98,12 @@ class SampleFile:
                 at = next((at for at in named[name] if steps.isdisjoint(found[at]._lines)), None)
                 if at is not None:
                     known = found[at]
-                    lines = known._lines | part._lines
-                    found[at] = replace(known, steps=known.steps + part.steps, _lines=lines)
+                    found[at] = replace(
+                        known,
+                        steps=known.steps + part.steps,
+                        flawed=known.flawed + part.flawed,
+                        _lines=known._lines | part._lines,
+                    )
                 elif part.steps:
                     named[name] += [len(found)] if name else []
                     found.append(part)
@@ -139,6 +145,7 @@ class SampleFile:
                     where = f"{self.path}, line {number}, step {step.index}"
                     raise DataError(f"{where}: {step.problem}")
             task = f"{recording.task}#{recording.start}" if recording.start else recording.task
-            steps = len(recording.steps)
-            parts.append(Demonstration(task, recording.score, steps, recording.failed, lines, side))
+            flawed = sum(bool(step.sample and step.sample.flaw) for step in recording.steps)
+            part = Demonstration(task, recording.score, len(recording.steps), recording.failed)
+            parts.append(replace(part, flawed=flawed, _lines=lines, _side=side))
         return name, parts

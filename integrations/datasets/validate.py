@@ -113,6 +113,9 @@ def _problems(step: RecordedStep, sample: Sample) -> Iterator[tuple[str, bool]]:
     is_phone = '"mobile_use"' in system or ('"mobile_use"' in reply and "<tool_call>" in reply)
     if not reply.strip():
         problem = "the reply is empty"
+    elif parts_of(sample.reply).cut_off:
+        yield f"{sample.flaw}, so SFT leaves it out", False
+        return
     elif is_phone and not sample.tools:
         problem = _gui_problem(sample)
     else:

@@ -12,8 +12,9 @@ from typing import Any
 
 from envhub.agents.records.codec import Json
 
-_FIRST_BLOCK_BYTES = 10 << 20
-_DECIMALS = 10
+FIRST_BLOCK_BYTES = 10 << 20
+"""How much of a file the loader reads before it fixes the types."""
+
 _UNTYPED = {"untyped": True}
 
 
@@ -30,7 +31,7 @@ def without_empty(
     with tempfile.TemporaryFile("w+b", dir=folder) as waiting:
         for row in rows:
             unused = {column for column in unused if row[column] == empty_values[column]}
-            if not unused and has_lists and waiting.tell() >= _FIRST_BLOCK_BYTES:
+            if not unused and has_lists and waiting.tell() >= FIRST_BLOCK_BYTES:
                 yield row  # it must be in the first block, as an empty list gives no type
             else:
                 waiting.write(f"{json.dumps(row)}\n".encode())
@@ -43,7 +44,10 @@ def without_empty(
 
 
 def untyped(rows: Iterable[Json]) -> Iterator[Json]:
-    """The rows, with one more key in the second row's objects, so that every column stays JSON."""
+    """The rows, with one more key in the second row's objects, so that every column stays JSON.
+
+    A column in which JSON text stands beside objects stays JSON anyway.
+    """
     for number, row in enumerate(rows, 1):
         yield {column: _marked(value) for column, value in row.items()} if number == 2 else row
 
@@ -52,18 +56,3 @@ def _marked(value: Any) -> Any:
     if isinstance(value, list) and value:
         return [_marked(value[0]), *value[1:]]
     return value | _UNTYPED if isinstance(value, dict) else value
-
-
-def keeps_numbers(value: Any) -> bool:
-    """Whether every number in a JSON value loads as it was written.
-
-    `datasets` has 64-bit integers. It rounds to 10 decimals, and multiplies those by a power of
-    ten, which turns 0.3 into 0.30000000000000004.
-    """
-    if isinstance(value, dict | list):
-        return all(map(keeps_numbers, value.values() if isinstance(value, dict) else value))
-    if isinstance(value, float):
-        whole, _, decimals = f"{abs(value):.{_DECIMALS}f}".rstrip("0").partition(".")
-        fraction = int(decimals or 0) * float(f"1e-{len(decimals)}")
-        return abs(value) < 1e16 and int(whole) + fraction == abs(value)
-    return not isinstance(value, int) or -(2**63) <= value < 2**64

@@ -23,7 +23,7 @@ from envhub.integrations.exports.mobileworld import write_mobileworld
 from envhub.integrations.exports.parquet import write_parquet
 from envhub.integrations.exports.phases import HELD_OUT, RUN_HELD_OUT, why_excluded
 from envhub.integrations.exports.sources import Location, numbered
-from envhub.integrations.exports.trl.rows import TrlFormat
+from envhub.integrations.exports.trl.rows import Tally, TrlFormat
 from envhub.integrations.exports.turns import SeenTargets
 from envhub.integrations.exports.verl import verl_rows, write_verl
 from envhub.io.files import clean_up_drafts, staged
@@ -176,6 +176,7 @@ def _counted(rows: Iterable[_T], stats: ExportStats) -> Iterator[_T]:
         yield row
     if not stats.rows:
         reasons = ", ".join(f"{count} {why}" for why, count in stats.skipped.items())
+        reasons = ". ".join(filter(None, [reasons, *stats.notes]))
         advice = f". {NO_TOKENS}" if _TOKENLESS in stats.skipped else ""
         raise DataError(f"no episode is left to export ({reasons or 'there are none'}){advice}")
 
@@ -201,13 +202,14 @@ def _lines(
 def _trl_lines(
     entries: Iterable[StoreEntry], trl: TrlFormat, folder: Path, stats: ExportStats
 ) -> Iterator[bytes]:
-    paired = set[int]()
-    for row in trl.rows((entry.episode for entry in entries), folder, paired):
+    tally = Tally()
+    for row in trl.rows((entry.episode for entry in entries), folder, tally):
         yield _chat_line(row, for_arrow=True)
-    if trl.pairs and stats.episodes > len(paired):
-        stats.skipped[_UNPAIRED] = stats.episodes - len(paired)
-        stats.episodes = len(paired)
-    stats.notes = trl.notes
+    if trl.pairs and stats.episodes > len(tally.paired):
+        stats.skipped[_UNPAIRED] = stats.episodes - len(tally.paired)
+        stats.episodes = len(tally.paired)
+    flaws = [f"Turns left out because {flaw}: {count:,}" for flaw, count in tally.flaws.items()]
+    stats.notes = [*flaws, *tally.notes, *(trl.notes if stats.rows else ())]
 
 
 def _chat_line(row: Json, for_arrow: bool) -> bytes:

@@ -31,6 +31,16 @@ def typed_calls(parts: Parts) -> list[Json]:
     return calls if all(isinstance(call["arguments"], dict) for call in calls) else []
 
 
+def flaw_of(reply: Message, tools: Tools) -> str:
+    """Why SFT must not teach a reply, or an empty string. Later prompts may still show it."""
+    parts = parts_of(reply, tools or None)
+    if parts.cut_off:
+        return "the reply is cut off in its reasoning"
+    if parts.malformed or (parts.calls and not typed_calls(parts)):
+        return "the reply has a malformed tool call"
+    return ""
+
+
 def plain_text(reply: Message) -> str:
     """A reply with `<think>` and `<tool_call>` tags, whatever marks its model has."""
     parts = parts_of(reply)

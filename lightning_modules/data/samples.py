@@ -25,6 +25,8 @@ from envhub.lightning_modules.data.task_order import permutation
 from envhub.lightning_modules.data.tasks import TaskBatch, TaskDataModule
 from envhub.validation import NonNegativeFloat, PositiveInt, check, validated
 
+_FLAWED = "are cut off in their reasoning or have a malformed tool call"
+
 _log = logging.getLogger(__name__)
 
 Example = Sequence[Sequence[Sample]]
@@ -43,7 +45,11 @@ class _Examples:
     size: int
 
     def _read(self, picks: Sequence[Pick]) -> list[Example]:
-        return [[self.file.read(episode) for episode in pick] for pick in picks]
+        """The examples. An episode that is taught alone, not compared, loses its flawed samples."""
+        return [
+            [[s for s in self.file.read(e) if len(pick) > 1 or not s.flaw] for e in pick]
+            for pick in picks
+        ]
 
 
 @dataclass(frozen=True)
@@ -225,10 +231,15 @@ class SampleDataModule(FileDataModule):
         self._min_score = min_score
 
     def _pick(self, file: SampleFile, path: Path) -> list[Pick]:
-        kept = [episode for episode in file.demonstrations if episode.steps and not episode.failed]
+        kept = [episode for episode in file.demonstrations if not episode.failed]
         low = self._min_score
         if low is not None:
             kept = [e for e in kept if e.score is not None and e.score >= low]
+        if flawed := sum(episode.flawed for episode in kept):
+            _log.warning("%s: %d replies %s, so they are left out.", path, flawed, _FLAWED)
+            kept = [episode for episode in kept if episode.steps > episode.flawed]
+            if not kept:
+                raise DataError(f"{path} has only replies that {_FLAWED}")
         if not kept:
             which = "" if low is None else f" with a score of at least {low:g}"
             if any(episode.failed for episode in file.demonstrations):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from envhub.agents import Message
+from envhub.agents.sampling.reply_parts import parts_of
 from envhub.errors import DataError
 from envhub.integrations.datasets.images import ImageLoader
 from envhub.integrations.datasets.message_json import (
@@ -55,8 +56,9 @@ def place_of(row: Row) -> tuple[str, int] | None:
     metadata = metadata_of(row)
     name = metadata.get("episode") or metadata.get("source")
     index = metadata.get("step_index")
-    is_step = name and isinstance(index, int) and not preferences.is_pair(row)
-    return (str(name), metadata["step_index"]) if is_step else None
+    if name and isinstance(index, int) and not preferences.is_pair(row):
+        return str(name), index
+    return None
 
 
 def by_episode(rows: Iterable[Row]) -> Iterator[Iterator[Row]]:
@@ -95,7 +97,7 @@ def read_recording(rows: Iterator[Row], loader: ImageLoader, context: ReadContex
     first = next(rows)
     with naming_row(first):
         metadata = metadata_of(first)
-        head = _head(first, context)
+        head = _head(first)
         if layout_of(first) == "full_trajectory" and first.get("messages") is None:
             return phone_rows.from_fields(first, head, loader, context)
     steps = list[RecordedStep]()
@@ -109,28 +111,35 @@ def read_recording(rows: Iterator[Row], loader: ImageLoader, context: ReadContex
     acting = [sample for sample in samples if react.ACTION.search(sample.reply.content)] or samples
     start = acting[0].prompt if acting else ()
     identity = _identity(first, start, loader)
+    with naming_row(first):
+        head = _labeled(head, first, samples, context)
     return replace(head, steps=_shortened(steps, context), **identity)
 
 
-def _head(row: Row, context: ReadContext) -> Recording:
+def _head(row: Row) -> Recording:
     """What an episode's first row says about the whole of it."""
     metadata = metadata_of(row)
-    label = preferences.label_of(row)
-    score = _score(row)
-    if label is False:
-        context.note("A chat whose label is false has the score 0, and SFT leaves it out")
-    elif label is None and row.first("label"):
-        context.note("A 'label' that is neither true nor false is ignored")
-    if label is False or (label and score is None):
-        score = float(label)
     return Recording(
         source=str(metadata.get("source") or metadata.get("source_file") or row.where),
         task="",
         goal=str(row.get("task_goal") or metadata.get("task_goal") or ""),
-        score=score,
-        failed=metadata.get("failed") is True or label is False,
+        score=_score(row),
+        failed=metadata.get("failed") is True,
         paired=metadata.get("paired") is True,
     )
+
+
+def _labeled(
+    head: Recording, row: Row, samples: Sequence[Sample], context: ReadContext
+) -> Recording:
+    """The recording with the score that its row's label gives it, if that judges the replies."""
+    label = preferences.label_of(row, parts_of(samples[-1].reply).text if samples else "")
+    if label is False or metadata_of(row).get("label") is False:
+        context.note("A chat whose label is false has the score 0, and SFT leaves it out")
+        return replace(head, score=0.0, failed=True)
+    if label is None and row.first("label") is not None:
+        context.note("A 'label' that is a topic or the answer itself is ignored")
+    return replace(head, score=1.0) if label and head.score is None else head
 
 
 def _steps_of(row: Row, loader: ImageLoader, context: ReadContext) -> list[RecordedStep]:

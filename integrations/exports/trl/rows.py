@@ -1,8 +1,9 @@
 """The rows of a TRL file. Each has one prompt, and TRL puts loss only on the replies after it."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -14,13 +15,15 @@ from envhub.agents.records.messages import Message, Tools
 from envhub.agents.sampling.reply_parts import parts_of
 from envhub.errors import ConfigError
 from envhub.integrations.chat_format import write_tools
-from envhub.integrations.exports.columns import keeps_numbers, untyped, without_empty
+from envhub.integrations.exports.columns import untyped, without_empty
 from envhub.integrations.exports.trl.messages import CommonTemplate
+from envhub.integrations.exports.trl.numbers import can_load, with_exact_numbers
 from envhub.integrations.exports.trl.pairing import first_difference, pair_attempts
 from envhub.integrations.exports.turns import (
     Exchange,
     SeenTargets,
     exchanges,
+    flaw_of,
     is_first_copy,
     metadata_of,
     typed_calls,
@@ -47,6 +50,26 @@ class Template(Protocol):
         self, messages: Sequence[Message], tools: Tools, options: Json
     ) -> tuple[list[Json], Tools]:
         """The messages and the tools for the template, which will get these `options`."""
+
+
+@dataclass
+class Tally:
+    """What was noticed while the rows were made.
+
+    Attributes:
+        paired: A number for each episode that is in a pair.
+        flaws: How many replies got no row, for each reason.
+    """
+
+    paired: set[int] = field(default_factory=set)
+    flaws: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    def admits(self, turn: Exchange) -> bool:
+        """Whether a turn's reply may be taught. If not, it is counted."""
+        if flaw := flaw_of(turn.messages[-1], turn.tools):
+            self.flaws[flaw] += 1
+        return not flaw
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,36 +102,38 @@ class TrlFormat:
             "with images and tools, which TRL can't take together": has_images and has_tools,
             "with images, which need a file of their own (--images)": has_images > self.images,
             "without images": has_images < self.images,
-            "with a number in a call that `datasets` would change": not keeps_numbers(calls),
+            "with a number in a call that `datasets` can't hold": not can_load(calls),
             "with several calls in a reply, which the model's template can't take": (
                 not self._template.takes_several_calls and any(len(some) > 1 for some in calls)
             ),
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
 
-    def rows(self, episodes: Iterable[Episode], folder: Path, paired: set[int]) -> Iterator[Json]:
-        """The file's rows. `paired` gets a number for each episode that is in a pair."""
-        rows = self._pair_rows(episodes, folder, paired) if self.pairs else self._sft_rows(episodes)
-        return untyped(without_empty(rows, {"tools": "[]", _OPTIONS: {}}, folder))
+    def rows(self, episodes: Iterable[Episode], folder: Path, tally: Tally) -> Iterator[Json]:
+        """The file's rows. Some wait in temporary files in `folder`."""
+        if self.pairs:
+            rows = self._pair_rows(episodes, folder, tally)
+        else:
+            rows = self._sft_rows(episodes, tally)
+        rows = without_empty(rows, {"tools": "[]", _OPTIONS: {}}, folder)
+        return untyped(with_exact_numbers(rows, tally.notes))
 
-    def _sft_rows(self, episodes: Iterable[Episode]) -> Iterator[Json]:
+    def _sft_rows(self, episodes: Iterable[Episode], tally: Tally) -> Iterator[Json]:
         seen = SeenTargets()
         for episode in episodes:
             options = _options_of(episode)
             for trajectory in episode.own:
                 metadata = metadata_of(episode, trajectory)
                 for turn in exchanges(trajectory):
-                    if is_first_copy(turn, seen):
+                    if is_first_copy(turn, seen) and tally.admits(turn):
                         yield self._row({"completion": turn}, options, metadata)
 
-    def _pair_rows(
-        self, episodes: Iterable[Episode], folder: Path, paired: set[int]
-    ) -> Iterator[Json]:
+    def _pair_rows(self, episodes: Iterable[Episode], folder: Path, tally: Tally) -> Iterator[Json]:
         for good, bad in pair_attempts(episodes, self.min_gap, self.pairs_per_task, folder):
             turns = first_difference(good.trajectory, bad.trajectory)
-            if not turns:
+            if not (turns and tally.admits(turns[0])):
                 continue
-            paired |= {good.number, bad.number}
+            tally.paired |= {good.number, bad.number}
             task = good.episode.task
             metadata: Json = {"env": task.env, "task": task.id, "agent": good.trajectory.agent}
             metadata["chosen_score"] = good.episode.score_of(good.trajectory)

@@ -249,7 +249,7 @@ def test_sharegpt_has_images_only_if_a_row_has_any(tmp_path, foreign, monkeypatc
 
     export([sampled()], path := tmp_path / "chats.jsonl", "sharegpt")
     assert "images" not in lines(path)[0]
-    monkeypatch.setattr(columns, "_FIRST_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(columns, "FIRST_BLOCK_BYTES", 4096)
     export([*[sampled()] * 20, replace(foreign, score=1.0), sampled()], path, "sharegpt")
     rows = datasets.Dataset.from_json(str(path), chunksize=4096, cache_dir=str(tmp_path / "cache"))
     assert [len(images) for images in rows["images"]] == [1] + [0] * 21

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import datasets
 import pytest
-from hypothesis import example, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from envhub import ConfigError, DataError
@@ -14,8 +14,9 @@ from envhub.agents.runtime.failures import ended_by
 from envhub.cli import main
 from envhub.errors import Failure, ModelError
 from envhub.integrations.exports import export
-from envhub.integrations.exports.columns import keeps_numbers
+from envhub.integrations.exports.trl.numbers import with_exact_numbers
 from envhub.integrations.strands import Recorder
+from tests.integrations.datasets.inputs import arguments_of, built
 from tests.support.scripts import Script, play
 from tests.support.strands_parts import add, agent, call
 from tests.support.sums import SUMS
@@ -77,19 +78,44 @@ def test_a_lone_surrogate_is_replaced(path):
     assert load(path)[0]["completion"][0]["content"] == "a\ufffdb"
 
 
-@given(st.integers() | st.floats() | st.integers(-99_999, 99_999).map(lambda n: n / 1000))
+@given(st.integers(-(2**63), 2**64 - 1) | st.floats(-1e30, 1e30).map(lambda n: float(f"{n:.12g}")))
 @example(0.3)
-@example(2**64)
-def test_a_number_is_written_only_if_it_loads_unchanged(number):
+@example(0.1234567890123457)
+@example(-7e-12)
+def test_a_number_loads_unchanged(number):
+    assume(abs(number) > 1e-200)
+    plain = {"role": "assistant", "content": "é"}
+    rows = [{"completion": [m]} for m in (plain, plain | {"tool_calls": [{"a": [number]}]})]
+    [written] = [*with_exact_numbers(rows, [])][1]["completion"]
     feature = datasets.Json()
-    try:
-        once = feature.decode_example(json.dumps([number]))
-        is_kept = feature.decode_example(feature.encode_example(once)) == [number]
-    except ValueError:
-        is_kept = False
-    assert is_kept >= keeps_numbers({"a": [number]})
-    if 1e-3 <= abs(number) < 100 and round(number, 3) == number:
-        assert is_kept == keeps_numbers(number)
+    stored = feature.encode_example(written)
+    assert [feature.decode_example(stored), json.loads(stored)] == rows[1]["completion"] * 2
+
+
+def arguments_in(rows, column):
+    calls = (call for row in rows for m in row[column] for call in m.get("tool_calls", ()))
+    return [call["function"]["arguments"]["a"] for call in calls]
+
+
+def test_a_call_with_a_price_is_kept_and_loads_exactly(path):
+    prices = [0.3, 0.7, 2.5, 0.123456789012]
+    stats = export([calling(*(call("add", a=a, b=0) for a in prices), "2")], path, "trl")
+    rows = [*load(path)]
+    assert arguments_in(rows, "completion") == arguments_in(rows[-1:], "prompt") == prices
+    assert not any("last digits" in note for note in stats.notes)
+    samples, _ = built(path, path.parent)
+    assert [arguments_of(sample)["a"] for sample in samples[:-1]] == prices
+
+
+def test_a_column_of_nothing_but_such_calls_still_loads_as_messages(path):
+    def attempt(price, score, seed):
+        episode = calling(call("add", a=price, b=0), "2")
+        return replace(episode, score=score, task=replace(episode.task, seed=seed))
+
+    episodes = [attempt(price, score, n) for n in range(3) for price, score in ((0.3, 1), (0.5, 0))]
+    stats = export(episodes, path, "trl", pairs=True)
+    assert arguments_in(load(path), "chosen") == [pytest.approx(0.3), 0.3, 0.3]
+    assert "The first row's 'chosen'" in stats.notes[0]
 
 
 def test_reasoning_stays_in_the_text_if_the_prompt_asks_for_its_tags(path):
@@ -102,12 +128,23 @@ def test_reasoning_stays_in_the_text_if_the_prompt_asks_for_its_tags(path):
     assert (inline["content"], "reasoning_content" in inline) == (asked.turns[0].reply, False)
 
 
-def test_a_broken_call_stays_text_and_its_result_is_a_users(path):
+def test_a_broken_call_is_only_history_and_its_result_is_a_users(path):
     broken = '<tool_call>\n{"name": "add", "arguments": {"a": \n</tool_call>'
-    export([calling(broken, "2")], path, "trl")
-    first, second = lines(path)
-    assert first["completion"] == [{"role": "assistant", "content": broken}]
-    assert [m["role"] for m in second["prompt"]] == ["system", "user", "assistant", "user"]
+    stats = export([calling(broken, "2")], path, "trl")
+    [row] = lines(path)
+    assert row["prompt"][2] == {"role": "assistant", "content": broken}
+    assert [m["role"] for m in row["prompt"]] == ["system", "user", "assistant", "user"]
+    assert stats.notes[0] == "Turns left out because the reply has a malformed tool call: 1"
+
+
+def test_a_reply_that_is_cut_off_in_its_reasoning_is_never_the_one_to_learn(path):
+    late = chatting("<think>Hm, and", "answer[2]")
+    export([late], path, "trl")
+    assert texts(path, "completion") == [("answer[2]",)]
+    with pytest.raises(DataError, match="cut off in its reasoning"):
+        export([late, chatting("answer[3]")], path, "trl", pairs=True)
+    export([replace(late, score=0.0), chatting("answer[2]")], path, "trl", pairs=True)
+    assert texts(path, "chosen") == [("answer[2]",)]
 
 
 def test_a_reply_that_branches_share_has_one_row(path):
@@ -126,14 +163,14 @@ def test_what_trl_would_learn_wrongly_is_left_out_by_name(path):
         recorder.attach(agent(["A cat."], add))([{"text": "What?"}, PICTURE])
         picture, with_tools = recorder.episodes()
     good = chatting("answer[2]")
-    episodes = [good, picture, with_tools, calling(call("add", a=0.3, b=2), "2")]
+    episodes = [good, picture, with_tools, calling(call("add", a=2**70, b=2), "2")]
     episodes += [ended_by(Failure("it raised"), good), replace(good, termination="fault")]
     stats = export(episodes, path, "trl")
     assert stats.episodes == 1
     assert stats.skipped == {
         "with images, which need a file of their own (--images)": 1,
         "with images and tools, which TRL can't take together": 1,
-        "with a number in a call that `datasets` would change": 1,
+        "with a number in a call that `datasets` can't hold": 1,
         "failed": 1,
         "faulted": 1,
     }

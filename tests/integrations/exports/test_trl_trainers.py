@@ -22,7 +22,7 @@ from tests.support.sums import SUMS
 from tests.support.templates import template_policy
 from tests.support.vision import save_vision_model
 
-ADD = call("add", a=0, b=2)
+ADD = call("add", a=0.3, b=2)  # a number that `datasets` would change
 SPELL = call("spell", digit=2, case="upper")
 STORIES = {  # an agent, the replies of a better episode, and the second reply of a worse one
     "window": (Agent(history=1), ["spell[0]", "spell[1]", "spell[2]", "answer[2]"], "answer[3]"),

@@ -26,7 +26,7 @@ CALL_KEYS = ("tool_calls", "function_call", "function_calls")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 # Some files have the two characters \n where a line break was meant.
 _TAGGED = re.compile(r"<tool_call>(?:\s|\\n)*+(\{.*?\})(?:\s|\\n)*+</tool_call>", re.DOTALL)
-_JSON_START = re.compile(r"^\s*[\[{]", re.MULTILINE)
+_JSON_START = re.compile(r'^\s*[\[{]|\[?\{\s*"name"', re.MULTILINE)
 
 
 def call_of(call: Mapping[str, Any], was_text: bool = True) -> Json:
@@ -38,6 +38,8 @@ def call_of(call: Mapping[str, Any], was_text: bool = True) -> Json:
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise DataError(f"a tool call needs a 'name': {call!r:.60}")
     arguments: Any = next((function[key] for key in given(function, _ARGUMENT_KEYS)), {})
+    if isinstance(arguments, str) and arguments.startswith('"{'):  # it was encoded twice
+        arguments = literal(arguments) or arguments
     arguments = as_text(arguments) if was_text else arguments
     return {"id": call.get("id"), "function": {"name": function["name"], "arguments": arguments}}
 
@@ -56,7 +58,12 @@ def tagged_calls(text: str) -> Json | None:
     reasoning, rest = _after_thought(text)
     pieces = _TAGGED.split(rest)
     calls = [literal(body) for body in pieces[1::2]]
-    if not calls or not all(isinstance(call, dict) and "name" in call for call in calls):
+    is_example = pieces[0].count("```") % 2  # it stands in a block of code
+    if (
+        is_example
+        or not calls
+        or not all(isinstance(call, dict) and "name" in call for call in calls)
+    ):
         return None
     prose = "\n".join(filter(None, map(_trimmed, pieces[::2])))
     return _fields(reasoning, prose, [call_of(call) for call in calls])
@@ -87,7 +94,8 @@ def with_plain_text(reply: Json) -> Json:
         if operator.eq(*names):
             reasoning = reply["reasoning_content"] or tagged.get("reasoning_content", "")
             return reply | {"content": tagged["content"], "reasoning_content": reasoning}
-    if not text.lstrip().startswith(THINK.open):
+    is_repeated = text.partition(THINK.close)[0].strip() == reply["reasoning_content"].strip()
+    if not (text.lstrip().startswith(THINK.open) or (THINK.close in text and is_repeated)):
         return reply
     reasoning, rest = _after_thought(text)
     thoughts = dict.fromkeys(filter(None, (reply["reasoning_content"].strip(), reasoning)))

@@ -7,7 +7,7 @@ from typing import Any
 from envhub.agents.records.codec import Json
 from envhub.errors import DataError
 from envhub.integrations.datasets.readers.dialects.masks import AS_HISTORY
-from envhub.integrations.datasets.readers.dialects.tools import TOOL_KEYS
+from envhub.integrations.datasets.readers.dialects.tools import tool_keys
 from envhub.integrations.datasets.readers.dialects.turns import role_of
 from envhub.integrations.datasets.readers.dialects.values import (
     UnusableRow,
@@ -43,9 +43,8 @@ def holds_chat(row: Mapping[str, Any]) -> bool:
 
 def reply_key(row: Mapping[str, Any]) -> str | None:
     """The column that holds the reply, if any. xLAM's `answers` are calls of the row's tools."""
-    keys = (*REPLY_KEYS, "answers") if given(row, TOOL_KEYS) else REPLY_KEYS
-    present = [key for key in keys if not is_null(row.get(key))]
-    return next(iter(given(row, present) or present), None)
+    keys = (*REPLY_KEYS, "answers") if "answers" in row and tool_keys(row) else REPLY_KEYS
+    return next(iter(given(row, keys) or [key for key in keys if key in row]), None)
 
 
 def messages_of(row: Mapping[str, Any]) -> list[Json]:
@@ -57,21 +56,17 @@ def messages_of(row: Mapping[str, Any]) -> list[Json]:
     if is_whole and (not messages or role_of(messages[-1]) == "assistant"):
         return messages
     if key is None or (is_whole and not given(row, [key])):
-        if several := [name for name in given(row, row) if _CANDIDATES.fullmatch(name)]:
-            raise DataError(
-                f"can't tell which reply in {several[0]!r} to learn: put it under 'response', or "
-                "put a pair under 'chosen' and 'rejected'"
-            )
+        if several := given(row, filter(_CANDIDATES.fullmatch, row)):
+            raise _undecided(several[0])
         return messages
     if messages and role_of(messages[-1]) == "assistant":
         raise DataError(f"{key!r} continues a reply in the prompt, and a reply is learned whole")
-    if row[key] == "":
+    if not given(row, [key]):
         raise UnusableRow(f"the {key!r} is empty")
     if key == "answers":
         return [*messages, {"role": "assistant", "tool_calls": row[key]}]
-    is_text = isinstance(row[key], str) and not (
-        key == "completion" and as_messages(row.get("prompt"))
-    )
+    may_be_messages = key == "completion" and as_messages(row.get("prompt"))
+    is_text = isinstance(row[key], str) and not may_be_messages
     reply = [{"role": "assistant", "content": row[key]}] if is_text else reply_of(row[key], key)
     return [*history_of(row), *(message | AS_HISTORY for message in messages), *reply]
 
@@ -93,7 +88,7 @@ def prompt_of(row: Mapping[str, Any]) -> list[Json]:
     if not values:
         return []
     values |= {key: row[key] for key in given(row, ["context"])}
-    texts = [parse(str, value, key, strict=True) for key, value in values.items()]
+    texts = [_text_of(value, key) for key, value in values.items()]
     if "prompt" in values and all(text in values["prompt"] for text in texts):
         texts = [values["prompt"]]  # it was made from the other columns
     text = "\n".join(dict.fromkeys(texts))
@@ -122,9 +117,11 @@ def reply_of(value: Any, key: str) -> list[Json]:
     """The messages in a column that holds a reply's text, a message, or a list of messages."""
     if value == []:
         return []
-    return as_messages(value) or [
-        {"role": "assistant", "content": parse(str, value, key, strict=True)}
-    ]
+    if messages := as_messages(value):
+        return messages
+    if isinstance(value, list):
+        raise _undecided(key)
+    return [{"role": "assistant", "content": _text_of(value, key)}]
 
 
 def as_messages(value: Any) -> list[Json]:
@@ -153,6 +150,19 @@ def is_glaive(row: Mapping[str, Any]) -> bool:
     return isinstance(row.get("chat"), str) and row["chat"].lstrip().startswith("USER:")
 
 
+def _text_of(value: Any, key: str) -> str:
+    """A column's text. Alpaca files have numbers too, but elsewhere one may be an index."""
+    is_number = key in ("input", "output") and type(value) in (int, float)
+    return str(value) if is_number else parse(str, value, key, strict=True)
+
+
+def _undecided(key: str) -> DataError:
+    return DataError(
+        f"can't tell which reply in {key!r} to learn: put one text under 'response', or a pair "
+        "under 'chosen' and 'rejected'"
+    )
+
+
 def _check_shown(instruction: Any, messages: list[Json], key: str) -> None:
     if not any(str(instruction) in str(m.get("content") or m.get("value")) for m in messages):
         raise DataError(f"the 'instruction' is in none of the messages of {key!r}: add it to them")
@@ -167,7 +177,8 @@ def _is_chat(row: Mapping[str, Any], key: str) -> bool:
 def _listed(value: Any, key: str) -> list[Json]:
     if is_glaive({key: value}):
         return _turns(_GLAIVE_TURN, value)
-    return [message for item in objects_in(value, key) for message in _round(item)]
+    items = objects_in(value, key)
+    return [message for item in items for message in ([item] if item.get("role") else _round(item))]
 
 
 def _round(item: Json) -> list[Json]:

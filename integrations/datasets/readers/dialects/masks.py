@@ -1,5 +1,6 @@
 """Which replies of a chat are learned, by the marks of the usual trainers."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,13 +11,14 @@ from envhub.integrations.datasets.readers.dialects.values import given, literal
 AS_HISTORY = {"weight": 0}
 """The mark on a reply that is shown, but not learned."""
 
-_LEARN = ["weight", "loss_weight", "loss_scale", "loss", "loss_mask", "step_loss_mask"]
-_LEARN += ["train", "training", "trainable", "learn", "compute_loss", "is_target"]
-_SKIP = ("masked", "ignore", "no_loss")
-_PARTIAL = ("train_detail", "train_details", "training_detail")
-_KEYS = frozenset((*_LEARN, *_SKIP, *_PARTIAL, "mask"))
-_ROW_KEYS = ["weight", "loss_weight", "loss_scale", "loss_mask", "train", "trainable", "weights"]
-_ROW_KEYS += ["loss_masks", "train_mask", "assistant_masks", "completion_mask", "response_mask"]
+# The marks of OpenAI, ms-swift, slime, axolotl, Tinker and torchtune.
+_LEARN = ["weight", "loss", "loss_scale", "loss_weight", "loss_mask", "step_loss_mask"]
+_LEARN += ["train", "training", "trainable"]
+_SKIP = "masked"
+_ROW_KEYS = ("weight", "weights", "loss_weight", "loss_scale", "loss_mask", "train", "trainable")
+# Any other field with such a name may be a mask too, and it could have either meaning.
+_LIKE_A_MASK = re.compile(r"(?<![a-z])(?:loss|mask|train|weight|learn|ignore|is_target)")
+_LIKE_A_ROW_MASK = re.compile(r"(?<![a-z])loss|(?<!attention_)mask|train_(?:on|last)|to_train")
 _WORDS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _PROMPT_ROLES = {"user", "system", "human"}
 
@@ -33,13 +35,13 @@ def is_target(entry: Mapping[str, Any]) -> bool:
 
 def asks_for_loss(message: Mapping[str, Any]) -> bool:
     """Whether a message has a mark that asks for it to be learned."""
-    return any(truth_of(message[key]) for key in _KEYS & message.keys() if key in _LEARN)
+    return any(truth_of(message[key]) for key in message.keys() & _LEARN)
 
 
 def is_masked(message: Mapping[str, Any]) -> bool:
     """Whether a reply's marks make it only history."""
     marks = _marks(message)
-    marks += [False] if message.get("label") is False else []
+    marks += [False] if truth_of(message.get("label")) is False else []
     content = message.get("content")
     if isinstance(content, list):
         parts = {all(_marks(part)) for part in content if isinstance(part, dict)}
@@ -52,7 +54,9 @@ def is_masked(message: Mapping[str, Any]) -> bool:
 def with_row_masks(row: Mapping[str, Any], messages: list[Json], replies: list[int]) -> list[Json]:
     """The messages, marked by the masks in the row's own columns. `replies` are their indices."""
     hidden = set[int]()
-    for key in given(row, _ROW_KEYS):
+    _refuse_unknown_masks(row)
+    verdicts = ["labels"] if _is_booleans(row.get("labels")) else []
+    for key in given(row, [*_ROW_KEYS, *verdicts]):
         value = row[key]
         values = literal(value) if isinstance(value, str) and value.startswith("[") else value
         if not isinstance(values, list):
@@ -67,22 +71,37 @@ def with_row_masks(row: Mapping[str, Any], messages: list[Json], replies: list[i
         hidden |= {at for at, flag in flags.items() if not _flag(key, flag)}
     if given(row, ["mask_history"]) and _flag("mask_history", row["mask_history"]):
         hidden |= {*replies[:-1]}
-    if given(row, ["mask"]) and not {*str(row["mask"]).lower().split(",")} <= _PROMPT_ROLES:
-        raise _ambiguous()
     return [
         message | AS_HISTORY if at in hidden else message for at, message in enumerate(messages)
     ]
 
 
+def _refuse_unknown_masks(row: Mapping[str, Any]) -> None:
+    """Refuse a column that seems to say what is learned. A number, such as a loss, does not."""
+    for key in given(row, filter(_LIKE_A_ROW_MASK.search, row)):
+        value = row[key]
+        if key == "mask":  # NeMo's names the roles that are not learned
+            is_mask = not {*str(value).lower().split(",")} <= _PROMPT_ROLES
+        else:
+            is_mask = isinstance(value, bool | list) and key not in (*_ROW_KEYS, "mask_history")
+        if is_mask:
+            raise _unknown(key)
+
+
+def _is_booleans(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, bool) for item in value)
+
+
 def _marks(fields: Mapping[str, Any]) -> list[bool]:
     """For each mark on a message or on a part of one, whether it asks for learning."""
     marks = []
-    for key in given(fields, sorted(_KEYS & fields.keys())):
-        if key == "mask":
-            raise _ambiguous()
-        if key in _PARTIAL:
+    for key in given(fields, filter(_LIKE_A_MASK.search, fields)):
+        if key in _LEARN or key == _SKIP:
+            marks.append(_flag(key, fields[key]) != (key == _SKIP))
+        elif "detail" in key:  # axolotl's offsets
             raise DataError(f"{key!r} masks a part of a reply, and a reply is learned whole")
-        marks.append(_flag(key, fields[key]) != (key in _SKIP))
+        elif not isinstance(fields[key], str) or truth_of(fields[key]) is not None:
+            raise _unknown(key)
     return marks
 
 
@@ -96,8 +115,8 @@ def _flag(key: str, value: Any) -> bool:
     return truths == {True}
 
 
-def _ambiguous() -> DataError:
+def _unknown(key: str) -> DataError:
     return DataError(
-        "'mask' marks what is learned in some files, and what is not in others: rename it to "
-        "'train' or to 'masked'"
+        f"can't tell what {key!r} masks: give each reply that is not to be learned 'train': "
+        "false, and remove that field"
     )

@@ -10,7 +10,7 @@ from envhub.errors import DataError
 from envhub.integrations.datasets.readers.dialects import columns
 from envhub.integrations.datasets.readers.dialects.masks import AS_HISTORY, truth_of
 from envhub.integrations.datasets.readers.dialects.turns import role_of
-from envhub.integrations.datasets.readers.dialects.values import given, is_null, literal
+from envhub.integrations.datasets.readers.dialects.values import given, is_null
 
 CHOSEN_KEYS = ["chosen", "chosen_response", "response_chosen", "chosen_messages"]
 CHOSEN_KEYS += ["preferred_output"]
@@ -18,14 +18,16 @@ REJECTED_KEYS = ["rejected", "rejected_response", "response_rejected", "rejected
 REJECTED_KEYS += ["non_preferred_output"]
 LABEL_KEYS = ("label", "kto_tag")
 
-_VERDICTS = dict.fromkeys(("yes", "good", "desirable", "chosen", "correct", "positive"), True)
-_VERDICTS |= dict.fromkeys(("no", "bad", "undesirable", "rejected", "incorrect", "negative"), False)
-_VERDICTS["-1"] = False
+_VERDICTS = dict.fromkeys(("good", "desirable", "chosen", "correct"), True)
+_VERDICTS |= dict.fromkeys(("bad", "undesirable", "rejected", "incorrect", "-1"), False)
+_VERDICTS_OR_CLASSES = ("yes", "no", "positive", "negative")
+_SIDE_KEYS = {*CHOSEN_KEYS, *REJECTED_KEYS}
 
 
 def is_pair(row: Mapping[str, Any]) -> bool:
-    """Whether a row has a chosen or a rejected reply."""
-    return bool(given(row, (*CHOSEN_KEYS, *REJECTED_KEYS)))
+    """Whether a row has a chosen or a rejected reply. A Boolean of that name is only a label."""
+    keys = _SIDE_KEYS.intersection(row)
+    return bool(keys) and any(not isinstance(row[key], bool) for key in given(row, keys))
 
 
 def sides_of(row: Mapping[str, Any]) -> tuple[list[Json], list[Json]]:
@@ -54,19 +56,30 @@ def sides_of(row: Mapping[str, Any]) -> tuple[list[Json], list[Json]]:
     return _continued(prompt, chosen, chosen_key), _continued(prompt, rejected, rejected_key)
 
 
-def label_of(row: Mapping[str, Any]) -> bool | None:
-    """Whether a row's label calls its reply good. A label such as a topic says neither."""
+def label_of(row: Mapping[str, Any], reply: str = "") -> bool | None:
+    """Whether a row's label calls its reply good. A topic, or the answer itself, says neither."""
+    if row.get("rejected") is True or row.get("chosen") is False:
+        return False
     for key in given(row, LABEL_KEYS):
         value = row[key]
-        verdict = _VERDICTS.get(str(value).strip().lower(), truth_of(value))
+        word = str(value).strip().lower()
+        verdict = _VERDICTS.get(word, truth_of(value))
+        if key == "label" and not isinstance(value, bool) and _is_answer(word, reply):
+            continue
         if verdict is not None:
             return verdict
-        if key != "label" or not isinstance(value, str) or literal(value) is not None:
+        if key != "label" or not isinstance(value, str) or word in _VERDICTS_OR_CLASSES:
             raise DataError(
                 f"{key!r} must be true or false, not {value!r:.40}. If it does not judge the "
                 "reply, rename it"
             )
     return None
+
+
+def _is_answer(label: str, reply: str) -> bool:
+    """Whether a label is the class or the number that the reply gives, as for a classifier."""
+    said = reply.lower().strip(" \n.")
+    return said == label or (label in _VERDICTS_OR_CLASSES and label in re.findall(r"\w+", said))
 
 
 def _key(row: Mapping[str, Any], keys: list[str]) -> str | None:

@@ -10,7 +10,7 @@ ACTION = re.compile(r"^Action(?: \d+)?:", re.MULTILINE)
 _OBSERVATION = re.compile(
     r"^(Observation(?: \d+)?:.*?)(?=^(?:Thought|Action|Final Answer)(?: \d+)?:|\Z)", re.M | re.S
 )
-_START = re.compile(r"\s*(Thought|Action)(?: \d+)?:")
+_START = re.compile(r"\s*(Question|Thought|Action)(?: \d+)?:")
 _CALL = re.compile(r"^Action(?: \d+)?(?: Input(?: \d+)?:|:\s*(?:[\w.-]+[\[(]|\{|```))", re.M)
 _FINAL = re.compile(r"^Final Answer:", re.MULTILINE)
 
@@ -37,7 +37,8 @@ def _is_trace(pieces: list[str], is_taught: bool) -> bool:
     """Whether a reply, split at its observations, is a trace and not prose with the same labels.
 
     A trace starts with a label, unless the prompt has taught the format. Its first action is
-    written as a call, or else the model goes on thinking or answers after the observation.
+    written as a call, or it ends in a final answer, or it starts with a thought and goes on after
+    the observation.
     """
     first = pieces[0]
     if len(pieces) < 2 or not ACTION.search(first) or first.count("```") % 2:
@@ -47,4 +48,5 @@ def _is_trace(pieces: list[str], is_taught: bool) -> bool:
         return bool(start) or is_taught
     if start is None:
         return False
-    return pieces[2].startswith("Thought") or any(map(_FINAL.search, pieces[2::2]))
+    goes_on = start[1] == "Thought" and bool(pieces[2])
+    return goes_on or any(map(_FINAL.search, pieces[2::2]))

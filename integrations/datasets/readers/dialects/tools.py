@@ -18,10 +18,10 @@ from envhub.integrations.datasets.readers.dialects.values import (
     unpacked,
 )
 
-TOOL_KEYS = ["tools", "functions", "tool_defs", "tool_definitions", "tool_schemas"]
-TOOL_KEYS += ["available_tools", "available_functions"]
-"""The names under which a row or a message may have the tools."""
+TOOL_KEYS = ("tools", "functions", "tool_defs")
+"""The usual names under which a row or a message has the tools."""
 
+_ABOUT_CALLS = re.compile("call|result|response|output|choice")
 _JSON_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _JSON_TYPES |= {"list": "array", "tuple": "array", "set": "array", "dict": "object"}
 _JSON_TYPES |= {name: name for name in _JSON_TYPES.values()}
@@ -35,10 +35,18 @@ def tools_of(value: Any, key: str = "tools", is_padded: bool = False) -> Tools:
     return tuple(_function(tool, key, is_padded) for tool in tools)
 
 
+def tool_keys(holder: Mapping[str, Any]) -> list[str]:
+    """The fields that hold tools: the usual ones, or else any of a like name with schemas."""
+    named = [key for key in holder if "tool" in key or "function" in key]
+    keys = named and given(holder, (key for key in named if not _ABOUT_CALLS.search(key)))
+    return [key for key in keys if key in TOOL_KEYS] or [k for k in keys if _is_tools(holder[k])]
+
+
 def tools_in(holders: Iterable[Mapping[str, Any]], is_padded: bool) -> Tools:
-    """The tools under any of the usual names, in a row and in its messages."""
-    found = (tools_of(one[key], key, is_padded) for one in holders for key in given(one, TOOL_KEYS))
-    return merged(*found)
+    """The tools in a row and in its messages."""
+    return merged(
+        *(tools_of(one[key], key, is_padded) for one in holders for key in tool_keys(one))
+    )
 
 
 def merged(*lists: Tools) -> Tools:
@@ -48,6 +56,17 @@ def merged(*lists: Tools) -> Tools:
         known = {tool["name"] for tool in tools}
         tools += [tool for tool in listed if tool["name"] not in known]
     return tuple(tools)
+
+
+def _is_tools(value: Any) -> bool:
+    """Whether a value is one tool or a list of them, and not their names or a call."""
+    try:
+        tools = tools_of(value)
+    except (DataError, ValueError):
+        return False
+    return any(
+        "description" in tool or "properties" in str(tool.get("parameters")) for tool in tools
+    )
 
 
 def _function(tool: Json, key: str, is_padded: bool) -> Json:

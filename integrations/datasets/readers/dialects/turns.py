@@ -1,5 +1,6 @@
 """Messages under any tool's names for roles, reasoning and calls, as OpenAI's messages."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,8 +17,11 @@ from envhub.integrations.datasets.readers.dialects.values import as_text, given,
 
 REASONING_KEYS = ["reasoning_content", "reasoning", "thinking", "thought", "thoughts", "think"]
 REASONING_KEYS += ["reasoning_text", "reasoning_details", "thinking_blocks", "cot", "complex_cot"]
+REASONING_KEYS += ["tool_plan"]
 """The names under which a message, or a row with one reply, may have the reasoning."""
 
+_LIKE_REASONING = re.compile(r"reasoning|think|thought|rationale|^analysis$|scratchpad")
+_ABOUT_REASONING = re.compile(r"signature|encrypted|effort|language|mode|level|type|_id$")
 _CALLERS = ("function_call", "tool_call", "tool_calls")
 _THINKERS = ("reasoning", "thinking", "thought")
 _RESULTS = ("observation", "function", "ipython", "environment", "function_response")
@@ -29,12 +33,15 @@ _ROLES |= dict.fromkeys(
 _TEXT_KEYS = ("value", "content", "refusal")
 _BODY_KEYS = frozenset((*_TEXT_KEYS, *CALL_KEYS, *REASONING_KEYS))
 _UNSUPPORTED = ("audio", "audios", "video", "videos", "recipient")
+_PLAIN_KEYS = {"role", "content", "weight"}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _THOUGHT_PARTS = ("thinking", "reasoning", "reasoning_content", "redacted_thinking")
 
 
 def role_of(message: Mapping[str, Any]) -> str:
     """A message's role, by OpenAI's name for it."""
+    if (role := message.get("role")) in ("user", "assistant"):
+        return str(role)
     speaker = _speaker(message)
     return _ROLES.get(speaker, speaker)
 
@@ -47,7 +54,7 @@ def read_turns(messages: list[Json]) -> list[Json]:
     """
     entries = list[Json]()
     for message in messages:
-        for entry in _entries(message):
+        for entry in _plain_entries(message) or _entries(message):
             last = entries[-1] if entries else {}
             if last.get("role") == entry["role"] == "assistant" and (
                 _speaker(message) in _CALLERS or _is_only_reasoning(last)
@@ -63,6 +70,13 @@ def reasoning_in(fields: Mapping[str, Any]) -> str:
     return next(filter(None, (_thought(fields[key], key) for key in keys)), "")
 
 
+def unread_reasoning(fields: Mapping[str, Any]) -> list[str]:
+    """The names of the texts that seem to be reasoning, other than `REASONING_KEYS`."""
+    named = (key for key in filter(_LIKE_REASONING.search, fields) if key not in REASONING_KEYS)
+    keys = given(fields, (key for key in named if not _ABOUT_REASONING.search(key)))
+    return [key for key in keys if isinstance(fields[key], str) and key != "enable_thinking"]
+
+
 def _speaker(message: Mapping[str, Any]) -> str:
     speaker = message.get("role") or message.get("from")
     if not speaker:
@@ -70,12 +84,34 @@ def _speaker(message: Mapping[str, Any]) -> str:
     return str(speaker).strip().lower()
 
 
+def _plain_entries(message: Json) -> list[Json]:
+    """What `_entries` gives for the commonest messages, which are only a text. Others give none."""
+    role = message.get("role")
+    text = _as_one_text(message.get("content"))
+    if not (isinstance(text, str) and message.keys() <= _PLAIN_KEYS):
+        return []
+    if role in ("system", "user"):
+        return [{"role": role, "content": text, "tool_call_id": None}]
+    if role != "assistant" or message.get("weight", 1) not in (0, 1):
+        return []
+    return [message | {"content": text, "reasoning_content": "", "tool_calls": []}]
+
+
+def _as_one_text(content: Any) -> Any:
+    """The text of a content that is one plain text part. Any other content stays as it is."""
+    match content:
+        case [{"type": "text", "text": str(text)} as part] if len(part) == 2:
+            return text
+    return content
+
+
 def _entries(message: Json) -> Iterator[Json]:
     """One message in OpenAI's form. A user message yields each tool result in it first."""
     role = role_of(message)
     if _BODY_KEYS.isdisjoint(message):
         raise DataError(f"a message needs a 'content' or a 'value': {message!r:.60}")
-    if keys := given(message, _UNSUPPORTED):
+    keys = given(message, _UNSUPPORTED)
+    if keys := [key for key in keys if message[key] != "all"]:  # the usual recipient
         raise DataError(f"a message's {keys[0]!r} can't be used: only text, images and calls can")
     content = next((message[key] for key in given(message, _TEXT_KEYS)), "")
     if role == "assistant":
@@ -95,7 +131,7 @@ def _entries(message: Json) -> Iterator[Json]:
         parts = content if isinstance(content, list) else [content]
         content = [*({"type": "image", "image": image} for image in images), *parts]
     call_id = message.get("tool_call_id") if role == "tool" else None
-    yield {"role": role, "content": content, "tool_call_id": call_id}
+    yield {"role": role, "content": _as_one_text(content), "tool_call_id": call_id}
 
 
 def _reply(message: Json, content: Any) -> Json:
@@ -110,9 +146,16 @@ def _reply(message: Json, content: Any) -> Json:
         thoughts = [_thought(part, "content") for part in content if _type(part) in _THOUGHT_PARTS]
         calls = [_call_part(part) for part in content if _type(part) in ("tool_use", "tool_call")]
         apart = (*_THOUGHT_PARTS, "tool_use", "tool_call")
-        entry["content"] = [_plain_part(part) for part in content if _type(part) not in apart]
+        parts = [_plain_part(part) for part in content if _type(part) not in apart]
+        entry["content"] = _as_one_text(parts)
         entry["reasoning_content"] = entry["reasoning_content"] or _lines(*thoughts)
         entry["tool_calls"] = entry["tool_calls"] or calls
+    keys = [] if entry["reasoning_content"] else unread_reasoning(message)
+    if keys := [key for key in keys if message[key].strip() not in str(content)]:
+        raise DataError(
+            f"a reply's {keys[0]!r} seems to be its reasoning: rename it to 'reasoning_content', "
+            "or remove it"
+        )
     if message.get("raw_content"):
         entry["raw_content"] = message["raw_content"]
     return entry | masks.AS_HISTORY if masks.is_masked(message) else entry
@@ -153,7 +196,9 @@ def _thought(value: Any, key: str) -> str:
 
 
 def _type(part: Any) -> Any:
-    return part.get("type") if isinstance(part, dict) else None
+    if not isinstance(part, dict):
+        return None
+    return "thinking" if part.get("thought") is True else part.get("type")  # Gemini's flag
 
 
 def _is_parts(content: Any) -> bool:

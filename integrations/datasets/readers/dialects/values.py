@@ -11,6 +11,8 @@ from envhub.agents.records.codec import Json
 from envhub.tools.calls import load_json
 from envhub.validation import parse
 
+_EMPTY: tuple[Any, ...] = ("", [], {})
+
 
 class UnusableRow(Exception):
     """A row that is intact, but has nothing to teach. It is left out and reported."""
@@ -56,7 +58,7 @@ def is_null(value: Any) -> bool:
 def given(fields: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
     """Those of the keys whose value is neither null nor empty."""
     present = filter({*fields}.__contains__, keys)
-    return [key for key in present if not is_null(fields[key]) and fields[key] not in ("", [], {})]
+    return [key for key in present if not is_null(fields[key]) and fields[key] not in _EMPTY]
 
 
 def as_text(value: Any) -> str:

@@ -44,6 +44,11 @@ def texts(sample):
         ),
         ({"input": [user("a")], "output": "b", "reasoning": "off"}, [[*"ab"]]),
         (chat("a", "b", preferred_language="en"), [[*"ab"]]),
+        (chat("a", "b", rejected=False, rejected_model="m", attention_mask=[1]), [[*"ab"]]),
+        (chat("a", "b", reasoning="It is right.", score=1, loss=0.4), [[*"ab"]]),
+        ({"instruction": "Add 4.", "input": 3, "output": 7}, [["Add 4.\n3", "7"]]),
+        ({"messages": [reply("a"), user("b"), reply("c")]}, [[*"abc"]]),
+        ({"messages": [user("a"), reply("b", recipient="all", constraints=[1])]}, [[*"ab"]]),
         (
             {"instruction": "Check.", "input": LOOKALIKE, "output": LOOKALIKE},
             [[f"Check.\n{LOOKALIKE}", LOOKALIKE]],
@@ -86,6 +91,8 @@ def masked(first, second=(), **columns):
         masked({"loss_weight": 0.0}, {"loss_weight": 1.0}),
         masked({"train": "False"}, {"train": "true"}),
         masked({"label": False}, {"label": True}),
+        masked({"label": 0}, {"label": 1}),
+        masked({}, labels=[False, True]),
         masked({"masked": True}, {"masked": False}),
         masked({"loss_mask": [0, 0]}, {"loss_mask": [1]}),
         masked({"content": [{"type": "text", "text": "b", "train": False}]}),
@@ -105,7 +112,12 @@ def test_a_masked_reply_is_only_history(row, tmp_path):
         (masked({"loss_mask": [0, 1]}), "'loss_mask' must be 0, 1"),
         (masked({"train_detail": [{"end_offset": 1, "train": False}]}), "'train_detail' masks"),
         (masked({"content": [{"text": "b", "train": False}, {"text": "!"}]}), "different masks"),
-        (masked({"mask": True}), "'mask' marks"),
+        (masked({"mask": True}), "what 'mask' masks"),
+        (masked({"ignore_loss": True}), "what 'ignore_loss' masks"),
+        (masked({"should_train": "no"}, {"should_train": 1}), "what 'should_train' masks"),
+        (masked({}, train_on_last=True), "what 'train_on_last' masks"),
+        (masked({}, completion_mask=[0, 0, 1, 1, 1]), "what 'completion_mask' masks"),
+        (masked({"rationale": "Hm."}), "'rationale' seems to be its reasoning"),
         (masked({}, loss_mask=[0, 0, 0, 1, 1]), "'loss_mask' has 5 values for 4 messages"),
         (masked({"recipient": "python"}), "'recipient'"),
         (masked({"thinking": 3}), "'thinking' must be the text"),
@@ -126,7 +138,19 @@ def test_fields_that_lose_to_others_are_noted(tmp_path):
     path = write_rows(tmp_path / "in.jsonl", [{"messages": messages, "system": "t"}])
     [sample], stats = built(path, tmp_path)
     assert texts(sample) == [*"sab"]
-    assert ["only replies" in stats.notes[0], "'system'" in stats.notes[1]] == [True, True]
+    assert ["'system'" in stats.notes[0], "only replies" in stats.notes[1]] == [True, True]
+
+
+@pytest.mark.parametrize("key", ["documents", "history", "context", "deepseek_reasoning"])
+def test_a_column_that_another_trainer_might_read_is_noted(key, tmp_path):
+    path = write_rows(tmp_path / "in.jsonl", [chat("a", "b", **{key: "c"})])
+    assert built(path, tmp_path)[1].notes == [f"The column {key!r} is not read"]
+
+
+def test_a_row_whose_reply_is_null_is_left_out(tmp_path):
+    rows = [{"instruction": "a", "output": output} for output in (None, "b")]
+    samples, stats = built(write_rows(tmp_path / "in.jsonl", rows), tmp_path)
+    assert ([*map(texts, samples)], stats.skipped) == ([[*"ab"]], {"the 'output' is empty": 1})
 
 
 def thought(*messages, **columns):
@@ -147,6 +171,8 @@ ANSWER = {"type": "text", "text": "7"}
             reply([{"type": "thinking", "thinking": [{"type": "text", "text": "Add."}]}, ANSWER])
         ),
         thought(reply([{"type": "reasoning", "value": "Add."}, {"type": "text", "value": "7"}])),
+        thought(reply([{"text": "Add.", "thought": True}, {"text": "7"}])),
+        thought(reply("Add.</think>7", reasoning_content="Add.")),
         thought(reply("Add.", channel="analysis"), reply("7", channel="final")),
         thought(said("reasoning", "Add."), said("gpt", "7")),
         thought(reply("<think>\nAdd.\n</think>\n\n7")),
@@ -178,6 +204,7 @@ def test_a_rows_template_options_stay_with_its_samples(tmp_path):
         "Thought: I will fail.\nAction: Took a walk.\nObservation: I felt calmer.",
         "ReAct goes so:\nThought: a\nAction: f\nAction Input: b\nObservation: c\nFinal Answer: d",
         "Action: like this\n```\nAction: f[x]\nObservation: y\nThought: z\n```",
+        "Action: We restarted it.\nObservation: It came back.\nThought: It lacked memory.",
         "The words Action: and Observation: are labels.",
     ],
 )
@@ -194,6 +221,8 @@ FORMAT = "Write:\nAction: a tool\nAction Input: its input\nObservation: its resu
         ("Go.", "Thought: a\nAction: sky\nAction Input: Ulm", "Final Answer: Rain"),
         ("Go.", "Action 1: sky[Ulm]", "Action 2: finish[Rain]"),
         ("Go.", "Action: look outside", "Final Answer: Rain"),
+        ("Go.", "Thought: a\nAction: look outside", "Action: go in"),
+        ("Go.", "Question: Rain?\nAction: sky\nAction Input: Ulm", "Thought: Rain, then."),
         (FORMAT, "I must look.\nAction: sky\nAction Input: Ulm", "Thought: Rain, then."),
     ],
 )

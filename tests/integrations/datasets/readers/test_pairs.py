@@ -178,9 +178,11 @@ def test_a_pair_that_compares_nothing_is_left_out_and_reported(row, reason, tmp_
         ({"prompt": OPENING[:2], **LISTS}, "'chosen' continues a reply"),
         ({"messages": OPENING, "chosen_text": "a", "rejected_text": "b"}, "'chosen_text'"),
         ({"messages": OPENING, "response_a": "a", "response_b": "b"}, "'response_a'"),
-        ({"instruction": "a", "output": ["b", "c"]}, "output must be a valid string"),
+        ({"instruction": "a", "output": ["b", "c"]}, "which reply in 'output'"),
         ({"prompt": "a", "rejected_images": ["a.png"], **TEXTS}, "'rejected_images'"),
         (chat("a", "b", label=0.4), "'label' must be true or false"),
+        (chat("a", "b", label="negative"), "'label' must be true or false"),
+        ({"prompt": "a", "label": False, **TEXTS}, "a pair's 'label' is false"),
         (chat("a", "b", kto_tag="maybe"), "'kto_tag' must be true or false"),
     ],
 )
@@ -222,8 +224,43 @@ def test_labeled_chats_pair_only_if_their_first_images_are_the_same(tmp_path):
     assert pairs_in(write_rows(tmp_path / "in.jsonl", rows)) == [(("a", "!"), ("b", "!"))]
 
 
-def test_a_label_that_is_a_topic_is_noted(tmp_path):
-    _, stats = built(write_rows(tmp_path / "in.jsonl", [chat("a", "b", label="math")]), tmp_path)
+@pytest.mark.parametrize("fields", [{"rejected": True}, {"metadata": {"label": False}}])
+def test_a_chat_may_be_rejected_in_other_places(fields, tmp_path):
+    rows = [chat("a", "b", **fields), chat("a", "c")]
+    assert learned_from(write_rows(tmp_path / "in.jsonl", rows)) == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("text", "label"), [("b", "math"), ("It is negative.", "negative"), ("0", 0), ("So 4.", "4")]
+)
+def test_a_label_that_is_a_topic_or_the_answer_is_noted(text, label, tmp_path):
+    _, stats = built(write_rows(tmp_path / "in.jsonl", [chat("a", text, label=label)]), tmp_path)
     [episode] = SampleFile(tmp_path / "out/set.jsonl").demonstrations
     assert (episode.failed, episode.score) == (False, None)
     assert "'label'" in stats.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("flawed", "cause"),
+    [
+        (reply("<think>Hm, and"), "cut off in its reasoning"),
+        (reply('<tool_call>{"name": "sky", "argu</tool_call>'), "malformed tool call"),
+        (reply("", function_call={"name": "sky", "arguments": '{"town": "U'}), "malformed"),
+    ],
+)
+def test_sft_leaves_out_a_flawed_reply_and_dpo_compares_it(flawed, cause, tmp_path):
+    def taught(data):
+        feed = data.train_dataloader()
+        return sorted([len(episode) for episode in example] for example in feed.batch(0))
+
+    row = {"messages": [user("a"), flawed, user("c"), reply("d")], "tools": [{"name": "sky"}]}
+    [sample], stats = built(write_rows(tmp_path / "in.jsonl", [row]), tmp_path)
+    assert (sample.reply.content, len(sample.prompt), cause in str(stats.skipped)) == ("d", 3, True)
+    rows = [row | {"score": 0}, chat("a", "b", score=1)]
+    _, stats = built(source := write_rows(tmp_path / "in.jsonl", rows), tmp_path)
+    assert cause in stats.notes[0]
+    for path in map(str, (source, tmp_path / "out/set.jsonl")):
+        assert taught(SampleDataModule(path)) == [[1], [1]]
+        assert taught(PairDataModule(path)) == [[1, 2]]
+    with pytest.raises(DataError, match="has only replies that are cut off"):
+        learned_from(write_rows(source, [row | {"messages": row["messages"][:2]}]))

@@ -37,6 +37,10 @@ def calls_of(sample):
     return [{"name": call.name, "arguments": json.loads(call.arguments)} for call in calls]
 
 
+def twice(value):
+    return json.dumps(json.dumps(value))
+
+
 SKY = tool("sky", ["town"], town={"type": "string"})
 WRAPPED = {"type": "function", "function": SKY}
 CALLS = [{"name": "sky", "arguments": {"town": town}} for town in ("Ulm", "L'Aquila")]
@@ -47,6 +51,24 @@ TAGGED = "\n".join(f"<tool_call>\n{call}\n</tool_call>" for call in CALLS)
 RESPONSES = "<tool_response>\nRain\n</tool_response>\n<tool_response>\nSun\n</tool_response>"
 SHAPES = {
     **{key: {"messages": STRUCTURED, key: [SKY]} for key in ("functions", "tool_defs")},
+    "another name": {"messages": STRUCTURED, "tool_list": [SKY], "target_tools": ["sky"]},
+    "template's options": {"messages": STRUCTURED, "chat_template_kwargs": {"tools": [WRAPPED]}},
+    "arguments encoded twice": {
+        "messages": [
+            ASK,
+            reply("", tool_calls=[c | {"arguments": twice(c["arguments"])} for c in CALLS]),
+            *RESULTS,
+            END,
+        ],
+        "tools": [SKY],
+    },
+    "Hermes in parts": {
+        "messages": [
+            {"role": "system", "content": [{"type": "text", "text": f"<tools>{[SKY]}</tools>"}]},
+            *(ASK, reply([{"type": "text", "text": TAGGED}]), user(RESPONSES), END),
+        ],
+        "tools": [SKY],
+    },
     "twice": {"messages": STRUCTURED, "tools": [json.dumps(WRAPPED)], "functions": SKY},
     "in metadata": {"messages": STRUCTURED, "metadata": json.dumps({"tools": [WRAPPED]})},
     "Python calls": {
@@ -102,6 +124,19 @@ def test_each_shape_gives_its_tools_calls_and_results_once(shape, tmp_path):
     assert (first.tools, talk(first)[:-1]) == ((SKY,), [("user", "Weather?")])
     assert calls_of(first) == CALLS
     assert talk(last)[2:] == [("tool", "Rain"), ("tool", "Sun"), ("assistant", "Mixed.")]
+
+
+def test_text_may_share_a_line_with_a_sharegpt_call(tmp_path):
+    turns = [ASK, said("function_call", f"Let me see. {json.dumps(CALLS[0])}")]
+    [sample] = read_everywhere([{"conversations": turns}], tmp_path)
+    assert (parts_of(sample.reply).text, calls_of(sample)) == ("Let me see.", CALLS[:1])
+
+
+def test_a_call_in_a_block_of_code_is_not_taken_out_of_it(tmp_path):
+    text = f"Write this:\n```\n{TAGGED}\n```\nIt runs."
+    row = {"messages": [ASK, reply(text), ASK, END], "tools": [SKY]}
+    samples, _ = built(write_rows(tmp_path / "in.jsonl", [row]), tmp_path)
+    assert samples[-1].prompt[1].content == text
 
 
 def hermes(**columns):
