@@ -27,6 +27,7 @@ KeptStates = dict[int, dict[int, State]]
 
 _CONVOLUTION = "conv_states"
 _RECURRENT = "recurrent_states"
+_RUNS_PER_SCAN = 8  # a scan pads each run to a whole chunk, which can take a gigabyte in Mamba 2
 
 
 class Run(NamedTuple):
@@ -194,12 +195,16 @@ class _StateLayer(LinearAttentionLayer):
 def _in_batches(runs: Sequence[Run]) -> list[list[Run]]:
     """The runs in batches of equal length. Each batch needs only the states of earlier batches."""
     levels: dict[int | None, int] = {}
-    batches = defaultdict[tuple[int, int], list[Run]](list)
+    alike = defaultdict[tuple[int, int], list[Run]](list)
     for run in runs:
         level = 0 if run.start is None else levels.get(run.start, 0) + 1
         levels.setdefault(run.end, level)
-        batches[level, len(run.rows)].append(run)
-    return [batches[key] for key in sorted(batches)]
+        alike[level, len(run.rows)].append(run)
+    batches = []
+    for (_, length), group in sorted(alike.items()):
+        size = len(group) if length == 1 else _RUNS_PER_SCAN
+        batches += [group[first : first + size] for first in range(0, len(group), size)]
+    return batches
 
 
 def _joined(states: Sequence[State]) -> State:

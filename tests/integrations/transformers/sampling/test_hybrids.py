@@ -11,7 +11,7 @@ import transformers
 
 from envhub.agents import Constraint, Message
 from envhub.integrations.transformers import LoRA, Policy, TransformersSampler
-from envhub.integrations.transformers.forward.recurrence import continues_by_many
+from envhub.integrations.transformers.forward import recurrence
 from envhub.integrations.transformers.model import roles
 from envhub.integrations.transformers.sampling import recurrent_decoder, spans
 from envhub.integrations.transformers.sampling.decoders import Cursor
@@ -116,6 +116,7 @@ def test_any_order_of_sequences_gives_the_plain_logits_and_keeps_few_states(
 ):
     monkeypatch.setattr(recurrent_decoder, "_TOKENS_PER_RUN", 7)
     monkeypatch.setattr(recurrent_decoder, "_FEW_STEPS", 5)
+    monkeypatch.setattr(recurrence, "_RUNS_PER_SCAN", 1)
     monkeypatch.setattr(spans, "_TOKENS_PER_PASS", 30)
     model = tiny_policy(architecture).model
     decoder = RecurrentDecoder(model, capacity)
@@ -152,7 +153,7 @@ def test_a_state_belongs_to_one_adapter_and_one_version_of_the_weights():
 @pytest.mark.parametrize("architecture", quick_or_thorough(RECURRENT | STEPWISE))
 def test_a_mixer_that_forgets_its_state_is_found_even_in_bfloat16(architecture):
     model = tiny_policy(architecture, initializer_range=1e-3).model.bfloat16()
-    assert continues_by_many(model) == (architecture in RECURRENT)
+    assert recurrence.continues_by_many(model) == (architecture in RECURRENT)
 
 
 def test_a_window_that_the_model_ignores_is_found_at_start_up(caplog):
