@@ -120,7 +120,7 @@ class _Build:
             self._drafts.write(row, is_val, recording.source)
             stats.total_output_samples += 1
         if not recording.failed:
-            self._flaws.update(filter(None, (step.sample and step.sample.flaw for step in kept)))
+            self._flaws.update(filter(None, (step.sample.flaw for step in kept if step.sample)))
         self._steps_by_settings[recording.settings] += len(kept)
         stats.written_trajectories += 1
         stats.written_pairs += recording.paired and recording.failed and kept[0].index == 1
