@@ -63,8 +63,8 @@ def streamable_parts(start: str) -> Parts:
     reasoning = ""
     if marks := next((marks for marks in PLAIN_MARKS if text.startswith(marks.open)), None):
         text, reasoning, _, is_open = PLAIN.split(text, is_cut=True)
-        if is_open:  # a closing mark that reads as a word so far may yet prove to be the end
-            reasoning = _settled(reasoning.partition(marks.close)[0]).strip()
+        if is_open or marks.close in reasoning:  # it is not yet sure which mark is the end
+            return Parts(reasoning=_settled(reasoning.partition(marks.close)[0]).strip())
     text = _settled(_NO_LONGER_PROSE.split(text, 1)[0]).lstrip()
     return Parts("" if text.startswith("[") else text, reasoning)  # a list of calls, perhaps
 

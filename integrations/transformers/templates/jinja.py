@@ -94,7 +94,7 @@ class JinjaTemplate:
 def _plain_template(tokenizer: PreTrainedTokenizerBase) -> str:
     """The plain template, with a start token if the tokenizer would give any text one."""
     has_start = tokenizer.encode("text")[:1] == [tokenizer.bos_token_id]
-    return "{{ bos_token }}" * has_start + _PLAIN_TEMPLATE
+    return ("{{ bos_token }}" if has_start else "") + _PLAIN_TEMPLATE
 
 
 def call_entry(call_id: str, name: str, arguments: Mapping[str, Any], as_object: bool) -> Entry:

@@ -117,7 +117,11 @@ def test_reasoning_that_speaks_of_its_marks_goes_on(thought):
 )
 def test_an_answer_may_speak_of_the_closing_mark(answer):
     assert PLAIN.read(answer).parts == Parts(answer)
-    assert PLAIN.read(f"<think>Hm.</think>{answer}").parts == Parts(answer, "Hm.")
+    reply = f"<think>Hm.</think>{answer}"
+    assert PLAIN.read(reply).parts == Parts(answer, "Hm.")
+    for known in (streamable_parts(reply[:length]) for length in range(len(reply))):
+        assert "Hm.".startswith(known.reasoning)
+        assert answer.startswith(known.text)
 
 
 @pytest.mark.parametrize(
