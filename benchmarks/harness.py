@@ -25,8 +25,12 @@ def in_fresh_process(function: Callable[..., T], *args: object) -> T:
         return pool.submit(function, *args).result()
 
 
-def peak_megabytes() -> float:
-    """This process's peak resident memory, mapped files included."""
+def peak_megabytes(device: str = "cpu") -> float:
+    """This process's peak resident memory, mapped files included, or its peak on the GPU."""
+    if device == "cuda":
+        import torch
+
+        return torch.cuda.max_memory_allocated() / 1e6
     status = Path("/proc/self/status")
     if status.exists():  # on Linux, getrusage would count the parent's peak too
         return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6

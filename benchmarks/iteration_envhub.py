@@ -46,7 +46,7 @@ class TakeTurns(Callback):
                 "valid": 1 - metrics["train/invalid"],
                 "score": fmean(episode.score for episode in episodes),
                 "update_gflops": flops / update / 1e9,
-                "peak_megabytes": peak_megabytes(),
+                "peak_megabytes": peak_megabytes(module.device.type),
             }
         )
 
@@ -75,8 +75,9 @@ def train(work: Work, folder: str, turns: Connection, *overrides: str) -> None:
     prepare_process()
     rate = {"class_path": "AdamW", "init_args": {"lr": LEARNING_RATE, "fused": True}}
     data = {"env": work.env, "env_kwargs": work.env_kwargs, "groups": work.groups}
-    model = {"policy": work.policy, "agent": AGENT, "optimizer": rate}
-    trainer = {"default_root_dir": folder, "accelerator": "cpu", "max_steps": work.iterations}
+    agent = AGENT | {"max_tokens": work.max_tokens}
+    model = {"policy": work.policy, "agent": agent, "optimizer": rate}
+    trainer = {"default_root_dir": folder, "accelerator": work.device, "max_steps": work.iterations}
     trainer |= {"limit_val_batches": 0, "enable_checkpointing": False, "enable_progress_bar": False}
     config = {
         "trainer": trainer,

@@ -53,16 +53,23 @@ class SharedDraws:
         return torch.full_like(logits, -torch.inf).scatter_(1, drawn, 0.0)
 
 
-class OwnGeneration:
+class StockGeneration:
     """What TRL's own tool loop does: each turn, all unfinished rows go to its generation."""
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
 
     def __call__(self, rows: Sequence[Row]) -> list[Ids]:
+        return self._trainer._generate_single_turn([row.ids for row in rows], None, {}, 1)[0]
+
+
+class OwnGeneration(StockGeneration):
+    """TRL's generation, with the random numbers of our side."""
+
+    def __call__(self, rows: Sequence[Row]) -> list[Ids]:
         model = self._trainer.model
         model.generate = partial(type(model).generate, model, logits_processor=[SharedDraws(rows)])
-        return self._trainer._generate_single_turn([row.ids for row in rows], None, {}, 1)[0]
+        return super().__call__(rows)
 
 
 class KeptCache:
@@ -195,19 +202,20 @@ def train(work: Work, folder: str, turns: Connection, sampler: type[Any], micro_
 
         def on_step_end(self, *args: Any, **kwargs: Any) -> None:
             seconds = time.perf_counter() - measured.pop("started")
-            turns.send(measured | {"seconds": seconds, "peak_megabytes": peak_megabytes()})
+            peak = peak_megabytes(work.device)
+            turns.send(measured | {"seconds": seconds, "peak_megabytes": peak})
 
     settings = GRPOConfig(
         output_dir=folder,
-        use_cpu=True,
-        bf16=hardware.fast_dtype(torch.device("cpu")) == torch.bfloat16,
+        use_cpu=work.device == "cpu",
+        bf16=hardware.fast_dtype(torch.device(work.device)) == torch.bfloat16,
         model_init_kwargs={"dtype": torch.float32},
         max_steps=work.iterations,
         num_generations=work.group_size,
         per_device_train_batch_size=micro_batch,  # it trims each micro-batch's padding
         gradient_accumulation_steps=episodes // micro_batch,
-        max_completion_length=MAX_TOKENS,
-        activation_checkpointing=False,
+        max_completion_length=work.max_tokens,
+        gradient_checkpointing=False,
         beta=0.0,
         learning_rate=LEARNING_RATE,
         lr_scheduler_type="constant",

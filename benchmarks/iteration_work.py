@@ -9,7 +9,7 @@ import sys
 import tarfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -36,12 +36,16 @@ class Work:
 
     env: str
     env_kwargs: dict[str, Any]
-    demonstrations: int
-    quick_kwargs: dict[str, Any]  # for the environment, in `shortened`
+    demonstrations: int = 0
+    quick_kwargs: dict[str, Any] = field(
+        default_factory=dict
+    )  # added by `shortened`
     policy: str = MODEL
     groups: int = 1
     group_size: int = 8
     iterations: int = 3
+    max_tokens: int = MAX_TOKENS
+    device: str = "cpu"
 
     def shortened(self) -> "Work":
         """One iteration of short episodes, from a checkpoint with a quarter of the training."""
