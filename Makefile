@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+EXTRAS := train,android,documents,games,math,mcp,miniwob,parquet,serve,strands
 
 .PHONY: setup quickstart test test-install test-learning test-official test-scale test-gpu
-.PHONY: test-long lint format docs
+.PHONY: test-long test-oldest lint format docs
 
 setup: $(READY)
 
@@ -11,7 +12,7 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "EnvHub needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[train,android,documents,games,math,mcp,miniwob,parquet,serve,strands]" --group dev
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[$(EXTRAS)]" --group dev
 	touch $@
 
 quickstart: $(READY)
@@ -49,6 +50,15 @@ test-scale: .venv-scale/.ready
 
 test-gpu: .venv-gpu/.ready
 	.venv-gpu/bin/pytest -m gpu tests/scale $(ARGS)
+
+.venv-oldest/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet "pip>=25.1"
+	.venv-oldest/bin/python -m pip install --editable ".[$(EXTRAS)]" --group dev --group oldest
+	touch $@
+
+test-oldest: .venv-oldest/.ready
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 .venv-oldest/bin/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-long: $(READY)
 	$(BIN)/pytest -m "long or (thorough and not scale)" $(ARGS)

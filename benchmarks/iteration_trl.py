@@ -1,5 +1,6 @@
 """TRL's side: its `GRPOTrainer`, with our environments behind `rollout_func`."""
 
+import inspect
 import os
 import random
 import time
@@ -60,7 +61,11 @@ class StockGeneration:
         self._trainer = trainer
 
     def __call__(self, rows: Sequence[Row]) -> list[Ids]:
-        return self._trainer._generate_single_turn([row.ids for row in rows], None, {}, 1)[0]
+        generate = self._trainer._generate_single_turn
+        options: dict[str, Any] = {"images": None, "num_generations": 1}
+        if "multimodal_fields" in inspect.signature(generate).parameters:  # before TRL 1.21
+            options["multimodal_fields"] = {}
+        return generate([row.ids for row in rows], **options)[0]
 
 
 class OwnGeneration(StockGeneration):
