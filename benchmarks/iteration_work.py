@@ -37,9 +37,7 @@ class Work:
     env: str
     env_kwargs: dict[str, Any]
     demonstrations: int = 0
-    quick_kwargs: dict[str, Any] = field(
-        default_factory=dict
-    )  # added by `shortened`
+    quick_kwargs: dict[str, Any] = field(default_factory=dict)  # added by `shortened`
     policy: str = MODEL
     groups: int = 1
     group_size: int = 8

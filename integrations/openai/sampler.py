@@ -1,9 +1,11 @@
 """Sampling through a chat endpoint, and deciding what its refusals mean for a run."""
 
+import asyncio
 import json
 import re
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from envhub.agents import Message, PromptTooLong, Reply, Request
 from envhub.agents.sampling.markup import PLAIN, THINK
@@ -18,6 +20,8 @@ _TEST_PROMPT = (Message("user", "Reply with the word OK."),)
 _UNSUPPORTED = re.compile("unsupported|not support|unknown|unrecognized|not permitted|not allowed")
 # A sign in the refusal of each field that a request can do without.
 _SIGNS = {"max_tokens": "max_completion_tokens", "stop": r"\bstop\b", "seed": r"\bseed\b"}
+# By sampler and event loop, since a lock belongs to one loop and a sampler to none.
+_test_locks = WeakValueDictionary[tuple[object, asyncio.AbstractEventLoop], asyncio.Lock]()
 
 
 class OpenAISampler:
@@ -101,8 +105,9 @@ class OpenAISampler:
             self._opens_reasoning[options] = True
         elif reply.finish_reason != "length":
             return reply
-        if options not in self._opens_reasoning:
-            self._opens_reasoning.setdefault(options, await self._test_opening(request))
+        async with _test_locks.setdefault((self, asyncio.get_running_loop()), asyncio.Lock()):
+            if options not in self._opens_reasoning:
+                self._opens_reasoning.setdefault(options, await self._test_opening(request))
         is_open = self._opens_reasoning[options]
         return replace(reply, text=THINK.open + reply.text) if is_open else reply
 

@@ -143,7 +143,8 @@ def test_an_endpoints_results_serve_one_evaluation_unless_it_has_a_version(pipel
         args = ["eval", "Service-v0", f"--endpoint={url}", "--model=m", "--report=report"]
         for flags in ([], [], ["--endpoint-version=1"], ["--endpoint-version=1"]):
             assert main([*args, *flags]) == 0
-        assert (len(asked), figures()["cut_off"]) == (24, 1)
+        # Three evaluations each play 8 turns, and test once whether the server opens reasoning.
+        assert (len(asked), figures()["cut_off"]) == (3 * (8 + 1), 1)
         stages = {"rollout": {"endpoint": url, "model": "m"}, "dataset": {}}
         assert pipeline(stages, "--stages=rollout") == ["rollout"]
         assert pipeline(stages) == ["dataset"]

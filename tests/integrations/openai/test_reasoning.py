@@ -1,6 +1,8 @@
+import asyncio
+
 import pytest
 
-from envhub.agents import Agent, Parts, PlainAnswer, TaggedAction, ToolCalls
+from envhub.agents import Agent, Message, Parts, PlainAnswer, Request, TaggedAction, ToolCalls
 from envhub.integrations.openai import OpenAISampler
 from tests.support.scripts import play
 from tests.support.servers import serving
@@ -59,6 +61,26 @@ def test_the_first_reply_that_is_cut_off_has_the_server_tested_once(test_reply, 
     episode, bodies = play_against(choices, Agent(reply_format=TaggedAction(), max_tokens=9), 3)
     assert [turn.action for turn in episode.turns] == [action] * 3
     assert [body.get("max_tokens") for body in bodies] == [9, None, 9, 9]
+
+
+def test_replies_that_are_cut_off_together_share_one_test_in_any_event_loop():
+    prompts = []
+
+    def respond(handler):
+        prompts.append(handler.body["messages"][0]["content"])
+        if prompts[-1] == "Go.":
+            return handler.send_chat("Perhaps", "length")
+        return handler.send_chat("Easy.</think>OK", "stop")
+
+    async def eight_replies(options):
+        request = Request(messages=(Message("user", "Go."),), chat_template_kwargs=options)
+        return await asyncio.gather(*(sampler.sample(request) for _ in range(8)))
+
+    with serving(respond) as url:
+        sampler = OpenAISampler(url, "any")
+        replies = [r for options in ({}, {"mode": 1}) for r in asyncio.run(eight_replies(options))]
+    assert {reply.text for reply in replies} == {"<think>Perhaps"}
+    assert len(prompts) == 2 * (8 + 1)
 
 
 def test_reasoning_is_left_out_for_an_endpoint_that_refuses_it():
