@@ -17,7 +17,7 @@ ARGUMENTS = {"days": 2, "zip": "89073"}
 CALL = ToolCall("", "forecast", json.dumps(ARGUMENTS))
 START = (Message("system", "Be brief."), Message("user", "Rain?"))
 NEED_IMAGES = ("idefics2", "idefics3", "llava_next", "smolvlm")
-UNREADABLE_CALLS = ("deepseekv4", "inkling", "muse")
+UNREADABLE_CALLS = ("deepseekv4", "inkling", "minicpm5", "muse")
 TURNS = (
     "{% for m in messages %}<|open|>{{ m.role }}\nBODY<|close|>{% endfor %}"
     "{% if add_generation_prompt %}<|open|>assistant\n{% endif %}"
