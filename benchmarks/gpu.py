@@ -113,12 +113,11 @@ def measure(args: argparse.Namespace, scratch: Path) -> Iterator[Result]:
     groups, max_turns, reply_tokens = (2, 3, 8) if args.small else (8, 15, 64)
     record_episodes(scratch / "episodes.json", groups, max_turns)
     setup = Setup(device, scratch / "episodes.json", reply_tokens, facts["peak_tflops"] * 1e12)
-    small = SHAPES["small"] if args.small else None
-    parts = {name: measure_model(setup, SHAPES[name]) for name in args.only if name in SHAPES}
-    if small and parts:
-        parts = {"small": measure_model(setup, small)}
+    models = ["small" if args.small else name for name in args.only if name in SHAPES]
+    parts = {name: measure_model(setup, SHAPES[name]) for name in dict.fromkeys(models)}
     if "iteration" in args.only:
-        parts["iteration"] = measure_iteration(setup, small or SHAPES["1.5b"], groups)
+        shape = SHAPES["small" if args.small else "1.5b"]
+        parts["iteration"] = measure_iteration(setup, shape, groups)
     for part, results in parts.items():
         try:
             yield from ((f"{part}.{name}", figures) for name, figures in results)

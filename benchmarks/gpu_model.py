@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from gpu_work import REPLAY, Shape, random_policy
-from harness import peak_megabytes
+from harness import forward_flops, peak_megabytes
+from iteration_work import AGENT
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -51,11 +52,6 @@ class Setup:
     @property
     def dtype(self) -> torch.dtype:
         return hardware.fast_dtype(self.device)
-
-    @property
-    def agent(self) -> dict[str, Any]:
-        prompts = {"system_prompt": "{guide}", "turn_prompt": "{observation}"}
-        return prompts | {"max_tokens": self.reply_tokens}
 
     def autocast(self) -> torch.autocast:
         is_mixed = self.dtype != torch.float32
@@ -101,7 +97,7 @@ def check_kernel(setup: Setup, shape: Shape, policy: Policy) -> dict[str, Any]:
 def measure_sampler(setup: Setup, policy: Policy) -> tuple[list[Episode], dict[str, Any]]:
     """A group for each recorded episode, and the figures of sampling them from an empty cache."""
     sampler = TransformersSampler(policy, setup.dtype)
-    player = ModelPlayer(sampler, Agent(**setup.agent))
+    player = ModelPlayer(sampler, Agent(**AGENT | {"max_tokens": setup.reply_tokens}))
 
     def roll_out() -> tuple[list[Episode], int]:
         sampler.update_weights(0)
@@ -116,7 +112,7 @@ def measure_sampler(setup: Setup, policy: Policy) -> tuple[list[Episode], dict[s
     if failed := [episode.error for episode in episodes if episode.error]:
         raise RuntimeError(f"an episode failed: {failed[0]}")
     sampled = sum(len(turn.tokens.response_ids) for e in episodes for turn in e.turns)
-    flops = forward_flops(policy, computed, pairs=0, heads_applied=sampled)
+    flops = forward_flops(policy.model, computed, pairs=0, heads_applied=sampled)
     return episodes, figures | {
         "episodes": len(episodes),
         "tokens_per_episode": sum(len(_row(episode)) for episode in episodes) / len(episodes),
@@ -176,7 +172,7 @@ def on_trees(models: ModelSet, learner: Learner, episodes: Sequence[Episode]) ->
     tokens = sum(len(pack.tree) for pack in packs)
     pairs = tokens + sum(sum(pack.tree.depths) for pack in packs)
     decisions = sum(len(pack.decisions) for pack in packs)
-    return 3 * forward_flops(models.policy, tokens, pairs, decisions)
+    return 3 * forward_flops(models.policy.model, tokens, pairs, decisions)
 
 
 def on_rows(policy: Policy, learner: Learner, episodes: Sequence[Episode]) -> float:
@@ -202,19 +198,7 @@ def on_rows(policy: Policy, learner: Learner, episodes: Sequence[Episode]) -> fl
         learner.backward(ClippedLoss()(inputs).losses.sum() / sampled)
     lengths = [len(_row(episode)) for episode in episodes]
     pairs = sum(length * (length + 1) // 2 for length in lengths)
-    return 3 * forward_flops(policy, sum(lengths), pairs, sampled)
-
-
-def forward_flops(policy: Policy, tokens: int, pairs: int, heads_applied: int) -> float:
-    """The FLOPs of the layers' matrices, of attention over query-key `pairs`, and of the LM head.
-
-    Padding and whatever is computed twice do not count.
-    """
-    layers = policy.model.get_decoder().layers
-    body = sum(weight.numel() for weight in layers.parameters() if weight.ndim == 2)
-    attention = 2 * len(layers) * policy.model.config.hidden_size
-    head = policy.model.get_output_embeddings().weight.numel()
-    return 2.0 * (body * tokens + attention * pairs + head * heads_applied)
+    return 3 * forward_flops(policy.model, sum(lengths), pairs, sampled)
 
 
 def _batch(models: ModelSet, episodes: Sequence[Episode]) -> Batch:

@@ -13,6 +13,7 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+from iteration_work import CHATML
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config
 
@@ -24,10 +25,6 @@ REPLAY = "gpu_work:Replay-v0"
 _SOURCES = {"envhub/WebShop-v0": {}, "envhub/ALFWorld-v0": {"expert": "search"}}
 _START = "<|im_start|>"
 _END = "<|im_end|>"
-_TEMPLATE = (
-    f"{{% for m in messages %}}{_START}{{{{ m.role }}}}\n{{{{ m.content }}}}{_END}\n{{% endfor %}}"
-    f"{{% if add_generation_prompt %}}{_START}assistant\n{{% endif %}}"
-)
 
 
 @dataclass(frozen=True)
@@ -143,5 +140,5 @@ def _train_tokenizer(texts: Sequence[str], size: int) -> PreTrainedTokenizerFast
     fillers = {f"Ġx{number}": number for number in range(len(trained["vocab"]), size)}
     backend.model = models.BPE(trained["vocab"] | fillers, list(map(tuple, trained["merges"])))
     return PreTrainedTokenizerFast(
-        tokenizer_object=backend, eos_token=_END, pad_token=_END, chat_template=_TEMPLATE
+        tokenizer_object=backend, eos_token=_END, pad_token=_END, chat_template=CHATML
     )

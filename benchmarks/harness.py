@@ -1,4 +1,4 @@
-"""What the benchmarks share: measuring in a fresh process, and printing results."""
+"""What the benchmarks share: measuring in a fresh process, counting FLOPs, and printing results."""
 
 import argparse
 import json
@@ -36,6 +36,18 @@ def peak_megabytes(device: str = "cpu") -> float:
         return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def forward_flops(model: Any, tokens: float, pairs: int, heads_applied: float) -> float:
+    """The FLOPs of the layers' matrices, of attention over query-key `pairs`, and of the LM head.
+
+    Padding and whatever is computed twice do not count.
+    """
+    layers = model.get_decoder().layers
+    body = sum(weight.numel() for weight in layers.parameters() if weight.ndim == 2)
+    attention = 2 * len(layers) * model.config.hidden_size
+    head = model.get_output_embeddings().weight.numel()
+    return 2.0 * (body * tokens + attention * pairs + head * heads_applied)
 
 
 def report(results: Mapping[str, Any], as_json: bool) -> None:

@@ -65,7 +65,7 @@ def compare_rollouts(model: str, max_tokens: int, repeats: int) -> dict[str, flo
 
 
 def compare_iterations(model: str, repeats: int, scratch: Path) -> dict[str, Any]:
-    work = Work(hybrid_work.ENV, {}, 0, {}, policy=model, iterations=repeats)
+    work = Work(hybrid_work.ENV, {}, policy=model, iterations=repeats)
     sides = {
         "envhub": (iteration_envhub.train,),
         "trl": (iteration_trl.train, iteration_trl.OwnGeneration, 1),

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import torch
 import transformers
+from iteration_work import CHATML
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import envhub
@@ -17,10 +18,6 @@ ENV = "hybrid_work:Pages-v0"
 SIZES = {"tiny": (64, 4), "small": (256, 8)}  # width and layers
 
 _WORDS = [" " + "".join(word) for word in itertools.product(string.ascii_lowercase[:16], repeat=3)]
-_TEMPLATE = (
-    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}"
-    "{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
-)
 
 
 class Pages(envhub.TextEnv):
@@ -118,5 +115,5 @@ def _tokenizer() -> transformers.PreTrainedTokenizerFast:
         tokenizer_object=backend,
         eos_token="<|im_end|>",
         pad_token="<|im_end|>",
-        chat_template=_TEMPLATE,
+        chat_template=CHATML,
     )

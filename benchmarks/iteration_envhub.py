@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from harness import peak_megabytes
+from harness import forward_flops, peak_megabytes
 from iteration_work import AGENT, LEARNING_RATE, Work, wait_for_turn
 from lightning.pytorch import Callback
 
@@ -31,13 +31,14 @@ class TakeTurns(Callback):
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
         update = metrics["time/update"]
         computed = metrics["tokens/computed"]
-        flops = _update_flops(module.policy.model, computed, metrics["tokens/sampled"])
+        sampled = metrics["tokens/sampled"]
+        flops = 3 * forward_flops(module.policy.model, computed, pairs=0, heads_applied=sampled)
         self._turns.send(
             {
                 "tasks": [*dict.fromkeys(episode.task.id for episode in episodes)],
                 "seconds": seconds,
                 "rollout_seconds": metrics["time/rollout"],
-                "sampled_tokens": metrics["tokens/sampled"],
+                "sampled_tokens": sampled,
                 "episode_tokens": sum(len(e.turns[-1].tokens.ids) for e in episodes),
                 "turn_tokens": metrics["tokens/in_turns"],
                 "computed_tokens": computed,
@@ -49,12 +50,6 @@ class TakeTurns(Callback):
                 "peak_megabytes": peak_megabytes(module.device.type),
             }
         )
-
-
-def _update_flops(model: Any, tokens: float, sampled: float) -> float:
-    """The FLOPs of the weights' matrix products, forward and backward, without attention."""
-    body = sum(w.numel() for w in model.get_decoder().layers.parameters() if w.ndim == 2)
-    return 6 * (body * tokens + model.get_output_embeddings().weight.numel() * sampled)
 
 
 def matmul_gflops(dtype: torch.dtype) -> float:

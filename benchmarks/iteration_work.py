@@ -28,6 +28,11 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEARNING_RATE = 1e-15
 MAX_TOKENS = 48
 AGENT = {"system_prompt": "{guide}", "turn_prompt": "{observation}", "max_tokens": MAX_TOKENS}
+# The chat template of the random models. TRL's side writes the same marks between turns.
+CHATML = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n' }}"
+    "{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
+)
 
 
 @dataclass(frozen=True)
