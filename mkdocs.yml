@@ -56,6 +56,9 @@ nav:
       - pipeline.md
       - recipes.md
       - scaling.md
+      - vllm.md
+      - preflight.md
+      - gpu-configs.md
   - Agents:
       - agents.md
       - chat-templates.md

@@ -1,7 +1,7 @@
 """Collective calls among the ranks of a run, which take the same steps and divide the work."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self, TypeVar
@@ -26,12 +26,18 @@ class Ranks:
         index: This process's global rank.
         count: The world size.
         failed_together: Whether all ranks raised the same error, so that only the first reports it.
+        shares: For each rank, which share of a step's packs it runs. Ranks that divide one pass
+            among them have the same share. By default, every rank has a share of its own.
     """
 
     index: int = 0
     count: int = 1
     failed_together: bool = False
+    shares: Sequence[int] = ()
     _group: Any = None
+
+    def __post_init__(self) -> None:
+        self.shares = self.shares or range(self.count)
 
     @classmethod
     def join(cls) -> Self:
@@ -47,6 +53,21 @@ class Ranks:
     @property
     def is_first(self) -> bool:
         return self.index == 0
+
+    @property
+    def share(self) -> int:
+        """This rank's data-parallel index."""
+        return self.shares[self.index]
+
+    @property
+    def share_count(self) -> int:
+        """The data-parallel size."""
+        return max(self.shares) + 1
+
+    @property
+    def leads_share(self) -> bool:
+        """Whether this is the first of the ranks that have its share, and so the same results."""
+        return self.shares.index(self.share) == self.index
 
     def each(self, work: Callable[[], T]) -> list[T]:
         """Every rank's result of `work`, which must be JSON data. If one rank raises, all do."""
@@ -77,6 +98,10 @@ class Ranks:
         if self.count > 1:
             dist.all_reduce(tensor)
         return tensor
+
+    def sum_shares(self, tensor: Tensor) -> Tensor:
+        """Sum `tensor` in place, with one term for each share."""
+        return self.sum(tensor if self.leads_share else tensor.zero_())
 
     def _all_gather(self, data: bytes) -> list[bytes]:
         """Every rank's `data`. torch's `all_gather_object` would unpickle what a network sends."""

@@ -191,7 +191,7 @@ class OfflineModule(PolicyModule):
             logprobs = self.models.score(pack).logprobs
             self.learner.backward((slopes[places] * logprobs).sum())
             row[places] = logprobs.detach()
-        return self.ranks.sum(row)
+        return self.ranks.sum_shares(row)
 
     def _batch(self, examples: Sequence[Example]) -> Batch | None:
         """The examples as a batch, without samples that are too long or pairs that need them."""

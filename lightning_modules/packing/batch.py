@@ -112,7 +112,7 @@ class Batch:
 
     def rank_share(self, parts: Sequence[BatchSlice]) -> list[BatchSlice]:
         """This rank's share of `parts`. All ranks get equally many, with about as many tokens."""
-        count = self.ranks.count
+        count = self.ranks.share_count
         if count == 1:
             return list(parts)
         filler = BatchSlice(FILLER, self.places([]))
@@ -122,7 +122,7 @@ class Batch:
             lightest_first = sorted(shares, key=lambda share: sum(map(_size, share)))
             for share, part in zip(lightest_first, waiting[start:], strict=False):
                 share.append(part)
-        return shares[self.ranks.index]
+        return shares[self.ranks.share]
 
     def gather(
         self, function: Callable[[Pack], Tensor], parts: Sequence[BatchSlice] | None = None
@@ -134,7 +134,8 @@ class Batch:
         share = self.rank_share(self.parts if parts is None else parts)
         results = torch.cat([function(part.pack) for part in share], dim=-1)
         row = results.new_zeros(*results.shape[:-1], len(self))
-        return self.ranks.sum(row.index_copy(-1, torch.cat([p.places for p in share]), results))
+        places = torch.cat([part.places for part in share])
+        return self.ranks.sum_shares(row.index_copy(-1, places, results))
 
     def is_split_by(self, size: int | None) -> bool:
         """Whether mini-batches of `size` turns make more than one optimizer step."""

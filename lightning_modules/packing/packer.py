@@ -181,7 +181,7 @@ class Packer:
                 follows_deep = length > self._max_depth
             return indices
 
-        ranks = self.ranks.count
+        ranks = self.ranks.share_count
         if ranks > 1:  # take the lowest budget that needs no further round of passes
             most = ranks * math.ceil(len(starts(budget)) / ranks)
             budget = bisect.bisect_left(range(budget), True, key=lambda b: len(starts(b)) <= most)

@@ -66,7 +66,7 @@ def accumulate_gradient(
         totals.update(_pack_totals(pack, weights[places], terms, loss))
 
     if old.logprobs is None:
-        old = old._replace(logprobs=batch.ranks.sum(logprobs))
+        old = old._replace(logprobs=batch.ranks.sum_shares(logprobs))
     tokens_computed = sum(len(part.pack.tree) for part in parts if part.pack.turns)
     return StepResult(_step_metrics(totals, batch.ranks), tokens_computed, old)
 
@@ -93,7 +93,7 @@ def _pack_totals(pack: Pack, weights: Tensor, terms: LossTerms, loss: Tensor) ->
 
 def _step_metrics(totals: Mapping[str, float], ranks: Ranks) -> dict[str, float]:
     """The losses summed over all ranks, and the other metrics as means over the drawn tokens."""
-    by_rank = ranks.each(lambda: totals)
+    by_rank = ranks.each(lambda: totals if ranks.leads_share else dict.fromkeys(totals, 0))
     sums = {name: sum(rank[name] for rank in by_rank) for name in totals}
     drawn = sums.pop("drawn")
     losses = {name: total for name, total in sums.items() if name.endswith("loss")}
