@@ -1,13 +1,17 @@
 """Turning images into the tokens and pixel values of a vision-language model."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import transformers
 from torch import Tensor
+from transformers.models.auto.video_processing_auto import get_video_processor_config
+from transformers.utils import VIDEO_PROCESSOR_NAME
 
 from envhub.errors import ConfigError, DataError, ModelError, describe, suggestion
 from envhub.images import Image
@@ -40,6 +44,7 @@ class Vision:
         self._processor = processor
         self.token = token
         self.settings = dict(settings or {})
+        self._video_config: dict[str, Any] = {}
         self.has_grids = not hasattr(processor, "tokenizer")
         self._cached_output = lru_cache(_CACHED_PIXELS)(self._run_processor)
         self.process = lru_cache(_CACHED_IMAGES)(self._process)
@@ -53,10 +58,17 @@ class Vision:
         for name in settings.keys() - known.keys():
             hint = suggestion(name, known)
             raise ConfigError(f"images: the model's image processor has no {name!r}.{hint}")
-        return cls(processor, config.image_token_id, settings)
+        vision = cls(processor, config.image_token_id, settings)
+        if is_qwen:
+            vision._video_config = _video_config(source, config.model_type, processor)
+        return vision
 
     def save(self, folder: str | os.PathLike[str]) -> None:
+        """Save all that `AutoProcessor` and vLLM need, which for Qwen has a video processor."""
         self._processor.save_pretrained(folder)
+        if self._video_config:
+            text = json.dumps(self._video_config, indent=2, sort_keys=True)
+            Path(folder, VIDEO_PROCESSOR_NAME).write_text(text + "\n", "utf-8")
 
     @cached_property
     def blank(self) -> ProcessedImage:
@@ -118,3 +130,18 @@ class Vision:
             raise DataError(f"the model can't take the image: {describe(error)}") from error
         pixels = {name: value for name, value in output.items() if name.startswith("pixel_")}
         return output["input_ids"][0].tolist(), None, pixels
+
+
+def _video_config(source: str, model_type: str, image_processor: Any) -> dict[str, Any]:
+    """The settings of a Qwen model's video processor, which can't be loaded without torchvision.
+
+    Where a folder names none, transformers infers Qwen2-VL's. That is wrong for Qwen3-VL.
+    """
+    saved: dict[str, Any] = get_video_processor_config(source)
+    if "video_processor_type" in saved:
+        return saved
+    if not model_type.startswith("qwen3"):
+        return {}
+    shared = ("patch_size", "temporal_patch_size", "merge_size", "image_mean", "image_std")
+    settings = {name: getattr(image_processor, name) for name in shared}
+    return settings | {"video_processor_type": "Qwen3VLVideoProcessor"}
