@@ -9,12 +9,15 @@ import os
 import select
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
+from envhub.agents.sampling.event_loops import run_to_end
 from envhub.integrations.ranks import Ranks
 from envhub.processes import signals
+
+T = TypeVar("T")
 
 _NOTICE = b"\nStopping after this update. Ctrl-C again stops now, with no checkpoint.\n"
 
@@ -68,6 +71,16 @@ class Interrupts:
             raise
         finally:
             self._allowed = False
+
+    def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Run `work` in an event loop. A signal stops it, but waits while the loop is made."""
+
+        async def interruptible() -> T:
+            with self.allowed():
+                return await work()
+
+        with self.from_other_ranks():
+            return run_to_end(interruptible())
 
     @contextmanager
     def from_other_ranks(self) -> Iterator[None]:

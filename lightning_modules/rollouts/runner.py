@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from envhub.agents import EnvWorkflow, Episode, Group, RolloutEngine, Task, Workflow
-from envhub.agents.sampling.event_loops import run_to_end
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.integrations.ranks import Ranks
 from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
@@ -84,8 +83,10 @@ class RolloutRunner:
         started = self._background.submit(work()) if self._background else None
 
         def wait() -> list[Group]:
+            if not started:
+                return self.interrupts.run(work)
             with self.interrupts.allowed():
-                return started.result() if started else run_to_end(work())
+                return started.result()
 
         def finish() -> list[Group]:
             with self.interrupts.from_other_ranks():

@@ -1,9 +1,13 @@
 """Every signal that ends a command stops a run with a checkpoint."""
 
+import asyncio
+import gc
+import itertools
 import os
 import pty
 import signal
 import sys
+import warnings
 
 import pytest
 import torch
@@ -96,3 +100,38 @@ def test_slurm_requeues_a_saved_run_which_the_same_command_resumes(lake, tmp_pat
     assert lightning(args) == 0
     assert (summary(run)["iterations"], summary(run)["val_before"]["iteration"]) == (3, 0)
     assert not (run / "previous").exists()
+
+
+def test_a_signal_at_any_call_of_a_rollout_stops_cleanly_or_waits(caplog):
+    async def play():
+        await asyncio.sleep(0)
+
+    def stopped_at(call):
+        """Whether the signal came. Python runs a handler between any two statements."""
+        interrupts = Interrupts()
+        calls = itertools.count()
+
+        def trace(*_):
+            if next(calls) == call:
+                signal.raise_signal(signal.SIGINT)
+
+        interrupts.install()
+        sys.settrace(trace)
+        try:
+            interrupts.run(play)
+        except KeyboardInterrupt:
+            assert interrupts.is_clean
+        finally:
+            sys.settrace(None)
+            interrupts.remove()
+        return interrupts.received
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        gc.collect()
+        caught.clear()
+        points = len([*itertools.takewhile(stopped_at, itertools.count())])
+        gc.collect()
+    assert points > 100
+    assert [str(warning.message) for warning in caught] == []
+    assert caplog.messages == []
