@@ -146,7 +146,7 @@ def measure_updates(
     gradients = []
     layouts = {"tree": partial(on_trees, models), "padded_rows": partial(on_rows, policy)}
     for name, layout in layouts.items():
-        backward = partial(layout, learner, episodes)
+        backward = partial(layout, episodes)
         (flops, gradient), figures = setup.timed(partial(update, backward))
         gradients.append(gradient)
         figures["tokens_per_second"] = tokens / figures["seconds"]
@@ -160,14 +160,12 @@ def measure_updates(
     yield "sampler_against_trainer", {"mean_gap": gap.mean, "passed": gap.is_within(limit)}
 
 
-def on_trees(models: ModelSet, learner: Learner, episodes: Sequence[Episode]) -> float:
+def on_trees(models: ModelSet, episodes: Sequence[Episode]) -> float:
     """Add the gradient as the trainer does, and return the FLOPs."""
     batch = _batch(models, episodes)
     targets = Targets(batch.per_token([_advantage(e) for e in episodes for _ in e.turns]))
     objective = Objective(ClippedLoss())
-    accumulate_gradient(
-        objective, models, batch, batch.turns, targets, OldScores(), backward=learner.backward
-    )
+    accumulate_gradient(objective, models, batch, batch.turns, targets, OldScores())
     packs = [part.pack for part in batch.parts]
     tokens = sum(len(pack.tree) for pack in packs)
     pairs = tokens + sum(sum(pack.tree.depths) for pack in packs)
@@ -175,7 +173,7 @@ def on_trees(models: ModelSet, learner: Learner, episodes: Sequence[Episode]) ->
     return 3 * forward_flops(models.policy.model, tokens, pairs, decisions)
 
 
-def on_rows(policy: Policy, learner: Learner, episodes: Sequence[Episode]) -> float:
+def on_rows(policy: Policy, episodes: Sequence[Episode]) -> float:
     """Add the same gradient with the stock model, on a padded row for each episode.
 
     Rows of similar length go together, and the LM head runs only where a token was sampled.
@@ -195,7 +193,9 @@ def on_rows(policy: Policy, learner: Learner, episodes: Sequence[Episode]) -> fl
         logprobs = table.gather(1, ids[rows, columns, None])[:, 0]
         advantages = logprobs.new_tensor([_advantage(episode) for episode in members])[rows]
         inputs = LossInputs(logprobs, logprobs.detach(), advantages, torch.zeros_like(logprobs))
-        learner.backward(ClippedLoss()(inputs).losses.sum() / sampled)
+        loss = ClippedLoss()(inputs).losses.sum() / sampled
+        with torch.autocast(model.device.type, enabled=False):
+            loss.backward()
     lengths = [len(_row(episode)) for episode in episodes]
     pairs = sum(length * (length + 1) // 2 for length in lengths)
     return 3 * forward_flops(policy.model, sum(lengths), pairs, sampled)

@@ -46,9 +46,7 @@ def on_the_tree(models: ModelSet, loss: Loss, episodes: Sequence[Episode]) -> in
     """Add the gradient, and return the number of tokens computed."""
     batch = Batch(models.packer, [e.trajectories for e in episodes], torch.device("cpu"))
     targets = Targets(batch.per_token([e.score for e in episodes for _ in e.turns]))
-    step = accumulate_gradient(
-        Objective(loss), models, batch, batch.turns, targets, OldScores(), backward=backward
-    )
+    step = accumulate_gradient(Objective(loss), models, batch, batch.turns, targets, OldScores())
     return step.tokens_computed
 
 

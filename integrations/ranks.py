@@ -66,8 +66,8 @@ class Ranks:
 
     @property
     def leads_share(self) -> bool:
-        """Whether this is the first of the ranks that have its share, and so the same results."""
-        return self.shares.index(self.share) == self.index
+        """Whether this rank reports its share's results. It is the last, as in a pipeline."""
+        return self.share not in self.shares[self.index + 1 :]
 
     def each(self, work: Callable[[], T]) -> list[T]:
         """Every rank's result of `work`, which must be JSON data. If one rank raises, all do."""

@@ -38,6 +38,7 @@ from envhub.lightning_modules.rollouts.replay import Replay
 from envhub.lightning_modules.sft import SFTModule
 from envhub.lightning_modules.strategies.ddp import DDP
 from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
+from envhub.lightning_modules.strategies.fsdp.strategy import FSDP
 from envhub.lightning_modules.training.entry_points import (
     check_config,
     fit,
@@ -51,6 +52,7 @@ from envhub.lightning_modules.update.schedule import Schedule
 
 __all__ = [
     "DDP",
+    "FSDP",
     "GAE",
     "GRPO",
     "GSPO",

@@ -30,10 +30,12 @@ from envhub.lightning_modules.data.tasks import TaskBatch
 from envhub.lightning_modules.models.inherited import DEFAULT_AGENT, inherited_agent, inherited_from
 from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.packing.batch import Batch
+from envhub.lightning_modules.packing.packer import Pack
 from envhub.lightning_modules.policy_module import PolicyModule
 from envhub.lightning_modules.rollouts.runner import RolloutRunner
 from envhub.lightning_modules.rollouts.setup import RolloutSetup
 from envhub.lightning_modules.update.diagnostics import ValidationResult
+from envhub.lightning_modules.update.learner import Pass
 from envhub.lightning_modules.update.optimizers import MakeOptimizer
 from envhub.lightning_modules.update.schedule import Schedule
 from envhub.validation import validated
@@ -187,10 +189,17 @@ class OfflineModule(PolicyModule):
     def _descend(self, batch: Batch, slopes: Tensor) -> Tensor:
         """Backpropagate a loss with these slopes in the log-probs, and return the log-probs."""
         row = torch.zeros_like(slopes)
-        for pack, places in self.models.passes(batch.rank_share(batch.parts)):
+
+        def loss_of(pack: Pack, places: Tensor) -> Tensor:
             logprobs = self.models.score(pack).logprobs
-            self.learner.backward((slopes[places] * logprobs).sum())
             row[places] = logprobs.detach()
+            return (slopes[places] * logprobs).sum()
+
+        def passes() -> Iterator[Pass]:
+            for pack, places in self.models.passes(batch.rank_share(batch.parts)):
+                yield Pass(len(pack.tree), partial(loss_of, pack, places))
+
+        self.learner.accumulate(passes)
         return self.ranks.sum_shares(row)
 
     def _batch(self, examples: Sequence[Example]) -> Batch | None:

@@ -4,13 +4,14 @@ import math
 import os
 import random
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.optim import Optimizer
 
@@ -26,13 +27,16 @@ from envhub.lightning_modules.models.inherited import inherited_from
 from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.strategies.ddp import DDP, ranks_of
 from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
+from envhub.lightning_modules.strategies.fsdp.strategy import FSDP
+from envhub.lightning_modules.strategies.sharded import ShardedStrategy
 from envhub.lightning_modules.update.diagnostics import SkippedSteps, ValidationResult
 from envhub.lightning_modules.update.learner import Learner
+from envhub.lightning_modules.update.loss_scale import LossScale
 from envhub.lightning_modules.update.optimizers import MakeOptimizer, OptimizerSpec
 from envhub.lightning_modules.update.schedule import Schedule
 from envhub.validation import PositiveFloat, PositiveInt, check
 
-_DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16}
+_DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 class PolicyModule(KeepsInitArgs, LightningModule, ABC):
@@ -66,9 +70,9 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
         self.automatic_optimization = False
         check("max_grad_norm", max_grad_norm, PositiveFloat | None)
         self._spec = spec
-        self._optimizer_spec = OptimizerSpec(optimizer, spec.critic)
+        self.optimizer_spec = OptimizerSpec(optimizer, spec.critic)
         self._optimizer_structure = {
-            "model.optimizer": self._optimizer_spec.name,
+            "model.optimizer": self.optimizer_spec.name,
             "model.freeze_embeddings": spec.freeze_embeddings,
             "model.freeze_layers": spec.freeze_layers,
         }
@@ -78,10 +82,12 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
         self._seed_is_named = os.environ.get("PL_GLOBAL_SEED") == str(self._seed)
         self.policy_name = spec.inputs.get("policy", "a random model")
         self.inputs = spec.inputs
-        # `setup` sets these three. An export loads a checkpoint without it, and without a Trainer.
+        # `setup` sets these five. An export loads a checkpoint without it, and without a Trainer.
         self.ranks = Ranks()
         self._is_fitting = False
         self._weights_dtype = torch.float32
+        self._fsdp: FSDP | None = None
+        self.loss_scale: LossScale | None = None
         self.interrupts = Interrupts()
         self._skipped = SkippedSteps()
 
@@ -135,15 +141,17 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
         np.random.seed(seed % 2**32)
         torch.manual_seed(seed % 2**63)
         factor = self._schedule(self.global_step, self.trainer.max_steps)
-        self._optimizer_spec.set_learning_rates(self._optimizer, factor)
+        self.optimizer_spec.set_learning_rates(self._optimizer, factor)
         return seed
 
     @cached_property
     def learner(self) -> Learner:
         strategy = self.trainer.strategy
-        if isinstance(strategy, DeepSpeed) and strategy.learner:
+        if isinstance(strategy, ShardedStrategy) and strategy.learner:
             return strategy.learner
-        return Learner(self._optimizer, self.max_grad_norm, self.ranks, self.manual_backward)
+        return Learner(
+            self._optimizer, self.max_grad_norm, self.ranks, self.manual_backward, self.loss_scale
+        )
 
     def _end_iteration(self) -> float:
         """Advance `global_step`, and return the learning rate that the policy had.
@@ -178,6 +186,12 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
         self._is_fitting = stage == "fit"
         if isinstance(strategy, DeepSpeed):
             self._weights_dtype = strategy.weights_dtype
+        if isinstance(strategy, FSDP):
+            self._fsdp = strategy
+            self.ranks.each(lambda: strategy.check_models(self._spec))
+        self.loss_scale = LossScale() if self._compute_dtype == torch.float16 else None
+        if isinstance(self.trainer.precision_plugin, MixedPrecision):
+            self.trainer.precision_plugin.scaler = None  # the learner scales the loss
         if self._is_fitting:
             vars(self).pop("learner", None)  # each fit has a new optimizer
             self._check_fit()
@@ -187,10 +201,11 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
     def _check_fit(self) -> None:
         """Refuse settings that can't work together in training."""
         trainer = self.trainer
-        optimizer = self._optimizer_spec
-        if isinstance(trainer.strategy, DeepSpeed) and not optimizer.elementwise:
+        optimizer = self.optimizer_spec
+        if isinstance(trainer.strategy, ShardedStrategy) and not optimizer.elementwise:
+            name = type(trainer.strategy).__name__
             raise ConfigError(
-                f"model.optimizer {optimizer.name} needs whole matrices, which DeepSpeed cuts up"
+                f"model.optimizer {optimizer.name} needs whole matrices, which {name} cuts up"
             )
         interval = trainer.val_check_interval or 0
         if trainer.check_val_every_n_epoch and interval > self._epoch_length():
@@ -204,13 +219,20 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
     def configure_model(self) -> None:
         if hasattr(self, "model"):
             return
-        self.models, self._structure = self._spec.build(self._seed, self.ranks, self._weights_dtype)
+        self.models, self._structure = self._spec.build(
+            self._seed,
+            self.ranks,
+            self._weights_dtype,
+            weights=self.ranks.is_first or not self._fsdp,
+        )
+        if self._fsdp:
+            self.sharded = self._fsdp.shard(self.models, self._compute_dtype)
         self.policy = self.models.policy
         self.model = self.policy.model
         self.critic = self.models.critic
 
     def configure_optimizers(self) -> Optimizer:
-        return self._optimizer_spec.build(self.model, self.critic)
+        return self.optimizer_spec.build(*self.models.trained_weights())
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for name in self.unsaved_weights:
@@ -220,6 +242,8 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
             raise ModelError("the weights are no longer finite, so the last checkpoint stays")
         checkpoint["structure"] = self._structure | self._optimizer_structure
         checkpoint["seed"] = self._seed
+        if self.loss_scale:
+            checkpoint["loss_scale"] = asdict(self.loss_scale)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if "structure" not in checkpoint:
@@ -233,7 +257,9 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
         check_structure(checkpoint["structure"], self._optimizer_structure)
         if "optimizer_states" not in checkpoint:
             raise ConfigError("the checkpoint has only weights, so training can't go on from it")
-        self._optimizer_spec.adapt(checkpoint["optimizer_states"][0])
+        self.optimizer_spec.adapt(checkpoint["optimizer_states"][0])
+        if self.loss_scale and "loss_scale" in checkpoint:
+            self.loss_scale = LossScale(**checkpoint["loss_scale"])
         settle_progress(
             checkpoint["loops"]["fit_loop"], checkpoint["global_step"], self._epoch_length()
         )
@@ -262,11 +288,15 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
 def check_trainer(trainer: Trainer) -> None:
     """Refuse the Trainer settings that this module can't honor."""
     if trainer.precision not in _DTYPES:
-        choices = " or ".join(_DTYPES)
-        raise ConfigError(f"trainer.precision must be {choices}, not {trainer.precision}")
+        choices = ", ".join(_DTYPES)
+        raise ConfigError(f"trainer.precision must be one of {choices}, not {trainer.precision}")
+    if isinstance(trainer.strategy, DeepSpeed) and trainer.precision == "16-mixed":
+        raise ConfigError("trainer.precision 16-mixed works with FSDP or DDP, but not DeepSpeed")
+    if isinstance(trainer.strategy, FSDP):
+        trainer.strategy.degrees.check_ranks(trainer.num_devices * trainer.num_nodes)
     if not isinstance(trainer.strategy, SingleDeviceStrategy | DDP):
         raise ConfigError(
-            "trainer.strategy must be DDP or DeepSpeed from envhub.lightning_modules, not "
+            "trainer.strategy must be DDP, FSDP or DeepSpeed from envhub.lightning_modules, not "
             f"{type(trainer.strategy).__name__}"
         )
     if isinstance(trainer.val_check_interval, int):

@@ -272,7 +272,7 @@ class RLModule(PolicyModule):
             old = old._replace(logprobs=batch.gather(self.models.logprobs))
 
         gradient = partial(
-            accumulate_gradient, self._objective, self.models, backward=self.learner.backward
+            accumulate_gradient, self._objective, self.models, accumulate=self.learner.accumulate
         )
         rng = random.Random(seed)
         cache = self._shared_cache

@@ -137,7 +137,7 @@ class VLLMSampler(PolicySampler):
         executor = "external_launcher" if policy.ranks.is_joined else "uni"
         fixed = {  # each is among `_RESERVED_ARGS`
             "model": str(_config_folder(policy)),
-            "hf_overrides": {"architectures": [type(policy.model).__name__]},
+            "hf_overrides": {"architectures": [policy.architecture]},
             "load_format": "dummy",  # the folder has no weights: the first update brings them
             "dtype": str(self.dtype).removeprefix("torch."),
             "disable_log_stats": True,

@@ -14,7 +14,7 @@ from envhub.lightning_modules.callbacks.held_out import files_digest, settings_d
 from envhub.lightning_modules.checkpointing.run_folder import RunFolder
 from envhub.lightning_modules.data.tasks import TaskBatch
 from envhub.lightning_modules.strategies.ddp import ranks_of
-from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
+from envhub.lightning_modules.strategies.sharded import ShardedStrategy
 from envhub.lightning_modules.update.diagnostics import by_environment
 
 _LABELS = {"val_before": "before", "val_after": "after", "val": "val", "test": "test"}
@@ -49,7 +49,7 @@ class RunRecorder(Callback, ABC):
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._folder.open(trainer.global_step)
         self._folder.write_settings(pl_module.policy.play_settings)
-        if isinstance(trainer.strategy, DeepSpeed):  # each rank writes a part of a checkpoint
+        if isinstance(trainer.strategy, ShardedStrategy):  # each rank saves a part of a checkpoint
             self._folder.check_shared()
         if not trainer.limit_val_batches:
             return

@@ -1,7 +1,7 @@
 """Checkpoints on disk: written whole or not at all, and read without running any code.
 
-A checkpoint is a file, or under DeepSpeed a folder with a file from each rank. Both load as the
-same dict, so a run can resume under any strategy and on any number of ranks.
+A checkpoint is a file, or under FSDP and DeepSpeed a folder with a file from each rank. Both load
+as the same dict, so a run can resume under any strategy and on any number of ranks.
 """
 
 import os

@@ -141,7 +141,7 @@ class RunFolder:
                 return
             time.sleep(1)
         raise ConfigError(
-            f"rank {self._ranks.index} does not see {self.path}: under DeepSpeed, "
+            f"rank {self._ranks.index} does not see {self.path}: under FSDP and DeepSpeed, "
             "trainer.default_root_dir must be on a file system that all machines share"
         )
 

@@ -15,7 +15,7 @@ from envhub.io.yaml_text import load_yaml
 
 _PROMPTS = ("system_prompt", "turn_prompt")
 _MAX_PROMPT_FILE_BYTES = 1 << 20
-_STRATEGIES = "auto, ddp, deepspeed, deepspeed_stage_1, _2 or _3, or one of these and _offload"
+_STRATEGIES = "auto, ddp, fsdp, deepspeed, or deepspeed_stage_1, _2 or _3 with or without _offload"
 
 
 def check_required(settings: Any, path: str = "") -> None:
@@ -43,6 +43,8 @@ def choose_strategy(trainer: Namespace) -> Any:
         return name
     if name in ("auto", "ddp"):
         return Namespace(class_path="envhub.lightning_modules.DDP")
+    if name == "fsdp":
+        return Namespace(class_path="envhub.lightning_modules.FSDP")
     if match := re.fullmatch(r"deepspeed(?:_stage_([123]))?(_offload)?", name):
         settings = Namespace(stage=int(match[1] or 2), offload_optimizer=bool(match[2]))
         return Namespace(class_path="envhub.lightning_modules.DeepSpeed", init_args=settings)

@@ -101,12 +101,20 @@ class ModelSet:
         reference = self.reference.model if self.reference else None
         return [model for model in (self.policy.model, self.critic, reference) if model is not None]
 
+    def trained_weights(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The policy's trained weights, and the critic's."""
+        critic = self.critic.parameters() if self.critic else ()
+        policy = self.policy.model.parameters()
+        return [w for w in policy if w.requires_grad], [w for w in critic if w.requires_grad]
+
     @cached_property
     def packer(self) -> Packer:
         """The packer for these models. It is made on first use, with the policy on its device."""
         others = [other for other in (self._critic_body, self.reference) if other]
+        device = self.policy.model.device
         for other in others:
-            other.model.to(self.policy.model.device)
+            if other.model.device != device:
+                other.model.to(device)
         return Packer(self.policy, self._pack_tokens, others, for_critic=self.critic is not None)
 
     @property
@@ -115,7 +123,9 @@ class ModelSet:
         policy = self.policy
         if self.critic or policy.vision or policy.roles or is_recurrent(policy.model):
             return False
-        is_one_process = policy.ranks.count == 1 and self.run_pass is _directly
+        is_one_process = (
+            policy.ranks.count == 1 and self.run_pass is _directly and not policy.is_sharded
+        )
         return is_one_process and policy.model.device.type == "cpu" and self.packer.uses_trees
 
     def cuts(self, pack: Pack, cache: TreeDecoder | None) -> bool:
@@ -192,7 +202,7 @@ def _load_other(policy: Policy, name: str, key: str) -> Policy:
     """A copy of the policy, or another model that takes the same inputs. `key` is for errors."""
     if name == "policy":
         return Policy(copy.deepcopy(policy.model), policy.tokenizer, policy.vision)
-    other = Policy.load(name, policy.model.dtype)
+    other = Policy.load(name, policy.model.dtype, weights=policy.model.device.type != "meta")
     if other.tokenizer.get_vocab() != policy.tokenizer.get_vocab():
         raise ConfigError(
             f"{key} {name} has another tokenizer than the policy: they must share one"

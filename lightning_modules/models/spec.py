@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from envhub.errors import ConfigError
 from envhub.integrations.ranks import Ranks
@@ -51,12 +51,24 @@ class ModelSpec:
         names = {"policy": self.policy} | {k: v for k, v in others.items() if v != "policy"}
         return {key: name for key, name in names.items() if isinstance(name, str)}
 
-    def build(self, seed: int, ranks: Ranks, dtype: torch.dtype) -> tuple[ModelSet, dict[str, Any]]:
-        """The models, and their structure: what a checkpoint must agree on, by config key."""
+    def configs(self) -> dict[str, PreTrainedConfig]:
+        """The configs of the models that differ from each other, by config key."""
+        loaded = {key: Policy.load_config(name) for key, name in self.inputs.items()}
+        if isinstance(self.policy, RandomModel):
+            return {"policy": self.policy.config()} | loaded
+        return loaded
+
+    def build(
+        self, seed: int, ranks: Ranks, dtype: torch.dtype, *, weights: bool = True
+    ) -> tuple[ModelSet, dict[str, Any]]:
+        """The models, and their structure: what a checkpoint must agree on, by config key.
+
+        Only the first rank needs `weights`. Without them, loaded models are on the meta device.
+        """
         if isinstance(self.policy, RandomModel):
             policy = self.policy.build(seed)
         else:
-            policy = Policy.load(self.policy, dtype, self.images)
+            policy = Policy.load(self.policy, dtype, self.images, weights=weights)
         policy.ranks = ranks
         if policy.roles and not self.lora:
             roles = list(policy.roles)
@@ -77,21 +89,24 @@ class ModelSpec:
         return models, structure
 
     def _structure(self, models: ModelSet, seed: int) -> dict[str, Any]:
+        def identity(model: PreTrainedModel) -> str:
+            return models.policy.ranks.first(lambda: _identity(model))
+
         structure: dict[str, Any]
         if isinstance(self.policy, RandomModel):
             structure = {"model.policy": asdict(self.policy), "seed_everything": seed}
         else:
-            structure = {"model.policy": _identity(models.policy.model)}
+            structure = {"model.policy": identity(models.policy.model)}
         if models.policy.vision:
             structure |= {"model.freeze_vision": self.freeze_vision, "model.images": self.images}
         critic = (self.critic.model or "a value head") if self.critic else None
         if models.critic and models.critic.body is not None and critic != "policy":
-            critic = _identity(models.critic.body)
+            critic = identity(models.critic.body)
         structure["model.estimator.critic.model"] = critic
         reference = self.inputs.get("kl.reference")
         if reference and models.reference:
             key = f"the content of model.kl.reference {reference}"
-            structure[key] = _identity(models.reference.model)
+            structure[key] = identity(models.reference.model)
         return structure | {"model.lora": asdict(self.lora) if self.lora else None}
 
     def _prepare(self, model: PreTrainedModel, has_vision: bool) -> None:
@@ -110,6 +125,6 @@ def _identity(model: PreTrainedModel) -> str:
     """
     starts = (w.detach().flatten()[:1024].bfloat16().float() for w in model.parameters())
     digest = hashlib.sha256()
-    for sample in sorted(start.numpy().tobytes() for start in starts):
+    for sample in sorted(start.cpu().numpy().tobytes() for start in starts):
         digest.update(sample)
     return f"another model ({digest.hexdigest()[:12]})"

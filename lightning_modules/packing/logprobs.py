@@ -37,7 +37,7 @@ def score_tokens(
     """
     device = states.device
     scores = torch.zeros(len(tokens), 3, device=device)
-    if not decisions:  # sharded weights need the same passes on every rank
+    if not (decisions and head.is_here):  # sharded weights need the same passes on every rank
         return scores + head.logits(states)[:, :0].sum()
     sources = np.array(drawn_from)
     ids = np.array(tokens)

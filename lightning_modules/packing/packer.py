@@ -98,6 +98,8 @@ class Packer:
         self._for_critic = for_critic
         self.ranks = policy.ranks
         self._max_depth = min(map(_deepest_tree, (policy, *others))) if trees else 0
+        if self.ranks.is_joined:  # ranks must make the same packs, whatever their probes found
+            self._max_depth = min(self.ranks.each(lambda: self._max_depth))
         self.uses_trees = self._max_depth > 0
         self._head = cache(partial(Head, grammar=policy.grammar))
         for model in (policy, *others):  # up front, since each takes a pass that all ranks share

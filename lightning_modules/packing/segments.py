@@ -88,7 +88,7 @@ class Segment:
         masked_within = masks_by_window(model, blocks)
 
         def attend(layer: AttentionLayer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-            states = (state[0].transpose(0, 1) for state in (query, key, value))
+            states = (state[0].transpose(0, 1) for state in (layer.scale * query, key, value))
             options = masked_within(layer.window), layer.sinks, layer.softcap
             return BlockAttention.apply(*states, *options, self, layer.number)  # type: ignore[no-any-return, no-untyped-call]
 

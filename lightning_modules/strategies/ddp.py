@@ -43,5 +43,5 @@ class DDP(DDPStrategy):
 
 
 def ranks_of(trainer: Trainer) -> Ranks:
-    """The trainer's ranks. There is only one, unless its strategy is `DDP` or `DeepSpeed`."""
+    """The trainer's ranks. There is only one, unless it has one of EnvHub's strategies."""
     return trainer.strategy.ranks if isinstance(trainer.strategy, DDP) else Ranks()

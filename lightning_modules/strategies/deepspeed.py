@@ -1,24 +1,18 @@
 """The strategy in which ranks hold shards of the optimizer, the gradient or the weights."""
 
 import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 import torch
 from lightning.pytorch import Trainer
-from torch.optim import Optimizer
 
 from envhub.errors import ConfigError
 from envhub.extras import require_extra
-from envhub.lightning_modules.checkpointing.checkpoint_io import save_shard
-from envhub.lightning_modules.strategies.ddp import DDP
+from envhub.lightning_modules.strategies.sharded import ShardedStrategy
 from envhub.validation import validated
 
-if TYPE_CHECKING:
-    from envhub.lightning_modules.strategies.zero import ZeroLearner
 
-
-class DeepSpeed(DDP):
+class DeepSpeed(ShardedStrategy):
     """DeepSpeed's ZeRO sharding, on GPUs or CPUs. In bfloat16 it keeps float32 master weights.
 
     Args:
@@ -39,7 +33,6 @@ class DeepSpeed(DDP):
         super().__init__(timeout=timeout)
         self.stage = stage
         self.offload_optimizer = offload_optimizer
-        self.learner: ZeroLearner | None = None
 
     def setup_distributed(self) -> None:
         if self.root_device.index not in (None, self.local_rank):
@@ -57,7 +50,7 @@ class DeepSpeed(DDP):
         self.accelerator.setup(trainer)
         self.setup_optimizers(trainer)
         self.setup_precision_plugin()
-        module: Any = self.lightning_module
+        module = self._module
         self.learner = ZeroLearner(
             module.models,
             self.optimizers[0],
@@ -79,29 +72,3 @@ class DeepSpeed(DDP):
         """Leave a sharded model on its device: its weights are views of DeepSpeed's buffers."""
         if not self.learner:
             super().teardown()
-
-    def optimizer_step(
-        self, optimizer: Optimizer, closure: Callable[[], Any], *args: Any, **kwargs: Any
-    ) -> Any:
-        """Run only the closure, since the learner takes the real steps."""
-        return closure()
-
-    def lightning_module_state_dict(self) -> dict[str, Any]:
-        module: Any = self.lightning_module
-        assert self.learner is not None
-        return self.learner.weights_to_save(module, module.unsaved_weights)
-
-    def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
-        assert self.learner is not None
-        return self.learner.state_to_save()
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any = None
-    ) -> None:
-        save_shard(checkpoint, filepath, self.ranks)
-
-    def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
-        assert self.learner is not None
-        assert self.lightning_module is not None
-        state = checkpoint["optimizer_states"][0]["state"]
-        self.learner.restore(self.lightning_module, checkpoint["state_dict"], state)

@@ -8,8 +8,8 @@ import copy
 import io
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from typing import Any
 
 import deepspeed
@@ -22,7 +22,8 @@ from transformers import PreTrainedModel
 from envhub.integrations.transformers.forward.recurrence import mixers_of
 from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.lightning_modules.packing.packer import FILLER
-from envhub.lightning_modules.update.learner import Learner
+from envhub.lightning_modules.strategies.sharded import ShardedLearner, cpu_copy, is_elementwise
+from envhub.lightning_modules.update.learner import Pass
 
 _BUCKET = 200_000_000  # elements in one collective call
 
@@ -65,11 +66,10 @@ def _show_input(
     return (hidden, *others), kwargs
 
 
-class ZeroLearner(Learner):
+class ZeroLearner(ShardedLearner):
     """A learner that hands the models and the optimizer to DeepSpeed.
 
-    All ranks must make the same passes and steps. In a checkpoint, each rank saves every
-    `ranks.count`-th tensor whole, so that any number of ranks can load it.
+    All ranks must make the same passes and steps.
     """
 
     def __init__(
@@ -87,7 +87,7 @@ class ZeroLearner(Learner):
         self._groups = optimizer.state_dict()["param_groups"]
         root = _Root(models)
         if stage == 3:
-            models.policy.expect_sharding(deepspeed.zero.GatheredParameters)
+            models.policy.expect_sharding(_gathered)
             _gather_mixers_whole(root)
         bucket = min(_BUCKET, sum(weight.numel() for weight in self._weights))
         config: dict[str, Any] = {
@@ -95,6 +95,7 @@ class ZeroLearner(Learner):
             "managed_gradient_accumulation": False,  # a step follows any number of passes
             "gradient_clipping": max_grad_norm or 0.0,
             "bf16": {"enabled": dtype == torch.bfloat16, "check_grad_overflow": True},
+            "communication_data_type": "fp32",  # or gradients would be summed in bfloat16
             "data_types": {"grad_accum_dtype": "fp32"},
             "zero_allow_untested_optimizer": True,
             "zero_force_ds_cpu_optimizer": False,
@@ -113,41 +114,32 @@ class ZeroLearner(Learner):
         with redirect_stdout(io.StringIO()):  # it prints its memory use, whatever the log level
             self._engine = deepspeed.initialize(model=root, optimizer=optimizer, config=config)[0]
         models.run_pass = self._engine
-        super().__init__(optimizer, max_grad_norm, models.policy.ranks, self._engine.backward)
+        super().__init__(optimizer, max_grad_norm, models.policy.ranks, self._backward)
 
-    def backward(self, loss: Tensor) -> None:
+    def _backward(self, loss: Tensor) -> None:
         # DeepSpeed averages over the ranks, and skips a step only if the gradient is not finite.
-        super().backward(loss * torch.where(loss.isfinite(), self.ranks.count, math.nan))
+        self._engine.backward(loss * torch.where(loss.isfinite(), self.ranks.count, math.nan))
 
     def step(self, loss_is_finite: bool) -> float:
         with torch.autocast(self._engine.device.type, enabled=False):
             self._engine.step()
+        # vLLM leaves this thread on a CUDA stream of its own, for which the next gather won't wait.
+        torch.get_device_module(self._engine.device).synchronize()
         if not self._engine.was_step_applied():
             return math.inf
         return float(self._engine.get_global_grad_norm())
 
-    def weights_to_save(self, module: nn.Module, unsaved: Collection[str]) -> dict[str, Tensor]:
-        """This rank's share of the state dict, with the master weights of all that is trained."""
-        trained = set(self._weights)
-        names: dict[Tensor, list[str]] = {}  # tied weights have several
-        for name, tensor in module.state_dict(keep_vars=True).items():
-            if name not in unsaved:
-                names.setdefault(tensor, []).append(name)
-        share = dict[str, Tensor]()
-        for number, tensor in enumerate(names):  # every rank takes part in every gather
-            is_trained = tensor in trained
-            must_gather = self._stage == 3 and isinstance(tensor, nn.Parameter) and not is_trained
-            with deepspeed.zero.GatheredParameters([tensor]) if must_gather else nullcontext():
-                whole = ds_utils.safe_get_full_fp32_param(tensor) if is_trained else tensor
-                if self._saves(number):
-                    share |= dict.fromkeys(names[tensor], _cpu_copy(whole))
-        return share
+    def _whole(self, tensor: Tensor) -> Tensor:
+        if tensor.requires_grad:
+            return ds_utils.safe_get_full_fp32_param(tensor)  # type: ignore[no-any-return]
+        return (
+            _gathered(tensor) if self._stage == 3 and isinstance(tensor, nn.Parameter) else tensor
+        )
 
     def state_to_save(self) -> dict[str, Any]:
-        """This rank's share of the state dict that the optimizer would have without DeepSpeed."""
         self._link_state()
         flat_state: dict[str, Any] = next(iter(self.optimizer.state.values()), {})
-        counters = {key: value for key, value in flat_state.items() if not _is_elementwise(value)}
+        counters = {key: value for key, value in flat_state.items() if not is_elementwise(value)}
         state: dict[int, dict[str, Any]] = {}
         for number, weight in enumerate(self._weights if flat_state else ()):
             if self._saves(number):
@@ -155,13 +147,12 @@ class ZeroLearner(Learner):
             for key in sorted(flat_state.keys() - counters.keys()):
                 whole = ds_utils.safe_get_full_optimizer_state(weight, key)
                 if self._saves(number):
-                    state[number][key] = _cpu_copy(whole)
+                    state[number][key] = cpu_copy(whole)
         return {"state": state, "param_groups": self._groups}
 
-    def restore(
-        self, module: nn.Module, weights: Mapping[str, Tensor], state: Mapping[int, Any]
-    ) -> None:
-        """Set the master weights and the optimizer's state. The model has its weights already."""
+    def restore(self, module: nn.Module, checkpoint: Mapping[str, Any]) -> None:
+        weights = checkpoint["state_dict"]  # for the master weights
+        state = checkpoint["optimizer_states"][0]["state"]
         if state:
             self._allocate_state()
         names = {weight: name for name, weight in module.named_parameters()}
@@ -174,10 +165,10 @@ class ZeroLearner(Learner):
         for number, weight in enumerate(self._weights):
             set_weight(weight, self._shard_if_stage_3(weights[names[weight]]))
             for key, value in state.get(number, {}).items():
-                if _is_elementwise(value):
+                if is_elementwise(value):
                     set_state(weight, self._shard_if_stage_3(value), key)
         first_state: dict[str, Any] = next(iter(state.values()), {})
-        counters = {key: value for key, value in first_state.items() if not _is_elementwise(value)}
+        counters = {key: value for key, value in first_state.items() if not is_elementwise(value)}
         for flat_state in self.optimizer.state.values():
             for key, value in counters.items():
                 old = flat_state.get(key)
@@ -187,7 +178,7 @@ class ZeroLearner(Learner):
         """Take a step that changes no weight, since an optimizer has no state before its first."""
         for group in self.optimizer.param_groups:
             group["lr"] = 0.0  # each iteration sets its own
-        self.backward(torch.stack(self._models.score(FILLER)).sum())
+        self.accumulate(lambda: [Pass(1, lambda: torch.stack(self._models.score(FILLER)).sum())])
         self.step(loss_is_finite=True)
         self._link_state()
 
@@ -204,14 +195,7 @@ class ZeroLearner(Learner):
         shard = whole.flatten()[self.ranks.index * size :][:size]
         return nn.functional.pad(shard, (0, size - len(shard)))
 
-    def _saves(self, number: int) -> bool:
-        return number % self.ranks.count == self.ranks.index
 
-
-def _cpu_copy(tensor: Tensor) -> Tensor:
-    return tensor.detach().to("cpu", copy=True)
-
-
-def _is_elementwise(value: object) -> bool:
-    """Whether a value of an optimizer's state has a weight's shape, unlike a step counter."""
-    return isinstance(value, Tensor) and value.dim() > 0
+def _gathered(weight: Tensor) -> Tensor:
+    with deepspeed.zero.GatheredParameters([weight]):
+        return weight.detach().clone()

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
+from torch import Tensor
 
 from envhub.agents import Episode
 from envhub.errors import ConfigError, ModelError
@@ -18,11 +20,12 @@ from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointI
 from envhub.lightning_modules.checkpointing.layout import LAST
 from envhub.lightning_modules.init_args import KeepsInitArgs
 from envhub.lightning_modules.packing.batch import Batch
-from envhub.lightning_modules.packing.packer import Packer
+from envhub.lightning_modules.packing.packer import Pack, Packer
 from envhub.lightning_modules.rl import RLModule
 from envhub.lightning_modules.rollouts.collection import policy_part
 from envhub.lightning_modules.rollouts.mismatch import LogProbGap, sample_probes
 from envhub.lightning_modules.training.training_cli import TrainingCLI
+from envhub.lightning_modules.update.learner import Pass
 
 _SCRATCH = ".envhub-preflight"
 _PACKED_EPISODES = 3
@@ -110,13 +113,17 @@ def _check_sync(module: RLModule) -> tuple[bool, str]:
     sampler = module.rollouts.sampler
     temperature = module.agent.local_temperature
     before = sample_probes(module.rollouts, models, temperature, seed=0)
+    packs = [part.pack for part in before.rank_share(before.parts)]
+
+    def loss_of(pack: Pack) -> Tensor:
+        scores = models.score(pack)
+        return (scores.logprobs + 0 * scores.values).sum() / len(before)
+
     sampler.sleep()
     for rate in _LEARNING_RATES:
         for group in module.trainer.optimizers[0].param_groups:
             group["lr"] = rate
-        for pack, _ in before.rank_share(before.parts):
-            scores = models.score(pack)
-            learner.backward((scores.logprobs + 0 * scores.values).sum() / len(before))
+        learner.accumulate(lambda: (Pass(len(p.tree), partial(loss_of, p)) for p in packs))
         learner.step(loss_is_finite=True)
         stale = LogProbGap.to_sampler(before, models)
         if stale.mean > 3 * limit or not math.isfinite(stale.mean):

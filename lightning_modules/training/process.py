@@ -28,6 +28,7 @@ _EXPECTED_WARNINGS = (
     r"You're resuming from a checkpoint that ended before the epoch",  # and the place is restored
     r"Using ModelCheckpoint with manual optimization",
     r"`torch.distributed.\w+` is deprecated",  # DeepSpeed's use of torch
+    r"FSDP2-wrapped module .* returned a view tensor",  # nothing changes it in place
     r"It is recommended to use `self.log\(.*sync_dist=True",  # all ranks have the same values
 )
 

@@ -12,6 +12,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import MixedPrecision
 
 from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.saved_settings import listed
@@ -124,7 +125,7 @@ class TrainingRun:
         arguments["logger"] = [MetricsCSV(path), *loggers]
         arguments["plugins"] = [SafeCheckpointIO(), *_as_list(arguments["plugins"])]
         arguments["callbacks"] = self._callbacks(arguments)
-        self.trainer = Trainer(**arguments)
+        self.trainer = _make_trainer(arguments)
         check_trainer(self.trainer)  # before it starts a process per device
 
     def execute(self) -> RunResult:
@@ -199,6 +200,17 @@ class TrainingRun:
         else:
             return
         _trained.add(self.module)
+
+
+def _make_trainer(arguments: dict[str, Any]) -> Trainer:
+    """A Trainer that has float16 if it is asked for. On a CPU, Lightning would use bfloat16."""
+    if str(arguments["precision"]) not in ("16", "16-mixed"):
+        return Trainer(**arguments)
+    trainer = Trainer(**{key: value for key, value in arguments.items() if key != "precision"})
+    trainer.strategy.precision_plugin = MixedPrecision(
+        "16-mixed", trainer.strategy.root_device.type
+    )
+    return trainer
 
 
 def _own_checkpoint(checkpoint: str | None, folder: Path) -> Path | None:

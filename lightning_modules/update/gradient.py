@@ -1,7 +1,8 @@
 """The gradient of one optimizer step: a forward and a backward pass over each of its packs."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from envhub.integrations.transformers.sampling.decoders import TreeDecoder
 from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.lightning_modules.packing.batch import Batch, BatchSlice
 from envhub.lightning_modules.packing.packer import Pack
+from envhub.lightning_modules.update.learner import Pass, Passes, backpropagate
 from envhub.lightning_modules.update.objective import LossTerms, Objective, StepInputs
 from envhub.lightning_modules.update.targets import OldScores, Targets
 
@@ -37,7 +39,7 @@ def accumulate_gradient(
     targets: Targets,
     old: OldScores,
     *,
-    backward: Callable[[Tensor], object] = Tensor.backward,
+    accumulate: Callable[[Passes], None] = backpropagate,
     cache: TreeDecoder | None = None,
 ) -> StepResult:
     """Add this rank's part of the gradient of the batch's `turns`. All ranks call it together.
@@ -57,14 +59,21 @@ def accumulate_gradient(
     step = StepInputs(logprobs, batch.sampler_logprobs, old, targets, sequences)
 
     totals = Counter[str]()
-    for pack, places in models.passes(batch.rank_share(parts), cache):
+
+    def loss_of(pack: Pack, places: Tensor) -> Tensor:
         scores = models.score(pack)
         logprobs[places] = scores.logprobs.detach()
         terms = objective.terms(scores, places, step)
         loss = (weights[places] * terms.losses).sum()
-        backward(loss)
         totals.update(_pack_totals(pack, weights[places], terms, loss))
+        return loss
 
+    def passes() -> Iterator[Pass]:
+        totals.clear()
+        for pack, places in models.passes(batch.rank_share(parts), cache):
+            yield Pass(len(pack.tree), partial(loss_of, pack, places))
+
+    accumulate(passes)
     if old.logprobs is None:
         old = old._replace(logprobs=batch.ranks.sum_shares(logprobs))
     tokens_computed = sum(len(part.pack.tree) for part in parts if part.pack.turns)

@@ -1,10 +1,10 @@
 """A config's optimizer: tried out before any model loads, then built and fitted to checkpoints."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Optimizer
 
 from envhub.errors import ConfigError, describe
@@ -38,11 +38,11 @@ class OptimizerSpec:
             critic_lr = {} if critic.lr is None else {"lr": critic.lr}
             self._group_settings.append(settings | critic_lr)
 
-    def build(self, policy: nn.Module, critic: nn.Module | None) -> Optimizer:
-        optimizer = self._make([weight for weight in policy.parameters() if weight.requires_grad])
+    def build(self, policy: Sequence[Tensor], critic: Sequence[Tensor] = ()) -> Optimizer:
+        """An optimizer of the policy's trained weights, and of the critic's."""
+        optimizer = self._make(policy)
         if critic:
-            weights = [weight for weight in critic.parameters() if weight.requires_grad]
-            optimizer.add_param_group({"params": weights} | self._group_settings[1])
+            optimizer.add_param_group({"params": critic} | self._group_settings[1])
         return optimizer
 
     def set_learning_rates(self, optimizer: Optimizer, factor: float) -> None:

@@ -35,9 +35,8 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def torchrun(port, *, nodes=1, node=0):
-    """Two ranks in all."""
-    layout = [f"--nnodes={nodes}", f"--nproc-per-node={2 // nodes}", f"--node-rank={node}"]
+def torchrun(port, *, ranks=2, nodes=1, node=0):
+    layout = [f"--nnodes={nodes}", f"--nproc-per-node={ranks // nodes}", f"--node-rank={node}"]
     address = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
     return ["-m", "torch.distributed.run", *layout, *address]
 

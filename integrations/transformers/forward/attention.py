@@ -20,6 +20,7 @@ from envhub.integrations.transformers.forward.cpu_attention import (
     BlockAttention,
     MaskedBlock,
 )
+from envhub.integrations.transformers.forward.layers import pass_layout
 from envhub.integrations.transformers.forward.recurrence import (
     Recurrence,
     cache_argument,
@@ -57,11 +58,13 @@ class AttentionLayer(NamedTuple):
     """A layer's index, and how its attention differs from the usual one.
 
     Attributes:
+        scale: The factor on the scores. Put on queries in half precision, it would round them.
         softcap: Scores are squashed to lie within this bound, as in Gemma 2.
         sinks: For each head, the score of a further key whose value is zero, as in gpt-oss.
     """
 
     number: int
+    scale: float
     window: Window | None
     softcap: float | None
     sinks: Tensor | None
@@ -74,17 +77,23 @@ All four tensors are [keys, KV heads, head size].
 """
 
 Attend = Callable[[AttentionLayer, Tensor, Tensor, Tensor], Tensor]
-"""Takes a layer and its scaled queries, keys and values, each [1, heads, tokens, head size].
+"""Takes a layer and its queries, keys and values, each [1, heads, tokens, head size].
 Returns the attention's output, [tokens, heads, head size]."""
 
 
-class _Row(NamedTuple):
-    """What each attention layer is told about a row that holds a tree."""
+class TreeRow:
+    """What each attention layer is told about a row that holds a tree.
 
-    attend: Attend
-    dtype: torch.dtype
-    windows: dict[int, Window]
-    positions: Sequence[PositionId]
+    It is neither a tuple nor a dataclass, or FSDP would search all its positions for tensors.
+    """
+
+    def __init__(
+        self, model: PreTrainedModel, attend: Attend, positions: Sequence[PositionId]
+    ) -> None:
+        self.attend = attend
+        self.positions = positions
+        self.dtype = attention_dtype(model)
+        self.windows = windows_of(model)
 
 
 def enable_tree_attention(model: PreTrainedModel) -> None:
@@ -129,11 +138,11 @@ def tree_logits(
         if update_cache:
             keys, values = update_cache(layer.number, keys, values)
         if query.device.type == "cpu" or layer.softcap or layer.sinks is not None:
-            states = query[0].transpose(0, 1), keys, values
+            states = layer.scale * query[0].transpose(0, 1), keys, values
             return BlockAttention.apply(*states, masked, layer.sinks, layer.softcap)  # type: ignore[no-any-return, no-untyped-call]
         block_queries = query[0].split([len(block.mask) for block in masked], 1)
         outputs = [
-            _sdpa(queries, keys.index_select(0, seen), values.index_select(0, seen), mask)
+            _sdpa(layer, queries, keys.index_select(0, seen), values.index_select(0, seen), mask)
             for queries, (seen, mask) in zip(block_queries, masked, strict=True)
         ]
         return torch.cat([output.transpose(0, 1) for output in outputs])
@@ -164,7 +173,9 @@ def masked_block(model: PreTrainedModel, block: AttentionBlock) -> MaskedBlock:
 
 def causal_attention(layer: AttentionLayer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """The `Attend` of a row without branches. It needs no masks, and no copies of keys."""
-    return _sdpa(query[0], key[0].transpose(0, 1), value[0].transpose(0, 1), None).transpose(0, 1)
+    keys = key[0].transpose(0, 1)
+    values = value[0].transpose(0, 1)
+    return _sdpa(layer, query[0], keys, values, None).transpose(0, 1)
 
 
 def row_logits(
@@ -180,7 +191,7 @@ def row_logits(
     if not is_replaced and recurrence is None:  # a recurrent model may have no attention at all
         raise NotImplementedError("its attention can't be replaced")
     device = model.device
-    row = _Row(attend, attention_dtype(model), windows_of(model), positions)
+    row = TreeRow(model, attend, positions)
     logits: Tensor = model(
         **model_inputs(model, tokens, positions),
         attention_mask=torch.zeros(1, 1, 1, 1, device=device),  # given a 4D mask, it builds none
@@ -195,7 +206,9 @@ def row_logits(
 def attention_dtype(model: PreTrainedModel) -> torch.dtype:
     """The precision in which attention runs: autocast's if that is on, or else the model's."""
     device = model.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else model.dtype
+    if torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    return pass_layout(model).dtype
 
 
 def _implementation_of(model: PreTrainedModel) -> object:
@@ -210,19 +223,19 @@ def _layer_attention(
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    tree_attention: _Row | None = None,
+    tree_attention: TreeRow | None = None,
     **options: Any,
 ) -> Any:
     if tree_attention is None:
         return ordinary(module, query, key, value, attention_mask, **options)
-    attend, dtype, windows, positions = tree_attention
+    row = tree_attention
     number = module.layer_idx
     softcap = options.get("softcap")
-    layer = AttentionLayer(number, windows.get(number), softcap, options.get("s_aux"))
-    query = query * (options.get("scaling") or query.shape[-1] ** -0.5)
+    scale = options.get("scaling") or query.shape[-1] ** -0.5
+    layer = AttentionLayer(number, scale, row.windows.get(number), softcap, options.get("s_aux"))
     if getattr(module, "attn_temperature_tuning", False) and not module.use_rope:
-        query = query * _llama4_correction(module, positions).to(query.device)
-    output = attend(layer, query.to(dtype), key.to(dtype), value.to(dtype))
+        query = query * _llama4_correction(module, row.positions).to(query.device)
+    output = row.attend(layer, query.to(row.dtype), key.to(row.dtype), value.to(row.dtype))
     return output[None], None
 
 
@@ -239,7 +252,9 @@ def _llama4_correction(module: Any, positions: Sequence[PositionId]) -> Tensor:
     return factors[:, None]
 
 
-def _sdpa(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+def _sdpa(
+    layer: AttentionLayer, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None
+) -> Tensor:
     """Attention of `queries`, [heads, tokens, size], over `keys`, [keys, KV heads, size].
 
     The KV heads go in as the batch. With `enable_gqa`, a CPU's threads would divide only the KV
@@ -249,7 +264,7 @@ def _sdpa(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) ->
     keys = keys.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1)
     values = values.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1)
     return torch.nn.functional.scaled_dot_product_attention(
-        grouped, keys, values, mask, is_causal=mask is None, scale=1.0
+        grouped, keys, values, mask, is_causal=mask is None, scale=layer.scale
     ).flatten(0, 1)
 
 

@@ -12,7 +12,12 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import PreTrainedModel
 
 from envhub.errors import describe
-from envhub.integrations.transformers.forward.attention import attention_dtype, row_logits
+from envhub.integrations.transformers.forward.attention import (
+    AttentionLayer,
+    attention_dtype,
+    row_logits,
+)
+from envhub.integrations.transformers.forward.layers import pass_layout
 from envhub.integrations.transformers.inputs.patches import PositionId
 
 _log = logging.getLogger(__name__)
@@ -50,16 +55,20 @@ def flex_logits(
     wanted: Sequence[int],
 ) -> Tensor:
     """The logits after the tree's `wanted` nodes: [wanted, vocab]."""
-    # Padding nodes see only themselves. A single block would get a kernel of its own compiled.
-    size = _BLOCK * max(math.ceil(len(tokens) / _BLOCK), 2)
-    padding = [0] * (size - len(tokens))
+    size = padded_length(len(tokens))
+    padding = [0] * (size - len(tokens))  # these nodes see only themselves
     all_ends = [*ends, *range(len(tokens) + 1, size + 1)]
     mask = tree_mask(torch.tensor(all_ends, dtype=torch.int32, device=model.device))
 
-    def attend(layer: object, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return _flex(query, key, value, mask)[0].transpose(0, 1)
+    def attend(layer: AttentionLayer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return _flex(query, key, value, mask, layer.scale)[0].transpose(0, 1)
 
     return row_logits(model, [*tokens, *padding], [*positions, *padding], wanted, attend)
+
+
+def padded_length(nodes: int) -> int:
+    """The length of a tree's row in whole blocks. A single block would need a kernel of its own."""
+    return _BLOCK * max(math.ceil(nodes / _BLOCK), 2)
 
 
 def can_flex(model: PreTrainedModel) -> bool:
@@ -70,7 +79,9 @@ def can_flex(model: PreTrainedModel) -> bool:
     heads = config.num_attention_heads
     size = getattr(config, "head_dim", None) or config.hidden_size // heads
     kv_heads = getattr(config, "num_key_value_heads", None) or heads
-    return _passes_check(model.device, attention_dtype(model), heads, kv_heads, size)
+    shares = pass_layout(model).head_shares
+    own_heads = heads // shares, math.lcm(kv_heads, shares) // shares
+    return _passes_check(model.device, attention_dtype(model), *own_heads, size)
 
 
 def kernel_error(
@@ -88,12 +99,12 @@ def kernel_error(
         query, key, value = (tensor.requires_grad_(has_backward) for tensor in inputs)
 
         def output_and_gradients(attend: Callable[..., Tensor]) -> list[Tensor]:
-            output = attend(query * size**-0.5, key, value)
+            output = attend(query, key, value, scale=size**-0.5)
             gradients = torch.autograd.grad(output.square().sum(), inputs) if has_backward else ()
             return [output, *gradients]
 
         actual = output_and_gradients(partial(_flex, mask=tree_mask(ends)))
-        plain = partial(scaled_dot_product_attention, attn_mask=dense, scale=1.0, enable_gqa=True)
+        plain = partial(scaled_dot_product_attention, attn_mask=dense, enable_gqa=True)
         expected = output_and_gradients(plain)
     errors = [(a - b).abs().max() / b.abs().max() for a, b in zip(actual, expected, strict=True)]
     return float(torch.stack(errors).max().detach())
@@ -115,11 +126,11 @@ def _passes_check(
     return False
 
 
-def _flex(query: Tensor, key: Tensor, value: Tensor, mask: BlockMask) -> Tensor:
-    """Run the kernel. All tensors are [1, heads, nodes, head size], and `query` is scaled."""
+def _flex(query: Tensor, key: Tensor, value: Tensor, mask: BlockMask, scale: float) -> Tensor:
+    """Run the kernel. All tensors are [1, heads, nodes, head size]."""
     states = [state.contiguous() for state in (query, key, value)]  # or each layout would compile
     with torch.autocast(query.device.type, enabled=False):
-        return _compiled()(*states, block_mask=mask, scale=1.0, enable_gqa=True)
+        return _compiled()(*states, block_mask=mask, scale=scale, enable_gqa=True)
 
 
 @cache

@@ -16,7 +16,7 @@ from transformers import PreTrainedModel
 
 from envhub.agents.sampling.grammar import AllowedTokens, Grammar
 from envhub.integrations.transformers.forward import in_place
-from envhub.integrations.transformers.forward.layers import forward_replaced
+from envhub.integrations.transformers.forward.layers import forward_replaced, pass_layout
 from envhub.integrations.transformers.inputs.patches import model_inputs
 
 _RULED_OUT = -1e9  # finite, since 0 times -inf would put NaN into the entropy and its gradient
@@ -50,13 +50,18 @@ class Head:
 
     Args:
         adds_in_place: Whether the head's gradient accumulates as `in_place` describes.
+
+    Attributes:
+        is_here: False on a pipeline's earlier stages, whose states mean nothing.
     """
 
     def __init__(
         self, model: PreTrainedModel, grammar: Grammar, adds_in_place: bool = False
     ) -> None:
         self._functions = in_place if adds_in_place else nn.functional
-        self._layer = _plain_output_layer(model)
+        self.is_here = pass_layout(model).has_head
+        layer = _plain_output_layer(model)  # a pass that all stages of a pipeline share
+        self._layer = layer if self.is_here else None
         self._grammar = grammar
 
     def within(self, forward: Callable[[], Tensor], use: Callable[[Tensor], Tensor]) -> Tensor:

@@ -1,13 +1,33 @@
-"""Finding a model's decoder layers, and replacing what a layer computes."""
+"""Finding a model's decoder layers, how they are divided, and replacing what a layer computes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from envhub.integrations.transformers.inputs.patches import model_inputs
+
+
+class PassLayout(NamedTuple):
+    """What a rank's forward pass works with, where sharding makes that differ from the config.
+
+    Attributes:
+        dtype: The precision of the weights while they are in use.
+        head_shares: How many ranks divide the attention heads among them.
+        has_head: Whether the LM head is here. On a pipeline's earlier stages, there are no logits.
+    """
+
+    dtype: torch.dtype
+    head_shares: int = 1
+    has_head: bool = True
+
+
+def pass_layout(model: PreTrainedModel) -> PassLayout:
+    """The layout that a strategy has put into `model.pass_layout`, or else the plain one."""
+    return getattr(model, "pass_layout", None) or PassLayout(model.dtype)
 
 
 def decoder_layers(model: PreTrainedModel) -> nn.ModuleList:

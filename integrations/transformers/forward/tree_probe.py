@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from envhub.errors import describe
+from envhub.integrations.transformers.forward.layers import pass_layout
 from envhub.integrations.transformers.forward.windows import windows_narrowed, windows_of
 from envhub.integrations.transformers.inputs.patches import model_inputs
 from envhub.integrations.transformers.inputs.vision import Vision
@@ -99,5 +100,6 @@ def _disagreement(
             return describe(error)
     gaps = (packed.float().log_softmax(-1) - plain.float().log_softmax(-1)).abs()
     gap = float(gaps.mean(-1).max())
-    tolerance = _FLOAT32_TOLERANCE if model.dtype == torch.float32 else half_tolerance
+    is_half = pass_layout(model).dtype != torch.float32
+    tolerance = half_tolerance if is_half else _FLOAT32_TOLERANCE
     return None if gap <= tolerance else f"log-probs differ by {gap:.2g}"

@@ -13,7 +13,7 @@ from typing import Any, Self
 import torch
 import transformers
 from torch import Tensor, nn
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from envhub.agents.prompting.play_settings import FILE_NAME, PlaySettings
 from envhub.agents.sampling.grammar import Grammar
@@ -45,6 +45,7 @@ class Policy:
         grammar: Finds the tokens that a constraint allows.
         context_length: The most tokens that a prompt and its reply may have.
         full_attention_length: Up to this length, every layer attends to all earlier tokens.
+        architecture: The name of the model's class, which sharding replaces with a subclass.
         ranks: The processes that train it together.
         vision: The image processor, if the model takes images.
         play_settings: The agent and environment settings to save with it. A trainer sets them.
@@ -57,6 +58,7 @@ class Policy:
         vision: Vision | None = None,
     ) -> None:
         self.model = model
+        self.architecture = type(model).__name__
         self.tokenizer = tokenizer
         self.vision = vision
         self._adapters: Any = None  # peft's wrapper around `model`
@@ -86,12 +88,23 @@ class Policy:
             return f"the model folder {folder} does not exist"
         return None
 
+    @staticmethod
+    def load_config(name: str | os.PathLike[str]) -> PreTrainedConfig:
+        """The config of the model that `load` would load."""
+        source = _source(name)
+        try:
+            return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)  # type: ignore[no-any-return]
+        except Exception as error:
+            raise ModelError(f"can't load the model {source}: {describe(error)}") from error
+
     @classmethod
     def load(
         cls,
         name: str | os.PathLike[str],
         dtype: torch.dtype = torch.float32,
         images: Mapping[str, Any] | None = None,
+        *,
+        weights: bool = True,
     ) -> Self:
         """Load a model from safetensors files. No code that comes with the model is run.
 
@@ -99,11 +112,12 @@ class Policy:
             name: A folder, or an id on the Hugging Face Hub.
             dtype: The precision of the weights.
             images: Settings of a vision model's image processor, such as `max_pixels`.
+            weights: If false, the model's tensors are on the meta device, and have only shapes.
         """
         if problem := cls.why_not_a_model(name):
             raise ModelError(problem)
         folder = Path(name).expanduser()
-        source = str(folder) if folder.exists() else os.fspath(name)
+        source = _source(name)
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
@@ -117,7 +131,9 @@ class Policy:
             model, report = auto.from_pretrained(
                 source,
                 dtype=dtype,
+                device_map=None if weights else "meta",
                 use_safetensors=True,
+                use_kernels=False,  # it would fetch code from the Hub, chosen for inference only
                 trust_remote_code=False,
                 output_loading_info=True,
             )
@@ -131,9 +147,9 @@ class Policy:
             raise ModelError(f"{source} has no tokenizer files")
         policy = cls(model, tokenizer, vision)
         if roles.are_saved(folder / roles.FOLDER):
-            settings, weights = roles.read_saved(folder / roles.FOLDER)
+            settings, adapters = roles.read_saved(folder / roles.FOLDER)
             policy.add_adapters(LoRA(**settings))
-            if extra := model.load_state_dict(weights, strict=False).unexpected_keys:
+            if weights and (extra := model.load_state_dict(adapters, False).unexpected_keys):
                 raise ModelError(f"the adapters in {source} don't fit its model, as in {extra[0]}")
         return policy
 
@@ -141,6 +157,10 @@ class Policy:
     def roles(self) -> tuple[str, ...]:
         """The roles that have an adapter of their own."""
         return roles.roles_of(self.model)
+
+    @property
+    def is_sharded(self) -> bool:
+        return self._gather is not None
 
     def keyed(self, ids: tuple[int, ...], images: Sequence[Image]) -> tuple[int, ...]:
         """`ids` with each image token as a `Patch`, so that caches and trees tell images apart."""
@@ -180,11 +200,11 @@ class Policy:
         """Like `weights`, but with any adapters merged in, as an inference engine loads them."""
         return merged_weights(self.model, self._gather, dtype)
 
-    def whole_model(self) -> PreTrainedModel:
-        """The model itself or, if its weights are sharded, a gathered copy."""
+    def whole_model(self, dtype: torch.dtype) -> PreTrainedModel:
+        """The model itself or, if its weights are sharded, a gathered copy in that precision."""
         if self._skeleton is None:
             return self.model
-        whole: Any = with_weights(self._skeleton, [weight for _, weight in self.weights()])
+        whole: Any = with_weights(self._skeleton, [w.to(dtype) for _, w in self.weights()])
         whole.to(self.model.device)
         return whole.get_base_model() if self._adapters else whole  # type: ignore[no-any-return]
 
@@ -247,6 +267,12 @@ def _as_os_errors() -> Iterator[None]:
         if found := re.search(r"\(os error (\d+)\)", str(error)):
             raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
         raise
+
+
+def _source(name: str | os.PathLike[str]) -> str:
+    """The model's folder, if there is one of that name, and otherwise its id on the Hub."""
+    folder = Path(name).expanduser()
+    return str(folder) if folder.exists() else os.fspath(name)
 
 
 def _is_a_path(name: str) -> bool:

@@ -41,10 +41,10 @@ class RandomModel:
         if self.width % (2 * self.heads):
             raise ConfigError(f"policy.width must be a multiple of {2 * self.heads}, twice heads")
 
-    def build(self, seed: int) -> Policy:
-        """A new policy, whose weights depend only on `seed`."""
+    def config(self) -> LlamaConfig:
+        """The config of the model that `build` makes."""
         tokenizer = self._tokenizer()
-        config = LlamaConfig(
+        return LlamaConfig(
             vocab_size=len(tokenizer),
             hidden_size=self.width,
             intermediate_size=2 * self.width,
@@ -55,11 +55,14 @@ class RandomModel:
             bos_token_id=None,
             eos_token_id=tokenizer.eos_token_id,
         )
+
+    def build(self, seed: int) -> Policy:
+        """A new policy, whose weights depend only on `seed`."""
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            model = LlamaForCausalLM(config).eval()
+            model = LlamaForCausalLM(self.config()).eval()
         model.lm_head.weight.data *= 0.1  # so that it starts out with no favorite action
-        return Policy(model, tokenizer)
+        return Policy(model, self._tokenizer())
 
     def _tokenizer(self) -> PreTrainedTokenizerFast:
         splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)

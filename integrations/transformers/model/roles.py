@@ -23,13 +23,14 @@ _ORDER = "order.json"
 
 
 class RoleMask:
-    """A forward hook on each `lora_A` that zeroes all blocks but that of the `chosen` role."""
+    """A hook on the input of each `lora_B` that zeroes all blocks but that of the `chosen` role."""
 
     def __init__(self, roles: Sequence[str]) -> None:
         self.roles = tuple(roles)
         self.chosen = 0
 
-    def __call__(self, layer: nn.Module, inputs: Any, inner: Tensor) -> Tensor:
+    def __call__(self, layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        [inner] = inputs
         rank = inner.shape[-1]
         role_of_column = torch.arange(rank, device=inner.device) * len(self.roles) // rank
         return inner * (role_of_column == self.chosen)
@@ -41,8 +42,8 @@ def install(model: Any, roles: Sequence[str]) -> None:
     for name, layer in model.named_modules():
         if name.endswith(".lora_embedding_A") and len(layer):
             raise ConfigError("lora.roles works on linear layers only")
-        if name.endswith(".lora_A.default"):
-            layer.register_forward_hook(model.role_mask)
+        if name.endswith(".lora_B.default"):
+            layer.register_forward_pre_hook(model.role_mask)
 
 
 def roles_of(model: Any) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -13,8 +12,8 @@ from envhub.integrations.transformers.model.roles import roles_of
 
 Module = TypeVar("Module", bound=nn.Module)
 
-Gather = Callable[[Sequence[nn.Parameter]], AbstractContextManager[object]]
-"""Returns a context in which those sharded parameters are whole. All ranks enter it together."""
+Gather = Callable[[Tensor], Tensor]
+"""Returns a whole copy of a sharded parameter. All ranks call it together."""
 
 _ADAPTER = "default"  # peft's name for a model's only adapter
 
@@ -22,9 +21,7 @@ _ADAPTER = "default"  # peft's name for a model's only adapter
 def named_weights(model: nn.Module, gather: Gather | None) -> Iterator[tuple[str, Tensor]]:
     """Each parameter of `model` by its name. It is a copy only if it had to be gathered."""
     for name, weight in model.named_parameters():
-        with gather([weight]) if gather else nullcontext():
-            whole = weight.detach().clone() if gather else weight.detach()
-        yield name, whole
+        yield name, gather(weight) if gather else weight.detach()
 
 
 def merged_weights(
@@ -33,22 +30,30 @@ def merged_weights(
     """The weights with any adapters merged in, by the names that they have without adapters."""
     if roles_of(model):
         raise ConfigError("adapters for roles can't be merged for vLLM: use the default sampler")
+    whole = gather or Tensor.detach
     for name, weight in model.named_parameters():
         if "lora_" in name:
             continue
         path, is_adapted, leaf = name.partition(".base_layer")
         layer: Any = model.get_submodule(path) if is_adapted and leaf == ".weight" else None
-        parts = list(layer.parameters()) if layer else [weight]
-        with (
-            torch.no_grad(),
-            torch.autocast(weight.device.type, enabled=False),
-            gather(parts) if gather else nullcontext(),
-        ):
-            merged = weight.detach()
-            if layer:
-                merged = merged.float() + layer.get_delta_weight(_ADAPTER).float()
-            merged = merged.to(dtype, copy=gather is not None)
-        yield path + leaf, merged
+        merged = whole(weight)
+        if layer:
+            merged = merged.float() + _adapter_change(layer, whole)
+        yield path + leaf, merged.to(dtype)
+
+
+def _adapter_change(layer: Any, whole: Gather) -> Tensor:
+    """What a layer's adapter adds to its weight. peft's own method would read only shards."""
+    if _ADAPTER in layer.lora_A:
+        down = layer.lora_A[_ADAPTER].weight
+        up = layer.lora_B[_ADAPTER].weight
+    else:
+        down = layer.lora_embedding_A[_ADAPTER]
+        up = layer.lora_embedding_B[_ADAPTER]
+    with torch.autocast(up.device.type, enabled=False):
+        change: Tensor = whole(up).float() @ whole(down).float() * layer.scaling[_ADAPTER]
+    is_transposed = _ADAPTER not in layer.lora_A or layer.fan_in_fan_out
+    return change.T if is_transposed else change
 
 
 def with_weights(model: Module, weights: Sequence[Tensor]) -> Module:

@@ -57,8 +57,8 @@ class TransformersSampler(PolicySampler):
         self._policy = policy
         self._max_batch = max_batch
         self._version = 0
-        model = policy.whole_model()
-        self.dtype = dtype or model.dtype
+        self.dtype = dtype or policy.model.dtype
+        model = policy.whole_model(self.dtype)
         self.context_length = policy.context_length
         # Buffers keep their precision: rotary frequencies need it.
         self._model = with_weights(model, [w.detach().to(self.dtype) for w in model.parameters()])

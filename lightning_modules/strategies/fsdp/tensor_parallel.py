@@ -1,0 +1,48 @@
+"""Tensor parallelism: each rank holds and runs some of a layer's attention heads and MLP units.
+
+transformers' own plan is not used, since it sums some gradients again after every backward pass.
+"""
+
+from typing import Literal
+
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.parallel import (
+    ColwiseParallel,
+    ParallelStyle,
+    RowwiseParallel,
+    parallelize_module,
+)
+
+_BY_COLUMNS = ("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj")
+_BY_ROWS = ("o_proj", "down_proj")
+_ON_EACH_HEAD = ("q_norm", "k_norm")
+
+GradientKind = Literal["split", "partial", "copied"]
+"""What a tensor rank has of a weight's gradient: a slice of it, a term of it, or all of it."""
+
+
+def split_layer(layer: nn.Module, mesh: DeviceMesh) -> None:
+    """Divide a decoder layer's linear weights among the ranks of `mesh`.
+
+    Of a LoRA adapter, only the matrix on the divided side is split. The other one is used as the
+    layer's norms are, and gets its whole gradient on every rank.
+    """
+    plan = dict[str, ParallelStyle]()
+    for name, module in layer.named_modules():
+        path = set(name.split("."))
+        if not isinstance(module, nn.Linear):
+            continue
+        if path.intersection(_BY_COLUMNS) and "lora_A" not in path:
+            plan[name] = ColwiseParallel()
+        elif path.intersection(_BY_ROWS) and "lora_B" not in path:
+            plan[name] = RowwiseParallel()
+    parallelize_module(layer, mesh, plan, src_data_rank=None)  # every rank has the whole layer
+
+
+def gradient_kind(name: str, weight: Tensor) -> GradientKind:
+    """The kind of a layer's weight, after `split_layer` and before any further sharding."""
+    if isinstance(weight, DTensor) and weight.placements[0].is_shard():
+        return "split"
+    return "partial" if set(name.split(".")).intersection(_ON_EACH_HEAD) else "copied"
