@@ -19,12 +19,12 @@ from envhub.agents.prompting.memory import (
     FullHistory,
     Memory,
     Moment,
-    Recall,
     RunningSummary,
     TokenBudget,
     Window,
 )
 from envhub.agents.prompting.mobile_use import MobileUse
+from envhub.agents.prompting.recall import Recall
 from envhub.agents.records.episodes import Episode, Group, Task, Trajectory, Turn
 from envhub.agents.records.messages import Message, Parts, ToolCall
 from envhub.agents.records.model_calls import ChatRecord, Constraint, TokenRecord, Usage

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 from envhub.agents.prompting.agent import Agent
 from envhub.agents.records.episodes import Episode, Turn
 from envhub.agents.records.model_calls import ChatRecord
-from envhub.agents.runtime.episode_context import current_episode
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.sampler import Reply, Sampler, chat_of
 from envhub.contract import Info, random_action
@@ -78,8 +77,7 @@ class ModelPlayer:
     earlier: Mapping[int, Sampler] = field(default_factory=dict, compare=False)
 
     async def act(self, session: Session, turns: Sequence[Turn], seed: int) -> Move:
-        request, recall = await self.agent.prepare(session, turns, seed, self.sampler)
-        reply = await current_episode().sample(self.sampler, request)
+        request, reply, recall = await self.agent.sample(session, turns, seed, self.sampler)
         chat = chat_of(request, reply, (*turns[-1:], *recall.asides))
         actions, well_formed = self.agent.parse(chat.reply, session.tools, session.screen)
         return Move(actions[0], reply, well_formed, actions[1:], recall.asides, chat)

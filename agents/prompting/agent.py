@@ -9,13 +9,15 @@ from typing import Any
 
 from envhub.actions import NOT_IN_FREE_TEXT, ActionSchema, rewrite_patterns
 from envhub.agents.prompting.formats import BareAction, Menu, ReplyFormat
-from envhub.agents.prompting.history import PromptHistory
-from envhub.agents.prompting.memory import FullHistory, Memory, Moment, Recall, Window
-from envhub.agents.records.episodes import Turn
+from envhub.agents.prompting.history import PromptHistory, shows_history
+from envhub.agents.prompting.memory import FullHistory, Memory, Moment, Window
+from envhub.agents.prompting.recall import Recall, Trimmer, warn_of_trimming
+from envhub.agents.records.episodes import Turn, moves_among
 from envhub.agents.records.messages import Message
 from envhub.agents.records.model_calls import Constraint
+from envhub.agents.runtime.episode_context import current_episode
 from envhub.agents.runtime.session import PromptContext, Session
-from envhub.agents.sampling.sampler import MAX_TOKENS, TEMPERATURE, Request, Sampler
+from envhub.agents.sampling.sampler import MAX_TOKENS, TEMPERATURE, Reply, Request, Sampler
 from envhub.errors import ConfigError
 from envhub.gui.menu import GuiTool
 from envhub.validation import (
@@ -30,8 +32,11 @@ _MAX_CHOICES = 10_000
 _SCREENSHOTS = 3
 _PROMPT_FIELDS = {
     "system_prompt": ("guide", "format", "instruction", "apps", "functions"),
-    "turn_prompt": ("observation", "actions", "instruction"),
+    "turn_prompt": ("observation", "actions", "instruction", "step", "history"),
+    "history_prompt": ("observation", "action", "step"),
 }
+_HISTORY_PROMPT = "Step {step}: {observation}\nYour action: {action}"
+_DROPPED = "how many of the episode's first turns its prompts have lost"  # a key of `notes`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +48,12 @@ class Agent:
         system_prompt: A template with any of `{guide}`, `{format}` and `{instruction}`, and in a
             GUI `{apps}` and `{functions}`. If it is empty, there is no system message. The default
             depends on the reply format, and shows the instruction only once.
-        turn_prompt: A template with any of `{observation}`, `{actions}` and `{instruction}`. The
-            default shows the observation, and the admissible actions if the environment needs them.
+        turn_prompt: A template with any of `{observation}`, `{actions}`, `{instruction}`, `{step}`
+            and `{history}`. The default shows the observation, and the admissible actions if the
+            environment needs them. With `{history}`, the prompt is one user message, and earlier
+            turns stand in that place, without their replies.
+        history_prompt: The template for each turn in `{history}`, with any of `{step}`,
+            `{observation}` and `{action}`. The default shows all three.
         unchanged_text: Replaces a turn's prompt if that is the same as the previous turn's.
         reply_format: How a reply states its action. By default, `BareAction`.
         memory: How much of the past the prompt contains. By default, the whole episode.
@@ -56,12 +65,15 @@ class Agent:
             local model, and an endpoint's own.
         max_tokens: The limit on a reply. With `constrain`, it cuts only free text short. By default
             256 for a local model, and an endpoint's own.
-        max_prompt_tokens: A longer prompt ends the episode. By default, the model's own limit.
+        max_prompt_tokens: The limit on a prompt. By default, the model's own limit.
+        trim_history: A prompt that is too long loses its oldest turns. If this is false, or if the
+            prompt is too long even with no history, it ends the episode.
         chat_template_kwargs: Options of the model's chat template, such as `enable_thinking`.
     """
 
     system_prompt: str | None = None
     turn_prompt: str | None = None
+    history_prompt: str | None = None
     unchanged_text: str | None = None
     reply_format: ReplyFormat | None = None
     memory: Memory | None = None
@@ -72,6 +84,7 @@ class Agent:
     temperature: NonNegativeFloat | None = None
     max_tokens: PositiveInt | None = None
     max_prompt_tokens: PositiveInt | None = None
+    trim_history: bool = True
     chat_template_kwargs: dict[str, Any] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
@@ -83,6 +96,8 @@ class Agent:
             raise ConfigError(f"chat_template_kwargs must be JSON data: {error}") from error
         if self.history is not None and self.memory:
             raise ConfigError("history is short for a memory: set one of the two to null")
+        if self.unchanged_text is not None and self._is_one_message:
+            raise ConfigError("unchanged_text needs a chat: it has no use with {history}")
 
     @cached_property
     def effective_memory(self) -> Memory:
@@ -116,9 +131,22 @@ class Agent:
         self, session: Session, turns: Sequence[Turn], seed: int, sampler: Sampler
     ) -> tuple[Request, Recall]:
         """The next request, and what the memory recalled for it. The memory may use `sampler`."""
-        write = partial(self.request, session, turns)
-        recall = await self.effective_memory.recall(Moment(session, turns, seed, sampler, write))
-        return write(seed, recall), recall
+        trimmer, shown = await self._recall(session, turns, seed, sampler)
+        return trimmer.request(shown), trimmer.recall
+
+    async def sample(
+        self, session: Session, turns: Sequence[Turn], seed: int, sampler: Sampler
+    ) -> tuple[Request, Reply, Recall]:
+        """The next reply, with the request that it answers and what the memory recalled."""
+        trimmer, shown = await self._recall(session, turns, seed, sampler)
+        if not self.trim_history:
+            request = trimmer.request(shown)
+            return request, await current_episode().sample(sampler, request), trimmer.recall
+        fitted = await trimmer.sample(sampler, shown)
+        if fitted.shown < shown:
+            warn_of_trimming()
+            session.notes[_DROPPED] = len(moves_among(turns)) - fitted.shown
+        return fitted.request, fitted.reply, trimmer.recall
 
     def request(
         self, session: Session | PromptContext, turns: Sequence[Turn], seed: int, recall: Recall
@@ -128,6 +156,7 @@ class Agent:
         history = PromptHistory(
             session,
             list(recall.turns),
+            len(moves_among(turns)) + 1,
             f"{recall.note}\n\n" if recall.note else "",
             self._turn_template(session),
             self.unchanged_text,
@@ -135,7 +164,10 @@ class Agent:
         )
         system = self._system_text(history, menu)
         messages = [Message("system", system)] if system else []
-        messages += self.effective_format.lay_out(history, menu)
+        if self._is_one_message:
+            messages.append(history.as_one_message(self.history_prompt or _HISTORY_PROMPT))
+        else:
+            messages += self.effective_format.lay_out(history, menu)
         prompt, tools = self.effective_format.offer_tools(tuple(messages), menu)
         return Request(
             messages=prompt,
@@ -162,6 +194,22 @@ class Agent:
         well_formed &= all(actions) and 0 < len(actions) <= self.max_actions
         named = tuple(action for action in actions if action)
         return named[: self.max_actions] or ("",), well_formed
+
+    @cached_property
+    def _is_one_message(self) -> bool:
+        return shows_history(self.turn_prompt or "")
+
+    async def _recall(
+        self, session: Session, turns: Sequence[Turn], seed: int, sampler: Sampler
+    ) -> tuple[Trimmer, int]:
+        """What the memory recalls, and how many of its turns no earlier prompt has lost."""
+        write = partial(self.request, session, turns)
+        moment = Moment(session, turns, seed, sampler, write, self.trim_history)
+        recall = await self.effective_memory.recall(moment)
+        shown = len(recall.turns)
+        if dropped := session.notes.get(_DROPPED):
+            shown = max(min(shown, len(moment.moves) - dropped), 0)
+        return Trimmer(recall, partial(write, seed), session.info["instruction"]), shown
 
     def _system_text(self, history: PromptHistory, menu: Menu) -> str:
         session = history.session
@@ -190,7 +238,7 @@ class Agent:
             template += "\nThe apps: {apps}"
         if session.functions:
             template += "\nThe tools:\n{functions}"
-        if not self.effective_format.states_task(history):
+        if self._is_one_message or not self.effective_format.states_task(history):
             template += "\n\nYour task: {instruction}"
         return template
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from envhub.agents.prompting.memory import FullHistory, Memory, Moment, Recall
+from envhub.agents.prompting.memory import FullHistory, Memory, Moment
+from envhub.agents.prompting.recall import Recall
 from envhub.agents.records.episodes import Episode, moves_among
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.sampler import Request

@@ -21,6 +21,7 @@ ACTION_SEPARATOR = "||"
 
 Parsed = tuple[Sequence[str], bool]
 
+_CHINESE = re.compile(r"[\u4e00-\u9fff]")
 _REACT_LABEL = re.compile(
     r"^[ \t*]*(thought|action input|action|observation|final answer)(?: \d{1,4})?\**:\**",
     re.IGNORECASE | re.MULTILINE,
@@ -177,13 +178,20 @@ class BareAction(PartsFormat):
 
 @dataclass(frozen=True)
 class TaggedAction(PartsFormat):
-    """The action is in `<action>` tags. A well-formed reply has nothing after them.
+    """The action is in `<action>` tags.
 
     Attributes:
         think: Ask for reasoning in `<think>` tags first. A constrained reply leaves them empty.
+        lowercase: Play the action in lower case.
+        allow_trailing_text: A reply with text after its first action is well formed too.
+        allow_chinese: If false, a reply with a Chinese character is not well formed. Its action is
+            still played. This lets a penalty act on a model that mixes languages.
     """
 
     think: bool = True
+    lowercase: bool = False
+    allow_trailing_text: bool = False
+    allow_chinese: bool = True
 
     def instructions(self, menu: Menu) -> str:
         start = "Reason inside <think> </think> tags. Then give" if self.think else "Give"
@@ -193,7 +201,12 @@ class TaggedAction(PartsFormat):
         _, opened, rest = parts.text.partition("<action>")
         action, closed, excess = (rest if opened else parts.text).partition("</action>")
         reasoned = not self.think or bool(parts.reasoned)
-        return menu.split(action), reasoned and bool(opened and closed) and not excess.strip()
+        well_formed = reasoned and bool(opened and closed)
+        if excess.strip() and not self.allow_trailing_text:
+            well_formed = False
+        if not self.allow_chinese and _CHINESE.search(parts.reasoning + parts.text):
+            well_formed = False
+        return menu.split(action.lower() if self.lowercase else action), well_formed
 
     def write(self, actions: Sequence[str], menu: Menu) -> str:
         return f"{'<think></think>' if self.think else ''}<action>{joined(actions)}</action>"

@@ -4,9 +4,10 @@ import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
 
 from envhub.agents.prompting.history import reply_of
+from envhub.agents.prompting.recall import Recall, Trimmer
 from envhub.agents.records.episodes import Episode, Turn, moves_among
 from envhub.agents.records.messages import Message
 from envhub.agents.runtime.episode_context import current_episode
@@ -27,20 +28,6 @@ _TOKENS_PER_MESSAGE = 8
 _ASIDE_TOKENS = 128
 
 
-class Recall(NamedTuple):
-    """What a memory puts into the next prompt.
-
-    Attributes:
-        turns: The latest turns to show.
-        note: A text to put before them.
-        asides: Turns that the model took to prepare this, such as writing a summary.
-    """
-
-    turns: Sequence[Turn]
-    note: str = ""
-    asides: tuple[Turn, ...] = ()
-
-
 @dataclass(frozen=True)
 class Moment:
     """An episode just before a move, as a `Memory` sees it.
@@ -48,6 +35,7 @@ class Moment:
     Attributes:
         turns: All turns so far, asides included.
         write: Builds the request that the agent would make from a seed and a `Recall`.
+        trim_history: Whether a prompt that is too long loses its oldest turns.
     """
 
     session: Session
@@ -55,6 +43,7 @@ class Moment:
     seed: int
     sampler: Sampler
     write: Callable[[int, Recall], Request]
+    trim_history: bool = True
 
     @property
     def moves(self) -> list[Turn]:
@@ -75,14 +64,13 @@ class Moment:
 
         By default a local model has 128 tokens for it, and an endpoint its own limit.
         """
-        request = self.write(derive_seed(self.seed, "aside"), recall)
-        *before, last = request.messages
-        ending = [last, Message("user", question)]
-        if last.role == "user":
-            ending = [replace(last, content=f"{last.content}\n\n{question}")]
-        request = replace(request, messages=(*before, *ending), constraint=None)
-        request = request.with_sampling(max_tokens=or_default(max_tokens, _ASIDE_TOKENS))
-        reply = await current_episode().sample(self.sampler, request)
+        write = partial(self._write_question, question, max_tokens)
+        if self.trim_history:
+            trimmer = Trimmer(recall, write, self.session.info["instruction"])
+            request, reply, _ = await trimmer.sample(self.sampler, len(recall.turns))
+        else:
+            request = write(recall)
+            reply = await current_episode().sample(self.sampler, request)
         return Turn(
             observation=question,
             anchor=f"aside at {self.session.info['anchor']}",
@@ -94,6 +82,15 @@ class Moment:
             chat=chat_of(request, reply, self.turns),
             aside=True,
         )
+
+    def _write_question(self, question: str, max_tokens: int | None, recall: Recall) -> Request:
+        request = self.write(derive_seed(self.seed, "aside"), recall)
+        *before, last = request.messages
+        ending = [last, Message("user", question)]
+        if last.role == "user":
+            ending = [replace(last, content=f"{last.content}\n\n{question}")]
+        request = replace(request, messages=(*before, *ending), constraint=None)
+        return request.with_sampling(max_tokens=or_default(max_tokens, _ASIDE_TOKENS))
 
 
 class Memory(ABC):

@@ -26,7 +26,7 @@ _METAVARS = {
     "NAME": ("model", "api_key_env"),
     "ID": ("task", "pad_id"),
     "URL": ("endpoint",),
-    "TEMPLATE": ("system_prompt", "turn_prompt"),
+    "TEMPLATE": ("system_prompt", "turn_prompt", "history_prompt"),
     "TEXT": ("unchanged_text", "endpoint_version"),
     "SECONDS": ("timeout", "step_timeout"),
     "P": ("noise", "expert_share", "max_faults", "val_fraction"),

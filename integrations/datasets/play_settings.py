@@ -10,7 +10,7 @@ from envhub.components import changed_fields
 from envhub.integrations.saved_settings import settings_of_run
 
 _ALTERABLE = ("history", "memory", "screenshots")  # in recorded prompts
-_SAMPLING = ("constrain", "max_tokens", "max_prompt_tokens")
+_SAMPLING = ("constrain", "max_tokens", "max_prompt_tokens", "trim_history")
 
 
 def settings_of_input(path: Path) -> str:

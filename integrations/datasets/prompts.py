@@ -38,7 +38,7 @@ def build_samples(agent: Agent, context: PromptContext, turns: Sequence[Turn]) -
         info["actions"] = turn.actions
         current = replace(context, observation=turn.observation, image=turn.image, info=info)
         shown = turns[0 if window is None else max(number - window, 0) : number]
-        request = agent.request(current, (), 0, Recall(shown))
+        request = agent.request(current, turns[:number], 0, Recall(shown))
         yield Sample(request.messages, Message("assistant", turn.reply), request.tools)
 
 

@@ -73,6 +73,8 @@ class PromptSettings(Settings):
     """The template of the system message."""
     turn_prompt: str | None = None
     """The template of each turn's message."""
+    history_prompt: str | None = None
+    """The template of each earlier turn, if the turn's template has {history}."""
     unchanged_text: str | None = None
     """The text to show in place of a turn's message that repeats the previous one."""
     reply_format: Component = None
@@ -110,6 +112,8 @@ class SamplingSettings(Settings):
     """The most tokens in a reply. By default 256, or the endpoint's own limit."""
     max_prompt_tokens: int | None = None
     """The most tokens in a prompt. By default, the model's limit."""
+    trim_history: bool | None = None
+    """Drop the oldest turns of a prompt that is too long, as by default, or end the episode."""
     chat_template_kwargs: dict[str, Any] | list[str] | None = None
     """An option of the model's chat template, such as enable_thinking=false. The value is YAML."""
 

@@ -22,10 +22,14 @@ from envhub.provenance import texts_in, user_files
 
 _DATA_KEYS = ("env", "env_kwargs", "envs", "tasks", "reward", "val_tasks")
 _MODEL_KEYS = ("agent", "val_temperature", "workflow", "val_workflow")
-_NEWER = (
-    *("unchanged_text", "train_split", "val_split", "api_key_env", "temperature"),
-    "chat_template_kwargs",
-)
+_NEWER = {  # the keys that runs of format 1 lack, with their defaults
+    **dict.fromkeys(("unchanged_text", "train_split", "val_split", "api_key_env", "temperature")),
+    **dict.fromkeys(("chat_template_kwargs", "history_prompt")),
+    "trim_history": True,
+    "allow_chinese": True,
+    "lowercase": False,
+    "allow_trailing_text": False,
+}
 _MAX_FILES = 50_000
 _MAX_BYTES_READ = 1 << 28
 
@@ -83,7 +87,8 @@ def _sections(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 def _without_unset(value: Any) -> Any:
     """The settings without the unset keys that runs of format 1 lack, so their digests stay."""
     if isinstance(value, dict):
-        return {k: _without_unset(v) for k, v in value.items() if v is not None or k not in _NEWER}
+        kept = {k: v for k, v in value.items() if k not in _NEWER or v is not _NEWER[k]}
+        return {key: _without_unset(item) for key, item in kept.items()}
     return [_without_unset(item) for item in value] if isinstance(value, list) else value
 
 

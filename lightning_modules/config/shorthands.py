@@ -13,7 +13,7 @@ from envhub.errors import ConfigError, describe, suggestion
 from envhub.integrations.transformers.hardware import best_device, fast_dtype
 from envhub.io.yaml_text import load_yaml
 
-_PROMPTS = ("system_prompt", "turn_prompt")
+_PROMPTS = ("system_prompt", "turn_prompt", "history_prompt")
 _MAX_PROMPT_FILE_BYTES = 1 << 20
 _STRATEGIES = "auto, ddp, fsdp, deepspeed, or deepspeed_stage_1, _2 or _3 with or without _offload"
 
@@ -62,7 +62,7 @@ def read_prompts(name: str) -> dict[str, str]:
     except (OSError, yaml.YAMLError) as error:
         raise ConfigError(f"can't read prompt_file {name}: {describe(error)}") from error
     if not isinstance(prompts, dict) or not prompts:
-        raise ConfigError(f"prompt_file {name} must be YAML with {' or '.join(_PROMPTS)}, or both")
+        raise ConfigError(f"prompt_file {name} must be YAML with any of {', '.join(_PROMPTS)}")
     for key, text in prompts.items():
         if key not in _PROMPTS:
             hint = suggestion(str(key), _PROMPTS)

@@ -4,13 +4,17 @@ from envhub.agents import EnvPool, ModelPlayer, MultiTurn, PromptTooLong, Reply,
 
 
 class Script:
-    """A sampler that gives set replies, and then finds the prompt too long."""
+    """A sampler that gives set replies, and then finds every prompt too long.
+
+    `requests` has each turn's first request, and not the shorter ones that follow a refusal.
+    """
 
     def __init__(self, *replies):
         self.replies, self.requests = list(replies), []
 
     async def sample(self, request):
-        self.requests.append(request)
+        if self.replies or not self.requests or self.requests[-1].seed != request.seed:
+            self.requests.append(request)
         if not self.replies:
             raise PromptTooLong
         reply = self.replies.pop(0)

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from envhub import registry
 from envhub.agents import Agent, BareAction, Menu, Message
+from envhub.agents.prompting.play_settings import PlaySettings
 from envhub.agents.records.episodes import Episode, Trajectory, Turn, moves_among
 from envhub.agents.runtime.session import EnvTraits
+from envhub.components import changed_fields
 from envhub.errors import ConfigError, EnvHubError
 from envhub.gui.actions import Action, BadAction
 from envhub.integrations.datasets.gui_steps import NO_ACTION, mobile_call
@@ -82,11 +84,27 @@ def _recorded(episode: Episode, turns: Sequence[Turn], context: ReadContext) -> 
     samples = []
     if turns and replace(agent, history=None, memory=None, screenshots=None) != Agent():
         context.note("Recorded prompts keep their wording: only history and screenshots alter them")
+    if window_of(agent) is not None:
+        _check_is_chat(episode, agent)
     for number, turn in enumerate(turns):
         assert turn.chat is not None
         sample = Sample(turn.chat.prompt, turn.chat.reply, turn.chat.tools)
         samples.append(_within(window_of(agent), sample, episode, turns[: number + 1]))
     return samples
+
+
+def _check_is_chat(episode: Episode, agent: Agent) -> None:
+    """Reject another window for prompts whose history is part of one message."""
+    if not episode.settings:
+        return
+    played = PlaySettings.from_json(episode.settings, "an episode's settings").agent
+    wanted = changed_fields(agent)
+    is_same = all(played.get(name) == wanted.get(name) for name in ("history", "memory"))
+    if not is_same and "{history}" in str(played.get("turn_prompt")):
+        raise ConfigError(
+            f"history can't shorten the prompts of {episode.task.env}, whose turn_prompt has "
+            "{history}: leave it out, or play the episodes with that history"
+        )
 
 
 def _within(window: int | None, sample: Sample, episode: Episode, turns: Sequence[Turn]) -> Sample:

@@ -169,3 +169,42 @@ def test_a_repeated_page_is_shortened_only_while_the_prompt_still_holds_it(histo
     assert repeats == [item, item]
     shown = [message.content for message in turns[-1].chat.prompt if message.role == "user"]
     assert shown == ([item, "Same."] if history else [start, results, item, "Same.", "Same."])
+
+
+def test_history_in_the_turn_prompt_makes_one_message_of_observations_and_actions():
+    agent = Agent(
+        system_prompt="",
+        turn_prompt="{history}|{step}|{observation}",
+        history_prompt="{step}={action}@{observation}",
+        history=2,
+        reply_format=TaggedAction(),
+    )
+    replies = [f"<think>hm</think><action>search[{word}]</action>" for word in ("a", "mug", "tea")]
+    episode, requests = play(agent, *replies)
+    first, second, third = (turn.observation for turn in episode.turns)
+    assert [(m.role, m.content) for m in requests[0].messages] == [("user", f"(none)|1|{first}")]
+    [last] = requests[-1].messages
+    history = f"2=search[mug]@{second}\n3=search[tea]@{third}"
+    assert last.content == f"{history}|4|{episode.last_observation}"
+
+
+def test_unchanged_text_ignores_the_step_and_needs_a_chat():
+    _, requests = play(Agent(turn_prompt="{step} {observation}", unchanged_text="Same."), "dance")
+    assert requests[-1].messages[-1].content == "Same."
+    with pytest.raises(ConfigError, match="unchanged_text needs a chat"):
+        Agent(turn_prompt="{history}", unchanged_text="Same.")
+
+
+@pytest.mark.parametrize(
+    ("settings", "reply", "parsed"),
+    [
+        ({}, "<action>Look</action> Done.", (("Look",), False)),
+        ({"lowercase": True}, "<action>Go To A</action>", (("go to a",), True)),
+        ({"allow_trailing_text": True}, "<action>a</action><action>b</action>", (("a",), True)),
+        ({"allow_trailing_text": True}, "<action>a", (("a",), False)),
+        ({}, "<action>好</action>", (("好",), True)),
+        ({"allow_chinese": False}, "好<action>a</action>", (("a",), False)),
+    ],
+)
+def test_the_settings_of_tagged_actions(settings, reply, parsed):
+    assert Agent(reply_format=TaggedAction(**settings)).parse(f"<think></think>{reply}") == parsed

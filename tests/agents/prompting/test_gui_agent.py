@@ -67,6 +67,13 @@ def test_the_system_prompt_is_replaceable_and_an_unreadable_reply_ends_the_episo
         play(LAMPS, Script(TAP), agent, env_kwargs={"observation_mode": "text"})
 
 
+def test_one_message_keeps_the_latest_screenshots():
+    agent = Agent(reply_format=MobileUse(), turn_prompt="{history}", screenshots=2)
+    episode = play(LAMPS, sampler := Script(TAP, TAP, END), agent, **LONG)
+    _, message = sampler.requests[-1].messages
+    assert message.images == tuple(turn.image for turn in episode.turns[1:])
+
+
 @pytest.mark.parametrize("form", [None, MobileUse(), ToolCalls()])
 def test_every_constrained_reply_names_an_action_that_the_screen_admits(form):
     agent = Agent(reply_format=form, constrain=True)
