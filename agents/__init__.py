@@ -24,6 +24,7 @@ from envhub.agents.prompting.memory import (
     Window,
 )
 from envhub.agents.prompting.mobile_use import MobileUse
+from envhub.agents.prompting.protocols import EvalProtocol
 from envhub.agents.prompting.recall import Recall
 from envhub.agents.records.episodes import Episode, Group, Task, Trajectory, Turn
 from envhub.agents.records.messages import Message, Parts, ToolCall
@@ -76,6 +77,7 @@ __all__ = [
     "EnvWorkflow",
     "Episode",
     "EpisodeStore",
+    "EvalProtocol",
     "ExpertLabeller",
     "ExpertPlayer",
     "FileMemory",

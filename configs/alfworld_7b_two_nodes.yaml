@@ -4,7 +4,7 @@
 #   torchrun --nnodes 2 --nproc-per-node 8 --node-rank $NODE_RANK --master-addr $FIRST_MACHINE \
 #     -m envhub fit --config alfworld_7b_two_nodes.yaml --data.env_kwargs.data_dir DATA
 seed_everything: 0
-prompt_file: null # a YAML file with your own system_prompt and turn_prompt
+prompt_file: null # a YAML file with your own system_prompt, turn_prompt and history_prompt
 
 trainer:
   default_root_dir: runs/alfworld_7b_two_nodes
@@ -29,7 +29,13 @@ data:
       max_episode_steps: 50
     groups: 16
     group_size: 8
-    val_tasks: 128 # of valid_seen
+    val_split: valid_unseen # rooms that are never trained on
+    val_tasks: null
+    protocols:
+      paper: # the figure to compare with the paper's
+        label: the GiGPO paper's protocol
+        split: valid_seen
+        tasks: 128
 
 model:
   class_path: envhub.lightning_modules.RLModule
@@ -41,10 +47,27 @@ model:
         engine_args:
           max_model_len: 2560
     agent:
-      system_prompt: "{guide}\n{format}\n\nYour task: {instruction}"
-      turn_prompt: "{observation}\n\nAdmissible actions:\n{actions}"
+      system_prompt: "" # so the chat template's own default applies
+      turn_prompt: |-
+        You are carrying out a household task in a text-based room.
+        Your task: {instruction}
+
+        Your most recent steps, with what you saw and the action that you took:
+        {history}
+
+        This is step {step}. You now see:
+        {observation}
+
+        Admissible actions:
+        {actions}
+
+        Decide on your next action. You must first reason step by step about your situation, and put that reasoning inside <think> </think> tags. Then write exactly one admissible action inside <action> </action> tags.
       reply_format:
         class_path: envhub.agents.TaggedAction
+        init_args:
+          lowercase: true
+          allow_trailing_text: true
+          allow_chinese: false
       history: 2
       max_tokens: 512
       max_prompt_tokens: 2048

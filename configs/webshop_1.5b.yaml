@@ -1,8 +1,8 @@
 # Qwen2.5-1.5B on WebShop (1,000 products), with the settings of the GiGPO paper (arXiv 2505.10978).
 # It is laid out for 2 GPUs of 80 GB, and has not been run on a GPU: try `envhub preflight` first.
-# Get the data with `envhub data webshop`, and add --data.env_kwargs.data_dir official
+# Get the data with `envhub data webshop --nouns`, and add --data.env_kwargs.data_dir official
 seed_everything: 0
-prompt_file: null # a YAML file with your own system_prompt and turn_prompt
+prompt_file: null # a YAML file with your own system_prompt, turn_prompt and history_prompt
 
 trainer:
   default_root_dir: runs/webshop_1.5b
@@ -22,10 +22,16 @@ data:
     env: envhub/WebShop-v0
     env_kwargs:
       data_dir: ??? # required, so that nobody trains on generated content by accident
+      anchor: observation
       max_episode_steps: 15
     groups: 16
     group_size: 8
-    val_tasks: 128
+    val_tasks: 128 # of the goals 500 to 1499, which are never trained on
+    protocols:
+      paper: # the figure to compare with the paper's
+        label: the GiGPO paper's protocol
+        split: all
+        tasks: 128
 
 model:
   class_path: envhub.lightning_modules.RLModule
@@ -37,10 +43,27 @@ model:
         engine_args:
           max_model_len: 4608
     agent:
-      system_prompt: "{guide}\n{format}" # every page has the instruction
-      turn_prompt: "{observation}\n\nAdmissible actions:\n{actions}"
+      system_prompt: "" # so the chat template's own default applies
+      turn_prompt: |-
+        You are buying a product for a customer in an online shop.
+        The customer's request: {instruction}
+
+        Your most recent steps, with the page that you saw and the action that you took:
+        {history}
+
+        This is step {step}. The page now shows:
+        {observation}
+
+        Admissible actions:
+        {actions}
+
+        Decide on your next action. You must first reason step by step about your situation and about which action best serves the request, and put that reasoning inside <think> </think> tags. Then write exactly one admissible action inside <action> </action> tags.
       reply_format:
         class_path: envhub.agents.TaggedAction
+        init_args:
+          lowercase: true
+          allow_trailing_text: true
+          allow_chinese: false
       history: 2
       max_tokens: 512
       max_prompt_tokens: 4096

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from envhub.actions import ActionSchema, fill_slots
 from envhub.errors import ConfigError
@@ -104,6 +105,9 @@ class TextEnv(gym.Env[str, str]):
     tasks: Sequence[str]
     """The task ids of this split. They do not depend on the seed."""
 
+    task_weights: ArrayLike | None = None
+    """A weight for each of `tasks`, if they are to be drawn by weight, with replacement."""
+
     _task = ""
 
     def __init__(self, split: Split = "train") -> None:
@@ -120,7 +124,11 @@ class TextEnv(gym.Env[str, str]):
         if options and (unknown := options.keys() - {"task"}):
             example = {"task": self.tasks[0]}
             raise ConfigError(f"reset has no option {min(unknown)!r}: use {example}")
-        return pick_task(self.tasks, self.split, (options or {}).get("task"), self.np_random)
+        task = (options or {}).get("task")
+        if task is None and (weights := self.task_weights) is not None:
+            chances = np.divide(weights, np.sum(weights))
+            return self.tasks[int(self.np_random.choice(len(self.tasks), p=chances))]
+        return pick_task(self.tasks, self.split, task, self.np_random)
 
     def _require_reset(self) -> None:
         if not self._task:

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 import yaml
 
-from envhub.agents import FileMemory, Judge, Memory, MultiAgent, ReplyFormat
+from envhub.agents import EvalProtocol, FileMemory, Judge, Memory, MultiAgent, ReplyFormat
 from envhub.agents.prompting.play_settings import FILE_NAME, PlaySettings
 from envhub.agents.records.codec import Json
 from envhub.agents.workflows.env_workflows import EnvWorkflow, ForkingWorkflow
@@ -24,6 +24,7 @@ from envhub.errors import ConfigError, DataError, ModelError, describe
 from envhub.io.redaction import resolved, storable, unnoted_variables
 from envhub.io.terminal import printable
 from envhub.provenance import user_files
+from envhub.validation import parse
 
 Following = Literal["all", "agent", "none"]
 """Which of a model's saved settings to follow. `agent` leaves out those of its environment."""
@@ -36,6 +37,7 @@ _OUTWARD = {
 }
 _NAMING_CODE = {"env", "game", "user", "setup", "reward", "opponent", "seats"}
 _OUR_FUNCTIONS = ("stock_agent", "exact_match")
+_APART = ("env_kwargs", "protocols")
 _MAX_SHOWN = 60
 _DATA = ("tasks", "data_dir")
 _PATHS = (*_DATA, "corpus", "path")
@@ -73,7 +75,16 @@ class SavedSettings:
         if len(names) != 1:
             known = f" It was trained on {', '.join(sorted(names))}." if names else ""
             raise ConfigError(f"name the environment that {self.model} is to play.{known}")
-        return self._vetted({k: v for k, v in entries[0].items() if k != "env_kwargs"})
+        return self._vetted({k: v for k, v in entries[0].items() if k not in _APART})
+
+    def protocols(self, env: str) -> dict[str, EvalProtocol]:
+        """The protocols by which the model's run scored it on `env`, by name."""
+        entries = self.settings.entries_of(env) if self.following == "all" else []
+        where = f"the saved protocols of {self.model}"
+        protocols = dict[str, EvalProtocol]()
+        for entry in entries:
+            protocols |= parse(dict[str, EvalProtocol], entry.get("protocols", {}), where)
+        return protocols
 
     def env_kwargs(self, env: str, overrides: Mapping[str, Any], strict: bool = True) -> Json:
         """The saved arguments of `env`.

@@ -28,8 +28,9 @@ from envhub.lightning_modules.algorithms.losses import (
     TokenLosses,
 )
 from envhub.lightning_modules.data.curriculum import Curriculum
+from envhub.lightning_modules.data.env_shares import EnvShare
 from envhub.lightning_modules.data.samples import PairDataModule, SampleDataModule
-from envhub.lightning_modules.data.tasks import EnvShare, TaskDataModule
+from envhub.lightning_modules.data.tasks import TaskDataModule
 from envhub.lightning_modules.dpo import DPOModule
 from envhub.lightning_modules.models.snapshots import Snapshots
 from envhub.lightning_modules.rl import RLModule

@@ -13,6 +13,7 @@ from envhub.agents.runtime.env_hosts import Env, EnvHost, InlineHost, ProcessHos
 from envhub.agents.runtime.episode_context import deadline_paused
 from envhub.agents.runtime.match import Match
 from envhub.agents.runtime.session import EnvTraits, Session
+from envhub.agents.runtime.task_weights import checked_weights, draw_by_weight
 from envhub.agents.runtime.worker_slots import WorkerSlots
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.contract import Split, TextEnv
@@ -44,6 +45,7 @@ class _EnvDescription(NamedTuple):
     split: object
     why_no_tasks: str
     devices: int | None
+    weights: Any
 
 
 class EnvPool:
@@ -66,6 +68,7 @@ class EnvPool:
 
     Attributes:
         traits: What the environment declares about itself.
+        task_weights: A weight for each task, if the environment draws its tasks by weight.
     """
 
     @validated
@@ -103,6 +106,7 @@ class EnvPool:
         self.has_splits = description.tasks is None or "split" in kwargs
         try:
             self._ids = self._ids_in_split(description, takes_split="split" in kwargs)
+            self.task_weights = checked_weights(env, description.weights, len(self._ids))
         except ConfigError:
             self.close()
             raise
@@ -164,7 +168,14 @@ class EnvPool:
 
         The seed shuffles them, so that the start of the list is a fair sample too. Without
         `shuffle`, the same tasks come in the environment's order.
+
+        With `task_weights`, there are `count` independent draws, or as many as there are tasks. A
+        task may then come several times, each time with another seed.
         """
+        if self.task_weights is not None:
+            totals = self.task_weights.cumsum()
+            seeds = [derive_seed(seed, "draw", number) for number in range(count or len(self))]
+            return [self.task(draw_by_weight(totals, each), each) for each in seeds]
         indices = random.Random(seed).sample(range(len(self)), min(count or len(self), len(self)))
         return [self.task(index, seed) for index in (indices if shuffle else sorted(indices))]
 
@@ -310,4 +321,5 @@ def _describe(env: Env) -> _EnvDescription:
     why_no_tasks = inner._why_no_tasks() if isinstance(inner, TextEnv) and not tasks else ""
     devices = getattr(inner, "capacity", None) if isinstance(inner, GuiEnv) else None
     split = getattr(inner, "split", None)
-    return _EnvDescription(traits, tasks, simulated, split, why_no_tasks, devices)
+    weights = inner.task_weights if isinstance(inner, TextEnv) and tasks else None
+    return _EnvDescription(traits, tasks, simulated, split, why_no_tasks, devices, weights)

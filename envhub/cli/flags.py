@@ -23,7 +23,7 @@ _METAVARS = {
     "PATH": ("input", "data_dir"),
     "[NAME=]PATH": ("checkpoints",),
     "NAME=VALUE": ("env_kwargs", "chat_template_kwargs"),
-    "NAME": ("model", "api_key_env"),
+    "NAME": ("model", "api_key_env", "protocol"),
     "ID": ("task", "pad_id"),
     "URL": ("endpoint",),
     "TEMPLATE": ("system_prompt", "turn_prompt", "history_prompt"),

@@ -22,7 +22,7 @@ from envhub.integrations.evaluation.reports.results import EvaluationPlan, Resul
 from envhub.integrations.evaluation.reports.tables import as_text, one_line, remarks_on, tables_of
 from envhub.integrations.evaluation.rollout_result import print_first_errors
 from envhub.integrations.evaluation.settings import CompareSettings
-from envhub.integrations.evaluation.splits import open_split, split_name
+from envhub.integrations.evaluation.splits import open_split, split_name, with_protocol
 from envhub.integrations.settings.checking import SettingError
 from envhub.integrations.settings.player_setup import PlayerSetup
 from envhub.io.redaction import storable
@@ -79,6 +79,7 @@ def compare(env: str | CompareSettings | None = None, **settings: Any) -> Compar
     Agent(**chosen.agent_arguments())  # so that a wrong setting is rejected before weights are read
     folder = ReportFolder(Path(str(chosen.report)).expanduser())
     setups = _set_up(chosen)
+    chosen, protocol = with_protocol(chosen, list(setups.values()))
     envs, plan = _common_plan(chosen, list(setups.values()))
     chosen = chosen.model_copy(update={"split": envs.split})
     tasks = [plan.tasks, envs.tasks_digest]
@@ -95,6 +96,7 @@ def compare(env: str | CompareSettings | None = None, **settings: Any) -> Compar
         description = {
             "env": envs.env,
             "split": split_name(envs),
+            **({"protocol": protocol} if protocol else {}),
             "tasks": len(plan.tasks),
             "group_size": plan.group_size,
             "seed": plan.seed,

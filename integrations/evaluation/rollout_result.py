@@ -21,12 +21,14 @@ class RolloutResult(Summary):
     Attributes:
         first_errors: The error of the first episode that `failed`, and of the first `fault`.
         stored: For a collection, how many episodes it kept.
+        protocol: The label of the protocol that chose the tasks, if one did.
     """
 
     env: str
     split: str
     first_errors: dict[Outcome, str]
     stored: int | None = None
+    protocol: str = ""
 
     @classmethod
     def of(cls, totals: SummaryBuilder, envs: EnvPool) -> Self:
@@ -36,7 +38,9 @@ class RolloutResult(Summary):
 
     def as_dict(self) -> dict[str, Any]:
         """The figures as plain data, as `--json` prints them."""
-        figures = {"env": self.env, "split": self.split} | asdict(self)
+        figures = {"env": self.env, "split": self.split, "protocol": ""} | asdict(self)
+        if not self.protocol:
+            del figures["protocol"]
         del figures["first_errors"]
         if self.stored is None:
             del figures["stored"]

@@ -21,7 +21,7 @@ from envhub.integrations.evaluation.reports.results import EvaluationPlan
 from envhub.integrations.evaluation.reuse import job_digest
 from envhub.integrations.evaluation.rollout_result import RolloutResult
 from envhub.integrations.evaluation.settings import CollectSettings, EpisodeSettings, EvalSettings
-from envhub.integrations.evaluation.splits import open_split
+from envhub.integrations.evaluation.splits import open_split, with_protocol
 from envhub.integrations.evaluation.storing import Collection, collecting, resuming
 from envhub.integrations.settings.player_setup import PlayerSetup
 
@@ -39,11 +39,13 @@ def evaluate(env: str | EvalSettings | None = None, **settings: Any) -> RolloutR
     """
     chosen = EvalSettings.of_call(env, "env", settings)
     setup = _set_up(chosen, is_evaluation=True)
+    chosen, protocol = with_protocol(chosen, [setup])
     with open_split(chosen.split, [setup]) as envs:
         plan = chosen.plan(envs)
         workflow = setup.make_workflow(envs)
         with collecting(chosen.output, "eval", RejectionFilter(chosen.group_size)) as collection:
-            return RolloutResult.of(_play(plan, workflow, collection), envs)
+            result = RolloutResult.of(_play(plan, workflow, collection), envs)
+    return replace(result, protocol=protocol)
 
 
 def collect(env: str | CollectSettings | None = None, **settings: Any) -> RolloutResult:

@@ -60,6 +60,13 @@ class EvalSettings(EpisodeSettings):
 
     split: str | None = None
     """The split. By default test, or all of a task file that names no split."""
+    protocol: str | None = None
+    """One of the data.protocols of the model's run. It sets the split and the number of tasks."""
+
+    def _check(self) -> None:
+        super()._check()
+        if self.protocol and (self.split or self.task):
+            raise SettingError("`protocol` chooses the tasks: leave out `split` and `task`")
 
 
 class CompareSettings(EvalSettings):

@@ -8,7 +8,9 @@ from envhub.agents import Episode
 from envhub.agents.storage.store import StoreEntry
 
 ALL = "all"
-RUN_HELD_OUT = ("val", "test")
+PROTOCOL = "protocol"
+"""The phase of a run's `protocols`. Their tasks may come from any split, held-out ones too."""
+RUN_HELD_OUT = ("val", "test", PROTOCOL)
 HELD_OUT = (*RUN_HELD_OUT, "eval")
 
 

@@ -54,6 +54,8 @@ class Settings(pydantic.BaseModel):
     @classmethod
     def of_call(cls, first: Any, name: str, values: dict[str, Any]) -> Self:
         """The settings of a call whose `first` argument is the setting `name`, or all of them."""
+        if type(first) is cls:  # a setting that was left out stays so
+            return cls(**{key: getattr(first, key) for key in first.model_fields_set} | values)
         return cls(**(dict(first) if isinstance(first, Settings) else {name: first}) | values)
 
     def chosen(self, group: type["Settings"]) -> dict[str, Any]:

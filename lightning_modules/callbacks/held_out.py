@@ -50,6 +50,8 @@ def settings_digest(config: dict[str, Any]) -> str:
     ]
     if data.get("val_split", "val") != "val":
         relevant.append(data["val_split"])
+    if data.get("protocols"):
+        relevant.append(data["protocols"])
     return hashlib.sha256(yaml.safe_dump(_without_unset(relevant)).encode()).hexdigest()[:12]
 
 

@@ -127,7 +127,7 @@ class RunFolder:
         with EpisodeStore(self.path / STORE, create=True, wait=wait) as store:
             while self._unsaved:
                 episodes, phase, iteration = self._unsaved[0]
-                is_repeated = (phase, iteration) == ("val", self._resumed_at)
+                is_repeated = phase != "train" and iteration == self._resumed_at
                 earlier = [*store.entries(phase=phase, iteration=iteration)] if is_repeated else []
                 if [entry.episode for entry in earlier] != episodes:
                     self.rewind.move_episodes(store, [entry.id for entry in earlier])

@@ -5,7 +5,7 @@ import random
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any, Self
 
@@ -13,13 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envhub.agents import EnvPool, Group, Task
+from envhub.agents.runtime.task_weights import draw_by_weight
 from envhub.agents.sampling.seeds import derive_seed
+from envhub.errors import ConfigError
 from envhub.lightning_modules.data.curriculum import Curriculum
 
 
 @dataclass
 class TaskStream:
-    """One environment's training tasks, in a new order on each pass.
+    """One environment's training tasks: in a new order on each pass, or drawn by their weights.
 
     Attributes:
         groups: How many tasks it gives at each draw.
@@ -35,6 +37,23 @@ class TaskStream:
     digest: str
     drawn: int = 0
     rates: dict[int, float] = field(default_factory=dict)
+
+    def at(self, position: int, seed: int) -> tuple[int, int]:
+        """The index of the task at a position in the order, and the seed of its start state."""
+        if self.envs.task_weights is not None:
+            draw_seed = derive_seed(seed, "draw", position)
+            return self.indices[draw_by_weight(self._total_weights, draw_seed)], draw_seed
+        epoch, place = divmod(position, len(self.indices))
+        epoch_seed = derive_seed(seed, "tasks", epoch)
+        return self.indices[permutation(len(self.indices), epoch_seed)[place]], epoch_seed
+
+    @cached_property
+    def _total_weights(self) -> NDArray[np.float64]:
+        assert self.envs.task_weights is not None
+        totals: NDArray[np.float64] = self.envs.task_weights[np.asarray(self.indices)].cumsum()
+        if not totals[-1]:
+            raise ConfigError(f"all train_tasks of {self.envs.name} have the weight 0: take more")
+        return totals
 
 
 class TaskFeed:
@@ -80,11 +99,9 @@ class TaskFeed:
                 tasks.append(stream.envs.task(index, seed))
         start = stream.drawn + sum(in_order for _, in_order in pending)
         for position in range(start, start + stream.groups - len(tasks)):
-            epoch, place = divmod(position, len(stream.indices))
-            epoch_seed = derive_seed(self.seed, "tasks", epoch)
-            index = stream.indices[permutation(len(stream.indices), epoch_seed)[place]]
+            index, start_seed = stream.at(position, self.seed)
             pending.append((index, True))
-            tasks.append(stream.envs.task(index, epoch_seed))
+            tasks.append(stream.envs.task(index, start_seed))
         return tasks
 
     def commit(self, played: Sequence[Group]) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import random
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,35 +10,24 @@ from typing import Any
 
 import torch
 
-from envhub.agents import Task
+from envhub.agents import EvalProtocol, Task
 from envhub.agents.prompting.play_settings import OWN_TASKS, distinct, env_entry, register_own_tasks
 from envhub.agents.records.codec import Json
 from envhub.agents.runtime.pool import EnvPool, Isolation
 from envhub.contract import SPLITS, Split
 from envhub.errors import ConfigError
+from envhub.integrations.exports.phases import PROTOCOL
 from envhub.lightning_modules.data.curriculum import Curriculum
+from envhub.lightning_modules.data.env_shares import (
+    EnvShare,
+    choose_envs,
+    choose_splits,
+    env_of_protocol,
+    share_out,
+)
 from envhub.lightning_modules.data.loading import PolicyDataModule, SingleBatch
 from envhub.lightning_modules.data.task_order import TaskFeed, TaskStream
-from envhub.validation import PositiveFloat, PositiveInt, check, validated
-
-
-@dataclass(frozen=True)
-class EnvShare:
-    """One of a run's several environments.
-
-    Attributes:
-        env: A Gymnasium id, or `module:id`.
-        env_kwargs: Arguments for `gym.make`.
-        share: Its part of each iteration's groups, in proportion to the others'.
-        train_split: The split to train on. By default, the data module's.
-        val_split: The splits to validate on; an empty list for none. By default, the data module's.
-    """
-
-    env: str
-    env_kwargs: dict[str, Any] | None = None
-    share: float = 1.0
-    train_split: str | None = None
-    val_split: str | list[str] | None = None
+from envhub.validation import PositiveInt, validated
 
 
 @dataclass(frozen=True)
@@ -68,6 +56,8 @@ class TaskDataModule(PolicyDataModule):
         val_tasks: How many tasks of each `val_split` a validation plays; null for all. They are
             the same in every run.
         test_tasks: How many tasks `lightning test` plays; null for all.
+        protocols: Further ways to score the model at each validation, such as a paper's, by names
+            of your choice. Their figures are labeled, and kept apart from the held-out figures.
         curriculum: Revisit the tasks that are sometimes solved.
         isolation: Where environments run: `inline`, in a `thread` or in a worker `process`.
             `auto` is `inline` for simulated ones and `process` for all others.
@@ -91,6 +81,7 @@ class TaskDataModule(PolicyDataModule):
         train_tasks: PositiveInt | None = None,
         val_tasks: PositiveInt | None = 128,
         test_tasks: PositiveInt | None = 500,
+        protocols: dict[str, EvalProtocol] | None = None,
         curriculum: Curriculum | None = None,
         isolation: Isolation = "auto",
         max_workers: int = 16,
@@ -105,24 +96,47 @@ class TaskDataModule(PolicyDataModule):
             register_own_tasks(tasks, reward)
         elif reward:
             raise ConfigError("data.reward needs data.tasks: an environment has its own reward")
-        self._envs = _choose_envs(env, env_kwargs, envs)
+        self._envs = choose_envs(env, env_kwargs, envs)
         self._is_mixed = bool(envs)
         self._splits = {
-            name: _choose_splits(entry, train_split, val_split)
-            for name, entry in self._envs.items()
+            name: choose_splits(entry, train_split, val_split) for name, entry in self._envs.items()
         }
-        self._groups = _share_out(groups, {name: e.share for name, e in self._envs.items()})
+        self._groups = share_out(groups, {name: e.share for name, e in self._envs.items()})
+        self._protocols = protocols or {}
+        self._protocol_envs = {
+            name: env_of_protocol(name, protocol, self._envs)
+            for name, protocol in self._protocols.items()
+        }
         self.group_size = group_size
         self._curriculum = curriculum
         self._seed = torch.initial_seed()
         self._open = partial(
             EnvPool, isolation=isolation, max_workers=max_workers, step_timeout=step_timeout
         )
-        self._pools: dict[Split, dict[str, EnvPool]] = {}
+        self._pools: dict[str, dict[str, EnvPool]] = {}
 
     @property
     def env_entries(self) -> list[Json]:
-        return distinct(env_entry(e.env, e.env_kwargs or {}) for e in self._envs.values())
+        entries = []
+        for env, share in self._envs.items():
+            entry = env_entry(share.env, share.env_kwargs or {})
+            own = {n: p for n, p in self.protocols.items() if self._protocol_envs[n] == env}
+            entries.append(entry | ({"protocols": own} if own else {}))
+        return distinct(entries)
+
+    @property
+    def has_protocols(self) -> bool:
+        return bool(self._protocols)
+
+    @cached_property
+    def protocols(self) -> dict[str, Json]:
+        """Each protocol as it is saved. Its label says whether it includes training tasks."""
+        saved = {}
+        for name, protocol in self._protocols.items():
+            env = self._protocol_envs[name]
+            [trained] = self._splits[env]["train"]
+            saved[name] = protocol.saved(self._overlap(self._envs[env], trained, protocol.split))
+        return saved
 
     def setup(self, stage: str) -> None:
         """Open the environments, so that a wrong id or path is reported before a model loads."""
@@ -130,6 +144,7 @@ class TaskDataModule(PolicyDataModule):
             self._feed.seed = self._first_ranks_seed(self._feed.seed)
         if stage != "fit" or (self.trainer and self.trainer.limit_val_batches):
             self.check_held_out("test" if stage == "test" else "val")
+        self._protocol_pools()
 
     def check_held_out(self, split: Split) -> None:
         """Raise unless the split has tasks, none of which are trained on."""
@@ -161,6 +176,14 @@ class TaskDataModule(PolicyDataModule):
         pools = self._pools_of(split)
         count = self._counts[split]
         tasks = [task for p in pools.values() for task in p.sample_tasks(count, shuffle=False)]
+        return TaskBatch(pools, tasks)
+
+    def protocol_tasks(self, iteration: int) -> TaskBatch:
+        """The tasks of all protocols at this iteration. They are the same in every run."""
+        pools = self._protocol_pools()
+        tasks = []
+        for name, protocol in self._protocols.items():
+            tasks += pools[f"{PROTOCOL}/{name}"].sample_tasks(protocol.tasks, iteration)
         return TaskBatch(pools, tasks)
 
     def train_dataloader(self) -> TaskFeed:
@@ -204,6 +227,15 @@ class TaskDataModule(PolicyDataModule):
         with open_split(split=trained) as one, open_split(split=held_out) as other:
             return not set(other.task_ids or ()).isdisjoint(one.task_ids or ())
 
+    def _protocol_pools(self) -> dict[str, EnvPool]:
+        pools = self._pools.setdefault(PROTOCOL, {})
+        for name, protocol in self._protocols.items():
+            key = f"{PROTOCOL}/{name}"
+            entry = self._envs[self._protocol_envs[name]]
+            if key not in pools:
+                pools[key] = self._open(entry.env, entry.env_kwargs, split=protocol.split, name=key)
+        return pools
+
     def _pools_of(self, split: Split) -> dict[str, EnvPool]:
         """The split's pools by name. If an environment has several, the name says which."""
         if split not in self._pools:
@@ -218,37 +250,3 @@ class TaskDataModule(PolicyDataModule):
                         entry.env, entry.env_kwargs, split=env_split, name=name
                     )
         return self._pools[split]
-
-
-def _choose_splits(entry: EnvShare, train: str, val: str | list[str]) -> dict[Split, list[str]]:
-    """The environment's own names for what is trained, validated and tested on."""
-    val = val if entry.val_split is None else entry.val_split
-    names = [val] if isinstance(val, str) else list(dict.fromkeys(val or ()))
-    return {"train": [entry.train_split or train], "val": names, "test": ["test"]}
-
-
-def _choose_envs(
-    env: str | None, env_kwargs: dict[str, Any] | None, envs: dict[str, EnvShare] | None
-) -> dict[str, EnvShare]:
-    if not envs:
-        if env is None:
-            raise ConfigError("data needs env, or envs for several environments, or tasks")
-        return {env: EnvShare(env, env_kwargs)}
-    if env or env_kwargs:
-        raise ConfigError("envs takes the place of env and env_kwargs: set those two to null")
-    for name, entry in envs.items():
-        if not re.fullmatch(r"\w[\w-]*", name):
-            raise ConfigError(f"the name {name!r} in envs may have only letters, digits, _ and -")
-        check(f"envs.{name}.share", entry.share, PositiveFloat)
-    return envs
-
-
-def _share_out(groups: int, shares: Mapping[str, float]) -> dict[str, int]:
-    """Whole numbers that add up to `groups`, by the largest remainders."""
-    exact = {name: groups * share / sum(shares.values()) for name, share in shares.items()}
-    counts = {name: int(part) for name, part in exact.items()}
-    for name in sorted(exact, key=lambda n: counts[n] - exact[n])[: groups - sum(counts.values())]:
-        counts[name] += 1
-    if starved := [name for name, count in counts.items() if not count]:
-        raise ConfigError(f"envs.{starved[0]}.share comes to none of {groups} groups: raise either")
-    return counts

@@ -19,6 +19,7 @@ from envhub.integrations.saved_settings import listed
 from envhub.lightning_modules.callbacks.checkpoints import LastCheckpoint, StopCleanly
 from envhub.lightning_modules.callbacks.memories import MemoryKeeper, memories_in
 from envhub.lightning_modules.callbacks.progress import ScoreBar
+from envhub.lightning_modules.callbacks.protocols import ProtocolRecorder
 from envhub.lightning_modules.callbacks.recorder import EpisodeRecorder, LossRecorder
 from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
 from envhub.lightning_modules.checkpointing.interrupts import Interrupts, discard_closed_outputs
@@ -118,7 +119,7 @@ class TrainingRun:
         self._resumes = _own_checkpoint(self.checkpoint, path)
         text = yaml.safe_dump(self.stored_config, sort_keys=False, allow_unicode=True)
         self.folder = RunFolder(path, text, self._resumes)
-        recorder = LossRecorder if isinstance(self.module, OfflineModule) else EpisodeRecorder
+        recorder = self._recorder_class()
         self.recorder = recorder(self.folder, self.scored_config, self.config["save_every"])
 
         loggers = [logger for logger in _as_list(arguments["logger"]) if isinstance(logger, Logger)]
@@ -146,6 +147,11 @@ class TrainingRun:
                 self.module.teardown(self.command)
         model = self.folder.model if self.command == "fit" else None
         return RunResult(self.folder.path, model, self.folder.stored_summary, self.recorder.faults)
+
+    def _recorder_class(self) -> type[LossRecorder | EpisodeRecorder]:
+        if isinstance(self.module, OfflineModule):
+            return LossRecorder
+        return ProtocolRecorder if getattr(self.data, "has_protocols", False) else EpisodeRecorder
 
     def _callbacks(self, arguments: dict[str, Any]) -> list[Callback]:
         hide = HideHyperparameters(self.config, self.stored_config)

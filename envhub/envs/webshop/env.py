@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from numpy.typing import ArrayLike
+
 from envhub.actions import as_pattern
 from envhub.contract import Split
 from envhub.envs.simulated import SimulatedEnv
@@ -38,6 +40,9 @@ class WebShopEnv(SimulatedEnv):
         split_by: `goal` for the paper's splits, the default with official data; `product` for
             splits that share no product, the default with generated data.
         winnable_only: Leave out the goals on which their own product can't score 1.
+        weighted: Draw synthetic goals by the rarity of their attributes, and not uniformly.
+        anchor: What `info["anchor"]` stands for: the `state`, with the chosen options, or the
+            `observation`, which is the page's text.
         observation_mode: The original's `text` or `text_rich`, or `compact` for small models.
         num_prev_obs: How many earlier pages to put before the current one.
         num_prev_actions: How many earlier actions to put before the current page.
@@ -55,6 +60,7 @@ class WebShopEnv(SimulatedEnv):
     )
     tools = (SEARCH, CLICK)
     simulated = True
+    tasks: GoalIds
     _shared = frozenset({"_shop", "_goal", "_state", "_page", "_past"})
 
     @validated
@@ -70,6 +76,8 @@ class WebShopEnv(SimulatedEnv):
         look_alikes: LookAlikes | None = None,
         split_by: SplitBy | None = None,
         winnable_only: Literal[True, False] = False,
+        weighted: Literal[True, False] = False,
+        anchor: Literal["state", "observation"] = "state",
         observation_mode: ObservationMode = "text",
         num_prev_obs: NonNegativeInt = 0,
         num_prev_actions: NonNegativeInt = 0,
@@ -80,6 +88,8 @@ class WebShopEnv(SimulatedEnv):
         render_mode: Literal[None] = None,
     ) -> None:
         super().__init__(split)
+        if weighted and goals == "human":
+            raise ConfigError("weighted is for synthetic goals: all human goals weigh the same")
         shape = {"option_values": option_values, "look_alikes": look_alikes}
         products = _choose_products(data_dir, catalogue, goals, num_products, shape)
         index = open_catalogue(products)
@@ -89,6 +99,7 @@ class WebShopEnv(SimulatedEnv):
         difficulty = {  # each setting that changes the difficulty, with its default
             "split_by": (split_by, default_split_by),
             "winnable_only": (winnable_only, False),
+            "weighted": (weighted, False),
             "compact": (observation_mode == "compact", False),
             "page_size": (page_size, 10),
             "max_results": (max_results, 50),
@@ -100,11 +111,18 @@ class WebShopEnv(SimulatedEnv):
                 self.source += f", {name}" if value is True else f", {name}={value}"
         self._shop = Shop(index, observation_mode, page_size, max_results)
         self._goal_set = goals
+        self._weighted = weighted
+        self._anchor_on_state = anchor == "state"
         self._suggest_query = suggest_query
         self._num_prev_obs = num_prev_obs
         self._num_prev_actions = num_prev_actions
         self._search_reward = search_reward
         self._state = ShopState()
+
+    @property
+    def task_weights(self) -> ArrayLike | None:  # type: ignore[override]
+        """The goals' weights, if `weighted`. Few instances are asked, so none keeps them."""
+        return self.tasks.rarity() if self._weighted else None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -192,7 +210,7 @@ class WebShopEnv(SimulatedEnv):
             "valid": valid,
             "score": self._state.score,
             "success": self._state.score == 1,
-            "anchor": self._anchor,
+            "anchor": self._anchor if self._anchor_on_state else self._page.text,
         }
 
 

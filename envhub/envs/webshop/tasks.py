@@ -49,6 +49,11 @@ class GoalIds(TaskIds):
     def __len__(self) -> int:
         return len(self._numbers)
 
+    def rarity(self) -> NDArray[np.float64]:
+        """The weight that the original gives each synthetic goal."""
+        catalogue, goals, *_ = self._arguments
+        return catalogue.goals[goals].rarity[np.asarray(self._numbers, np.intp)]
+
     def _at(self, index: int) -> str:
         return str(self._numbers[index])
 

@@ -80,7 +80,7 @@ def _entry(played: CheckpointOutcomes) -> Json:
 
 
 def _figures(outcomes: Sequence[EpisodeOutcome], replies: Mapping[int, tuple[int, int]]) -> Json:
-    tasks = _grouped(outcomes, lambda outcome: outcome.task)
+    tasks = _grouped(outcomes, _draw_of)
     finished = [outcome for outcome in outcomes if not outcome.faulted]
     steps = sum(outcome.steps for outcome in finished)
     counts = [replies.get(outcome.id, (0, 0)) for outcome in finished]
@@ -140,8 +140,13 @@ def _grouped(
     return groups
 
 
+def _draw_of(outcome: EpisodeOutcome) -> str:
+    """What tells tasks apart. A task that is drawn twice, by its weight, counts twice."""
+    return f"{outcome.task} {outcome.task_seed}"
+
+
 def _task_means(outcomes: Iterable[EpisodeOutcome]) -> _TaskMeans:
-    tasks = _grouped(outcomes, lambda outcome: outcome.task).items()
+    tasks = _grouped(outcomes, _draw_of).items()
     return {
         figure: {task: fmean([getattr(o, figure) or 0 for o in group]) for task, group in tasks}
         for figure in _COMPARED

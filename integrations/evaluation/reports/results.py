@@ -32,6 +32,7 @@ class EpisodeOutcome(NamedTuple):
     id: int
     seed: str
     task: str
+    task_seed: str
     task_type: str
     source: str
     look_ahead: str

@@ -34,6 +34,8 @@ def remarks_on(report: Json) -> list[str]:
         f"Split: {report['split']}. Tasks: {report['tasks']:,}. "
         f"Episodes per task: {report['group_size']}. Seed: {report['seed']}.{data}"
     ]
+    if "protocol" in report:
+        remarks.insert(0, f"Protocol: {report['protocol']}.")
     if searches := ", ".join(sorted({entry["look_ahead"] for entry in entries} - {""})):
         remarks.append(f"With look-ahead by {searches}: it saw futures that it did not play.")
     if any(entry["faults"] for entry in entries):

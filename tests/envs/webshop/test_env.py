@@ -170,6 +170,20 @@ def test_the_anchor_is_the_state_and_not_the_page(start):
     assert chosen != anchor("search[wool]", "click[a1]", "click[s]")
 
 
+def test_an_anchor_on_the_observation_hides_the_chosen_options(start):
+    def anchor(*actions):
+        return play(start(anchor="observation", num_prev_actions=1), *actions)[1]["anchor"]
+
+    opened = anchor("search[wool]", "click[a1]")
+    assert opened == anchor("search[socks]", "click[a1]", "click[red]") != anchor("search[wool]")
+
+
+def test_weighted_goals_show_in_the_source_and_must_be_synthetic(start):
+    assert gym.make(SHOP, **SMALL_SHOP, weighted=True).reset(seed=0)[1]["source"].count("weighted")
+    with pytest.raises(envhub.ConfigError, match="weighted is for synthetic goals"):
+        start(weighted=True)
+
+
 def test_compact_pages_tell_namesakes_apart(start):
     env = start(
         [item("A1", "Socks [new]", {"Size": ["s", "m"]}), item("A2", "Socks  new")],

@@ -121,3 +121,10 @@ def test_the_expert_wins_exactly_the_winnable_goals(folder):
         won += [task] * info["success"]
     assert won == list(make(folder, split="test", winnable_only=True).unwrapped.tasks)
     assert 0 < len(won) < len(env.unwrapped.tasks)
+
+
+def test_weights_are_the_originals(folder):
+    recorded = [goal["weight"] for goal in records(folder / "data/goals_synthetic.jsonl")]
+    assert make(folder, weighted=True).unwrapped.task_weights == pytest.approx(recorded)
+    val = make(folder, weighted=True, split="val").unwrapped
+    assert val.task_weights == pytest.approx([recorded[int(task)] for task in val.tasks])

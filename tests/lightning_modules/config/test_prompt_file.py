@@ -19,7 +19,7 @@ def test_a_prompt_file_ends_up_in_the_resolved_config(lake, tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("You are a shopper.", "must be YAML with system_prompt or turn_prompt"),
+        ("You are a shopper.", "must be YAML with any of system_prompt, turn_prompt"),
         ("turn_promt: x", "Did you mean 'turn_prompt'"),
         ("turn_prompt: {observation}", "put it in quotes"),
         ("turn_prompt: '{page}'", "unknown field {page}"),

@@ -6,8 +6,11 @@ import json
 import math
 import random
 from array import array
+from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -112,6 +115,18 @@ class GoalTable:
         """For each goal, the rank of its product among the products that have goals."""
         _, ranks = np.unique(self._positions, return_inverse=True)
         return ranks.repeat(np.diff(self._starts))[self._order]
+
+    @cached_property
+    def rarity(self) -> NDArray[np.float64]:
+        """For each goal, the mean over its attributes of 1 / (how many goals list that one)."""
+        sizes = np.diff(self._starts)
+        lists = [json.loads(self._instructions[run])[1] for run in range(len(sizes))]
+        counts = Counter[str]()
+        for attributes, size in zip(lists, sizes.tolist(), strict=True):
+            for attribute in attributes:
+                counts[attribute] += size
+        means = [fmean([1 / max(counts[a], 1) for a in attributes] or [0]) for attributes in lists]
+        return np.repeat(np.array(means), sizes)[self._order]
 
     def judge(self, test: Callable[[Sequence[ShoppingGoal]], Sequence[bool]]) -> NDArray[np.bool_]:
         """A verdict for each goal. `test` gets the goals of one instruction at a time."""
