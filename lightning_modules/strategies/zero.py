@@ -26,6 +26,7 @@ from envhub.lightning_modules.strategies.sharded import ShardedLearner, cpu_copy
 from envhub.lightning_modules.update.learner import Pass
 
 _BUCKET = 200_000_000  # elements in one collective call
+_KEPT_WHOLE = 100_000  # elements, below which stage 3 never releases a weight
 
 
 class _Root(nn.Module):
@@ -104,6 +105,7 @@ class ZeroLearner(ShardedLearner):
                 "overlap_comm": False,
                 "reduce_bucket_size": bucket,
                 "allgather_bucket_size": _BUCKET,
+                "stage3_param_persistence_threshold": _KEPT_WHOLE,
                 "offload_optimizer": {"device": "cpu" if offload else "none"},
             },
         }

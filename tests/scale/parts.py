@@ -8,10 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from lightning.pytorch import Callback
 from torch import distributed
 
 from envhub.cli import main
 from envhub.lightning_modules import ClippedLoss, Filter
+from envhub.lightning_modules.strategies.fsdp.shards import local
 
 
 class Scarce(Filter):
@@ -34,9 +36,41 @@ class NaNOnOneRank(ClippedLoss):
         return losses._replace(losses=losses.losses + (math.nan if distributed.get_rank() else 0))
 
 
+class HeldWeights(Callback):
+    """Writes down how many weights this rank had before sharding, and how many it holds after."""
+
+    def setup(self, trainer, pl_module, stage):
+        shard = trainer.strategy.shard
+
+        def counting(models, dtype):
+            every = torch.nn.ModuleList(models.modules())
+            self.counts = {"whole": sum(w.numel() for w in every.parameters())}
+            self.counts["loaded"] = sum(w.numel() for w in every.parameters() if not w.is_meta)
+            self.models = every
+            return shard(models, dtype)
+
+        trainer.strategy.shard = counting
+
+    def on_train_end(self, trainer, pl_module):
+        self.counts["held"] = sum(local(w).numel() for w in self.models.parameters())
+        path = Path(trainer.default_root_dir, f"held-{trainer.global_rank}.json")
+        path.write_text(json.dumps(self.counts))
+
+
+def shrink_zeros_limits():
+    """Make a tiny model take a real one's paths: weights are released, and some exceed a bucket."""
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    from envhub.lightning_modules.strategies import zero
+
+    zero._BUCKET = 20_000
+    zero._KEPT_WHOLE = 1000
+
+
 if __name__ == "__main__":
     for arguments in json.loads(Path(sys.argv[1]).read_text()):
         print(arguments[3], flush=True)  # its folder, for the log
+        if any("deepspeed_stage" in argument for argument in arguments):
+            shrink_zeros_limits()
         torch.manual_seed(int(os.environ["RANK"]))  # for the runs without seed_everything
         if status := main(arguments):
             sys.exit(status)

@@ -88,6 +88,7 @@ HALVED = [
         ("16-mixed", "ct", False),
     ]
 ]
+COUNTING = "--trainer.callbacks=tests.scale.parts.HeldWeights"
 ONE_STEP = "--trainer.max_steps=1"
 RESUME = "--ckpt_path=last"
 
@@ -95,7 +96,7 @@ RESUME = "--ckpt_path=last"
 def on_four_ranks(layout):
     strategy = "envhub.lightning_modules.FSDP" if layout else "fsdp"
     degrees = [f"--trainer.strategy.{DEGREES[d]}={2 ** layout.count(d)}" for d in set(layout)]
-    return ["--trainer.devices=4", f"--trainer.strategy={strategy}", *sorted(degrees)]
+    return ["--trainer.devices=4", f"--trainer.strategy={strategy}", *sorted(degrees), COUNTING]
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +129,7 @@ def command(root):
 def log(command, root, request):
     """Does the runs that the selected tests need, and returns what the four ranks printed."""
     alone = {}
-    together = []
+    together = {}
     for item in request.session.items:
         if item.module is request.module and item.originalname in NEEDS:
             parameters = getattr(getattr(item, "callspec", None), "params", {})
@@ -137,10 +138,11 @@ def log(command, root, request):
                     alone[folder] = command(folder, run, *flags)
                 else:
                     verb = folder if folder in ("preflight", "validate") else "fit"
-                    together.append(command(folder, run, *flags, *on_four_ranks(layout), verb=verb))
+                    flags += on_four_ranks(layout)
+                    together[folder, *flags] = command(folder, run, *flags, verb=verb)
     for arguments in alone.values():
         assert main(arguments) == 0
-    (root / "runs.json").write_text(json.dumps(together))
+    (root / "runs.json").write_text(json.dumps([*together.values()]))
     launcher = torchrun(free_port(), ranks=4)
     return Process(root / "log", *launcher, "-m", "tests.scale.parts", root / "runs.json").finish()
 
@@ -200,6 +202,15 @@ def test_the_steps_had_several_passes_over_branching_trees_and_were_clipped(root
         assert row["train/grad_norm"] > 0.1
     assert "prefix tree" not in log
     assert "Warning" not in log
+
+
+@needs(lambda: [("critic-", "critic", ""), ("critic-t", "critic", "t")])
+def test_only_the_first_rank_loads_the_models_and_each_keeps_a_quarter(root):
+    for folder in ("critic-", "critic-t"):
+        first, *others = (json.loads(p.read_text()) for p in sorted(root.glob(f"{folder}/held-*")))
+        assert first["loaded"] == first["whole"]
+        assert [rank["loaded"] for rank in others] == [33] * 3  # the new value head
+        assert all(rank["held"] < 0.26 * rank["whole"] for rank in (first, *others))
 
 
 @needs(

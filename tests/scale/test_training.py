@@ -80,6 +80,19 @@ def test_overlap_on_two_ranks_stays_within_its_lag_and_keeps_the_order_of_tasks(
             assert {turn.tokens.policy_version for turn in turns} == {step}
 
 
+def test_weights_reach_both_vllm_samplers_from_fsdps_shards(fit, on_servers, tmp_path):
+    fsdp = ["--trainer.strategy=envhub.lightning_modules.FSDP", "--trainer.devices=2"]
+    preflight = ["preflight", *fit[1:], *fsdp]
+    runs = [
+        [*preflight, *on_servers, "--trainer.strategy.tensor_parallel=2", "--model.lora.rank=2"],
+        [*preflight, COLOCATED, "--trainer.strategy.pipeline_parallel=2"],
+    ]
+    (tmp_path / "runs.json").write_text(json.dumps(runs))
+    script = ["-m", "tests.scale.parts", tmp_path / "runs.json"]
+    output = Process(tmp_path / "log", *torchrun(free_port()), *script).finish()
+    assert output.count("ok  weight sync") == output.count("All checks passed.") == 2
+
+
 def test_a_killed_server_costs_retries_and_the_last_one_a_clear_stop(
     fit, run, servers, on_servers, tmp_path
 ):

@@ -57,8 +57,8 @@ from tests.support.runs import QUICKSTART
         ("--data.env=envhub/Shop-v0", "unknown environment"),
         ("--data.env_kwargs.colour=red", "no argument 'colour'"),
         ("--trainer.precision=16-true", "precision"),
-        ("--trainer.strategy=fsdp", "trainer.strategy must be auto, ddp"),
-        ("--trainer.strategy={class_path: DDPStrategy}", "DDP or DeepSpeed from envhub"),
+        ("--trainer.strategy=ddp_spawn", "trainer.strategy must be auto, ddp"),
+        ("--trainer.strategy={class_path: DDPStrategy}", "FSDP or DeepSpeed from envhub"),
         ("--model=lightning.pytorch.demos.boring_classes.BoringModel", "must be RLModule"),
         ("--model.overlap=1", "RemoteVLLMSampler"),
         (

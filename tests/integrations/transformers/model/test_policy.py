@@ -1,7 +1,8 @@
 import pytest
+import torch
 
 from envhub import ConfigError, ModelError
-from envhub.integrations.transformers import Policy, TransformersSampler
+from envhub.integrations.transformers import LoRA, Policy, TransformersSampler
 from tests.integrations.transformers.helpers import ask, assert_matches_a_plain_row, sample
 from tests.support.tiny import tiny_policy
 
@@ -35,3 +36,26 @@ def test_a_saved_policy_loads_and_a_broken_one_is_named(tmp_path):
     ]:
         with pytest.raises(ModelError, match=cause):
             Policy.load(tmp_path / name)
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.parametrize(
+    ("architecture", "modules"), [("qwen2", ["q_proj", "embed_tokens", "lm_head"]), ("gpt2", None)]
+)
+def test_merged_weights_are_those_that_peft_merges(architecture, modules, tmp_path):
+    policy = tiny_policy(architecture)
+    policy.add_adapters(LoRA(rank=2, modules=modules))
+    for name, weight in policy.model.named_parameters():
+        if "lora_" in name:
+            torch.nn.init.normal_(weight)
+    merged = dict(policy.merged_weights(torch.float32))
+    policy.save(tmp_path / "model")
+    torch.testing.assert_close(merged, dict(Policy.load(tmp_path / "model").weights()))
+
+
+def test_a_model_loads_without_its_weights(tmp_path):
+    tiny_policy().save(tmp_path / "model")
+    whole = Policy.load(tmp_path / "model")
+    empty = Policy.load(tmp_path / "model", weights=False)
+    assert all(weight.is_meta for weight in empty.model.parameters())
+    assert [(n, w.shape) for n, w in empty.weights()] == [(n, w.shape) for n, w in whole.weights()]
