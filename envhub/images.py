@@ -8,6 +8,8 @@ import os
 import re
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -61,10 +63,11 @@ class _Pixels:
 class _LazySlots:
     """The slots of an `Image` that are no fields of it."""
 
-    __slots__ = ("__weakref__", "_pixels")
+    __slots__ = ("__weakref__", "_digest", "_is_empty", "_pixels")
+    _digest: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Image(_LazySlots):
     """An image, as the bytes of a file and their media type.
 
@@ -109,22 +112,56 @@ class Image(_LazySlots):
         except ValueError as error:
             raise DataError(f"can't read the image: {error}") from error
 
+    @classmethod
+    def empty(cls, digest: str, media_type: str) -> Self:
+        """An image whose bytes are still in another process. It can be compared, but not read."""
+        image = object.__new__(cls)
+        object.__setattr__(image, "media_type", media_type)
+        object.__setattr__(image, "_digest", digest)
+        object.__setattr__(image, "_is_empty", True)
+        return image
+
+    @property
+    def is_empty(self) -> bool:
+        return getattr(self, "_is_empty", False)
+
+    def fill(self, data: bytes) -> None:
+        """Give an empty image its bytes."""
+        object.__setattr__(self, "data", data)
+        object.__setattr__(self, "_is_empty", False)
+
     def open(self) -> Any:
         """The image as a Pillow image, in RGB."""
         import PIL.Image
 
-        try:
+        with _reading():
             return PIL.Image.open(io.BytesIO(self.data)).convert("RGB")
-        except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
-            raise DataError(f"can't read the image: {describe(error)}") from error
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and the height, from the file's header."""
+        import PIL.Image
+
+        with _reading():
+            return PIL.Image.open(io.BytesIO(self.data)).size
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.data).hexdigest()
+        if not hasattr(self, "_digest"):
+            object.__setattr__(self, "_digest", hashlib.sha256(self.data).hexdigest())
+        return self._digest
 
     @property
     def data_url(self) -> str:
         return f"data:{self.media_type};base64,{base64.b64encode(self.data).decode()}"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Image):
+            return NotImplemented
+        return (self.digest, self.media_type) == (other.digest, other.media_type)
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if pixels := getattr(self, "_pixels", None):
@@ -145,6 +182,16 @@ class Image(_LazySlots):
         if pixels := getattr(self, "_pixels", None):  # two threads would write the same bytes
             object.__setattr__(self, "data", _as_png(PIL.Image.fromarray(pixels.unpack())))
             object.__setattr__(self, "_pixels", None)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    import PIL.Image
+
+    try:
+        yield
+    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+        raise DataError(f"can't read the image: {describe(error)}") from error
 
 
 def _from_pixels(cls: type[_Image], pixels: _Pixels) -> _Image:

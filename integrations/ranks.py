@@ -1,11 +1,13 @@
 """Collective calls among the ranks of a run, which take the same steps and divide the work."""
 
 import json
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch import distributed as dist
@@ -16,6 +18,7 @@ T = TypeVar("T")
 
 # A rank waits here for the others' episodes, however slow. One that dies ends the wait at once.
 _TIMEOUT = timedelta(days=1)
+_COMPRESS_LEVEL = 1
 
 
 @dataclass
@@ -79,7 +82,7 @@ class Ranks:
         except (errors.EnvHubError, KeyboardInterrupt) as error:
             failure = error
             report = {"error": type(error).__name__, "message": str(error)}
-        reports = [json.loads(text) for text in self._all_gather(json.dumps(report).encode())]
+        reports = [_decode(data) for data in self.swap_bytes([_encode(report)] * self.count)]
         if all("result" in report for report in reports):
             return [report["result"] for report in reports]
         self.failed_together = True
@@ -93,6 +96,26 @@ class Ranks:
         """The result of `work` on the first rank, which alone runs it."""
         return self.each(lambda: work() if self.is_first else None)[0]  # type: ignore[return-value]
 
+    def together(self, work: Callable[[], T]) -> T:
+        """This rank's own result of `work`, which is not sent. If one rank raises, all do."""
+        results = list[T]()
+        self.each(lambda: results.append(work()))
+        return results[0]
+
+    def on_first(self, work: Callable[[], T]) -> T | None:
+        """The result of `work` on the first rank, which alone runs it. The others get None."""
+        return self.together(lambda: work() if self.is_first else None)
+
+    def each_share(self, work: Callable[[], T]) -> list[T]:
+        """Every share's result of `work`, from the rank that leads the share."""
+        return list(dict(zip(self.shares, self.each(work), strict=True)).values())
+
+    def broadcast(self, tensor: Tensor) -> Tensor:
+        """Overwrite `tensor` with the first rank's."""
+        if self.count > 1 and tensor.numel():
+            dist.broadcast(tensor, 0)
+        return tensor
+
     def sum(self, tensor: Tensor) -> Tensor:
         """Sum `tensor` over all ranks, in place."""
         if self.count > 1:
@@ -103,14 +126,28 @@ class Ranks:
         """Sum `tensor` in place, with one term for each share."""
         return self.sum(tensor if self.leads_share else tensor.zero_())
 
-    def _all_gather(self, data: bytes) -> list[bytes]:
-        """Every rank's `data`. torch's `all_gather_object` would unpickle what a network sends."""
+    def swap(self, messages: Sequence[Any]) -> list[Any]:
+        """Send each rank its item of `messages`, as JSON. Returns what each sent to this rank."""
+        if self.count == 1:
+            return list(messages)
+        return [_decode(data) for data in self.swap_bytes([*map(_encode, messages)])]
+
+    def swap_bytes(self, messages: Sequence[bytes]) -> list[bytes]:
+        """`swap`, for bytes. torch's calls for objects would unpickle what a network sends."""
+        if self.count == 1:
+            return list(messages)
+        sent_sizes = [len(message) for message in messages]
         sizes = torch.zeros(self.count, dtype=torch.long)
-        sizes[self.index] = len(data)
-        dist.all_reduce(sizes, group=self._group)
-        messages = []
-        for index, size in enumerate(sizes.tolist()):
-            message = bytearray(data if index == self.index else size)
-            dist.broadcast(torch.frombuffer(message, dtype=torch.uint8), index, self._group)
-            messages.append(bytes(message))
-        return messages
+        dist.all_to_all_single(sizes, torch.tensor(sent_sizes), group=self._group)
+        sent = torch.from_numpy(np.frombuffer(bytearray().join(messages), np.uint8))
+        received = torch.empty(int(sizes.sum()), dtype=torch.uint8)
+        dist.all_to_all_single(received, sent, sizes.tolist(), sent_sizes, self._group)
+        return [part.numpy().tobytes() for part in received.split(sizes.tolist())]
+
+
+def _encode(value: object) -> bytes:
+    return zlib.compress(json.dumps(value, separators=(",", ":")).encode(), _COMPRESS_LEVEL)
+
+
+def _decode(data: bytes) -> Any:
+    return json.loads(zlib.decompress(data))

@@ -44,13 +44,13 @@ class DPOModule(OfflineModule):
 
     def _measure(self, batch: Batch) -> tuple[dict[str, float], int]:
         metrics = self._terms(batch, batch.gather(self.models.logprobs))
-        return {k: value.item() for k, value in metrics.items()}, len(batch.trajectories) // 2
+        return {k: value.item() for k, value in metrics.items()}, len(batch.episodes) // 2
 
     def _terms(self, batch: Batch, logprobs: Tensor) -> dict[str, Tensor]:
         """The loss and its metrics. The batch's episodes alternate between chosen and rejected."""
         episodes = batch.sequences("episode")
         ratios = logprobs - batch.gather(self.models.reference_logprobs)
-        rewards = ratios.new_zeros(len(batch.trajectories)).index_add(0, episodes, ratios)
+        rewards = ratios.new_zeros(len(batch.episodes)).index_add(0, episodes, ratios)
         chosen, rejected = self._beta * rewards.view(-1, 2).T
         margins = chosen - rejected
         likelihood = logprobs[episodes % 2 == 0].mean()

@@ -30,6 +30,7 @@ from envhub.lightning_modules.data.tasks import TaskBatch
 from envhub.lightning_modules.models.inherited import DEFAULT_AGENT, inherited_agent, inherited_from
 from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.packing.batch import Batch
+from envhub.lightning_modules.packing.exchange import Exchange
 from envhub.lightning_modules.packing.packer import Pack
 from envhub.lightning_modules.policy_module import PolicyModule
 from envhub.lightning_modules.rollouts.runner import RolloutRunner
@@ -141,9 +142,9 @@ class OfflineModule(PolicyModule):
             measured = self._backward(batch)
             measured |= self._step(measured["loss"])
             samples = sum(len(episode) for example in examples for episode in example)
-            measured["too_long"] = 1 - len(batch.records) / samples
+            measured["too_long"] = 1 - len(batch.turns) / samples
             metrics["tokens/in_turns"] = batch.tokens_in_turns
-            metrics["tokens/computed"] = sum(len(part.pack.tree) for part in batch.parts)
+            metrics["tokens/computed"] = batch.tokens_computed(batch.parts)
         measured["lr"] = self._end_iteration()
         metrics["time/update"] = time.perf_counter() - started
         self._record(metrics | {f"train/{name}": value for name, value in measured.items()})
@@ -152,7 +153,8 @@ class OfflineModule(PolicyModule):
     def evaluate(self, validation: Validation) -> ValidationResult:
         """Measure the held-out samples, and play the held-out tasks."""
         measured = self._measure_all(validation.samples) if validation.samples else {}
-        return ValidationResult(self._play(validation.tasks) if validation.tasks else [], measured)
+        episodes = self._play(validation.tasks) if validation.tasks else []
+        return ValidationResult(episodes, measured, self.ranks)
 
     def _play(self, tasks: TaskBatch) -> list[Episode]:
         """Play held-out tasks. Every call has the same seeds, so only the weights differ."""
@@ -164,7 +166,9 @@ class OfflineModule(PolicyModule):
         workflow = saved.workflow(with_opponents=False) if saved and is_known else None
         make = maker_of(workflow) if workflow else None
         setup = RolloutSetup(inherited_agent(self.agent, saved), make, plain=True)
-        groups = rollouts.play(setup, tasks, derive_seed(self._seed, "held out"))
+        exchange = Exchange(self.ranks)
+        groups = exchange.gather(rollouts.play(setup, tasks, derive_seed(self._seed, "held out")))
+        exchange.fetch_for_first()
         return [episode for group in groups for episode in group.episodes]
 
     def _measure_all(self, held_out: HeldOut) -> dict[str, float]:
@@ -196,21 +200,26 @@ class OfflineModule(PolicyModule):
             return (slopes[places] * logprobs).sum()
 
         def passes() -> Iterator[Pass]:
-            for pack, places in self.models.passes(batch.rank_share(batch.parts)):
+            for pack, places in self.models.passes(batch.parts):
                 yield Pass(len(pack.tree), partial(loss_of, pack, places))
 
         self.learner.accumulate(passes)
         return self.ranks.sum_shares(row)
 
     def _batch(self, examples: Sequence[Example]) -> Batch | None:
-        """The examples as a batch, without samples that are too long or pairs that need them."""
+        """The examples as a batch, or None if all are too long. The first rank tokenizes them."""
+        groups = self.ranks.on_first(lambda: self._groups(examples)) or []
+        return Batch(self.models.packer, groups, self.device) or None
+
+    def _groups(self, examples: Sequence[Example]) -> list[list[Trajectory]]:
+        """The examples' tokens, without samples that are too long or pairs that need them."""
         groups = []
         for example in examples:
             group = [self._trajectory(episode) for episode in example]
             needed = [len(episode) if self.needs_whole_examples else 1 for episode in example]
             if all(len(t.turns) >= count for t, count in zip(group, needed, strict=True)):
                 groups.append(group)
-        return Batch(self.models.packer, groups, self.device) if groups else None
+        return groups
 
     def _trajectory(self, samples: Sequence[Sample]) -> Trajectory:
         records = list(tokenise(samples, self.policy, self._template_options))

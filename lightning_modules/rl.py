@@ -36,6 +36,7 @@ from envhub.lightning_modules.models.inherited import DEFAULT_AGENT, inherited_a
 from envhub.lightning_modules.models.snapshots import SnapshotPool, Snapshots
 from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.packing.batch import Batch
+from envhub.lightning_modules.packing.exchange import Exchange
 from envhub.lightning_modules.policy_module import PolicyModule
 from envhub.lightning_modules.rollouts.collection import CollectedGroups, GroupCollector
 from envhub.lightning_modules.rollouts.filters import Filter, VarianceFilter
@@ -187,7 +188,7 @@ class RLModule(PolicyModule):
         self._val_setup = self._train_setup.for_validation(val_temperature, val_workflow)
         self._snapshots = SnapshotPool(snapshots) if snapshots else None
         buffer = ReplayBuffer(replay) if replay else None
-        self._collector = GroupCollector(rewards, filters or (), resample_rounds, buffer)
+        self._collector = GroupCollector(rewards, filters or (), resample_rounds, buffer, estimator)
 
         self._allocation = allocation
         self._estimator = estimator
@@ -205,31 +206,37 @@ class RLModule(PolicyModule):
         self._needing_groups = [key for key, is_used in compares_episodes.items() if is_used]
 
     def training_step(self, feed: TaskFeed, batch_idx: int) -> dict[str, Any]:
-        """One iteration: collect groups of episodes, update the policy, and sync the sampler."""
+        """One iteration: collect groups of episodes, update the policy, and sync the sampler.
+
+        With several ranks, only the first has the groups, and returns their episodes.
+        """
         started = time.perf_counter()
         seed = self._begin_iteration()
 
-        collected = self._collect(feed, seed)
-        metrics = self._monitor.observe(collected, self.global_step)
+        exchange = Exchange(self.ranks)
+        collected = self._collect(feed, seed, exchange)
+        metrics = self.ranks.first(lambda: self._monitor.observe(collected, self.global_step))
         metrics["time/rollout"] = time.perf_counter() - started
 
         self.rollouts.sampler.sleep()
         episodes = collected.episodes
         groups = trainable(self._estimator, collected.kept)
-        if groups:
-            update_metrics, advantages = self._update(groups, seed)
+        metrics["groups/trained"] = self.ranks.first(lambda: len(groups))
+        if metrics["groups/trained"]:
+            update_metrics, advantages = self._update(groups, seed, exchange)
             metrics |= update_metrics
             episodes = with_advantages(episodes, groups, advantages)
         else:
             _log.warning("Iteration %d has no turns to learn from.", self.global_step + 1)
         metrics["train/lr"] = self._end_iteration()
         self.rollouts.sampler.update_weights(self.global_step)
+        exchange.fetch_for_first()  # for the episode store and the replay buffer
 
         metrics["time/update"] = time.perf_counter() - started - metrics["time/rollout"]
-        self._record(metrics | {"groups/trained": len(groups)})
+        self._record(metrics)
         return {"episodes": episodes}
 
-    def _collect(self, feed: TaskFeed, seed: int) -> CollectedGroups:
+    def _collect(self, feed: TaskFeed, seed: int, exchange: Exchange) -> CollectedGroups:
         """Tasks -> rollouts -> rewarded groups -> selected groups."""
         iteration = self.global_step
         if self._shared_cache:  # or the weights would depend, by rounding, on any validation
@@ -240,13 +247,15 @@ class RLModule(PolicyModule):
             setup = replace(setup, earlier=earlier)
         later = self.trainer.max_steps - iteration - 1 if self.trainer.max_steps > 0 else math.inf
         play = partial(self.rollouts.next_round, setup, feed, later)
-        return self._collector.collect(feed, play, iteration, seed, self.ranks)
+        return self._collector.collect(feed, play, iteration, seed, exchange)
 
-    def _update(self, groups: Sequence[Group], seed: int) -> tuple[dict[str, float], list[float]]:
+    def _update(
+        self, groups: Sequence[Group], seed: int, exchange: Exchange
+    ) -> tuple[dict[str, float], list[float]]:
         """Groups -> advantages -> packed batch -> steps. Returns metrics and turns' advantages."""
         kl = self._objective.kl
         probed_gap = self._probe_sampler(seed) if self._overlap else None
-        batch = Batch(self.models.packer, [group.trajectories for group in groups], self.device)
+        batch = Batch(self.models.packer, [g.trajectories for g in groups], self.device, exchange)
 
         old = score_before_update(self.models, batch, kl)
         rewards = token_rewards(self._allocation, kl, batch, old)
@@ -259,7 +268,8 @@ class RLModule(PolicyModule):
             batch, old.logprobs, batch.sampler_logprobs, self.global_step
         )
         self.ranks.first(lambda: gap.check(self.gap_limit))
-        metrics |= diagnostics.batch_metrics(batch, targets, old) | {"train/sampler_gap": gap.mean}
+        metrics |= self.ranks.first(lambda: diagnostics.batch_metrics(batch, targets, old))
+        metrics["train/sampler_gap"] = gap.mean
         return metrics, batch.per_turn(targets.advantages)
 
     def _optimize(
@@ -299,9 +309,11 @@ class RLModule(PolicyModule):
 
     def evaluate(self, tasks: TaskBatch) -> diagnostics.ValidationResult:
         """Play held-out tasks. Every call has the same seeds, so only the weights differ."""
-        groups = self.rollouts.play(self._val_setup, tasks, derive_seed(self._seed, "held out"))
-        rewarded = self._collector.reward(groups, self.ranks)
-        return diagnostics.ValidationResult([e for group in rewarded for e in group.episodes], {})
+        own = self.rollouts.play(self._val_setup, tasks, derive_seed(self._seed, "held out"))
+        exchange = Exchange(self.ranks)
+        episodes = [e for group in self._collector.reward(own, exchange) for e in group.episodes]
+        exchange.fetch_for_first()
+        return diagnostics.ValidationResult(episodes, {}, self.ranks)
 
     def _play_settings(self) -> PlaySettings:
         streams = self._data.train_dataloader().streams
@@ -329,6 +341,8 @@ class RLModule(PolicyModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
+        if not self.ranks.is_first:  # the other ranks' shards hold only weights and optimizer state
+            return
         if self._collector.buffer:
             checkpoint["replay"] = self._collector.buffer.dump()
         if self._snapshots:
@@ -336,7 +350,7 @@ class RLModule(PolicyModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        if self._collector.buffer and "replay" in checkpoint:
+        if self._collector.buffer and "replay" in checkpoint and self.ranks.is_first:
             self._collector.buffer.load(checkpoint["replay"])
         if self._snapshots:
             self._snapshots.load(checkpoint.get("snapshots", {}))

@@ -4,7 +4,7 @@ It is written by hand, because records refer to earlier turns and to images by t
 """
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from envhub.agents.records.episodes import Episode, Task, Trajectory, Turn
@@ -48,6 +48,29 @@ def from_json(
     return Episode(**{**data, "task": Task(**data["task"]), "trajectories": trajectories})
 
 
+def records_to_json(records: Iterable[TokenRecord], write_image: Callable[[Image], Any]) -> Json:
+    """Token records alone, in the form that they have within an episode."""
+    images: dict[Image, int] = {}
+    indices = dict[int, int]()
+    written = []
+    for index, record in enumerate(records):
+        written.append(_write_tokens(record, indices.get(id(record.earlier)), images))
+        indices[id(record)] = index
+    return {"records": written, "images": [write_image(image) for image in images]}
+
+
+def records_from_json(
+    data: Mapping[str, Any], read_image: Callable[[Any], Image]
+) -> list[TokenRecord]:
+    """The records that `records_to_json` wrote."""
+    images = [read_image(image) for image in data["images"]]
+    records = list[TokenRecord]()
+    for record in data["records"]:
+        earlier = None if record["earlier"] is None else records[record["earlier"]]
+        records.append(_read_tokens(record, earlier, images))
+    return records
+
+
 def _fields(record: Any) -> Json:
     return {name: getattr(record, name) for name in record.__dataclass_fields__}
 
@@ -60,20 +83,24 @@ def _write_trajectory(trajectory: Trajectory, images: dict[Image, int]) -> Json:
         if turn.image:
             data["image"] = images.setdefault(turn.image, len(images))
         if tokens := turn.tokens:
-            earlier = indices.get(id(tokens.earlier))
-            data["tokens"] = _fields(tokens) | {
-                "earlier": earlier,
-                "constraint": tokens.constraint and _fields(tokens.constraint),
-                "images": [images.setdefault(image, len(images)) for image in tokens.images],
-            }
-            if earlier is None:  # it may be in another trajectory
-                data["tokens"] |= {"kept": 0, "suffix": tokens.prompt_ids}
+            data["tokens"] = _write_tokens(tokens, indices.get(id(tokens.earlier)), images)
             indices[id(tokens)] = index
         if chat := turn.chat:
             data["chat"] = _write_chat(chat, indices.get(id(chat.earlier)), images)
             indices[id(chat)] = index
         turns.append(data)
     return _fields(trajectory) | {"turns": turns}
+
+
+def _write_tokens(tokens: TokenRecord, earlier: int | None, images: dict[Image, int]) -> Json:
+    data = _fields(tokens) | {
+        "earlier": earlier,
+        "constraint": tokens.constraint and _fields(tokens.constraint),
+        "images": [images.setdefault(image, len(images)) for image in tokens.images],
+    }
+    if earlier is None:  # it may be in another trajectory
+        data |= {"kept": 0, "suffix": tokens.prompt_ids}
+    return data
 
 
 def _write_chat(chat: ChatRecord, earlier: int | None, images: dict[Image, int]) -> Json:
@@ -114,14 +141,9 @@ def _read_trajectory(data: Mapping[str, Any], images: list[Image]) -> Trajectory
     for turn in map(_with_tuples, data["turns"]):
         if turn.get("image") is not None:
             turn["image"] = images[turn["image"]]
-        if turn["tokens"] is not None:
-            tokens = _with_tuples(turn["tokens"])
-            tokens["images"] = tuple(images[index] for index in tokens.get("images", ()))
-            if tokens["earlier"] is not None:
-                tokens["earlier"] = turns[tokens["earlier"]].tokens
-            if tokens["constraint"] is not None:
-                tokens["constraint"] = Constraint(**_with_tuples(tokens["constraint"]))
-            turn["tokens"] = TokenRecord(**tokens)
+        if (tokens := turn["tokens"]) is not None:
+            before = None if tokens["earlier"] is None else turns[tokens["earlier"]].tokens
+            turn["tokens"] = _read_tokens(tokens, before, images)
         if chat := turn.get("chat"):
             earlier = None if chat["earlier"] is None else turns[chat["earlier"]].chat
             turn["chat"] = ChatRecord(
@@ -134,6 +156,16 @@ def _read_trajectory(data: Mapping[str, Any], images: list[Image]) -> Trajectory
             )
         turns.append(Turn(**turn))
     return Trajectory(**{**data, "turns": tuple(turns)})
+
+
+def _read_tokens(
+    data: Mapping[str, Any], earlier: TokenRecord | None, images: Sequence[Image]
+) -> TokenRecord:
+    tokens = _with_tuples({**data, "earlier": earlier})
+    tokens["images"] = tuple(images[index] for index in tokens.get("images", ()))
+    if tokens["constraint"] is not None:
+        tokens["constraint"] = Constraint(**_with_tuples(tokens["constraint"]))
+    return TokenRecord(**tokens)
 
 
 def _read_message(data: Mapping[str, Any], images: list[Image]) -> Message:

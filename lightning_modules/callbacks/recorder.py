@@ -139,20 +139,20 @@ class RunRecorder(Callback, ABC):
         """Validate outside Lightning's schedule, unless this iteration has just been validated."""
         if self._result.get("iteration") != trainer.global_step:
             result = pl_module.evaluate(trainer.datamodule.val_dataloader())
-            self._store(trainer, *result)
+            self._store(trainer, result.episodes, result.measured)
+            metrics = result.metrics("val")
             for logger in trainer.loggers:
-                logger.log_metrics(result.metrics("val"), trainer.global_step)
+                logger.log_metrics(metrics, trainer.global_step)
 
     def _store(
         self, trainer: Trainer, episodes: Sequence[Episode], means: dict[str, float]
     ) -> None:
         """Keep a validation's figures as the latest result, and store its episodes."""
         figures: dict[str, Any] = dict(means)
-        if episodes:
+        ranks = ranks_of(trainer)
+        if ranks.first(lambda: bool(episodes)):  # the other ranks have none
             self._folder.store(episodes, _phase(trainer), trainer.global_step)
-            by_env = by_environment(episodes)
-            envs = {name: asdict(summarise(part)) for name, part in by_env.items()}
-            figures |= asdict(summarise(episodes)) | {"envs": envs}
+            figures |= ranks.first(lambda: _figures(episodes))
         self._result = figures | {"iteration": trainer.global_step} | self._digests
         self._held_out = episodes
 
@@ -194,6 +194,11 @@ class LossRecorder(RunRecorder):
             figures = (f"{k} {result[k]:.3f}" for k in shown if isinstance(result[k], float))
             yield f"  {label:<6}  {'  '.join(figures)}  ({weights}{_caveats(result)})"
             yield from _breakdown(result.get("envs", {}))
+
+
+def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
+    envs = {name: asdict(summarise(part)) for name, part in by_environment(episodes).items()}
+    return asdict(summarise(episodes)) | {"envs": envs}
 
 
 def _caveats(result: dict[str, Any]) -> str:

@@ -4,11 +4,8 @@ Only the forward pass is shared. Each sampled token of each turn keeps a log-pro
 where siblings gave the same reply.
 """
 
-import bisect
-import itertools
-import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple, Protocol
@@ -24,6 +21,7 @@ from envhub.integrations.transformers.forward.recurrence import continues_by_man
 from envhub.integrations.transformers.forward.tree_probe import deepest_tree
 from envhub.integrations.transformers.inputs.patches import has_images
 from envhub.integrations.transformers.model import roles
+from envhub.lightning_modules.packing.division import Extent, cut_runs, even_runs
 from envhub.lightning_modules.packing.logprobs import Decision, score_tokens
 from envhub.lightning_modules.packing.tree import Ids, PrefixTree
 
@@ -69,6 +67,7 @@ FILLER = Pack(PrefixTree.of([(0,)]), [], [], [], [], [])
 
 
 class _Row(NamedTuple):
+    adapter: str
     context: Ids  # up to the last token whose log-prob or value needs the model
     turn: int
     allowed: Sequence[AllowedTokens | None]  # per sampled token
@@ -106,17 +105,24 @@ class Packer:
             self._head(model.model, adds_in_place=False)
 
     def pack(self, records: Sequence[TokenRecord], unlimited: bool = False) -> list[Pack]:
-        """Packs that hold every record once. Their number and sizes suit the number of ranks.
+        """Packs that hold each of this rank's records once. All ranks call it together.
 
-        If `unlimited`, a tree may have any size, for a caller that will cut it into segments.
+        Every rank gets equally many packs, and at least one, if need be with fillers. If
+        `unlimited`, a tree may have any size, for a caller that will cut it into segments.
         """
-        rows = sorted(self._row(turn, record) for turn, record in enumerate(records))
-        budget = sys.maxsize if unlimited else self._budget
-        packs = []
-        for adapter in sorted({record.adapter for record in records}):
-            adapter_rows = [row for row in rows if records[row.turn].adapter == adapter]
-            packs += [self._pack(part, records) for part in self._split(adapter_rows, budget)]
-        return packs
+        chains = list(_chains(sorted(self._row(turn, r) for turn, r in enumerate(records))))
+        extents = list(self._extents(chain[-1] for chain in chains))
+        runs = cut_runs(extents, sys.maxsize if unlimited else self._budget)
+        count = max(self.ranks.each(lambda: len(runs)))
+        if len(runs) < count:  # more and smaller packs, as the ranks wait for each other in a pass
+            runs = even_runs(extents, count)
+        packs = [self._pack([row for n in run for row in chains[n]], records) for run in runs]
+        return packs + [FILLER] * (max(count, 1) - len(packs))
+
+    @property
+    def placeholder(self) -> int | None:
+        """The id that stands for a token of an image, if the policy takes images."""
+        return self._policy.vision.token if self._policy.vision else None
 
     def drawn(self, record: TokenRecord) -> list[bool]:
         """For each sampled token of the record, whether the constraint left a choice."""
@@ -163,32 +169,16 @@ class Packer:
         allowed = self._allowed(record)
         needed = [n for n, a in enumerate(allowed) if self._for_critic or not (a and a.forced)]
         context = prompt + response[: needed[-1]] if needed else (0,)
-        return _Row(context, turn, allowed, len(prompt))
+        return _Row(record.adapter, context, turn, allowed, len(prompt))
 
-    def _split(self, rows: Sequence[_Row], budget: int) -> list[list[_Row]]:
-        """The sorted rows of each pack. A chain that is too deep for a tree is packed alone."""
-        chains = list(_chains(rows))
-        leaves = [chain[-1].context for chain in chains]
-        shared = [0, *itertools.starmap(shared_length, itertools.pairwise(leaves))]
-
-        def starts(budget: int) -> list[int]:
-            indices = list[int]()
-            size = 0
-            follows_deep = False
-            for index, length in enumerate(map(len, leaves)):
-                size += length - shared[index]
-                if not indices or size > budget or follows_deep or length > self._max_depth:
-                    indices.append(index)
-                    size = length
-                follows_deep = length > self._max_depth
-            return indices
-
-        ranks = self.ranks.share_count
-        if ranks > 1:  # take the lowest budget that needs no further round of passes
-            most = ranks * math.ceil(len(starts(budget)) / ranks)
-            budget = bisect.bisect_left(range(budget), True, key=lambda b: len(starts(b)) <= most)
-        bounds = itertools.pairwise([*starts(budget), len(chains)])
-        return [[row for chain in chains[start:stop] for row in chain] for start, stop in bounds]
+    def _extents(self, leaves: Iterable[_Row]) -> Iterator[Extent]:
+        """A pack has one adapter, and a chain that is too deep for a tree is packed alone."""
+        before = _Row("", (), 0, (), 0)
+        for leaf in leaves:
+            is_deep = max(len(before.context), len(leaf.context)) > self._max_depth
+            shared = shared_length(before.context, leaf.context)
+            yield Extent(len(leaf.context), shared, is_deep or leaf.adapter != before.adapter)
+            before = leaf
 
     def _pack(self, rows: Sequence[_Row], records: Sequence[TokenRecord]) -> Pack:
         tree = PrefixTree.of(row.context for row in rows)
@@ -209,8 +199,7 @@ class Packer:
                     decision = Decision(path[position - 1], allowed, record.temperature)
                     drawn_from.append(decisions.setdefault(decision, len(decisions)))
         turns = [row.turn for row in rows]
-        adapter = records[rows[0].turn].adapter
-        return Pack(tree, turns, tokens, list(decisions), drawn_from, nodes, adapter)
+        return Pack(tree, turns, tokens, list(decisions), drawn_from, nodes, rows[0].adapter)
 
 
 def _deepest_tree(policy: Policy) -> int:
@@ -229,9 +218,13 @@ def _chains(rows: Sequence[_Row]) -> Iterator[list[_Row]]:
     """Runs of sorted rows in which each extends the one before. Splitting one would only cost."""
     chain: list[_Row] = []
     for row in rows:
-        if chain and row.context[: len(chain[-1].context)] != chain[-1].context:
+        if chain and not _extends(row, chain[-1]):
             yield chain
             chain = []
         chain.append(row)
     if chain:
         yield chain
+
+
+def _extends(row: _Row, earlier: _Row) -> bool:
+    return row.adapter == earlier.adapter and row.context[: len(earlier.context)] == earlier.context

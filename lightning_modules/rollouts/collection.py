@@ -1,13 +1,21 @@
 """Gathering an iteration's groups: play, reward, replay, resample, filter."""
 
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from typing import NamedTuple
 
-from envhub.agents import Episode, Group, InvalidActionPenalty, LengthPenalty, RepetitionPenalty
+from envhub.agents import (
+    Episode,
+    Group,
+    InvalidActionPenalty,
+    LengthPenalty,
+    RepetitionPenalty,
+    Task,
+)
 from envhub.agents.records.views import NO_TOKENS
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.agents.scoring.rewards import EnvReward, FormatReward, Reward, StepReward, apply_rewards
@@ -15,16 +23,19 @@ from envhub.errors import ConfigError, RewardBug
 from envhub.integrations.ranks import Ranks
 from envhub.lightning_modules.algorithms.estimation import is_flat
 from envhub.lightning_modules.data.task_order import TaskFeed
+from envhub.lightning_modules.packing.exchange import Exchange
 from envhub.lightning_modules.rollouts.filters import Filter
 from envhub.lightning_modules.rollouts.replay import ReplayBuffer
-from envhub.lightning_modules.rollouts.sharing import from_first, share_out
 
 _log = logging.getLogger(__name__)
 
 _MAX_UNREAD = 500
 
 PlayRound = Callable[[Sequence[str], int], list[Group]]
-"""Given names of environments and a seed, draws and plays groups of at least those environments."""
+"""Given names of environments and a seed, draws groups of at least those environments.
+
+It returns the groups that this rank played.
+"""
 
 
 class CollectedGroups(NamedTuple):
@@ -56,7 +67,11 @@ class GroupCollector:
     """Gathers an iteration's groups, in rounds, until there are enough to train on.
 
     Nothing that a checkpoint holds changes until the last episode is played, so playing can be
-    stopped freely. A user's rewards and filters may be random, so only one rank applies each.
+    stopped freely. Each rank rewards what it played. The first rank then gets the groups, and makes
+    all decisions as a single process would.
+
+    Args:
+        estimator: What will read the groups afterwards.
     """
 
     def __init__(
@@ -65,54 +80,59 @@ class GroupCollector:
         filters: Sequence[Filter],
         resample_rounds: int,
         buffer: ReplayBuffer | None,
+        estimator: object = None,
     ) -> None:
         self._rewards = _choose_rewards(rewards)
         self._filters = filters
         self._resample_rounds = resample_rounds
         self.buffer = buffer
+        self._may_read_images = any(_is_users(part) for part in (*filters, estimator) if part)
         # For each environment whose rewards have read an answer, the unreadable answers since then.
         self._unread = dict[str, int]()
 
     def collect(
-        self, feed: TaskFeed, play: PlayRound, iteration: int, seed: int, ranks: Ranks
+        self, feed: TaskFeed, play: PlayRound, iteration: int, seed: int, exchange: Exchange
     ) -> CollectedGroups:
-        """One iteration's groups. All ranks call it together, and get the same result."""
+        """One iteration's groups. All ranks call it together, and only the first gets any."""
         if self.buffer and any(stream.envs.traits.roles for stream in feed.streams.values()):
             raise ConfigError("model.replay would compare games against different opponents")
+        ranks = exchange.ranks
         missing = {name: stream.groups for name, stream in feed.streams.items()}
-        sampled: list[Group] = []
         played: list[Group] = []
         usable: list[Group] = []
         selected: list[Group] = []
+        successes: list[Group] = []
         for number in range(self._resample_rounds + 1):
-            new = play(list(missing), derive_seed(seed, number) if number else seed)
-            sampled += new
-            _require_tokens(sampled)
-            rewarded = self.reward(new, ranks)
+            own = play(list(missing), derive_seed(seed, number) if number else seed)
+            rewarded = self.reward(own, exchange)
             played += rewarded
-            repair = partial(self._make_usable, rewarded, feed, iteration)
-            repaired = from_first(ranks, repair) if self.buffer else repair()
+            ranks.first(partial(_require_tokens, played))
+            if self.buffer:  # which keeps the environment's own rewards
+                successes += exchange.gather([_shortest_success(group) for group in own])
+            repaired = ranks.on_first(partial(self._make_usable, rewarded, feed, iteration)) or []
             usable += repaired
-            chosen, missing = self._select(repaired, missing, number == self._resample_rounds)
+            chosen, left = self._select(repaired, missing, number == self._resample_rounds)
             selected += chosen
+            missing = ranks.first(left.copy)
             if not missing:
                 break
 
-        self._check_rewards(played)
-        feed.commit(played)
-        self._remember_successes(sampled, feed, iteration)
-        apply_filters = partial(self._filter, selected, feed)
-        kept = from_first(ranks, apply_filters) if self._filters else apply_filters()
+        ranks.first(lambda: self._check_rewards(played))
+        feed.commit(_outcomes(played, ranks))
+        self._remember(successes, feed, iteration)
+        if self._may_read_images:
+            exchange.fetch_for_first()
+        kept = ranks.on_first(lambda: self._filter(selected, feed)) or []
         return CollectedGroups(played, usable, kept)
 
-    def reward(self, groups: Sequence[Group], ranks: Ranks) -> list[Group]:
-        """The groups with the config's rewards. Each rank computes those of its share."""
+    def reward(self, own: Sequence[Group], exchange: Exchange) -> list[Group]:
+        """On the first rank, all groups with the config's rewards. Each rank rewards its `own`."""
 
         def reward_group(group: Group) -> Group:
             episodes = (apply_rewards(episode, self._rewards) for episode in group.episodes)
             return replace(group, episodes=tuple(episodes))
 
-        rewarded = share_out(ranks, lambda: map(reward_group, groups[ranks.index :: ranks.count]))
+        rewarded = exchange.gather(exchange.ranks.together(lambda: [*map(reward_group, own)]))
         for group in rewarded:
             if any(episode.termination == "done" for episode in group.episodes):
                 self._unread[group.task.env] = 0
@@ -142,12 +162,10 @@ class GroupCollector:
             return group
         return replace(group, episodes=(*group.episodes[:-1], policy_part(success)))
 
-    def _remember_successes(self, groups: Sequence[Group], feed: TaskFeed, iteration: int) -> None:
-        for group in groups:
-            successes = [episode for episode in group.episodes if episode.success]
-            if self.buffer and successes:
-                shortest = min(successes, key=lambda episode: len(episode.turns))
-                self.buffer.add(_replay_key(feed, group), shortest, iteration)
+    def _remember(self, successes: Sequence[Group], feed: TaskFeed, iteration: int) -> None:
+        for group in successes:
+            if self.buffer and group.episodes:
+                self.buffer.add(_replay_key(feed, group), group.episodes[0], iteration)
 
     def _select(
         self, groups: Sequence[Group], missing: Mapping[str, int], is_last_round: bool
@@ -207,6 +225,29 @@ def _without_tracebacks(group: Group) -> Group:
     """The group without tracebacks, so that a later batch of only failures is no sign of a bug."""
     episodes = (replace(e, traceback="") if e.traceback else e for e in group.episodes)
     return replace(group, episodes=tuple(episodes))
+
+
+def _is_users(part: object) -> bool:
+    """Whether a filter or an estimator is not one of EnvHub's, none of which reads an image."""
+    return not type(part).__module__.startswith("envhub.lightning_modules.")
+
+
+def _shortest_success(group: Group) -> Group:
+    successes = sorted((e for e in group.episodes if e.success), key=lambda e: len(e.turns))
+    return replace(group, episodes=tuple(successes[:1]))
+
+
+def _outcomes(groups: Sequence[Group], ranks: Ranks) -> list[Group]:
+    """The first rank's groups on every rank, with only how each episode ended."""
+    tasks = ranks.first(lambda: [astuple(group.task) for group in groups])
+    endings = ranks.first(
+        lambda: [[(e.termination, e.score, e.success) for e in g.episodes] for g in groups]
+    )
+    outcomes = []
+    for task, rows in zip(itertools.starmap(Task, tasks), endings, strict=True):
+        episodes = (Episode(task=task, termination=t, score=s, success=won) for t, s, won in rows)
+        outcomes.append(Group(task, tuple(episodes)))
+    return outcomes
 
 
 def _replay_key(feed: TaskFeed, group: Group) -> str:

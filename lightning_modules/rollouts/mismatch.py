@@ -10,6 +10,7 @@ from envhub.agents import Episode, Message, Request, Task, Trajectory, Turn
 from envhub.errors import ModelError
 from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.lightning_modules.packing.batch import Batch
+from envhub.lightning_modules.packing.exchange import Exchange
 from envhub.lightning_modules.rollouts.runner import RolloutRunner
 
 # Rounding alone gives mean gaps of about 0.00003 in float32 and 0.035 in bfloat16.
@@ -30,9 +31,13 @@ class LogProbGap(NamedTuple):
     @classmethod
     def between(cls, batch: Batch, one: Tensor, other: Tensor, version: int | None = None) -> Self:
         """The gap over the tokens that were not forced. With `version`, only those it sampled."""
-        compared = batch.per_token([version in (None, r.policy_version) for r in batch.records])
-        gaps = (one - other).abs()[compared.bool() & batch.drawn()]
-        return cls(float(gaps.sum()) / max(len(gaps), 1), len(gaps))
+
+        def measure() -> tuple[float, int]:
+            compared = batch.per_token([version in (None, r.policy_version) for r in batch.records])
+            gaps = (one - other).abs()[compared.bool() & batch.drawn()]
+            return float(gaps.sum()) / max(len(gaps), 1), len(gaps)
+
+        return cls(*batch.ranks.first(measure))
 
     @classmethod
     def to_sampler(cls, batch: Batch, models: ModelSet) -> Self:
@@ -72,7 +77,9 @@ def sample_probes(
         turn = Turn(observation="", anchor="", reply="", action="", reward=0, tokens=reply.tokens)
         return Episode(task=task, trajectories=(Trajectory((turn,)),), termination="done")
 
-    groups = rollouts.run(probe, [Task("probe", str(n)) for n in range(_PROBES)], seed)
-    if faulted := [e for group in groups for e in group.episodes if e.faulted]:
-        raise ModelError(f"the sampler failed a probe: {faulted[0].error}")
+    tasks = [Task("probe", str(n)) for n in range(_PROBES)]
+    groups = Exchange(rollouts.ranks).gather(rollouts.run(probe, tasks, seed))
+    faults = [e.error for group in groups for e in group.episodes if e.faulted]
+    if errors := rollouts.ranks.first(lambda: faults):
+        raise ModelError(f"the sampler failed a probe: {errors[0]}")
     return Batch(models.packer, [g.trajectories for g in groups], models.policy.model.device)

@@ -1,4 +1,4 @@
-"""Playing for a training run: each rank plays its share of the groups, and all get them all."""
+"""Playing for a training run: each rank plays some of the groups, and keeps them."""
 
 import asyncio
 import threading
@@ -17,7 +17,6 @@ from envhub.lightning_modules.checkpointing.interrupts import Interrupts
 from envhub.lightning_modules.data.task_order import TaskFeed
 from envhub.lightning_modules.data.tasks import TaskBatch
 from envhub.lightning_modules.rollouts.setup import RolloutSetup
-from envhub.lightning_modules.rollouts.sharing import share_out
 
 _SECONDS_TO_STOP = 30
 
@@ -27,7 +26,7 @@ Finish = Callable[[], list[Group]]
 
 @dataclass
 class RolloutRunner:
-    """Plays groups of episodes with a sampler, over all ranks.
+    """Plays groups of episodes with a sampler. A rank plays and gets the tasks `[index::count]`.
 
     With `overlap`, that many rounds are played ahead, and all playing moves to a background thread.
     """
@@ -90,7 +89,7 @@ class RolloutRunner:
 
         def finish() -> list[Group]:
             with self.interrupts.from_other_ranks():
-                return share_out(self.ranks, wait)
+                return self.ranks.together(wait)
 
         return finish
 

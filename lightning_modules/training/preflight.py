@@ -113,7 +113,7 @@ def _check_sync(module: RLModule) -> tuple[bool, str]:
     sampler = module.rollouts.sampler
     temperature = module.agent.local_temperature
     before = sample_probes(module.rollouts, models, temperature, seed=0)
-    packs = [part.pack for part in before.rank_share(before.parts)]
+    packs = [part.pack for part in before.parts]
 
     def loss_of(pack: Pack) -> Tensor:
         scores = models.score(pack)

@@ -9,6 +9,7 @@ from typing import NamedTuple, get_args
 from envhub.agents.records.episodes import Episode, Group, Termination, moves_among
 from envhub.agents.scoring.summaries import by_role, summarise
 from envhub.errors import ModelError
+from envhub.integrations.ranks import Ranks
 from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.rollouts.collection import CollectedGroups
 from envhub.lightning_modules.update.targets import OldScores, Targets
@@ -21,13 +22,19 @@ _ITERATIONS_WITHOUT_SIGNAL = 5
 
 
 class ValidationResult(NamedTuple):
-    """The episodes that a validation played, and its means over any held-out samples."""
+    """The episodes that a validation played, and its means over any held-out samples.
+
+    Only the first of the `ranks` has the episodes.
+    """
 
     episodes: list[Episode]
     measured: dict[str, float]
+    ranks: Ranks
 
     def metrics(self, phase: str) -> dict[str, float]:
-        played = episode_metrics(phase, self.episodes) if self.episodes else {}
+        """The same metrics on all ranks, which call it together."""
+        episodes = self.episodes
+        played = self.ranks.first(lambda: episode_metrics(phase, episodes) if episodes else {})
         return played | {f"{phase}/{name}": value for name, value in self.measured.items()}
 
 
@@ -86,7 +93,7 @@ def step_metrics(steps: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 
 def batch_metrics(batch: Batch, targets: Targets, old: OldScores) -> dict[str, float]:
-    """The batch's token counts, and how well any critic predicted its returns."""
+    """On the first rank, the token counts, and how well any critic predicted its returns."""
     turns = [turn for trajectory in batch.trajectories for turn in trajectory.turns]
     # Branches share turns, which were sampled only once.
     distinct = {n if t.node is None else f"node {t.node}": t.tokens for n, t in enumerate(turns)}

@@ -70,14 +70,13 @@ def accumulate_gradient(
 
     def passes() -> Iterator[Pass]:
         totals.clear()
-        for pack, places in models.passes(batch.rank_share(parts), cache):
+        for pack, places in models.passes(parts, cache):
             yield Pass(len(pack.tree), partial(loss_of, pack, places))
 
     accumulate(passes)
     if old.logprobs is None:
         old = old._replace(logprobs=batch.ranks.sum_shares(logprobs))
-    tokens_computed = sum(len(part.pack.tree) for part in parts if part.pack.turns)
-    return StepResult(_step_metrics(totals, batch.ranks), tokens_computed, old)
+    return StepResult(_step_metrics(totals, batch.ranks), batch.tokens_computed(parts), old)
 
 
 def _splits_a_sequence(
@@ -86,8 +85,9 @@ def _splits_a_sequence(
     """Whether a sequence may span several passes. Its ratio then needs a pass over all first."""
     if any(models.cuts(part.pack, cache) for part in parts):
         return True
-    by_part = torch.cat([sequences[part.places].unique() for part in parts])
-    return len(by_part.unique()) < len(by_part)
+    own = [number for part in parts for number in sequences[part.places].unique().tolist()]
+    by_part = [number for share in models.packer.ranks.each_share(lambda: own) for number in share]
+    return len(set(by_part)) < len(by_part)
 
 
 def _pack_totals(pack: Pack, weights: Tensor, terms: LossTerms, loss: Tensor) -> dict[str, float]:

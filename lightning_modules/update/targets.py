@@ -1,7 +1,8 @@
 """From rewarded groups to what each sampled token is trained towards.
 
 Advantages can depend on the models, through a critic's values or a KL penalty in the reward. So the
-order is `score_before_update`, `token_rewards`, `compute_targets`.
+order is `score_before_update`, `token_rewards`, `compute_targets`. Only the first rank has the
+groups, so it alone has rewards and runs the estimator.
 """
 
 from collections.abc import Sequence
@@ -51,7 +52,7 @@ def token_rewards(
 ) -> Sequence[TokenValues]:
     """Each trajectory's rewards on its tokens, minus any KL penalty that belongs in the reward."""
     rewards = [allocation(trajectory) for trajectory in batch.trajectories]
-    if not kl or kl.term != "reward":
+    if not (rewards and kl and kl.term == "reward"):
         return rewards
     assert old.logprobs is not None
     assert old.reference_logprobs is not None
@@ -73,9 +74,11 @@ def compute_targets(
     """The estimator's results for `groups`, whose tokens `batch` holds."""
     if isinstance(estimator, CriticEstimator):
         assert old.values is not None
-        advantages, returns = estimator(rewards, batch.split(old.values))
-        return Targets(batch.tensor(advantages), batch.tensor(returns))
-    per_turn = batch.ranks.first(  # on one rank, since a user's estimator may draw at random
+        values = old.values
+        rows = batch.ranks.on_first(lambda: estimator(rewards, batch.split(values)))
+        advantages, returns = rows or ([], [])
+        return Targets(batch.from_first(advantages), batch.from_first(returns))
+    per_turn = batch.ranks.first(
         lambda: [a for group in with_rewards(groups, rewards) for a in estimate(estimator, group)]
     )
     return Targets(batch.per_token(per_turn))

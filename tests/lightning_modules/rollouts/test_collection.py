@@ -19,6 +19,7 @@ from envhub.lightning_modules import (
     VarianceFilter,
 )
 from envhub.lightning_modules.algorithms.estimation import is_flat
+from envhub.lightning_modules.packing.exchange import Exchange
 from envhub.lightning_modules.rollouts.collection import GroupCollector
 from envhub.lightning_modules.rollouts.replay import ReplayBuffer
 from tests.support.toys import make_episode, make_group, make_turn
@@ -50,7 +51,7 @@ def player(feed, wins):
 
 def collect(feed, wins, iteration=0, *, filters=(), rounds=0, buffer=None, scale=1):
     collector = GroupCollector([EnvReward(scale)], filters, rounds, buffer)
-    return collector.collect(feed, player(feed, wins), iteration, iteration, Ranks())
+    return collector.collect(feed, player(feed, wins), iteration, iteration, Exchange(Ranks()))
 
 
 def test_compact_filtering_goes_by_termination_and_by_finish_reason():
