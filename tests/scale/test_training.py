@@ -155,7 +155,8 @@ def test_two_torchrun_nodes_run_each_gpu_config_and_a_preflight(
 ):
     games = tmp_path / "games"  # the recorded ones have no train split
     games.mkdir()
-    for name, source in (("train", "valid_train"), ("valid_seen", "valid_seen")):
+    for name in ("train", "valid_seen", "valid_unseen"):
+        source = "valid_train" if name == "train" else name
         (games / name).symlink_to(roots / "regenerated/json_2.1.1" / source)
 
     def policy(config):
@@ -163,7 +164,7 @@ def test_two_torchrun_nodes_run_each_gpu_config_and_a_preflight(
 
     def on_cpus(verb, config):
         data = games if "alfworld" in config.stem else reference / "webshop/data"
-        own = [f"--data.env_kwargs.data_dir={data}"]
+        own = [f"--data.env_kwargs.data_dir={data}", "--data.protocols.paper.tasks=1"]
         if "mobile" in config.stem:  # a random model earns nothing, and leaves only this to learn
             own = [
                 "--model.loss.entropy_bonus=0.1",
@@ -195,6 +196,8 @@ def test_two_torchrun_nodes_run_each_gpu_config_and_a_preflight(
     for config in GPU_CONFIGS:
         run = tmp_path / config.stem
         assert summary(run)["val_after"]["episodes"] == 2
+        if "mobile" not in config.stem:
+            assert summary(run)["val_after"]["protocols"]["paper"]["episodes"] == 1
         assert column(run, "train/grad_norm")[0] > 0
         assert (
             weights(run / "model").float() - weights(policy(config)).bfloat16()
