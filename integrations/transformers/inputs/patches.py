@@ -6,6 +6,8 @@ and a row of tokens brings its pixels along.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -19,6 +21,7 @@ PositionId = int | tuple[int, int, int]
 
 _FIRST_PATCH = 1 << 32  # above every token id
 _INDEX_BITS = 24
+_THREADS = 8
 
 
 class ProcessedImage:
@@ -26,7 +29,7 @@ class ProcessedImage:
 
     Attributes:
         ids: The token ids that stand for it in a prompt.
-        patches: A `Patch` for each of `ids`.
+        first: The value of its first `Patch`.
         columns: The width of its grid of tokens, if the model gives them grid positions.
         pixels: Returns the image processor's tensors, which are too large to keep for every image.
     """
@@ -41,8 +44,12 @@ class ProcessedImage:
         self.ids = tuple(ids)
         self.columns = columns
         self.pixels = pixels
-        first = _FIRST_PATCH + (int(image.digest[:32], 16) << _INDEX_BITS)
-        self.patches = tuple(Patch(first, self, index) for index in range(len(ids)))
+        self.first = _FIRST_PATCH + (int(image.digest[:32], 16) << _INDEX_BITS)
+
+    @cached_property
+    def patches(self) -> tuple["Patch", ...]:
+        """A `Patch` for each of `ids`."""
+        return tuple(Patch(self.first, self, index) for index in range(len(self.ids)))
 
 
 class Patch(int):
@@ -94,7 +101,7 @@ def model_inputs(
         tokens = [t.image.ids[t.index] if isinstance(t, Patch) else t for t in tokens]
     inputs = {"input_ids": torch.tensor([tokens])}
     if images:
-        pixels = [image.pixels() for image in images]
+        pixels = _pixels_of(images)
         axis = 1 if pixels[0]["pixel_values"].ndim == 5 else 0  # [1, tiles, colors, height, width]
         inputs |= {name: torch.cat([each[name] for each in pixels], axis) for name in pixels[0]}
     if positions is None:
@@ -106,3 +113,11 @@ def model_inputs(
     else:
         inputs["position_ids"] = torch.tensor([positions])
     return {name: value.to(model.device) for name, value in inputs.items()}
+
+
+def _pixels_of(images: Sequence[ProcessedImage]) -> list[Mapping[str, Tensor]]:
+    """Each image's tensors. Decoding and resizing release the GIL, so they run in threads."""
+    distinct = {image.first: image for image in images}
+    with ThreadPoolExecutor(_THREADS) as pool:
+        prepared = {first: pool.submit(image.pixels) for first, image in distinct.items()}
+    return [prepared[image.first].result() for image in images]

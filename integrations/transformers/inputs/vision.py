@@ -2,27 +2,30 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import PIL.Image
 import transformers
-from torch import Tensor
 from transformers.models.auto.video_processing_auto import get_video_processor_config
+from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 from transformers.utils import VIDEO_PROCESSOR_NAME
 
 from envhub.errors import ConfigError, DataError, ModelError, describe, suggestion
 from envhub.images import Image
 from envhub.integrations.transformers.inputs.patches import ProcessedImage
+from envhub.integrations.transformers.inputs.pixel_cache import PixelCache, Pixels
 
 _QWEN = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")
 MODEL_TYPES = ("idefics3", *_QWEN)
 """The supported models. Their image tokens get causal attention, and `patches` can place them."""
 
-_CACHED_IMAGES = 4_096
-_CACHED_PIXELS = 32
+_CACHED_IMAGES = 1_024
 
 
 class Vision:
@@ -30,6 +33,7 @@ class Vision:
 
     The chat template writes one *placeholder* for each image. The model takes the *expanded* form,
     which has a block of ids in its place. In the *keyed* form, each id of that block is a `Patch`.
+    An image's ids follow from its size. Its pixels are prepared only for a forward pass.
 
     Args:
         processor: The model's processor. For Qwen, only its image processor, since the rest needs
@@ -46,8 +50,11 @@ class Vision:
         self.settings = dict(settings or {})
         self._video_config: dict[str, Any] = {}
         self.has_grids = not hasattr(processor, "tokenizer")
-        self._cached_output = lru_cache(_CACHED_PIXELS)(self._run_processor)
+        self._pixels = PixelCache(self._prepare)
+        self._ids_of_tiles = lru_cache(_CACHED_IMAGES)(self._tile)
+        self._tiling = threading.Lock()
         self.process = lru_cache(_CACHED_IMAGES)(self._process)
+        self.check = lru_cache(_CACHED_IMAGES)(self._check)
 
     @classmethod
     def load(cls, source: str, config: Any, settings: Mapping[str, Any]) -> Self:
@@ -74,8 +81,9 @@ class Vision:
     def blank(self) -> ProcessedImage:
         """A very small image, for a forward pass that must run the image encoder."""
         image = Image.of(np.arange(64 * 96 * 3, dtype=np.uint8).reshape(64, 96, 3))
-        ids, columns, pixels = self._run_processor(image, do_image_splitting=False)
-        return ProcessedImage(image, ids, columns, lambda: pixels)
+        tiling = {} if self.has_grids else {"do_image_splitting": False}
+        pixels = self._prepare(image, **tiling)
+        return ProcessedImage(image, *self._layout(image.size, **tiling), lambda: pixels)
 
     def expand(self, ids: Sequence[int], images: Sequence[Image]) -> tuple[int, ...]:
         """Replace each placeholder with its image's block of ids."""
@@ -109,27 +117,48 @@ class Vision:
         return (*replaced, *ids[end:])
 
     def _process(self, image: Image) -> ProcessedImage:
-        ids, columns, _ = self._cached_output(image)
-        return ProcessedImage(image, ids, columns, lambda: self._cached_output(image)[2])
+        return ProcessedImage(image, *self._layout(image.size), partial(self._pixels, image))
 
-    def _run_processor(
-        self, image: Image, **tiling: bool
-    ) -> tuple[list[int], int | None, dict[str, Tensor]]:
-        """The image's ids, the number of columns in its grid, and its pixel tensors."""
-        processor = self._processor
-        images = [image.open()]
-        try:
+    def _check(self, image: Image) -> None:
+        """Raise a `DataError` if the image is damaged. Its pixels are then ready for a pass."""
+        self._pixels(image)
+
+    def _layout(self, size: tuple[int, int], **tiling: bool) -> tuple[list[int], int | None]:
+        """The ids of an image of this width and height, and the columns in its grid."""
+        with _taking_an_image():
             if self.has_grids:
-                pixels = dict(processor(images=images, return_tensors="pt"))
-                _, rows, columns = (pixels["image_grid_thw"][0] // processor.merge_size).tolist()
-                return [self.token] * rows * columns, columns, pixels
-            text = str(processor.image_token)
-            options = {"add_special_tokens": False} | tiling
-            output = processor(text=[text], images=[images], return_tensors="pt", **options)
-        except (ValueError, TypeError) as error:
-            raise DataError(f"the model can't take the image: {describe(error)}") from error
-        pixels = {name: value for name, value in output.items() if name.startswith("pixel_")}
-        return output["input_ids"][0].tolist(), None, pixels
+                rows, columns = self._grid(*size)
+                return [self.token] * rows * columns, columns
+            with self._tiling:  # so that threads don't all work out one size
+                return self._ids_of_tiles(size, **tiling), None
+
+    def _grid(self, width: int, height: int) -> tuple[int, int]:
+        processor = self._processor
+        side = processor.patch_size * processor.merge_size
+        if processor.do_resize:
+            limits = processor.size["shortest_edge"], processor.size["longest_edge"]
+            height, width = smart_resize(height, width, side, *limits)
+        return height // side, width // side
+
+    def _tile(self, size: tuple[int, int], **tiling: bool) -> list[int]:
+        """The ids of an empty image. Only the whole processor knows the marks between tiles."""
+        text = [str(self._processor.image_token)]
+        images = [[PIL.Image.new("RGB", size)]]
+        output = self._processor(text=text, images=images, add_special_tokens=False, **tiling)
+        return [int(token) for token in output["input_ids"][0]]
+
+    def _prepare(self, image: Image, **tiling: bool) -> Pixels:
+        processor = getattr(self._processor, "image_processor", self._processor)
+        with _taking_an_image():
+            return dict(processor(images=[image.open()], return_tensors="pt", **tiling))
+
+
+@contextmanager
+def _taking_an_image() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise DataError(f"the model can't take the image: {describe(error)}") from error
 
 
 def _video_config(source: str, model_type: str, image_processor: Any) -> dict[str, Any]:

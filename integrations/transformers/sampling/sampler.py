@@ -88,6 +88,9 @@ class TransformersSampler(PolicySampler):
 
     async def sample(self, request: Request) -> Reply:
         generation = Generation(request, self._policy)
+        if vision := self._policy.vision:
+            for image in generation.images:  # within a step, a damaged one would fail all requests
+                vision.check(image)
         if not generation.finished:
             generation.cursor.checkpoint = _lasting_length(generation, request.earlier)
             await self._batcher.result(generation)

@@ -1,15 +1,20 @@
 """Pictures through the sampler and the trainer, against the model's own plain forward pass."""
 
 import asyncio
+import itertools
 import logging
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from envhub import ConfigError, DataError
 from envhub.agents import Constraint, Image, Message, Request, Trajectory, Turn
 from envhub.integrations.transformers import Policy, TransformersSampler
+from envhub.integrations.transformers.inputs import pixel_cache
 from envhub.integrations.transformers.sampling import decoders, spans
 from envhub.lightning_modules.packing.batch import Batch
 from envhub.lightning_modules.packing.packer import Packer
@@ -125,6 +130,54 @@ def test_a_saved_model_keeps_its_image_settings(folder, policy, tmp_path):
         Policy.load(folder, images={"pixels": 1})
     with pytest.raises(DataError, match="can't read the image"):
         sample(TransformersSampler(policy), ask(Image(b"no picture")))
+
+
+@settings(max_examples=12)
+@given(st.integers(1, 300), st.integers(2, 200))
+def test_an_images_ids_are_those_that_the_processor_gives(policy, height, width):
+    vision, image = policy.vision, noise(0, height, width)
+    found = vision.process(image)
+    if vision.has_grids:
+        _, rows, columns = (found.pixels()["image_grid_thw"][0] // 2).tolist()
+        assert (found.ids, found.columns) == ((vision.token,) * rows * columns, columns)
+    else:
+        output = vision._processor(text="<image>", images=image.open(), add_special_tokens=False)
+        assert list(found.ids) == list(output["input_ids"][0])
+
+
+def test_packing_decodes_no_image_and_passes_decode_each_once(policy, monkeypatch):
+    [first] = sample(TransformersSampler(policy), ask(noise(1), noise(1)))
+    images = [noise(seed) for seed in (11, 12, 13)]
+    records = [replace(first, images=pair) for pair in itertools.product(images, repeat=2)]
+    packer, opened, decode = Packer(policy, 150), [], Image.open
+    monkeypatch.setattr(Image, "open", lambda image: opened.append(image) or decode(image))
+    packs = packer.pack(records)
+    assert (len(packs) > 1, opened) == (True, [])
+    with torch.no_grad():
+        for pack in packs:
+            packer.score(pack)
+    assert Counter(opened) == Counter(images)
+
+
+def test_the_pixel_cache_drops_the_oldest_when_it_is_full(monkeypatch):
+    monkeypatch.setattr(pixel_cache, "_CAPACITY", 8)
+    prepared = []
+    cache = pixel_cache.PixelCache(lambda image: prepared.append(image) or {"x": torch.zeros(1)})
+    for name in b"abacab":
+        cache(Image(bytes([name])))
+    assert b"".join(image.data for image in prepared) == b"abcb"
+
+
+def test_a_damaged_image_fails_only_its_own_request(policy):
+    sampler = TransformersSampler(policy)
+
+    async def run():
+        requests = ask(noise(1)), ask(Image(noise(2).data[:99]))
+        return await asyncio.gather(*map(sampler.sample, requests), return_exceptions=True)
+
+    whole, damaged = asyncio.run(run())
+    assert whole.tokens.response_ids
+    assert isinstance(damaged, DataError)
 
 
 def test_a_text_model_says_what_to_do_about_pictures():
