@@ -7,7 +7,7 @@ from typing import Any
 from envhub.agents import Episode, summarise
 from envhub.integrations.exports.phases import PROTOCOL
 from envhub.io.terminal import printable
-from envhub.lightning_modules.callbacks.recorder import EpisodeRecorder
+from envhub.lightning_modules.callbacks.recorder import EpisodeRecorder, caveats_of
 from envhub.lightning_modules.strategies.ddp import ranks_of
 from envhub.lightning_modules.update.diagnostics import episode_metrics
 
@@ -47,7 +47,7 @@ class ProtocolRecorder(EpisodeRecorder):
             yield f"By {printable(latest['label'])}, on {latest['episodes']} tasks:"
             for when, result, weights in self._results():
                 if figures := result.get("protocols", {}).get(name):
-                    yield f"  {when:<6}  {_figures(figures)}  ({weights})"
+                    yield f"  {when:<6}  {_figures(figures)}  ({weights}{caveats_of(figures)})"
 
 
 def _measure(
@@ -64,5 +64,4 @@ def _measure(
 
 
 def _figures(result: dict[str, Any]) -> str:
-    faults = f"  {result['faults']} faults count as unsolved" if result["faults"] else ""
-    return f"score {result['score']:.2f}  success {result['success']:.2f}{faults}"
+    return f"score {result['score']:.2f}  success {result['success']:.2f}"

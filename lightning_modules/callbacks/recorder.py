@@ -179,7 +179,7 @@ class EpisodeRecorder(RunRecorder):
             yield f"On {len(self._held_out)} held-out tasks, from {source}:"
         for label, result, weights in self._results():
             figures = f"score {result['score']:.2f}  success {result['success']:.2f}"
-            yield f"  {label:<6}  {figures}  ({weights}{_caveats(result)})"
+            yield f"  {label:<6}  {figures}  ({weights}{caveats_of(result)})"
             yield from _breakdown(result["envs"] | result["task_types"] | result["roles"])
 
 
@@ -192,7 +192,7 @@ class LossRecorder(RunRecorder):
         for label, result, weights in results:
             shown = (name for name in result if name not in _NOT_SHOWN)
             figures = (f"{k} {result[k]:.3f}" for k in shown if isinstance(result[k], float))
-            yield f"  {label:<6}  {'  '.join(figures)}  ({weights}{_caveats(result)})"
+            yield f"  {label:<6}  {'  '.join(figures)}  ({weights}{caveats_of(result)})"
             yield from _breakdown(result.get("envs", {}))
 
 
@@ -201,7 +201,8 @@ def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
     return asdict(summarise(episodes)) | {"envs": envs}
 
 
-def _caveats(result: dict[str, Any]) -> str:
+def caveats_of(result: dict[str, Any]) -> str:
+    """What a reader must know to weigh a result, as clauses that each start with a semicolon."""
     text = ""
     if counts := [f"{result[name]} {name}" for name in ("failures", "faults") if result.get(name)]:
         text += f"; {' and '.join(counts)} count as unsolved"
