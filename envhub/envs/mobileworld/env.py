@@ -136,6 +136,8 @@ class MobileWorldEnv(DeviceEnv):
             self._device.step(Action("click", action.x, action.y))  # MobileWorld would only type
             time.sleep(self._settle_seconds)
             action = action._replace(x=None, y=None)
+        if action_type == "scroll" and action.direction in ("left", "right"):
+            action = Action("swipe", direction=action.direction)  # older servers would swipe up
         result = self._device.step(action)
         if action_type == "open_app" and not result:
             raise BadAction(f"there is no app {action.app_name!r:.100}")

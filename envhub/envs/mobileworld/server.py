@@ -92,7 +92,9 @@ class MobileWorldClient:
         self._send(object, "POST", "task/init", self._task_body(task), timeout)
 
     def screenshot(self) -> PIL.Image.Image:
-        query: Any = {"device": self._device, "return_b64": True}
+        # Without a fixed name, the server keeps a new file for each screenshot. A dump gets none,
+        # since the server would then answer a failed dump with the previous one.
+        query: Any = {"device": self._device, "return_b64": True, "prefix": "envhub"}
         reply = self._send(dict[str, Any], "GET", "screenshot", **query)
         try:
             return read_screenshot(base64.b64decode(reply["b64_png"]))

@@ -5,7 +5,7 @@ import json
 import math
 import sys
 from contextlib import ExitStack
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import gymnasium as gym
 import pytest
@@ -33,13 +33,14 @@ server.run()
 
 class Scripted:
     def __init__(self):
-        self.heard, self.failures = [], {}
+        self.heard, self.failures, self.queries = [], {}, {}
 
     def __call__(self, handler):
         route, body = urlsplit(handler.path).path, getattr(handler, "body", None)
         if handler.command == "GET" and (size := int(handler.headers.get("Content-Length", 0))):
             body = json.loads(handler.rfile.read(size))
         self.heard.append((handler.command, route, body))
+        self.queries[route] = parse_qs(urlsplit(handler.path).query)
         answers = {
             "/init": {"viewport_size": [1080, 2400]},
             "/health": {"ok": True},
@@ -100,6 +101,24 @@ def test_text_for_an_element_is_sent_after_a_click_on_it(make, server):
         {"action_type": "click", "x": 750, "y": 450},
         {"action_type": "input_text", "text": "Hi"},
     ]
+
+
+def test_a_sideways_scroll_is_sent_as_the_swipe_that_it_stands_for(make, server):
+    env = make()
+    env.reset()
+    for direction in ("left", "right", "down"):
+        act(env, "scroll", direction=direction)
+    assert [body["action"] for body in server.bodies("/step")] == [
+        {"action_type": "swipe", "direction": "left"},
+        {"action_type": "swipe", "direction": "right"},
+        {"action_type": "scroll", "direction": "down"},
+    ]
+
+
+def test_screenshots_share_one_file_on_the_server_and_dumps_do_not(make, server):
+    make(observation_mode="screenshot").reset()
+    assert server.queries["/screenshot"]["prefix"] == ["envhub"]
+    assert "prefix" not in server.queries["/xml"]
 
 
 def test_an_action_that_would_choke_the_server_is_not_sent(make, server):
