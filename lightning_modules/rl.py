@@ -47,6 +47,7 @@ from envhub.lightning_modules.rollouts.setup import MakeWorkflow, RolloutSetup
 from envhub.lightning_modules.update import diagnostics
 from envhub.lightning_modules.update.gradient import accumulate_gradient
 from envhub.lightning_modules.update.objective import Objective
+from envhub.lightning_modules.update.optimizer_room import room_for_optimizer_state
 from envhub.lightning_modules.update.optimizers import MakeOptimizer
 from envhub.lightning_modules.update.schedule import Schedule
 from envhub.lightning_modules.update.targets import (
@@ -374,6 +375,7 @@ class RLModule(PolicyModule):
     def rollouts(self) -> RolloutRunner:
         """What plays the episodes. It is made on first use, once the weights are in place."""
         with torch.inference_mode(False):  # or a first use in validation would freeze the sampler
-            sampler = self._make_sampler(self.policy, self._compute_dtype)
+            with room_for_optimizer_state(self):
+                sampler = self._make_sampler(self.policy, self._compute_dtype)
             sampler.update_weights(self.global_step)
         return RolloutRunner(sampler, self.engine, self.ranks, self.interrupts, self._overlap)
