@@ -34,11 +34,14 @@ model:
   class_path: envhub.lightning_modules.RLModule
   init_args:
     policy: Qwen/Qwen3-VL-8B-Instruct
+    images:
+      max_pixels: 1200000 # a 720 x 1600 screenshot; vLLM sets memory aside for the largest image
     sampler:
       class_path: envhub.integrations.vllm.VLLMSampler
       init_args:
         engine_args:
           max_model_len: 18432
+          gpu_memory_utilization: 0.65
     agent:
       reply_format:
         class_path: envhub.agents.MobileUse
@@ -58,6 +61,8 @@ model:
       init_args:
         clip_low: 0.2
         clip_high: 0.3
+    mini_batch_size: 512 # in a single step, the ratio would be 1 and never be clipped
+    importance: {cap: 2} # a replayed episode was sampled by older weights
     aggregation:
       mode: token_mean
     kl: null

@@ -168,6 +168,7 @@ def test_two_torchrun_nodes_run_each_gpu_config_and_a_preflight(
         if "mobile" in config.stem:  # a random model earns nothing, and leaves only this to learn
             own = [
                 "--model.loss.entropy_bonus=0.1",
+                "--model.images=null",  # which are settings of Qwen's processor
                 "--model.sampler.engine_args.max_model_len=4096",
             ]
         return [
