@@ -20,19 +20,25 @@ from envhub.integrations.batching import Batcher
 from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.sampling.generation import Generation
 from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
+from envhub.integrations.vllm.images import ImagePrompts, prepare_images
 from envhub.integrations.vllm.internals import shut_down
 from envhub.integrations.vllm.settings import (
-    check_expansion,
+    NO_VIDEO,
     engine_settings,
-    image_prompt,
     sampled_logprobs,
     sampling_settings,
 )
 from envhub.io.cache import locked, writable_dir
 from envhub.io.files import staged
 
-_CPU_DEFAULTS = {"enforce_eager": True, "kv_cache_memory_bytes": 2**30}
-_GPU_DEFAULTS = {"enable_sleep_mode": True, "gpu_memory_utilization": 0.5}
+_CPU_DEFAULTS: dict[str, Any] = {"enforce_eager": True, "kv_cache_memory_bytes": 2**30}
+_GPU_DEFAULTS: dict[str, Any] = {
+    "enable_sleep_mode": True,
+    "gpu_memory_utilization": 0.5,
+    # An `LLMEngine` would get vLLM's smallest limits: 2,048 tokens a step, and 128 replies at once.
+    "max_num_batched_tokens": 16_384,
+    "max_num_seqs": 256,
+}
 _RESERVED_ARGS = (
     *("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"),
     *("speculative_config", "tokenizer", "model", "hf_overrides", "load_format", "dtype"),
@@ -68,6 +74,7 @@ class VLLMSampler(PolicySampler):
             torch.cuda.empty_cache()
             self._engine = LLMEngine.from_engine_args(EngineArgs(**arguments))
         self.context_length = min(policy.context_length, self._engine.model_config.max_model_len)
+        self._image_prompts = ImagePrompts()
         self._request_ids = itertools.count()
         self._batcher = Batcher[str](self._step, lambda name: self._engine.abort_request([name]))
         self._version: int | None = None
@@ -77,7 +84,8 @@ class VLLMSampler(PolicySampler):
         require_extra("vllm", "VLLMSampler")
         reserved = (*engine_settings(), *_RESERVED_ARGS)
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # or weights couldn't go in memory
-        os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")  # such as of weights not loaded
+        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
         from vllm import EngineArgs
 
         known = [field.name for field in dataclasses.fields(EngineArgs)]
@@ -94,6 +102,7 @@ class VLLMSampler(PolicySampler):
 
         if self._version is None:
             self.update_weights(0)
+        await prepare_images(request, self._policy)
         generation = Generation(request, self._policy, self.context_length)
         if not generation.finished:
             settings, extra = sampling_settings(request, generation, self._policy)
@@ -144,21 +153,32 @@ class VLLMSampler(PolicySampler):
             "distributed_executor_backend": executor,
         }
         defaults = _GPU_DEFAULTS if device.type == "cuda" else _CPU_DEFAULTS
-        return defaults | engine_args | fixed | engine_settings()
+        if not policy.ranks.is_first:  # which would repeat the first rank's warnings
+            defaults = defaults | {"log_level": "ERROR"}
+        arguments: dict[str, Any] = defaults | engine_args | fixed | engine_settings()
+        if policy.vision:
+            arguments["limit_mm_per_prompt"] = NO_VIDEO | arguments.get("limit_mm_per_prompt", {})
+        return arguments
 
     async def _generate(self, generation: Generation, parameters: Any) -> Any:
         name = str(next(self._request_ids))
+        with _as_model_error("prepare the images"):
+            prompt = await self._prompt(generation)
+        with self._engine_call("take a request"):
+            self._engine.add_request(name, prompt, parameters)
+        return await self._batcher.result(name)
+
+    async def _prompt(self, generation: Generation) -> Any:
         ids = generation.all_ids
         images = generation.images
         vision = self._policy.vision
-        with self._engine_call("take a request"):
-            prompt = {"type": "token", "prompt_token_ids": ids}
-            if vision and images:
-                raw = image_prompt(list(vision.collapse(ids, images)), images, vision.settings)
-                [prompt] = self._engine.renderer.render_cmpl([raw])
-                check_expansion(prompt["prompt_token_ids"], ids)
-            self._engine.add_request(name, prompt, parameters)
-        return await self._batcher.result(name)
+        if not (vision and images):
+            return {"type": "token", "prompt_token_ids": ids}
+        placeholders = vision.collapse(ids, images)
+        renderer = self._engine.renderer
+        return await self._image_prompts.render(
+            renderer, placeholders, ids, images, vision.settings
+        )
 
     def _step(self, waiting: Iterable[str]) -> list[tuple[str, Any]]:
         with self._engine_call("sample"):
@@ -168,17 +188,23 @@ class VLLMSampler(PolicySampler):
     @contextmanager
     def _engine_call(self, purpose: str) -> Iterator[None]:
         """A context without autocast or inference mode, whose errors become `ModelError`."""
-        try:
-            with (
-                torch.autocast(self._policy.model.device.type, enabled=False),
-                torch.inference_mode(False),
-                torch.no_grad(),
-            ):
-                yield
-        except EnvHubError:
-            raise
-        except Exception as error:
-            raise ModelError(f"vLLM could not {purpose}: {describe(error)}") from error
+        with (
+            _as_model_error(purpose),
+            torch.autocast(self._policy.model.device.type, enabled=False),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
+            yield
+
+
+@contextmanager
+def _as_model_error(purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except EnvHubError:
+        raise
+    except Exception as error:
+        raise ModelError(f"vLLM could not {purpose}: {describe(error)}") from error
 
 
 def _config_folder(policy: Policy) -> Path:

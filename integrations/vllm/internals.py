@@ -3,6 +3,7 @@
 pyproject.toml bounds vLLM's version for them, and tests/scale/test_internals.py checks each.
 """
 
+import logging
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -39,6 +40,55 @@ def refresh_tied_head(worker: Any) -> None:
         if worker.model_config.is_multimodal_model:
             model = model.get_language_model()
         model.lm_head.quant_method.process_weights_after_loading(model.lm_head)
+
+
+def hide_false_alarms(worker: Any) -> None:
+    """Drop the warnings that would come again and again, and that report no fault.
+
+    Each reload names the layers that have no weights of their own. On a CPU, the renderer tries to
+    set torch's threads for each image.
+    """
+    is_tied = getattr(worker.model_config.hf_config, "tie_word_embeddings", False)
+    harmless = ("RotaryEmbedding", "ParallelLMHead") if is_tied else ("RotaryEmbedding",)
+    endings = tuple(f"{layer}: Failed to load weights" for layer in harmless)
+    logger = logging.getLogger("vllm.model_executor.model_loader.reload.layerwise")
+    logger.filters = [lambda record: not record.getMessage().endswith(endings)]
+    logger = logging.getLogger("vllm.v1.worker.cpu_worker")
+    logger.filters = [lambda record: "torch.set_num_threads" not in record.getMessage()]
+
+
+def drop_half_read_layers(worker: Any) -> None:
+    """End a reload that was interrupted. The next would mix its weights with those already read."""
+    from vllm.config import set_current_vllm_config
+    from vllm.model_executor.model_loader.reload.layerwise import finalize_layerwise_processing
+
+    with set_current_vllm_config(worker.vllm_config):
+        finalize_layerwise_processing(worker.get_model(), worker.model_config)
+
+
+def new_nccl_id() -> bytes:
+    """The id of a new NCCL group, which has this process's address in it."""
+    from vllm.distributed.device_communicators.pynccl_wrapper import NCCLLibrary
+
+    return bytes(NCCLLibrary().ncclGetUniqueId().internal)
+
+
+def lead_nccl_group(group_id: bytes, size: int, device: Any) -> Any:
+    """Rank 0's `PyNcclCommunicator`, made as vLLM's workers make theirs. It waits for them."""
+    from vllm.distributed.weight_transfer.nccl_common import uid_init_process_group
+
+    return uid_init_process_group(group_id, 0, size, device)
+
+
+def abort_nccl(worker: Any) -> None:
+    """Take a worker out of the trainer's group. vLLM's own method refuses during a transfer."""
+    worker.weight_transfer_engine.shutdown()
+
+
+def runs_on_gpus() -> bool:
+    from vllm.platforms import current_platform
+
+    return bool(current_platform.is_cuda_alike())
 
 
 def engine_of(request: Any) -> Any:

@@ -4,12 +4,24 @@ import hashlib
 import json
 from typing import Any
 
-VERSION = 1
+VERSION = 2
 STATUS = "/envhub/status"
+
 WEIGHTS = "/envhub/weights"
+"""PUT stores a numbered part of the weights, and POST loads all parts."""
+
+NCCL = "/envhub/nccl/"
+"""The steps of a transfer by NCCL. A run joins once, and each transfer receives several times."""
+NCCL_JOIN = f"{NCCL}join"
+NCCL_BEGIN = f"{NCCL}begin"
+NCCL_RECEIVE = f"{NCCL}receive"
+NCCL_FINISH = f"{NCCL}finish"
 
 IMAGE_COMPLETIONS = "/envhub/completions"
 """Like vLLM's `/v1/completions`, but for a prompt with images."""
+
+TOKEN_HEADER = "envhub-token"
+"""The trainer sends the token here, which leaves `Authorization` to the login of a proxy."""
 
 RUN_HEADER = "envhub-run"
 """Names the run whose weights are meant. A server that holds others answers 409."""

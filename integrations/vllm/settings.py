@@ -2,19 +2,18 @@
 
 import json
 import os
-from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from annotated_types import MinLen
 
 from envhub.agents import Request
-from envhub.errors import ConfigError, ModelError
-from envhub.images import Image
+from envhub.errors import ConfigError
 from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.sampling.generation import Generation
 from envhub.integrations.vllm.internals import has_v1_model_runner
 
 CONSTRAINT = "envhub_constraint"
+NO_VIDEO = {"video": 0}  # or vLLM sets memory aside for the largest video that the model takes
 _LOWEST_TEMPERATURE = 0.01  # vLLM raises any between this and 0 to this
 
 
@@ -42,8 +41,8 @@ def engine_settings() -> dict[str, Any]:
         "logprobs_mode": "processed_logprobs",  # after the constraint and the temperature
         "generation_config": "vllm",  # and not a model's own top-k or repetition penalty
         "enable_prefix_caching": True,
-        "logits_processors": [f"{__package__}.{processor}"],
-        "worker_extension_cls": f"{__package__}.worker.WeightLoader",
+        "logits_processors": [f"{__package__}.engine.{processor}"],
+        "worker_extension_cls": f"{__package__}.engine.worker.WeightLoader",
     }
 
 
@@ -70,25 +69,6 @@ def sampling_settings(
         "ignore_eos": True,
     }
     return parameters, extra
-
-
-def image_prompt(ids: list[int], images: Sequence[Image], settings: Any) -> dict[str, Any]:
-    """A prompt for vLLM's renderer, which expands the one placeholder of each image in `ids`."""
-    return {
-        "prompt_token_ids": ids,
-        "mm_processor_kwargs": settings,
-        "multi_modal_data": {"image": [image.open() for image in images]},
-        "multi_modal_uuids": {"image": [image.digest for image in images]},
-    }
-
-
-def check_expansion(rendered: Sequence[int], expected: Sequence[int]) -> None:
-    """Raise unless vLLM expanded a prompt's images into the same ids as the trainer did."""
-    if list(rendered) != list(expected):
-        raise ModelError(
-            f"vLLM made {len(rendered)} tokens of a prompt with images, which differ from the "
-            f"trainer's {len(expected)}: both need the same settings of the image processor"
-        )
 
 
 def sampled_logprobs(output: Any) -> list[float]:

@@ -2,10 +2,21 @@ import os
 
 import pytest
 
+from envhub.integrations.vllm.access import VARIABLE
+from tests.scale import socket_nccl
 from tests.scale.launch import LOOPBACK, Server, small_policy
 from tests.support.vision import save_vision_model
 
 os.environ |= LOOPBACK
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_token(tmp_path_factory):
+    """The first server creates a token file, where trainers find it, as for a new user."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.delenv(VARIABLE, raising=False)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -24,9 +35,16 @@ def seeing(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def servers(model, tmp_path_factory):
-    """Two real servers, the second tensor-parallel. The last test to use them kills them."""
+    """Two real servers, of which the second is tensor-parallel and can join a `SocketGroup`.
+
+    The last test to use them kills them.
+    """
     logs = tmp_path_factory.mktemp("servers")
-    started = [Server(model, logs / "0"), Server(model, logs / "1", "--tensor-parallel-size=2")]
+    flags = ["--tensor-parallel-size=2", socket_nccl.FLAG]
+    started = [
+        Server(model, logs / "0"),
+        Server(model, logs / "1", *flags, **socket_nccl.as_plugin(logs)),
+    ]
     try:
         yield [server.wait_until_ready() for server in started]
     finally:

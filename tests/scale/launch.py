@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import httpx
 
+from envhub.integrations.vllm.access import find_token
 from tests.support.runs import ROOT
 from tests.support.tiny import tiny_policy
 
@@ -39,6 +40,10 @@ def torchrun(port, *, ranks=2, nodes=1, node=0):
     layout = [f"--nnodes={nodes}", f"--nproc-per-node={ranks // nodes}", f"--node-rank={node}"]
     address = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
     return ["-m", "torch.distributed.run", *layout, *address]
+
+
+def bearer():
+    return {"Authorization": f"Bearer {find_token().secret}"}
 
 
 class Process:
@@ -85,13 +90,16 @@ class Process:
 
 
 class Server(Process):
-    def __init__(self, model, log, *flags):
-        self.port = free_port()
+    def __init__(self, model, log, *flags, port=None, **variables):
+        self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         small = ["--dtype=float32", "--enforce-eager", "--kv-cache-memory-bytes=100000000"]
-        super().__init__(
-            log, "-m", "envhub", "serve-vllm", model, f"--port={self.port}", *small, *flags
-        )
+        command = ["-m", "envhub", "serve-vllm", model, f"--port={self.port}", *small, *flags]
+        super().__init__(log, *command, **variables)
+
+    def call(self, method, path, **options):
+        url = f"{self.url}{path}"
+        return httpx.request(method, url, headers=bearer(), trust_env=False, timeout=60, **options)
 
     def wait_until_ready(self):
         def answers():

@@ -16,6 +16,10 @@ pytestmark = pytest.mark.scale
 EMBEDDING = "vllm.model_executor.layers.vocab_parallel_embedding"
 ZERO = "deepspeed.runtime.zero.stage_1_and_2:DeepSpeedZeroOptimizer"
 LAUNCHER = "vllm.entrypoints.launchers.api_server"
+TRANSFER = "vllm.distributed.weight_transfer"
+NCCL = "vllm.distributed.device_communicators"
+LAYERWISE = "vllm.model_executor.model_loader.reload.layerwise"
+WORKER = "vllm.v1.worker.gpu_worker:Worker"
 # Our function, the library's object, and the code in it that our function relies on.
 USES = [
     ("shut_down", "vllm:LLMEngine.__init__", "self.engine_core = "),
@@ -26,6 +30,16 @@ USES = [
     ("refresh_tied_head", "vllm.v1.worker.worker_base:WorkerBase", "def get_model(self)"),
     ("refresh_tied_head", f"{EMBEDDING}:VocabParallelEmbedding", "self.quant_method"),
     ("refresh_tied_head", f"{EMBEDDING}:UnquantizedEmbeddingMethod", "def process_weights_after"),
+    ("drop_half_read_layers", f"{LAYERWISE}:finalize_layerwise_processing", "info.reset()"),
+    ("hide_false_alarms", LAYERWISE, '"%s: Failed to load weights", layer.__class__.__name__'),
+    ("new_nccl_id", f"{NCCL}.pynccl_wrapper:NCCLLibrary", "def ncclGetUniqueId(self)"),
+    ("new_nccl_id", f"{NCCL}.pynccl_wrapper:ncclUniqueId", '("internal", ctypes.c_byte * '),
+    ("lead_nccl_group", f"{TRANSFER}.nccl_common:uid_init_process_group", "from_unique_id_bytes("),
+    ("lead_nccl_group", f"{NCCL}.pynccl:PyNcclCommunicator.broadcast", "src: int, stream"),
+    ("lead_nccl_group", f"{NCCL}.pynccl:PyNcclCommunicator.destroy", "ncclCommAbort("),
+    ("abort_nccl", f"{WORKER}.load_model", "self.weight_transfer_engine = "),
+    ("abort_nccl", f"{TRANSFER}.nccl_engine:NCCLWeightTransferEngine.shutdown", ".destroy()"),
+    ("runs_on_gpus", "vllm.platforms.interface:Platform", "def is_cuda_alike(self)"),
     ("engine_of", f"{LAUNCHER}.app_state:init_app_state", "state.engine_client = engine_client"),
     ("run_api_server", f"{LAUNCHER}.entry:main", "parser.parse_args()"),
     ("ZeroLearner", "deepspeed.comm.torch:build_shm_op", "ops.__compatible_ops__.get(builder.NAME"),

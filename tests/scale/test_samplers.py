@@ -17,17 +17,16 @@ from envhub.agents.sampling.call_constraint import calls_constraint
 from envhub.cli import main
 from envhub.integrations.transformers import LoRA, Policy
 from envhub.integrations.transformers.sampling.generation import Generation
-from envhub.integrations.vllm import RemoteVLLMSampler, VLLMSampler, protocol
+from envhub.integrations.vllm import VLLMSampler, protocol
+from envhub.integrations.vllm.access import VARIABLE, find_token, token_file
 from envhub.integrations.vllm.settings import CONSTRAINT, sampling_settings
-from tests.scale.launch import free_port, small_policy
+from tests.scale.launch import bearer, free_port, small_policy
+from tests.scale.sampling import LONG, largest_gap, remote, sample, train
 from tests.support.templates import template_tokenizer
-from tests.support.tiny import plain_scores
 
 pytestmark = pytest.mark.scale
 
 SHOPPING = Constraint(("search[<query>]", "click[buy now]", "click[back to search]"), 12)
-# Over one block of the prefix cache, so that a stale cache would show.
-LONG = (Message("user", "warm red socks for a rainy day, " * 20),)
 CHANNELS = (  # in the manner of gpt-oss's template
     "{{ tools | tojson }}{% for m in messages %}<|start|>{{ m.role }}{% if m.tool_calls %}"
     "{% set call = m.tool_calls[0].function %} to=functions.{{ call.name }}"
@@ -46,33 +45,8 @@ REQUESTS = [
 ]
 
 
-def sample(sampler, *requests):
-    async def together():
-        return await asyncio.gather(*map(sampler.sample, requests))
-
-    return asyncio.run(together())
-
-
-@torch.no_grad()
-def largest_gap(policy, replies):
-    gaps = [plain_scores(policy, r.tokens)[0] - torch.tensor(r.tokens.logprobs) for r in replies]
-    return float(torch.cat(gaps).abs().max())
-
-
-@torch.no_grad()
-def train(policy):
-    for weight in policy.model.parameters():
-        weight += 0.05 * torch.randn_like(weight) * weight.requires_grad
-
-
-def remote(policy, *servers, **settings):
-    sampler = RemoteVLLMSampler(policy, urls=[server.url for server in servers], **settings)
-    sampler.update_weights(0)
-    return sampler
-
-
 def replies_sampled(server):
-    lines = httpx.get(f"{server.url}/metrics", trust_env=False).text.splitlines()
+    lines = server.call("GET", "/metrics").text.splitlines()
     return sum(float(x.split()[-1]) for x in lines if x.startswith("vllm:request_success_total"))
 
 
@@ -169,7 +143,7 @@ def test_the_gpu_runners_processor_masks_by_slot_and_position(model):
     from vllm import SamplingParams
     from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext
 
-    from envhub.integrations.vllm.logits_processor_v2 import ConstraintProcessorV2
+    from envhub.integrations.vllm.engine.logits_processor_v2 import ConstraintProcessorV2
 
     policy, request = Policy.load(model), replace(REQUESTS[0], constraint=SHOPPING)
     extra = sampling_settings(request, Generation(request, policy), policy)[1]
@@ -193,7 +167,7 @@ def test_the_gpu_runners_processor_masks_by_slot_and_position(model):
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("which", [0, 1], ids=["one_worker", "tensor_parallel"])
 def test_a_server_follows_the_trainer(model, servers, which, lora, monkeypatch):
-    monkeypatch.setattr("envhub.integrations.vllm.remote._PART_BYTES", 30_000)
+    monkeypatch.setattr("envhub.integrations.vllm.remote.weight_sender._PART_BYTES", 30_000)
     policy = Policy.load(model)
     if lora:
         policy.add_adapters(LoRA(rank=2))
@@ -233,6 +207,40 @@ def test_a_server_refuses_a_key_that_would_not_guard_its_weights(model, capsys):
     assert "lock the trainer out" in capsys.readouterr().err
 
 
+def test_every_route_but_the_health_check_needs_the_token(servers):
+    server = servers[0]
+    paths = server.call("GET", "/openapi.json").json()["paths"]
+    routes = {(method.upper(), path) for path in paths for method in paths[path]}
+    assert {("POST", "/v1/completions"), ("POST", "/invocations"), ("GET", "/health")} < routes
+    routes |= {("GET", protocol.STATUS), ("PUT", protocol.WEIGHTS), ("POST", protocol.NCCL_JOIN)}
+    for headers in ({}, {"Authorization": "Bearer not-the-token-of-this-server"}):
+        with httpx.Client(base_url=server.url, headers=headers, trust_env=False) as client:
+            unguarded = {route for route in routes if client.request(*route).status_code != 401}
+        assert unguarded == {("GET", "/health")}
+
+
+def test_a_server_says_where_its_token_is_and_never_shows_it(servers):
+    import psutil
+
+    token = find_token()
+    assert f"Requests need the token in {token_file()}." in servers[0].output
+    server = psutil.Process(servers[0].popen.pid)
+    processes = [server, *server.children(recursive=True)]
+    shown = [servers[0].output, *([p.cmdline(), p.environ()] for p in processes)]
+    assert token.secret not in str(shown)
+
+
+def test_a_trainer_is_told_about_a_missing_or_wrong_token(model, servers, tmp_path, monkeypatch):
+    policy = Policy.load(model)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    with pytest.raises(ConfigError, match=f"needs a token, and there is none in {tmp_path}"):
+        remote(policy, servers[0])
+    monkeypatch.setenv(VARIABLE, "not-the-token-of-this-server")
+    with pytest.raises(ConfigError, match=rf"refused the token in \${VARIABLE}") as error:
+        remote(policy, servers[0])
+    assert "not-the-token" not in str(error.value)
+
+
 def test_a_wrong_server_is_named_before_any_weights_are_sent(model, servers):
     with pytest.raises(ConfigError, match="its hidden_size is 64, not 128"):
         remote(small_policy(hidden_size=128), servers[0])
@@ -250,7 +258,7 @@ def test_a_server_listens_on_loopback_and_survives_bad_requests(model, servers):
     assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
     sampler = remote(Policy.load(model), servers[0])
     headers = {protocol.RUN_HEADER: "other", protocol.VERSION_HEADER: "1"}
-    with httpx.Client(base_url=servers[0].url, trust_env=False) as client:
+    with httpx.Client(base_url=servers[0].url, headers=bearer(), trust_env=False) as client:
         answers = [
             client.put(protocol.WEIGHTS, params={"part": 0}, content=b"junk", headers=headers),
             client.put(protocol.WEIGHTS, params={"part": "first"}, headers=headers),

@@ -1,7 +1,7 @@
 """Start a vLLM server that a training run can sample from and send its weights to.
 
-It has no authentication: whoever reaches it can replace its weights. So it listens on loopback
-unless you give --host.
+Requests need a token: the one in ENVHUB_VLLM_TOKEN, or else one that it keeps in a file of yours,
+where your training runs find it. It listens on loopback unless you give --host.
 """
 
 import argparse
@@ -20,6 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     require_extra("vllm", "A vLLM server")
-    from envhub.integrations.vllm.launch import serve_vllm
+    from envhub.integrations.vllm.server.launch import serve_vllm
 
     serve_vllm(options.model, options.flags)

@@ -6,7 +6,7 @@ import pytest
 
 from envhub.agents import Constraint, Message, Request
 from envhub.integrations.transformers.sampling.generation import Generation
-from envhub.integrations.vllm.masking import read_constraint
+from envhub.integrations.vllm.engine.masking import read_constraint
 from envhub.integrations.vllm.settings import CONSTRAINT, sampling_settings
 from tests.support.tiny import tiny_policy
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
 
-from envhub.integrations.vllm.masking import Mask, mask_for, read_constraint
+from envhub.integrations.vllm.engine.masking import Mask, mask_for, read_constraint
 
 
 class ConstraintProcessorV2(LogitsProcessor):  # type: ignore[misc]

@@ -4,7 +4,7 @@ from typing import Any
 
 from vllm.v1.sample.logits_processor import AdapterLogitsProcessor
 
-from envhub.integrations.vllm.masking import Mask, mask_for, read_constraint
+from envhub.integrations.vllm.engine.masking import Mask, mask_for, read_constraint
 
 
 class ConstraintProcessorV1(AdapterLogitsProcessor):  # type: ignore[misc]

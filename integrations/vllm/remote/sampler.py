@@ -1,17 +1,13 @@
 """A sampler on one or more vLLM servers."""
 
-import asyncio
 import itertools
 import logging
 import secrets
-from collections.abc import Iterable, Iterator
-from functools import lru_cache, partial
-from typing import Annotated, Any
+from functools import lru_cache
+from typing import Annotated, Any, Literal
 
-import safetensors.torch
 import torch
 from annotated_types import Interval
-from torch import Tensor
 
 from envhub.agents import Reply, Request
 from envhub.agents.sampling.event_loops import run_to_end
@@ -20,13 +16,17 @@ from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.sampling.generation import Generation
 from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
 from envhub.integrations.vllm import protocol
-from envhub.integrations.vllm.client import ServerLost, VLLMClient
+from envhub.integrations.vllm.access import find_token
+from envhub.integrations.vllm.images import prepare_images
+from envhub.integrations.vllm.remote import nccl
+from envhub.integrations.vllm.remote.client import ServerLost, TokenRefused, VLLMClient
+from envhub.integrations.vllm.remote.weight_sender import WeightSender
 from envhub.integrations.vllm.settings import sampling_settings
 from envhub.validation import PositiveFloat, validated
 
 _log = logging.getLogger(__name__)
 
-_PART_BYTES = 1 << 28
+_NO_VLLM = "the trainer needs the extra `vllm` for NCCL"
 _START_HINT = "Start each server with `envhub serve-vllm`, and wait until it is ready"
 
 
@@ -34,13 +34,16 @@ class RemoteVLLMSampler(PolicySampler):
     """Samples on vLLM servers, and sends them the policy's weights after each update.
 
     Each task stays on one server. A lost server is left out until it accepts the next weights.
+    The servers' token comes from `$ENVHUB_VLLM_TOKEN`, or else from this user's token file.
 
     Args:
-        policy: The model, whose weights are sent over HTTP.
+        policy: The model, whose weights the servers get.
         dtype: Ignored, since each server has its own precision.
         urls: The servers, each started by `envhub serve-vllm`.
         timeout: Seconds to wait for one reply, or for a server to take weights.
         retries: How often a call is sent again before its server counts as lost.
+        weight_transfer: With `auto`, weights go from GPU to GPU by NCCL where that works, and
+            otherwise over HTTP. With `http`, they always go over HTTP.
     """
 
     is_remote = True
@@ -53,11 +56,13 @@ class RemoteVLLMSampler(PolicySampler):
         urls: list[str],
         timeout: float = 600.0,
         retries: int = 3,
+        weight_transfer: Literal["auto", "http"] = "auto",
     ) -> None:
-        self.check(urls=urls, timeout=timeout, retries=retries)
+        self.check(urls=urls, timeout=timeout, retries=retries, weight_transfer=weight_transfer)
         self._policy = policy
         ranks = policy.ranks
-        self._servers = [VLLMClient(url, timeout, retries) for url in urls]
+        ranks.each(lambda: bool(find_token()))  # so that all ranks stop if one has a bad token
+        self._servers = [VLLMClient(url, timeout, retries, find_token()) for url in urls]
         self._run = ranks.first(lambda: secrets.token_hex(8))
         statuses = ranks.each(lambda: [run_to_end(self._status(s)) for s in self._servers])[0]
         dtypes = {status["dtype"] for status in statuses}
@@ -65,6 +70,8 @@ class RemoteVLLMSampler(PolicySampler):
             raise ConfigError(f"the servers differ in --dtype: {', '.join(sorted(dtypes))}")
         self.dtype = getattr(torch, dtypes.pop())
         self.context_length = min(policy.context_length, *(s["max_model_len"] for s in statuses))
+        links = self._links(statuses) if weight_transfer == "auto" and ranks.is_first else {}
+        self._sender = WeightSender(policy, self.dtype, self._servers, links)
         self._version: int | None = None
         self._lost: dict[str, str] = {}  # a server's name -> why it is left out
         numbers = itertools.count(ranks.index)  # new tasks go to the servers in turn
@@ -77,6 +84,7 @@ class RemoteVLLMSampler(PolicySampler):
         urls: list[str],
         timeout: PositiveFloat = 600.0,
         retries: Annotated[int, Interval(ge=0, le=100)] = 3,
+        weight_transfer: Literal["auto", "http"] = "auto",
     ) -> None:
         names = [VLLMClient(url, timeout, retries).name for url in urls]
         if not names or len(set(names)) < len(names):
@@ -85,6 +93,7 @@ class RemoteVLLMSampler(PolicySampler):
     async def sample(self, request: Request) -> Reply:
         if self._version is None:
             self.update_weights(0)
+        await prepare_images(request, self._policy)
         generation = Generation(request, self._policy, self.context_length)
         version = self._version or 0
         if not generation.finished:
@@ -96,19 +105,7 @@ class RemoteVLLMSampler(PolicySampler):
 
     def update_weights(self, version: int) -> None:
         ranks = self._policy.ranks
-        lost = ranks.first(lambda: run_to_end(self._still_lost()))
-
-        def upload(part: dict[str, Tensor], number: int) -> None:
-            data = safetensors.torch.save({k: w.cpu().contiguous() for k, w in part.items()})
-            run_to_end(self._broadcast(lost, version, "PUT", {"part": number}, data))
-
-        # All ranks gather each part. They then wait in `first`, since a gather would time out.
-        count = 0
-        for part in _in_parts(self._policy.merged_weights(self.dtype)):
-            ranks.first(partial(upload, part, count))
-            count += 1
-        load = partial(self._broadcast, lost, version, "POST", {"parts": count})
-        lost = ranks.first(lambda: run_to_end(load()))
+        lost = self._sender.send(self._headers(version), self._lost)
         if ranks.is_first:
             for name in lost.keys() - self._lost.keys():
                 _log.warning("A server is left out: %s", lost[name])
@@ -116,11 +113,20 @@ class RemoteVLLMSampler(PolicySampler):
         self._version = version
         ranks.first(lambda: self._server_for(0).name)  # which raises if no server is left
 
-    async def _still_lost(self) -> dict[str, str]:
-        """The lost servers that fail one short probe. A frozen one would stall every sync."""
-        lost = [server for server in self._servers if server.name in self._lost]
-        are_up = await asyncio.gather(*(server.is_up(protocol.STATUS) for server in lost))
-        return {s.name: self._lost[s.name] for s, up in zip(lost, are_up, strict=True) if not up}
+    def close(self) -> None:
+        self._sender.close()
+
+    def _links(self, statuses: list[dict[str, Any]]) -> dict[str, nccl.NcclLink]:
+        """A link to each server that can take weights from this rank's GPU."""
+        device = self._policy.model.device
+        links = {}
+        for server, status in zip(self._servers, statuses, strict=True):
+            if status["nccl_workers"] and nccl.can_send_from(device):
+                links[server.name] = nccl.NcclLink(server, status["nccl_workers"], device)
+            elif device.type == "cuda":
+                cause = _NO_VLLM if status["nccl_workers"] else "it does not offer NCCL"
+                _log.warning("%s gets its weights over HTTP, because %s.", server.name, cause)
+        return links
 
     async def _status(self, server: VLLMClient) -> dict[str, Any]:
         """A server's status, checked against this release and the policy."""
@@ -128,6 +134,8 @@ class RemoteVLLMSampler(PolicySampler):
             status: dict[str, Any] = (await server.call("GET", protocol.STATUS)).json()
             served = dict(status["model"])
             version = status["protocol"]
+        except TokenRefused as error:
+            raise ConfigError(str(error)) from error
         except ServerLost as error:
             raise ModelError(f"{error}. {_START_HINT}") from error
         except (ValueError, LookupError, TypeError) as error:
@@ -187,40 +195,5 @@ class RemoteVLLMSampler(PolicySampler):
         rounds, home = divmod(task_number, len(self._servers))
         return self._servers[home] if self._servers[home] in left else left[rounds % len(left)]
 
-    async def _broadcast(
-        self,
-        lost: dict[str, str],
-        version: int,
-        method: str,
-        query: dict[str, int],
-        data: bytes | None = None,
-    ) -> dict[str, str]:
-        """Send one step of a weight sync to all but the `lost`, and add to them those that fail."""
-        options = {"params": query, "content": data, "headers": self._headers(version)}
-
-        async def send(server: VLLMClient) -> None:
-            try:
-                await server.call(method, protocol.WEIGHTS, **options)
-            except ServerLost as error:
-                lost[server.name] = str(error)
-
-        await asyncio.gather(*(send(server) for server in self._servers if server.name not in lost))
-        return lost
-
     def _headers(self, version: int) -> dict[str, str]:
         return {protocol.RUN_HEADER: self._run, protocol.VERSION_HEADER: str(version)}
-
-
-def _in_parts(weights: Iterable[tuple[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
-    part = {}
-    size = 0
-    for name, weight in weights:
-        # A copy, since safetensors refuses views of one buffer, which DeepSpeed makes them.
-        part[name] = weight.clone()
-        size += weight.nbytes
-        if size >= _PART_BYTES:
-            yield part
-            part = {}
-            size = 0
-    if part:
-        yield part

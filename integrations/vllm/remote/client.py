@@ -6,7 +6,9 @@ from typing import Any
 import httpx
 
 from envhub.errors import ModelError, describe
-from envhub.io.urls import parse_url, tls, without_secrets
+from envhub.integrations.vllm.access import VARIABLE, Token, token_file
+from envhub.integrations.vllm.protocol import TOKEN_HEADER
+from envhub.io.urls import parse_url, redacted, tls, without_secrets
 
 _FIRST_PAUSE_SECONDS = 0.5
 _MAX_PAUSE_SECONDS = 30.0
@@ -17,19 +19,27 @@ class ServerLost(ModelError):
     """A server does not answer, or can't serve this run."""
 
 
+class TokenRefused(ServerLost):
+    """A server did not get its token."""
+
+
 class VLLMClient:
     """An HTTP client for one server. It belongs to no event loop, so any thread may use it."""
 
-    def __init__(self, url: str, timeout: float, retries: int) -> None:
+    def __init__(self, url: str, timeout: float, retries: int, token: Token | None = None) -> None:
         parsed = parse_url(url, "each of sampler.urls looks like http://127.0.0.1:8000")
         self._base = parsed.copy_with(path=parsed.path.rstrip("/").removesuffix("/v1") or "/")
         self.name = without_secrets(self._base).rstrip("/")
-        self._timeout = timeout
+        self.timeout = timeout
         self._retries = retries
+        self._token = token
 
-    async def call(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """A successful response, after retries with backoff. Otherwise it raises `ServerLost`."""
-        for attempt in range(self._retries + 1):
+    async def call(
+        self, method: str, path: str, once: bool = False, **options: Any
+    ) -> httpx.Response:
+        """A successful response, after retries unless `once`. Otherwise it raises `ServerLost`."""
+        attempts = 1 if once else self._retries + 1
+        for attempt in range(attempts):
             if attempt:
                 pause = _FIRST_PAUSE_SECONDS * 2 ** (attempt - 1)
                 await asyncio.sleep(min(pause, _MAX_PAUSE_SECONDS))
@@ -42,10 +52,12 @@ class VLLMClient:
             else:
                 if response.is_success:
                     return response
-                cause = _explain(response)
+                cause = self._explain(response)
+                if response.status_code == httpx.codes.UNAUTHORIZED:
+                    raise TokenRefused(self._explain_token())
                 if not response.is_server_error:
                     raise ServerLost(f"{self.name} refused {path}: {cause}")
-        raise ServerLost(f"{self.name} failed {self._retries + 1} times: {cause}")
+        raise ServerLost(f"{self.name} failed {attempts} times: {cause}")
 
     async def is_up(self, path: str) -> bool:
         """Whether one short attempt to get `path` succeeds."""
@@ -57,17 +69,24 @@ class VLLMClient:
 
     async def _send(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
         connecting = httpx.Timeout(None, connect=_CONNECT_SECONDS)
+        headers = {TOKEN_HEADER: self._token.secret} if self._token else {}
         # A proxy from the environment is for the internet, and not for a cluster's own machines.
         client = httpx.AsyncClient(
-            base_url=self._base, verify=tls(), timeout=connecting, trust_env=False
+            base_url=self._base, headers=headers, verify=tls(), timeout=connecting, trust_env=False
         )
-        async with client, asyncio.timeout(self._timeout):
+        async with client, asyncio.timeout(self.timeout):
             return await client.request(method, path, **options)
 
+    def _explain(self, response: httpx.Response) -> str:
+        try:
+            message = str(response.json()["error"]["message"])
+        except (ValueError, LookupError, TypeError):
+            message = response.text
+        message = redacted(message, self._base, self._token.secret if self._token else "")
+        return f"{' '.join(message[:300].split())} (HTTP {response.status_code})".strip()
 
-def _explain(response: httpx.Response) -> str:
-    try:
-        message = str(response.json()["error"]["message"])
-    except (ValueError, LookupError, TypeError):
-        message = response.text
-    return f"{' '.join(message[:300].split())} (HTTP {response.status_code})".strip()
+    def _explain_token(self) -> str:
+        advice = f"set {VARIABLE} to the server's token. The server says at its start where that is"
+        if self._token:
+            return f"{self.name} refused the token in {self._token.source}: {advice}"
+        return f"{self.name} needs a token, and there is none in {token_file()}: {advice}"

@@ -1,0 +1,1 @@
+"""The parts that vLLM loads into its engine and its workers."""

@@ -1,0 +1,1 @@
+"""The server that `envhub serve-vllm` starts."""
