@@ -15,9 +15,9 @@ trainer:
   num_nodes: 2
   precision: bf16-mixed
   strategy:
-    class_path: envhub.lightning_modules.DeepSpeed
+    class_path: envhub.lightning_modules.FSDP
     init_args:
-      stage: 3
+      replicas: 2 # each machine has a copy of the shards, so only gradients travel between them
 
 data:
   class_path: envhub.lightning_modules.TaskDataModule

@@ -29,7 +29,7 @@ class Mesh:
     def __init__(self, degrees: Degrees, device: torch.device, timeout: timedelta) -> None:
         self.degrees = degrees
         self.device = device
-        self._new_group = cache(lambda ranks: dist.new_group(list(ranks), timeout))
+        self._timeout = timeout
         stages = degrees.pipeline_parallel
         inner = degrees.context_parallel, degrees.tensor_parallel
         grid = torch.arange(dist.get_world_size()).view(stages, degrees.replicas, -1, *inner)
@@ -51,6 +51,11 @@ class Mesh:
     def _group_along(self, grid: Tensor, axis: int) -> ProcessGroup:
         """This rank's line of the grid. Every rank must help to make every line's group."""
         lines = grid.movedim(axis, -1).reshape(-1, grid.shape[axis]).tolist()
-        groups = [self._new_group(tuple(line)) for line in lines]
+        groups = [_group(dist.group.WORLD, tuple(line), self._timeout) for line in lines]
         own = max(range(len(lines)), key=lambda number: dist.get_rank() in lines[number])
-        return groups[own]  # type: ignore[no-any-return]
+        return groups[own]
+
+
+@cache  # a group has threads and buffers, so later runs in the same `world` use it again
+def _group(world: ProcessGroup, ranks: tuple[int, ...], timeout: timedelta) -> ProcessGroup:
+    return dist.new_group(list(ranks), timeout)  # type: ignore[no-any-return]
