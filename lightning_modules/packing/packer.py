@@ -4,6 +4,7 @@ Only the forward pass is shared. Each sampled token of each turn keeps a log-pro
 where siblings gave the same reply.
 """
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from envhub.integrations.transformers.model import roles
 from envhub.lightning_modules.packing.division import Extent, cut_runs, even_runs
 from envhub.lightning_modules.packing.logprobs import Decision, score_tokens
 from envhub.lightning_modules.packing.tree import Ids, PrefixTree
+
+_SIZE_CLASSES = 8
 
 
 class Span(Protocol):
@@ -117,6 +120,10 @@ class Packer:
         if len(runs) < count:  # more and smaller packs, as the ranks wait for each other in a pass
             runs = even_runs(extents, count)
         packs = [self._pack([row for n in run for row in chains[n]], records) for run in runs]
+        if self.ranks.share_count > 1:
+            # So that all ranks' packs of one pass are alike. Those of about one size stay in their
+            # order, in which neighbors have images in common.
+            packs.sort(key=lambda pack: -math.ceil(_SIZE_CLASSES * len(pack.tree) / self._budget))
         return packs + [FILLER] * (max(count, 1) - len(packs))
 
     @property

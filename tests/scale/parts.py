@@ -30,6 +30,16 @@ class Scarce(Filter):
         return [] if iteration in (1, 2) else groups
 
 
+class Brighter(Filter):
+    """Drops each group's episode with the darkest screens, for which it reads every image."""
+
+    def __call__(self, groups):
+        def brightness(episode):
+            return sum(t.image.open().getpixel((0, 0))[0] for t in episode.turns if t.image)
+
+        return [replace(g, episodes=tuple(sorted(g.episodes, key=brightness)[1:])) for g in groups]
+
+
 class NaNOnOneRank(ClippedLoss):
     def __call__(self, tokens):
         losses = super().__call__(tokens)

@@ -55,6 +55,21 @@ ALGORITHMS = {
         ZERO[1:],
     ),
     "lamps": (["--model.freeze_vision=false"], ["ddp", ZERO[2]]),
+    "lamps_filtered": (
+        [
+            '--model.filters=[{"class_path": "tests.scale.parts.Brighter"}]',
+            *("--data.groups=4", "--model.replay.capacity=4", "--model.mini_batch_size=16"),
+            "--trainer.max_steps=2",
+        ],
+        ["ddp"],
+    ),
+    "lamps_replayed": (
+        [
+            *("--data.groups=4", "--data.group_size=2", "--data.train_tasks=2"),
+            *("--model.replay.capacity=4", "--trainer.limit_val_batches=1", "--data.val_tasks=4"),
+        ],
+        [ZERO[1]],
+    ),
     "sft": (["--model.pack_tokens=200", *OFFLINE], ["ddp", ZERO[2]]),
     "dpo": (["--model.pack_tokens=200", *OFFLINE], [ZERO[1]]),
     "dpo_with_lora": (["--model.lora.rank=2", *OFFLINE], [ZERO[2]]),
@@ -74,7 +89,7 @@ CASES = cases(
     [
         *("ppo-ddp", f"ppo-{ZERO[2]}", f"ppo_with_own_critic-{ZERO[0]}", f"grpo-{ZERO[1]}"),
         *(f"gigpo-{ZERO[2]}", "selfplay-ddp", f"lamps-{ZERO[2]}", f"sft-{ZERO[2]}"),
-        *(f"dpo-{ZERO[1]}", f"adam-{OFFLOAD[2]}"),
+        *(f"dpo-{ZERO[1]}", f"adam-{OFFLOAD[2]}", "lamps_filtered-ddp"),
     ],
 )
 RESUMED = cases([[strategy] for strategy in ALGORITHMS["adam"][1]], OFFLOAD[2:])
@@ -97,7 +112,7 @@ def command(model, seeing, root):
     def command(folder, algorithm, *overrides, strategy=None):
         ranks = [f"--trainer.strategy={strategy}", "--trainer.devices=2"] if strategy else []
         own = MIXED.with_stem(algorithm.partition("_")[0])
-        config, policy = own if own.exists() else MIXED, seeing if algorithm == "lamps" else model
+        config, policy = own if own.exists() else MIXED, seeing if "lamps" in algorithm else model
         offline = {"sft": SFT, "dpo": DPO}.get(own.stem)
         return [
             *("fit", f"--config={offline or config}", f"--model.policy={policy}"),
@@ -148,11 +163,18 @@ def replies(folder):
         return [[turn.tokens.ids for turn in episode.own_turns] for episode in store.episodes()]
 
 
+def screens_and_rewards(folder):
+    with EpisodeStore(folder / "episodes.sqlite") as store:
+        return [(t.image, t.reward) for episode in store.episodes() for t in episode.turns]
+
+
 @pytest.mark.parametrize(("name", "strategy"), CASES)
 def test_two_ranks_end_with_the_weights_of_one_process(root, model, seeing, name, strategy):
-    model = seeing if name == "lamps" else model
+    model = seeing if "lamps" in name else model
     one, two = root / name, root / f"{name}-{strategy}"
-    assert name.startswith(("sft", "dpo")) or replies(two) == replies(one)
+    if not name.startswith(("sft", "dpo")):
+        assert replies(two) == replies(one)
+        assert screens_and_rewards(two) == screens_and_rewards(one)
     if name == "selfplay_by_role":  # its adapters are not merged
         assert max(w.abs().max() for n, w in saved(one).items() if "lora_B" in n) > 1e-3
     else:
@@ -175,6 +197,16 @@ def test_a_sharded_checkpoint_resumes_exactly(root, strategy):
     resumed = root / f"resumed-{strategy}"
     assert len([*(resumed / "checkpoints/last.ckpt").iterdir()]) == 2
     torch.testing.assert_close(saved(resumed), saved(root / f"adam-{strategy}"), atol=0, rtol=0)
+
+
+@pytest.mark.thorough
+def test_a_success_with_images_was_replayed(root):
+    assert any(row.get("groups/replayed") for row in metrics(root / f"lamps_replayed-{ZERO[1]}"))
+
+
+def test_only_the_first_shard_has_the_replay_buffer(root):
+    shards = sorted((root / f"gigpo-{ZERO[2]}/checkpoints/last.ckpt").iterdir())
+    assert ["replay" in torch.load(shard, weights_only=True) for shard in shards] == [True, False]
 
 
 def test_a_checkpoint_resumes_on_another_number_of_ranks(root, command):
