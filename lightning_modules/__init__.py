@@ -32,6 +32,7 @@ from envhub.lightning_modules.data.env_shares import EnvShare
 from envhub.lightning_modules.data.samples import PairDataModule, SampleDataModule
 from envhub.lightning_modules.data.tasks import TaskDataModule
 from envhub.lightning_modules.dpo import DPOModule
+from envhub.lightning_modules.memory.estimate import MemoryEstimate
 from envhub.lightning_modules.models.snapshots import Snapshots
 from envhub.lightning_modules.rl import RLModule
 from envhub.lightning_modules.rollouts.filters import CompactFilter, Filter, VarianceFilter
@@ -42,6 +43,7 @@ from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
 from envhub.lightning_modules.strategies.fsdp.strategy import FSDP
 from envhub.lightning_modules.training.entry_points import (
     check_config,
+    estimate_memory,
     fit,
     preflight,
     test,
@@ -78,6 +80,7 @@ __all__ = [
     "ImportanceWeights",
     "Loss",
     "LossInputs",
+    "MemoryEstimate",
     "PairDataModule",
     "RLModule",
     "Replay",
@@ -91,6 +94,7 @@ __all__ = [
     "TokenLosses",
     "VarianceFilter",
     "check_config",
+    "estimate_memory",
     "export_model",
     "fit",
     "preflight",

@@ -36,7 +36,7 @@ _TRAINING_COMMANDS = {
     "fit": "train (the same as `lightning fit`)",
     "validate": "play a config's validation tasks (`lightning validate`)",
     "test": "play a config's test tasks (`lightning test`)",
-    "preflight": "try a config on this hardware before a long run; takes the arguments of fit",
+    "preflight": "try a config on this hardware, or with --estimate tell whether it will fit",
 }
 
 

@@ -4,10 +4,15 @@ import shutil
 from typing import Any
 
 from envhub.lightning_modules.config.sources import Config, Overrides, Sources
+from envhub.lightning_modules.memory.estimate import MemoryEstimate, estimate
+from envhub.lightning_modules.memory.plan import GIB
+from envhub.lightning_modules.memory.report import as_text
+from envhub.lightning_modules.training.planning import default_gpu_memory, read_plan
 from envhub.lightning_modules.training.preflight import PreflightCLI
 from envhub.lightning_modules.training.process import run_context
 from envhub.lightning_modules.training.run import Command, RunResult
 from envhub.lightning_modules.training.training_cli import TrainingCLI
+from envhub.validation import PositiveFloat, check
 
 
 def fit(config: Config = None, overrides: Overrides = (), **settings: Any) -> RunResult:
@@ -68,6 +73,30 @@ def preflight(config: Config = None, overrides: Overrides = (), **settings: Any)
                 shutil.rmtree(run.folder.path, ignore_errors=True)
     if run.trainer.is_global_zero:
         print("All checks passed.")
+
+
+def estimate_memory(
+    config: Config = None,
+    overrides: Overrides = (),
+    *,
+    gpu_memory: float | None = None,
+    **settings: Any,
+) -> MemoryEstimate:
+    """Estimate a run's memory on each GPU and its checkpoints' size, and print a report.
+
+    It reads only the config and each model's `config.json`, so it needs no GPU, vLLM, DeepSpeed,
+    data or weights. The other arguments are `fit`'s.
+
+    Args:
+        gpu_memory: The memory of one GPU, in GiB. By default, that of this machine's first GPU, or
+            80 if it has none.
+    """
+    check("gpu_memory", gpu_memory, PositiveFloat | None)
+    gpu_bytes = gpu_memory * GIB if gpu_memory else default_gpu_memory()
+    with run_context():
+        result = estimate(read_plan(Sources.of(config, overrides, settings), gpu_bytes))
+    print(as_text(result))
+    return result
 
 
 def _run(command: Command, sources: Sources) -> RunResult:

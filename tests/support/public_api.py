@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envhub import cli, registry
 from envhub.integrations.settings.checking import Settings
+from envhub.lightning_modules.cli.main import estimate_flags
 from envhub.lightning_modules.training.training_cli import TrainingCLI
 from envhub.registry import hub
 
@@ -22,6 +23,7 @@ PACKAGES = [
 ]
 # Users never construct these.
 HANDED_OUT = {"Comparison", "Demonstration", "Moment", "RolloutResult", "Run", "Session", "Tool"}
+HANDED_OUT |= {"MemoryEstimate"}
 PINNED = Path(__file__).with_name("public_api.txt")
 
 
@@ -86,6 +88,7 @@ def current():
         yield from flags(f"envhub {command}", parser)
     TrainingCLI.add_arguments_to_parser(None, parser := _Parser())
     yield from flags("lightning fit", parser)
+    yield "envhub preflight", [*estimate_flags()._option_string_actions]
 
 
 def as_text():

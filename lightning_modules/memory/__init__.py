@@ -1,0 +1,1 @@
+"""Estimating the memory and the disk space that a run needs, without running it."""

@@ -1,0 +1,1 @@
+"""What a rank holds under each strategy."""
