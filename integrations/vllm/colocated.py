@@ -23,6 +23,7 @@ from envhub.integrations.transformers.sampling.policy_sampler import PolicySampl
 from envhub.integrations.vllm.images import ImagePrompts, prepare_images
 from envhub.integrations.vllm.internals import shut_down
 from envhub.integrations.vllm.settings import (
+    CPU_DEFAULTS,
     NO_VIDEO,
     engine_settings,
     sampled_logprobs,
@@ -31,7 +32,6 @@ from envhub.integrations.vllm.settings import (
 from envhub.io.cache import locked, writable_dir
 from envhub.io.files import staged
 
-_CPU_DEFAULTS: dict[str, Any] = {"enforce_eager": True, "kv_cache_memory_bytes": 2**30}
 _GPU_DEFAULTS: dict[str, Any] = {
     "enable_sleep_mode": True,
     "gpu_memory_utilization": 0.5,
@@ -152,7 +152,7 @@ class VLLMSampler(PolicySampler):
             "disable_log_stats": True,
             "distributed_executor_backend": executor,
         }
-        defaults = _GPU_DEFAULTS if device.type == "cuda" else _CPU_DEFAULTS
+        defaults = _GPU_DEFAULTS if device.type == "cuda" else CPU_DEFAULTS
         if not policy.ranks.is_first:  # which would repeat the first rank's warnings
             defaults = defaults | {"log_level": "ERROR"}
         arguments: dict[str, Any] = defaults | engine_args | fixed | engine_settings()

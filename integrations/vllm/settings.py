@@ -14,6 +14,8 @@ from envhub.integrations.vllm.internals import has_v1_model_runner
 
 CONSTRAINT = "envhub_constraint"
 NO_VIDEO = {"video": 0}  # or vLLM sets memory aside for the largest video that the model takes
+# Without a size, vLLM's cache would take nearly all of the machine's memory.
+CPU_DEFAULTS: dict[str, Any] = {"enforce_eager": True, "kv_cache_memory_bytes": 2**30}
 _LOWEST_TEMPERATURE = 0.01  # vLLM raises any between this and 0 to this
 
 

@@ -64,7 +64,13 @@ def condense(message: str) -> str:
     if key and f"'{UNSAVED}'" in message:
         return f"{key} has a part that could not be saved: replace `{UNSAVED}` in the config"
     cause = _CALLABLE.sub("", cause)
-    if unknown := _UNKNOWN_CLASS.search(cause):
+    unknown = _UNKNOWN_CLASS.search(cause)
+    if unknown and key == "trainer.strategy":
+        cause = (
+            f"there is no class named {unknown[1]!r}. A strategy with settings needs the name of "
+            "its class: DDP, FSDP or DeepSpeed"
+        )
+    elif unknown:
         cause = (
             f"there is no class named {unknown[1]!r}. Use the exact name of a built-in class, "
             "such as GRPO or TaggedAction, or write module.Class for a class of your own"

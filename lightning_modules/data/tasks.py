@@ -232,8 +232,12 @@ class TaskDataModule(PolicyDataModule):
         for name, protocol in self._protocols.items():
             key = f"{PROTOCOL}/{name}"
             entry = self._envs[self._protocol_envs[name]]
-            if key not in pools:
+            if key in pools:
+                continue
+            try:
                 pools[key] = self._open(entry.env, entry.env_kwargs, split=protocol.split, name=key)
+            except ConfigError as error:
+                raise ConfigError(f"protocols.{name}: {error}") from error
         return pools
 
     def _pools_of(self, split: Split) -> dict[str, EnvPool]:

@@ -1,7 +1,7 @@
 """Finding the mildest changes to a config with which its run fits."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,38 +29,42 @@ class _Change(NamedTuple):
 _Remedy = Callable[[Footprint], _Change | None]
 
 
-def advise(footprint: Footprint) -> dict[str, object]:
+class Advice(NamedTuple):
+    """Overrides of a config, and the footprint with them."""
+
+    overrides: dict[str, object]
+    footprint: Footprint
+
+
+def advise(footprint: Footprint) -> Advice:
     """The overrides that `MemoryEstimate.changes` describes."""
+    unchanged = Advice({}, footprint)
     if footprint.fits:
         needed = footprint.plan.episodes * footprint.longest
         is_short = (footprint.sampler.cache_tokens or needed) < needed
-        change = _resize_engine(footprint) if is_short else None
-        return change.overrides if change else {}
-    for count in range(len(_REMEDIES) + 1):
-        remedies = list(_REMEDIES[:count])
-        # Offload takes the place of FSDP, so it may be in the way of a later remedy.
-        attempts = ([remedy for remedy in remedies if remedy is not _offload], remedies)
-        if found := [each for each in attempts if _overrides_that_fit(footprint, each)]:
-            return _overrides_that_fit(footprint, _without_needless(footprint, found[0]))
-    return {}
+        return _with_remedy(unchanged, _resize_engine) if is_short else unchanged
+    tried = (_until_it_fits(unchanged, remedies) for remedies in _mildest_first(_REMEDIES))
+    return next((advice for advice in tried if advice.footprint.fits), unchanged)
 
 
-def _without_needless(footprint: Footprint, remedies: list[_Remedy]) -> list[_Remedy]:
-    for remedy in reversed(remedies):
-        others = [other for other in remedies if other is not remedy]
-        if _overrides_that_fit(footprint, others):
-            remedies = others
-    return remedies
+def _mildest_first(remedies: Sequence[_Remedy]) -> Iterator[list[_Remedy]]:
+    """Every subset. Those with a remedy come after all those that have only milder ones."""
+    for bits in range(2 ** len(remedies)):
+        yield [remedy for place, remedy in enumerate(remedies) if bits >> place & 1]
 
 
-def _overrides_that_fit(footprint: Footprint, remedies: Sequence[_Remedy]) -> dict[str, object]:
-    """The overrides of the remedies if the run then fits, and otherwise none."""
-    overrides: dict[str, object] = {}
+def _until_it_fits(advice: Advice, remedies: Sequence[_Remedy]) -> Advice:
     for remedy in (*remedies, _shorten_packs, _shorten_engine_context, _resize_engine):
-        if not footprint.fits and (change := remedy(footprint)):
-            footprint = replace(footprint, plan=change.plan)
-            overrides |= change.overrides
-    return overrides if footprint.fits else {}
+        if not advice.footprint.fits:
+            advice = _with_remedy(advice, remedy)
+    return advice
+
+
+def _with_remedy(advice: Advice, remedy: _Remedy) -> Advice:
+    change = remedy(advice.footprint)
+    if not change:
+        return advice
+    return Advice(advice.overrides | change.overrides, replace(advice.footprint, plan=change.plan))
 
 
 def _recompute_layers(footprint: Footprint) -> _Change | None:
@@ -105,7 +109,7 @@ def _shard(footprint: Footprint) -> _Change | None:
     )
     if degrees.replicas > 1:
         return _Change(replace(plan, sharding=fsdp), {"trainer.strategy.replicas": 1})
-    if sharding.shards_weights and "start" not in footprint.excess:  # DeepSpeed loads models whole
+    if isinstance(sharding, FullySharded):
         return None
     return _Change(replace(plan, sharding=fsdp), {"trainer.strategy": "fsdp"})
 

@@ -22,7 +22,7 @@ def _setting(estimate: MemoryEstimate) -> list[str]:
     return [
         f"The policy has {estimate.weights / 1e6:,.1f} million weights, and the run trains "
         f"{estimate.trained_weights / 1e6:,.1f} million.",
-        f"It runs on {gpus} of {_gib(estimate.gpu_memory)}, with {estimate.strategy}.",
+        f"It runs on {gpus} of {_size(estimate.gpu_memory)}, with {estimate.strategy}.",
         f"A prompt and its reply have up to {estimate.longest:,} tokens, and a pass has up to "
         f"{estimate.pack_tokens:,}.",
     ]
@@ -43,7 +43,7 @@ def _table(estimate: MemoryEstimate) -> list[str]:
 def _notes(estimate: MemoryEstimate) -> list[str]:
     notes = []
     if estimate.offloaded:
-        notes.append(f"Each rank also keeps {_gib(estimate.offloaded)} in the CPU's memory.")
+        notes.append(f"Each rank also keeps {_size(estimate.offloaded)} in the CPU's memory.")
     if estimate.cache_tokens is not None:
         notes.append(
             f"vLLM's cache holds {estimate.cache_tokens:,} tokens. A rank's {estimate.episodes} "
@@ -51,11 +51,11 @@ def _notes(estimate: MemoryEstimate) -> list[str]:
         )
     files = "one file"
     if estimate.checkpoint_files > 1:
-        files = f"{estimate.checkpoint_files} files of up to {_gib(estimate.checkpoint_file_size)}"
+        files = f"{estimate.checkpoint_files} files of up to {_size(estimate.checkpoint_file_size)}"
     notes += [
-        f"A checkpoint takes {_gib(estimate.checkpoint_size)} in {files}, and "
-        f"{_gib(2 * estimate.checkpoint_size)} while it is replaced.",
-        f"The trained model takes {_gib(estimate.model_size)}.",
+        f"A checkpoint takes {_size(estimate.checkpoint_size)} in {files}, and "
+        f"{_size(2 * estimate.checkpoint_size)} while it is replaced.",
+        f"The trained model takes {_size(estimate.model_size)}.",
     ]
     return notes
 
@@ -63,9 +63,9 @@ def _notes(estimate: MemoryEstimate) -> list[str]:
 def _verdict(estimate: MemoryEstimate) -> list[str]:
     flags = [f"  --{key} {_as_flag(value)}" for key, value in estimate.changes.items()]
     cached = estimate.cache_tokens
-    spare = estimate.gpu_memory - estimate.peak
+    spare = estimate.spare
     if estimate.fits:
-        text = f"It should fit, with {_gib(spare)} to spare."
+        text = f"It should fit, with {_size(spare)} to spare."
         if cached is not None and cached < estimate.episodes * estimate.longest:
             text += " If episodes outgrow vLLM's cache, they wait or are computed again."
             text += " For a larger cache, add:" * bool(flags)
@@ -73,19 +73,21 @@ def _verdict(estimate: MemoryEstimate) -> list[str]:
     text = "It does not fit."
     if spare < 0:
         fullest = max(estimate.phases, key=lambda name: sum(estimate.phases[name].values()))
-        text += f" The phase '{fullest}' needs {_gib(-spare)} more than a GPU has."
+        text += f" The phase '{fullest}' needs {_size(-spare)} more than a GPU has."
     if cached is not None and cached < estimate.context_length:
         text += f" vLLM needs a cache of {estimate.context_length:,} tokens to start."
-    if flags:
-        text += " It should fit with:"
-    else:
-        text += " It needs more or larger GPUs, shorter prompts, or a smaller model."
-    return [*textwrap.wrap(text, _WIDTH), *flags]
+    if changed := estimate.changed:
+        text += f" The flags below leave {_size(changed.spare)} to spare."
+        if changed.offloaded:
+            text += f" With them, each rank keeps {_size(changed.offloaded)} in the CPU's memory."
+        return [*textwrap.wrap(text, _WIDTH), "It should fit with:", *flags]
+    text += f" It needs more or larger GPUs, a smaller model, or a lower --{estimate.limit_key}."
+    return textwrap.wrap(text, _WIDTH)
 
 
 def _as_flag(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _gib(size: int) -> str:
-    return f"{size / GIB:,.1f} GiB"
+def _size(size: int) -> str:
+    return f"{size / GIB:,.1f} GiB" if size >= GIB / 10 else f"{size / 2**20:.1f} MiB"

@@ -3,6 +3,7 @@
 import shutil
 from typing import Any
 
+from envhub.errors import ConfigError
 from envhub.lightning_modules.config.sources import Config, Overrides, Sources
 from envhub.lightning_modules.memory.estimate import MemoryEstimate, estimate
 from envhub.lightning_modules.memory.plan import GIB
@@ -13,6 +14,8 @@ from envhub.lightning_modules.training.process import run_context
 from envhub.lightning_modules.training.run import Command, RunResult
 from envhub.lightning_modules.training.training_cli import TrainingCLI
 from envhub.validation import PositiveFloat, check
+
+_MAX_GPU_GIB = 2000  # a larger number is in MiB, as nvidia-smi shows it
 
 
 def fit(config: Config = None, overrides: Overrides = (), **settings: Any) -> RunResult:
@@ -92,6 +95,8 @@ def estimate_memory(
             80 if it has none.
     """
     check("gpu_memory", gpu_memory, PositiveFloat | None)
+    if gpu_memory and gpu_memory > _MAX_GPU_GIB:
+        raise ConfigError(f"gpu_memory is in GiB, such as 80, and no GPU has {gpu_memory:g} GiB")
     gpu_bytes = gpu_memory * GIB if gpu_memory else default_gpu_memory()
     with run_context():
         result = estimate(read_plan(Sources.of(config, overrides, settings), gpu_bytes))

@@ -133,7 +133,7 @@ def _count_ranks(trainer: dict[str, Any]) -> int:
     devices = len(devices) if isinstance(devices, list) else devices
     ranks: int = int(devices) * trainer["num_nodes"] if str(devices).isdecimal() else 0
     if ranks < 1:
-        raise ConfigError("an estimate needs trainer.devices and trainer.num_nodes as counts")
+        raise ConfigError("an estimate needs the number of GPUs, as in --trainer.devices 8")
     return ranks
 
 

@@ -93,9 +93,8 @@ class Server(Process):
     def __init__(self, model, log, *flags, port=None, **variables):
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        small = ["--dtype=float32", "--enforce-eager", "--kv-cache-memory-bytes=100000000"]
-        command = ["-m", "envhub", "serve-vllm", model, f"--port={self.port}", *small, *flags]
-        super().__init__(log, *command, **variables)
+        command = ["-m", "envhub", "serve-vllm", model, f"--port={self.port}", "--dtype=float32"]
+        super().__init__(log, *command, *flags, **variables)
 
     def call(self, method, path, **options):
         url = f"{self.url}{path}"

@@ -67,6 +67,7 @@ DEGREES = {
 # A letter doubles its degree. FSDP shards over the ranks that are left, and over context ranks.
 LAYOUTS = ["", "r", "c", "t", "p", "rc", "rt", "rp", "ct", "cp", "tp", "cc"]
 BRIEF = ["critic-", "critic-rp", "critic-t", "lora-tp", "lora-rc", "qwen3-ct", "qwen3-cp"]
+BRIEF += ["qwen3_lora-t"]
 CASES = [
     pytest.param(run, layout, marks=() if f"{run}-{layout}" in BRIEF else pytest.mark.thorough)
     for run, layouts in {
@@ -196,12 +197,15 @@ def test_gradients_weights_and_metrics_are_those_of_one_process(root, run, layou
 @needs(lambda: [("critic", "critic", None)])
 def test_the_steps_had_several_passes_over_branching_trees_and_were_clipped(root, log):
     for row in metrics(root / "critic"):
-        assert (
-            row["tokens/in_turns"] > row["tokens/computed"] > 8 * 400
-        )  # so each of 4 ranks has over 2
+        assert row["tokens/in_turns"] > row["tokens/computed"] > 8 * 400  # over 2 packs a rank
         assert row["train/grad_norm"] > 0.1
     assert "prefix tree" not in log
+
+
+@needs(lambda: [("qwen3_lora-t", "qwen3_lora", "t")])
+def test_no_collective_is_left_waiting_and_torch_has_no_warning(log):
     assert "Warning" not in log
+    assert "]:W" not in log
 
 
 @needs(lambda: [("critic-", "critic", ""), ("critic-t", "critic", "t")])

@@ -19,7 +19,7 @@ from tests.scale import socket_nccl
 from tests.scale.launch import Process, free_port, torchrun
 from tests.scale.sampling import LONG, largest_gap, remote, sample, train
 from tests.scale.socket_nccl import SocketGroup
-from tests.support.runs import MIXED, metrics
+from tests.support.runs import MIXED, ROOT, metrics
 
 pytestmark = pytest.mark.scale
 
@@ -204,6 +204,7 @@ def test_sharded_ranks_stay_in_step_when_nccl_fails_and_save_no_token(model, ser
         "--model.sampler=envhub.integrations.vllm.RemoteVLLMSampler",
         f"--model.sampler.urls={json.dumps([server.url for server in servers])}",
         *("--model.sampler.timeout=60", "--model.overlap=1"),
+        PYTHONPATH=str(ROOT),
     ).finish()
     assert output.count(f"{servers[1].url} {FALLS_BACK}") == 1
     assert "unhandled system error" in output

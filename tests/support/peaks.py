@@ -134,6 +134,8 @@ CASES = {
     "zero2_tied": _on_ranks("deepspeed_stage_2", "tied", 2048),
     "zero3_long": _on_ranks("deepspeed_stage_3", "wide", 2048),
     "zero3_kept": _on_ranks("deepspeed_stage_3", **KEPT),
+    "zero3_lora": _on_ranks("deepspeed_stage_3", **LORA),
+    "zero3_lora_kept": _on_ranks("deepspeed_stage_3", "deep", 1024, **LORA, **KEPT),
     "fsdp": _on_ranks("fsdp"),
     "fsdp_long": _on_ranks("fsdp", "tied", 2048),
     "fsdp_lora": _on_ranks("fsdp", **LORA, **KEPT),
@@ -142,7 +144,6 @@ CASES = {
     "context": _on_ranks(_fsdp(context_parallel=2), "deep", 2048, **KEPT),
     "tensor": _on_ranks(_fsdp(tensor_parallel=2), "deep", 1024, **KEPT),
     "pipeline": _on_ranks(_fsdp(pipeline_parallel=2), "deep", 1024, **KEPT),
-    "zero3_lora": _on_ranks("deepspeed_stage_3", **LORA),
 }
 
 
@@ -276,6 +277,7 @@ def _as_on_a_gpu(live, has_zero):
             (Vision, "_prepare", live.on_host(Vision._prepare)),
             (flex, "_compiled", lambda: partial(_dense_kernel, live)),
             (logprobs, "_CPU_ROWS", logprobs._GPU_ROWS),
+            (torch.nn.functional, "linear", torch.nn.functional.linear),  # ZeRO-3 leaves its own
         ]:
             stack.enter_context(patch.object(owner, name, value))
         if has_zero:

@@ -245,6 +245,8 @@ class Policy:
                 roles.split_saved(draft / "adapter", draft / roles.FOLDER, self.roles)
                 shutil.rmtree(draft / "adapter")
             model.save_pretrained(draft)
+            for file in draft.rglob("*.safetensors"):  # that library makes them private
+                shutil.copymode(draft / "config.json", file)
             self.save_processors(draft)
             if self.play_settings:
                 (draft / FILE_NAME).write_text(self.play_settings.to_json(indent=2) + "\n", "utf-8")

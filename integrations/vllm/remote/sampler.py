@@ -191,7 +191,8 @@ class RemoteVLLMSampler(PolicySampler):
         """A task's server. Only a lost server's tasks move, and they spread over the others."""
         left = [server for server in self._servers if server.name not in self._lost]
         if not left:
-            raise ModelError(f"no vLLM server is left: {'; '.join(self._lost.values())}")
+            causes = "; ".join(self._lost.values())
+            raise ModelError(f"no vLLM server is left: {causes}. A server's log may say why")
         rounds, home = divmod(task_number, len(self._servers))
         return self._servers[home] if self._servers[home] in left else left[rounds % len(left)]
 

@@ -10,16 +10,16 @@ from envhub.extras import require_extra
 from envhub.integrations.transformers import Policy
 from envhub.integrations.vllm.access import VARIABLE, find_or_create_token
 from envhub.integrations.vllm.internals import run_api_server, runs_on_gpus
-from envhub.integrations.vllm.settings import NO_VIDEO, engine_settings
+from envhub.integrations.vllm.settings import CPU_DEFAULTS, NO_VIDEO, engine_settings
 
 _RESERVED_FLAGS = (
     *("--logprobs-mode", "--generation-config", "--worker-extension-cls", "--middleware"),
     *("--logits-processors", "--no-enable-prefix-caching", "--model"),
 )
-_DEFAULTS = {"--host": "127.0.0.1", "--limit-mm-per-prompt": json.dumps(NO_VIDEO)}
+_DEFAULTS = {"host": "127.0.0.1", "limit_mm_per_prompt": json.dumps(NO_VIDEO)}
 _GPU_DEFAULTS = {
-    "--weight-transfer-config": json.dumps({"backend": "nccl"}),
-    "--gpu-memory-utilization": "0.9",  # vLLM would leave no room for NCCL and arriving tensors
+    "weight_transfer_config": json.dumps({"backend": "nccl"}),
+    "gpu_memory_utilization": 0.9,  # vLLM would leave no room for NCCL and arriving tensors
 }
 
 
@@ -52,11 +52,12 @@ def serve_vllm(model: str, flags: Sequence[str] = ()) -> None:
 def _own_flags(given: set[str]) -> list[str]:
     """The flags that training needs, and the defaults of those that are not `given`."""
     flags = ["--disable-uvicorn-access-log"]
-    for name, value in engine_settings().items():
-        flags.append(f"--{name.replace('_', '-')}")
-        if value is not True:
-            flags += value if isinstance(value, list) else [value]
-    for name, value in (_DEFAULTS | (_GPU_DEFAULTS if runs_on_gpus() else {})).items():
-        if name not in given:
-            flags += [name, value]
+    needed = engine_settings()  # before vLLM is imported
+    defaults = _DEFAULTS | (_GPU_DEFAULTS if runs_on_gpus() else CPU_DEFAULTS)
+    for name, value in (needed | defaults).items():
+        flag = name.replace("_", "-")
+        if name in needed or given.isdisjoint({f"--{flag}", f"--no-{flag}"}):
+            flags.append(f"--{flag}")
+            if value is not True:
+                flags += value if isinstance(value, list) else [str(value)]
     return [*flags, "--middleware", f"{__package__}.routes.GuardedRoutes"]

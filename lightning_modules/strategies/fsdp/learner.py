@@ -55,10 +55,8 @@ class FSDPLearner(ShardedLearner):
         squares = torch.zeros((), dtype=torch.float64, device=self._mesh.device)
         for weight, view in zip(self._trained, self.weights, strict=True):
             placement = self._shards.placements[weight]
-            if (
-                weight.grad is None
-            ):  # as on another stage. All ranks' states then have the same keys
-                weight.grad = torch.zeros_like(weight)
+            if weight.grad is None:  # as on another stage
+                weight.grad = torch.zeros_like(weight)  # so that all ranks' states have its key
             view.data = local(weight)  # FSDP may have moved it
             view.grad = local(weight.grad)
             if self._mesh.stage in placement.stages:
@@ -69,9 +67,7 @@ class FSDPLearner(ShardedLearner):
     def _complete(self, gradient: Tensor, placement: Placement) -> None:
         """Add the terms that FSDP's sums have left out, and divide by the number of equal terms."""
         degrees = self._mesh.degrees
-        if self._is_on_each_tensor_rank(
-            placement
-        ):  # even equal copies, or rounding would part them
+        if self._is_on_each_tensor_rank(placement):  # even equal copies, which rounding would part
             dist.all_reduce(gradient, group=self._mesh.layers.get_group("tensor"))
         if len(placement.stages) > 1:
             dist.all_reduce(gradient, group=self._mesh.tied)

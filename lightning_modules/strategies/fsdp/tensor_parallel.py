@@ -3,6 +3,7 @@
 transformers' own plan is not used, since it sums some gradients again after every backward pass.
 """
 
+import logging
 from typing import Literal
 
 from torch import Tensor, nn
@@ -39,6 +40,21 @@ def split_layer(layer: nn.Module, mesh: DeviceMesh) -> None:
         elif path.intersection(_BY_ROWS) and "lora_B" not in path:
             plan[name] = RowwiseParallel()
     parallelize_module(layer, mesh, plan, src_data_rank=None)  # every rank has the whole layer
+    for name, style in plan.items():
+        if isinstance(style, RowwiseParallel):
+            layer.get_submodule(name).register_forward_hook(_await_sum)
+    logging.getLogger("torch.distributed.tensor._redistribute").addFilter(_is_news)
+
+
+def _await_sum(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
+    """Use the ranks' sum at once. torch keeps a sum until its first use, and a recomputed layer
+    may stop before that."""
+    return output.clone()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """False for the warning that gathering a weight takes two steps, as it must on two axes."""
+    return "non-ascending order" not in record.getMessage()
 
 
 def gradient_kind(name: str, weight: Tensor) -> GradientKind:

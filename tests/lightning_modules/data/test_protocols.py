@@ -98,7 +98,7 @@ def test_only_a_protocol_with_training_tasks_is_marked():
     [
         ("p", {"split": "all"}, {"val_split": "all"}, "'all' is not held out"),
         ("p", {"split": "all"}, {"train_split": "all"}, "'val' is not held out"),
-        ("p", {"split": "vall"}, {}, "vall"),
+        ("p", {"split": "vall"}, {}, "protocols.p: .*vall"),
         ("p", {"split": "all", "env": "shop"}, {}, "protocols.p.env must be one of"),
         ("a/b", {"split": "all"}, {}, "may have only letters"),
     ],

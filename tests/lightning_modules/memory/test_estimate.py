@@ -71,14 +71,26 @@ def test_the_changes_make_a_run_fit(config, overrides, gpu_memory, keys, policy)
     estimate = estimate_memory(config, overrides, gpu_memory=gpu_memory)
     assert not estimate.fits
     assert [key for key in keys if key not in " ".join(estimate.changes)] == []
-    assert estimate_memory(config, overrides | estimate.changes, gpu_memory=gpu_memory).fits
+    changed = estimate_memory(config, overrides | estimate.changes, gpu_memory=gpu_memory)
+    assert changed.fits
+    assert changed.phases == estimate.changed.phases
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("gpu_memory", "key"), [(40, "trainer.strategy"), (24, "model.lora.rank")])
+def test_offload_is_not_proposed_where_it_is_needless(gpu_memory, key, policy):
+    estimate = estimate_memory(
+        "alfworld_7b", {"model.policy": policy(LARGE)}, gpu_memory=gpu_memory
+    )
+    assert key in estimate.changes
+    assert (estimate.changed.fits, estimate.changed.offloaded) == (True, 0)
 
 
 @pytest.mark.thorough
 def test_no_change_is_named_where_none_would_do(policy, capsys):
     estimate = estimate_memory("alfworld_7b", {"model.policy": policy(LARGE)}, gpu_memory=8)
     assert (estimate.fits, estimate.changes) == (False, {})
-    assert "It needs more or larger GPUs" in " ".join(capsys.readouterr().out.split())
+    assert "or a lower --model.agent.max_prompt_tokens" in " ".join(capsys.readouterr().out.split())
 
 
 def test_vllms_cache_is_counted_in_tokens_and_must_hold_one_context(policy):
@@ -114,7 +126,9 @@ def test_objects_may_stand_for_the_config(policy):
         (["--gpu-memory=80"], "add --estimate"),
         (["--estimate", "--gpu-memory=80GB"], "--gpu-memory: invalid float"),
         (["--estimate", "--gpu-memory=nan"], "gpu_memory"),
-        (["--estimate", "--trainer.devices=auto"], "as counts"),
+        (["--estimate", "--trainer.devices=auto"], "as in --trainer.devices 8"),
+        (["--estimate", "--gpu-memory=81920"], "is in GiB"),
+        (["--trainer.strategy=fsdp", "--trainer.strategy.replicas=2"], "DDP, FSDP or DeepSpeed"),
         (["--estimate", "--trainer.strategy=FSDP", "--trainer.strategy.replicas=2"], "strategy"),
     ],
 )

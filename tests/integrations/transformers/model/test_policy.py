@@ -15,6 +15,11 @@ def test_saving_replaces_a_model_but_no_other_files(tmp_path):
     assert (tmp_path / "model/config.json").exists()
 
 
+def test_the_weights_are_as_readable_as_the_other_files(tmp_path):
+    tiny_policy().save(tmp_path / "model")
+    assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1
+
+
 def test_a_saved_policy_loads_and_a_broken_one_is_named(tmp_path):
     policy = tiny_policy()
     policy.save(tmp_path / "model")
