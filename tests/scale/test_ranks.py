@@ -67,6 +67,7 @@ ALGORITHMS = {
         [
             *("--data.groups=4", "--data.group_size=2", "--data.train_tasks=2"),
             *("--model.replay.capacity=4", "--trainer.limit_val_batches=1", "--data.val_tasks=4"),
+            "--trainer.max_steps=10",  # one episode in eight succeeds
         ],
         [ZERO[1]],
     ),
