@@ -1,4 +1,4 @@
-"""FSDP on four ranks against one process. All the runs share one launch, under one deadline."""
+"""FSDP on four ranks against one process. Those runs share one launch, under one deadline."""
 
 import json
 
@@ -283,3 +283,15 @@ def test_the_preflight_and_a_validation_run_on_shards(root, log):
     for check in ("update", "packing", "weight sync", "checkpoint"):
         assert f"ok  {check}" in log
     assert "val/score" in metrics(root / "validate/validate")[0]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("run", ["critic", "qwen3_lora"])
+def test_all_four_settings_compose_on_sixteen_ranks(root, command, run, tmp_path):
+    assert main(command(f"{run}-alone", run)) == 0
+    flags = [*on_four_ranks("rctp"), "--trainer.devices=16"]
+    launcher = torchrun(free_port(), ranks=16)
+    Process(
+        tmp_path / "log", *launcher, "-m", "envhub", *command(f"{run}-all", run, *flags)
+    ).finish()
+    assert worst_gap(gradients(root / f"{run}-all"), gradients(root / f"{run}-alone")) < 2e-4
