@@ -33,7 +33,7 @@ def test_two_ranks_end_with_the_weights_of_one_process(architecture, settings, t
         return [*start, folder, "--trainer.max_steps=2", *settings, *flags]
 
     assert main(command("one")) == 0
-    strategies = ["ddp", "deepspeed_stage_3"]
+    strategies = ["ddp", "fsdp", "deepspeed_stage_3"]
     runs = [command(s, f"--trainer.strategy={s}", "--trainer.devices=2") for s in strategies]
     (tmp_path / "runs.json").write_text(json.dumps(runs))
     launcher = [*torchrun(free_port()), "-m", "tests.scale.parts", tmp_path / "runs.json"]

@@ -9,6 +9,7 @@ which the run before it ended. Runs of equal length form a batch, so no state ev
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,21 +113,35 @@ def is_recurrent(model: PreTrainedModel) -> bool:
 def continues_by_many(model: PreTrainedModel) -> bool:
     """Whether the mixers can continue from a state by several tokens at once.
 
-    Those of Mamba 1 and Jamba then silently start from zero. Their output changes too little for a
-    comparison to show this reliably, so the test is whether a NaN in the state reaches the output.
+    Those of Mamba 1 and Jamba then silently start from zero. Each kind of mixer is tested during a
+    pass of the whole model, because sharded weights are whole only then.
     """
-    width = model.config.get_text_config().hidden_size
-    hidden = torch.ones(1, 4, width, dtype=model.dtype, device=model.device)
-    for mixer in {type(mixer): mixer for mixer in mixers_of(model)}.values():
-        argument = cache_argument(mixer)
-        kept: KeptStates = {}
-        mixer(hidden, **{argument: Recurrence([Run(range(4), None, 0)], model.device, kept, [0])})
-        [(layer, state)] = kept[0].items()
-        for part, tensor in state.items():
-            spoiled = {0: {layer: state | {part: tensor * torch.nan}}}
-            onward = Recurrence([Run(range(4), 0, None)], model.device, spoiled)
-            if not mixer(hidden, **{argument: onward}).isnan().any():
-                return False
+    verdicts = list[bool]()
+
+    def test(mixer: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+        verdicts.append(_reads_its_state(mixer, args[0] if args else kwargs["hidden_states"]))
+
+    mixers = {type(mixer): mixer for mixer in mixers_of(model)}.values()
+    with ExitStack() as hooks:
+        for mixer in mixers:
+            hooks.enter_context(mixer.register_forward_pre_hook(test, with_kwargs=True))
+        if mixers:
+            model(input_ids=torch.arange(4, device=model.device)[None], use_cache=False)
+    return all(verdicts)
+
+
+def _reads_its_state(mixer: nn.Module, hidden: Tensor) -> bool:
+    """Whether a NaN in each part of the state reaches the output. Numbers show too little."""
+    argument = cache_argument(mixer)
+    row = range(hidden.shape[1])
+    kept: KeptStates = {}
+    mixer.forward(hidden, **{argument: Recurrence([Run(row, None, 0)], hidden.device, kept, [0])})
+    [(layer, state)] = kept[0].items()
+    for part, tensor in state.items():
+        spoiled = {0: {layer: state | {part: tensor * torch.nan}}}
+        onward = Recurrence([Run(row, 0, None)], hidden.device, spoiled)
+        if not mixer.forward(hidden, **{argument: onward}).isnan().any():
+            return False
     return True
 
 
