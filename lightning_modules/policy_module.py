@@ -28,6 +28,7 @@ from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.strategies.ddp import DDP, ranks_of
 from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
 from envhub.lightning_modules.strategies.fsdp.strategy import FSDP
+from envhub.lightning_modules.strategies.limits import DTYPES, check_optimizer, check_precision
 from envhub.lightning_modules.strategies.sharded import ShardedStrategy
 from envhub.lightning_modules.update.diagnostics import SkippedSteps, ValidationResult
 from envhub.lightning_modules.update.learner import Learner
@@ -35,8 +36,6 @@ from envhub.lightning_modules.update.loss_scale import LossScale
 from envhub.lightning_modules.update.optimizers import MakeOptimizer, OptimizerSpec
 from envhub.lightning_modules.update.schedule import Schedule
 from envhub.validation import PositiveFloat, PositiveInt, check
-
-_DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 class PolicyModule(KeepsInitArgs, LightningModule, ABC):
@@ -177,7 +176,7 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
 
     @property
     def _compute_dtype(self) -> torch.dtype:
-        return _DTYPES[self.trainer.precision]
+        return DTYPES[self.trainer.precision]
 
     def setup(self, stage: str) -> None:
         check_trainer(self.trainer)
@@ -201,12 +200,7 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
     def _check_fit(self) -> None:
         """Refuse settings that can't work together in training."""
         trainer = self.trainer
-        optimizer = self.optimizer_spec
-        if isinstance(trainer.strategy, ShardedStrategy) and not optimizer.elementwise:
-            name = type(trainer.strategy).__name__
-            raise ConfigError(
-                f"model.optimizer {optimizer.name} needs whole matrices, which {name} cuts up"
-            )
+        check_optimizer(self.optimizer_spec, type(trainer.strategy))
         interval = trainer.val_check_interval or 0
         if trainer.check_val_every_n_epoch and interval > self._epoch_length():
             raise ConfigError(
@@ -287,11 +281,7 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
 
 def check_trainer(trainer: Trainer) -> None:
     """Refuse the Trainer settings that this module can't honor."""
-    if trainer.precision not in _DTYPES:
-        choices = ", ".join(_DTYPES)
-        raise ConfigError(f"trainer.precision must be one of {choices}, not {trainer.precision}")
-    if isinstance(trainer.strategy, DeepSpeed) and trainer.precision == "16-mixed":
-        raise ConfigError("trainer.precision 16-mixed works with FSDP or DDP, but not DeepSpeed")
+    check_precision(trainer.precision, type(trainer.strategy))
     if isinstance(trainer.strategy, FSDP):
         trainer.strategy.degrees.check_ranks(trainer.num_devices * trainer.num_nodes)
     if not isinstance(trainer.strategy, SingleDeviceStrategy | DDP):

@@ -21,11 +21,11 @@ from envhub.lightning_modules.memory.strategies.fsdp import FullySharded
 from envhub.lightning_modules.memory.strategies.sharding import Replicated, Sharding
 from envhub.lightning_modules.memory.strategies.zero import Zero
 from envhub.lightning_modules.offline import OfflineModule
-from envhub.lightning_modules.policy_module import _DTYPES
 from envhub.lightning_modules.rl import RLModule
 from envhub.lightning_modules.strategies.ddp import DDP
 from envhub.lightning_modules.strategies.deepspeed import DeepSpeed
 from envhub.lightning_modules.strategies.fsdp.strategy import FSDP
+from envhub.lightning_modules.strategies.limits import DTYPES, check_optimizer, check_precision
 from envhub.lightning_modules.training.training_cli import TrainingCLI
 
 
@@ -105,22 +105,17 @@ def _sharding(trainer: dict[str, Any], module: RLModule | OfflineModule) -> Shar
     """The trainer's strategy. What `fit` would refuse is refused here too."""
     ranks = _count_ranks(trainer)
     precision = trainer["precision"] or "bf16-mixed"
-    if precision not in _DTYPES:
-        raise ConfigError(f"trainer.precision must be one of {', '.join(_DTYPES)}, not {precision}")
-    dtype = _DTYPES[precision]
     strategy = trainer["strategy"]
     kind, settings = (DDP, {}) if strategy == "auto" else _class_and_settings(strategy)
-    if issubclass(kind, FSDP | DeepSpeed) and not module.optimizer_spec.elementwise:
-        name = module.optimizer_spec.name
-        raise ConfigError(f"model.optimizer {name} needs whole matrices, which sharding cuts up")
+    check_precision(precision, kind)
+    check_optimizer(module.optimizer_spec, kind)
+    dtype = DTYPES[precision]
     if issubclass(kind, FSDP):
         fsdp: Any = strategy if isinstance(strategy, FSDP) else kind(**settings)
         fsdp.degrees.check_ranks(ranks)
         fsdp.check_models(module._spec)
         return FullySharded(ranks=ranks, dtype=dtype, degrees=fsdp.degrees)
     if issubclass(kind, DeepSpeed):
-        if dtype == torch.float16:
-            raise ConfigError("trainer.precision 16-mixed works with FSDP or DDP, not DeepSpeed")
         offload = settings["offload_optimizer"]
         return Zero(ranks=ranks, dtype=dtype, stage=settings["stage"], offload_optimizer=offload)
     if issubclass(kind, DDP):

@@ -61,8 +61,8 @@ class RemoteVLLMSampler(PolicySampler):
         self.check(urls=urls, timeout=timeout, retries=retries, weight_transfer=weight_transfer)
         self._policy = policy
         ranks = policy.ranks
-        ranks.each(lambda: bool(find_token()))  # so that all ranks stop if one has a bad token
-        self._servers = [VLLMClient(url, timeout, retries, find_token()) for url in urls]
+        token = ranks.together(find_token)
+        self._servers = [VLLMClient(url, timeout, retries, token) for url in urls]
         self._run = ranks.first(lambda: secrets.token_hex(8))
         statuses = ranks.each(lambda: [run_to_end(self._status(s)) for s in self._servers])[0]
         dtypes = {status["dtype"] for status in statuses}
