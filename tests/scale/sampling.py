@@ -31,6 +31,19 @@ def train(policy):
         weight += 0.05 * torch.randn_like(weight) * weight.requires_grad
 
 
+def assert_follows_an_update(policy, sampler, requests, version):
+    """Train, and check that the sampler has the new weights. Returns its replies with them."""
+    before = sample(sampler, *requests)  # which also fills the prefix cache
+    sampler.sleep()
+    train(policy)
+    sampler.update_weights(version)
+    after = sample(sampler, *requests)
+    assert largest_gap(policy, before) > 0.1
+    assert largest_gap(policy, after) < 1e-3
+    assert {reply.tokens.policy_version for reply in after} == {version}
+    return after
+
+
 def remote(policy, *servers, **settings):
     sampler = RemoteVLLMSampler(policy, urls=[server.url for server in servers], **settings)
     sampler.update_weights(0)

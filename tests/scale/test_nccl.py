@@ -17,7 +17,7 @@ from envhub.integrations.vllm.access import find_token
 from envhub.integrations.vllm.remote import weight_sender
 from tests.scale import socket_nccl
 from tests.scale.launch import Process, free_port, torchrun
-from tests.scale.sampling import LONG, largest_gap, remote, sample, train
+from tests.scale.sampling import LONG, assert_follows_an_update, largest_gap, remote, sample, train
 from tests.scale.socket_nccl import SocketGroup
 from tests.support.runs import MIXED, ROOT, metrics
 
@@ -52,16 +52,6 @@ def broadcasts(monkeypatch):
     return sent
 
 
-def assert_gets_new_weights(policy, sampler, version):
-    before = sample(sampler, *REQUESTS)  # which also fills the prefix cache
-    train(policy)
-    sampler.update_weights(version)
-    after = sample(sampler, *REQUESTS)
-    assert largest_gap(policy, before) > 0.1
-    assert largest_gap(policy, after) < 1e-3
-    assert {reply.tokens.policy_version for reply in after} == {version}
-
-
 def stop_after_a_query_weight(policy, monkeypatch, error):
     """End the weights early, inside a layer that vLLM fuses from queries, keys and values."""
     weights = list(policy.merged_weights(torch.float32))
@@ -83,7 +73,7 @@ def test_each_server_gets_the_weights_in_the_way_that_it_can(
     if lora:
         policy.add_adapters(LoRA(rank=2))
     sampler = remote(policy, *servers)
-    assert_gets_new_weights(policy, sampler, 1)
+    assert_follows_an_update(policy, sampler, REQUESTS, 1)
     assert len(broadcasts) == 2 * count
     assert "HTTP from now on" not in caplog.text
     assert "left out" not in caplog.text
@@ -91,7 +81,9 @@ def test_each_server_gets_the_weights_in_the_way_that_it_can(
 
 
 def test_http_can_be_chosen(policy, servers, broadcasts):
-    assert_gets_new_weights(policy, remote(policy, servers[1], weight_transfer="http"), 1)
+    assert_follows_an_update(
+        policy, remote(policy, servers[1], weight_transfer="http"), REQUESTS, 1
+    )
     assert broadcasts == []
 
 
@@ -100,7 +92,7 @@ def test_a_trainer_that_cannot_load_nccl_uses_http(policy, servers, monkeypatch,
         raise OSError("libnccl.so.2: cannot open shared object file")
 
     monkeypatch.setattr(internals, "new_nccl_id", missing)
-    assert_gets_new_weights(policy, remote(policy, servers[1]), 1)
+    assert_follows_an_update(policy, remote(policy, servers[1]), REQUESTS, 1)
     assert caplog.text.count(FALLS_BACK) == 1
     assert "libnccl.so.2" in caplog.text
 

@@ -21,7 +21,7 @@ from envhub.integrations.vllm import VLLMSampler, protocol
 from envhub.integrations.vllm.access import VARIABLE, find_token, token_file
 from envhub.integrations.vllm.settings import CONSTRAINT, sampling_settings
 from tests.scale.launch import bearer, free_port, small_policy
-from tests.scale.sampling import LONG, largest_gap, remote, sample, train
+from tests.scale.sampling import LONG, assert_follows_an_update, largest_gap, remote, sample, train
 from tests.support.templates import template_tokenizer
 
 pytestmark = pytest.mark.scale
@@ -65,14 +65,7 @@ def colocated(request):
 
 def assert_follows_the_trainer(policy, sampler):
     for version in (1, 2):
-        before = sample(sampler, *REQUESTS)
-        sampler.sleep()
-        train(policy)
-        sampler.update_weights(version)
-        after = sample(sampler, *REQUESTS)
-        assert largest_gap(policy, before) > 0.1
-        assert largest_gap(policy, after) < 1e-3
-        assert {reply.tokens.policy_version for reply in after} == {version}
+        after = assert_follows_an_update(policy, sampler, REQUESTS, version)
     for request, reply in zip(REQUESTS, after, strict=True):
         if request.constraint:
             assert reply.text.startswith(("search[", "click[")), reply.text
