@@ -94,6 +94,10 @@ class TextEnv(gym.Env[str, str]):
     """True promises that `copy.deepcopy` gives an episode that goes on independently. A simulated
     environment need not say so."""
 
+    threaded: bool = False
+    """True says that its instances share something large, such as a model that plays the user. The
+    rollout engine then runs them in threads of one process, and not in a process each."""
+
     returns_results: bool = False
     """True says that an observation is the result of a call, not a view of the state. All actions
     of a turn then run, the agent sees each result, and `tools` is described in its prompt."""

@@ -42,6 +42,7 @@ class _EnvDescription(NamedTuple):
     traits: EnvTraits
     tasks: Sequence[str] | None
     simulated: bool
+    threaded: bool
     split: object
     why_no_tasks: str
     devices: int | None
@@ -61,7 +62,8 @@ class EnvPool:
         name: What its tasks and episodes call the environment. By default, its id.
         isolation: Where instances run. `inline` calls them directly. In a worker `process`, a crash
             or a hang ends only one episode. A `thread` is for an environment that can't be pickled.
-            `auto` is `inline` for simulated environments and `process` for all others.
+            `auto` is `inline` for simulated environments, `thread` if a model plays the user, and
+            `process` for all others.
         max_workers: The limit on worker processes, which start as episodes need them. There are
             never more workers than devices. When all are busy, new episodes wait.
         step_timeout: Seconds after which a call in a process or a thread counts as a fault.
@@ -275,9 +277,9 @@ class EnvPool:
                 _log.warning("%s runs in threads, where a crash ends all: %s", self.env, error)
                 self.isolation = "thread"
             else:
-                if automatic and description.simulated:
+                if automatic and (description.simulated or description.threaded):
                     self.close()
-                    self.isolation = "inline"
+                    self.isolation = "inline" if description.simulated else "thread"
                 return description
         with closing(self._make()) as env:
             return _describe(env)
@@ -322,4 +324,7 @@ def _describe(env: Env) -> _EnvDescription:
     devices = getattr(inner, "capacity", None) if isinstance(inner, GuiEnv) else None
     split = getattr(inner, "split", None)
     weights = inner.task_weights if isinstance(inner, TextEnv) and tasks else None
-    return _EnvDescription(traits, tasks, simulated, split, why_no_tasks, devices, weights)
+    threaded = isinstance(inner, TextEnv) and inner.threaded
+    return _EnvDescription(
+        traits, tasks, simulated, threaded, split, why_no_tasks, devices, weights
+    )
