@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from envhub.agents.hosted.continuation import continued
 from envhub.agents.hosted.conversation import ModelCall
 from envhub.agents.prompting.formats import joined
 from envhub.agents.records.episodes import Episode, Task, Termination, Trajectory, Turn
@@ -31,6 +32,7 @@ class Transcript:
         self._steps: dict[tuple[int, str], tuple[float, bool]] = {}
         self._callers: dict[tuple[str, str], int] = {}
         self._taken: set[tuple[int, str]] = set()
+        self._earlier: tuple[Trajectory, ...] = ()
         self._task = ""
         self.instruction = ""
 
@@ -72,6 +74,11 @@ class Transcript:
             )
             turns.append(turn)
 
+    def continue_from(self, episode: Episode) -> None:
+        """Put an episode's turns before those that are added here, and keep its instruction."""
+        self._earlier = episode.trajectories
+        self.instruction = episode.instruction or self.instruction
+
     def note_result(self, agent: str, result: Message) -> None:
         """Record a tool's result. The first version stands, as later prompts may shorten it."""
         if caller := self._callers.get((agent, result.call_id)):
@@ -99,10 +106,11 @@ class Transcript:
     def trajectories(self) -> tuple[Trajectory, ...]:
         """Each agent's turns so far, with the results and rewards of their calls."""
         with self._lock:
-            return tuple(
+            added = tuple(
                 Trajectory(tuple(map(self._with_results, turns)), agent)
                 for agent, turns in self._turns.items()
             )
+        return continued(self._earlier, added) if self._earlier else added
 
     def episode(self, name: str, ending: Termination = "done", error: str | None = None) -> Episode:
         """The episode so far, unscored. Its task id hashes the first non-system messages."""

@@ -69,7 +69,8 @@ class Turn:
         results: The result of each call, if the turn made several tool calls.
         aside: Whether the reply was a note, such as a summary, instead of an action.
         node: In a tree of episodes, a number that all copies of one sampled turn share.
-        clock: In a game, how many rounds came before this turn.
+        clock: In a game, how many rounds came before this turn. In a recorded conversation, how
+            many invocations did.
         advantage: The mean advantage of its tokens, if RL trained on it.
         expert_reply: What the expert would have replied, if it was asked. SFT uses this as the
             target. It is empty if the expert was stuck.

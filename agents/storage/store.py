@@ -93,7 +93,7 @@ class EpisodeStore:
         wait: bool = True,
     ) -> None:
         self.path = Path(path).expanduser()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._wait = wait
         self._has_written = False
         if not create and not self.path.exists():
@@ -172,8 +172,23 @@ class EpisodeStore:
                 yield StoreEntry(last, row_phase, row_iteration, episode)
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
-        """The rows of a `SELECT`. Reading columns is far faster than decoding whole episodes."""
+        """The rows of a statement. Reading columns is far faster than decoding whole episodes."""
         return self._run(lambda: self._db.execute(sql, values).fetchall())
+
+    def transact(self, work: Callable[[], _T]) -> _T:
+        """Run `work`, which uses this store, as one transaction that keeps other writers out."""
+
+        def run() -> _T:
+            if self._db.in_transaction:
+                return work()
+            if not self._has_written:  # only now, so that opening a file leaves it as it is
+                prepare_to_write(self._db, self.path)
+                self._has_written = True
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                return work()
+
+        return self._run(run, self._wait)
 
     def __len__(self) -> int:
         return int(self.query("SELECT count(*) FROM episodes")[0][0])
@@ -199,14 +214,10 @@ class EpisodeStore:
         image_rows = [(digest, _utf8(i.media_type), i.data) for digest, i in images.items()]
 
         def write() -> list[int]:
-            if not self._has_written:  # only now, so that opening a file leaves it as it is
-                prepare_to_write(self._db, self.path)
-                self._has_written = True
-            with self._db:
-                self._db.executemany("INSERT OR IGNORE INTO images VALUES (?,?,?)", image_rows)
-                return [self._db.execute(sql, row).lastrowid or 0 for row in rows]
+            self._db.executemany("INSERT OR IGNORE INTO images VALUES (?,?,?)", image_rows)
+            return [self._db.execute(sql, row).lastrowid or 0 for row in rows]
 
-        return self._run(write, self._wait)
+        return self.transact(write)
 
     def _first_rows(self, query: str, values: dict[str, Any]) -> list[Any]:
         """The query's first rows. Reads are short, so a slow reader holds no lock."""

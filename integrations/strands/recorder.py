@@ -3,26 +3,29 @@
 import os
 import weakref
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from envhub.agents import Episode, EpisodeStore
-from envhub.agents.hosted.transcript import Anchor, Transcript, with_reward
-from envhub.agents.runtime.failures import ended_by
-from envhub.errors import ConfigError, describe
+from envhub.agents.hosted.transcript import Anchor, Transcript
+from envhub.errors import ConfigError
 from envhub.integrations.exports import ExportStats, export
+from envhub.integrations.strands.invocation_log import InvocationLog
 from envhub.integrations.strands.tracker import Invocation, InvocationTracker
 
 _T = TypeVar("_T")
 
 
 class Recorder:
-    """Records each invocation of the attached agents as an episode, and stores it at once.
+    """Records each conversation of the attached agents as an episode.
+
+    Invocations that continue one history are one episode, until it is rewarded. Each invocation is
+    stored as soon as it ends.
 
     Args:
         store: An episode store to add to. It is made if need be. By default, one in memory.
         name: The name that the episodes have instead of an environment's id.
         anchor: Maps a turn's messages to its state, for GiGPO. By default, their hash.
+        conversations: If false, each invocation is an episode of its own.
     """
 
     def __init__(
@@ -31,9 +34,10 @@ class Recorder:
         *,
         name: str = "strands",
         anchor: Anchor | None = None,
+        conversations: bool = True,
     ) -> None:
         self._store = EpisodeStore(store or ":memory:", create=True)
-        self._name = name
+        self._log = InvocationLog(self._store, name, conversations)
         self._tracker = InvocationTracker(lambda: Invocation(Transcript(anchor)), self._keep)
         self._last = weakref.WeakKeyDictionary[Any, int | None]()
 
@@ -52,12 +56,10 @@ class Recorder:
     def reward(self, value: float, episode: int | None = None, *, task: str | None = None) -> None:
         """Set the reward of the episode with this id, or else of the latest. 1 is success.
 
-        Episodes with one `task` form a group; by default, those whose first prompts are equal.
+        This ends the episode. Episodes with one `task` form a group; by default, those whose first
+        prompts are equal.
         """
-        number = self.last() if episode is None else episode
-        if not (entry := self._store.get(number)):
-            raise ConfigError(f"no episode has the id {number}")
-        self._store.replace(number, with_reward(entry.episode, value, task))
+        self._log.reward(self.last() if episode is None else episode, value, task)
 
     def episodes(self) -> Iterator[Episode]:
         """All episodes in the store, the oldest first."""
@@ -80,16 +82,5 @@ class Recorder:
         self.close()
 
     def _keep(self, invocation: Invocation) -> None:
-        transcript = invocation.transcript
-        env = invocation.hosted_env
-        episode = env.episode(transcript) if env else transcript.episode(self._name)
-        if not (env and env.is_over):  # the next invocation may go on with its episode
-            episode = replace(episode, termination=invocation.ending, error=None)
-            if invocation.ending == "prompt_limit":
-                episode = replace(episode, error=describe(next(iter(invocation.errors.values()))))
-        failure = env.failure if env and env.failure else invocation.fault
-        if failure:
-            episode = ended_by(failure, episode)
         # With no episode, a reward must not go to the one before.
-        kept = self._store.add([episode] if episode.turns or failure else [], phase="recorded")
-        self._last[self] = self._last[invocation.root] = kept[0] if kept else None
+        self._last[self] = self._last[invocation.root] = self._log.add(invocation)

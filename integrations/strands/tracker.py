@@ -36,6 +36,7 @@ class Invocation:
         hosted_env: The environment in which it acted, if any.
         failure: The `Fault` that a tool raised, or a team's timeout, if any.
         errors: What each agent's last model call raised, if it failed. It may be tried again.
+        histories: Each agent's history and prompt, as they were when it first took part.
     """
 
     transcript: Transcript
@@ -44,6 +45,7 @@ class Invocation:
     errors: dict[str, Exception] = field(default_factory=dict)
     hosted_env: HostedEnv | None = None
     failure: Failure | Fault | None = None
+    histories: dict[Agent, list[dict[str, Any]]] = field(default_factory=dict)
     is_open: bool = True
     _names: "weakref.WeakKeyDictionary[Any, str]" = field(default_factory=weakref.WeakKeyDictionary)
     _taken: Counter[str] = field(default_factory=Counter)
@@ -124,6 +126,8 @@ class InvocationTracker:
     def _before_agent(self, event: Any) -> None:
         agent = event.agent
         invocation = self._enter(agent)
+        if agent not in invocation.histories:  # copies, as Strands is about to give them ids
+            invocation.histories[agent] = [*map(dict, (*agent.messages, *(event.messages or ())))]
         aux_model = None if agent.aux_model is agent.model else agent.aux_model
         self._aux_models.setdefault(agent, aux_model)
         aside = partial(invocation.transcript.add, invocation.name_of(agent), aside=True)

@@ -69,8 +69,8 @@ def test_an_invocation_is_stored_with_all_that_the_model_saw(tmp_path):
         as_tokens(episode)
 
 
-def test_each_invocation_is_an_episode_and_rewards_find_their_own():
-    recorder = Recorder()
+def test_invocations_as_episodes_of_their_own_get_their_own_rewards():
+    recorder = Recorder(conversations=False)
     with pytest.raises(ConfigError, match="attach the agent"):
         recorder.reward(1)
     one, other = (recorder.attach(agent([SUM, name, "again"], add)) for name in ("one", "other"))
@@ -226,7 +226,7 @@ def test_an_agent_that_never_acts_fails_the_environments_task():
 
 
 def test_a_task_is_the_whole_first_prompt_or_what_the_user_calls_it():
-    recorder = Recorder()
+    recorder = Recorder(conversations=False)
     talker = recorder.attach(agent(["a", "b"]))
     talker("Go on")
     talker("Go on")
