@@ -13,7 +13,7 @@ from envhub.agents.records.messages import Message, Parts, ToolCall, digest
 from envhub.agents.records.model_calls import ChatRecord
 from envhub.agents.sampling.tool_calls import as_call
 from envhub.errors import ConfigError
-from envhub.tools.calls import Call
+from envhub.tools.attempt import FinishedCall
 from envhub.validation import FiniteFloat, check
 
 Anchor = Callable[[Sequence[Message]], str]
@@ -89,14 +89,14 @@ class Transcript:
         if caller := self._callers.get((agent, call_id)):
             self._steps[caller, call_id] = reward, valid
 
-    def take_own_calls(self) -> list[tuple[Call, str]]:
-        """Each new call that succeeded and was not a step of an environment, with its result."""
+    def take_own_calls(self) -> list[FinishedCall]:
+        """Each new call that has its result, and was not a step of an environment."""
         turns = itertools.chain.from_iterable(self._turns.values())
         calls = {(id(turn.chat), call.id): call for turn in turns for call in _calls(turn)}
         new = [key for key in [*self._results] if key not in self._taken and key not in self._steps]
         self._taken.update(new)
-        succeeded = [key for key in new if not self._results[key].failed]
-        return [(as_call(calls[key]), self._results[key].content) for key in succeeded]
+        results = ((as_call(calls[key]), self._results[key]) for key in new)
+        return [FinishedCall(call, result.content, result.failed) for call, result in results]
 
     @property
     def was_cut(self) -> bool:

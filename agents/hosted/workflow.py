@@ -1,8 +1,10 @@
 """Workflows that host an agent which runs its own loop, in another framework."""
 
 import asyncio
+import inspect
 from abc import abstractmethod
-from collections.abc import Coroutine
+from collections.abc import Callable, Collection, Coroutine
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -12,13 +14,17 @@ from envhub.agents.hosted.transcript import Anchor, Transcript, with_total
 from envhub.agents.players.player import ModelPlayer
 from envhub.agents.prompting.formats import Menu
 from envhub.agents.records.episodes import Episode, Task, Termination
+from envhub.agents.runtime.env_hosts import Env
 from envhub.agents.runtime.episode_context import current_episode
 from envhub.agents.runtime.session import Session
-from envhub.agents.sampling.event_loops import in_own_thread, run_on
+from envhub.agents.sampling.event_loops import run_on
 from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request
 from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.agents.workflows.rollout_state import RolloutState
 from envhub.errors import ConfigError, Failure
+from envhub.tools.attempt import Attempt
+from envhub.tools.calls import Call
+from envhub.tools.episode_thread import EpisodeThread
 from envhub.validation import PositiveInt, check
 
 _T = TypeVar("_T")
@@ -42,12 +48,17 @@ class HostedEnv:
         self._state = RolloutState(session)
         self._step_lock = asyncio.Lock()
         self._total = 0.0
+        self._relayed = set[str]()
         self.transcript: Transcript | None = None
         self.failure: Exception | None = None
 
     @property
     def is_over(self) -> bool:
         return bool(self._state.termination or self.failure)
+
+    @property
+    def menu(self) -> Menu:
+        return Menu(self.session.tools)
 
     def end(self, ending: Termination | PromptTooLong | Failure) -> None:
         """End the episode, unless it has ended."""
@@ -61,6 +72,22 @@ class HostedEnv:
     async def step(self, action: str) -> tuple[str, float, bool]:
         """Act, and return the observation, the reward, and whether the action was admissible."""
         return await self.in_home_loop(self._step(action))
+
+    async def relay(self, call: Call) -> str:
+        """The result of a call that one of the agent's own tools passes on to the environment."""
+        self._relayed.add(call.name)
+        observation, _, _ = await self.step(self.menu.action(call))
+        return observation
+
+    async def say(self, text: str | None) -> str | None:
+        """Give the environment the agent's reply, as its answer or as a message to the user.
+
+        Returns the user's next message, or None if there is none. A reply of None says nothing.
+        """
+        if text is None or self.is_over or not (self.menu.final or self.menu.has_user):
+            return None
+        observation, _, _ = await self.step(self.menu.answer(text.strip()))
+        return observation if self.menu.has_user and not self.is_over else None
 
     async def in_home_loop(self, work: Coroutine[Any, Any, _T]) -> _T:
         """Run `work` in the event loop to which the environment and the sampler belong."""
@@ -83,9 +110,9 @@ class HostedEnv:
         async with self._step_lock:
             if self.is_over:
                 raise EpisodeEnded("The task is over.")
-            final = Menu(self.session.tools).final
-            if self.transcript and final and final.arguments_of(action) is not None:
-                await self.session.note_calls(self.transcript.take_own_calls())
+            calls = self.transcript.take_own_calls() if self.transcript else []
+            if calls := [each for each in calls if each.call.name not in self._relayed]:
+                await self.session.note_calls(calls)
             reward = await self._state.step(action)
             self._total += reward
             return self.session.observation, reward, self.session.info["valid"]
@@ -98,7 +125,10 @@ class HostedEpisode:
 
     Attributes:
         too_long: Why the latest prompt was refused, if it was.
+        offered: The task's row as `task`, or its `attempt`, if the user's function takes them.
     """
+
+    _thread: EpisodeThread
 
     def __init__(self, workflow: "HostingWorkflow", session: Session, seed: int) -> None:
         if not isinstance(workflow.player, ModelPlayer):
@@ -112,7 +142,24 @@ class HostedEpisode:
         self.conversation = Conversation(self, seed)
         self.env.transcript = self.transcript
         self.too_long: PromptTooLong | None = None
+        self.offered: dict[str, Any] = {}
         self._context = current_episode()  # the agent's threads don't know their episode
+
+    async def host(self, agent: Callable[[], Any], wanted: Collection[str]) -> None:
+        """Run the agent in a thread. If it takes the `attempt`, that is the attempt's thread."""
+        call_env = self.env.session.call_env
+        if "task" in wanted:
+            self.offered["task"] = await call_env("task", _row_of)
+        if "attempt" in wanted:
+            self.offered["attempt"], self._thread = await call_env("attempt", _share_attempt)
+            await self.in_thread(agent)
+        else:
+            with closing(EpisodeThread(keeps_work=False)) as self._thread:
+                await self.in_thread(agent)
+
+    async def in_thread(self, function: Callable[[], Any]) -> Any:
+        """The result of a plain or async function, which runs in the agent's thread."""
+        return await asyncio.wrap_future(self._thread.submit(function))
 
     async def sample(self, request: Request) -> Reply:
         try:
@@ -147,12 +194,18 @@ class HostingWorkflow(EnvWorkflow):
     def __post_init__(self) -> None:
         check("max_turns", self.max_turns, PositiveInt)
 
+    @property
     @abstractmethod
-    async def _run(self, hosted: HostedEpisode) -> str | None:
-        """Run the agent. Returns its final answer, if it gave one."""
+    def _wanted(self) -> Collection[str]:
+        """The names of the optional arguments that the user's function takes."""
+
+    @abstractmethod
+    async def _run(self, hosted: HostedEpisode) -> None:
+        """Run the agent, and pass each of its replies to `hosted.env.say`."""
 
     async def __call__(self, task: Task, seed: int) -> Episode:
-        async with self.envs.session(task) as session:
+        envs = self.envs.in_threads() if "attempt" in self._wanted else self.envs
+        async with envs.session(task) as session:
             hosted = HostedEpisode(self, session, seed)
             current_episode().so_far = partial(hosted.env.episode, hosted.transcript, seed)
             try:
@@ -164,15 +217,32 @@ class HostingWorkflow(EnvWorkflow):
             return hosted.env.episode(hosted.transcript, seed)
 
     async def _play(self, hosted: HostedEpisode) -> None:
-        env = hosted.env
         try:
-            answer = await in_own_thread(lambda: self._run(hosted))
+            await hosted.host(partial(self._run, hosted), self._wanted)
         except (PromptTooLong, Failure) as error:
-            env.end(error)
+            hosted.env.end(error)
         except Exception:
-            if not env.is_over:  # if it is, this is `EpisodeEnded` as a framework passed it on
+            if not hosted.env.is_over:  # if it is, this is `EpisodeEnded`, passed on by a framework
                 raise
-        else:
-            menu = Menu(env.session.tools)
-            if answer is not None and not env.is_over and menu.final:
-                await env.step(menu.answer(answer.strip()))
+
+
+def optional_arguments(function: Callable[..., Any], after: int, *names: str) -> list[str]:
+    """Those of `names` that a function takes, behind its first `after` parameters."""
+    parameters = [*inspect.signature(function).parameters][after:]
+    return [name for name in names if name in parameters]
+
+
+def _attempt_of(env: Env) -> Attempt:
+    attempt = getattr(env.unwrapped, "attempt", None)
+    if not isinstance(attempt, Attempt):
+        name = env.spec.id if env.spec else "the environment"
+        raise ConfigError(f"{name} has no rows of tasks, so it gives no `task` and no `attempt`")
+    return attempt
+
+
+def _row_of(env: Env) -> Any:
+    return _attempt_of(env).task
+
+
+def _share_attempt(env: Any) -> tuple[Attempt, EpisodeThread]:
+    return _attempt_of(env), env.unwrapped.fixture.thread()

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from envhub.agents.players.player import ExpertPlayer, Move, Player
 from envhub.agents.prompting.agent import Agent
-from envhub.agents.prompting.formats import Menu, joined
+from envhub.agents.prompting.formats import joined
 from envhub.agents.records.episodes import Episode, Turn
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.sampler import Reply, Request, chat_of
@@ -40,9 +40,9 @@ class Demonstrator:
     def write(self, move: Move, session: Session) -> tuple[str, bool]:
         """The move as a reply in the agent's format, and whether that format can say it."""
         actions = move.action, *move.then
-        menu = Menu(session.tools, self.agent.max_actions, session.screen)
+        menu = self.agent.menu(session.tools, session.screen)
         try:
-            return self.agent.effective_format.write(actions, menu), True
+            return self.agent.format_for(session.tools).write(actions, menu), True
         except (ConfigError, BadAction):  # a person's typo
             return joined(actions), False
 

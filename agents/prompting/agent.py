@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from envhub.actions import NOT_IN_FREE_TEXT, ActionSchema, rewrite_patterns
-from envhub.agents.prompting.formats import BareAction, Menu, ReplyFormat
+from envhub.agents.prompting.formats import BareAction, Menu, ReplyFormat, ToolCalls
 from envhub.agents.prompting.history import PromptHistory, shows_history
 from envhub.agents.prompting.memory import FullHistory, Memory, Moment, Window
 from envhub.agents.prompting.recall import Recall, Trimmer, warn_of_trimming
@@ -30,6 +30,7 @@ from envhub.validation import (
 
 _MAX_CHOICES = 10_000
 _SCREENSHOTS = 3
+_CALLS_IN_CONVERSATION = 16
 _PROMPT_FIELDS = {
     "system_prompt": ("guide", "format", "instruction", "apps", "functions"),
     "turn_prompt": ("observation", "actions", "instruction", "step", "history"),
@@ -55,11 +56,13 @@ class Agent:
         history_prompt: The template for each turn in `{history}`, with any of `{step}`,
             `{observation}` and `{action}`. The default shows all three.
         unchanged_text: Replaces a turn's prompt if that is the same as the previous turn's.
-        reply_format: How a reply states its action. By default, `BareAction`.
+        reply_format: How a reply states its action. By default `BareAction`, and in a
+            conversation with a user `ToolCalls`.
         memory: How much of the past the prompt contains. By default, the whole episode.
         history: Short for a `Window` memory of this many turns.
         screenshots: How many of the latest screenshots a prompt keeps. By default, 3.
-        max_actions: How many actions a reply may contain.
+        max_actions: How many actions a reply may contain. By default 1, and in a conversation
+            without `constrain` 16.
         constrain: Sample only replies that name an admissible action.
         temperature: The sampling temperature; 0 takes the most likely token. By default 1 for a
             local model, and an endpoint's own.
@@ -79,7 +82,7 @@ class Agent:
     memory: Memory | None = None
     history: NonNegativeInt | None = None
     screenshots: NonNegativeInt | None = None
-    max_actions: PositiveInt = 1
+    max_actions: PositiveInt | None = None
     constrain: bool = False
     temperature: NonNegativeFloat | None = None
     max_tokens: PositiveInt | None = None
@@ -104,10 +107,16 @@ class Agent:
         """The memory that `memory` or `history` stands for."""
         return self.memory or (FullHistory() if self.history is None else Window(self.history))
 
-    @cached_property
-    def effective_format(self) -> ReplyFormat:
-        """`reply_format`, or its default."""
-        return self.reply_format or BareAction()
+    def format_for(self, tools: Sequence[ActionSchema]) -> ReplyFormat:
+        """`reply_format`, or its default for an environment with these kinds of action."""
+        return self.reply_format or (ToolCalls() if Menu(tools).has_user else BareAction())
+
+    def menu(self, tools: Sequence[ActionSchema], screen: tuple[int, int] | None = None) -> Menu:
+        """What a reply may contain, in an environment with these kinds of action."""
+        is_free = Menu(tools).has_user and not self.constrain
+        calls_natively = is_free and isinstance(self.format_for(tools), ToolCalls)
+        default = _CALLS_IN_CONVERSATION if calls_natively else 1
+        return Menu(tools, self.max_actions or default, screen)
 
     @property
     def sampling(self) -> dict[str, Any]:
@@ -152,7 +161,8 @@ class Agent:
         self, session: Session | PromptContext, turns: Sequence[Turn], seed: int, recall: Recall
     ) -> Request:
         """The request for the session's current observation, with what is recalled of `turns`."""
-        menu = Menu(session.tools, self.max_actions, session.screen)
+        menu = self.menu(session.tools, session.screen)
+        reply_format = self.format_for(session.tools)
         history = PromptHistory(
             session,
             list(recall.turns),
@@ -167,8 +177,8 @@ class Agent:
         if self._is_one_message:
             messages.append(history.as_one_message(self.history_prompt or _HISTORY_PROMPT))
         else:
-            messages += self.effective_format.lay_out(history, menu)
-        prompt, tools = self.effective_format.offer_tools(tuple(messages), menu)
+            messages += reply_format.lay_out(history, menu)
+        prompt, tools = reply_format.offer_tools(tuple(messages), menu)
         return Request(
             messages=prompt,
             tools=tuple(tools),
@@ -188,12 +198,12 @@ class Agent:
         screen: tuple[int, int] | None = None,
     ) -> tuple[tuple[str, ...], bool]:
         """The actions that a reply names, at least one, and whether it was well formed."""
-        menu = Menu(tools, self.max_actions, screen)
+        menu = self.menu(tools, screen)
         message = Message("assistant", reply) if isinstance(reply, str) else reply
-        actions, well_formed = self.effective_format.parse_message(message, menu)
-        well_formed &= all(actions) and 0 < len(actions) <= self.max_actions
+        actions, well_formed = self.format_for(tools).parse_message(message, menu)
+        well_formed &= all(actions) and 0 < len(actions) <= menu.max_actions
         named = tuple(action for action in actions if action)
-        return named[: self.max_actions] or ("",), well_formed
+        return named[: menu.max_actions] or ("",), well_formed
 
     @cached_property
     def _is_one_message(self) -> bool:
@@ -214,7 +224,8 @@ class Agent:
     def _system_text(self, history: PromptHistory, menu: Menu) -> str:
         session = history.session
         guide = session.guide
-        if session.returns_results and self.effective_format.needs_tool_guide:
+        reply_format = self.format_for(session.tools)
+        if session.returns_results and reply_format.needs_tool_guide:
             guide = "\n".join([guide, "The actions are:", *map(_describe, menu.tools)])
             if any(len(t.arguments) > max(t.pattern.count("<"), 1) for t in menu.tools):
                 guide += '\nFor optional arguments, write {"name": "...", "arguments": {...}}.'
@@ -222,7 +233,7 @@ class Agent:
             guide += "\nThe commands are: " + ", ".join(tool.pattern for tool in menu.tools) + "."
         text = self._system_template(history).format(
             guide=guide,
-            format=self.effective_format.instructions(menu),
+            format=reply_format.instructions(menu),
             instruction=session.info["instruction"],
             apps=", ".join(session.apps),
             functions="\n".join(session.functions),
@@ -233,12 +244,13 @@ class Agent:
         if self.system_prompt is not None:
             return self.system_prompt
         session = history.session
-        template = self.effective_format.default_system_prompt
+        reply_format = self.format_for(session.tools)
+        template = reply_format.default_system_prompt
         if session.apps:
             template += "\nThe apps: {apps}"
         if session.functions:
             template += "\nThe tools:\n{functions}"
-        if self._is_one_message or not self.effective_format.states_task(history):
+        if self._is_one_message or not reply_format.states_task(history):
             template += "\n\nYour task: {instruction}"
         return template
 
@@ -246,11 +258,12 @@ class Agent:
         if self.turn_prompt is not None:
             return self.turn_prompt
         list_actions = session.needs_action_list and not session.returns_results
-        return self.effective_format.default_turn_prompt(list_actions)
+        return self.format_for(session.tools).default_turn_prompt(list_actions)
 
     def _constraint(self, actions: Sequence[str], menu: Menu) -> Constraint | None:
         """The constraint to replies that name up to `max_actions` of the admissible actions."""
-        actions, menu = self.effective_format.expressible(actions, menu)
+        reply_format = self.format_for(menu.tools)
+        actions, menu = reply_format.expressible(actions, menu)
         if not actions:
             return None
         lengths = range(1, menu.max_actions + 1)
@@ -262,10 +275,13 @@ class Agent:
                 f"max_actions={self.max_actions} of {len(actions)} admissible actions make over "
                 f"{_MAX_CHOICES:,} replies to constrain to: lower it, or turn constrain off"
             )
-        write = partial(self.effective_format.write, menu=menu)
+        write = partial(reply_format.write, menu=menu)
         choices = tuple(rewrite_patterns(row, write) for row in rows)
-        in_json = any(isinstance(tool, GuiTool) for tool in menu.tools)
-        banned = NOT_IN_FREE_TEXT + '"\\' if in_json else NOT_IN_FREE_TEXT
+        banned = NOT_IN_FREE_TEXT
+        if any(isinstance(tool, GuiTool) for tool in menu.tools):  # its slots are inside JSON
+            banned += '"\\'
+        if menu.has_user:  # or a message could spell a call that is not admissible
+            banned += '"\\<'
         return Constraint(choices, self.local_max_tokens, banned)
 
 

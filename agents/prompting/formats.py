@@ -16,6 +16,7 @@ from envhub.agents.sampling.reply_parts import parts_of
 from envhub.agents.sampling.tool_calls import as_call, write_call
 from envhub.errors import ConfigError
 from envhub.tools.calls import Call, load_json
+from envhub.tools.speech import SPEECH
 
 ACTION_SEPARATOR = "||"
 
@@ -46,14 +47,24 @@ class Menu(NamedTuple):
         """The tool that submits a final answer, if there is one."""
         return next((tool for tool in self.tools if tool.final), None)
 
+    @property
+    def has_user(self) -> bool:
+        """Whether the task is a conversation, in which plain text goes to a user."""
+        return SPEECH in self.tools
+
+    @property
+    def functions(self) -> list[ActionSchema]:
+        """The kinds of action that a model calls as tools."""
+        return [tool for tool in self.tools if tool != SPEECH]
+
     def answer(self, text: str) -> str:
-        """The action that submits `text` as the final answer."""
-        final = self.final
-        return final.action(**dict.fromkeys(final.arguments, text)) if final else text
+        """The action that submits `text` as the final answer, or says it to the user."""
+        tool = SPEECH if self.has_user else self.final
+        return tool.action(**dict.fromkeys(tool.arguments, text)) if tool else text
 
     def action(self, call: Call) -> str:
         """The action for a tool call. A call that fits no tool is left for the environment."""
-        tool = next((tool for tool in self.tools if tool.name == call.name), None)
+        tool = next((tool for tool in self.functions if tool.name == call.name), None)
         try:
             if tool and not isinstance(call.arguments, str):
                 return tool.action(**call.arguments)
@@ -249,7 +260,7 @@ class ReAct(PartsFormat):
 
 @dataclass(frozen=True)
 class ToolCalls(PartsFormat):
-    """The reply makes native tool calls. If the task takes an answer, a plain reply is that.
+    """The reply makes native tool calls. A plain reply is the answer, or goes to the user.
 
     Attributes:
         native: Pass the tools to the chat template or the endpoint. They are written into the
@@ -263,12 +274,16 @@ class ToolCalls(PartsFormat):
         if not menu.tools:
             raise ConfigError("ToolCalls needs an environment that lists its `tools`")
         calls = "one tool" if menu.max_actions == 1 else f"up to {menu.max_actions} tools"
+        if menu.has_user:
+            return "In each reply, either call tools or write to the user." if menu.functions else ""
         return f"Call {calls} in each reply."
 
     def parse_parts(self, parts: Parts, menu: Menu) -> Parsed:
         parts = with_calls(parts, _schemas(menu))
         if parts.calls:
             return [menu.action(as_call(call)) for call in parts.calls], not parts.malformed
+        if menu.has_user:
+            return [menu.answer(parts.text)], not parts.malformed
         if parts.text and menu.final and not parts.malformed:
             return [menu.answer(parts.text)], True
         return [parts.text], False
@@ -292,7 +307,7 @@ class ToolCalls(PartsFormat):
     def _write(self, action: str, menu: Menu) -> str:
         for tool in menu.tools:
             if (arguments := tool.arguments_of(action)) is not None:
-                return write_call(tool.name, arguments)
+                return arguments["text"] if tool == SPEECH else write_call(tool.name, arguments)
         raise ConfigError(f"the action {action!r} fits none of the environment's tools")
 
 
@@ -319,7 +334,7 @@ class PlainAnswer(PartsFormat):
 
 
 def _schemas(menu: Menu) -> Tools:
-    return tuple(tool.json_schema() for tool in menu.tools)
+    return tuple(tool.json_schema() for tool in menu.functions)
 
 
 def _first_action(text: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """One split of an environment: its tasks, and instances that episodes borrow and give back."""
 
+import copy
 import logging
 import random
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -101,6 +102,7 @@ class EnvPool:
         self._step_timeout = step_timeout
         self._slots = WorkerSlots(max_workers)
         self._idle = list[EnvHost]()
+        self._in_threads: Self | None = None
         description = self._settle_isolation()
         self._slots.limit = min(max_workers, description.devices or max_workers)
         self._leases_devices = description.devices is not None
@@ -193,6 +195,16 @@ class EnvPool:
             )
         return self._borrow(Session, task)
 
+    def in_threads(self) -> Self:
+        """The pool's twin for agents that use the `Attempt`, which can't leave this process."""
+        if self._in_threads is None:
+            twin = copy.copy(self)
+            twin.isolation = "thread"
+            twin.traits = self.traits._replace(has_fixture=True)
+            twin._idle = []
+            self._in_threads = twin
+        return self._in_threads
+
     def match(self, task: Task) -> AbstractAsyncContextManager[Match]:
         """Like `session`, for a PettingZoo game."""
         return self._borrow(Match, task)
@@ -212,6 +224,8 @@ class EnvPool:
                 await session.reset(None if by_seed else {"task": task.id})
                 is_ready = True
                 yield session
+                if self.traits.has_fixture and not session.faulted:
+                    await session.end()
             except BaseException as error:
                 # An agent may raise in every episode, and a new worker for each would cost dearly.
                 is_sound = is_ready and isinstance(error, Exception) and not session.faulted
@@ -227,6 +241,8 @@ class EnvPool:
 
     def close(self) -> None:
         """Close the idle instances. The pool stays usable."""
+        if self._in_threads is not None:
+            self._in_threads.close()
         idle = self._idle
         self._idle = []
         self._make.release()

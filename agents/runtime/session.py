@@ -17,7 +17,7 @@ from envhub.game_rounds import RoundBasedGame
 from envhub.gui.env import GuiEnv
 from envhub.images import Image
 from envhub.registry.lookup import is_simulated
-from envhub.tools.calls import Call
+from envhub.tools.attempt import FinishedCall
 
 _T = TypeVar("_T")
 
@@ -26,7 +26,11 @@ _forks = weakref.WeakKeyDictionary[Env, dict[int, Env]]()
 
 
 class EnvTraits(NamedTuple):
-    """What an environment declares about itself. `TextEnv` describes the fields."""
+    """What an environment declares about itself. `TextEnv` describes most of the fields.
+
+    Attributes:
+        has_fixture: Whether each episode has a state that must be torn down.
+    """
 
     guide: str = ""
     tools: Sequence[ActionSchema] = ()
@@ -38,6 +42,7 @@ class EnvTraits(NamedTuple):
     apps: tuple[str, ...] = ()
     cooperative: bool = False
     needs_action_list: bool = True
+    has_fixture: bool = False
 
     @classmethod
     def of(cls, env: Env) -> Self:
@@ -56,6 +61,7 @@ class EnvTraits(NamedTuple):
             apps=tuple(inner.apps) if isinstance(inner, GuiEnv) else (),
             cooperative=bool(getattr(inner, "cooperative", False)),
             needs_action_list=bool(getattr(inner, "needs_action_list", True)),
+            has_fixture=bool(getattr(inner, "has_fixture", False)),
         )
 
 
@@ -176,9 +182,13 @@ class Session:
         """Whether the expert's action is only a filler, as in a game that can't be won any more."""
         return await self.call_env("expert_is_stuck", _is_stuck)
 
-    async def note_calls(self, calls: Sequence[tuple[Call, str]]) -> None:
+    async def note_calls(self, calls: Sequence[FinishedCall]) -> None:
         """Show a task's reward function the calls of tools that the agent brought along."""
         await self.call_env("note_calls", partial(_note_calls, calls))
+
+    async def end(self) -> None:
+        """Tear the episode's state down, in an environment that `has_fixture`."""
+        self._shared.faulted |= await self.call_env("teardown", _end_episode)
 
     async def current_image(self) -> Image | None:
         """The screenshot, or else what the environment draws with `render_mode="rgb_array"`."""
@@ -278,9 +288,15 @@ def _on_fork(number: int, function: Callable[[Env], _T], env: Env) -> _T:
     return function(_forks[env][number])
 
 
-def _note_calls(calls: Sequence[tuple[Call, str]], env: Env) -> None:
+def _note_calls(calls: Sequence[FinishedCall], env: Env) -> None:
     if note := getattr(env.unwrapped, "note_calls", None):
         note(calls)
+
+
+def _end_episode(env: Any) -> bool:
+    """End the episode, and return whether a tool is left running."""
+    env.unwrapped.end_episode()
+    return bool(env.unwrapped.fixture.is_stuck)
 
 
 def _draw(env: Env) -> Image | None:

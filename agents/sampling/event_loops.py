@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
@@ -61,33 +60,6 @@ async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T])
         work.close()
         raise asyncio.CancelledError
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
-
-
-async def in_own_thread(make: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
-    """Await a coroutine that may block, in a new thread. If it ignores a cancel, it is left."""
-    outcome = Future[_T]()
-    cancelled = Future[None]()
-    outcome.set_running_or_notify_cancel()
-
-    async def run() -> _T:
-        loop = asyncio.get_running_loop()
-        task = asyncio.ensure_future(make())
-        cancelled.add_done_callback(lambda _: _call_soon(loop, task.cancel))
-        return await task
-
-    def serve() -> None:
-        try:
-            outcome.set_result(asyncio.run(run()))
-        except Exception as error:
-            outcome.set_exception(error)
-        except BaseException as error:  # which would end the loop that waits for it
-            outcome.set_exception(RuntimeError(f"it ended with {error!r}"))
-
-    threading.Thread(target=contextvars.copy_context().run, args=[serve], daemon=True).start()
-    try:
-        return await asyncio.wrap_future(outcome)
-    finally:
-        cancelled.set_result(None)
 
 
 async def streamed(

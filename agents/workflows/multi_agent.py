@@ -65,7 +65,7 @@ class MultiAgent(EnvWorkflow):
         if not all(choices.values()):
             raise ConfigError("a list of players for a seat is empty")
         object.__setattr__(self, "_choices", choices)
-        if isinstance(self.player, ModelPlayer) and self.player.agent.max_actions > 1:
+        if isinstance(self.player, ModelPlayer) and (self.player.agent.max_actions or 1) > 1:
             raise ConfigError("in a game, a reply is one move: leave max_actions at 1")
 
     def for_validation(self) -> Self:

@@ -5,13 +5,15 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
 from envhub.contract import Split, TextEnv
 from envhub.errors import ConfigError, EnvHubError, Failure, RewardBug
 from envhub.io.tables import Row
-from envhub.tools.attempt import Attempt
-from envhub.tools.calls import BadCall, Call, read_calls
+from envhub.tools.attempt import Attempt, FinishedCall, said
+from envhub.tools.calls import BadCall, read_calls
+from envhub.tools.fixture import Fixture
 from envhub.tools.functions import Tool, tool
 from envhub.tools.hooks import run_reward
 from envhub.tools.mcp import MCPConnection, MCPServer
@@ -47,11 +49,13 @@ class ToolEnv(TextEnv):
 
     Args:
         final: The tool that ends an episode. It sets the attempt's `answer`.
+        fixture: Sets each episode's state up, and tears it down.
     """
 
     guide = GUIDE
     returns_results = True
     _reward_works = False
+    _episode_fields: tuple[str, ...] = ("_attempt", "_np_random", "fixture")  # a fork copies these
 
     def __init__(
         self,
@@ -60,7 +64,8 @@ class ToolEnv(TextEnv):
         tools: Iterable[Tool | Callable[..., Any]],
         reward: RewardFunction,
         *,
-        final: Tool = ANSWER,
+        final: Tool | None = ANSWER,
+        fixture: Fixture | None = None,
         mcp_servers: Servers = (),
         max_result_chars: int = 4_000,
     ) -> None:
@@ -70,7 +75,8 @@ class ToolEnv(TextEnv):
         self.tasks = tasks.ids(split)
         self._reward = reward
         self._toolbox = Toolbox(tools, max_result_chars)
-        self._final = final.name
+        self._final = final.name if final else None
+        self.fixture = fixture or Fixture()
         self._connections: list[MCPConnection] = []
         if isinstance(mcp_servers, str | Mapping | MCPServer):
             raise ConfigError("mcp_servers is a list, even of one server")
@@ -82,7 +88,8 @@ class ToolEnv(TextEnv):
                 self._connections.append(MCPConnection(as_settings(MCPServer, server)))
                 for entry in self._connections[-1].tools:
                     self._toolbox.add(entry)
-            self._toolbox.add(final, final=True)
+            if final:
+                self._toolbox.add(final, final=True)
         except BaseException:
             self.close()
             raise
@@ -93,11 +100,15 @@ class ToolEnv(TextEnv):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
+        self.end_episode()
         self._task = self.choose_task(options)
         row = self._tasks.row(self._task)
         self._attempt = Attempt(copy.deepcopy(row), row["instruction"])
         self._outcome: float | None = None
         self._failure: dict[str, str] = {}
+        self.fixture.set_up(self._attempt, self._task)
+        self._attempt.instruction = self._opening()
+        self._attempt.transcript.append(said("user", self._attempt.instruction))
         return self._attempt.instruction, self._info(valid=True)
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
@@ -105,6 +116,8 @@ class ToolEnv(TextEnv):
         if self._outcome is not None:
             return "The task is over.", 0.0, True, False, self._info(valid=False)
         try:
+            if len(action) > _MAX_ACTION_CHARS:
+                raise BadCall(f"an action may have {_MAX_ACTION_CHARS:,} characters.")
             results = self._run(action)
         except BadCall as error:
             results = [ToolResult(f"Error: {error}", valid=False)]
@@ -116,27 +129,42 @@ class ToolEnv(TextEnv):
 
     def expert_action(self) -> str:
         """The first action of the task's solution that has not been played."""
-        self._require_reset()
-        script = self._attempt.task.get("expert_actions")
-        if not (script and isinstance(script, list)):
-            raise ConfigError(f"the task {self._task!r} has no solution, so there is no expert")
+        script = self._solution()
         schemas = {schema.name: schema for schema in self._toolbox.schemas}
         calls = ((schemas[call.name], call.arguments) for call, _ in self._attempt.calls)
         played = {schema.action(**schema.named(arguments)) for schema, arguments in calls}
         return str(next((action for action in script if action not in played), script[-1]))
 
-    def note_calls(self, calls: Iterable[tuple[Call, str]]) -> None:
-        """Add calls that ran elsewhere to the attempt, before those that ran here."""
-        self._attempt.calls[:0] = [(call, text) for call, text in calls if call.name != self._final]
+    @property
+    def has_fixture(self) -> bool:
+        return self.fixture.has_hooks
+
+    @property
+    def attempt(self) -> Attempt:
+        """The attempt at the current task."""
+        self._require_reset()
+        return self._attempt
+
+    def note_calls(self, calls: Iterable[FinishedCall]) -> None:
+        """Add the calls of tools that the agent brought along to the attempt."""
+        for finished in calls:
+            self._attempt.transcript.append(finished.entry)
+            if not finished.failed and finished.call.name != self._final:
+                self._attempt.calls.append((finished.call, finished.result))
+
+    def end_episode(self) -> None:
+        """Tear the episode's state down. `reset` and `close` do this too."""
+        self.fixture.tear_down()
 
     def close(self) -> None:
         for connection in self._connections:
             connection.close()
+        self.end_episode()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = object.__new__(type(self))
         memo[id(self)] = twin
-        episode = {name: vars(self).get(name) for name in ("_attempt", "_np_random")}
+        episode = {name: vars(self).get(name) for name in self._episode_fields}
         vars(twin).update(vars(self) | copy.deepcopy(episode, memo), _connections=[])
         return twin
 
@@ -150,13 +178,21 @@ class ToolEnv(TextEnv):
     def _is_handed_in(self) -> bool:
         return any(call.name == self._final for call, _ in self._attempt.calls[-1:])
 
+    def _opening(self) -> str:
+        return self._attempt.instruction
+
+    def _solution(self) -> list[Any]:
+        script = self.attempt.task.get("expert_actions")
+        if not (script and isinstance(script, list)):
+            raise ConfigError(f"the task {self._task!r} has no solution, so there is no expert")
+        return script
+
     def _run(self, action: str) -> list[ToolResult]:
-        if len(action) > _MAX_ACTION_CHARS:
-            raise BadCall(f"an action may have {_MAX_ACTION_CHARS:,} characters.")
         calls = read_calls(action)
         if len(calls) > _MAX_CALLS:
             raise BadCall(f"an action may have {_MAX_CALLS} calls.")
-        return [self._toolbox.call(c, self._attempt) for c in calls if not self._is_handed_in]
+        run = partial(self._toolbox.call, attempt=self._attempt, caller=self.fixture.call)
+        return [run(call) for call in calls if not self._is_handed_in]
 
     def _score(self) -> float:
         try:
@@ -171,7 +207,7 @@ class ToolEnv(TextEnv):
         inner = getattr(self._reward, "func", self._reward)
         name = getattr(inner, "__name__", type(inner).__name__)
         who = f"on task {self._task!r}, the reward function {name}"
-        reward = run_reward(who, self._reward, attempt)
+        reward = run_reward(who, self.fixture.call, partial(self._reward, attempt))
         self._reward_works = True
         return reward
 
@@ -182,17 +218,22 @@ class ToolEnv(TextEnv):
         expected = next(iter(expected), None) if isinstance(expected, list) else expected
         if expected is None:
             return self._reward_works
-        if attempt.answer == str(expected) and len(self.tools) == 1:  # with tools, more may be due
+        is_one_answer = self._final and len(self.tools) == 1  # with tools, more may be due
+        if attempt.answer == str(expected) and is_one_answer:
             raise RewardBug(f"{failure}, on the task's own answer\n{failure.traceback}")
         if not self._reward_works:
             with suppress(EnvHubError):
                 self._judge(replace(attempt, answer=str(expected)))
         return self._reward_works
 
+    def _history(self) -> list[Any]:
+        """What tells this state from the task's others."""
+        return [(str(call), result) for call, result in self._attempt.calls]
+
     def _info(self, valid: bool) -> dict[str, Any]:
         attempt = self._attempt
         score = min(max(self._outcome or 0.0, 0.0), 1.0)
-        history = ascii([(str(call), result) for call, result in attempt.calls])
+        history = ascii(self._history())
         task_type = attempt.task.get("task_type")
         return {
             "task": self._task,

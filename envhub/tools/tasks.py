@@ -26,6 +26,7 @@ Files = Location | Mapping[str, Location]
 
 QUESTIONS = ("question", "prompt", "problem", "instruction", "task", "input", "query")
 ANSWERS = ("answer", "target", "label", "expected")
+_INSTRUCTION = ("instruction",)
 _SKETCH_SIZE = 1024
 _IDS = ("id", "task_id", "unique_id", "_id")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -51,11 +52,13 @@ class TaskFileLayout:
         prepare: Checks a row, and adds its `instruction`. It may also set its `split`.
         columns: One of these marks the header of a CSV file.
         skip: Files in a folder are left out if their path holds this.
+        identity: Rows that agree in these columns always share a split.
     """
 
     prepare: Callable[[Row], Row]
     columns: tuple[str, ...] = QUESTIONS
     skip: str | None = None
+    identity: tuple[str, ...] = _INSTRUCTION
 
 
 class _TaskTable(NamedTuple):
@@ -67,11 +70,16 @@ class _TaskTable(NamedTuple):
 
 
 class TableTasks:
-    """Rows by id. Those with no split of their own get one by a hash of their instruction."""
+    """Rows by id. Those with no split of their own get one by a hash of the `identity` columns."""
 
-    def __init__(self, tables: Mapping[str, Iterable[Row]], source: str) -> None:
+    def __init__(
+        self,
+        tables: Mapping[str, Iterable[Row]],
+        source: str,
+        identity: Sequence[str] = _INSTRUCTION,
+    ) -> None:
         self.source = source
-        self._table = _index(tables, source)
+        self._table = _index(tables, source, identity)
 
     def ids(self, split: Split) -> Sequence[str]:
         return self._table.ids[split]
@@ -123,7 +131,7 @@ def open_tasks(
         fields = parse(dict[Any, Any], entry, "each of the tasks", error=ConfigError)
         return layout.prepare(Row(fields, f"tasks[{number}]"))
 
-    build = partial(TableTasks, {"task": starmap(row, enumerate(tasks))}, source)
+    build = partial(TableTasks, {"task": starmap(row, enumerate(tasks))}, source, layout.identity)
     return shared((tasks.key, layout, source), build) if isinstance(tasks, LongList) else build()
 
 
@@ -152,15 +160,16 @@ def _read(
         file.relative_to(root).as_posix(): _prepared(file, split, layout, len(files) == 1)
         for file, split in files
     }
-    return _index(tables, files[0][0].name if len(files) == 1 else f"{root.name}/")
+    source = files[0][0].name if len(files) == 1 else f"{root.name}/"
+    return _index(tables, source, layout.identity)
 
 
-def _index(tables: Mapping[str, Iterable[Row]], source: str) -> _TaskTable:
+def _index(tables: Mapping[str, Iterable[Row]], source: str, identity: Sequence[str]) -> _TaskTable:
     rows = _by_id(tables)
     if not rows:
         raise DataError(f"there are no tasks in {source}")
     splits = {task: _named_split(row) for task, row in rows.items()}
-    hashes = {task: _hash(rows[task]["instruction"]) for task in rows if splits[task] == "train"}
+    hashes = {task: _hash(rows[task], identity) for task in rows if splits[task] == "train"}
     splits = _with_held_out(splits, hashes)
     is_unsplit = not any(row.first("split") for row in rows.values())
     lowest = heapq.nsmallest(_SKETCH_SIZE, set(hashes.values())) if is_unsplit else []
@@ -241,8 +250,9 @@ def _with_held_out(splits: dict[str, str], hashes: Mapping[str, float]) -> dict[
     return splits
 
 
-def _hash(text: str) -> float:
-    """A number from 0 to 1 that depends only on the text's words."""
+def _hash(row: Row, columns: Sequence[str]) -> float:
+    """A number from 0 to 1 that depends only on the words in these columns."""
+    text = " ".join(str(row.get(name) or "") for name in columns)
     digest = hashlib.sha256(ascii(text.split()).encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48
 

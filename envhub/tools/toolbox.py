@@ -6,13 +6,17 @@ from typing import Annotated, Any, NamedTuple
 import pydantic_core
 from annotated_types import Ge
 
-from envhub.errors import ConfigError, Fault, ModelError, describe, suggestion
-from envhub.tools.attempt import Attempt
+from envhub.errors import ConfigError, Fault, ModelError, OutOfTime, describe, suggestion
+from envhub.tools.attempt import Attempt, FinishedCall, said
 from envhub.tools.calls import BadCall, Call
 from envhub.tools.functions import Tool, tool
 from envhub.tools.schema import ToolSchema
 from envhub.tools.waiting import CallTimeout, call_within
 from envhub.validation import validated
+
+
+Caller = Callable[[Callable[[], Any], float | None], Any]
+"""Calls a function under a time limit, as `call_within` does."""
 
 
 class ToolResult(NamedTuple):
@@ -53,33 +57,43 @@ class Toolbox:
     def schemas(self) -> tuple[ToolSchema, ...]:
         return tuple(schema for _, schema in self._tools.values())
 
-    def call(self, call: Call, attempt: Attempt | None = None) -> ToolResult:
-        """Run a call, and add it to the attempt's. What goes wrong is told to the agent.
+    def call(
+        self, call: Call, attempt: Attempt | None = None, caller: Caller = call_within
+    ) -> ToolResult:
+        """Run a call, and add it to the attempt. What goes wrong is told to the agent.
 
-        Only a `Fault` or a `ModelError` gets through: those are not the agent's doing.
+        Only a `Fault` or a `ModelError` gets through, as those are not the agent's doing, and
+        `OutOfTime`, which ends the episode.
         """
         attempt = attempt or Attempt({})
         name = call.name if call.name in self._tools else call.name.lower()
         if name not in self._tools:
             hint = suggestion(name[:100], self._tools) or f" There are: {', '.join(self._tools)}."
-            return ToolResult(f"Error: there is no tool {call.name[:100]!r}.{hint}", valid=False)
+            return _refuse(call, f"Error: there is no tool {call.name[:100]!r}.{hint}", attempt)
         entry, schema = self._tools[name]
         try:
             arguments = schema.named(call.arguments)
             function = entry.bind(arguments, attempt)
         except BadCall as error:
             text = self._shorten(f"Error: wrong arguments for {name}. {error}")
-            return ToolResult(text, valid=False)
+            return _refuse(call, text, attempt)
+        failed = True
         try:
-            text = _as_text(call_within(function, entry.timeout))
+            text = _as_text(caller(function, entry.timeout))
+            failed = False
         except CallTimeout:
             text = f"Error: {name} took over {entry.timeout:g} s."
-        except (Fault, ModelError):
+        except (Fault, ModelError, OutOfTime):
             raise
         except (Exception, SystemExit) as error:
             text = f"Error: {describe(error)}"
         text = self._shorten(text)
-        attempt.calls.append((Call(name, arguments), text))
+        call = Call(name, arguments)
+        attempt.calls.append((call, text))
+        if schema.final:
+            attempt.transcript.append(said("assistant", attempt.answer))
+        else:
+            attempt.transcript.append(FinishedCall(call, text, failed).entry)
         return ToolResult(text, valid=True)
 
     def _shorten(self, text: str) -> str:
@@ -88,6 +102,11 @@ class Toolbox:
         if excess <= 0:
             return text
         return f"{text[:half]}\n[{excess:,} characters left out]\n{text[half + excess :]}"
+
+
+def _refuse(call: Call, text: str, attempt: Attempt) -> ToolResult:
+    attempt.transcript.append(FinishedCall(call, text, failed=True).entry)
+    return ToolResult(text, valid=False)
 
 
 def _as_text(result: object) -> str:

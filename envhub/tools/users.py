@@ -61,8 +61,7 @@ class Dialogue:
     Args:
         system_prompt: Tells a model how to play the user.
         task: The task's row, for a function that has a parameter named `task`.
-        opening: The user's first message, if the task fixes it. Otherwise, ask for it with
-            `reply(GREETING)`.
+        opening: The user's first message, if the task fixes it. Otherwise, call `open`.
 
     Attributes:
         ended: Whether the user has ended the conversation.
@@ -80,6 +79,13 @@ class Dialogue:
         self.ended = False
         if isinstance(user, HasModel):
             user.load()
+
+    def open(self) -> str:
+        """The user's first message. Raises a `Fault` if that already ends the conversation."""
+        opening = self.reply(GREETING)
+        if self.ended:
+            raise Fault(f"the user ended the conversation before it began: {opening!r:.100}")
+        return opening
 
     def reply(self, text: str) -> str:
         """The user's answer to the agent's text. Raises a `Fault` if the user can't give one."""

@@ -29,7 +29,7 @@ def call_within(function: Callable[[], Any], seconds: float | None) -> Any:
     if not inspect.isawaitable(result):
         return result
     start(asyncio.sleep(0)).result()  # another call may be blocking the loop: that's not our time
-    return _result(start(result), seconds)
+    return result_within(start(result), seconds)
 
 
 def start(work: Awaitable[_T]) -> Future[_T]:
@@ -52,7 +52,8 @@ def _loop(process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _result(future: Future[_T], seconds: float | None) -> _T:
+def result_within(future: Future[_T], seconds: float | None) -> _T:
+    """The future's result. Raises `CallTimeout`, and cancels the future, if that takes too long."""
     if not wait([future], seconds).done:
         future.cancel()
         raise CallTimeout
@@ -96,4 +97,4 @@ def _in_thread(function: Callable[[], _T], seconds: float) -> _T:
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return _result(future, seconds)
+    return result_within(future, seconds)

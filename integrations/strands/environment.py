@@ -60,6 +60,13 @@ class EnvTools:
             tool.steps.clear()
         return self.prompt
 
+    def say(self, reply: object) -> str | None:
+        """Send the agent's reply to the user. Returns the user's next message, or None at the end.
+
+        In a task that takes an answer, the reply is handed in as that.
+        """
+        return run_to_end(self.hosted_env.say(str(reply)))
+
     @property
     def prompt(self) -> str:
         """The task, and what the environment shows now."""
@@ -86,7 +93,8 @@ class EnvTools:
     def _offer(self, traits: EnvTraits, hosted_env: HostedEnv | None) -> None:
         self.guide = traits.guide
         self._hosted = hosted_env
-        self._tools = [EnvTool(self, schema) for schema in traits.tools or [_ACT]]
+        schemas = Menu(traits.tools).functions if traits.tools else [_ACT]
+        self._tools = [EnvTool(self, schema) for schema in schemas]
         self.tools: list[AgentTool] = [*self._tools]
         self._stopped = weakref.WeakSet[Any]()
 

@@ -13,7 +13,7 @@ from strands.types import exceptions
 
 from envhub.agents import EnvPool, Player, PromptTooLong, Request
 from envhub.agents.hosted.conversation import ModelCall
-from envhub.agents.hosted.workflow import HostedEpisode, HostingWorkflow
+from envhub.agents.hosted.workflow import HostedEnv, HostedEpisode, HostingWorkflow, optional_arguments
 from envhub.errors import ConfigError, EnvHubError, blame
 from envhub.integrations.strands.environment import EnvTools
 from envhub.integrations.strands.model import SamplerModel
@@ -29,11 +29,15 @@ def stock_agent(model: Model, env: EnvTools) -> Agent:
 
 @dataclass(frozen=True)
 class StrandsWorkflow(HostingWorkflow):
-    """A workflow in which a new Strands agent plays each episode. Its last reply is the answer.
+    """A workflow in which a new Strands agent plays each episode. 
+
+    Its reply is the answer. In a conversation, each reply goes to the user, and the agent is called
+    again with the user's next message.
 
     Args:
-        factory: Makes an `Agent`, `Graph` or `Swarm` from the player's model. If it has a
-            parameter `env`, that gets the episode's `EnvTools`.
+        factory: Makes an `Agent`, `Graph` or `Swarm` from the player's model. It may also take
+            `env` for the episode's `EnvTools`, `task` for the task's row, and `attempt` for the
+            `Attempt`, whose `state` its tools then share with the set-up and the reward.
         anchor: Maps a turn's messages to its state, for GiGPO. By default, their hash.
         max_turns: The limit on an episode's calls of the model, by all its agents.
     """
@@ -47,22 +51,29 @@ class StrandsWorkflow(HostingWorkflow):
     def __post_init__(self) -> None:
         super().__post_init__()
         try:
-            inspect.signature(self.factory).bind(None, **self._extras(None))
+            inspect.signature(self.factory).bind(None, **dict.fromkeys(self._wanted))
         except TypeError as error:
             raise ConfigError(
-                f"the factory must take the model, and may take the tools as `env`: {error}"
+                f"the factory must take the model, and may take `env`, `task` and `attempt`: "
+                f"{error}"
             ) from None
 
-    async def _run(self, hosted: HostedEpisode) -> str | None:
+    @property
+    def _wanted(self) -> list[str]:
+        return optional_arguments(self.factory, 1, "env", "task", "attempt")
+
+    async def _run(self, hosted: HostedEpisode) -> None:
         invocation = Invocation(hosted.transcript, root=self)
         tracker = InvocationTracker(lambda: invocation, lambda _: None)
         try:
             env = EnvTools._for_episode(hosted.env)
-            agent = self.factory(_EpisodeModel(hosted, invocation, tracker), **self._extras(env))
+            offered = hosted.offered | {"env": env}
+            model = _EpisodeModel(hosted, invocation, tracker)
+            agent = self.factory(model, **{name: offered[name] for name in self._wanted})
             agent = await agent if inspect.isawaitable(agent) else agent
             tracker.track(agent)
             _silence(agent)
-            return _answer(await agent.invoke_async(env.prompt))
+            await _converse(agent, env.prompt, hosted.env, invocation)
         except asyncio.CancelledError:
             if not hosted.env.is_over:
                 raise
@@ -70,10 +81,17 @@ class StrandsWorkflow(HostingWorkflow):
             _raise_unless_unsolved(error)
         finally:
             hosted.env.failure = hosted.env.failure or invocation.fault
-        return None
 
-    def _extras(self, env: EnvTools | None) -> dict[str, Any]:
-        return {"env": env} if "env" in inspect.signature(self.factory).parameters else {}
+
+async def _converse(agent: Any, prompt: str, env: HostedEnv, invocation: Invocation) -> None:
+    """Call the agent until the user has no more to say. A graph or swarm keeps no history."""
+    dialogue = f"User: {prompt}"
+    while True:
+        reply = _answer(await agent.invoke_async(prompt))
+        if invocation.fault or (message := await env.say(reply)) is None:
+            return
+        dialogue += f"\n\nAssistant: {str(reply).strip()}\n\nUser: {message}"
+        prompt = message if isinstance(agent, Agent) else dialogue
 
 
 class _EpisodeModel(SamplerModel):

@@ -15,6 +15,8 @@ from envhub.extras import require_extra
 from envhub.spaces import TextSpace
 from envhub.tools.calls import BadCall, load_json, read_calls
 from envhub.tools.schema import ToolSchema
+from envhub.tools.speech import SPEECH
+from dataclasses import asdict
 from envhub.validation import PositiveFloat, validated
 
 
@@ -56,9 +58,7 @@ class RemoteEnv(gym.Env[str, str]):
             self.guide = traits["guide"]
             self.returns_results = traits["returns_results"]
             self.needs_action_list = traits.get("needs_action_list", True)
-            self.tools = [
-                (ToolSchema if "parameters" in t else ActionSchema)(**t) for t in traits["tools"]
-            ]
+            self.tools = [_read_schema(fields) for fields in traits["tools"]]
             if traits["tasks"] is not None:
                 self.tasks = RemoteTasks(self._server, split, traits["tasks"])
         else:
@@ -178,3 +178,9 @@ class RemoteEnv(gym.Env[str, str]):
                 raise Fault(f"lost {server.name}: {describe(error)}") from error
             raise
         return dict(data)
+
+
+def _read_schema(fields: dict[str, Any]) -> ActionSchema:
+    if fields == asdict(SPEECH):
+        return SPEECH
+    return (ToolSchema if "parameters" in fields else ActionSchema)(**fields)

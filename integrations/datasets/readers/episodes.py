@@ -153,8 +153,8 @@ def _rebuilt(
     traits = traits or EnvTraits()
     turns = trajectory.turns
     screen = next((image_size(turn.image) for turn in turns if turn.image), traits.screen)
-    reply_format = context.agent.reply_format or BareAction()
-    menu = Menu(traits.tools, context.agent.max_actions, screen)
+    reply_format = context.agent.format_for(traits.tools)
+    menu = context.agent.menu(traits.tools, screen)
     moves = dict[int, Turn]()
     for number, turn in enumerate(turns):
         with suppress(BadAction):

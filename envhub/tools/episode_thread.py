@@ -1,0 +1,111 @@
+"""A thread of one episode's own, for objects that work only in the thread that made them."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import queue
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from envhub.tools.waiting import result_within
+
+
+class EpisodeThread:
+    """Runs plain and async functions in one thread, as an ordinary SQLite connection demands.
+
+    Its event loop pauses for each plain function, which may therefore start a loop of its own. The
+    thread is a daemon, so a function that never returns can't hold up the process's exit.
+
+    Args:
+        keeps_work: Whether what its coroutines pass to `asyncio.to_thread` runs in this thread
+            too. That is how agent frameworks call plain tools.
+    """
+
+    def __init__(self, keeps_work: bool = True) -> None:
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._loop = self._runner.get_loop()
+        if keeps_work:
+            self._loop.set_default_executor(_Forwarder(self))
+        self._jobs = queue.SimpleQueue[Callable[[], None]]()
+        self._is_closed = False
+        threading.Thread(target=self._serve, name="episode", daemon=True).start()
+
+    def submit(self, function: Callable[[], Any]) -> Future[Any]:
+        """The future result of `function`, awaited if need be. To cancel it cancels a coroutine."""
+        future = Future[Any]()
+        self._put(partial(contextvars.copy_context().run, self._start, function, future))
+        return future
+
+    def call(self, function: Callable[[], Any], seconds: float | None = None) -> Any:
+        """Wait for the result of `function`. Raises `CallTimeout`."""
+        return result_within(self.submit(function), seconds)
+
+    def close(self) -> None:
+        """End the thread once it has run all that was submitted. Coroutines are canceled."""
+        self._put(partial(setattr, self, "_is_closed", True))
+
+    def _put(self, job: Callable[[], None]) -> None:
+        self._jobs.put(job)
+        self._call_soon(self._pause)
+
+    def _pause(self) -> None:
+        if not self._is_closed:  # then the loop runs only to let canceled coroutines clean up
+            self._loop.stop()
+
+    def _call_soon(self, function: Callable[[], object]) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is waiting
+            self._loop.call_soon_threadsafe(function)
+
+    def _serve(self) -> None:
+        with self._runner:
+            while not self._is_closed:
+                self._loop.run_forever()
+                while not self._jobs.empty():
+                    self._jobs.get()()
+            self._loop.set_default_executor(ThreadPoolExecutor())  # as no more jobs are run here
+
+    def _start(self, function: Callable[[], Any], future: Future[Any]) -> None:
+        if future.cancelled():
+            return
+        try:
+            result = function()
+        except BaseException as error:
+            return _fail(future, error)
+        if not inspect.isawaitable(result):
+            return _succeed(future, result)
+        task = self._loop.create_task(_finish(result, future))
+        future.add_done_callback(lambda _: self._call_soon(task.cancel))
+
+
+async def _finish(work: Awaitable[Any], future: Future[Any]) -> None:
+    try:
+        _succeed(future, await work)
+    except BaseException as error:
+        _fail(future, error)
+
+
+def _succeed(future: Future[Any], result: Any) -> None:
+    if future.set_running_or_notify_cancel():
+        future.set_result(result)
+
+
+def _fail(future: Future[Any], error: BaseException) -> None:
+    if not isinstance(error, Exception):  # such as `SystemExit`, which would end the waiting loop
+        error = RuntimeError(f"it ended with {error!r}")
+    if future.set_running_or_notify_cancel():
+        future.set_exception(error)
+
+
+class _Forwarder(ThreadPoolExecutor):
+    """Passes work to an `EpisodeThread`. An event loop takes no other class as its executor."""
+
+    def __init__(self, thread: EpisodeThread) -> None:
+        super().__init__()
+        self._thread = thread
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return self._thread.submit(partial(function, *args, **kwargs))
