@@ -227,9 +227,10 @@ class HostingWorkflow(EnvWorkflow):
 
 
 def optional_arguments(function: Callable[..., Any], after: int, *names: str) -> list[str]:
-    """Those of `names` that a function takes, behind its first `after` parameters."""
-    parameters = [*inspect.signature(function).parameters][after:]
-    return [name for name in names if name in parameters]
+    """Those of `names` that a function leaves open, behind its first `after` parameters."""
+    parameters = [*inspect.signature(function).parameters.values()][after:]
+    left_open = {p.name for p in parameters if p.default is None or p.default is p.empty}
+    return [name for name in names if name in left_open]
 
 
 def _attempt_of(env: Env) -> Attempt:

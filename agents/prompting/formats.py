@@ -275,7 +275,9 @@ class ToolCalls(PartsFormat):
             raise ConfigError("ToolCalls needs an environment that lists its `tools`")
         calls = "one tool" if menu.max_actions == 1 else f"up to {menu.max_actions} tools"
         if menu.has_user:
-            return "In each reply, either call tools or write to the user." if menu.functions else ""
+            return (
+                "In each reply, either call tools or write to the user." if menu.functions else ""
+            )
         return f"Call {calls} in each reply."
 
     def parse_parts(self, parts: Parts, menu: Menu) -> Parsed:

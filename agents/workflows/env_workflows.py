@@ -10,15 +10,16 @@ from envhub.agents.players.player import ModelPlayer, Player
 from envhub.agents.prompting.formats import Menu, PlainAnswer
 from envhub.agents.prompting.play_settings import PlaySettings
 from envhub.agents.records.episodes import Episode, Task
-from envhub.agents.records.views import as_text
+from envhub.agents.records.views import as_steps, as_text
 from envhub.agents.runtime.env_hosts import Env
 from envhub.agents.runtime.episode_context import current_episode
 from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.event_loops import together
-from envhub.agents.scoring.judges import Case, Judge, reference_in
+from envhub.agents.scoring.judges import Case, Judge
 from envhub.agents.workflows.rollout_state import RolloutState
-from envhub.tools.attempt import Attempt
+from envhub.tools.attempt import Attempt, TranscriptEntry, said
+from envhub.tools.fixture import Fixture
 
 
 class EnvWorkflow(ABC):
@@ -82,7 +83,7 @@ class MultiTurn(EnvWorkflow):
 
     Attributes:
         judge: Its score for the episode replaces the environment's score and rewards. It sees the
-            whole episode, any last image, and the `answer` in the task's row as the reference.
+            whole episode, any last image, and the task's row and final state if it has them.
     """
 
     envs: EnvPool
@@ -121,8 +122,13 @@ class SingleTurn(MultiTurn):
 
 async def _judged(episode: Episode, session: Session, judge: Judge) -> Episode:
     image = await session.current_image()
-    reference = await session.call_env("reference", _reference)
-    case = Case(episode.instruction, as_text(episode), reference, [image] if image else [])
+    case = await session.call_env("final state", _case_of) or Case(episode.instruction, "")
+    case = replace(
+        case,
+        answer=as_text(episode),
+        images=[image] if image else [],
+        transcript=(session.returns_results and case.transcript) or _transcript_of(episode),
+    )
     score = await judge.score(case)
     [trajectory] = episode.trajectories
     *earlier, last = trajectory.turns
@@ -131,7 +137,18 @@ async def _judged(episode: Episode, session: Session, judge: Judge) -> Episode:
     return replace(episode, trajectories=trajectories, score=score, success=score == 1)
 
 
-def _reference(env: Env) -> str:
-    """The right answer, which only an environment of tools keeps, in its `Attempt`."""
+def _case_of(env: Env) -> Case | None:
+    """What the environment's `Attempt` holds, if it keeps one."""
     attempt = getattr(env.unwrapped, "_attempt", None)
-    return reference_in(attempt.task) if isinstance(attempt, Attempt) else ""
+    if not isinstance(attempt, Attempt):
+        return None
+    case: Case = getattr(env.unwrapped, "fixture", Fixture()).call(partial(Case.of, attempt))
+    return case
+
+
+def _transcript_of(episode: Episode) -> list[TranscriptEntry]:
+    """The observations as the user's messages, and the actions as the assistant's."""
+    transcript = []
+    for step in as_steps(episode):
+        transcript += [said("user", step.observation), said("assistant", step.action)]
+    return [*transcript, said("user", episode.last_observation)]

@@ -13,9 +13,6 @@ from envhub.tools.tasks import Tasks
 from envhub.tools.toolbox import ToolResult
 from envhub.tools.users import STOP, Dialogue, HasModel, User
 
-CONVERSATION_STEPS = 50
-"""The default limit on a conversation's calls and messages."""
-
 _USER_PROMPT = f"""\
 You play a person who is chatting with an agent. Write only that person's next message.
 Keep it short, and use your own words. Give details when the agent asks for them.

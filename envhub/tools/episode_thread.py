@@ -70,7 +70,7 @@ class EpisodeThread:
 
     def _start(self, function: Callable[[], Any], future: Future[Any]) -> None:
         if future.cancelled():
-            return
+            return None
         try:
             result = function()
         except BaseException as error:

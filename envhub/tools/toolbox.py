@@ -14,7 +14,6 @@ from envhub.tools.schema import ToolSchema
 from envhub.tools.waiting import CallTimeout, call_within
 from envhub.validation import validated
 
-
 Caller = Callable[[Callable[[], Any], float | None], Any]
 """Calls a function under a time limit, as `call_within` does."""
 

@@ -13,6 +13,9 @@ from envhub.tools.hooks import find_function, run_function
 GREETING = "Hi! How can I help you today?"
 """The line in the agent's name with which a user's chat opens, as in tau2-bench."""
 
+CONVERSATION_STEPS = 50
+"""The default limit on a conversation's calls and messages."""
+
 STOP = "###STOP###"
 _ENDINGS = (STOP, "###TRANSFER###", "###OUT-OF-SCOPE###")
 
@@ -27,7 +30,7 @@ User = tuple[str, ...] | Callable[..., Any]
 class HasModel(Protocol):
     """A user that asks a model, which all the episodes in a process share."""
 
-    def load(self) -> None:
+    def load(self) -> object:
         """Get the model ready, unless it is."""
 
 

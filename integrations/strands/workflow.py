@@ -13,7 +13,12 @@ from strands.types import exceptions
 
 from envhub.agents import EnvPool, Player, PromptTooLong, Request
 from envhub.agents.hosted.conversation import ModelCall
-from envhub.agents.hosted.workflow import HostedEnv, HostedEpisode, HostingWorkflow, optional_arguments
+from envhub.agents.hosted.workflow import (
+    HostedEnv,
+    HostedEpisode,
+    HostingWorkflow,
+    optional_arguments,
+)
 from envhub.errors import ConfigError, EnvHubError, blame
 from envhub.integrations.strands.environment import EnvTools
 from envhub.integrations.strands.model import SamplerModel
@@ -29,7 +34,7 @@ def stock_agent(model: Model, env: EnvTools) -> Agent:
 
 @dataclass(frozen=True)
 class StrandsWorkflow(HostingWorkflow):
-    """A workflow in which a new Strands agent plays each episode. 
+    """A workflow in which a new Strands agent plays each episode.
 
     Its reply is the answer. In a conversation, each reply goes to the user, and the agent is called
     again with the user's next message.

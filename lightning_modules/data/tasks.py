@@ -11,7 +11,13 @@ from typing import Any
 import torch
 
 from envhub.agents import EvalProtocol, Task
-from envhub.agents.prompting.play_settings import OWN_TASKS, distinct, env_entry, register_own_tasks
+from envhub.agents.prompting.play_settings import (
+    OWN_TASKS,
+    distinct,
+    env_entry,
+    own_task_arguments,
+    register_own_tasks,
+)
 from envhub.agents.records.codec import Json
 from envhub.agents.runtime.pool import EnvPool, Isolation
 from envhub.contract import SPLITS, Split
@@ -48,6 +54,9 @@ class TaskDataModule(PolicyDataModule):
         envs: Instead of `env`, several environments, by names of your choice.
         tasks: Instead of `env`, a file or folder of questions, for an agent that brings its tools.
         reward: With `tasks`, a function from an `Attempt` to a number. By default, `exact_match`.
+        setup: With `tasks`, the `module:name` of a function that fills each `Attempt`'s state.
+        teardown: With `tasks`, the `module:name` of a function that releases that state.
+        user: With `tasks`, a simulated user, as `register_task` takes it.
         train_split: The split to train on: `train`, or a name of the environment's.
         val_split: The split to validate on, or a list of them. Each then has its own metrics.
         groups: Tasks per iteration.
@@ -74,6 +83,9 @@ class TaskDataModule(PolicyDataModule):
         envs: dict[str, EnvShare] | None = None,
         tasks: str | None = None,
         reward: Callable[..., Any] | None = None,
+        setup: str | None = None,
+        teardown: str | None = None,
+        user: Any = None,
         train_split: str = "train",
         val_split: str | list[str] = "val",
         groups: PositiveInt = 16,
@@ -89,13 +101,19 @@ class TaskDataModule(PolicyDataModule):
     ) -> None:
         super().__init__()
         self._counts = {"train": train_tasks, "val": val_tasks, "test": test_tasks}
+        hooks = {"setup": setup, "teardown": teardown, "user": user}
         if tasks is not None:
             if env or envs:
                 raise ConfigError("tasks takes the place of env and envs: set those to null")
             env = OWN_TASKS
+            env_kwargs = own_task_arguments(hooks, env_kwargs)
             register_own_tasks(tasks, reward)
         elif reward:
             raise ConfigError("data.reward needs data.tasks: an environment has its own reward")
+        elif given := [name for name, hook in hooks.items() if hook is not None]:
+            raise ConfigError(
+                f"data.{given[0]} needs data.tasks: give it to an environment in data.env_kwargs"
+            )
         self._envs = choose_envs(env, env_kwargs, envs)
         self._is_mixed = bool(envs)
         self._splits = {

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -16,7 +17,6 @@ from envhub.spaces import TextSpace
 from envhub.tools.calls import BadCall, load_json, read_calls
 from envhub.tools.schema import ToolSchema
 from envhub.tools.speech import SPEECH
-from dataclasses import asdict
 from envhub.validation import PositiveFloat, validated
 
 

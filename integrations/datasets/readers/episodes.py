@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from envhub import registry
-from envhub.agents import Agent, BareAction, Menu, Message
+from envhub.agents import Agent, Message
 from envhub.agents.prompting.play_settings import PlaySettings
 from envhub.agents.records.episodes import Episode, Trajectory, Turn, moves_among
 from envhub.agents.runtime.session import EnvTraits
