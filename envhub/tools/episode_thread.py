@@ -26,10 +26,9 @@ class EpisodeThread:
     """
 
     def __init__(self, keeps_work: bool = True) -> None:
+        self._keeps_work = keeps_work
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self._loop = self._runner.get_loop()
-        if keeps_work:
-            self._loop.set_default_executor(_Forwarder(self))
+        self._loop: asyncio.AbstractEventLoop | None = None  # made on demand: it holds open files
         self._jobs = queue.SimpleQueue[Callable[[], None]]()
         self._is_closed = False
         threading.Thread(target=self._serve, name="episode", daemon=True).start()
@@ -53,32 +52,44 @@ class EpisodeThread:
         self._call_soon(self._pause)
 
     def _pause(self) -> None:
-        if not self._is_closed:  # then the loop runs only to let canceled coroutines clean up
-            self._loop.stop()
+        if not self._is_closed:  # once it is, the loop runs to let canceled coroutines clean up
+            asyncio.get_running_loop().stop()
 
     def _call_soon(self, function: Callable[[], object]) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-            self._loop.call_soon_threadsafe(function)
+        if self._loop:
+            with contextlib.suppress(RuntimeError):  # it has closed, so nobody is waiting
+                self._loop.call_soon_threadsafe(function)
 
     def _serve(self) -> None:
-        with self._runner:
-            while not self._is_closed:
+        while not self._is_closed:
+            if self._loop and self._jobs.empty():
                 self._loop.run_forever()
-                while not self._jobs.empty():
-                    self._jobs.get()()
+            else:
+                self._jobs.get()()
+        if self._loop and self._keeps_work:
             self._loop.set_default_executor(ThreadPoolExecutor())  # as no more jobs are run here
+        self._runner.close()
+
+    def _event_loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            self._loop = self._runner.get_loop()
+            if self._keeps_work:
+                self._loop.set_default_executor(_Forwarder(self))
+        return self._loop
 
     def _start(self, function: Callable[[], Any], future: Future[Any]) -> None:
         if future.cancelled():
-            return None
+            return
         try:
             result = function()
         except BaseException as error:
-            return _fail(future, error)
-        if not inspect.isawaitable(result):
-            return _succeed(future, result)
-        task = self._loop.create_task(_finish(result, future))
-        future.add_done_callback(lambda _: self._call_soon(task.cancel))
+            _fail(future, error)
+            return
+        if inspect.isawaitable(result):
+            task = self._event_loop().create_task(_finish(result, future))
+            future.add_done_callback(lambda _: self._call_soon(task.cancel))
+        else:
+            _succeed(future, result)
 
 
 async def _finish(work: Awaitable[Any], future: Future[Any]) -> None:

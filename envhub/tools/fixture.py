@@ -36,7 +36,8 @@ class Fixture:
 
     def thread(self) -> EpisodeThread:
         """The episode's thread. From now on the tools and the reward run in it."""
-        self._thread = self._thread or EpisodeThread()
+        if self._thread is None:
+            self._thread = EpisodeThread()
         return self._thread
 
     def set_up(self, attempt: Attempt, task: str) -> None:
@@ -77,6 +78,10 @@ class Fixture:
                 self._run_hook("teardown", thread, due)
         finally:
             thread.close()
+
+    def __del__(self) -> None:
+        if self._thread:  # its environment was never closed
+            self._thread.close()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """The fixture of a fork, whose state could be copied, and so needs no thread."""

@@ -24,9 +24,11 @@ def _unknown(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else str(value)
     listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
     names = [row["name"] for row in _rows(value, listing)]
-    return {
-        name: _rows(value, 'SELECT * FROM "{}"'.format(name.replace('"', '""'))) for name in names
-    }
+    return {name: _rows(value, f"SELECT * FROM {_quoted(name)}") for name in names}
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _rows(connection: sqlite3.Connection, query: str) -> list[dict[str, Any]]:

@@ -59,5 +59,5 @@ def test_a_judge_is_a_tasks_reward(tmp_path):
     envs = EnvPool("Judged-v0", isolation="inline")
     workflow = MultiTurn(envs, ModelPlayer(Script("answer[two]")))
     assert RolloutEngine().run(workflow, [envs.task(0)])[0].episodes[0].success
-    assert "work:\ntwo" in grader.requests[0].messages[0].content
+    assert '{"role": "assistant", "content": "two"}' in grader.requests[0].messages[0].content
     assert grader.requests[0].messages[0].images[0].data == (tmp_path / "a.png").read_bytes()
