@@ -16,6 +16,7 @@ from envhub.integrations.evaluation.reports.statistics import (
     mean_of,
     paired_difference,
     pass_at,
+    pass_hat,
 )
 
 FORMAT_VERSION = 1
@@ -88,7 +89,7 @@ def _figures(outcomes: Sequence[EpisodeOutcome], replies: Mapping[int, tuple[int
     for figure, by_task in _task_means(outcomes).items():
         figures |= _with_interval(figure, mean_of(list(by_task.values())))
     return figures | {
-        "pass_at": _pass_at(tasks.values()),
+        **_attempts(tasks.values()),
         "tasks": len(tasks),
         "episodes": len(outcomes),
         "failures": sum(outcome.kind == "failed" for outcome in outcomes),
@@ -102,14 +103,20 @@ def _figures(outcomes: Sequence[EpisodeOutcome], replies: Mapping[int, tuple[int
     }
 
 
-def _pass_at(tasks: Iterable[Sequence[EpisodeOutcome]]) -> dict[str, float]:
-    """pass@k for the group's size and powers of two, over the tasks that have k episodes."""
+def _attempts(tasks: Iterable[Sequence[EpisodeOutcome]]) -> Json:
+    """pass@k and pass^k for the group's size and powers of two, over tasks that have k episodes."""
     counts = [(sum(outcome.success for outcome in group), len(group)) for group in tasks]
     most = max(episodes for _, episodes in counts)
-    return {
-        str(k): fmean(pass_at(k, wins, episodes) for wins, episodes in counts if episodes >= k)
-        for k in sorted({most, *(2**power for power in range(most.bit_length()))})
-    }
+    ks = {most, *(2**power for power in range(most.bit_length()))}
+
+    def by_k(estimate: Callable[[int, int, int], float], ks: set[int]) -> dict[str, float]:
+        return {
+            str(k): fmean(estimate(k, wins, episodes) for wins, episodes in counts if episodes >= k)
+            for k in sorted(ks)
+        }
+
+    # Published tables of pass^k have each k up to 4.
+    return {"pass_at": by_k(pass_at, ks), "pass_hat": by_k(pass_hat, ks | {min(3, most)})}
 
 
 def _differences(after: _TaskMeans, before: _TaskMeans) -> Json:

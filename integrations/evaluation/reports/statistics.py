@@ -44,6 +44,14 @@ def pass_at(k: int, successes: int, episodes: int) -> float:
     return 1 - math.comb(episodes - successes, k) / math.comb(episodes, k)
 
 
+def pass_hat(k: int, successes: int, episodes: int) -> float:
+    """pass^k: the chance that `k` of a task's episodes, drawn without replacement, all succeed.
+
+    It is unbiased for the chance that `k` fresh attempts all succeed (Yao et al. 2024).
+    """
+    return math.comb(successes, k) / math.comb(episodes, k)
+
+
 def _estimate(values: Sequence[float], low: float, high: float, weight: float) -> Estimate:
     """A normal interval, after adding `weight` pseudo-tasks at each end of the range.
 

@@ -9,6 +9,7 @@ from envhub.agents.records.codec import Json
 from envhub.io.terminal import printable
 
 _NONE = "-"
+_PASSES = {"pass_at": "pass@", "pass_hat": "pass^"}
 
 
 class ReportTable(NamedTuple):
@@ -85,7 +86,7 @@ def _escaped(text: str) -> str:
 
 
 def _largest_k(report: Json) -> list[str]:
-    return [k for k in _ks(report) if k != "1"][-1:]
+    return [k for k in _ks(report, "pass_at") if k != "1"][-1:]
 
 
 def _main(report: Json) -> ReportTable:
@@ -120,14 +121,17 @@ def _differences(report: Json) -> ReportTable:
 
 
 def _attempts(report: Json) -> ReportTable:
-    ks = _ks(report)
+    columns = [(figure, k) for figure in _PASSES for k in _ks(report, figure)]
     rows = [
-        [entry["name"], *(_number(entry["pass_at"].get(k), ".3f") for k in ks)]
+        [entry["name"], *(_number(entry[figure].get(k), ".3f") for figure, k in columns)]
         for entry in report["checkpoints"]
     ]
-    note = "The chance that at least one of k attempts at a task succeeds."
-    header = ["checkpoint", *(f"pass@{k}" for k in ks)]
-    return ReportTable("Several attempts", note, header, rows if len(ks) > 1 else [])
+    note = (
+        "pass@k is the chance that at least one of k attempts at a task succeeds, "
+        "and pass^k is the chance that all k succeed."
+    )
+    header = ["checkpoint", *(_PASSES[figure] + k for figure, k in columns)]
+    return ReportTable("Several attempts", note, header, rows if _largest_k(report) else [])
 
 
 def _types(report: Json) -> ReportTable:
@@ -155,14 +159,15 @@ def _settings(report: Json) -> ReportTable:
     return ReportTable("Settings", note, ["setting", "value"], rows, labels=2)
 
 
-def _ks(report: Json) -> list[str]:
-    return sorted({k for entry in report["checkpoints"] for k in entry["pass_at"]}, key=int)
+def _ks(report: Json, figure: str) -> list[str]:
+    return sorted({k for entry in report["checkpoints"] for k in entry[figure]}, key=int)
 
 
 def _header(ks: Sequence[str]) -> list[str]:
     counts = ["episodes", "failures", "faults", "tokens in", "tokens out"]
     shares = ["repeated", "invalid", "cut off"]
-    return ["success", "score", *(f"pass@{k}" for k in ks), "steps", *shares, *counts]
+    passes = [label + k for label in _PASSES.values() for k in ks]
+    return ["success", "score", *passes, "steps", *shares, *counts]
 
 
 def _cells(figures: Json, ks: Sequence[str]) -> list[str]:
@@ -172,7 +177,7 @@ def _cells(figures: Json, ks: Sequence[str]) -> list[str]:
     return [
         _estimate(figures, "success"),
         _number(figures["score"], ".3f"),
-        *(_number(figures["pass_at"].get(k), ".3f") for k in ks),
+        *(_number(figures[name].get(k), ".3f") for name in _PASSES for k in ks),
         *(_number(figures.get(name), spec) for name, spec in formats.items()),
     ]
 

@@ -7,7 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envhub.integrations.evaluation.reports.statistics import mean_of, paired_difference, pass_at
+from envhub.integrations.evaluation.reports.statistics import (
+    mean_of,
+    paired_difference,
+    pass_at,
+    pass_hat,
+)
 
 SHARES = st.lists(st.floats(0, 1), min_size=1, max_size=40)
 
@@ -73,10 +78,12 @@ def test_intervals_cover_the_truth_when_a_tasks_episodes_are_alike(tasks, easy, 
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=8), st.data())
-def test_pass_at_k_is_the_share_of_draws_with_a_success(wins, data):
+def test_pass_at_k_and_pass_hat_k_are_shares_of_all_draws(wins, data):
     k = data.draw(st.integers(1, len(wins)))
     expected = fmean(map(any, itertools.combinations(wins, k)))
     assert pass_at(k, sum(wins), len(wins)) == pytest.approx(expected)
+    expected = fmean(map(all, itertools.combinations(wins, k)))
+    assert pass_hat(k, sum(wins), len(wins)) == pytest.approx(expected)
 
 
 @given(st.floats(0, 1), st.integers(1, 12), st.integers(0, 12))
@@ -84,3 +91,11 @@ def test_pass_at_k_is_unbiased(p, k, more):
     n = k + more
     mean = sum(math.comb(n, c) * p**c * (1 - p) ** (n - c) * pass_at(k, c, n) for c in range(n + 1))
     assert mean == pytest.approx(1 - (1 - p) ** k, abs=1e-9)
+
+
+@given(st.floats(0, 1), st.integers(1, 12), st.integers(0, 12))
+def test_pass_hat_k_is_unbiased(p, k, more):
+    n = k + more
+    chances = (math.comb(n, c) * p**c * (1 - p) ** (n - c) for c in range(n + 1))
+    mean = sum(chance * pass_hat(k, c, n) for c, chance in enumerate(chances))
+    assert mean == pytest.approx(p**k, abs=1e-9)

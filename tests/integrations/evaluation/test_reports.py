@@ -1,6 +1,10 @@
 import asyncio
+import gzip
+import itertools
+import json
 import re
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 from hypothesis import given
@@ -49,6 +53,21 @@ def test_the_figures_of_a_small_case_worked_by_hand(tmp_path):
     assert (expected | {"invalid": 0.75, "output_tokens": 3, "steps": 1}).items() <= one.items()
     assert one["pass_at"] == pytest.approx({"1": 1 / 6, "2": 1 / 3})
     assert (two["success"], two["pass_at"]["2"]) == (0.5, pytest.approx(2 / 3))
+    assert (one["pass_hat"]["2"], two["pass_hat"]) == (0, pytest.approx({"1": 0.5, "2": 1 / 3}))
+    main, _, attempts, types = tables_of(report)
+    assert dict(zip(attempts.header, attempts.rows[1], strict=True)) == {
+        "checkpoint": "second",
+        "pass@1": "0.500",
+        "pass@2": "0.667",
+        "pass^1": "0.500",
+        "pass^2": "0.333",
+    }
+    assert main.rows[1][main.header.index("pass^2")] == "0.333"
+    assert [row[types.header.index("pass^2")] for row in types.rows[3:]] == [
+        "0.000",
+        "1.000",
+        "0.000",
+    ]
     assert {"success": 0.25, "episodes": 4, "faults": 1}.items() <= two["task_types"][
         "easy"
     ].items()
@@ -68,6 +87,27 @@ def test_repeating_the_same_episodes_does_not_narrow_an_interval(tmp_path):
     first, second = make_report(SETUP, [once, often], {})["checkpoints"]
     assert first["success_interval"] == second["success_interval"]
     assert list(second["pass_at"]) == ["1", "2", "4", "8", "9"]
+    assert second["pass_hat"] == pytest.approx(dict.fromkeys("123489", 2 / 3))
+
+
+@pytest.mark.reference
+def test_pass_hat_k_of_real_conversations_is_the_share_of_clean_draws(reference, tmp_path):
+    talks = json.loads(
+        gzip.decompress((reference / "tau/tau1_gpt-4o-airline.json.gz").read_bytes())
+    )
+    wins, episodes = {}, []
+    for seed, talk in enumerate(talks):
+        task, score = Task("airline", str(talk["task_id"])), talk["reward"]
+        wins.setdefault(task, []).append(score == 1)
+        episodes.append(make_episode(task=task, seed=seed, score=score, success=score == 1))
+    with EpisodeStore(Results(tmp_path).store, create=True) as store:
+        store.add(episodes)
+    report = make_report(SETUP, [CheckpointOutcomes("a", Results(tmp_path).outcomes(), 0, {})], {})
+    figures = report["checkpoints"][0]["pass_hat"]
+    assert {str(k) for k in range(1, 5) if k <= max(map(len, wins.values()))} <= figures.keys()
+    for k, figure in figures.items():
+        draws = [[*itertools.combinations(own, int(k))] for own in wins.values()]
+        assert figure == pytest.approx(fmean(fmean(map(all, own)) for own in draws if own))
 
 
 def test_effort_counts_loops_and_the_tokens_that_a_provider_reports():
