@@ -21,6 +21,7 @@ from envhub.agents.records.codec import Json
 from envhub.agents.workflows.env_workflows import EnvWorkflow, ForkingWorkflow
 from envhub.components import UNSAVED, find, function_arguments
 from envhub.errors import ConfigError, DataError, ModelError, describe
+from envhub.integrations.users import NamedModel
 from envhub.io.redaction import resolved, storable, unnoted_variables
 from envhub.io.terminal import printable
 from envhub.provenance import user_files
@@ -29,13 +30,14 @@ from envhub.validation import parse
 Following = Literal["all", "agent", "none"]
 """Which of a model's saved settings to follow. `agent` leaves out those of its environment."""
 
-_PARTS = (ReplyFormat, Memory, EnvWorkflow, Judge)
+_PARTS = (ReplyFormat, Memory, EnvWorkflow, Judge, NamedModel)
 # Settings that start a program or reach an address.
 _OUTWARD = {
     *("mcp_servers", "sandbox", "tools", "chromium", "chromedriver"),
     *("url", "base_url", "servers", "host", "port", "serial", "spares", "token_env"),
+    "endpoint",
 }
-_NAMING_CODE = {"env", "game", "user", "setup", "reward", "opponent", "seats"}
+_NAMING_CODE = {"env", "game", "user", "judge", "setup", "teardown", "reward", "opponent", "seats"}
 _OUR_FUNCTIONS = ("stock_agent", "exact_match")
 _APART = ("env_kwargs", "protocols")
 _MAX_SHOWN = 60
@@ -130,7 +132,7 @@ class SavedSettings:
             self._vet_name(setting, key, value)
         elif isinstance(value, list):
             for item in value:
-                self._vet(setting, key, item)
+                self._vet(setting, "line" if key == "user" else key, item)  # of a user's script
         elif isinstance(value, dict):
             if UNSAVED in value:
                 raise self._refusal(setting, f"{value[UNSAVED]} could not be saved")

@@ -47,9 +47,9 @@ def yields(function: Callable[..., Any]) -> bool:
 async def play_function(function: Callable[[], Any], hosted: HostedEpisode) -> None:
     """Call the function, and pass its replies on until it or the episode ends."""
     result = await hosted.in_thread(function)
-    if inspect.isgenerator(result):
+    if isinstance(result, Generator):
         result = _as_async(result, hosted)
-    if not inspect.isasyncgen(result):
+    if not isinstance(result, AsyncGenerator):
         await _say(result, hosted)
         return
     async with aclosing(result) as replies:

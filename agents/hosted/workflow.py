@@ -40,6 +40,7 @@ class HostedEnv:
     Attributes:
         transcript: Where the agent's calls of other tools are, for the task's reward function.
         failure: What the environment or the model raised. Frameworks swallow such errors.
+        after_reply: Functions to call, by their owners, when a reply of the agent has been taken.
     """
 
     def __init__(self, session: Session, loop: asyncio.AbstractEventLoop | None = None) -> None:
@@ -51,6 +52,7 @@ class HostedEnv:
         self._relayed = set[str]()
         self.transcript: Transcript | None = None
         self.failure: Exception | None = None
+        self.after_reply: dict[object, Callable[[], None]] = {}
 
     @property
     def is_over(self) -> bool:
@@ -86,7 +88,11 @@ class HostedEnv:
         """
         if text is None or self.is_over or not (self.menu.final or self.menu.has_user):
             return None
-        observation, _, _ = await self.step(self.menu.answer(text.strip()))
+        try:
+            observation, _, _ = await self.step(self.menu.answer(text.strip()))
+        finally:
+            for listener in [*self.after_reply.values()]:
+                listener()
         return observation if self.menu.has_user and not self.is_over else None
 
     async def in_home_loop(self, work: Coroutine[Any, Any, _T]) -> _T:

@@ -16,7 +16,6 @@ from envhub.components import UNSAVED, changed_fields, part_config, to_config
 from envhub.errors import DataError, describe
 from envhub.io.files import reading
 from envhub.io.redaction import storable
-from envhub.tools.users import CONVERSATION_STEPS
 
 FILE_NAME = "envhub.json"
 VERSION = 1
@@ -86,8 +85,7 @@ class PlaySettings:
         envs = [env_entry(entry["env"], entry.get("env_kwargs") or {}) for entry in entries]
         if data.get("tasks"):
             task_file = {name: data.get(name) for name in ("tasks", "reward")}
-            arguments = own_task_arguments(data, data.get("env_kwargs"))
-            envs = [env_entry(OWN_TASKS, arguments or {}) | task_file]
+            envs = [env_entry(OWN_TASKS, data.get("env_kwargs") or {}) | task_file]
         defaults = asdict(Agent())
         return cls(
             agent={k: v for k, v in (model.get("agent") or {}).items() if v != defaults.get(k)},
@@ -162,15 +160,6 @@ def register_own_tasks(tasks: str, reward: Callable[..., Any] | None) -> None:
     gym.registry.pop(OWN_TASKS, None)
     _own_tasks.update(to_config({"tasks": tasks, "reward": reward}))
     tools.register_task(OWN_TASKS, tasks=tasks, reward=reward or tools.exact_match)
-
-
-def own_task_arguments(data: Mapping[str, Any], env_kwargs: Json | None) -> Json | None:
-    """The arguments of `OWN_TASKS`: `env_kwargs`, and a config's `setup`, `teardown` and `user`."""
-    names = ("setup", "teardown", "user")
-    given = {name: data[name] for name in names if data.get(name) is not None}
-    if "user" in given:
-        given["max_episode_steps"] = CONVERSATION_STEPS
-    return given | (env_kwargs or {}) if given else env_kwargs
 
 
 def env_entry(env: str, env_kwargs: Mapping[str, Any]) -> Json:

@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from envhub.errors import ConfigError
 from envhub.integrations.settings.checking import SettingError, Settings
 from envhub.integrations.settings.short_names import SHORT_NAMES
+from envhub.integrations.settings.task_models import TASK_MODELS
 
 _Settings = TypeVar("_Settings", bound=Settings)
 
@@ -101,4 +102,6 @@ def _options(name: str, field: FieldInfo) -> dict[str, Any]:
     if name in SHORT_NAMES:
         options |= {"nargs": "+", "metavar": ("NAME", "SETTING=VALUE")}
         sentences.append(f"The names are {', '.join(SHORT_NAMES[name])}, or your own module:name.")
+    if name in TASK_MODELS:
+        options |= {"nargs": "+", "metavar": "SETTING=VALUE"}
     return options | {"help": " ".join(sentences).replace("%", "%%")}

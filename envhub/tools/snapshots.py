@@ -33,5 +33,5 @@ def _quoted(name: str) -> str:
 
 def _rows(connection: sqlite3.Connection, query: str) -> list[dict[str, Any]]:
     cursor = connection.cursor()
-    cursor.row_factory = sqlite3.Row  # type: ignore[assignment]
+    cursor.row_factory = sqlite3.Row
     return [dict(row) for row in cursor.execute(query)]

@@ -15,6 +15,7 @@ from envhub.integrations.evaluation.settings import CompareSettings, EpisodeSett
 from envhub.integrations.settings.checking import Settings
 from envhub.integrations.settings.player_setup import PlayerSetup
 from envhub.integrations.settings.short_names import SHORT_NAMES, as_pairs, as_words
+from envhub.integrations.settings.task_models import TASK_MODELS
 from envhub.io.files import stamp_of
 from envhub.io.redaction import unresolved
 from envhub.provenance import texts_in, user_code_digest
@@ -26,6 +27,7 @@ _WITHOUT_EFFECT = (
     *("saved_settings", "api_key_env", "tasks", "task", "concurrency", "retries"),
     *("isolation", "max_workers", "step_timeout", "resume", "max_faults"),
 )
+_COMPONENTS = (*SHORT_NAMES, *TASK_MODELS)
 _SECRET = re.compile(
     r"((?:key|token|secret|password|authorization)['\"]?\s*[=:]).*|(://)[^/\s]*(?=@)", re.I | re.S
 )
@@ -42,7 +44,7 @@ def flags_in_effect(settings: Settings) -> dict[str, Any]:
         if name == "env_kwargs":
             flags["--set"] = as_pairs(value)
         else:
-            flags[f"--{name.replace('_', '-')}"] = as_words(value) if name in SHORT_NAMES else value
+            flags[f"--{name.replace('_', '-')}"] = as_words(value) if name in _COMPONENTS else value
     return flags
 
 
@@ -91,8 +93,10 @@ def job_digest(setup: PlayerSetup, tasks: object) -> str:
 
 
 def has_unknown_weights(settings: EpisodeSettings) -> bool:
-    """Whether the player or an opponent is behind an endpoint, and no version names its weights."""
-    has_endpoint = settings.endpoint or any("://" in w for w in as_words(settings.workflow or ()))
+    """Whether any model in the episodes is behind an endpoint, and no version names its weights."""
+    components = settings.workflow, settings.user, settings.judge
+    words = (word for component in components for word in as_words(component or ()))
+    has_endpoint = settings.endpoint or any("://" in word for word in words)
     return bool(has_endpoint and not settings.endpoint_version)
 
 

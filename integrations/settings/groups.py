@@ -13,6 +13,7 @@ from envhub.agents.runtime.pool import Isolation
 from envhub.integrations.saved_settings import Following, SavedSettings, saved_settings
 from envhub.integrations.settings.checking import SettingError, Settings
 from envhub.integrations.settings.short_names import Component, build, maker, read_pairs
+from envhub.integrations.settings.task_models import TASK_MODELS, as_env_argument, from_words
 from envhub.validation import PositiveInt
 
 Seconds = Annotated[float, Ge(0.001)]
@@ -51,6 +52,10 @@ class EnvArguments(Settings):
     """A folder or file of data, or 'official'."""
     max_steps: int | None = None
     """The most turns in an episode."""
+    user: Component = None
+    """Who plays the user: model=NAME with any endpoint=URL, or script, or your own module:name."""
+    judge: Component = None
+    """The judge of an environment that takes one: a model as for the user, or module:name."""
     env_kwargs: dict[str, Any] | list[str] = []  # noqa: RUF012 (pydantic copies it)
     """Any other arguments of the environment. In NAME=VALUE, the value is YAML."""
 
@@ -60,6 +65,8 @@ class EnvArguments(Settings):
         if isinstance(arguments, list):
             arguments = read_pairs("env_kwargs", arguments)
         named = {"data_dir": self.data_dir, "max_episode_steps": self.max_steps}
+        for name in TASK_MODELS:
+            named[name] = as_env_argument(name, from_words(name, getattr(self, name)))
         return arguments | {name: value for name, value in named.items() if value is not None}
 
 
@@ -78,7 +85,7 @@ class PromptSettings(Settings):
     unchanged_text: str | None = None
     """The text to show in place of a turn's message that repeats the previous one."""
     reply_format: Component = None
-    """How a reply names its action. By default, bare."""
+    """How a reply names its action. By default bare, and in a conversation tools."""
     memory: Component = None
     """What a prompt holds of the past. By default, full."""
     history: int | None = None
@@ -86,7 +93,7 @@ class PromptSettings(Settings):
     screenshots: int | None = None
     """How many of the latest screenshots a prompt shows. By default, 3."""
     max_actions: int | None = None
-    """How many actions a reply may name. By default, 1."""
+    """How many actions a reply may name. By default 1, and in a conversation 16."""
 
     def agent_arguments(self) -> dict[str, Any]:
         """The arguments of `Agent` that these settings give."""

@@ -3,6 +3,7 @@
 import uuid
 import weakref
 from dataclasses import replace
+from functools import partial
 
 from envhub.agents import Episode, EpisodeStore
 from envhub.agents.hosted.transcript import with_reward
@@ -36,8 +37,12 @@ class InvocationLog:
     def add(self, invocation: Invocation) -> int | None:
         """Store an invocation, and return its episode's id. An empty invocation starts none."""
         if not self._conversations:
-            return self._start(self._episode_of(invocation, invocation.hosted_env))
-        return self._store.transact(lambda: self._add_to_conversation(invocation))
+            number = self._start(self._episode_of(invocation, invocation.hosted_env))
+        else:
+            number = self._store.transact(lambda: self._add_to_conversation(invocation))
+        if number is not None and (env := invocation.hosted_env):
+            env.after_reply[self] = partial(self._note_end, number, invocation, env)
+        return number
 
     def reward(self, number: int, value: float, task: str | None) -> None:
         """Set an episode's reward, after which no invocation continues it."""
@@ -49,6 +54,12 @@ class InvocationLog:
             HistoryIndex(self._store).close(number)
 
         self._store.transact(write)
+
+    def _note_end(self, number: int, invocation: Invocation, env: HostedEnv) -> None:
+        """Store the score, if the reply that ended the invocation went on to end the episode."""
+        if env.is_over:
+            self._store.replace(number, self._episode_of(invocation, env))
+            self._ended_envs.add(env)
 
     def _add_to_conversation(self, invocation: Invocation) -> int | None:
         index = HistoryIndex(self._store)

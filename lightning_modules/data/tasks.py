@@ -15,7 +15,6 @@ from envhub.agents.prompting.play_settings import (
     OWN_TASKS,
     distinct,
     env_entry,
-    own_task_arguments,
     register_own_tasks,
 )
 from envhub.agents.records.codec import Json
@@ -23,6 +22,7 @@ from envhub.agents.runtime.pool import EnvPool, Isolation
 from envhub.contract import SPLITS, Split
 from envhub.errors import ConfigError
 from envhub.integrations.exports.phases import PROTOCOL
+from envhub.integrations.settings.task_models import as_env_argument
 from envhub.lightning_modules.data.curriculum import Curriculum
 from envhub.lightning_modules.data.env_shares import (
     EnvShare,
@@ -33,6 +33,7 @@ from envhub.lightning_modules.data.env_shares import (
 )
 from envhub.lightning_modules.data.loading import PolicyDataModule, SingleBatch
 from envhub.lightning_modules.data.task_order import TaskFeed, TaskStream
+from envhub.tools.users import CONVERSATION_STEPS
 from envhub.validation import PositiveInt, validated
 
 
@@ -54,9 +55,10 @@ class TaskDataModule(PolicyDataModule):
         envs: Instead of `env`, several environments, by names of your choice.
         tasks: Instead of `env`, a file or folder of questions, for an agent that brings its tools.
         reward: With `tasks`, a function from an `Attempt` to a number. By default, `exact_match`.
-        setup: With `tasks`, the `module:name` of a function that fills each `Attempt`'s state.
-        teardown: With `tasks`, the `module:name` of a function that releases that state.
-        user: With `tasks`, a simulated user, as `register_task` takes it.
+        setup: The `module:name` of a function that fills the state of each episode's `Attempt`.
+        teardown: The `module:name` of a function that releases that state.
+        user: The simulated user of `tasks` or `env`: `script`, a list of lines, a function's
+            `module:name`, or the arguments of a `ModelUser`.
         train_split: The split to train on: `train`, or a name of the environment's.
         val_split: The split to validate on, or a list of them. Each then has its own metrics.
         groups: Tasks per iteration.
@@ -101,19 +103,20 @@ class TaskDataModule(PolicyDataModule):
     ) -> None:
         super().__init__()
         self._counts = {"train": train_tasks, "val": val_tasks, "test": test_tasks}
-        hooks = {"setup": setup, "teardown": teardown, "user": user}
+        hooks = {"setup": setup, "teardown": teardown, "user": as_env_argument("user", user)}
+        if given := {name: hook for name, hook in hooks.items() if hook is not None}:
+            if envs:
+                raise ConfigError(f"with data.envs, give {min(given)} in an entry's env_kwargs")
+            env_kwargs = (env_kwargs or {}) | given
         if tasks is not None:
             if env or envs:
                 raise ConfigError("tasks takes the place of env and envs: set those to null")
             env = OWN_TASKS
-            env_kwargs = own_task_arguments(hooks, env_kwargs)
             register_own_tasks(tasks, reward)
+            if env_kwargs and env_kwargs.get("user") is not None:
+                env_kwargs = {"max_episode_steps": CONVERSATION_STEPS} | env_kwargs
         elif reward:
             raise ConfigError("data.reward needs data.tasks: an environment has its own reward")
-        elif given := [name for name, hook in hooks.items() if hook is not None]:
-            raise ConfigError(
-                f"data.{given[0]} needs data.tasks: give it to an environment in data.env_kwargs"
-            )
         self._envs = choose_envs(env, env_kwargs, envs)
         self._is_mixed = bool(envs)
         self._splits = {

@@ -2,7 +2,6 @@
 
 import contextvars
 import json
-import sqlite3
 from functools import partial
 
 import gymnasium as gym
@@ -16,7 +15,7 @@ from envhub.agents import Agent, EnvPool, ModelPlayer, RandomPlayer, RolloutEngi
 from envhub.agents.sampling.tool_calls import write_call
 from envhub.errors import ConfigError
 from envhub.integrations.server import EndpointWorkflow
-from envhub.integrations.strands import EnvTools, SamplerModel, StrandsWorkflow
+from envhub.integrations.strands import EnvTools, Recorder, SamplerModel, StrandsWorkflow
 from tests.support import helpdesk
 from tests.support.helpdesk import ROWS, cancel_in, clerk, register
 from tests.support.scripts import Rule, Script, play
@@ -171,13 +170,15 @@ def test_a_function_that_cannot_converse_is_refused(function, message):
         EndpointWorkflow(envs, RandomPlayer(), function)
 
 
-def test_env_tools_carry_a_conversation_by_hand():
+def test_env_tools_carry_a_conversation_by_hand_and_a_recorder_gets_its_score():
+    recorder = Recorder()
     with gym.make(register(tasks=ROWS[:1], tools=[helpdesk.cancel])) as inner:
         env = EnvTools(inner)
         agent = StrandsAgent(SamplerModel(Rule(clerk)), tools=env.tools, callback_handler=None)
+        recorder.attach(agent)
         message = env.reset()
         while message is not None:
             message = env.say(agent(message))
         assert (env.ended, env.info["score"]) == (True, 1.0)
-    with pytest.raises(sqlite3.ProgrammingError):
-        inner.unwrapped.attempt.state["db"].execute("SELECT 1")
+    [episode] = recorder.episodes()
+    assert (episode.score, [turn.reward for turn in episode.turns]) == (1.0, [0, 0, 1])

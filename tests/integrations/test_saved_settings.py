@@ -166,6 +166,9 @@ def lake(**kwargs):
         ({"workflow": part("envhub.agents.MultiAgent", opponent={"base_url": "x"})}, "an address"),
         (lake(mcp_servers=[{"command": "true"}]), "start a program"),
         (lake(user="envhub.cli:os.getcwd"), "of your own"),
+        (lake(teardown="os:getcwd"), "of your own"),
+        (lake(judge="os:getcwd"), "of your own"),
+        (lake(user=part("envhub.integrations.users.ModelUser", endpoint="x")), "an address"),
         ({"envs": lake(size=5)["envs"] + lake(size=6)["envs"]}, "several values of size"),
     ],
 )
