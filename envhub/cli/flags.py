@@ -19,7 +19,7 @@ _Settings = TypeVar("_Settings", bound=Settings)
 _POSITIONALS = ("env", "envs", "source")
 _METAVARS = {
     "ENV": ("env", "envs"),
-    "FILE": ("output", "store", "config", "screen_file"),
+    "FILE": ("output", "store", "config", "screen_file", "players"),
     "FOLDER": ("report",),
     "PATH": ("input", "data_dir"),
     "[NAME=]PATH": ("checkpoints",),

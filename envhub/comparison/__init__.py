@@ -1,4 +1,4 @@
-"""Comparing checkpoints: each plays the same episodes, and a report shows the differences."""
+"""Comparing checkpoints or agents: all play the same episodes, and one report covers them."""
 
 from envhub.comparison.runner import Comparison, compare
 from envhub.integrations.evaluation.settings import CompareSettings

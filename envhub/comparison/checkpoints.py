@@ -65,8 +65,7 @@ def find_checkpoints(arguments: Sequence[str], at_endpoint: bool = False) -> lis
         if not location or os.path.lexists(os.path.expanduser(argument)):  # noqa: PTH111
             name = ""
             location = argument
-        listed = [Checkpoint(name or location, location)] if at_endpoint else _find(name, location)
-        for checkpoint in listed:
+        for checkpoint in checkpoints_at(location, name, at_endpoint):
             if checkpoint.name in found:
                 advice = "give each a name of its own, as NAME=PATH"
                 raise ConfigError(f"two checkpoints have the name {checkpoint.name!r}: {advice}")
@@ -74,7 +73,10 @@ def find_checkpoints(arguments: Sequence[str], at_endpoint: bool = False) -> lis
     return list(found.values())
 
 
-def _find(name: str, location: str) -> list[Checkpoint]:
+def checkpoints_at(location: str, name: str, at_endpoint: bool) -> list[Checkpoint]:
+    """The checkpoints that one PATH stands for. `name` may be empty."""
+    if at_endpoint:
+        return [Checkpoint(name or location, location)]
     require_extra("train", "A local model")
     path = Path(location).expanduser()
     if not location or not os.path.exists(path):  # noqa: PTH110 (unlike Path's, it never raises)

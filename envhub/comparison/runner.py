@@ -5,15 +5,16 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from envhub.agents import Agent, EnvPool, RandomPlayer
-from envhub.comparison.checkpoints import Checkpoint, find_checkpoints
+from envhub.agents import Agent
+from envhub.comparison.checkpoints import Checkpoint
+from envhub.comparison.entrants import Entrant, common_plan, find_entrants, shared_flags
+from envhub.comparison.players import naming
 from envhub.errors import ConfigError, DataError, EnvHubError, Fault, RewardBug
-from envhub.integrations.evaluation import reuse
 from envhub.integrations.evaluation.progress import ProgressDisplay
 from envhub.integrations.evaluation.reports.curves import Curves, read_curves
 from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, make_report
@@ -22,9 +23,7 @@ from envhub.integrations.evaluation.reports.results import EvaluationPlan, Resul
 from envhub.integrations.evaluation.reports.tables import as_text, one_line, remarks_on, tables_of
 from envhub.integrations.evaluation.rollout_result import print_first_errors
 from envhub.integrations.evaluation.settings import CompareSettings
-from envhub.integrations.evaluation.splits import open_split, split_name, with_protocol
-from envhub.integrations.settings.checking import SettingError
-from envhub.integrations.settings.player_setup import PlayerSetup
+from envhub.integrations.evaluation.splits import split_name, with_protocol
 from envhub.io.redaction import storable
 from envhub.processes.devices import device_settings, run_jobs
 
@@ -66,7 +65,7 @@ class Comparison:
 
 
 def compare(env: str | CompareSettings | None = None, **settings: Any) -> Comparison:
-    """Evaluate checkpoints on the same tasks and write a report, as `envhub eval --report` does.
+    """Evaluate checkpoints or players on the same tasks, as `envhub eval --report` does.
 
     Finished episodes in the report's folder are reused. Episodes that fault count as unsolved,
     and do not raise: see `Comparison.raise_for_faults`.
@@ -74,25 +73,28 @@ def compare(env: str | CompareSettings | None = None, **settings: Any) -> Compar
     Args:
         env: The environment's id, or a `CompareSettings`. By default, the models' environment.
         **settings: Any fields of `CompareSettings`, such as `checkpoints`. `report` is required.
+            `players` maps names to settings, or is the path of a YAML file that does.
     """
     chosen = CompareSettings.of_call(env, "env", settings)
     Agent(**chosen.agent_arguments())  # so that a wrong setting is rejected before weights are read
     folder = ReportFolder(Path(str(chosen.report)).expanduser())
-    setups = _set_up(chosen)
-    chosen, protocol = with_protocol(chosen, list(setups.values()))
-    envs, plan = _common_plan(chosen, list(setups.values()))
+    entrants = find_entrants(chosen)
+    chosen, protocol = with_protocol(chosen, [entrant.setup for entrant in entrants])
+    envs, plan = common_plan(chosen, entrants)
     chosen = chosen.model_copy(update={"split": envs.split})
+    entrants = [entrant.with_tasks_of(chosen) for entrant in entrants]
     tasks = [plan.tasks, envs.tasks_digest]
     with folder.claimed() as finished:
-        digests = {}
-        evaluations = []
-        for c in setups:
-            setup = replace(setups[c], settings=chosen)
-            digest = reuse.results_digest(chosen, setup, c.model, c.weights, tasks, finished)
-            digests[c.name] = digest
-            evaluations.append(_Evaluation(c, setup, chosen, plan, folder.results(digest)))
+        digests = {e.checkpoint.name: e.digest(tasks, finished) for e in entrants}
+        evaluations = [
+            _Evaluation(e, plan, folder.results(digests[e.checkpoint.name])) for e in entrants
+        ]
+        for evaluation in evaluations:
+            if not evaluation.results.is_complete():
+                evaluation.entrant.try_endpoint()
         folder.write_index(digests, finished)
         _play_all(chosen, evaluations)
+        shared = shared_flags(entrants)
         description = {
             "env": envs.env,
             "split": split_name(envs),
@@ -100,75 +102,22 @@ def compare(env: str | CompareSettings | None = None, **settings: Any) -> Compar
             "tasks": len(plan.tasks),
             "group_size": plan.group_size,
             "seed": plan.seed,
-            "settings": reuse.without_secrets(reuse.flags_in_effect(chosen)),
+            "settings": shared,
         }
-        outcomes = [evaluation.outcomes(folder.path) for evaluation in evaluations]
-        report = make_report(description, outcomes, _training_curves(list(setups)))
+        outcomes = [evaluation.outcomes(folder.path, shared) for evaluation in evaluations]
+        curves = _training_curves([entrant.checkpoint for entrant in entrants])
+        report = make_report(description, outcomes, curves)
         folder.write(report)
         comparison = Comparison(report, folder.path)
         folder.write_index(digests, finished if comparison.faults else finished + 1)
     return comparison
 
 
-def _set_up(settings: CompareSettings) -> dict[Checkpoint, PlayerSetup]:
-    """Each checkpoint with its setup.
-
-    A model with no saved settings, such as the model before training, borrows another's.
-    """
-    if settings.player:
-        checkpoints = [Checkpoint(settings.player, None)]
-    else:
-        arguments = settings.checkpoints or [str(settings.model)]
-        checkpoints = find_checkpoints(arguments, at_endpoint=bool(settings.endpoint))
-    found = {checkpoint: settings.find_saved(checkpoint.model) for checkpoint in checkpoints}
-    borrowed = next(filter(None, found.values()), None)
-    setups = {
-        c: PlayerSetup(settings, saved or borrowed, settings.env, is_evaluation=True).with_env()
-        for c, saved in found.items()
-    }
-    distinct = {ascii(setup.saved_in_force()): setup for setup in setups.values()}
-    for setup in distinct.values():
-        setup.announce_saved()
-    return setups
-
-
-def _common_plan(
-    settings: CompareSettings, setups: Sequence[PlayerSetup]
-) -> tuple[EnvPool, EvaluationPlan]:
-    """The first checkpoint's pool, closed, and the plan that all checkpoints must share."""
-    first = setups[0]
-    with open_split(settings.split, setups) as envs:
-        plan = settings.plan(envs)
-        # A wrong workflow must be rejected before the folder's index points to new results.
-        if settings.player:
-            first.make_workflow(envs)
-        elif settings.workflow:
-            settings.workflow_maker(settings.workflow)(envs, RandomPlayer())
-    expected = first.env_arguments()
-    for setup in setups[1:]:
-        if setup.env != first.env:
-            raise ConfigError("the checkpoints were trained on different environments: name one")
-        actual = setup.env_arguments()
-        differing = sorted(n for n in {*expected, *actual} if expected.get(n) != actual.get(n))
-        if not differing:
-            continue
-        with setup.open_pool(envs.split) as other:
-            is_same = settings.plan(other).tasks == plan.tasks
-        if not is_same or other.tasks_digest != envs.tasks_digest or "data_dir" in differing:
-            raise SettingError(
-                "the checkpoints were trained on different tasks, but must be compared on the "
-                f"same tasks: give {', '.join(differing)}, or add `saved_settings` agent"
-            )
-    return envs, plan
-
-
 @dataclass(frozen=True)
 class _Evaluation:
     """One checkpoint's part of a comparison."""
 
-    checkpoint: Checkpoint
-    setup: PlayerSetup
-    settings: CompareSettings
+    entrant: Entrant
     plan: EvaluationPlan
     results: Results
 
@@ -177,15 +126,19 @@ class _Evaluation:
         gc.collect()  # the previous model may still hold the device's memory
         results = self.results
         export = results.folder / "model"
-        label = one_line(self.checkpoint.name)
+        checkpoint = self.entrant.checkpoint
+        label = one_line(checkpoint.name)
+        plan = replace(self.plan, engine=self.entrant.settings.engine())
         try:
-            settings = self.settings.model_copy(update={"model": self.checkpoint.loadable(export)})
-            setup = replace(self.setup, settings=settings).with_env()  # a child must register it
+            model = checkpoint.loadable(export)
+            settings = self.entrant.settings.model_copy(update={"model": model})
+            # A child process must register the environment again.
+            setup = replace(self.entrant.setup, settings=settings).with_env()
             with setup.open_pool(str(settings.split)) as envs:
                 workflow = setup.make_workflow(envs)
-                self.checkpoint.check_unchanged()
-                with ProgressDisplay(self.plan.size, label, device) as progress:
-                    results.play(workflow, self.plan, progress.add, settings.output)
+                checkpoint.check_unchanged()
+                with ProgressDisplay(plan.size, label, device) as progress:
+                    results.play(workflow, plan, progress.add, settings.output)
         finally:
             shutil.rmtree(export, ignore_errors=True)
         results.check_for_bugs()
@@ -197,16 +150,19 @@ class _Evaluation:
             print(f"warning: {label} has room for no episode's first prompt", file=sys.stderr)
         print_first_errors(errors, label)
 
-    def outcomes(self, report: Path) -> CheckpointOutcomes:
+    def outcomes(self, report: Path, shared: Collection[str]) -> CheckpointOutcomes:
+        entrant = self.entrant
         results = self.results
         results.check_for_bugs()
         facts = {
-            "model": self.checkpoint.model,
-            "iteration": self.checkpoint.iteration,
+            "model": entrant.checkpoint.model,
+            "iteration": entrant.checkpoint.iteration,
             "store": results.store.relative_to(report).as_posix(),
-            "saved_settings": storable(self.setup.saved_in_force()),
+            "saved_settings": storable(entrant.setup.saved_in_force()),
         }
-        name = self.checkpoint.name
+        if entrant.player is not None:
+            facts["settings"] = entrant.own_flags(shared)
+        name = entrant.checkpoint.name
         seconds = results.progress.seconds
         return CheckpointOutcomes(name, results.outcomes(), seconds, facts, results.replies())
 
@@ -214,12 +170,14 @@ class _Evaluation:
 def _play_all(settings: CompareSettings, evaluations: Sequence[_Evaluation]) -> None:
     """Play what each checkpoint's results lack. One checkpoint's failure does not stop the rest."""
     distinct = {e.results: e for e in evaluations}.values()  # equal weights play once
-    jobs = {e.checkpoint.name: e.play for e in distinct if not e.results.is_complete()}
-    is_local = bool(jobs) and not (settings.player or settings.endpoint)
+    waiting = {e.entrant.checkpoint.name: e for e in distinct if not e.results.is_complete()}
+    jobs = {name: evaluation.play for name, evaluation in waiting.items()}
+    is_local = any(evaluation.entrant.is_local for evaluation in waiting.values())
     failures = []
     for name, error in run_jobs(jobs, device_settings(settings.devices, is_local)):
         if isinstance(error, ConfigError | RewardBug) or len(evaluations) == 1:
-            raise error
+            with naming(waiting[name].entrant.player):
+                raise error
         failures.append(f"{name}: {error}")
     if failures:
         problems = "; ".join(failures).removesuffix(".")

@@ -87,6 +87,8 @@ class StagePlanner:
 
     def _eval(self, entry: StageConfig, folder: Path) -> dict[str, Any]:
         settings = self._playing(entry)
+        if "players" in settings:
+            raise ConfigError("a pipeline compares checkpoints: give players to `envhub eval`")
         _set_output(settings, "report", folder)
         settings["seed"] = entry.settings.get("seed", self._config.seed)  # the same in every round
         if settings.get("player"):  # a script that is scored has no prompts

@@ -23,8 +23,8 @@ from envhub.registry import plugins
 
 # Any other setting may change an episode, and so keeps results apart.
 _WITHOUT_EFFECT = (
-    *("report", "devices", "output", "checkpoints", "model", "player", "endpoint", "env"),
-    *("saved_settings", "api_key_env", "tasks", "task", "concurrency", "retries"),
+    *("report", "devices", "output", "checkpoints", "players", "model", "player", "endpoint"),
+    *("env", "saved_settings", "api_key_env", "tasks", "task", "concurrency", "retries"),
     *("isolation", "max_workers", "step_timeout", "resume", "max_faults"),
 )
 _COMPONENTS = (*SHORT_NAMES, *TASK_MODELS)
@@ -67,6 +67,7 @@ def results_digest(
     weights: str,
     tasks: object,
     finished: int,
+    *more: object,
 ) -> str:
     """The name of a checkpoint's results.
 
@@ -74,13 +75,14 @@ def results_digest(
         weights: A digest of the model's files, or empty if they are not known.
         finished: How many evaluations have ended in the folder. Nothing shows whether the weights
             behind an endpoint have changed, so their results serve only one evaluation.
+        *more: Anything else that keeps results apart.
     """
     player = weights or (model, settings.player, settings.endpoint)
     number = finished if has_unknown_weights(settings) else None
     if _has_unreadable_code(setup):
         number = secrets.randbits(64)
     stamps = _data_stamps(setup, Path(str(settings.report)).expanduser().resolve())
-    return _digest(setup, __version__, tasks, stamps, player, number)
+    return _digest(setup, __version__, tasks, stamps, player, number, *more)
 
 
 def job_digest(setup: PlayerSetup, tasks: object) -> str:

@@ -1,6 +1,6 @@
 """The settings of `evaluate`, `compare` and `collect`, which are also their commands' flags."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from envhub.agents import EnvPool, RolloutEngine
 from envhub.integrations.evaluation.reports.results import EvaluationPlan
@@ -39,10 +39,13 @@ class EpisodeSettings(PlayerSettings, TaskSettings):
             tasks = [envs.find_task(task, self.seed) for task in self.task]
         else:
             tasks = envs.sample_tasks(None if self.tasks == "all" else self.tasks, self.seed)
-        engine = RolloutEngine(
+        return EvaluationPlan(self.engine(), tasks, self.group_size, self.seed)
+
+    def engine(self) -> RolloutEngine:
+        """The engine that runs the episodes."""
+        return RolloutEngine(
             concurrency=self.concurrency, timeout=self.timeout, retries=self.retries
         )
-        return EvaluationPlan(engine, tasks, self.group_size, self.seed)
 
     def _check(self) -> None:
         super()._check()
@@ -74,13 +77,18 @@ class CompareSettings(EvalSettings):
 
     checkpoints: list[str] = []  # noqa: RUF012 (pydantic copies it)
     """The models: Hugging Face names or folders, .ckpt files, or folders to search."""
+    players: str | dict[str, Any] | None = None
+    """A YAML file of named players. Each has settings of its own, which override the flags."""
     report: str | None = None
     """The folder that keeps the episodes and gets the report. A rerun resumes from it."""
     devices: PositiveInt = 1
-    """How many checkpoints play at once, each on a GPU or on a share of the cores."""
+    """How many checkpoints or players play at once, each on a GPU or on a share of the cores."""
 
     def _check_player(self) -> None:
-        if [bool(self.player), self.model is not None, bool(self.checkpoints)].count(True) != 1:
+        if self.players is not None:
+            if self.checkpoints:
+                raise SettingError("give either `players` or `checkpoints`")
+        elif [bool(self.player), self.model is not None, bool(self.checkpoints)].count(True) != 1:
             raise SettingError("give exactly one of `player`, `model` and `checkpoints`")
 
     def _check(self) -> None:

@@ -103,15 +103,18 @@ class PlayerSetup:
             model = printable(self.saved.model)
             print(f"As {model} was trained: {listed(in_force)}", file=sys.stderr)
 
+    def workflow_maker(self, envs: EnvPool) -> Callable[..., Any]:
+        """What makes the workflow from a pool and a player."""
+        if saved := self.saved_workflow():
+            return maker_of(saved)
+        chosen = self.settings.workflow or default_workflow_name(bool(envs.traits.roles))
+        return self.settings.workflow_maker(chosen)
+
     def make_workflow(
         self, envs: EnvPool, wrap: Callable[[Player], Player] = lambda player: player
     ) -> EnvWorkflow:
         """The workflow with its player. `wrap` may replace the player, as to add labels."""
-        if saved := self.saved_workflow():
-            make: Callable[..., Any] = maker_of(saved)
-        else:
-            chosen = self.settings.workflow or default_workflow_name(bool(envs.traits.roles))
-            make = self.settings.workflow_maker(chosen)
+        make = self.workflow_maker(envs)
         make(envs, RandomPlayer())  # so that a wrong setting is rejected before a model loads
         player = self.make_player(records_prompts=not self.is_evaluation)
         assert player

@@ -160,6 +160,7 @@ def test_a_failed_stage_is_tried_again_and_stores_nothing_twice(run, tmp_path, c
         ("stages.report.memory=Widow", "stage report: `memory` is full, window"),
         ("stages.report.workflow=mtcs", "Did you mean 'mcts'?"),
         ("stages.report.set={size: 5}", "set is written as env_kwargs"),
+        ("stages.report.players=a.yaml", "a pipeline compares checkpoints"),
         ("stages.rl.data.groups=0", "groups must be"),
         ("stages.sft.model.lr=1", "stage sft:"),
         ("stages.sft.trainer=null", "would never end"),

@@ -1,4 +1,4 @@
-"""Score a model, an endpoint, the expert or a random player, or compare checkpoints."""
+"""Score a model, an endpoint, the expert or a random player, or compare several of them."""
 
 import argparse
 
@@ -17,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     allow_process_tuning()
     result: Comparison | RolloutResult
-    if options.report or options.checkpoints or options.devices not in (None, "1"):
+    has_several = options.checkpoints or options.players is not None
+    if options.report or has_several or options.devices not in (None, "1"):
         result = compare(read_flags(options, CompareSettings))
     else:
         result = evaluate(read_flags(options, EvalSettings))

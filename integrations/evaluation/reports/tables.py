@@ -85,6 +85,11 @@ def _escaped(text: str) -> str:
     return re.sub(special, r"\\\g<0>", one_line(text), flags=re.IGNORECASE)
 
 
+def _noun(report: Json) -> str:
+    """What the report compares. Only named players have settings of their own."""
+    return "player" if "settings" in report["checkpoints"][0] else "checkpoint"
+
+
 def _largest_k(report: Json) -> list[str]:
     return [k for k in _ks(report, "pass_at") if k != "1"][-1:]
 
@@ -100,7 +105,7 @@ def _main(report: Json) -> ReportTable:
         "Steps and tokens are per episode. Repeated and invalid are shares of the steps, "
         "and cut off is a share of the replies. Failures and faults count as unsolved."
     )
-    return ReportTable("Results", note, ["checkpoint", *_header(largest), "seconds"], rows)
+    return ReportTable("Results", note, [_noun(report), *_header(largest), "seconds"], rows)
 
 
 def _differences(report: Json) -> ReportTable:
@@ -112,7 +117,7 @@ def _differences(report: Json) -> ReportTable:
         ]
         for entry in report["differences"]
     ]
-    header = ["checkpoint", "against", "success", "score", "better", "worse", "tasks"]
+    header = [_noun(report), "against", "success", "score", "better", "worse", "tasks"]
     note = (
         "Task by task, from the same start states and seeds. An interval that holds 0 leaves "
         "open which is better. Better and worse count the tasks whose success changed."
@@ -130,7 +135,7 @@ def _attempts(report: Json) -> ReportTable:
         "pass@k is the chance that at least one of k attempts at a task succeeds, "
         "and pass^k is the chance that all k succeed."
     )
-    header = ["checkpoint", *(_PASSES[figure] + k for figure, k in columns)]
+    header = [_noun(report), *(_PASSES[figure] + k for figure, k in columns)]
     return ReportTable("Several attempts", note, header, rows if _largest_k(report) else [])
 
 
@@ -143,20 +148,23 @@ def _types(report: Json) -> ReportTable:
         for entry in entries
         if task_type in entry["task_types"]
     ]
-    header = ["type", "checkpoint", *_header(largest)]
+    header = ["type", _noun(report), *_header(largest)]
     return ReportTable("By task type", "The same figures for each type.", header, rows, labels=2)
 
 
 def _settings(report: Json) -> ReportTable:
-    rows = [
-        [name, " ".join(map(str, value)) if isinstance(value, list) else str(value)]
-        for name, value in report["settings"].items()
-    ]
+    rows = [[name, _as_typed(value)] for name, value in report["settings"].items()]
     for entry in report["checkpoints"]:
+        own = entry.get("settings", {}).items()
+        rows += [[f"{name} of {entry['name']}", _as_typed(value)] for name, value in own]
         saved = entry.get("saved_settings", {}).items()
         rows += [[f"{name} of {entry['name']}", json.dumps(value)] for name, value in saved]
     note = "The flags, and the saved settings that stood in for others."
     return ReportTable("Settings", note, ["setting", "value"], rows, labels=2)
+
+
+def _as_typed(flag: object) -> str:
+    return " ".join(map(str, flag)) if isinstance(flag, list) else str(flag)
 
 
 def _ks(report: Json, figure: str) -> list[str]:
