@@ -5,7 +5,15 @@ import importlib.util
 from envhub.errors import MissingExtraError
 
 _EXTRAS = {
-    "train": ("torch", "transformers", "lightning", "jsonargparse", "omegaconf", "peft"),
+    "train": (
+        "torch",
+        "transformers",
+        "lightning",
+        "jsonargparse",
+        "omegaconf",
+        "peft",
+        "llguidance",
+    ),
     "vllm": ("vllm",),
     "deepspeed": ("deepspeed",),
     "android": ("adbutils",),

@@ -14,7 +14,13 @@ from envhub.agents.records.messages import Message, Parts, Tools, digest
 from envhub.agents.records.model_calls import TokenRecord, Usage
 from envhub.agents.sampling.event_loops import streamed
 from envhub.agents.sampling.markup import with_calls
-from envhub.agents.sampling.reply_parts import parse_parts, parts_of, streamable_parts, with_ids
+from envhub.agents.sampling.reply_parts import (
+    json_parts,
+    parse_parts,
+    parts_of,
+    streamable_parts,
+    with_ids,
+)
 from envhub.agents.sampling.sampler import Reply, Request, Sampler
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.tools.calls import load_json
@@ -36,6 +42,10 @@ class ModelCall:
     usage: Usage | None = None
     well_formed: bool = True
 
+    @property
+    def parts(self) -> Parts:
+        return self.reply.parts or Parts(self.reply.content)
+
 
 class _SampledReply(NamedTuple):
     reply: Message
@@ -50,7 +60,7 @@ class Conversation:
     """
 
     def __init__(self, sampler: Sampler, seed: int | None = None) -> None:
-        self._sampler = sampler
+        self.sampler = sampler
         self._seed = seed
         self._replies: dict[tuple[Any, ...], _SampledReply] = {}
         self._asked: dict[str, int] = {}
@@ -83,7 +93,7 @@ class Conversation:
         sent = Parts()
 
         async def sample(on_text: Any) -> Reply:
-            return await self._sampler.sample(replace(request, on_text=on_text))
+            return await self.sampler.sample(replace(request, on_text=on_text))
 
         async with aclosing(streamed(sample)) as items:
             async for item in items:
@@ -113,8 +123,12 @@ class Conversation:
         place = request.seed, len(request.messages), text
         ids = (f"call_{derive_seed(*place, number):016x}" for number in itertools.count())
         parts = parts_of(reply.message) if text == reply.text else parse_parts(text, None)
-        if request.tools:
+        if request.json_schema is not None and (answer := json_parts(text, request.tools)):
+            parts = replace(answer, reasoned=parts.reasoned or None)
+        elif request.tools:
             parts = with_ids(with_calls(parts, request.tools), ids)
+        if not request.parallel_calls:
+            parts = replace(parts, calls=parts.calls[:1])
         if parts.calls and reply.finish_reason == "length":  # more of it was to come
             parts = replace(parse_parts(text, None), malformed=parts.malformed)
         if not (parts.text.startswith(sent.text) and parts.reasoning.startswith(sent.reasoning)):

@@ -2,11 +2,12 @@
 
 import asyncio
 import inspect
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Coroutine
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from envhub.agents.hosted.conversation import Conversation
@@ -18,7 +19,7 @@ from envhub.agents.runtime.env_hosts import Env
 from envhub.agents.runtime.episode_context import current_episode
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.event_loops import run_on
-from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request
+from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request, takes_api_settings
 from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.agents.workflows.rollout_state import RolloutState
 from envhub.errors import ConfigError, Failure
@@ -28,6 +29,7 @@ from envhub.tools.episode_thread import EpisodeThread
 from envhub.validation import PositiveInt, check
 
 _T = TypeVar("_T")
+_log = logging.getLogger(__name__)
 
 
 class EpisodeEnded(Exception):
@@ -151,6 +153,14 @@ class HostedEpisode:
         self.offered: dict[str, Any] = {}
         self._context = current_episode()  # the agent's threads don't know their episode
 
+    @property
+    def takes_api_settings(self) -> bool:
+        return takes_api_settings(self.player.sampler)
+
+    @property
+    def count_tokens(self) -> Callable[[Request], int] | None:
+        return getattr(self.player.sampler, "count_tokens", None)
+
     async def host(self, agent: Callable[[], Any], wanted: Collection[str]) -> None:
         """Run the agent in a thread. If it takes the `attempt`, that is the attempt's thread."""
         call_env = self.env.session.call_env
@@ -182,13 +192,24 @@ class HostedEpisode:
         if self.env.is_over:
             raise EpisodeEnded("The episode is over.")
         self._calls_left -= 1
+        if request.truncation:
+            _warn_of_truncation()
         settings = self.player.agent
         request = replace(
             request.with_sampling(**settings.sampling),
             max_prompt_tokens=settings.max_prompt_tokens,
+            truncation=None,
             task=self.env.session.task,
         )
         return await self._context.sample(self.player.sampler, request)
+
+
+@cache
+def _warn_of_truncation() -> None:
+    _log.warning(
+        "The agent asks for top_p, top_k or min_p. A workflow samples from the whole "
+        "distribution instead, at the player's temperature, as training needs."
+    )
 
 
 class HostingWorkflow(EnvWorkflow):

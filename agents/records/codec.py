@@ -95,11 +95,18 @@ def _write_trajectory(trajectory: Trajectory, images: dict[Image, int]) -> Json:
 def _write_tokens(tokens: TokenRecord, earlier: int | None, images: dict[Image, int]) -> Json:
     data = _fields(tokens) | {
         "earlier": earlier,
-        "constraint": tokens.constraint and _fields(tokens.constraint),
+        "constraint": tokens.constraint and _write_constraint(tokens.constraint),
         "images": [images.setdefault(image, len(images)) for image in tokens.images],
     }
     if earlier is None:  # it may be in another trajectory
         data |= {"kept": 0, "suffix": tokens.prompt_ids}
+    return data
+
+
+def _write_constraint(constraint: Constraint) -> Json:
+    data = _fields(constraint)
+    if not constraint.grammars:
+        del data["grammars"]
     return data
 
 
@@ -164,7 +171,8 @@ def _read_tokens(
     tokens = _with_tuples({**data, "earlier": earlier})
     tokens["images"] = tuple(images[index] for index in tokens.get("images", ()))
     if tokens["constraint"] is not None:
-        tokens["constraint"] = Constraint(**_with_tuples(tokens["constraint"]))
+        given = {name: value for name, value in tokens["constraint"].items() if value is not None}
+        tokens["constraint"] = Constraint(**_with_tuples(given))
     return TokenRecord(**tokens)
 
 

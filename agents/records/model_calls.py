@@ -25,11 +25,14 @@ class Constraint:
         choices: The possible replies. A `<slot>` in a choice stands for free text.
         max_tokens: The limit on a reply. Free text is cut short so that the choice fits.
         banned: The characters that free text can't have.
+        grammars: In place of choices, the forms that a reply may take, in llguidance's dialect of
+            Lark. A sampler writes them for a JSON schema. They don't cut a reply short.
     """
 
     choices: tuple[str, ...]
     max_tokens: int
     banned: str = NOT_IN_FREE_TEXT
+    grammars: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

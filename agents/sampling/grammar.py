@@ -31,16 +31,25 @@ class Vocabulary(Protocol):
 
 
 class AllowedTokens(NamedTuple):
-    """The tokens that may come next: those in `ids` and, if `free`, any with nothing `banned`."""
+    """The tokens that may come next: those in `ids` and, if `free`, any with nothing `banned`.
+
+    A large set that is not free text is in `bits`, which has a bit for each token, highest first.
+    """
 
     ids: tuple[int, ...]
     free: bool
     banned: str = NOT_IN_FREE_TEXT
+    bits: bytes = b""
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether `ids` has all the allowed tokens."""
+        return not (self.free or self.bits)
 
     @property
     def forced(self) -> bool:
         """Whether there is no choice. Such a token has log-prob 0 and needs no forward pass."""
-        return len(self.ids) == 1 and not self.free
+        return len(self.ids) == 1 and self.is_listed
 
 
 class Grammar:
@@ -69,12 +78,16 @@ class Grammar:
 
     def permits(self, allowed: AllowedTokens, token: int) -> bool:
         """Whether `token` is among the `allowed` tokens."""
+        if allowed.bits:
+            return bool(self.mask(allowed, token + 1)[token])
         is_free = self._is_free(allowed.banned)
         is_free_text = allowed.free and token < len(is_free) and is_free[token]
         return token in allowed.ids or bool(is_free_text)
 
     def mask(self, allowed: AllowedTokens, size: int) -> NDArray[np.bool_]:
         """`allowed` as a mask over `size` logits, which may outnumber the tokenizer's tokens."""
+        if allowed.bits:
+            return np.unpackbits(np.frombuffer(allowed.bits, np.uint8), count=size).view(bool)
         mask = np.zeros(size, bool)
         if allowed.free:
             is_free = self._is_free(allowed.banned)

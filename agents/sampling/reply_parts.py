@@ -38,6 +38,18 @@ def parse_parts(reply: str, ids: Iterator[str] | None, tools: Tools = ()) -> Par
     return with_ids(PLAIN.split(reply).as_parts(tools), ids)
 
 
+def json_parts(reply: str, tools: Tools) -> Parts | None:
+    """The parts of a reply whose answer is JSON and no call. Marks in its strings are data."""
+    reasoning, text = "", reply
+    if load_json(text) is None:
+        reasoning, _, text = reply.partition(THINK.close)
+    parts = Parts(text.strip(), reasoning.strip().removeprefix(THINK.open).strip())
+    names = {tool["name"] for tool in tools}
+    if load_json(text) is None or any(call.name in names for call in with_calls(parts).calls):
+        return None
+    return parts
+
+
 def with_ids(parts: Parts, ids: Iterator[str]) -> Parts:
     """The parts, in which each call that has no id gets the next of `ids`."""
     return replace(parts, calls=tuple(replace(c, id=c.id or next(ids)) for c in parts.calls))

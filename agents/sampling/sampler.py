@@ -32,6 +32,20 @@ def check_sampling(max_tokens: PositiveInt | None, temperature: NonNegativeFloat
     """Raise a `ConfigError` unless each setting is None or a number that a sampler takes."""
 
 
+class Truncation(NamedTuple):
+    """Which of the most likely tokens may be drawn. The limits apply in this order.
+
+    Attributes:
+        top_k: At most this many, or with 0 any number.
+        top_p: The fewest that have this share of the probability.
+        min_p: Those that are at least this likely, relative to the most likely.
+    """
+
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
     """A prompt, and the settings with which to sample a reply to it.
@@ -45,12 +59,20 @@ class Request:
         max_prompt_tokens: A longer prompt raises `PromptTooLong`.
         temperature: 0 takes the most likely token.
         constraint: The replies to which sampling is limited.
+        json_schema: The schema of the reply's text, which is then JSON. In its place the reply may
+            call one of the `tools`, under the `constraint` if there is one.
+        truncation: Leaves out unlikely tokens. The log-probs don't show it, so it is not for a
+            reply that is trained on.
+        parallel_calls: If false, a conversation keeps only the first of a reply's calls.
+        api_settings: Fields of OpenAI's chat request, for a sampler that `takes_api_settings`.
         seed: Fixes the reply, whatever else is being sampled at the time.
         earlier: The previous turn's tokens. They are reused if `messages` extend that turn.
         task: Requests of one task share a prefix, so a sampler keeps them near one cache.
         role: The agent that asks. It selects the adapter, if each role has one.
         stop: A reply ends with the token that completes one of these texts.
         chat_template_kwargs: Options of the model's chat template, such as `enable_thinking`.
+        reasoning_effort: Such as `none` or `high`. It sets the template's options for reasoning,
+            if it has any, and `chat_template_kwargs` does not.
         on_text: Called with the reply so far as it grows, if the sampler can stream.
         defaults: Each setting that the user did not choose, with its default value.
     """
@@ -61,12 +83,17 @@ class Request:
     max_prompt_tokens: int | None = None
     temperature: float = or_default(None, TEMPERATURE)
     constraint: Constraint | None = None
+    json_schema: Mapping[str, Any] | None = field(default=None, hash=False)
+    truncation: Truncation | None = None
+    parallel_calls: bool = True
+    api_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
     seed: int = 0
     earlier: TokenRecord | None = None
     task: Task | None = None
     role: str = ""
     stop: tuple[str, ...] = ()
     chat_template_kwargs: Mapping[str, Any] | None = field(default=None, hash=False)
+    reasoning_effort: str | None = None
     on_text: Callable[[str], None] | None = field(default=None, compare=False)
     defaults: frozenset[tuple[str, float]] = field(default=frozenset(), compare=False, repr=False)
 
@@ -143,6 +170,11 @@ def chat_of(request: Request, reply: Reply, turns: Sequence[Turn]) -> ChatRecord
 
 class PromptTooLong(EnvHubError):
     """The prompt is over the request's limit, or leaves the model no room for a reply."""
+
+
+def takes_api_settings(sampler: object) -> bool:
+    """Whether the sampler passes a request's `api_settings` on, as an endpoint's client does."""
+    return bool(getattr(sampler, "takes_api_settings", False))
 
 
 class Sampler(Protocol):

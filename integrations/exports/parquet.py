@@ -79,7 +79,7 @@ def _schema(pa: Any) -> Any:
         **each(integer, "node clock policy_version image"),
         images=[integer],
         logprobs=[real],
-        constraint=record(choices=[text], max_tokens=integer, banned=text),
+        constraint=record(choices=[text], max_tokens=integer, banned=text, grammars=[text]),
         messages=[message],
         message=message,
         usage=record(input_tokens=integer, output_tokens=integer),

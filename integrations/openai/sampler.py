@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from envhub.agents import Message, PromptTooLong, Reply, Request
 from envhub.agents.sampling.markup import PLAIN, THINK
 from envhub.agents.sampling.reply_parts import parts_of
+from envhub.agents.sampling.sampler import Truncation
 from envhub.errors import ConfigError, EnvHubError, Failure, Fault, ModelError
 from envhub.integrations.chat_format import write_messages, write_tools
 from envhub.integrations.openai.answers import Problem, ProblemKind
@@ -22,6 +23,10 @@ _UNSUPPORTED = re.compile("unsupported|not support|unknown|unrecognized|not perm
 _SIGNS = {"max_tokens": "max_completion_tokens", "stop": r"\bstop\b", "seed": r"\bseed\b"}
 # By sampler and event loop, since a lock belongs to one loop and a sampler to none.
 _test_locks = WeakValueDictionary[tuple[object, asyncio.AbstractEventLoop], asyncio.Lock]()
+
+
+class RequestRefused(Fault):
+    """An endpoint that answers other requests refuses one with a client's settings."""
 
 
 class OpenAISampler:
@@ -39,6 +44,8 @@ class OpenAISampler:
         retries: How many times a request is sent again after a transient problem.
         send_seed: Send each request's seed, with which some endpoints repeat their replies.
     """
+
+    takes_api_settings = True
 
     @validated
     def __init__(
@@ -74,9 +81,14 @@ class OpenAISampler:
             # A harmless prompt tells a wrong address, key or model from one refused request.
             test: Reply | Problem = outcome
             if outcome.kind is not ProblemKind.UNREACHABLE:
-                test = await self._ask(replace(request, messages=_TEST_PROMPT), insist=True)
+                harmless = replace(request, messages=_TEST_PROMPT)
+                if request.api_settings:  # which may be the cause, as may all that a client sent
+                    harmless = Request(messages=_TEST_PROMPT)
+                test = await self._ask(harmless, insist=True)
             if isinstance(test, Problem) and self._may_be_setup(test):
                 raise ModelError(self._describe(test))
+        if request.api_settings and _is_bad_request(outcome):
+            raise RequestRefused(self._describe(outcome))
         raise self._error(outcome)
 
     async def _ask(self, request: Request, insist: bool = False) -> Reply | Problem:
@@ -121,15 +133,26 @@ class OpenAISampler:
 
     def _body(self, request: Request, with_reasoning: bool) -> dict[str, Any]:
         messages = [_as_sent(entry, with_reasoning) for entry in write_messages(request.messages)]
-        body: dict[str, Any] = {"model": self._model, "messages": messages, **request.chosen}
+        body: dict[str, Any] = {"model": self._model, "messages": messages}
         if request.tools:
             body["tools"] = write_tools(request.tools)
-        if request.chat_template_kwargs:
-            body["chat_template_kwargs"] = dict(request.chat_template_kwargs)
+        if request.json_schema is not None:
+            schema = {"name": "reply", "schema": request.json_schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if request.truncation:
+            asked = request.truncation._asdict().items()
+            body |= dict(asked - Truncation()._asdict().items())
+        if request.reasoning_effort:
+            body["reasoning_effort"] = request.reasoning_effort
         if request.stop:
             body["stop"] = request.stop
         if self._send_seed:
             body["seed"] = request.seed % 2**31
+        body |= {**request.api_settings, **request.chosen}
+        if request.chat_template_kwargs:
+            body["chat_template_kwargs"] = dict(request.chat_template_kwargs)
+        if "max_completion_tokens" in body and "max_tokens" in body:
+            body["max_completion_tokens"] = body.pop("max_tokens")
         # OpenAI's reasoning models refuse `max_tokens`, and many other servers know nothing else.
         if "max_tokens" in body and "max_tokens" in self._unsupported:
             body["max_completion_tokens"] = body["max_tokens"]

@@ -15,9 +15,9 @@ from starlette.exceptions import HTTPException
 from envhub import __version__
 from envhub.agents.hosted.workflow import EpisodeEnded
 from envhub.errors import ConfigError, EnvHubError
+from envhub.integrations.server.apis.exchange import as_request_error
 from envhub.integrations.server.catalogue import ServedEnvs
 from envhub.integrations.server.chats import Chats
-from envhub.integrations.server.completions import as_request_error
 from envhub.integrations.server.guard import Guard
 from envhub.integrations.server.limits import Limits
 from envhub.integrations.server.openenv import env_routes
@@ -98,4 +98,4 @@ async def _error_response(request: Any, error: Any) -> Any:
         error = RequestError(400, one_line_errors(error.errors()))
     elif isinstance(error, HTTPException):
         error = RequestError(error.status_code, f"{error.detail}: /docs lists this server's routes")
-    return as_request_error(error).response()
+    return as_request_error(error).response(request.scope)

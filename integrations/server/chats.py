@@ -6,10 +6,9 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
 
 import fastapi
-from fastapi import APIRouter, Path
+from fastapi import APIRouter
 from fastapi.responses import Response
 
 from envhub.agents import Agent, Episode, ModelPlayer, Request
@@ -18,12 +17,12 @@ from envhub.agents.hosted.transcript import Transcript
 from envhub.agents.records.messages import digest
 from envhub.agents.storage.store import EpisodeStore, StoreEntry
 from envhub.errors import DataError
-from envhub.integrations.server.completions import ChatRequest, Pieces, respond
+from envhub.integrations.server.apis.exchange import Pieces, read_request, respond
+from envhub.integrations.server.apis.protocol import ApiRequest, History
+from envhub.integrations.server.apis.routes import Name, Place, api_routes, model_routes
 from envhub.integrations.server.limits import Limits
 from envhub.integrations.server.responses import RequestError
 from envhub.integrations.server.stored_chats import ChatRow, StoredChats, Verdict
-
-Name = Annotated[str, Path(pattern=r"^[\w.:@-]{1,128}$")]
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +37,19 @@ class Chat:
     used_at: float = field(default_factory=time.monotonic)
     under_way: int = 0
     row: ChatRow | None = None
+    history: History = field(default_factory=History)
     _latest: dict[str, ModelCall] = field(default_factory=dict)
+
+    def request(self, body: ApiRequest, max_reply_tokens: int | None) -> Request:
+        """What a client's request asks of this episode's sampler."""
+        sampler = self.conversation.sampler
+        return read_request(body, self.history, sampler, self.settings, max_reply_tokens)
+
+    async def count_tokens(self, body: ApiRequest) -> int:
+        """The length of the prompt that the request would give the model."""
+        if not (count := getattr(self.conversation.sampler, "count_tokens", None)):
+            raise RequestError(400, "counting tokens needs a local model")
+        return await asyncio.to_thread(count, self.conversation.restore(self.request(body, None)))
 
     async def pieces(self, agent: str, request: Request, is_retry: bool) -> Pieces:
         """Stream the agent's next reply. A retry gets the previous reply, and adds no turn."""
@@ -90,37 +101,40 @@ def completion_routes(
     find: Callable[[str], Chat],
     max_reply_tokens: int | None,
     reopen: Callable[[str, str, bool], Awaitable[None]] | None = None,
+    alone: Callable[[], Chat] | None = None,
 ) -> APIRouter:
-    """The chat completion routes of named episodes, which `find` looks up.
+    """The routes of every chat API for named episodes, which `find` looks up.
 
-    `reopen` is called first, with the episode's name, the agent's, and whether the request looks
-    like that agent's first.
+    Args:
+        reopen: Called first, with the episode's name, the agent's, and whether the request looks
+            like that agent's first.
+        alone: Makes the episode of a request that names none. Without it, those have no routes.
     """
-    router = APIRouter(tags=["chat"])
 
-    @router.post("/chats/{name}/agents/{agent}/v1/chat/completions")
-    async def as_agent(
-        name: Name, agent: Name, body: ChatRequest, http: fastapi.Request
-    ) -> Response:
-        """A turn of one of the episode's several agents."""
-        is_retry = http.headers.get("x-stainless-retry-count", "0") != "0"
+    async def chat_of(place: Place, is_first_call: bool) -> Chat:
+        if place.name is None:
+            assert alone
+            return alone()
         if reopen:
-            shows_reply = any(message.role == "assistant" for message in body.messages)
-            await reopen(name, agent, not (shows_reply or is_retry))
-        chat = find(name)
-        request = body.request(chat.settings, max_reply_tokens)
+            await reopen(place.name, place.agent, is_first_call)
+        return find(place.name)
+
+    async def reply(place: Place, body: ApiRequest, http: fastapi.Request) -> Response:
+        is_retry = http.headers.get("x-stainless-retry-count", "0") != "0"
+        chat = await chat_of(place, not (body.shows_reply or is_retry))
+        pieces = chat.pieces(place.agent, chat.request(body, max_reply_tokens), is_retry)
         chat.under_way += 1  # from now, though sampling starts in a task of its own
         try:
-            return await respond(body, http, chat.pieces(agent, request, is_retry))
+            return await respond(body, http, pieces, chat.history)
         finally:
             chat.under_way -= 1
 
-    @router.post("/chats/{name}/v1/chat/completions")
-    async def in_episode(name: Name, body: ChatRequest, http: fastapi.Request) -> Response:
-        """A turn of the episode `name`. The first request starts the episode."""
-        return await as_agent(name, "agent", body, http)
+    async def count(place: Place, body: ApiRequest) -> int:
+        if body.shows_reply or not alone:  # only then may the episode's own tokens matter
+            return await (await chat_of(place, False)).count_tokens(body)
+        return await alone().count_tokens(body)
 
-    return router
+    return api_routes(reply, count, with_unnamed=alone is not None)
 
 
 class Chats:
@@ -141,26 +155,16 @@ class Chats:
         self._rewarded: set[str] = set()
 
     def routes(self) -> APIRouter:
-        router = completion_routes(self._find, self._limits.max_reply_tokens, self._reopen)
-
-        @router.post("/v1/chat/completions")
-        async def alone(body: ChatRequest, http: fastapi.Request) -> Response:
-            """A chat completion, which is stored as an episode of one turn."""
-            request = body.request(self._player.agent, self._limits.max_reply_tokens)
-            return await respond(body, http, self._new(None).pieces("agent", request, False))
+        router = completion_routes(
+            self._find, self._limits.max_reply_tokens, self._reopen, lambda: self._new(None)
+        )
 
         @router.post("/chats/{name}/reward")
         async def reward(name: Name, verdict: Verdict) -> dict[str, int]:
             """End the episode, or correct its reward. Returns its id in the store."""
             return await self._reward(name, verdict)
 
-        @router.get("/v1/models")
-        @router.get("/chats/{name}/v1/models", include_in_schema=False)
-        @router.get("/chats/{name}/agents/{agent}/v1/models", include_in_schema=False)
-        async def models() -> dict[str, Any]:
-            model = {"id": self._model, "object": "model", "created": 0, "owned_by": "envhub"}
-            return {"object": "list", "data": [model]}
-
+        router.include_router(model_routes(self._model))
         return router
 
     async def reward_by_id(self, number: int, verdict: Verdict) -> dict[str, int]:

@@ -41,7 +41,7 @@ class Guard:
             if is_http:
                 receive = await self._with_body(headers, receive)
         except RequestError as error:
-            await error.response()(scope, receive, send)
+            await error.response(scope)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
         finally:
@@ -50,9 +50,13 @@ class Guard:
     def _check_sender(self, path: str, headers: dict[str, str]) -> None:
         if self._token:
             scheme, _, token = headers.get("authorization", "").partition(" ")
-            matches = secrets.compare_digest(token.strip().encode(), self._token.encode())
-            if not (path in _OPEN_TO_ALL or (scheme.lower() == "bearer" and matches)):
-                advice = "send the server's token as `Authorization: Bearer TOKEN`"
+            given = [token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
+            own = self._token.encode()
+            matches = any(secrets.compare_digest(key.strip().encode(), own) for key in given)
+            if not (path in _OPEN_TO_ALL or matches):
+                advice = (
+                    "send the server's token as `Authorization: Bearer TOKEN`, or as the API key"
+                )
                 raise RequestError(401, advice, "invalid_api_key")
             return
         host = headers.get("host", "localhost")

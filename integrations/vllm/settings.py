@@ -27,6 +27,7 @@ class ConstraintArgs(NamedTuple):
     banned: str
     forced_ids: list[int]  # the reply's first tokens, which are already in the prompt
     stop_ids: Annotated[tuple[int, ...], MinLen(1)]  # the chat template's own comes first
+    grammars: tuple[str, ...] = ()
 
 
 def engine_settings() -> dict[str, Any]:
@@ -54,12 +55,19 @@ def sampling_settings(
     """The `SamplingParams` with which vLLM finishes `generation`, and their `extra_args`."""
     if 0 < request.temperature < _LOWEST_TEMPERATURE:
         raise ConfigError(f"vLLM needs a temperature of 0, or at least {_LOWEST_TEMPERATURE}")
+    if request.truncation:
+        raise ConfigError("vLLM samples for training, which takes no top_p, top_k or min_p")
     end = policy.renderer.end_of_turn
     stop_ids = (end, *sorted(policy.renderer.stop_ids - {end}))
     extra = {}
     if constraint := generation.constraint:
         args = ConstraintArgs(
-            constraint.choices, constraint.max_tokens, constraint.banned, generation.ids, stop_ids
+            constraint.choices,
+            constraint.max_tokens,
+            constraint.banned,
+            generation.ids,
+            stop_ids,
+            constraint.grammars,
         )
         extra[CONSTRAINT] = json.dumps(args)
     parameters = {

@@ -121,7 +121,7 @@ class Head:
 
 def is_short_list(allowed: AllowedTokens | None) -> bool:
     """Whether the allowed tokens are listed one by one, so that the others need no logits."""
-    return allowed is not None and not allowed.free
+    return allowed is not None and allowed.is_listed
 
 
 def _listed_tokens(allowed: Sequence[AllowedTokens | None]) -> NDArray[np.int64] | None:

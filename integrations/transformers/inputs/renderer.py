@@ -1,6 +1,7 @@
 """Messages to token ids, and sampled ids back to a message."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
@@ -10,6 +11,7 @@ from transformers import PreTrainedTokenizerBase
 
 from envhub.agents import TokenRecord
 from envhub.agents.records.messages import Message, Tools
+from envhub.agents.sampling.sampler import Request
 from envhub.errors import ConfigError
 from envhub.integrations.transformers.inputs.vision import MODEL_TYPES, Vision
 from envhub.integrations.transformers.templates.chat_template import ChatTemplate
@@ -54,6 +56,20 @@ class Renderer(TokenizerVocabulary):
     def template(self, options: Options) -> ChatTemplate:
         """The chat template under these options."""
         return self._templates(json.dumps(dict(options), sort_keys=True) if options else "{}")
+
+    def options(self, request: Request) -> Options:
+        """The request's options for the template, with those that its `reasoning_effort` sets."""
+        effort = request.reasoning_effort
+        if effort is None:
+            return request.chat_template_kwargs
+        implied: dict[str, Any] = {"enable_thinking": effort != "none"}
+        if effort != "none":
+            implied["reasoning_effort"] = effort
+        source = str(self.tokenizer.chat_template)
+        known = {
+            name: value for name, value in implied.items() if re.search(rf"\b{name}\b", source)
+        }
+        return known | dict(request.chat_template_kwargs or {})
 
     def render(
         self,

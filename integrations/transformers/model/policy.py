@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from envhub.agents.prompting.play_settings import FILE_NAME, PlaySettings
-from envhub.agents.sampling.grammar import Grammar
 from envhub.errors import ConfigError, ModelError, describe
 from envhub.images import Image
 from envhub.integrations.ranks import Ranks
@@ -32,6 +31,7 @@ from envhub.integrations.transformers.model.weights import (
     named_weights,
     with_weights,
 )
+from envhub.integrations.transformers.templates.guided_grammar import GuidedGrammar
 from envhub.io.files import staged
 
 _NO_LIMIT = 1 << 30
@@ -69,7 +69,7 @@ class Policy:
         attention.enable_tree_attention(model)
         stop = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
         self.renderer = Renderer(tokenizer, [stop] if isinstance(stop, int) else stop or (), vision)
-        self.grammar = Grammar(self.renderer)
+        self.grammar = GuidedGrammar(self.renderer)
         config = model.config.get_text_config()
         self.context_length: int = getattr(config, "max_position_embeddings", None) or _NO_LIMIT
         self.full_attention_length: int = min(

@@ -4,9 +4,10 @@ import math
 import random
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 
 from envhub.agents import Parts, PromptTooLong, Reply, Request
-from envhub.agents.records.model_calls import TokenRecord, shared_length
+from envhub.agents.records.model_calls import Constraint, TokenRecord, shared_length
 from envhub.agents.sampling.grammar import AllowedTokens
 from envhub.errors import Fault, ModelError
 from envhub.integrations.transformers.model.policy import Policy
@@ -14,6 +15,7 @@ from envhub.integrations.transformers.model.roles import adapter_for
 from envhub.integrations.transformers.sampling.decoders import Cursor
 from envhub.integrations.transformers.sampling.speculation import propose_draft
 from envhub.integrations.transformers.sampling.token_draws import DrawnToken, DrawRequest
+from envhub.integrations.transformers.templates.json_grammar import JsonGrammars
 
 _MAX_CHARS_PER_TOKEN = 32
 _NOT_FINITE = "the model's logits are not finite: its weights are damaged or diverged"
@@ -39,18 +41,16 @@ class Generation:
                 f"the prompt has {size:,} characters; the limit is {context_length} tokens"
             )
         renderer = policy.renderer
-        options = request.chat_template_kwargs
+        options = renderer.options(request)
         self._prompt = renderer.render(request.messages, request.earlier, request.tools, options)
         self._template = renderer.template(options)
         self._opening = renderer.opening(self._prompt, options)
-        self.constraint = request.constraint and self._template.speller.constraint(
-            request.constraint, self._opening, bool(request.tools)
-        )
+        self.constraint = self._spelled_constraint()
         limit = min(context_length - 1, request.max_prompt_tokens or context_length)
         if len(self._prompt) > limit:
             raise PromptTooLong(f"the prompt has {len(self._prompt)} tokens; the limit is {limit}")
         self._max_tokens = context_length - len(self._prompt)
-        if not request.constraint:  # a constraint ends the reply itself, never in mid-action
+        if not (self.constraint and self.constraint.choices):  # those end the reply themselves
             self._max_tokens = min(self._max_tokens, request.max_tokens)
         self._rng = random.Random(request.seed)
         self._quantiles = deque[float]()  # taken from the generator, and not yet used
@@ -94,7 +94,7 @@ class Generation:
     def draft(self, limit: int) -> Sequence[int]:
         """Up to `limit` tokens that may come next. A constraint skips ahead without a draft."""
         limit = min(limit, self.tokens_left - 1)
-        if limit <= 0 or self._request.constraint or self.images:
+        if limit <= 0 or self.constraint or self.images:
             return ()
         return propose_draft(self.cursor.ids, limit)
 
@@ -102,8 +102,8 @@ class Generation:
         """How its next `count` tokens are to be drawn. Under a constraint, `count` is 1."""
         while len(self._quantiles) < count:
             self._quantiles.append(self._rng.random())
-        temperature = self._request.temperature
-        return [DrawRequest(self._allowed, temperature, self._quantiles[n]) for n in range(count)]
+        draw = partial(DrawRequest, self._allowed, self._request.temperature)
+        return [draw(self._quantiles[n], self._request.truncation) for n in range(count)]
 
     def advance(self, drawn: Sequence[DrawnToken], draft: Sequence[int]) -> None:
         """Append the drawn tokens while they agree with `draft`, and then one more."""
@@ -122,6 +122,8 @@ class Generation:
                 return
 
     def reply(self, policy_version: int) -> Reply:
+        if self.constraint:
+            self._policy.grammar.check(self.constraint, self.ids[:-1])
         earlier = self._request.earlier
         kept = shared_length(earlier.ids, self._prompt) if earlier else 0
         tokens = TokenRecord(
@@ -138,7 +140,9 @@ class Generation:
         )
         request = self._request
         read = self._policy.renderer.read
-        message = read(self.ids, self._opening, request.tools, request.chat_template_kwargs)
+        message = read(
+            self.ids, self._opening, request.tools, self._policy.renderer.options(request)
+        )
         parts = None if message.parts == Parts(message.content.strip()) else message.parts
         return Reply(message.content, "stop" if self._stopped else "length", tokens, parts=parts)
 
@@ -146,6 +150,17 @@ class Generation:
     def _stopped(self) -> bool:
         stop_ids = self._policy.renderer.stop_ids
         return self._hit_stop_string or not stop_ids.isdisjoint(self.ids[-1:])
+
+    def _spelled_constraint(self) -> Constraint | None:
+        request = self._request
+        choices = request.constraint and self._template.speller.constraint(
+            request.constraint, self._opening, bool(request.tools)
+        )
+        if request.json_schema is None:
+            return choices
+        writer = JsonGrammars(self._template, self._opening, self._policy.grammar.special)
+        grammars = writer.write(request.json_schema, request.tools, choices)
+        return Constraint((), request.max_tokens, grammars=grammars)
 
     def _append(self, token: int, logprob: float) -> None:
         self.ids.append(token)

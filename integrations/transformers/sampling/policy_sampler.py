@@ -37,7 +37,7 @@ class PolicySampler(ABC):
     def count_tokens(self, request: Request) -> int:
         """The number of tokens in the request's prompt."""
         render = self._policy.renderer.render
-        options = request.chat_template_kwargs
+        options = self._policy.renderer.options(request)
         return len(render(request.messages, request.earlier, request.tools, options))
 
     @abstractmethod

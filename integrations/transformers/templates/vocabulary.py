@@ -47,7 +47,7 @@ class TokenizerVocabulary:
     def __init__(
         self, tokenizer: PreTrainedTokenizerBase, end_of_turn: int, stop_ids: Iterable[int]
     ) -> None:
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         added = tokenizer.added_tokens_decoder.items()
         self.special = {index: token.content for index, token in added if token.special}
         self.end_of_turn = end_of_turn
@@ -56,13 +56,13 @@ class TokenizerVocabulary:
     def encode(self, text: str) -> list[int]:
         """The ids of `text`. A special token that it spells out becomes that token."""
         return list(
-            self._tokenizer.encode(_encodable(text), add_special_tokens=False, verbose=False)
+            self.tokenizer.encode(_encodable(text), add_special_tokens=False, verbose=False)
         )
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of `ids`, with any special tokens."""
         array = np.fromiter(ids, np.int64)  # transformers would check each item of a list
-        return str(self._tokenizer.decode(array, clean_up_tokenization_spaces=False))
+        return str(self.tokenizer.decode(array, clean_up_tokenization_spaces=False))
 
     def reply_text(self, ids: Sequence[int]) -> str:
         """The text of a reply, without the token that ended it."""
@@ -70,7 +70,7 @@ class TokenizerVocabulary:
 
     def token_texts(self) -> list[str]:
         """The text of each token by its id. It is empty for special and stop tokens."""
-        texts = self._tokenizer.batch_decode([[index] for index in range(len(self._tokenizer))])
+        texts = self.tokenizer.batch_decode([[index] for index in range(len(self.tokenizer))])
         unusable = self.stop_ids | self.special.keys()
         return ["" if index in unusable else text for index, text in enumerate(texts)]
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from transformers import AutoTokenizer
 
 from envhub.agents import Constraint
-from envhub.agents.sampling.grammar import Grammar
 from envhub.errors import ConfigError
+from envhub.integrations.transformers.templates.guided_grammar import GuidedGrammar
 from envhub.integrations.transformers.templates.vocabulary import TokenizerVocabulary
 from envhub.integrations.vllm.settings import CONSTRAINT, ConstraintArgs
 from envhub.validation import parse
@@ -33,7 +33,8 @@ def read_constraint(parameters: Any) -> tuple[Constraint, list[int], tuple[int, 
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{CONSTRAINT} is not JSON: {error}") from error
     args = parse(ConstraintArgs, fields, CONSTRAINT, error=ConfigError)
-    return Constraint(args.choices, args.max_tokens, args.banned), args.forced_ids, args.stop_ids
+    constraint = Constraint(args.choices, args.max_tokens, args.banned, args.grammars)
+    return constraint, args.forced_ids, args.stop_ids
 
 
 def mask_for(parameters: Any, vllm_config: Any) -> Mask | None:
@@ -49,7 +50,7 @@ def mask_for(parameters: Any, vllm_config: Any) -> Mask | None:
 
     def mask(drawn: Sequence[int], logits: Tensor) -> Tensor:
         allowed = grammar.allowed(constraint, [*forced, *drawn])
-        if not allowed.ids and not allowed.free:  # a step that was scheduled past the reply's end
+        if allowed.is_listed and not allowed.ids:  # a step that was scheduled past the reply's end
             return logits
         keep = torch.from_numpy(grammar.mask(allowed, len(logits))).to(logits.device)
         return logits.masked_fill_(~keep, -torch.inf)
@@ -58,6 +59,6 @@ def mask_for(parameters: Any, vllm_config: Any) -> Mask | None:
 
 
 @lru_cache(maxsize=4)
-def _grammar(tokenizer: str, revision: str | None, stop_ids: tuple[int, ...]) -> Grammar:
+def _grammar(tokenizer: str, revision: str | None, stop_ids: tuple[int, ...]) -> GuidedGrammar:
     loaded = AutoTokenizer.from_pretrained(tokenizer, revision=revision, trust_remote_code=False)
-    return Grammar(TokenizerVocabulary(loaded, stop_ids[0], stop_ids))
+    return GuidedGrammar(TokenizerVocabulary(loaded, stop_ids[0], stop_ids))

@@ -1,0 +1,1 @@
+"""The chat APIs that the server speaks: reading their requests, and writing their responses."""
