@@ -1,6 +1,7 @@
 """Real vLLM engines against the trainer's own log-probs."""
 
 import asyncio
+import json
 import signal
 from contextlib import closing
 from dataclasses import replace
@@ -14,6 +15,7 @@ import torch
 from envhub import ConfigError, ModelError
 from envhub.agents import Constraint, Message, PromptTooLong, Request, Task
 from envhub.agents.sampling.call_constraint import calls_constraint
+from envhub.agents.sampling.sampler import Truncation
 from envhub.cli import main
 from envhub.integrations.transformers import LoRA, Policy
 from envhub.integrations.transformers.sampling.generation import Generation
@@ -43,6 +45,17 @@ REQUESTS = [
         for c in (None, SHOPPING, SHOPPING, Constraint(("search[<query>]",), 12))
     )
 ]
+NOTE = {"note": {"type": "string", "maxLength": 9}, "sure": {"type": "boolean"}}
+JSON_REQUEST = Request(
+    messages=LONG,
+    temperature=0.6,
+    json_schema={
+        "type": "object",
+        "properties": NOTE,
+        "required": [*NOTE],
+        "additionalProperties": False,
+    },
+)
 
 
 def replies_sampled(server):
@@ -80,6 +93,17 @@ def assert_follows_the_trainer(policy, sampler):
 
 def test_a_colocated_engine_follows_the_trainer(colocated):
     assert_follows_the_trainer(*colocated)
+
+
+def test_a_reply_under_a_json_schema_has_the_trainers_logprobs(colocated):
+    policy, sampler = colocated
+    requests = [replace(JSON_REQUEST, seed=seed) for seed in range(6)]
+    replies = assert_follows_an_update(policy, sampler, requests, 3)
+    assert all(json.loads(reply.text).keys() == {"note", "sure"} for reply in replies)
+    with pytest.raises(ConfigError, match="uniqueItems"):
+        sample(sampler, replace(JSON_REQUEST, json_schema={"type": "array", "uniqueItems": True}))
+    with pytest.raises(ConfigError, match="top_p"):
+        sample(sampler, replace(JSON_REQUEST, truncation=Truncation(top_p=0.5)))
 
 
 def test_a_constrained_call_is_sampled_in_the_models_own_markup():

@@ -15,7 +15,6 @@ from envhub.integrations.transformers.model.roles import adapter_for
 from envhub.integrations.transformers.sampling.decoders import Cursor
 from envhub.integrations.transformers.sampling.speculation import propose_draft
 from envhub.integrations.transformers.sampling.token_draws import DrawnToken, DrawRequest
-from envhub.integrations.transformers.templates.json_grammar import JsonGrammars
 
 _MAX_CHARS_PER_TOKEN = 32
 _NOT_FINITE = "the model's logits are not finite: its weights are damaged or diverged"
@@ -158,7 +157,7 @@ class Generation:
         )
         if request.json_schema is None:
             return choices
-        writer = JsonGrammars(self._template, self._opening, self._policy.grammar.special)
+        writer = self._policy.grammar.writer(self._template, self._opening)
         grammars = writer.write(request.json_schema, request.tools, choices)
         return Constraint((), request.max_tokens, grammars=grammars)
 

@@ -11,6 +11,8 @@ from llguidance.hf import from_tokenizer
 from envhub.agents.records.model_calls import Constraint
 from envhub.agents.sampling.grammar import AllowedTokens, Grammar
 from envhub.errors import ConfigError
+from envhub.integrations.transformers.templates.chat_template import ChatTemplate
+from envhub.integrations.transformers.templates.json_grammar import JsonGrammars
 from envhub.integrations.transformers.templates.vocabulary import TokenizerVocabulary
 
 _MAX_LISTED = 64  # more allowed tokens than this are a bit mask, and need all the logits
@@ -25,21 +27,19 @@ class GuidedGrammar(Grammar):
 
     If llguidance gives up on a reply, only the end of the turn is allowed, since an error would
     stop a whole batch or an engine. `check` then raises it.
+
+    Attributes:
+        writer: Gives what writes the grammars, for a chat template and a prompt's `opening`.
     """
 
     _vocabulary: TokenizerVocabulary
 
     def __init__(self, vocabulary: TokenizerVocabulary) -> None:
         super().__init__(vocabulary)
+        self.writer = lru_cache(32)(self._make_writer)
         self._next = lru_cache(1 << 14)(self._find_next)
         self._compact = lru_cache(1 << 10)(_compact)  # so that equal masks are one object
         self._matchers = OrderedDict[tuple[_Grammars, _Ids], list[LLMatcher]]()
-
-    @cached_property
-    def special(self) -> dict[str, int]:
-        """The id of each token that a grammar can't spell as text, by its text."""
-        added = self._vocabulary.tokenizer.added_tokens_decoder.items()
-        return {token.content: n for n, token in added if self._tokenizer.is_special_token(n)}
 
     def allowed(self, constraint: Constraint, ids: Sequence[int]) -> AllowedTokens:
         if not constraint.grammars:
@@ -62,6 +62,11 @@ class GuidedGrammar(Grammar):
             )  # type: ignore[arg-type]
         except ValueError as error:
             raise ConfigError(f"this model's tokenizer takes no JSON schema: {error}") from error
+
+    def _make_writer(self, template: ChatTemplate, opening: str) -> JsonGrammars:
+        added = self._vocabulary.tokenizer.added_tokens_decoder.items()
+        special = {token.content: n for n, token in added if self._tokenizer.is_special_token(n)}
+        return JsonGrammars(template, opening, special)
 
     def _find_next(self, grammars: _Grammars, ids: _Ids) -> AllowedTokens | str:
         """The tokens that may follow `ids`, or why that is not known."""

@@ -7,11 +7,13 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from envhub.actions import literal_parts
 from envhub.agents.records.messages import Parts, ToolCall, Tools
 from envhub.agents.records.model_calls import Constraint, shared_length
+from envhub.agents.sampling.markup import without_open_end
 from envhub.agents.sampling.reply_parts import message_from_parts
 from envhub.integrations.transformers.templates.chat_template import ChatTemplate
 from envhub.integrations.transformers.templates.probes import REASONING, TEXT
@@ -19,11 +21,10 @@ from envhub.integrations.transformers.templates.probes import REASONING, TEXT
 # With free white space, a weak model may never get to the next value.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _ANY_TEXT = "/(?s:.*)/"
-_UNFINISHED_TAG = re.compile(r"[<\[][^<>\[\]\s]*$")
 
 
 class JsonGrammars:
-    """Writes the grammars for the reply to one prompt.
+    """Writes the grammars for replies to prompts that end alike.
 
     Each form of the reply gets its own, as llguidance's lexer can't follow two that start alike.
 
@@ -38,6 +39,7 @@ class JsonGrammars:
         self._special = special
         longest_first = sorted(special, key=len, reverse=True)
         self._marks = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._call_start = lru_cache(1 << 10)(self._find_call_start)
 
     def write(
         self, schema: Mapping[str, Any], tools: Tools, calls: Constraint | None
@@ -70,16 +72,18 @@ class JsonGrammars:
         tools = () if parts.calls else None
         return self._template.speller.spell(message_from_parts(parts), self._opening, tools).text
 
-    def _call_start(self, name: str, reasoning: str) -> str:
+    def _find_call_start(self, name: str, reasoning: str) -> str:
         """How a call of this tool starts, whatever its arguments are."""
         calls = (ToolCall("", name, arguments) for arguments in ("{}", '{"a": 1}'))
         bare, other = (self._spelled(Parts("", reasoning, (call,))) for call in calls)
-        return _UNFINISHED_TAG.sub("", bare[: shared_length(bare, other)])
+        start = bare[: shared_length(bare, other)]
+        return without_open_end(start, tuple(self._marks.findall(bare + other)))
 
     @property
     def _rest(self) -> str:
-        ids = (index for text, index in self._special.items() if text not in self._template.stops)
-        return f"rest: (/(?s:.+)/{''.join(f' | <[{index}]>' for index in ids)})*"
+        """The rule for anything at all."""
+        ids = [str(n) for text, n in self._special.items() if text not in self._template.stops]
+        return f"rest: (/(?s:.+)/ | <[{','.join(ids)}]>)*" if ids else f"rest: {_ANY_TEXT}"
 
     def _grammar(self, forms: Sequence[str], *rules: str) -> str:
         close = json.dumps(self._template.dialect.markup.marks.close, ensure_ascii=False)
