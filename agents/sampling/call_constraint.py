@@ -54,6 +54,14 @@ def calls_constraint(tools: Tools, max_tokens: int, or_text: bool) -> Constraint
     return Constraint(tuple(choices), max_tokens, banned)
 
 
+def has_plain_arguments(tool: Mapping[str, Any]) -> bool:
+    """Whether all the tool's arguments are required, and are texts or fixed values."""
+    schema = tool.get("parameters") or {}
+    properties = {**schema.get("properties", {})}
+    values = {v for p in properties.values() for v in _values(p, schema.get("$defs", {}))}
+    return properties.keys() <= {*schema.get("required", ())} and not values & {_NUMBER, _ANY}
+
+
 def _values(schema: Any, definitions: Mapping[str, Any]) -> list[str]:
     """The patterns that may follow an argument's colon."""
     if isinstance(schema, Mapping) and "$ref" in schema:

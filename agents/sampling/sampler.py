@@ -61,6 +61,8 @@ class Request:
         constraint: The replies to which sampling is limited.
         json_schema: The schema of the reply's text, which is then JSON. In its place the reply may
             call one of the `tools`, under the `constraint` if there is one.
+        must_call: The reply is one call of one of the `tools`. If the model writes arguments as
+            JSON, they fit the tool's schema.
         truncation: Leaves out unlikely tokens. The log-probs don't show it, so it is not for a
             reply that is trained on.
         parallel_calls: If false, a conversation keeps only the first of a reply's calls.
@@ -84,6 +86,7 @@ class Request:
     temperature: float = or_default(None, TEMPERATURE)
     constraint: Constraint | None = None
     json_schema: Mapping[str, Any] | None = field(default=None, hash=False)
+    must_call: bool = False
     truncation: Truncation | None = None
     parallel_calls: bool = True
     api_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)

@@ -136,6 +136,8 @@ class OpenAISampler:
         body: dict[str, Any] = {"model": self._model, "messages": messages}
         if request.tools:
             body["tools"] = write_tools(request.tools)
+        if request.must_call:
+            body["tool_choice"] = "required"
         if request.json_schema is not None:
             schema = {"name": "reply", "schema": request.json_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}

@@ -78,13 +78,14 @@ def url_of(listening: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_of(app: FastAPI, limits: Limits) -> uvicorn.Server:
+def server_of(app: FastAPI, limits: Limits, keeps_alive: bool = True) -> uvicorn.Server:
     """A server for `app`. Pass the socket from `listen` to its `run`."""
     config = uvicorn.Config(
         app,
         loop="asyncio",
         log_config=None,
         access_log=False,
+        headers=[] if keeps_alive else [("connection", "close")],
         proxy_headers=False,
         ws_max_size=limits.max_body_bytes,
         ws_ping_interval=None,  # a client that is busy can't answer, and idle ones expire

@@ -49,7 +49,8 @@ class Chat:
         """The length of the prompt that the request would give the model."""
         if not (count := getattr(self.conversation.sampler, "count_tokens", None)):
             raise RequestError(400, "counting tokens needs a local model")
-        return await asyncio.to_thread(count, self.conversation.restore(self.request(body, None)))
+        request = self.conversation.restore(self.request(body, None))
+        return int(await asyncio.to_thread(count, request))
 
     async def pieces(self, agent: str, request: Request, is_retry: bool) -> Pieces:
         """Stream the agent's next reply. A retry gets the previous reply, and adds no turn."""

@@ -91,7 +91,8 @@ def _server_url(process: int) -> str:
     limits = Limits(max_requests=1 << 20)
     listening = listen("127.0.0.1", 0)
     routes = completion_routes(_find, max_reply_tokens=None)
-    server = server_of(make_app([routes], limits), limits)
+    # A connection would outlive its episode's event loop, and its client would log an error.
+    server = server_of(make_app([routes], limits), limits, keeps_alive=False)
     threading.Thread(target=server.run, args=[[listening]], name="endpoint", daemon=True).start()
     return url_of(listening)
 

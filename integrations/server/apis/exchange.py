@@ -32,7 +32,7 @@ def read_request(
         raise RequestError(400, f"max_tokens may be {max_reply_tokens:,}, not {limit:,}")
     with _as_bad_request("messages"):
         messages = body.prompt(history)
-    with _as_bad_request("settings"):
+    with _as_bad_request("tools' schemas"):
         return settings.request(messages, agent, takes_api_settings(sampler))
 
 
@@ -72,7 +72,14 @@ def _as_bad_request(what: str) -> Iterator[None]:
         yield
     except ValidationError as error:
         raise RequestError(400, one_line_errors(error.errors())) from error
-    except (EnvHubError, LookupError, TypeError, ValueError, AttributeError) as error:
+    except (
+        EnvHubError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise RequestError(400, f"can't read the {what}: {describe(error)}") from error
 
 

@@ -30,7 +30,7 @@ class ResponseWriter(ReplyWriter):
         self._items: list[Json] = []
         self._part: Json | None = None  # the text that is growing, in the last item
         self._numbers = itertools.count()
-        self._response = head | {
+        self._response: Json = head | {
             "id": _new_id("resp"),
             "object": "response",
             "created_at": int(time.time()),

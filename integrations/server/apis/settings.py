@@ -11,9 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from envhub.agents import Agent, Message, Request
 from envhub.agents.records.messages import Tools
 from envhub.agents.records.model_calls import Constraint
-from envhub.agents.sampling.call_constraint import calls_constraint
+from envhub.agents.sampling.call_constraint import calls_constraint, has_plain_arguments
 from envhub.agents.sampling.sampler import Truncation
-from envhub.errors import EnvHubError, describe
 from envhub.integrations.server.responses import RequestError
 
 _Stop = Annotated[str, Field(min_length=1, max_length=200)]
@@ -119,7 +118,10 @@ class Settings(Open):
         for name, usual in _NOT_IN_A_REPLY.items():
             if given.get(name, usual) != usual:
                 raise RequestError(400, f"{name} is not supported: a reply has text and tool calls")
-        overrides = {"max_tokens": self.reply_limit, "temperature": self.temperature}
+        overrides: dict[str, Any] = {
+            "max_tokens": self.reply_limit,
+            "temperature": self.temperature,
+        }
         sampling = agent.sampling | {name: v for name, v in overrides.items() if v is not None}
         if own := self.chat_template_kwargs:
             sampling["chat_template_kwargs"] = (agent.chat_template_kwargs or {}) | own
@@ -161,12 +163,14 @@ class Settings(Open):
             raise RequestError(400, "tool_choice asks for a tool that is not among the tools")
         tools = _definitions(offered)
         or_text = not must_call and schema is None
-        is_constrained = must_call or agent.constrain
+        # Patterns always end a call within the limit on tokens, but can't spell every schema.
+        is_constrained = agent.constrain or (must_call and all(map(has_plain_arguments, tools)))
         top_p = 1.0 if self.top_p is None else self.top_p
         truncation = Truncation(max(self.top_k or 0, 0), top_p, self.min_p or 0.0)
         return {
             "tools": tools,
             "constraint": self._constraint(tools, agent, or_text) if is_constrained else None,
+            "must_call": must_call and not is_constrained,
             "json_schema": None if must_call else schema,
             "truncation": None if truncation == Truncation() else truncation,
             "parallel_calls": self.parallel_tool_calls is not False,
@@ -187,10 +191,7 @@ class Settings(Open):
         return [tool for tool in tools if tool.function.name in names], subset.mode == "required"
 
     def _constraint(self, tools: Tools, agent: Agent, or_text: bool) -> Constraint | None:
-        try:
-            return calls_constraint(tools, self.reply_limit or agent.local_max_tokens, or_text)
-        except (EnvHubError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise RequestError(400, f"can't read the tools' schemas: {describe(error)}") from error
+        return calls_constraint(tools, self.reply_limit or agent.local_max_tokens, or_text)
 
     def _effort(self) -> str | None:
         if self.thinking is None:

@@ -155,10 +155,13 @@ class Generation:
         choices = request.constraint and self._template.speller.constraint(
             request.constraint, self._opening, bool(request.tools)
         )
-        if request.json_schema is None:
+        if request.json_schema is None and not request.must_call:
             return choices
         writer = self._policy.grammar.writer(self._template, self._opening)
-        grammars = writer.write(request.json_schema, request.tools, choices)
+        if request.json_schema is None or request.must_call:
+            grammars = writer.of_call(request.tools)
+        else:
+            grammars = writer.of_answer(request.json_schema, request.tools, choices)
         return Constraint((), request.max_tokens, grammars=grammars)
 
     def _append(self, token: int, logprob: float) -> None:

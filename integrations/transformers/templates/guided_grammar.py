@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
@@ -56,10 +57,9 @@ class GuidedGrammar(Grammar):
 
     @cached_property
     def _tokenizer(self) -> LLTokenizer:
+        tokenizer: Any = self._vocabulary.tokenizer
         try:
-            return from_tokenizer(
-                self._vocabulary.tokenizer, eos_token=self._vocabulary.end_of_turn
-            )  # type: ignore[arg-type]
+            return from_tokenizer(tokenizer, eos_token=self._vocabulary.end_of_turn)
         except ValueError as error:
             raise ConfigError(f"this model's tokenizer takes no JSON schema: {error}") from error
 

@@ -1,4 +1,4 @@
-"""The grammars of a reply that is JSON of a schema, or else a call of a tool.
+"""The grammars of a reply that is JSON of a schema, or a call of a tool.
 
 They are in llguidance's dialect of Lark. The chat template says what surrounds the JSON.
 """
@@ -21,6 +21,8 @@ from envhub.integrations.transformers.templates.probes import REASONING, TEXT
 # With free white space, a weak model may never get to the next value.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _ANY_TEXT = "/(?s:.*)/"
+_ARGUMENTS = '{"probe": 1}'
+_JSON_ARGUMENTS = re.compile(r'\{\s*"probe":\s*1\s*\}')
 
 
 class JsonGrammars:
@@ -39,12 +41,12 @@ class JsonGrammars:
         self._special = special
         longest_first = sorted(special, key=len, reverse=True)
         self._marks = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        self._call_start = lru_cache(1 << 10)(self._find_call_start)
+        self._call = lru_cache(1 << 11)(self._spell_call)
 
-    def write(
+    def of_answer(
         self, schema: Mapping[str, Any], tools: Tools, calls: Constraint | None
     ) -> tuple[str, ...]:
-        """The grammars. A call is one of the choices of `calls`, or else free after its name."""
+        """The grammars of an answer or calls: a choice of `calls`, or any after a tool's name."""
         value = json.dumps({**schema, "x-guidance": _SPACING})
         grammars = []
         for reasoning in self._reasonings():
@@ -60,6 +62,21 @@ class JsonGrammars:
             grammars.append(self._choices(calls))
         return tuple(grammars)
 
+    def of_call(self, tools: Tools) -> tuple[str, ...]:
+        """The grammars of one call. Arguments in a syntax other than JSON are free."""
+        rules = [f"arguments{n}: %json {_arguments_schema(tool)}" for n, tool in enumerate(tools)]
+        grammars = []
+        for reasoning in self._reasonings():
+            forms = [self._call_form(tool["name"], reasoning, n) for n, tool in enumerate(tools)]
+            grammars.append(self._grammar(forms, self._rest, *rules))
+        return tuple(grammars)
+
+    def _call_form(self, name: str, reasoning: str, number: int) -> str:
+        before, *after = _JSON_ARGUMENTS.split(self._call(name, reasoning, _ARGUMENTS))
+        if len(after) == 1:
+            return f"{self._rule(before)} arguments{number} {self._rule(after[0])}"
+        return f"{self._rule(self._call_start(name, reasoning))} rest"
+
     def _reasonings(self) -> Iterator[str]:
         """No reasoning, and then a stand-in for any, if the template leaves room for it."""
         yield ""
@@ -72,10 +89,13 @@ class JsonGrammars:
         tools = () if parts.calls else None
         return self._template.speller.spell(message_from_parts(parts), self._opening, tools).text
 
-    def _find_call_start(self, name: str, reasoning: str) -> str:
+    def _spell_call(self, name: str, reasoning: str, arguments: str) -> str:
+        return self._spelled(Parts("", reasoning, (ToolCall("", name, arguments),)))
+
+    def _call_start(self, name: str, reasoning: str) -> str:
         """How a call of this tool starts, whatever its arguments are."""
-        calls = (ToolCall("", name, arguments) for arguments in ("{}", '{"a": 1}'))
-        bare, other = (self._spelled(Parts("", reasoning, (call,))) for call in calls)
+        bare = self._call(name, reasoning, "{}")
+        other = self._call(name, reasoning, _ARGUMENTS)
         start = bare[: shared_length(bare, other)]
         return without_open_end(start, tuple(self._marks.findall(bare + other)))
 
@@ -127,3 +147,11 @@ class JsonGrammars:
                 )
             forms.append(" ".join(form))
         return self._grammar(forms, *(f"{name}: {text}" for text, name in terminals.items()))
+
+
+def _arguments_schema(tool: Mapping[str, Any]) -> str:
+    """The tool's schema as JSON. Tools check their arguments, so what can't be kept is left out."""
+    schema = {"type": "object", **(tool.get("parameters") or {"properties": {}})}
+    if "properties" in schema:
+        schema.setdefault("additionalProperties", False)
+    return json.dumps(schema | {"x-guidance": _SPACING | {"lenient": True, "coerce_one_of": True}})

@@ -265,6 +265,16 @@ def test_what_is_not_supported_is_refused_by_name_and_neutral_values_are_taken()
     assert asked == [(None, None), (None, "low"), (None, "none")]
 
 
+def test_a_required_call_is_sampled_by_its_schema_where_patterns_would_lose_arguments():
+    optional = {"properties": FLIP["properties"]}
+    listed = FLIP | {"properties": {"coin": {"type": "array"}}}
+    with served(sampler := Rule(lambda _: CALLING)) as api:
+        for schema in (FLIP, optional, listed):
+            api.respond(tools=[TOOLS[0] | {"parameters": schema}], tool_choice="required")
+    ways = [(bool(request.constraint), request.must_call) for request in sampler.requests]
+    assert ways == [(True, False), (False, True), (False, True)]
+
+
 def test_a_reply_has_one_call_if_the_client_takes_no_more():
     with served(Rule(lambda _: CALLING)) as api:
         reply = api.chat(tools=CHAT_TOOLS, parallel_tool_calls=False).choices[0].message

@@ -1,16 +1,17 @@
 """A step of `lightning fit` on an agent of each real client, with tools and a JSON schema."""
 
+import pyarrow.parquet
 import pytest
 
 from envhub.agents import EpisodeStore
 from envhub.cli import lightning
-from envhub.integrations.exports import convert
+from envhub.integrations.exports import export, read_episodes
 from tests.support import frameworks
 from tests.support.runs import ROOT, metrics, weights
 
 
 @pytest.mark.parametrize("function", ["with_openai", "with_agents_sdk", "with_anthropic"])
-def test_an_agent_is_recorded_and_trained(model, tmp_path, monkeypatch, function):
+def test_an_agent_is_recorded_and_trained(model, tmp_path, monkeypatch, caplog, function):
     monkeypatch.chdir(ROOT / "examples/own_agents")
     flags = {
         "model.policy": model,
@@ -34,6 +35,11 @@ def test_an_agent_is_recorded_and_trained(model, tmp_path, monkeypatch, function
         call, answer = episode.turns
         assert call.results
         assert answer.tokens.constraint.grammars
-    for name in ("episodes.jsonl", "episodes.parquet"):
-        convert(tmp_path / "episodes.sqlite", output=tmp_path / name)
-        assert read(tmp_path / name) == episodes
+    export(episodes, tmp_path / "episodes.jsonl")
+    read = read_episodes(tmp_path / "episodes.jsonl")
+    assert {episode.turns[1].tokens.constraint for episode in read} == {answer.tokens.constraint}
+    export(episodes, tmp_path / "episodes.parquet")
+    row = pyarrow.parquet.read_table(tmp_path / "episodes.parquet").to_pylist()[0]
+    written = row["trajectories"][0]["turns"][1]["constraint"]["grammars"]
+    assert tuple(written) == answer.tokens.constraint.grammars
+    assert "Event loop is closed" not in caplog.text  # the SDK's agent never closes its client

@@ -122,10 +122,32 @@ def test_a_model_answers_or_calls_in_its_own_markup_and_may_reason_first(name):
         assert not permits(policy, request, Parts("Hello", reasoning))
         assert not permits(policy, request, Parts("", reasoning, (replace(call, name="fly"),)))
 
+    forced = Request(messages=ASK, tools=TOOLS, must_call=True)
+    whole = Parts("", "Hm." * reasons, (replace(call, arguments='{"way": "a \\"b\\""}'),))
+    assert permits(policy, forced, whole)
+    assert not permits(policy, forced, Parts(answer))
+
     request = replace(request, constraint=calls_constraint(TOOLS, 99, or_text=False))
     assert permits(policy, request, Parts(answer))
     assert permits(policy, request, Parts(calls=(replace(call, arguments='{"way": "up"}'),)))
     assert not permits(policy, request, Parts(calls=(replace(call, arguments="{}"),)))
+
+
+def test_the_arguments_of_a_required_call_fit_its_schema():
+    unique = {"tags": {"type": "array", "items": {"const": 1}, "uniqueItems": True, "maxItems": 1}}
+    tools = (
+        {"name": "buy", "parameters": ORDER},
+        {"name": "tag", "parameters": {"properties": unique}},
+        {"name": "wait"},
+    )
+    request = Request(messages=ASK, tools=tools, must_call=True)
+    replies = sample(*(replace(request, seed=seed) for seed in range(40)))
+    calls = [call for reply in replies for call in reply.parts.calls]
+    schemas = {tool["name"]: tool.get("parameters", {"const": {}}) for tool in tools}
+    for call in calls:
+        jsonschema.validate(json.loads(call.arguments), schemas[call.name])
+    assert (len(calls), {call.name for call in calls}) == (40, {*schemas})
+    assert any("gift" in call.arguments for call in calls)
 
 
 def test_under_a_constraint_too_a_reply_is_a_whole_call_or_an_answer():
