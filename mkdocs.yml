@@ -66,6 +66,7 @@ nav:
       - search.md
       - strands.md
       - server.md
+      - chat-apis.md
   - Results:
       - evaluation.md
       - saved-settings.md
