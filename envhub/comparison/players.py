@@ -14,11 +14,15 @@ from envhub.io.yaml_text import load_sections
 
 _MAX_BYTES = 1 << 20
 _OF_A_MODEL = {
-    *("model", "endpoint", "api_key_env", "endpoint_version"),
+    *("model", "endpoint", "api_key_env"),
     *PromptSettings.model_fields,
     *SamplingSettings.model_fields,
 }
-_OWN = {*PlayerChoice.model_fields, *_OF_A_MODEL, "concurrency", "timeout", "retries"}
+_OWN = {
+    *("endpoint_version", "concurrency", "timeout", "retries"),
+    *PlayerChoice.model_fields,
+    *_OF_A_MODEL,
+}
 
 
 def settings_by_player(shared: CompareSettings) -> dict[str, CompareSettings]:

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from envhub.agents import EpisodeStore
 from envhub.cli import main
-from envhub.comparison import compare
+from envhub.comparison import CompareSettings, compare
+from envhub.comparison.players import settings_by_player
 from envhub.errors import ConfigError
 from envhub.integrations.strands import StrandsWorkflow
 from envhub.io.yaml_text import load_sections
@@ -142,6 +143,12 @@ def test_two_prompts_and_only_a_changed_player_plays_again(evaluate, endpoint):
     assert prompts_sent(a="Be brief.", b="Be calm.") == {"Be brief.", "Be calm."}
 
 
+def test_a_script_inherits_the_version_that_may_name_a_simulated_users_weights():
+    players = {"a": {"player": "random"}}
+    shared = CompareSettings(players=players, endpoint_version="1", report="out")
+    assert settings_by_player(shared)["a"].endpoint_version == "1"
+
+
 @pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.thorough)])
 def test_two_factories_and_a_function(evaluate, endpoint, monkeypatch, tmp_path, devices):
     module, name = f"own_players_{devices}", f"Four{devices}-v0"
@@ -196,6 +203,7 @@ def test_a_script_and_an_endpoint_play_a_trained_models_environment_but_not_its_
         ({"api_key": "hush"}, "no setting 'api_key'"),
         ({"seed": 1}, "`seed` is the same for all players"),
         ({"env_kwargs": {"size": 5}}, "`env_kwargs` is the same for all players"),
+        ({"user": "script"}, "`user` is the same for all players"),
         ({"model": None}, "give it a `model`"),
         ({"player": "expert", "model": "m"}, "either `player` or `model`"),
         ({"player": "expert", "temperature": 0}, "`temperature` needs `model`"),
