@@ -32,6 +32,7 @@ nav:
       - tutorials/first-run.md
       - tutorials/own-task.md
       - tutorials/strands-agent.md
+      - tutorials/support-agent.md
       - tutorials/sft-then-rl.md
       - tutorials/own-algorithm.md
       - tutorials/gpus.md
@@ -47,6 +48,7 @@ nav:
       - gui.md
       - games.md
       - tools.md
+      - conversations.md
   - Training:
       - training.md
       - algorithms.md

@@ -1,13 +1,16 @@
 """Checking the rows of a user's tasks, and adding what an environment needs to them."""
 
+import re
 import string
 from dataclasses import dataclass
+from typing import Any
 
 from envhub.errors import ConfigError
-from envhub.io.tables import Row
+from envhub.io.tables import Row, texts_of
 from envhub.tools.calls import Call, load_json
 from envhub.tools.tasks import ANSWERS, QUESTIONS, TaskFileLayout
 
+_LIST_START = re.compile(r"""\s*\[\s*(?:["'\u2018\u201c{]|\]\s*$)""")
 _OF_THE_USER = ("scenario", "script")
 
 
@@ -89,13 +92,21 @@ class ConversationRows(QuestionRows):
 
 
 def _lines(row: Row) -> list[str]:
-    """The row's `script`, from a list, that list as JSON, or text with a message on each line."""
+    """The row's `script`, from a list, that list as text, or text with a message on each line."""
     lines = row.first("script")
     if isinstance(lines, str):
-        listed = load_json(lines)
-        lines = listed if isinstance(listed, list) else lines.splitlines()
+        lines = _list_in(row, lines) if _LIST_START.match(lines) else lines.splitlines()
     if not isinstance(lines, list | tuple):
         lines = [] if lines is None else [lines]
     if not all(isinstance(line, str | int | float) for line in lines):
         raise row.error("script must be a list of the user's messages, each as text")
     return [text for line in lines if (text := str(line).strip())]
+
+
+def _list_in(row: Row, cell: str) -> list[Any]:
+    """The list that a cell spells in JSON, or in Python as pandas writes it."""
+    lines = load_json(cell)
+    lines = lines if isinstance(lines, list) else texts_of(cell)
+    if lines == [cell]:
+        raise row.error("script starts like a list, but can't be read as one: check its quotes")
+    return lines

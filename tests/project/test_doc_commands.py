@@ -18,6 +18,7 @@ RUNS = {
     "first-run": ["webshop"],
     "own-task": ["stock"],
     "strands-agent": ["maths", "sft"],
+    "support-agent": ["support"],
     "sft-then-rl": ["sft", "rl"],
     "own-algorithm": ["tiny_grpo", "mine"],
 }

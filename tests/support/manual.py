@@ -46,7 +46,7 @@ SHORTER = {
     r"((fit|preflight) --config (?!.*save_every)(run|webshop|sft|stock)\.yaml.*)": (
         r"\1 --model.policy {text}"
     ),
-    r"(--config (rl|maths)\.yaml.*)": r"\1 --data.group_size 2 --trainer.max_steps 1",
+    r"(--config (rl|maths|support)\.yaml.*)": r"\1 --data.group_size 2 --trainer.max_steps 1",
     r"(--config mobile\.yaml.*)": r"\1 --model.policy {vision}",
     r"(pipeline --config \S+)": r"\1 --set model={text} --set stages.rl.trainer.max_steps=2 "
     "--set stages.rl.data.val_tasks=2 --set stages.report.tasks=2 --set stages.collect.tasks=8",

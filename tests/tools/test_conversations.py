@@ -204,7 +204,12 @@ def test_a_local_model_plays_the_user(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "cell", ['"It is A1.\r\n\r\nYes, please."', '"[""It is A1."", ""Yes, please.""]"']
+    "cell",
+    [
+        '"It is A1.\r\n\r\nYes, please."',
+        '"[""It is A1."", ""Yes, please.""]"',
+        "\"['It is A1.', 'Yes, please.']\"",
+    ],
 )
 def test_a_script_in_a_csv_cell(cell, tmp_path):
     path = tmp_path / "tasks.csv"
@@ -221,6 +226,7 @@ def test_a_script_in_a_csv_cell(cell, tmp_path):
         ({"tasks": [{"question": "Hi"}]}, DataError, "needs a column named script"),
         ({"tasks": [{"script": []}]}, DataError, "the user says nothing"),
         ({"tasks": [{"script": [{"role": "user"}]}]}, DataError, "each as text"),
+        ({"tasks": [{"script": '["Yes", "No]'}]}, DataError, "check its quotes"),
         ({"user": ModelUser("a-model")}, DataError, "scenario"),
         ({"reward": envhub.tools.exact_match}, DataError, "give a reward function"),
         ({"user": ["Yes", None]}, ConfigError, "each line of a user's script"),
