@@ -17,6 +17,7 @@ from envhub.errors import ConfigError
 from envhub.integrations.server import EndpointWorkflow
 from envhub.integrations.strands import EnvTools, Recorder, SamplerModel, StrandsWorkflow
 from tests.support import helpdesk
+from tests.support.frameworks import sdk
 from tests.support.helpdesk import ROWS, cancel_in, clerk, register
 from tests.support.scripts import Rule, Script, play
 
@@ -57,11 +58,18 @@ def own_function(url, message, attempt):
         _traced.reset(token)  # which raises in another context
 
 
-async def async_function(url, message, attempt):
-    inner = own_function(url, message, attempt)
-    message = None
-    while True:
-        message = yield inner.send(message)
+async def sdk_function(url, message, attempt):
+    @sdk.function_tool
+    def cancel(order: str) -> str:
+        return cancel_in(attempt.state["db"], order)
+
+    async with openai.AsyncOpenAI(base_url=url, api_key="unused") as client:
+        agent = sdk.Agent("clerk", model=sdk.OpenAIResponsesModel("m", client), tools=[cancel])
+        history = []
+        while True:
+            result = await sdk.Runner.run(agent, [*history, {"role": "user", "content": message}])
+            history = result.to_input_list()
+            message = yield result.final_output
 
 
 def function_with_env(url, message, env):
@@ -86,7 +94,7 @@ def strict_reward(attempt):
         *((partial(StrandsWorkflow, factory=own_agent), False, i) for i in ("inline", "process")),
         *((StrandsWorkflow, True, isolation) for isolation in ("inline", "thread", "process")),
         (partial(EndpointWorkflow, function=own_function), False, "process"),
-        (partial(EndpointWorkflow, function=async_function), False, "inline"),
+        (partial(EndpointWorkflow, function=sdk_function), False, "inline"),
         (partial(EndpointWorkflow, function=function_with_env), True, "thread"),
     ],
 )
