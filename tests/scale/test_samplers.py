@@ -78,7 +78,9 @@ def colocated(request):
 
 def assert_follows_the_trainer(policy, sampler):
     for version in (1, 2):
-        after = assert_follows_an_update(policy, sampler, REQUESTS, version)
+        requests = [*REQUESTS, JSON_REQUEST]
+        *after, note = assert_follows_an_update(policy, sampler, requests, version)
+    assert json.loads(note.text).keys() == NOTE.keys()
     for request, reply in zip(REQUESTS, after, strict=True):
         if request.constraint:
             assert reply.text.startswith(("search[", "click[")), reply.text
@@ -95,15 +97,13 @@ def test_a_colocated_engine_follows_the_trainer(colocated):
     assert_follows_the_trainer(*colocated)
 
 
-def test_a_reply_under_a_json_schema_has_the_trainers_logprobs(colocated):
-    policy, sampler = colocated
-    requests = [replace(JSON_REQUEST, seed=seed) for seed in range(6)]
-    replies = assert_follows_an_update(policy, sampler, requests, 3)
-    assert all(json.loads(reply.text).keys() == {"note", "sure"} for reply in replies)
+def test_an_unsupported_schema_or_a_truncation_is_refused_and_the_engine_goes_on(colocated):
+    _, sampler = colocated
     with pytest.raises(ConfigError, match="uniqueItems"):
         sample(sampler, replace(JSON_REQUEST, json_schema={"type": "array", "uniqueItems": True}))
     with pytest.raises(ConfigError, match="top_p"):
         sample(sampler, replace(JSON_REQUEST, truncation=Truncation(top_p=0.5)))
+    assert sample(sampler, JSON_REQUEST)[0].finish_reason == "stop"
 
 
 def test_a_constrained_call_is_sampled_in_the_models_own_markup():

@@ -96,7 +96,9 @@ class ReasoningSettings(BaseModel):
 class ResponsesRequest(ApiRequest):
     """A request of OpenAI's Responses API."""
 
-    input: Annotated[list[_Item], Field(max_length=MAX_MESSAGES), BeforeValidator(_as_items)]
+    input: Annotated[list[_Item], Field(max_length=MAX_MESSAGES), BeforeValidator(_as_items)] = (
+        Field([])
+    )
     instructions: str | None = None
     previous_response_id: str | None = None
     store: bool | None = None

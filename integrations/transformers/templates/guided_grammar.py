@@ -38,7 +38,7 @@ class GuidedGrammar(Grammar):
     def __init__(self, vocabulary: TokenizerVocabulary) -> None:
         super().__init__(vocabulary)
         self.writer = lru_cache(32)(self._make_writer)
-        self._next = lru_cache(1 << 14)(self._find_next)
+        self._next = lru_cache(1 << 11)(self._find_next)
         self._compact = lru_cache(1 << 10)(_compact)  # so that equal masks are one object
         self._matchers = OrderedDict[tuple[_Grammars, _Ids], list[LLMatcher]]()
 

@@ -15,11 +15,13 @@ from envhub.agents.records.messages import Parts, ToolCall, Tools
 from envhub.agents.records.model_calls import Constraint, shared_length
 from envhub.agents.sampling.markup import without_open_end
 from envhub.agents.sampling.reply_parts import message_from_parts
+from envhub.errors import ConfigError
 from envhub.integrations.transformers.templates.chat_template import ChatTemplate
 from envhub.integrations.transformers.templates.probes import REASONING, TEXT
 
 # With free white space, a weak model may never get to the next value.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_MAX_CHARS = 250_000
 _ANY_TEXT = "/(?s:.*)/"
 _ARGUMENTS = '{"probe": 1}'
 _JSON_ARGUMENTS = re.compile(r'\{\s*"probe":\s*1\s*\}')
@@ -108,7 +110,13 @@ class JsonGrammars:
     def _grammar(self, forms: Sequence[str], *rules: str) -> str:
         close = json.dumps(self._template.dialect.markup.marks.close, ensure_ascii=False)
         reasoning = f"reasoning[lazy]: {_ANY_TEXT} {close}"
-        return "\n".join([f"start: {' | '.join(forms)}", reasoning, *rules])
+        grammar = "\n".join([f"start: {' | '.join(forms)}", reasoning, *rules])
+        if len(grammar) > _MAX_CHARS:  # compiling it would stall the batch
+            raise ConfigError(
+                f"the schemas make a grammar of {len(grammar):,} characters; "
+                f"the limit is {_MAX_CHARS:,}"
+            )
+        return grammar
 
     def _rule(self, text: str) -> str:
         """The rule for a text, in which any reasoning may take the place of the stand-in."""

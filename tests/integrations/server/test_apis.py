@@ -37,6 +37,52 @@ CHAT_TOOLS = [{"type": "function", "function": {"name": "flip", "parameters": FL
 TOOLS = [{"type": "function", "name": "flip", "parameters": FLIP, "strict": True}]
 CLAUDE_TOOLS = [{"name": "flip", "input_schema": FLIP}]
 THINKING = {"type": "enabled", "budget_tokens": 1024}
+LOOSE = {"properties": {"coin": {"type": "array"}}}
+BODIES = {
+    "chat/completions": {
+        "messages": ASK,
+        "max_tokens": 2,
+        "stream": True,
+        "tools": [{"type": "function", "function": {"name": "flip", "parameters": LOOSE}}],
+        "response_format": {"type": "json_schema", "json_schema": {"schema": FLIP}},
+    },
+    "responses": {
+        "input": [
+            {"role": "user", "content": [{"type": "input_text", "text": "Go"}]},
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]},
+            {"type": "function_call", "call_id": "a", "name": "flip", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "a", "output": "Up"},
+        ],
+        "model": "m",
+        "instructions": "Be brief.",
+        "max_output_tokens": 2,
+        "reasoning": {"effort": "low"},
+        "tools": [TOOLS[0] | {"parameters": LOOSE}],
+        "tool_choice": {
+            "type": "allowed_tools",
+            "mode": "required",
+            "tools": [{"type": "function", "name": "flip"}],
+        },
+    },
+    "messages": {
+        "messages": [
+            *ASK,
+            {
+                "role": "assistant",
+                "content": [{"type": "tool_use", "id": "a", "name": "flip", "input": {}}],
+            },
+            {
+                "role": "user",
+                "content": [{"type": "tool_result", "tool_use_id": "a", "content": "Up"}],
+            },
+        ],
+        "max_tokens": 2,
+        "stop_sequences": ["x"],
+        "thinking": THINKING,
+        "tools": CLAUDE_TOOLS,
+        "output_config": {"format": {"type": "json_schema", "schema": FLIP}},
+    },
+}
 
 
 class Spelled(Script):
@@ -263,6 +309,31 @@ def test_what_is_not_supported_is_refused_by_name_and_neutral_values_are_taken()
         api.message(metadata={"user_id": "u"}, thinking={"type": "disabled"})
     asked = [(request.truncation, request.reasoning_effort) for request in sampler.requests]
     assert asked == [(None, None), (None, "low"), (None, "none")]
+
+
+def damaged(value):
+    """Copies of JSON data, in each of which one part is replaced by something odd."""
+    yield from (None, "\ud800", -1, [], [7], {}, {"type": []})
+    if isinstance(value, dict):
+        yield from (value | {key: odd} for key in value for odd in damaged(value[key]))
+    elif isinstance(value, list):
+        for n, item in enumerate(value):
+            yield from ([*value[:n], odd, *value[n + 1 :]] for odd in damaged(item))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("route", BODIES)
+def test_a_damaged_request_is_answered_or_refused_and_never_breaks_the_server(route):
+    headers = {"content-type": "application/json"}
+    with (
+        served(TransformersSampler(tiny_policy()), "/v1") as api,
+        httpx.Client(trust_env=False) as http,
+    ):
+        post = partial(http.post, f"{api.url}/{route}", headers=headers)
+        assert post(content=json.dumps(BODIES[route])).status_code == 200
+        for body in damaged(BODIES[route]):
+            response = post(content=json.dumps(body))
+            assert response.status_code in (200, 400), (body, response.text)
 
 
 def test_a_required_call_is_sampled_by_its_schema_where_patterns_would_lose_arguments():

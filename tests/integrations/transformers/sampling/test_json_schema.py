@@ -77,6 +77,7 @@ def test_the_limit_on_tokens_cuts_a_reply_off():
     [
         ({"type": "array", "uniqueItems": True}, "uniqueItems"),
         ({"$ref": "other.json"}, "other.json"),
+        ({"enum": [*range(50_000)]}, "the limit is 250,000"),
         ({"enum": []}, "Unsatisfiable"),
         ({"$ref": "#"}, "no value fits it"),
         ({"const": "\ud800"}, "hex escape"),
