@@ -202,9 +202,10 @@ def test_an_answered_turn_is_stored_however_the_server_ends(tmp_path, stop):
         flags = "envhub/FrozenLake-v0", "--model=m", f"--endpoint={upstream}", f"--store={path}"
         with as_command(*flags, stop=stop) as url:
             say(url, "a", "Hello").raise_for_status()
-            post(f"{url}/v1/chat/completions", json={"messages": ASK, "temperature": 0})
+            own = {"temperature": 0, "tools": TOOLS, "tool_choice": "required"}
+            post(f"{url}/v1/chat/completions", json={"messages": ASK} | own)
     settings = [body.keys() - {"model", "messages"} for body in sent]
-    assert settings == [set(), {"temperature"}]
+    assert settings == [set(), {*own}]
     with serving(Script(), path) as (url, store), store:
         assert post(f"{url}/chats/a/reward", json={"reward": 1}).json() == {"id": 1}
         assert [(e.turns[0].reply, e.score) for e in store.episodes()] == [("ok", 1), ("ok", None)]
