@@ -79,6 +79,12 @@ HUB = (
         summary="Answer an assistant's question, often about an attached file",
     ),
     HubEntry(
+        "envhub/Tau-v0",
+        "envhub.envs.tau:TauEnv",
+        max_episode_steps=100,
+        summary="Talk to a customer of a shop or an airline, and change its database with tools",
+    ),
+    HubEntry(
         "envhub/Mobile-v0",
         "envhub.envs.mobile:MobileEnv",
         max_episode_steps=50,

@@ -1,0 +1,242 @@
+"""The environment in which an agent serves a customer, and is judged by the database."""
+
+import copy
+import hashlib
+import json
+import os
+from typing import Any, Literal
+
+from envhub.contract import Split
+from envhub.envs.simulated import SimulatedEnv
+from envhub.envs.task_types import TaskTypes
+from envhub.envs.tau.domains import Domain
+from envhub.envs.tau.domains.database import Database
+from envhub.envs.tau.domains.toolset import Outcome
+from envhub.envs.tau.expert import calls_left
+from envhub.envs.tau.generated.source import GeneratedSource
+from envhub.envs.tau.official.source import OfficialSource
+from envhub.envs.tau.scoring import Message, as_judge, is_upheld, unsaid
+from envhub.envs.tau.task import TaskSource
+from envhub.errors import ConfigError, Fault
+from envhub.tools.attempt import Attempt
+from envhub.tools.calls import Call, read_calls
+from envhub.tools.speech import SPEECH, read_speech
+from envhub.tools.users import GREETING, STOP, Dialogue, UserSetting, as_user
+from envhub.validation import PositiveInt, validated
+
+_MAX_ACTION_CHARS = 100_000
+_MAX_CALLS = 16
+
+
+class TauEnv(SimulatedEnv):
+    """Serve a customer with tools, by a policy. The reward is 0 or 1, when the customer leaves.
+
+    Args:
+        split: `train`, `val`, `test` or `all`. The official data has no `val`.
+        domain: `retail` or `airline`.
+        data_dir: The official data: a checkout of tau2-bench, or `official`. By default, customers
+            and tasks are generated.
+        user: Who plays the customer: a `ModelUser`, a function from messages to text, or a list of
+            lines. By default, each generated task has a script. Official tasks need a user.
+        judge: A `Judge`, or a reward function, for the official `nl_assertions`.
+        max_errors: The episode is lost when this many tool calls have failed.
+        task_types: Which types of task to generate. By default, all.
+        all_tools: If false, offer only the tools that those types need, and one that none does.
+    """
+
+    simulated = True
+    forkable = True
+    returns_results = True
+    needs_action_list = False
+    _shared = frozenset(
+        {"tools", "database", "_tasks", "_user", "_judge", "_tau_task", "_script", "_actions"}
+        | {"_transcript", "_calls"}
+    )
+
+    @validated
+    def __init__(
+        self,
+        *,
+        split: Split = "train",
+        domain: Domain = "retail",
+        data_dir: str | os.PathLike[str] | None = None,
+        user: UserSetting | None = None,
+        judge: Any = None,
+        max_errors: PositiveInt = 10,
+        task_types: TaskTypes = None,
+        all_tools: Literal[True, False] = True,
+        render_mode: Literal[None] = None,
+    ) -> None:
+        super().__init__(split)
+        self._user = None if user is None else as_user(user)
+        self._judge = None if judge is None else as_judge(judge)
+        self._max_errors = max_errors
+        self._tasks: TaskSource
+        if data_dir is None:
+            if judge is not None:
+                raise ConfigError("generated tasks need no judge: leave it out, or give data_dir")
+            self._tasks = GeneratedSource(domain, task_types, all_tools)
+        else:
+            if task_types is not None or not all_tools:
+                raise ConfigError("task_types and all_tools are for generated tasks, not data_dir")
+            if user is None:
+                raise ConfigError(
+                    "official tasks need a model that plays the customer: give user=ModelUser(...)"
+                )
+            self._tasks = OfficialSource(data_dir, domain, has_judge=judge is not None)
+        self.source = self._tasks.source + self._departures()
+        self.guide = self._tasks.policy
+        self.tasks = self._tasks.ids(split)
+        schemas = self._tasks.toolset.schemas
+        self.tools = (*schemas, SPEECH)
+        self._actions = tuple(schema.pattern for schema in self.tools)
+        if callable(self._user) or self._judge:
+            self.simulated = False
+            self.threaded = True
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[str, dict[str, Any]]:
+        super().reset(seed=seed)
+        task_id = self.choose_task(options)
+        self._task = ""  # until the user has spoken, which may fail
+        task = self._tau_task = self._tasks.task(task_id)
+        self.database = Database(task.tables)
+        self._calls: tuple[tuple[Call, str], ...] = ()
+        self._changes = 0
+        self._errors = 0
+        self._is_over = False
+        self._db_reward = 0.0
+        self._score = 0.0
+        self._script = task.script if self._user is None else None
+        if self._script:
+            opening = self._script.opening
+        else:
+            row = {"id": task_id, "user_scenario": task.scenario}
+            prompt = task.user_prompt(self._tasks.guidelines)
+            self._dialogue = Dialogue(self._user or (), prompt, row)
+            opening = self._dialogue.reply(GREETING)
+            if self._dialogue.ended:
+                raise Fault(f"the user left with its first message: {opening!r:.200}")
+        self._transcript: tuple[Message, ...] = ({"role": "user", "content": opening},)
+        self._task = task_id
+        return opening, self._info(valid=True)
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        self._require_ready_for(action)
+        if self._is_over:
+            return "The conversation is over.", 0.0, True, False, self._info(valid=False)
+        observation, valid = self._act(action)
+        return observation, self._score, self._is_over, False, self._info(valid)
+
+    def expert_action(self) -> str:
+        """Ask for what the customer has not told, make the solution's calls, and report."""
+        self._require_reset()
+        if self._script and self._script.details and not self._changes:
+            return self._script.details[0].question
+        if calls := self._calls_left():
+            schema = next(schema for schema in self.tools if schema.name == calls[0].name)
+            return schema.action(**calls[0].arguments)
+        facts = unsaid(self._tau_task.must_say, self._transcript)
+        return " ".join(["That is done.", *(f"Please note: {fact}." for fact in facts)])
+
+    def expert_is_stuck(self) -> bool:
+        self._require_reset()
+        return self._calls_left() is None
+
+    @property
+    def _attempt(self) -> Attempt:
+        """What a judge may know of the episode."""
+        transcript = copy.deepcopy([dict(message) for message in self._transcript])
+        instruction = transcript[0]["content"]
+        return Attempt({"id": self._task}, instruction, calls=[*self._calls], transcript=transcript)
+
+    def _act(self, action: str) -> tuple[str, bool]:
+        """The observation, and whether the action was valid."""
+        if len(action) > _MAX_ACTION_CHARS:
+            return f"Error: an action may have {_MAX_ACTION_CHARS:,} characters.", False
+        text = read_speech(action)
+        if text is not None:
+            return (self._say(text), True) if text.strip() else ("Error: the text is empty.", False)
+        calls = read_calls(action)
+        if len(calls) > _MAX_CALLS:
+            return f"Error: an action may have {_MAX_CALLS} calls.", False
+        outcomes = [self._call(call) for call in calls]
+        self._is_over = self._errors >= self._max_errors
+        return "\n\n".join(o.text for o in outcomes), all(o.valid for o in outcomes)
+
+    def _call(self, call: Call) -> Outcome:
+        outcome = self._tasks.toolset.call(call, self.database)
+        self._changes += not outcome.db.equals(self.database)
+        self.database = outcome.db
+        if outcome.call:
+            self._calls += ((outcome.call, outcome.text),)
+        else:
+            self._errors += 1
+        call_id = f"call_{len(self._transcript)}"
+        arguments = json.dumps((outcome.call or call).arguments, ensure_ascii=False)
+        function = {"name": call.name, "arguments": arguments}
+        request = {"id": call_id, "type": "function", "function": function}
+        self._transcript += (
+            {"role": "assistant", "content": "", "tool_calls": [request]},
+            {"role": "tool", "content": outcome.text, "tool_call_id": call_id},
+        )
+        return outcome
+
+    def _say(self, text: str) -> str:
+        if self._script:
+            answer, self._script = self._script.reply(text, self._changes)
+            has_left = STOP in answer
+        else:
+            answer = self._dialogue.reply(text)
+            has_left = self._dialogue.ended
+        self._transcript += (
+            {"role": "assistant", "content": text},
+            {"role": "user", "content": answer},
+        )
+        if has_left:
+            self._finish()
+        return answer
+
+    def _finish(self) -> None:
+        task = self._tau_task
+        goal = self._tasks.toolset.play(task.solution, Database(task.tables))
+        self._is_over = True
+        self._db_reward = float(self.database.equals(goal))
+        if (task.checks_db and not self._db_reward) or unsaid(task.must_say, self._transcript):
+            return
+        judge = self._judge
+        verdicts = (is_upheld(claim, self._attempt, judge) for claim in task.assertions if judge)
+        self._score = float(all(verdicts))
+
+    def _calls_left(self) -> list[Call] | None:
+        played = [call for call, _ in self._calls]
+        return calls_left(self._tau_task, self._tasks.toolset, self.database, played)
+
+    def _departures(self) -> str:
+        """What `source` says of the settings that make a score differ from the usual one."""
+        is_official = isinstance(self._tasks, OfficialSource)
+        notes = {
+            ", scripted user": isinstance(self._user, tuple),
+            ", own user": callable(self._user) and not is_official,
+            f", max_errors {self._max_errors}": self._max_errors != 10,
+        }
+        return "".join(note for note, applies in notes.items() if applies)
+
+    def _info(self, valid: bool) -> dict[str, Any]:
+        task = self._tau_task
+        # A script takes no notice of how the agent words a message, so that is no part of the state.
+        noticed = [m for m in self._transcript if not self._script or m["role"] != "assistant"]
+        state = ascii([noticed, self._calls, unsaid(task.must_say, self._transcript)])
+        return {
+            "task": self._task,
+            "source": self.source,
+            "instruction": self._transcript[0]["content"],
+            "actions": () if self._is_over else self._actions,
+            "valid": valid,
+            "score": self._score,
+            "success": self._score == 1,
+            "anchor": hashlib.blake2b(state.encode(), digest_size=8).hexdigest(),
+            "db_reward": self._db_reward,
+            **({"task_type": task.task_type} if task.task_type else {}),
+        }

@@ -1,0 +1,1 @@
+"""Generated customers and tasks, for use without the official data."""

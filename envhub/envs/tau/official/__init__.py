@@ -1,0 +1,1 @@
+"""The files of tau2-bench: reading them, and downloading them."""
