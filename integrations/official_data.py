@@ -8,6 +8,9 @@ from envhub.envs.alfworld.files import fetch as alfworld_fetch
 from envhub.envs.alfworld.files.game_file import GAME_FILE
 from envhub.envs.alfworld.files.official import METADATA_FILE, find_root
 from envhub.envs.alfworld.verify import failures
+from envhub.envs.tau.domains import TOOLS
+from envhub.envs.tau.official import fetch as tau_fetch
+from envhub.envs.tau.official.source import OfficialSource
 from envhub.envs.webshop.content import fetch as webshop_fetch
 from envhub.envs.webshop.content.catalogue import open_catalogue
 from envhub.envs.webshop.content.official import OfficialFiles, Size
@@ -92,4 +95,24 @@ def prepare_alfworld(
             raise DataError(f"{len(failed):,} of {len(env.tasks):,} games fail")
         print(f"The expert wins all {len(env.tasks):,} games.")
     print(f"Use them with gym.make('envhub/ALFWorld-v0', data_dir={data_dir!r})")
+    return folder
+
+
+def prepare_tau(
+    data_dir: str = "official", *, download: bool = True, mirror: str | None = None
+) -> Path:
+    """Download and read tau2-bench's data, print how to use it, and return its folder.
+
+    Args:
+        data_dir: Where the files go. `official` stands for the cache.
+        download: If false, use the files that are there.
+        mirror: A base URL that serves the files, laid out as the original's `data/tau2` is.
+    """
+    if download:
+        tau_fetch.fetch(download_dir(data_dir, "tau"), mirror or tau_fetch.URL)
+    folder = resolve_data_dir(data_dir, "tau")
+    sources = {domain: OfficialSource(folder, domain, has_judge=False) for domain in TOOLS}
+    counts = ", ".join(f"{len(own.ids('all')):,} {domain}" for domain, own in sources.items())
+    print(printable(f"Tasks in {folder}: {counts}"))
+    print(f"Use them with gym.make('envhub/Tau-v0', data_dir={data_dir!r}, user=ModelUser(...))")
     return folder

@@ -3,18 +3,22 @@
 import argparse
 
 from envhub.envs.alfworld.files.fetch import DEFAULT_RELEASE, RELEASES
-from envhub.integrations.official_data import prepare_alfworld, prepare_webshop
+from envhub.integrations.official_data import prepare_alfworld, prepare_tau, prepare_webshop
 
-_SUMMARIES = {"webshop": "The WebShop catalog and goals.", "alfworld": "The ALFWorld games."}
+_SUMMARIES = {
+    "webshop": "The WebShop catalog and goals.",
+    "alfworld": "The ALFWorld games.",
+    "tau": "The retail and airline data of tau2-bench.",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = parser.add_subparsers(dest="name", metavar="NAME", required=True)
-    webshop, alfworld = (
+    webshop, alfworld, tau = (
         names.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         for name, summary in _SUMMARIES.items()
     )
-    for command in (webshop, alfworld):
+    for command in (webshop, alfworld, tau):
         command.add_argument("--data-dir", help="Where the files go. By default, the cache.")
         source = command.add_mutually_exclusive_group()
         source.add_argument("--mirror", metavar="URL", help="A base URL that serves the files.")
@@ -44,5 +48,7 @@ def run(options: argparse.Namespace) -> None:
     source = {"download": not options.no_download, "mirror": options.mirror}
     if options.name == "webshop":
         prepare_webshop(data_dir, **source, full=options.full, nouns=options.nouns)
+    elif options.name == "tau":
+        prepare_tau(data_dir, **source)
     else:
         prepare_alfworld(data_dir, **source, release=options.release, verify=options.verify)

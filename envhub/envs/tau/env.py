@@ -4,7 +4,9 @@ import copy
 import hashlib
 import json
 import os
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from annotated_types import MinLen
 
 from envhub.contract import Split
 from envhub.envs.simulated import SimulatedEnv
@@ -42,6 +44,7 @@ class TauEnv(SimulatedEnv):
         max_errors: The episode is lost when this many tool calls have failed.
         task_types: Which types of task to generate. By default, all.
         all_tools: If false, offer only the tools that those types need, and one that none does.
+        guide: What the agent is told, in place of the policy.
     """
 
     simulated = True
@@ -65,6 +68,7 @@ class TauEnv(SimulatedEnv):
         max_errors: PositiveInt = 10,
         task_types: TaskTypes = None,
         all_tools: Literal[True, False] = True,
+        guide: Annotated[str, MinLen(1)] | None = None,
         render_mode: Literal[None] = None,
     ) -> None:
         super().__init__(split)
@@ -85,7 +89,7 @@ class TauEnv(SimulatedEnv):
                 )
             self._tasks = OfficialSource(data_dir, domain, has_judge=judge is not None)
         self.source = self._tasks.source + self._departures()
-        self.guide = self._tasks.policy
+        self.guide = guide or self._tasks.policy
         self.tasks = self._tasks.ids(split)
         schemas = self._tasks.toolset.schemas
         self.tools = (*schemas, SPEECH)
@@ -225,7 +229,7 @@ class TauEnv(SimulatedEnv):
 
     def _info(self, valid: bool) -> dict[str, Any]:
         task = self._tau_task
-        # A script takes no notice of how the agent words a message, so that is no part of the state.
+        # A script forgets how the agent worded a message, so the wording is no part of the state.
         noticed = [m for m in self._transcript if not self._script or m["role"] != "assistant"]
         state = ascii([noticed, self._calls, unsaid(task.must_say, self._transcript)])
         return {

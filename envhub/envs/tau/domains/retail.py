@@ -82,12 +82,8 @@ def find_user_id_by_name_zip(db: Database, first_name: str, last_name: str, zip:
     """Find a customer's user id by name and zip code, if the email address is not known."""
     wanted = (first_name.lower(), last_name.lower(), zip)
     for user_id, user in db.table("users").items():
-        name = user["name"]
-        if (
-            name["first_name"].lower(),
-            name["last_name"].lower(),
-            user["address"]["zip"],
-        ) == wanted:
+        names = (user["name"][part].lower() for part in ("first_name", "last_name"))
+        if (*names, user["address"]["zip"]) == wanted:
             return user_id
     raise Refused("User not found")
 

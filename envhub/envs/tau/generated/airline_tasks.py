@@ -67,9 +67,7 @@ def _certificate(rng: Random) -> Draft:
     traveler = _Traveler.draw(rng)
     trouble, amount = rng.choice(list(_CERTIFICATES.items()))
     return traveler.draft(
-        rng.choice(
-            ("I would like compensation.", "My last trip went badly. I want a certificate.")
-        ),
+        rng.choice(("I would like compensation.", "I want a certificate for a bad trip.")),
         Detail("happen", "What happened?", f"The problem was {trouble}."),
         lookups=[],
         writes=[call(airline.send_certificate, user_id=traveler.user["user_id"], amount=amount)],

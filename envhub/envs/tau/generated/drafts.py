@@ -10,60 +10,14 @@ from envhub.envs.tau.domains.database import Record, Tables
 from envhub.envs.tau.domains.toolset import ToolFunction
 from envhub.tools.calls import Call
 
-_FIRST_NAMES = [
-    "Ada",
-    "Ben",
-    "Cleo",
-    "Dev",
-    "Elif",
-    "Finn",
-    "Gus",
-    "Hana",
-    "Igor",
-    "June",
-    "Kofi",
-    "Lena",
-    "Milo",
-    "Nia",
-    "Otto",
-    "Pia",
-    "Quinn",
-    "Rosa",
-    "Sven",
-    "Tara",
-    "Uma",
-    "Vic",
-    "Wren",
-    "Ximena",
-    "Yara",
-    "Zane",
-]
-_LAST_NAMES = [
-    "Adler",
-    "Baker",
-    "Costa",
-    "Diaz",
-    "Evans",
-    "Fox",
-    "Gupta",
-    "Hale",
-    "Iqbal",
-    "Jensen",
-    "Kato",
-    "Lund",
-    "Mensah",
-    "Novak",
-    "Okafor",
-    "Park",
-    "Reyes",
-    "Stone",
-    "Tran",
-    "Usman",
-    "Vega",
-    "Webb",
-    "Young",
-    "Zhou",
-]
+_FIRST_NAMES = (
+    "Ada Ben Cleo Dev Elif Finn Gus Hana Igor June Kofi Lena Milo Nia Otto Pia Quinn Rosa Sven "
+    "Tara Uma Vic Wren Ximena Yara Zane"
+)
+_LAST_NAMES = (
+    "Adler Baker Costa Diaz Evans Fox Gupta Hale Iqbal Jensen Kato Lund Mensah Novak Okafor Park "
+    "Reyes Stone Tran Usman Vega Webb Young Zhou"
+)
 _STREETS = ("Alder Lane", "Canal Street", "Fern Way", "Harbor Road", "Mill Court", "Quarry Drive")
 _CITIES = (
     *(("Boise", "ID"), ("Eugene", "OR"), ("Madison", "WI"), ("Omaha", "NE")),
@@ -116,7 +70,10 @@ def digits(rng: Random, count: int) -> str:
 
 
 def draw_name(rng: Random) -> Record:
-    return {"first_name": rng.choice(_FIRST_NAMES), "last_name": rng.choice(_LAST_NAMES)}
+    return {
+        "first_name": rng.choice(_FIRST_NAMES.split()),
+        "last_name": rng.choice(_LAST_NAMES.split()),
+    }
 
 
 def draw_address(rng: Random) -> Record:

@@ -87,9 +87,8 @@ class OfficialSource:
         self.toolset = Toolset(TOOLS[domain])
         criteria = [row.evaluation_criteria for row in self._rows.values()]
         needs_judge = any(own.nl_assertions and own.counts("NL_ASSERTION") for own in criteria)
-        self.source = f"tau2-bench {domain}" + (
-            ", no judge" if needs_judge and not has_judge else ""
-        )
+        self.source = f"tau2-bench {domain}"
+        self.source += ", no judge" if needs_judge and not has_judge else ""
 
     def ids(self, split: Split) -> Sequence[str]:
         return tuple(self._rows) if split == "all" else self._splits.get(split, ())
