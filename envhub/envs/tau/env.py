@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import json
 import os
 from typing import Annotated, Any, Literal
 
@@ -17,13 +16,13 @@ from envhub.envs.tau.domains.toolset import Outcome
 from envhub.envs.tau.expert import calls_left
 from envhub.envs.tau.generated.source import GeneratedSource
 from envhub.envs.tau.official.source import OfficialSource
-from envhub.envs.tau.scoring import Message, as_judge, is_upheld, unsaid
+from envhub.envs.tau.scoring import agent_texts, as_judge, is_upheld, unsaid
 from envhub.envs.tau.task import TaskSource
-from envhub.errors import ConfigError, Fault
-from envhub.tools.attempt import Attempt
+from envhub.errors import ConfigError
+from envhub.tools.attempt import Attempt, TranscriptEntry, said
 from envhub.tools.calls import Call, read_calls
 from envhub.tools.speech import SPEECH, read_speech
-from envhub.tools.users import GREETING, STOP, Dialogue, UserSetting, as_user
+from envhub.tools.users import STOP, Dialogue, HasModel, UserSetting, as_user
 from envhub.validation import PositiveInt, validated
 
 _MAX_ACTION_CHARS = 100_000
@@ -52,8 +51,7 @@ class TauEnv(SimulatedEnv):
     returns_results = True
     needs_action_list = False
     _shared = frozenset(
-        {"tools", "database", "_tasks", "_user", "_judge", "_tau_task", "_script", "_actions"}
-        | {"_transcript", "_calls"}
+        ("tools", "database", "_tasks", "_user", "_judge", "_tau_task", "_script", "_transcript")
     )
 
     @validated
@@ -94,9 +92,8 @@ class TauEnv(SimulatedEnv):
         schemas = self._tasks.toolset.schemas
         self.tools = (*schemas, SPEECH)
         self._actions = tuple(schema.pattern for schema in self.tools)
-        if callable(self._user) or self._judge:
-            self.simulated = False
-            self.threaded = True
+        self.simulated = not (callable(self._user) or self._judge)
+        self.threaded = isinstance(self._user, HasModel) or self._judge is not None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -106,7 +103,6 @@ class TauEnv(SimulatedEnv):
         self._task = ""  # until the user has spoken, which may fail
         task = self._tau_task = self._tasks.task(task_id)
         self.database = Database(task.tables)
-        self._calls: tuple[tuple[Call, str], ...] = ()
         self._changes = 0
         self._errors = 0
         self._is_over = False
@@ -119,10 +115,8 @@ class TauEnv(SimulatedEnv):
             row = {"id": task_id, "user_scenario": task.scenario}
             prompt = task.user_prompt(self._tasks.guidelines)
             self._dialogue = Dialogue(self._user or (), prompt, row)
-            opening = self._dialogue.reply(GREETING)
-            if self._dialogue.ended:
-                raise Fault(f"the user left with its first message: {opening!r:.200}")
-        self._transcript: tuple[Message, ...] = ({"role": "user", "content": opening},)
+            opening = self._dialogue.open()
+        self._transcript: tuple[TranscriptEntry, ...] = (said("user", opening),)
         self._task = task_id
         return opening, self._info(valid=True)
 
@@ -151,9 +145,10 @@ class TauEnv(SimulatedEnv):
     @property
     def _attempt(self) -> Attempt:
         """What a judge may know of the episode."""
-        transcript = copy.deepcopy([dict(message) for message in self._transcript])
+        transcript = copy.deepcopy([*self._transcript])
         instruction = transcript[0]["content"]
-        return Attempt({"id": self._task}, instruction, calls=[*self._calls], transcript=transcript)
+        answer = ["", *agent_texts(transcript)][-1]
+        return Attempt({"id": self._task}, instruction, answer, self._calls(), {}, transcript)
 
     def _act(self, action: str) -> tuple[str, bool]:
         """The observation, and whether the action was valid."""
@@ -167,24 +162,15 @@ class TauEnv(SimulatedEnv):
             return f"Error: an action may have {_MAX_CALLS} calls.", False
         outcomes = [self._call(call) for call in calls]
         self._is_over = self._errors >= self._max_errors
-        return "\n\n".join(o.text for o in outcomes), all(o.valid for o in outcomes)
+        observation = "\n\n".join(outcome.finished.result for outcome in outcomes)
+        return observation, all(outcome.valid for outcome in outcomes)
 
     def _call(self, call: Call) -> Outcome:
         outcome = self._tasks.toolset.call(call, self.database)
         self._changes += not outcome.db.equals(self.database)
         self.database = outcome.db
-        if outcome.call:
-            self._calls += ((outcome.call, outcome.text),)
-        else:
-            self._errors += 1
-        call_id = f"call_{len(self._transcript)}"
-        arguments = json.dumps((outcome.call or call).arguments, ensure_ascii=False)
-        function = {"name": call.name, "arguments": arguments}
-        request = {"id": call_id, "type": "function", "function": function}
-        self._transcript += (
-            {"role": "assistant", "content": "", "tool_calls": [request]},
-            {"role": "tool", "content": outcome.text, "tool_call_id": call_id},
-        )
+        self._errors += outcome.finished.failed
+        self._transcript += (outcome.finished.entry,)
         return outcome
 
     def _say(self, text: str) -> str:
@@ -194,10 +180,7 @@ class TauEnv(SimulatedEnv):
         else:
             answer = self._dialogue.reply(text)
             has_left = self._dialogue.ended
-        self._transcript += (
-            {"role": "assistant", "content": text},
-            {"role": "user", "content": answer},
-        )
+        self._transcript += (said("assistant", text), said("user", answer))
         if has_left:
             self._finish()
         return answer
@@ -213,8 +196,13 @@ class TauEnv(SimulatedEnv):
         verdicts = (is_upheld(claim, self._attempt, judge) for claim in task.assertions if judge)
         self._score = float(all(verdicts))
 
+    def _calls(self) -> list[tuple[Call, str]]:
+        """The calls that have succeeded, with their results."""
+        done = (e for e in self._transcript if e["role"] == "tool" and not e["failed"])
+        return [(Call(entry["name"], entry["arguments"]), entry["content"]) for entry in done]
+
     def _calls_left(self) -> list[Call] | None:
-        played = [call for call, _ in self._calls]
+        played = [call for call, _ in self._calls()]
         return calls_left(self._tau_task, self._tasks.toolset, self.database, played)
 
     def _departures(self) -> str:
@@ -230,8 +218,8 @@ class TauEnv(SimulatedEnv):
     def _info(self, valid: bool) -> dict[str, Any]:
         task = self._tau_task
         # A script forgets how the agent worded a message, so the wording is no part of the state.
-        noticed = [m for m in self._transcript if not self._script or m["role"] != "assistant"]
-        state = ascii([noticed, self._calls, unsaid(task.must_say, self._transcript)])
+        noticed = [e for e in self._transcript if not self._script or e["role"] != "assistant"]
+        state = ascii([noticed, unsaid(task.must_say, self._transcript)])
         return {
             "task": self._task,
             "source": self.source,

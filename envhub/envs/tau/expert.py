@@ -26,7 +26,7 @@ def calls_left(
             writes.append(call)
         if call in earlier:
             earlier.remove(call)
-        elif outcome.call:  # some official solutions have calls that fail
+        elif not outcome.finished.failed:  # some official solutions have calls that fail
             unplayed.append(call)
         goal = outcome.db
     if db.equals(goal) and not db.equals(start):

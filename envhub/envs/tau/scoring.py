@@ -1,26 +1,27 @@
 """The parts of a score that depend on what was said."""
 
-import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from envhub.components import from_config
 from envhub.errors import Fault
-from envhub.tools.attempt import Attempt
+from envhub.tools.attempt import Attempt, TranscriptEntry
 from envhub.tools.hooks import find_function, run_function
 
 JudgeFunction = Callable[[Attempt], Any]
-Message = Mapping[str, Any]
 
 _PASS_MARK = 0.5
 
 
-def unsaid(must_say: Iterable[str], transcript: Sequence[Message]) -> list[str]:
+def agent_texts(transcript: Iterable[TranscriptEntry]) -> list[str]:
+    return [entry["content"] for entry in transcript if entry["role"] == "assistant"]
+
+
+def unsaid(must_say: Iterable[str], transcript: Iterable[TranscriptEntry]) -> list[str]:
     """Those of `must_say` that are in no text of the agent, but for commas and letter case."""
-    texts = [m["content"] for m in transcript if m["role"] == "assistant" and m["content"]]
-    plain = [text.lower().replace(",", "") for text in texts]
+    plain = [text.lower().replace(",", "") for text in agent_texts(transcript)]
     return [fact for fact in must_say if not any(fact.lower() in text for text in plain)]
 
 
@@ -37,15 +38,8 @@ def is_upheld(assertion: str, attempt: Attempt, judge: JudgeFunction) -> bool:
         attempt,
         task={**attempt.task, "assertion": assertion},
         instruction=f"Serve the customer so that this is true: {assertion}",
-        answer="\n".join(map(_line, attempt.transcript)),
     )
     score = run_function("the judge", judge, case)
     if not (isinstance(score, Real) and 0 <= score <= 1):
         raise Fault(f"the judge gave {score!r:.100}, not a score from 0 to 1")
     return bool(score > _PASS_MARK)
-
-
-def _line(message: Message) -> str:
-    """A message on one line, so that no text can pass for another message."""
-    calls = [call["function"] for call in message.get("tool_calls", ())]
-    return f"{message['role']}: {json.dumps(calls or message['content'], ensure_ascii=False)}"

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from envhub.envs.tau.domains.database import Database, Record
-from envhub.tools.attempt import Attempt
+from envhub.tools.attempt import Attempt, FinishedCall
 from envhub.tools.calls import BadCall, Call
 from envhub.tools.functions import Tool, tool
 from envhub.tools.schema import ToolSchema
@@ -23,15 +23,13 @@ class Outcome(NamedTuple):
     """The result of a call.
 
     Attributes:
-        text: What the agent is told.
+        finished: The call, with its arguments by name, and what the agent is told.
         db: The database after the call.
-        call: The call with its arguments by name, if it succeeded.
         valid: Whether the call named a tool and had arguments of the right names and types.
     """
 
-    text: str
+    finished: FinishedCall
     db: Database
-    call: Call | None = None
     valid: bool = True
 
 
@@ -48,21 +46,23 @@ class Toolset:
     def call(self, call: Call, db: Database) -> Outcome:
         """Run a call on a fork of `db`."""
         if call.name not in self._functions:
-            return Outcome(f"Error: Tool '{call.name}' not found.", db, valid=False)
+            return Outcome(_failed(call, f"Tool '{call.name}' not found."), db, valid=False)
         entry, schema = _described(self._functions[call.name])
         try:
-            arguments = call.arguments
-            arguments = schema.named(arguments) if isinstance(arguments, str) else arguments
+            given = call.arguments
+            arguments = schema.named(given) if isinstance(given, str) else given
             function: ToolFunction = entry.bind(arguments, Attempt({}))
         except BadCall as error:
-            return Outcome(f"Error: wrong arguments for {call.name}. {error}", db, valid=False)
+            problem = f"wrong arguments for {call.name}. {error}"
+            return Outcome(_failed(call, problem), db, valid=False)
+        call = Call(call.name, arguments)
         fork = db.fork()
         try:
             result = function(db=fork)
         except Refused as refusal:
-            return Outcome(f"Error: {refusal}", db)
+            return Outcome(_failed(call, str(refusal)), db)
         text = result if isinstance(result, str) else json.dumps(result)
-        return Outcome(text, fork, Call(call.name, arguments))
+        return Outcome(FinishedCall(call, text), fork)
 
     def play(self, calls: Sequence[Call], db: Database) -> Database:
         """The database after all of `calls`. Those that fail change nothing."""
@@ -80,6 +80,10 @@ def found(record: Record | None, refusal: str) -> Record:
     if record is None:
         raise Refused(refusal)
     return record
+
+
+def _failed(call: Call, problem: str) -> FinishedCall:
+    return FinishedCall(call, f"Error: {problem}", failed=True)
 
 
 @cache
