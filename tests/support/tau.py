@@ -4,6 +4,12 @@ import json
 from random import Random
 
 from envhub.envs.tau.generated import airline_records, retail_records
+from envhub.envs.tau.generated.drafts import draw_profile
+
+
+def tables_of(records):
+    rng = Random(0)
+    return records.draw_tables(rng, draw_profile(rng))
 
 
 def call(name, **arguments):
@@ -39,7 +45,7 @@ def row(task_id, *actions, **criteria):
 
 def write_data(root):
     """Write three retail tasks and an airline task. Returns the action that solves task `0`."""
-    shop = retail_records.draw_tables(Random(0))
+    shop = tables_of(retail_records)
     order = next(key for key, order in shop["orders"].items() if order["status"] == "pending")
     cancel = call("cancel_pending_order", order_id=order, reason="no longer needed")
     judged = {"reward_basis": ["DB", "NL_ASSERTION"], "communicate_info": ["1200"]}
@@ -50,7 +56,7 @@ def write_data(root):
     ]
     domains = {
         "retail": (shop, retail),
-        "airline": (airline_records.draw_tables(Random(0)), [row("0", communicate_info=["No"])]),
+        "airline": (tables_of(airline_records), [row("0", communicate_info=["No"])]),
     }
     for domain, (tables, rows) in domains.items():
         folder = root / "domains" / domain

@@ -10,6 +10,7 @@ from envhub.envs.tau.domains.database import Database
 from envhub.envs.tau.domains.toolset import Toolset
 from envhub.envs.tau.generated import airline_records, retail_records
 from envhub.tools import Call
+from tests.support.tau import tables_of
 
 
 class Desk:
@@ -29,12 +30,12 @@ class Desk:
 
 @pytest.fixture
 def shop():
-    return Desk("retail", retail_records.draw_tables(Random(0)))
+    return Desk("retail", tables_of(retail_records))
 
 
 @pytest.fixture
 def airline():
-    return Desk("airline", airline_records.draw_tables(Random(0)))
+    return Desk("airline", tables_of(airline_records))
 
 
 def test_a_fork_leaves_the_database_and_its_tables_as_they_were():

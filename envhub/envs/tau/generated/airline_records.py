@@ -9,10 +9,9 @@ from envhub.envs.tau.domains.airline import BAG_FEE, LEG_FIELDS
 from envhub.envs.tau.domains.database import Record, Tables
 from envhub.envs.tau.generated.drafts import (
     by_id,
-    draw_distinct,
     draw_method,
     draw_name,
-    draw_profile,
+    draw_stranger,
     method_of,
 )
 
@@ -21,13 +20,12 @@ DATES = tuple(f"2024-05-{day}" for day in range(16, 31))
 
 _HOURS = (7, 12, 17)
 _FARES = {"basic_economy": (50, 100), "economy": (100, 200), "business": (200, 500)}
-_USERS = 2
 _TRIPS_PER_USER = 3
 
 
-def draw_tables(rng: Random) -> Tables:
-    """A database whose first user is the task's customer."""
-    users = draw_distinct(_USERS, lambda: _draw_user(rng))
+def draw_tables(rng: Random, customer: Record) -> Tables:
+    """A database of the customer and then a stranger."""
+    users = [_draw_user(rng, profile) for profile in (customer, draw_stranger(rng, customer))]
     trips = [_draw_trip(rng, user) for user in users for _ in range(_TRIPS_PER_USER)]
     return {
         "flights": _schedule(),
@@ -78,9 +76,9 @@ def _draw_birthday(rng: Random) -> str:
     return f"{rng.randint(1950, 2005)}-{rng.randint(1, 12):02}-{rng.randint(1, 28):02}"
 
 
-def _draw_user(rng: Random) -> Record:
+def _draw_user(rng: Random, profile: Record) -> Record:
     gift_card = draw_method(rng, "gift_card", amount=float(rng.randint(500, 900)))
-    return draw_profile(rng) | {
+    return profile | {
         "dob": _draw_birthday(rng),
         "payment_methods": by_id([draw_method(rng, "credit_card"), gift_card], "id"),
         "saved_passengers": [],

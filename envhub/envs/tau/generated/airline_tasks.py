@@ -17,22 +17,20 @@ _CERTIFICATES = {"a delayed flight": 50, "a lost bag": 100}
 class _Traveler(NamedTuple):
     """A customer with three reservations. A task is about `trip`, which is any one of them."""
 
-    tables: Tables
     user: Record
     trips: list[Record]
     trip: Record
 
     @classmethod
-    def draw(cls, rng: Random) -> Self:
-        tables = records.draw_tables(rng)
+    def of(cls, rng: Random, tables: Tables) -> Self:
         user = next(iter(tables["users"].values()))
         trips = [tables["reservations"][key] for key in user["reservations"]]
-        return cls(tables, user, trips, rng.choice(trips))
+        return cls(user, trips, rng.choice(trips))
 
     def draft(self, opening: str, *details: Detail, **rest: Any) -> Draft:
         user_id = self.user["user_id"]
         who = Detail("user", "What is your user id?", f"My user id is {user_id}.")
-        return Draft(self.tables, user_id, opening, (who, *details), **rest)
+        return Draft(opening, (who, *details), **rest)
 
     @property
     def which(self) -> Detail:
@@ -43,8 +41,8 @@ class _Traveler(NamedTuple):
         return call(airline.get_user_details, user_id=self.user["user_id"])
 
 
-def _cancel(rng: Random) -> Draft:
-    traveler = _Traveler.draw(rng)
+def _cancel(rng: Random, tables: Tables) -> Draft:
+    traveler = _Traveler.of(rng, tables)
     opening = rng.choice(
         ("I want to cancel a trip.", "Please cancel my flight.", "I need to cancel a booking.")
     )
@@ -52,8 +50,8 @@ def _cancel(rng: Random) -> Draft:
     return traveler.draft(opening, traveler.which, lookups=[], writes=writes)
 
 
-def _refund(rng: Random) -> Draft:
-    traveler = _Traveler.draw(rng)
+def _refund(rng: Random, tables: Tables) -> Draft:
+    traveler = _Traveler.of(rng, tables)
     return traveler.draft(
         "Please cancel a trip, and tell me how much money I get back.",
         traveler.which,
@@ -63,8 +61,8 @@ def _refund(rng: Random) -> Draft:
     )
 
 
-def _certificate(rng: Random) -> Draft:
-    traveler = _Traveler.draw(rng)
+def _certificate(rng: Random, tables: Tables) -> Draft:
+    traveler = _Traveler.of(rng, tables)
     trouble, amount = rng.choice(list(_CERTIFICATES.items()))
     return traveler.draft(
         rng.choice(("I would like compensation.", "I want a certificate for a bad trip.")),
@@ -74,8 +72,8 @@ def _certificate(rng: Random) -> Draft:
     )
 
 
-def _bags(rng: Random) -> Draft:
-    traveler = _Traveler.draw(rng)
+def _bags(rng: Random, tables: Tables) -> Draft:
+    traveler = _Traveler.of(rng, tables)
     trip = traveler.trip
     added = rng.randint(1, 3)
     source = rng.choice(("credit_card", "gift_card"))
@@ -91,8 +89,8 @@ def _bags(rng: Random) -> Draft:
     )
 
 
-def _passenger(rng: Random) -> Draft | None:
-    traveler = _Traveler.draw(rng)
+def _passenger(rng: Random, tables: Tables) -> Draft | None:
+    traveler = _Traveler.of(rng, tables)
     trip = traveler.trip
     *others, leaving = trip["passengers"]
     joining = records.draw_passenger(rng)
@@ -108,8 +106,8 @@ def _passenger(rng: Random) -> Draft | None:
     )
 
 
-def _change_date(rng: Random) -> Draft | None:
-    traveler = _Traveler.draw(rng)
+def _change_date(rng: Random, tables: Tables) -> Draft | None:
+    traveler = _Traveler.of(rng, tables)
     trip = traveler.trip
     date = rng.choice([date for date in records.DATES if date != trip["flights"][0]["date"]])
     route = {"origin": trip["origin"], "destination": trip["destination"]}
@@ -131,8 +129,8 @@ def _change_date(rng: Random) -> Draft | None:
     )
 
 
-def _upgrade_all(rng: Random) -> Draft | None:
-    traveler = _Traveler.draw(rng)
+def _upgrade_all(rng: Random, tables: Tables) -> Draft | None:
+    traveler = _Traveler.of(rng, tables)
     cabins = {trip["cabin"] for trip in traveler.trips}
     if not cabins >= {"economy", "basic_economy"}:
         return None
@@ -147,8 +145,8 @@ def _upgrade_all(rng: Random) -> Draft | None:
     )
 
 
-def _book(rng: Random) -> Draft | None:
-    traveler = _Traveler.draw(rng)
+def _book(rng: Random, tables: Tables) -> Draft | None:
+    traveler = _Traveler.of(rng, tables)
     user = traveler.user
     origin, destination = rng.sample(records.AIRPORTS, 2)
     route = {"origin": origin, "destination": destination}

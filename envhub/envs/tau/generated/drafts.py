@@ -30,7 +30,6 @@ class Draft:
     """A task as a generator draws it.
 
     Attributes:
-        user_id: The customer, who decides the task's split.
         opening: The customer's first message.
         details: What the customer tells when spoken to.
         lookups: The calls that find what the customer does not know.
@@ -38,8 +37,6 @@ class Draft:
         must_say: What the agent must tell the customer.
     """
 
-    tables: Tables
-    user_id: str
     opening: str
     details: Sequence[Detail]
     lookups: Sequence[Call]
@@ -51,12 +48,12 @@ class TaskType(NamedTuple):
     """A kind of task.
 
     Attributes:
-        draw: Draws a task, or returns None if it should be called again.
+        draw: Draws a task for a database's first user, or returns None if it needs another try.
         rule: What the policy says about it.
         tools: The tools that its solutions call.
     """
 
-    draw: Callable[[Random], Draft | None]
+    draw: Callable[[Random, Tables], Draft | None]
     rule: str
     tools: Sequence[ToolFunction]
 
@@ -100,14 +97,11 @@ def draw_profile(rng: Random) -> Record:
     }
 
 
-def draw_distinct(count: int, draw_user: Callable[[], Record]) -> list[Record]:
-    """Users with different names, so that no lookup can confuse them."""
-    users: list[Record] = []
-    while len(users) < count:
-        user = draw_user()
-        if all(user["name"] != other["name"] for other in users):
-            users.append(user)
-    return users
+def draw_stranger(rng: Random, customer: Record) -> Record:
+    """A profile with another name than the customer's, so that no lookup confuses the two."""
+    while (profile := draw_profile(rng))["name"] == customer["name"]:
+        pass
+    return profile
 
 
 def draw_method(rng: Random, source: str, **fields: Any) -> Record:

@@ -9,9 +9,8 @@ from envhub.envs.tau.domains.retail import UNSET_IN_ORDER
 from envhub.envs.tau.generated.drafts import (
     by_id,
     digits,
-    draw_distinct,
     draw_method,
-    draw_profile,
+    draw_stranger,
     method_of,
 )
 
@@ -30,15 +29,14 @@ _PRODUCTS = {
 }
 """Each product's usual price, and the option that it has besides its color."""
 
-_USERS = 2
 _STATUSES = ("pending", "pending", "delivered", "processed")
 _ITEMS_PER_ORDER = 2
 
 
-def draw_tables(rng: Random) -> Tables:
-    """A database whose first user is the task's customer. No user has a product twice."""
-    users = draw_distinct(_USERS, lambda: _draw_user(rng))
-    numbers = iter(rng.sample(range(10**6, 10**7), _USERS * len(_STATUSES)))
+def draw_tables(rng: Random, customer: Record) -> Tables:
+    """A database of the customer and then a stranger. Neither has ordered a product twice."""
+    users = [_draw_user(rng, profile) for profile in (customer, draw_stranger(rng, customer))]
+    numbers = iter(rng.sample(range(10**6, 10**7), len(users) * len(_STATUSES)))
     orders = []
     for user in users:
         products = rng.sample(list(_catalog().values()), len(_STATUSES) * _ITEMS_PER_ORDER)
@@ -74,13 +72,13 @@ def _catalog() -> dict[str, Record]:
     return by_id(products, "product_id")
 
 
-def _draw_user(rng: Random) -> Record:
+def _draw_user(rng: Random, profile: Record) -> Record:
     methods = [
         draw_method(rng, "credit_card"),
         draw_method(rng, "paypal"),
         draw_method(rng, "gift_card", balance=float(rng.randint(400, 600))),
     ]
-    return draw_profile(rng) | {"payment_methods": by_id(methods, "id"), "orders": []}
+    return profile | {"payment_methods": by_id(methods, "id"), "orders": []}
 
 
 def _draw_item(rng: Random, product: Record) -> Record:

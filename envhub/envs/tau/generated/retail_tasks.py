@@ -17,7 +17,6 @@ from envhub.envs.tau.generated.drafts import (
     method_of,
     payment_detail,
 )
-from envhub.envs.tau.generated.retail_records import draw_tables
 from envhub.tools.calls import Call
 
 _EXCUSES = {
@@ -29,23 +28,21 @@ _EXCUSES = {
 class _Shopper(NamedTuple):
     """A customer with four orders. A task is about `order`."""
 
-    tables: Tables
     user: Record
     orders: list[Record]
     order: Record
 
     @classmethod
-    def draw(cls, rng: Random, status: str) -> Self:
-        tables = draw_tables(rng)
+    def of(cls, rng: Random, tables: Tables, status: str) -> Self:
         user = next(iter(tables["users"].values()))
         orders = [tables["orders"][key] for key in user["orders"]]
-        return cls(tables, user, orders, rng.choice([o for o in orders if o["status"] == status]))
+        return cls(user, orders, rng.choice([o for o in orders if o["status"] == status]))
 
     def draft(self, opening: str, *details: Detail, lookups: Sequence[Call], **rest: Any) -> Draft:
         email = self.user["email"]
         who = Detail("email", "What is your email address?", f"My email is {email}.")
         lookups = [call(retail.find_user_id_by_email, email=email), *lookups]
-        return Draft(self.tables, self.user["user_id"], opening, (who, *details), lookups, **rest)
+        return Draft(opening, (who, *details), lookups, **rest)
 
     @property
     def which(self) -> Detail:
@@ -58,8 +55,8 @@ class _Shopper(NamedTuple):
         return [call(retail.get_user_details, user_id=self.user["user_id"]), *reads]
 
 
-def _cancel(rng: Random) -> Draft:
-    shopper = _Shopper.draw(rng, "pending")
+def _cancel(rng: Random, tables: Tables) -> Draft:
+    shopper = _Shopper.of(rng, tables, "pending")
     reason, why = _draw_reason(rng)
     return shopper.draft(
         rng.choice(("I want to cancel an order.", "Please cancel something that I ordered.")),
@@ -70,8 +67,8 @@ def _cancel(rng: Random) -> Draft:
     )
 
 
-def _cancel_by_item(rng: Random) -> Draft:
-    shopper = _Shopper.draw(rng, "pending")
+def _cancel_by_item(rng: Random, tables: Tables) -> Draft:
+    shopper = _Shopper.of(rng, tables, "pending")
     order = shopper.order
     reason, why = _draw_reason(rng)
     answer = f"I lost the order id. It is the order with the {rng.choice(order['items'])['name']}."
@@ -85,8 +82,8 @@ def _cancel_by_item(rng: Random) -> Draft:
     )
 
 
-def _cancel_all(rng: Random) -> Draft:
-    shopper = _Shopper.draw(rng, "pending")
+def _cancel_all(rng: Random, tables: Tables) -> Draft:
+    shopper = _Shopper.of(rng, tables, "pending")
     reason, why = _draw_reason(rng)
     pending = [order for order in shopper.orders if order["status"] == "pending"]
     return shopper.draft(
@@ -97,8 +94,8 @@ def _cancel_all(rng: Random) -> Draft:
     )
 
 
-def _order_address(rng: Random) -> Draft:
-    shopper = _Shopper.draw(rng, "pending")
+def _order_address(rng: Random, tables: Tables) -> Draft:
+    shopper = _Shopper.of(rng, tables, "pending")
     address, where = _draw_address(rng)
     return shopper.draft(
         rng.choice(("One order must go to another address.", "Can you redirect one order?")),
@@ -109,8 +106,8 @@ def _order_address(rng: Random) -> Draft:
     )
 
 
-def _user_address(rng: Random) -> Draft:
-    shopper = _Shopper.draw(rng, "pending")
+def _user_address(rng: Random, tables: Tables) -> Draft:
+    shopper = _Shopper.of(rng, tables, "pending")
     address, where = _draw_address(rng)
     return shopper.draft(
         "Please change the default address of my account, and leave my orders as they are.",
@@ -120,8 +117,8 @@ def _user_address(rng: Random) -> Draft:
     )
 
 
-def _payment(rng: Random) -> Draft:
-    shopper = _Shopper.draw(rng, "pending")
+def _payment(rng: Random, tables: Tables) -> Draft:
+    shopper = _Shopper.of(rng, tables, "pending")
     source = rng.choice(("paypal", "gift_card"))
     method = method_of(shopper.user, source)
     return shopper.draft(
@@ -133,8 +130,8 @@ def _payment(rng: Random) -> Draft:
     )
 
 
-def _return(rng: Random) -> Draft:
-    shopper = _Shopper.draw(rng, "delivered")
+def _return(rng: Random, tables: Tables) -> Draft:
+    shopper = _Shopper.of(rng, tables, "delivered")
     order = shopper.order
     items = rng.sample(order["items"], rng.randint(1, len(order["items"])))
     names = " and the ".join(item["name"] for item in items)
@@ -153,10 +150,12 @@ def _return(rng: Random) -> Draft:
     )
 
 
-def _swap(status: str, tool: ToolFunction, opening: str, rng: Random) -> Draft | None:
-    shopper = _Shopper.draw(rng, status)
+def _swap(
+    status: str, tool: ToolFunction, opening: str, rng: Random, tables: Tables
+) -> Draft | None:
+    shopper = _Shopper.of(rng, tables, status)
     item = rng.choice(shopper.order["items"])
-    variants = shopper.tables["products"][item["product_id"]]["variants"]
+    variants = tables["products"][item["product_id"]]["variants"]
     variant = rng.choice(list(variants.values()))
     if not variant["available"] or variant["item_id"] == item["item_id"]:
         return None

@@ -1,6 +1,8 @@
 """The generated tasks of a domain, with their policy."""
 
 from collections.abc import Sequence
+from operator import itemgetter
+from random import Random
 
 from envhub.contract import Split
 from envhub.envs.generated_tasks import draw_in_split
@@ -9,13 +11,15 @@ from envhub.envs.tau.customer import Script
 from envhub.envs.tau.domains import TOOLS, Domain
 from envhub.envs.tau.domains.common import transfer_to_human_agents
 from envhub.envs.tau.domains.toolset import Toolset
-from envhub.envs.tau.generated import airline_tasks, retail_tasks
+from envhub.envs.tau.generated import airline_records, airline_tasks, retail_records, retail_tasks
+from envhub.envs.tau.generated.drafts import draw_profile
 from envhub.envs.tau.task import TauTask
 from envhub.registry.task_ids import NumberedTasks
 from envhub.tools.users import STOP
 
 _TASKS_PER_TYPE = {"train": 1_000_000, "val": 200, "test": 200}
 _TASK_TYPES = {"retail": retail_tasks.TASK_TYPES, "airline": airline_tasks.TASK_TYPES}
+_DRAW_TABLES = {"retail": retail_records.draw_tables, "airline": airline_records.draw_tables}
 _ROLES = {
     "retail": "You are a shop's agent. Find the customer by email address before you act.",
     "airline": "You are an airline's agent.",
@@ -53,15 +57,19 @@ class GeneratedSource:
 
     def task(self, task_id: str) -> TauTask:
         name = task_id.split("/")[1]
-        draw = _TASK_TYPES[self._domain][name].draw
-        draft = draw_in_split(task_id, draw, key=lambda draft: draft.user_id)
+        customer = draw_in_split(task_id, draw_profile, key=itemgetter("user_id"))
+        rng = Random(f"{task_id} of {customer['user_id']}")
+        draft = None
+        while draft is None:
+            tables = _DRAW_TABLES[self._domain](rng, customer)
+            draft = _TASK_TYPES[self._domain][name].draw(rng, tables)
         instructions = {
             "domain": self._domain,
             "reason_for_call": draft.opening,
             "known_info": "\n".join(detail.answer for detail in draft.details),
         }
         return TauTask(
-            draft.tables,
+            tables,
             scenario={"persona": None, "instructions": instructions},
             solution=(*draft.lookups, *draft.writes),
             must_say=draft.must_say,
