@@ -43,6 +43,7 @@ nav:
       - alfworld.md
       - puzzles.md
       - tool-environments.md
+      - tau.md
       - mobile.md
       - devices.md
       - gui.md

@@ -9,7 +9,7 @@ from fits import Fit, fit
 from harness import make_parser, report
 
 CONFIGS = [
-    *("webshop", "strands_math", "mobile_text", "negotiation"),
+    *("webshop", "strands_math", "strands_tau", "mobile_text", "negotiation"),
     *("tiny_selfplay", "tiny_grpo", "tiny_gigpo", "tiny_ppo"),
 ]
 

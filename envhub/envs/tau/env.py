@@ -133,8 +133,8 @@ class TauEnv(SimulatedEnv):
         if self._script and self._script.details and not self._changes:
             return self._script.details[0].question
         if calls := self._calls_left():
-            schema = next(schema for schema in self.tools if schema.name == calls[0].name)
-            return schema.action(**calls[0].arguments)
+            schema = next(s for s in self._tasks.toolset.schemas if s.name == calls[0].name)
+            return schema.action(**schema.named(calls[0].arguments))
         facts = unsaid(self._tau_task.must_say, self._transcript)
         return " ".join(["That is done.", *(f"Please note: {fact}." for fact in facts)])
 
@@ -144,11 +144,12 @@ class TauEnv(SimulatedEnv):
 
     @property
     def _attempt(self) -> Attempt:
-        """What a judge may know of the episode."""
+        """What a judge may know of the episode. Its state is the records that have changed."""
         transcript = copy.deepcopy([*self._transcript])
+        state = copy.deepcopy(self.database.changes())
         instruction = transcript[0]["content"]
         answer = ["", *agent_texts(transcript)][-1]
-        return Attempt({"id": self._task}, instruction, answer, self._calls(), {}, transcript)
+        return Attempt({"id": self._task}, instruction, answer, self._calls(), state, transcript)
 
     def _act(self, action: str) -> tuple[str, bool]:
         """The observation, and whether the action was valid."""

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from numbers import Real
-from typing import Any
+from typing import Any, SupportsFloat
 
 from envhub.components import from_config
 from envhub.errors import Fault
@@ -40,6 +39,6 @@ def is_upheld(assertion: str, attempt: Attempt, judge: JudgeFunction) -> bool:
         instruction=f"Serve the customer so that this is true: {assertion}",
     )
     score = run_function("the judge", judge, case)
-    if not (isinstance(score, Real) and 0 <= score <= 1):
+    if not (isinstance(score, SupportsFloat) and 0 <= float(score) <= 1):
         raise Fault(f"the judge gave {score!r:.100}, not a score from 0 to 1")
-    return bool(score > _PASS_MARK)
+    return float(score) > _PASS_MARK

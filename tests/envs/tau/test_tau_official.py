@@ -100,6 +100,7 @@ def test_a_judge_must_uphold_each_assertion_and_is_asked_only_if_it_matters(root
     info = play(root, "1", cancel, "Thanks.", judge=judge)
     assert (info["score"], info["source"]) == (1, "tau2-bench retail, scripted user")
     assert [entry["role"] for entry in cases[-1].transcript][:3] == ["user", "tool", "assistant"]
+    assert [order["status"] for order in cases[-1].state["orders"].values()] == ["cancelled"]
 
 
 @pytest.mark.parametrize(("points", "score"), [(9, 1), (5, 0)])

@@ -12,6 +12,7 @@ from tests.support.runs import ROOT, in_fresh_process, metrics, summary
 from tests.support.strands_parts import agent
 
 EXAMPLES, MATH = ROOT / "examples/own_agents", ROOT / "configs/strands_math.yaml"
+TAU = ROOT / "configs/strands_tau.yaml"
 
 
 def ignores_its_model(model):
@@ -63,3 +64,19 @@ def test_the_strands_agent_learns_maths(tmp_path):
     in_fresh_process(["fit", "--config", str(MATH), f"--trainer.default_root_dir={tmp_path}"])
     result = summary(tmp_path)
     assert result["val_after"]["score"] - result["val_before"]["score"] >= 0.2
+
+
+def test_the_config_of_conversations_trains_on_exact_tokens(fit, tmp_path):
+    assert fit(TAU, "--model.agent.max_tokens=8") == 0
+    assert metrics(tmp_path)[-1]["train/sampler_gap"] < 1e-4
+    with EpisodeStore(tmp_path / "episodes.sqlite") as store:
+        episodes = [*store.episodes()]
+    assert all(episode.error is None and len(episode.turns) > 1 for episode in episodes)
+    assert all(turn.tokens for episode in episodes for turn in episode.turns)
+
+
+@pytest.mark.long
+def test_the_strands_agent_learns_to_serve_a_customer(tmp_path):
+    in_fresh_process(["fit", "--config", str(TAU), f"--trainer.default_root_dir={tmp_path}"])
+    result = summary(tmp_path)
+    assert result["val_after"]["success"] - result["val_before"]["success"] >= 0.3

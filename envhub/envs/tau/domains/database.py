@@ -46,6 +46,14 @@ class Database:
         self._changed[table, key] = record
         self._own.add((table, key))
 
+    def changes(self) -> dict[str, dict[str, Record]]:
+        """The records that are new or differ from the shared tables, by table and id."""
+        changes: dict[str, dict[str, Record]] = {}
+        for (table, key), record in self._changed.items():
+            if not _same(record, self._tables[table].get(key)):
+                changes.setdefault(table, {})[key] = record
+        return changes
+
     def equals(self, other: "Database") -> bool:
         """Whether two databases over the same tables would be saved as the same JSON.
 

@@ -315,7 +315,8 @@ def _require_items(order: Record, item_ids: Sequence[str], refusal: str) -> None
 
 
 def _item(order: Record, item_id: str) -> Record:
-    return next(item for item in order["items"] if item["item_id"] == item_id)
+    items: list[Record] = order["items"]
+    return next(item for item in items if item["item_id"] == item_id)
 
 
 def _replacement(db: Database, item: Record, new_id: str) -> Record:

@@ -113,7 +113,8 @@ def draw_method(rng: Random, source: str, **fields: Any) -> Record:
 
 def method_of(user: Record, source: str) -> str:
     """The id of the user's payment method of one kind."""
-    return next(key for key, own in user["payment_methods"].items() if own["source"] == source)
+    methods: Record = user["payment_methods"]
+    return next(key for key, method in methods.items() if method["source"] == source)
 
 
 def payment_detail(source: str) -> Detail:
