@@ -40,7 +40,7 @@ def _round(value: Any, digits: _Number = 0) -> Any:
     return round(value, max(min(int(digits), 100), -100))
 
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
+OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -98,10 +98,10 @@ def _evaluate(node: ast.expr) -> _Number:
             value = Fraction(repr(number)) if math.isfinite(number) else number
         case ast.Name(name) if name in _CONSTANTS:
             value = _CONSTANTS[name]
-        case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-            value = _OPERATORS[type(sign)](_evaluate(operand))
-        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-            value = _OPERATORS[type(sign)](_evaluate(left), _evaluate(right))
+        case ast.UnaryOp(sign, operand) if type(sign) in OPERATORS:
+            value = OPERATORS[type(sign)](_evaluate(operand))
+        case ast.BinOp(left, sign, right) if type(sign) in OPERATORS:
+            value = OPERATORS[type(sign)](_evaluate(left), _evaluate(right))
         case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
             value = _FUNCTIONS[name](*map(_evaluate, arguments))
         case ast.Name(name) | ast.Call(ast.Name(name), _, []):

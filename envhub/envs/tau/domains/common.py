@@ -2,24 +2,15 @@
 
 import ast
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from envhub.envs.tau.domains.database import Database
 from envhub.envs.tau.domains.toolset import Refused, require
+from envhub.tools.builtin.arithmetic import OPERATORS
 
 _MAX_CHARS = 1_000
 _MAX_BITS = 4_096
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Pow: operator.pow,
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-}
+_OPERATORS = OPERATORS | {ast.Pow: operator.pow}
 
 
 def calculate(db: Database, expression: str) -> str:
