@@ -2,6 +2,7 @@
 
 import ast
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from envhub.envs.tau.domains.database import Database
@@ -10,7 +11,7 @@ from envhub.tools.builtin.arithmetic import OPERATORS
 
 _MAX_CHARS = 1_000
 _MAX_BITS = 4_096
-_OPERATORS = OPERATORS | {ast.Pow: operator.pow}
+_OPERATORS: dict[type, Callable[..., Any]] = OPERATORS | {ast.Pow: operator.pow}
 
 
 def calculate(db: Database, expression: str) -> str:
