@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import gymnasium as gym
 from harness import make_parser, report
 
-from envhub.tools.speech import read_speech
+from envhub.tools.conversations.speech import read_speech
 
 T = TypeVar("T")
 

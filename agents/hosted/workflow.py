@@ -25,7 +25,7 @@ from envhub.agents.workflows.rollout_state import RolloutState
 from envhub.errors import ConfigError, Failure
 from envhub.tools.attempt import Attempt
 from envhub.tools.calls import Call
-from envhub.tools.episode_thread import EpisodeThread
+from envhub.tools.state.episode_thread import EpisodeThread
 from envhub.validation import PositiveInt, check
 
 _T = TypeVar("_T")

@@ -16,7 +16,7 @@ from envhub.agents.sampling.reply_parts import parts_of
 from envhub.agents.sampling.tool_calls import as_call, write_call
 from envhub.errors import ConfigError
 from envhub.tools.calls import Call, load_json
-from envhub.tools.speech import SPEECH
+from envhub.tools.conversations.speech import SPEECH
 
 ACTION_SEPARATOR = "||"
 

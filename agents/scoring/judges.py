@@ -16,7 +16,7 @@ from envhub.errors import EnvHubError, Failure, Fault, Unreadable, blame, checke
 from envhub.images import Image
 from envhub.io.tables import Row
 from envhub.tools.attempt import Attempt, TranscriptEntry
-from envhub.tools.snapshots import snapshot
+from envhub.tools.state.snapshots import snapshot
 from envhub.tools.tasks import ANSWERS
 from envhub.tools.waiting import start
 from envhub.validation import NonNegativeFloat, PositiveInt, check_template, validated

@@ -19,7 +19,7 @@ from envhub.agents.sampling.event_loops import together
 from envhub.agents.scoring.judges import Case, Judge
 from envhub.agents.workflows.rollout_state import RolloutState
 from envhub.tools.attempt import Attempt, TranscriptEntry, said
-from envhub.tools.fixture import Fixture
+from envhub.tools.state.fixture import Fixture
 
 
 class EnvWorkflow(ABC):

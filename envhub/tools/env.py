@@ -13,10 +13,10 @@ from envhub.errors import ConfigError, EnvHubError, Failure, RewardBug
 from envhub.io.tables import Row
 from envhub.tools.attempt import Attempt, FinishedCall, said
 from envhub.tools.calls import BadCall, read_calls
-from envhub.tools.fixture import Fixture
 from envhub.tools.functions import Tool, tool
 from envhub.tools.hooks import run_reward
 from envhub.tools.mcp import MCPConnection, MCPServer
+from envhub.tools.state.fixture import Fixture
 from envhub.tools.tasks import ANSWERS, Tasks
 from envhub.tools.toolbox import Toolbox, ToolResult
 from envhub.validation import check, parse

@@ -11,15 +11,15 @@ from envhub.contract import Split
 from envhub.errors import ConfigError
 from envhub.io.shared_file import as_long_list
 from envhub.registry.plugins import release
-from envhub.tools.conversation_env import ConversationEnv
+from envhub.tools.conversations.env import ConversationEnv
+from envhub.tools.conversations.users import CONVERSATION_STEPS, HasModel, UserSetting, as_user
 from envhub.tools.env import RewardFunction, Servers, ToolEnv
-from envhub.tools.fixture import Fixture
 from envhub.tools.functions import Tool, tool
 from envhub.tools.hooks import Function, find_function
 from envhub.tools.matching import exact_match
+from envhub.tools.state.fixture import Fixture
 from envhub.tools.task_rows import ConversationRows, QuestionRows
 from envhub.tools.tasks import Files, open_tasks
-from envhub.tools.users import CONVERSATION_STEPS, HasModel, UserSetting, as_user
 from envhub.validation import PositiveInt, check, parse, validated
 
 _STEPS = 10

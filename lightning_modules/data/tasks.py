@@ -33,7 +33,7 @@ from envhub.lightning_modules.data.env_shares import (
 )
 from envhub.lightning_modules.data.loading import PolicyDataModule, SingleBatch
 from envhub.lightning_modules.data.task_order import TaskFeed, TaskStream
-from envhub.tools.users import CONVERSATION_STEPS
+from envhub.tools.conversations.users import CONVERSATION_STEPS
 from envhub.validation import PositiveInt, validated
 
 

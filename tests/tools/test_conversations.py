@@ -25,7 +25,7 @@ from envhub.agents.sampling.tool_calls import write_call
 from envhub.errors import ConfigError, DataError, Fault
 from envhub.integrations.users import ModelUser
 from envhub.tools import Attempt, tool
-from envhub.tools.speech import SPEECH, read_speech
+from envhub.tools.conversations.speech import SPEECH, read_speech
 from tests.support import helpdesk
 from tests.support.helpdesk import ROWS, cancel, clerk, count, register
 from tests.support.scripts import Rule, Script, play

@@ -15,8 +15,8 @@ from envhub.errors import ConfigError, EnvTimeout, Failure, Fault, describe
 from envhub.extras import require_extra
 from envhub.spaces import TextSpace
 from envhub.tools.calls import BadCall, load_json, read_calls
+from envhub.tools.conversations.speech import SPEECH
 from envhub.tools.schema import ToolSchema
-from envhub.tools.speech import SPEECH
 from envhub.validation import PositiveFloat, validated
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from envhub.tools.users import STOP
+from envhub.tools.conversations.users import STOP
 
 _PATIENCE = 4
 _GO_AHEAD = "That is all I can tell you. Please go ahead."

@@ -21,8 +21,8 @@ from envhub.envs.tau.task import TaskSource
 from envhub.errors import ConfigError
 from envhub.tools.attempt import Attempt, TranscriptEntry, said
 from envhub.tools.calls import Call, read_calls
-from envhub.tools.speech import SPEECH, read_speech
-from envhub.tools.users import STOP, Dialogue, HasModel, UserSetting, as_user
+from envhub.tools.conversations.speech import SPEECH, read_speech
+from envhub.tools.conversations.users import STOP, Dialogue, HasModel, UserSetting, as_user
 from envhub.validation import PositiveInt, validated
 
 _MAX_ACTION_CHARS = 100_000

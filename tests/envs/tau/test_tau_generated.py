@@ -10,7 +10,7 @@ from envhub.contract import random_action
 from envhub.envs.tau import TauEnv
 from envhub.envs.tau.generated import airline_tasks, retail_tasks
 from envhub.tools.calls import read_calls
-from envhub.tools.speech import read_speech
+from envhub.tools.conversations.speech import read_speech
 from tests.support.tau import call, follow_expert
 
 TYPES = [

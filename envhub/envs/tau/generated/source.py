@@ -15,7 +15,7 @@ from envhub.envs.tau.generated import airline_records, airline_tasks, retail_rec
 from envhub.envs.tau.generated.drafts import draw_profile
 from envhub.envs.tau.task import TauTask
 from envhub.registry.task_ids import NumberedTasks
-from envhub.tools.users import STOP
+from envhub.tools.conversations.users import STOP
 
 _TASKS_PER_TYPE = {"train": 1_000_000, "val": 200, "test": 200}
 _TASK_TYPES = {"retail": retail_tasks.TASK_TYPES, "airline": airline_tasks.TASK_TYPES}

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from envhub.errors import OutOfTime
 from envhub.tools.attempt import Attempt
-from envhub.tools.episode_thread import EpisodeThread
 from envhub.tools.hooks import run_function
+from envhub.tools.state.episode_thread import EpisodeThread
 from envhub.tools.waiting import CallTimeout, call_within
 
 Hook = Callable[[Attempt], Any]

@@ -6,12 +6,12 @@ from typing import Any
 from envhub.contract import Split
 from envhub.tools.attempt import said
 from envhub.tools.calls import BadCall
+from envhub.tools.conversations.speech import SPEECH, read_speech
+from envhub.tools.conversations.users import STOP, Dialogue, HasModel, User
 from envhub.tools.env import RewardFunction, ToolEnv
 from envhub.tools.functions import Tool
-from envhub.tools.speech import SPEECH, read_speech
 from envhub.tools.tasks import Tasks
 from envhub.tools.toolbox import ToolResult
-from envhub.tools.users import STOP, Dialogue, HasModel, User
 
 _USER_PROMPT = f"""\
 You play a person who is chatting with an agent. Write only that person's next message.

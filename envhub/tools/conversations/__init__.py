@@ -1,0 +1,1 @@
+"""Tasks in which an agent talks to a simulated user."""

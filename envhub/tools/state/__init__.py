@@ -1,0 +1,1 @@
+"""An episode's own state, such as a database: its life, its thread, and copies of it."""
