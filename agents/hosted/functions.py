@@ -3,16 +3,22 @@
 import contextvars
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
 from envhub.agents.hosted.workflow import EpisodeEnded, HostedEnv, HostedEpisode
 from envhub.agents.sampling.event_loops import run_to_end
+from envhub.errors import Failure
 from envhub.tools.calls import Call, load_json
 
 Replies = AsyncGenerator[Any, str | None]
 """An agent's replies. After each, it is sent the user's next message."""
+
+_LEFT_EARLY = (
+    "the agent's function ended before the user did: yield each reply, also the last, and go on "
+    "until the function is closed"
+)
 
 
 class EnvCalls:
@@ -53,15 +59,21 @@ async def play_function(function: Callable[[], Any], hosted: HostedEpisode) -> N
         await _say(result, hosted)
         return
     async with aclosing(result) as replies:
-        with suppress(StopAsyncIteration):
+        try:
             reply = await anext(replies)
             while (message := await _say(reply, hosted)) is not None:
                 reply = await replies.asend(message)
+        except StopAsyncIteration:
+            if hosted.env.menu.has_user:
+                raise Failure(_LEFT_EARLY) from None
 
 
 async def _say(reply: object, hosted: HostedEpisode) -> str | None:
-    is_whole = reply is not None and not hosted.transcript.was_cut
-    return await hosted.env.say(str(reply) if is_whole else None)
+    if hosted.transcript.was_cut:
+        return None
+    if hosted.env.menu.has_user and not isinstance(reply, str):
+        raise Failure(f"the agent's function must yield text, not {reply!r:.100}")
+    return await hosted.env.say(None if reply is None else str(reply))
 
 
 async def _as_async(replies: Generator[Any, str | None, Any], hosted: HostedEpisode) -> Replies:

@@ -103,6 +103,10 @@ class HostedEnv:
             return await run_on(self._loop or asyncio.get_running_loop(), work)
         except (EpisodeEnded, PromptTooLong):
             raise
+        except asyncio.CancelledError:
+            if (caller := asyncio.current_task()) and caller.cancelling():
+                raise
+            raise EpisodeEnded("The run has been stopped.") from None  # only `work` was canceled
         except Exception as error:
             self.failure = self.failure or error
             raise

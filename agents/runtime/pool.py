@@ -22,6 +22,7 @@ from envhub.errors import ConfigError, EmptySplit
 from envhub.gui.env import GuiEnv
 from envhub.processes.child import Unsendable
 from envhub.processes.sharing import SharingMaker
+from envhub.processes.workers import ProcessWorker
 from envhub.registry import hub
 from envhub.registry.task_ids import TaskIds
 from envhub.validation import PositiveFloat, PositiveInt, check, validated
@@ -307,7 +308,7 @@ class EnvPool:
         except BaseException:
             worker.close()
             raise
-        self._idle.append(ProcessHost(worker, self._step_timeout, self._slots.note_call))
+        self._idle.append(self._process_host(worker, description.traits))
         return description
 
     @asynccontextmanager
@@ -328,7 +329,11 @@ class EnvPool:
             return InlineHost(self._make)
         if self.isolation == "thread":
             return ThreadHost(self._make, self._step_timeout)
-        return ProcessHost(self._make.start_worker(), self._step_timeout, self._slots.note_call)
+        return self._process_host(self._make.start_worker(), self.traits)
+
+    def _process_host(self, worker: ProcessWorker[Env], traits: EnvTraits) -> ProcessHost:
+        worker.is_patient = traits.has_fixture
+        return ProcessHost(worker, self._step_timeout, self._slots.note_call)
 
 
 def _describe(env: Env) -> _EnvDescription:

@@ -4,6 +4,7 @@ import copy
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from envhub.actions import ActionSchema
 from envhub.agents.records.episodes import Task
 from envhub.agents.runtime.env_hosts import Env, EnvHost
+from envhub.agents.runtime.episode_context import deadline_paused
 from envhub.contract import INFO_KEYS, Info
 from envhub.errors import ConfigError, Failure, Fault, RewardBug, Unreadable, require_finite
 from envhub.game_rounds import RoundBasedGame
@@ -18,6 +20,7 @@ from envhub.gui.env import GuiEnv
 from envhub.images import Image
 from envhub.registry.lookup import is_simulated
 from envhub.tools.attempt import FinishedCall
+from envhub.tools.conversations.speech import SPEECH, read_speech
 
 _T = TypeVar("_T")
 
@@ -151,13 +154,16 @@ class Session:
 
     async def reset(self, options: dict[str, Any] | None) -> None:
         """Start the task, with these options for the environment's `reset`."""
-        observation, info = await self.call_env("reset", partial(_reset, self.task.seed, options))
+        start = partial(_reset, self.task.seed, options)
+        with self._users_time():
+            observation, info = await self.call_env("reset", start)
         self._see(observation, info, terminated=False)
 
     async def step(self, action: str) -> tuple[float, bool, bool]:
         """Act. Returns the reward, and whether the episode terminated or was truncated."""
         self._follows_expert &= action == self._expert_advice
-        result = await self.call_env("step", partial(_step, action))
+        with self._users_time(action):
+            result = await self.call_env("step", partial(_step, action))
         if isinstance(result, Failure):
             self._fail(result)
             return 0.0, True, False
@@ -216,6 +222,11 @@ class Session:
         except BaseException:
             self._shared.faulted = True
             raise
+
+    def _users_time(self, action: str = "") -> AbstractContextManager[None]:
+        """Stop the episode's clock while a user writes: a slow user is not the agent's failure."""
+        is_users = SPEECH in self.tools and read_speech(action) is not None
+        return deadline_paused() if is_users else nullcontext()
 
     def _fail(self, failure: Failure) -> None:
         if self._follows_expert and isinstance(failure, Unreadable):

@@ -17,10 +17,16 @@ _INDEX = "CREATE INDEX IF NOT EXISTS open_histories ON histories (episode) WHERE
 
 
 class Link(NamedTuple):
-    """The id of an episode that a history passed through, and whether that episode may go on."""
+    """An episode that a history passed through.
+
+    Attributes:
+        is_open: Whether the episode may go on from there.
+        is_ambiguous: Whether other episodes may too, so that the history could be any of theirs.
+    """
 
     episode: int
     is_open: bool
+    is_ambiguous: bool = False
 
 
 class HistoryIndex:
@@ -39,10 +45,13 @@ class HistoryIndex:
         """The episode of the first mark that has any. Of several, an open and then a later wins."""
         select = (
             "SELECT episode, is_open FROM histories WHERE mark = ? "
-            "ORDER BY is_open DESC, episode DESC LIMIT 1"
+            "ORDER BY is_open DESC, episode DESC LIMIT 2"
         )
-        rows = (row for mark in marks for row in self._store.query(select, [mark]))
-        return next((Link(episode, bool(is_open)) for episode, is_open in rows), None)
+        for mark in marks:
+            if rows := [*self._store.query(select, [mark])]:
+                (episode, is_open), *others = rows
+                return Link(episode, bool(is_open), any(also_open for _, also_open in others))
+        return None
 
     def open(self, episode: int, marks: Iterable[str]) -> None:
         """Let a history that has one of `marks` continue the episode."""

@@ -37,9 +37,11 @@ class ProcessWorker(Generic[_T]):
 
     Attributes:
         last_call_seconds: How long the last call ran in the process, without the round trip.
+        is_patient: Whether the process gets a moment to clean up even if it is closed in a call.
     """
 
     last_call_seconds = 0.0
+    is_patient = False
 
     def __init__(self, make: Callable[[], _T], descriptors: Sequence[int] = ()) -> None:
         self._make = pickled(make)
@@ -68,7 +70,9 @@ class ProcessWorker(Generic[_T]):
         """End the process. Unless it is in a call, the object first has a moment to `close`."""
         self._closed = True
         self._calls.put(None)
-        if self._busy:
+        if self._busy and self.is_patient:
+            self._ask_to_end()
+        elif self._busy:
             self._kill()
         if wait:
             self._thread.join(2 * CLOSE_SECONDS)
@@ -135,10 +139,13 @@ class ProcessWorker(Generic[_T]):
 
     def _shut_down(self) -> None:
         with contextlib.suppress(OSError), self._process:  # leaving it closes the pipes
-            assert self._process.stdin
-            with contextlib.suppress(OSError):
-                send(self._process.stdin, b"")
+            self._ask_to_end()
             self._fate()
+
+    def _ask_to_end(self) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError, ValueError):  # it has ended, or its pipe is closed
+            send(self._process.stdin, b"")
 
 
 class _Alarm:

@@ -49,7 +49,8 @@ def tool(
 ) -> Tool:
     """Make a `Tool` from the signature and docstring of a plain or async function.
 
-    A parameter of the type `Attempt` receives the episode's attempt, and is hidden from the agent.
+    A parameter of the type `Attempt`, or an untyped one named `attempt`, receives the episode's
+    attempt, and is hidden from the agent.
 
     Args:
         function: The function that a call runs.
@@ -86,7 +87,7 @@ class _ToolArguments:
             parameters = [p for p in self._signature.parameters.values() if p.name not in fixed]
             if variadic := [p for p in parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]:
                 raise TypeError(f"name each parameter, in place of {variadic[0]}")
-            self._hidden = [p.name for p in parameters if p.annotation is Attempt]
+            self._hidden = [p.name for p in parameters if _takes_attempt(p)]
             fields: dict[str, Any] = {
                 f"field_{p.name}": _field(p, texts.get(p.name))
                 for p in parameters
@@ -114,6 +115,11 @@ class _ToolArguments:
         bound = inspect.BoundArguments(self._signature, values)
         bound.arguments |= dict.fromkeys(self._hidden, attempt)
         return partial(self._function, *bound.args, **bound.kwargs)
+
+
+def _takes_attempt(parameter: inspect.Parameter) -> bool:
+    is_untyped = parameter.annotation is parameter.empty
+    return parameter.annotation is Attempt or (is_untyped and parameter.name == "attempt")
 
 
 def _field(parameter: inspect.Parameter, text: str | None) -> tuple[Any, Any]:

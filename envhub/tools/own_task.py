@@ -15,7 +15,7 @@ from envhub.tools.conversations.env import ConversationEnv
 from envhub.tools.conversations.users import CONVERSATION_STEPS, HasModel, UserSetting, as_user
 from envhub.tools.env import RewardFunction, Servers, ToolEnv
 from envhub.tools.functions import Tool, tool
-from envhub.tools.hooks import Function, find_function
+from envhub.tools.hooks import Function, find_function, find_reward
 from envhub.tools.matching import exact_match
 from envhub.tools.state.fixture import Fixture
 from envhub.tools.task_rows import ConversationRows, QuestionRows
@@ -45,14 +45,15 @@ def register_task(
     """Register an environment.
 
     `gym.make` can replace `tasks`, `setup`, `teardown`, `user`, `prompt`, `guide` and
-    `mcp_servers`.
+    `mcp_servers`. Its argument `judge` replaces `reward`.
 
     Args:
         env_id: Such as `Stock-v0`.
         tasks: A JSONL, JSON, CSV or Parquet file; a folder of them; a file for each split; or rows.
         tools: Typed functions, or `Tool`s.
-        reward: From an `Attempt` to a number, where 1 is success. It may be async.
-        setup: Gets each episode's `Attempt` first, to fill its `state`. It may be async.
+        reward: From an `Attempt` to a number, where 1 is success. It may be async, or a `Judge`.
+        setup: Gets each episode's `Attempt` first, and fills its `state` or returns a dict for it.
+            It may be async.
         teardown: Gets the `Attempt` last, to release what `setup` made. It may be async.
         user: Makes each task a conversation. It is `"script"` for the lines in each row's `script`,
             a list of lines, a function from messages to text, or a `ModelUser`.
@@ -65,6 +66,7 @@ def register_task(
             branching can copy an episode. With `mcp_servers` or `teardown`, none can be copied.
     """
     check("reward", reward, Callable)
+    own_reward = find_reward("reward", reward)
     tools = parse(list[Any], tools, "tools", error=ConfigError)
     tools = [entry if isinstance(entry, Tool) else tool(entry) for entry in tools]
     if isinstance(tasks, str | os.PathLike):  # the process may change its folder later
@@ -83,7 +85,9 @@ def register_task(
         prompt: str | None = prompt,
         guide: str | None = guide,
         mcp_servers: Servers = mcp_servers,
+        judge: Any = None,
     ) -> ToolEnv:
+        reward = own_reward if judge is None else find_reward("judge", judge)
         settings: dict[str, Any] = {
             "fixture": Fixture(find_function("setup", setup), find_function("teardown", teardown)),
             "mcp_servers": mcp_servers,
@@ -101,6 +105,7 @@ def register_task(
             env = ConversationEnv(split, rows, tools, reward, player, **settings)
         if guide is not None:
             env.guide = guide
+        env.threaded |= judge is not None  # its model is then loaded only once
         env.forkable = forkable and not (mcp_servers or teardown)
         return env
 

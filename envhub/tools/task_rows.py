@@ -8,10 +8,9 @@ from typing import Any
 from envhub.errors import ConfigError
 from envhub.io.tables import Row, texts_of
 from envhub.tools.calls import Call, load_json
-from envhub.tools.tasks import ANSWERS, QUESTIONS, TaskFileLayout
+from envhub.tools.tasks import ANSWERS, QUESTIONS, TaskFileLayout, by_content
 
 _LIST_START = re.compile(r"""\s*\[\s*(?:["'\u2018\u201c{]|\]\s*$)""")
-_OF_THE_USER = ("scenario", "script")
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,8 @@ class ConversationRows(QuestionRows):
 
     @property
     def layout(self) -> TaskFileLayout:
-        """Many conversations open alike, so what their users know also decides their splits."""
-        columns = (*self._columns, *_OF_THE_USER)
-        return TaskFileLayout(self, columns, identity=("instruction", *_OF_THE_USER))
+        """Many conversations open alike, so the whole row decides its split."""
+        return TaskFileLayout(self, (*self._columns, "scenario", "script"), identity=by_content)
 
     def __call__(self, row: Row) -> Row:
         if self.needs_answer and row.first(*ANSWERS) is None:

@@ -26,11 +26,22 @@ Files = Location | Mapping[str, Location]
 
 QUESTIONS = ("question", "prompt", "problem", "instruction", "task", "input", "query")
 ANSWERS = ("answer", "target", "label", "expected")
-_INSTRUCTION = ("instruction",)
 _SKETCH_SIZE = 1024
 _IDS = ("id", "task_id", "unique_id", "_id")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+
+
+Identity = Callable[[Row], str]
+
+
+def by_instruction(row: Row) -> str:
+    return str(row["instruction"])
+
+
+def by_content(row: Row) -> str:
+    """All the row's values but its id, whatever the order of its columns."""
+    return " ".join(str(row[name]) for name in sorted(row) if name not in _IDS)
 
 
 class Tasks(Protocol):
@@ -52,13 +63,13 @@ class TaskFileLayout:
         prepare: Checks a row, and adds its `instruction`. It may also set its `split`.
         columns: One of these marks the header of a CSV file.
         skip: Files in a folder are left out if their path holds this.
-        identity: Rows that agree in these columns always share a split.
+        identity: Gives the text by which a row's split is chosen, if it names none.
     """
 
     prepare: Callable[[Row], Row]
     columns: tuple[str, ...] = QUESTIONS
     skip: str | None = None
-    identity: tuple[str, ...] = _INSTRUCTION
+    identity: Identity = by_instruction
 
 
 class _TaskTable(NamedTuple):
@@ -70,13 +81,13 @@ class _TaskTable(NamedTuple):
 
 
 class TableTasks:
-    """Rows by id. Those with no split of their own get one by a hash of the `identity` columns."""
+    """Rows by id. Those with no split of their own get one by a hash of their `identity`."""
 
     def __init__(
         self,
         tables: Mapping[str, Iterable[Row]],
         source: str,
-        identity: Sequence[str] = _INSTRUCTION,
+        identity: Identity = by_instruction,
     ) -> None:
         self.source = source
         self._table = _index(tables, source, identity)
@@ -164,12 +175,12 @@ def _read(
     return _index(tables, source, layout.identity)
 
 
-def _index(tables: Mapping[str, Iterable[Row]], source: str, identity: Sequence[str]) -> _TaskTable:
+def _index(tables: Mapping[str, Iterable[Row]], source: str, identity: Identity) -> _TaskTable:
     rows = _by_id(tables)
     if not rows:
         raise DataError(f"there are no tasks in {source}")
     splits = {task: _named_split(row) for task, row in rows.items()}
-    hashes = {task: _hash(rows[task], identity) for task in rows if splits[task] == "train"}
+    hashes = {task: _hash(identity(rows[task])) for task in rows if splits[task] == "train"}
     splits = _with_held_out(splits, hashes)
     is_unsplit = not any(row.first("split") for row in rows.values())
     lowest = heapq.nsmallest(_SKETCH_SIZE, set(hashes.values())) if is_unsplit else []
@@ -250,9 +261,8 @@ def _with_held_out(splits: dict[str, str], hashes: Mapping[str, float]) -> dict[
     return splits
 
 
-def _hash(row: Row, columns: Sequence[str]) -> float:
-    """A number from 0 to 1 that depends only on the words in these columns."""
-    text = " ".join(str(row.get(name) or "") for name in columns)
+def _hash(text: str) -> float:
+    """A number from 0 to 1 that depends only on the text's words."""
     digest = hashlib.sha256(ascii(text.split()).encode()).digest()
     return int.from_bytes(digest[:6]) / 2**48
 

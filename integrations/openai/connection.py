@@ -99,8 +99,8 @@ class EndpointClient:
         cause = " ".join(redacted(problem.cause, self._url, self._key).split())[:_MAX_CAUSE_CHARS]
         if problem.status in (401, 403) and not self._key:
             cause += (
-                " (no key was sent: name the variable that holds it with --api-key-env or "
-                "api_key_env, or pass api_key)"
+                " (no key was sent: name the variable that holds it with --api-key-env, or for a "
+                "user or a judge with api_key_env=NAME; from Python, pass api_key_env or api_key)"
             )
         return problem._replace(cause=cause)
 

@@ -105,7 +105,9 @@ class _EnvSocket:
         await self.release()
         pool = await self._envs.pool(self._name, reset.split)
         if not pool.has_vacancy:
-            raise _ProtocolError("CAPACITY_REACHED", f"all workers of {self._name} are in use")
+            advice = "play fewer episodes at once, or raise the server's --max-workers"
+            full = f"all workers of {self._name} are in use: {advice}"
+            raise _ProtocolError("CAPACITY_REACHED", full)
         task_id = pool.find_task(reset.task).id if reset.task else ""
         seed = secrets.randbits(31) if reset.seed is None else reset.seed
         if task_id and pool.task_ids is None:

@@ -1,9 +1,11 @@
 """Storing invocations: each joins the episode of its conversation, or starts an episode."""
 
+import logging
 import uuid
 import weakref
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 from envhub.agents import Episode, EpisodeStore
 from envhub.agents.hosted.transcript import with_reward
@@ -25,12 +27,16 @@ class InvocationLog:
     Args:
         name: The name that the episodes have instead of an environment's id.
         conversations: If false, each invocation is an episode of its own.
+
+    Attributes:
+        names: The name of each agent's conversation, for agents that were given one.
     """
 
     def __init__(self, store: EpisodeStore, name: str, conversations: bool) -> None:
         self._store = store
         self._name = name
         self._conversations = conversations
+        self.names = weakref.WeakKeyDictionary[Any, str]()
         self._env_marks = weakref.WeakKeyDictionary[HostedEnv, str]()
         self._ended_envs = weakref.WeakSet[HostedEnv]()
 
@@ -66,6 +72,9 @@ class InvocationLog:
         env = None if invocation.hosted_env in self._ended_envs else invocation.hosted_env
         link = self._find(index, invocation, env)
         entry = self._store.get(link.episode) if link else None
+        if link and link.is_ambiguous:
+            _warn_of_ambiguity()
+            link = link._replace(is_open=False)  # a guess could misplace a customer's reward
         number: int | None
         if entry and link and link.is_open and _can_go_on(entry.episode, env):
             number = entry.id
@@ -89,6 +98,8 @@ class InvocationLog:
         """Where the invocation goes on from. An environment's episode counts, not the history."""
         if env:
             return index.find([self._env_marks.setdefault(env, uuid.uuid4().hex)])
+        if (name := self.names.get(invocation.root)) is not None:
+            return index.find([self._named(f"named {name!a}")])
         starts = (invocation.histories.get(agent, ()) for agent in speakers_of(invocation.root))
         links = (index.find(map(self._named, marks_within(start))) for start in starts)
         return max(filter(None, links), key=lambda link: (link.is_open, link.episode), default=None)
@@ -98,6 +109,8 @@ class InvocationLog:
     ) -> list[str]:
         if env:
             return [self._env_marks[env]]
+        if (name := self.names.get(invocation.root)) is not None:
+            return [self._named(f"named {name!a}")]
         return [
             self._named(mark)
             for agent in speakers_of(invocation.root)
@@ -132,6 +145,14 @@ class InvocationLog:
                 episode = replace(episode, error=describe(next(iter(invocation.errors.values()))))
         failure = env.failure if env and env.failure else invocation.fault
         return ended_by(failure, episode) if failure else episode
+
+
+@cache
+def _warn_of_ambiguity() -> None:
+    logging.getLogger(__name__).warning(
+        "Several recorded conversations have the same words so far, so each goes on as a new "
+        "episode. To keep them whole, name them: recorder.attach(agent, conversation=ID)"
+    )
 
 
 def _can_go_on(episode: Episode, env: HostedEnv | None) -> bool:

@@ -41,9 +41,17 @@ class Recorder:
         self._tracker = InvocationTracker(lambda: Invocation(Transcript(anchor)), self._keep)
         self._last = weakref.WeakKeyDictionary[Any, int | None]()
 
-    def attach(self, agent: _T) -> _T:
-        """Record an `Agent`, `Graph` or `Swarm` from now on, with the agents in it. Returns it."""
+    def attach(self, agent: _T, *, conversation: object = None) -> _T:
+        """Record an `Agent`, `Graph` or `Swarm` from now on, with the agents in it. Returns it.
+
+        Args:
+            agent: What to record.
+            conversation: Your own id for its conversation. Invocations with one id are then one
+                episode, whatever their histories are.
+        """
         self._tracker.track(agent)
+        if conversation is not None:
+            self._log.names[agent] = str(conversation)
         return agent
 
     def last(self, agent: Any = None) -> int:
@@ -59,6 +67,7 @@ class Recorder:
         This ends the episode. Episodes with one `task` form a group; by default, those whose first
         prompts are equal.
         """
+        value = float(value) if isinstance(value, bool) else value
         self._log.reward(self.last() if episode is None else episode, value, task)
 
     def episodes(self) -> Iterator[Episode]:

@@ -190,3 +190,20 @@ def test_env_tools_carry_a_conversation_by_hand_and_a_recorder_gets_its_score():
         assert (env.ended, env.info["score"]) == (True, 1.0)
     [episode] = recorder.episodes()
     assert (episode.score, [turn.reward for turn in episode.turns]) == (1.0, [0, 0, 1])
+
+
+def leaves(url, message):
+    yield "Which order?"
+
+
+def yields_blocks(url, message):
+    yield [{"type": "text", "text": "Which order?"}]
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"), [(leaves, "ended before the user did"), (yields_blocks, "yield text")]
+)
+def test_a_function_that_leaves_early_or_yields_no_text_fails(function, cause):
+    episode = play(register(), Script(), Agent(), partial(EndpointWorkflow, function=function))
+    assert episode.failed
+    assert cause in episode.error

@@ -1,12 +1,16 @@
 """A support task over SQLite: the user wants an order canceled, and names it only when asked."""
 
+import asyncio
 import sqlite3
+import time
 from pathlib import Path
 
 import gymnasium as gym
 
+from envhub.agents import EnvPool, ModelPlayer, MultiTurn, RolloutEngine
 from envhub.agents.sampling.tool_calls import write_call
 from envhub.tools import Attempt, register_task
+from tests.support.scripts import Script
 
 ROWS = [
     {"id": order, "question": "Cancel my order.", "order": order, "script": [f"It is {order}."]}
@@ -64,3 +68,21 @@ def clerk(request):
     if "It is " in last.content:
         return write_call("cancel", {"order": last.content.rpartition("It is ")[2][:2]})
     return "Which order?\nTell me its id."
+
+
+def stop_in_a_tool(isolation, log):
+    """Cancel a run while a tool blocks, as Ctrl-C does."""
+
+    def block() -> None:
+        log.touch()
+        time.sleep(0.5)
+
+    async def run(envs):
+        workflow = MultiTurn(envs, ModelPlayer(Script(write_call("block", {}))))
+        playing = asyncio.create_task(RolloutEngine().run_async(workflow, [envs.task(0)]))
+        while not log.exists():
+            await asyncio.sleep(0.01)
+        playing.cancel()
+
+    env = register(tasks=[ROWS[0] | {"log": str(log)}], tools=[block])
+    asyncio.run(run(EnvPool(env, isolation=isolation)))

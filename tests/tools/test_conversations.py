@@ -2,6 +2,8 @@ import asyncio
 import copy
 import gc
 import json
+import subprocess
+import sys
 import threading
 
 import gymnasium as gym
@@ -24,10 +26,11 @@ from envhub.agents import (
 from envhub.agents.sampling.tool_calls import write_call
 from envhub.errors import ConfigError, DataError, Fault
 from envhub.integrations.users import ModelUser
-from envhub.tools import Attempt, tool
+from envhub.tools import Attempt, register_task, tool
 from envhub.tools.conversations.speech import SPEECH, read_speech
 from tests.support import helpdesk
 from tests.support.helpdesk import ROWS, cancel, clerk, count, register
+from tests.support.runs import ROOT
 from tests.support.scripts import Rule, Script, play
 from tests.support.servers import refusing, serving
 from tests.support.tiny import tiny_policy
@@ -232,6 +235,7 @@ def test_a_script_in_a_csv_cell(cell, tmp_path):
         ({"user": ["Yes", None]}, ConfigError, "each line of a user's script"),
         ({"user": {"model": "a-model"}}, ConfigError, "ModelUser"),
         ({"user": lambda: "Hi"}, ConfigError, "must take the messages"),
+        ({"setup": lambda attempt: (yield)}, ConfigError, "setup must not yield"),
         ({"setup": "no_such_module:setup"}, ConfigError, "setup: can't import"),
     ],
 )
@@ -241,8 +245,8 @@ def test_mistakes_are_named(settings, error, message):
 
 
 def test_conversations_that_open_alike_are_spread_over_the_splits():
-    rows = [{"question": "Hi.", "script": [f"It is {n}."], "order": n} for n in range(100)]
-    env = register(tasks=rows)
+    rows = [{"question": "Hi.", "order": n} for n in range(100)]
+    env = register(tasks=rows, user=["Thanks."])
     assert all(len(gym.make(env, split=split).unwrapped.tasks) > 3 for split in ("val", "test"))
 
 
@@ -308,3 +312,44 @@ def test_a_model_judges_the_transcript_in_which_no_text_can_pass_for_a_call():
     *entries, state = map(json.loads, grader.requests[0].messages[0].content.splitlines())
     assert [entry["role"] for entry in entries] == ["user", "assistant"]
     assert state["db"]["orders"][0]["status"] == "open"
+
+
+def test_a_setup_may_return_the_state_and_a_judge_may_be_the_reward_or_replace_it():
+    def note(text, attempt):
+        attempt.state["notes"].append(text)
+
+    judge = RuleJudge(lambda case: case.state == {"notes": ["a"]})
+    settings = {"tools": [note], "setup": lambda attempt: {"notes": []}, "reward": judge}
+    register_task("Notes-v0", tasks=[{"question": "Note a."}], **settings)
+    for arguments, score in ({}, 1), ({"judge": RuleJudge(lambda case: 0.5)}, 0.5):
+        with gym.make("Notes-v0", **arguments) as env:
+            env.reset()
+            assert [env.step(action)[1] for action in ("note[a]", "answer[Done]")] == [0, score]
+
+
+def test_a_slow_user_does_not_use_up_the_agents_time():
+    class Clock(asyncio.SelectorEventLoop):
+        skipped = 0
+
+        def time(self):
+            return super().time() + self.skipped
+
+    def user(messages, task):
+        Clock.skipped += 1000
+        return f"It is {task['order']}." if len(messages) == 4 else None
+
+    env = register(tasks=ROWS[:1], tools=[cancel], user=user)
+    with EnvPool(env, isolation="thread", step_timeout=None) as envs:
+        workflow = MultiTurn(envs, ModelPlayer(Rule(clerk)))
+        with asyncio.Runner(loop_factory=Clock) as runner:
+            [group] = runner.run(RolloutEngine(timeout=500).run_async(workflow, [envs.task(0)]))
+    assert group.episodes[0].success
+
+
+@pytest.mark.parametrize("isolation", ["thread", "process"])
+def test_a_process_that_ends_in_the_middle_of_an_episode_tears_it_down(isolation, tmp_path):
+    code = "import sys, pathlib; from tests.support.helpdesk import stop_in_a_tool as stop\n"
+    code += "stop(sys.argv[1], pathlib.Path(sys.argv[2]))"
+    log = tmp_path / "closed"
+    subprocess.run([sys.executable, "-c", code, isolation, log], cwd=ROOT, check=True)
+    assert log.read_text() == "A1\n"

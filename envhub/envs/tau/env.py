@@ -16,13 +16,14 @@ from envhub.envs.tau.domains.toolset import Outcome
 from envhub.envs.tau.expert import calls_left
 from envhub.envs.tau.generated.source import GeneratedSource
 from envhub.envs.tau.official.source import OfficialSource
-from envhub.envs.tau.scoring import agent_texts, as_judge, is_upheld, unsaid
+from envhub.envs.tau.scoring import agent_texts, is_upheld, unsaid
 from envhub.envs.tau.task import TaskSource
 from envhub.errors import ConfigError
 from envhub.tools.attempt import Attempt, TranscriptEntry, said
 from envhub.tools.calls import Call, read_calls
 from envhub.tools.conversations.speech import SPEECH, read_speech
 from envhub.tools.conversations.users import STOP, Dialogue, HasModel, UserSetting, as_user
+from envhub.tools.hooks import find_reward
 from envhub.validation import PositiveInt, validated
 
 _MAX_ACTION_CHARS = 100_000
@@ -71,7 +72,7 @@ class TauEnv(SimulatedEnv):
     ) -> None:
         super().__init__(split)
         self._user = None if user is None else as_user(user)
-        self._judge = None if judge is None else as_judge(judge)
+        self._judge = None if judge is None else find_reward("judge", judge)
         self._max_errors = max_errors
         self._tasks: TaskSource
         if data_dir is None:

@@ -1,13 +1,12 @@
 """The parts of a score that depend on what was said."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, SupportsFloat
 
-from envhub.components import from_config
 from envhub.errors import Fault
 from envhub.tools.attempt import Attempt, TranscriptEntry
-from envhub.tools.hooks import find_function, run_function
+from envhub.tools.hooks import run_function
 
 JudgeFunction = Callable[[Attempt], Any]
 
@@ -22,13 +21,6 @@ def unsaid(must_say: Iterable[str], transcript: Iterable[TranscriptEntry]) -> li
     """Those of `must_say` that are in no text of the agent, but for commas and letter case."""
     plain = [text.lower().replace(",", "") for text in agent_texts(transcript)]
     return [fact for fact in must_say if not any(fact.lower() in text for text in plain)]
-
-
-def as_judge(setting: Any) -> JudgeFunction:
-    """The reward function of a `Judge` or its config, or a reward function or its `module:name`."""
-    judge = from_config(dict(setting)) if isinstance(setting, Mapping) else setting
-    function: JudgeFunction = find_function("judge", getattr(judge, "reward", judge))
-    return function
 
 
 def is_upheld(assertion: str, attempt: Attempt, judge: JudgeFunction) -> bool:

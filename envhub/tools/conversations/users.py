@@ -38,14 +38,17 @@ def as_user(setting: UserSetting) -> User:
     """The user that a setting stands for."""
     if isinstance(setting, list | tuple):
         if not all(isinstance(line, str) and line.strip() for line in setting):
-            raise ConfigError(f"each line of a user's script must be text, not {setting!r:.100}")
+            raise ConfigError(
+                f"each line of a user's script must be text, not {setting!r:.100}: "
+                "in YAML, quote words such as Yes"
+            )
         return tuple(setting)
     if isinstance(setting, Mapping) and "class_path" in setting:
         setting = from_config(dict(setting))
     if not isinstance(setting, str) and not callable(setting):
         raise ConfigError(
             "user must be a list of lines, a function or its module:name, or a ModelUser, not "
-            f"{setting!r:.100}"
+            f"{setting!r:.100}. To name a model, use --user model=NAME, or data.user in a config"
         )
     function: Callable[..., Any] = find_function("user", setting)
     try:

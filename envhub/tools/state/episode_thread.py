@@ -5,13 +5,17 @@ import contextlib
 import contextvars
 import inspect
 import queue
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+from envhub.errors import Fault, describe
 from envhub.tools.waiting import result_within
+
+_OPEN_FILES = 65_536
 
 
 class EpisodeThread:
@@ -26,6 +30,7 @@ class EpisodeThread:
     """
 
     def __init__(self, keeps_work: bool = True) -> None:
+        _allow_more_open_files()
         self._keeps_work = keeps_work
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop: asyncio.AbstractEventLoop | None = None  # made on demand: it holds open files
@@ -72,7 +77,10 @@ class EpisodeThread:
 
     def _event_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
-            self._loop = self._runner.get_loop()
+            try:
+                self._loop = self._runner.get_loop()
+            except OSError as error:
+                raise Fault(f"can't start an episode's event loop: {describe(error)}") from error
             if self._keeps_work:
                 self._loop.set_default_executor(_Forwarder(self))
         return self._loop
@@ -82,14 +90,26 @@ class EpisodeThread:
             return
         try:
             result = function()
+            if inspect.isawaitable(result):
+                task = self._event_loop().create_task(_finish(result, future))
+                future.add_done_callback(lambda _: self._call_soon(task.cancel))
+            else:
+                _succeed(future, result)
         except BaseException as error:
             _fail(future, error)
-            return
-        if inspect.isawaitable(result):
-            task = self._event_loop().create_task(_finish(result, future))
-            future.add_done_callback(lambda _: self._call_soon(task.cancel))
-        else:
-            _succeed(future, result)
+
+
+@cache
+def _allow_more_open_files() -> None:
+    """Lift the usual soft limit of 1,024, as each of hundreds of event loops holds three files."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 <= soft < wanted:
+            with contextlib.suppress(ValueError, OSError):  # the system has a lower limit
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _finish(work: Awaitable[Any], future: Future[Any]) -> None:

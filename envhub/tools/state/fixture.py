@@ -1,13 +1,15 @@
 """The life of one episode's state, from its set-up to its tear-down."""
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, Self
 
-from envhub.errors import OutOfTime
+from envhub.errors import ConfigError, OutOfTime
 from envhub.tools.attempt import Attempt
 from envhub.tools.hooks import run_function
 from envhub.tools.state.episode_thread import EpisodeThread
+from envhub.tools.state.teardown import Teardown
 from envhub.tools.waiting import CallTimeout, call_within
 
 Hook = Callable[[Attempt], Any]
@@ -26,7 +28,7 @@ class Fixture:
         self._setup = setup
         self._teardown = teardown
         self._thread: EpisodeThread | None = None
-        self._due: Callable[[], Any] | None = None  # the tear-down, once the set-up has succeeded
+        self._due: Teardown | None = None
         self._task = ""
         self.is_stuck = False
 
@@ -47,9 +49,13 @@ class Fixture:
         if self.has_hooks:
             self.thread()
         if self._setup:
-            self._run_hook("setup", self.thread(), partial(self._setup, attempt))
+            made = self._wait_for("setup", self.thread().submit(partial(self._setup, attempt)))
+            if isinstance(made, Generator | AsyncGenerator):
+                raise ConfigError("setup must not yield: put what follows that into teardown")
+            if isinstance(made, Mapping):
+                attempt.state.update(made)
         if self._teardown:
-            self._due = partial(self._teardown, attempt)
+            self._due = Teardown(self.thread(), partial(self._teardown, attempt))
 
     def call(self, function: Callable[[], Any], seconds: float | None = None) -> Any:
         """The result of a function that may use the state, awaited if need be."""
@@ -63,29 +69,26 @@ class Fixture:
             self.is_stuck = True
             raise OutOfTime(f"a tool took over {seconds:g} s") from None
 
-    def tear_down(self) -> None:
-        """End the episode, if one is under way. Raises a `Fault` if `teardown` raises."""
+    def tear_down(self, wait: bool = True) -> None:
+        """End the episode, if one is under way. With `wait`, a failed `teardown` is a `Fault`."""
         thread = self._thread
         due = self._due
         self._thread = None
         self._due = None
-        if not thread:
-            return
-        try:
-            if due and self.is_stuck:
-                thread.submit(due)  # it runs if the tool ever returns
-            elif due:
-                self._run_hook("teardown", thread, due)
-        finally:
+        if thread and not due:
             thread.close()
+        elif thread and due:
+            finished = due.start()
+            finished.add_done_callback(lambda _: thread.close())
+            if wait and not self.is_stuck:
+                self._wait_for("teardown", finished)
 
     def __del__(self) -> None:
-        if self._thread:  # its environment was never closed
-            self._thread.close()
+        self.tear_down(wait=False)  # if its environment was never closed
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """The fixture of a fork, whose state could be copied, and so needs no thread."""
         return type(self)(self._setup, self._teardown)
 
-    def _run_hook(self, name: str, thread: EpisodeThread, hook: Callable[[], Any]) -> None:
-        run_function(f"on task {self._task!r}, the {name} function", thread.call, hook)
+    def _wait_for(self, hook: str, outcome: Future[Any]) -> Any:
+        return run_function(f"on task {self._task!r}, the {hook} function", outcome.result)

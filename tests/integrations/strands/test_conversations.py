@@ -343,3 +343,19 @@ def test_one_reward_covers_it_in_exports_and_datasets(recorder, tmp_path):
     assert not {e.task for e in train} & {e.task for e in val}
     picks = PairDataModule(str(data)).train_dataloader().picks
     assert [(good.score, bad.score) for good, bad in picks] == [(1, 0)] * (len(train) // 2)
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_two_customers_who_open_alike_never_get_each_others_episode(recorder, is_named):
+    histories = {"ann": [], "bo": []}
+    ids = {"ann": [], "bo": []}
+    for name, message in [("ann", "Hi"), ("bo", "Hi"), ("ann", "Ann's"), ("bo", "Bo's")]:
+        talker = agent(["Yes?"], messages=histories[name])
+        recorder.attach(talker, conversation=name if is_named else None)(message)
+        histories[name] = [{"role": m["role"], "content": m["content"]} for m in talker.messages]
+        ids[name].append(recorder.last(talker))
+    assert set(ids["ann"]).isdisjoint(ids["bo"])
+    recorder.reward(True, ids["ann"][-1])
+    expected = ["Hi Ann's", "Hi Bo's"] if is_named else ["Hi", "Hi", "Ann's", "Bo's"]
+    assert heard(recorder) == expected
+    assert [e.turns[-1].observation for e in recorder.episodes() if e.success] == ["Ann's"]
