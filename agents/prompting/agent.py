@@ -224,12 +224,13 @@ class Agent:
     def _system_text(self, history: PromptHistory, menu: Menu) -> str:
         session = history.session
         guide = session.guide
+        lists_no_actions = not (session.needs_action_list or session.returns_results)
         reply_format = self.format_for(session.tools)
         if session.returns_results and reply_format.needs_tool_guide:
             guide = "\n".join([guide, "The actions are:", *map(_describe, menu.tools)])
             if any(len(t.arguments) > max(t.pattern.count("<"), 1) for t in menu.tools):
                 guide += '\nFor optional arguments, write {"name": "...", "arguments": {...}}.'
-        elif self.turn_prompt is None and not session.needs_action_list and menu.tools:
+        elif self.turn_prompt is None and menu.tools and lists_no_actions:
             guide += "\nThe commands are: " + ", ".join(tool.pattern for tool in menu.tools) + "."
         text = self._system_template(history).format(
             guide=guide,

@@ -353,3 +353,11 @@ def test_a_process_that_ends_in_the_middle_of_an_episode_tears_it_down(isolation
     log = tmp_path / "closed"
     subprocess.run([sys.executable, "-c", code, isolation, log], cwd=ROOT, check=True)
     assert log.read_text() == "A1\n"
+
+
+def test_the_default_prompt_offers_taus_tools_natively_and_does_not_list_them_again():
+    model = Script("Which order?")
+    play("envhub/Tau-v0", model, Agent())
+    request = model.requests[0]
+    assert "calculate" in [tool["name"] for tool in request.tools]
+    assert "calculate" not in request.messages[0].content

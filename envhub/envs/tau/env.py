@@ -84,8 +84,8 @@ class TauEnv(SimulatedEnv):
                 raise ConfigError("task_types and all_tools are for generated tasks, not data_dir")
             if user is None:
                 raise ConfigError(
-                    "official tasks need a model that plays the customer: set `user` to an "
-                    "envhub.integrations.users.ModelUser"
+                    "official tasks need a model that plays the customer: give --user model=NAME "
+                    "endpoint=URL, data.user in a config, or from Python a ModelUser as user"
                 )
             self._tasks = OfficialSource(data_dir, domain, has_judge=judge is not None)
         self.source = self._tasks.source + self._departures()

@@ -43,6 +43,8 @@ def as_user(setting: UserSetting) -> User:
                 "in YAML, quote words such as Yes"
             )
         return tuple(setting)
+    if setting == "script":
+        raise ConfigError("user='script' is for a task file that has a column named script")
     if isinstance(setting, Mapping) and "class_path" in setting:
         setting = from_config(dict(setting))
     if not isinstance(setting, str) and not callable(setting):
