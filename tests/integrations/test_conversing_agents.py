@@ -207,3 +207,17 @@ def test_a_function_that_leaves_early_or_yields_no_text_fails(function, cause):
     episode = play(register(), Script(), Agent(), partial(EndpointWorkflow, function=function))
     assert episode.failed
     assert cause in episode.error
+
+
+def test_a_stock_agent_serves_taus_customer():
+    def rule(request):
+        last = request.messages[-1]
+        if last.role == "tool":
+            return "Your trip is canceled."
+        if "reservation id is" in last.content:
+            return write_call("cancel_reservation", {"reservation_id": last.content[-7:-1]})
+        return "What is your reservation id?"
+
+    tau = {"domain": "airline", "task_types": "cancel"}
+    episode = play("envhub/Tau-v0", Rule(rule), Agent(), StrandsWorkflow, env_kwargs=tau)
+    assert [turn.reward for turn in episode.turns] == [0, 0, 1]
