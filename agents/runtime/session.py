@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -11,9 +10,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from envhub.actions import ActionSchema
 from envhub.agents.records.episodes import Task
+from envhub.agents.runtime import env_calls
 from envhub.agents.runtime.env_hosts import Env, EnvHost
 from envhub.agents.runtime.episode_context import deadline_paused
-from envhub.contract import INFO_KEYS, Info
+from envhub.contract import Info
 from envhub.errors import ConfigError, Failure, Fault, RewardBug, Unreadable, require_finite
 from envhub.game_rounds import RoundBasedGame
 from envhub.gui.env import GuiEnv
@@ -23,9 +23,6 @@ from envhub.tools.attempt import FinishedCall
 from envhub.tools.conversations.speech import SPEECH, read_speech
 
 _T = TypeVar("_T")
-
-_forks = weakref.WeakKeyDictionary[Env, dict[int, Env]]()
-"""Each instance's forks, kept in its process until its next reset."""
 
 
 class EnvTraits(NamedTuple):
@@ -85,11 +82,6 @@ class PromptContext:
     task: Task | None = None
     role: str = ""
     notes: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
-
-
-class _Screenshot(NamedTuple):
-    text: str
-    image: Image
 
 
 @dataclass
@@ -154,7 +146,7 @@ class Session:
 
     async def reset(self, options: dict[str, Any] | None) -> None:
         """Start the task, with these options for the environment's `reset`."""
-        start = partial(_reset, self.task.seed, options)
+        start = partial(env_calls.reset, self.task.seed, options)
         with self._users_time():
             observation, info = await self.call_env("reset", start)
         self._see(observation, info, terminated=False)
@@ -163,7 +155,7 @@ class Session:
         """Act. Returns the reward, and whether the episode terminated or was truncated."""
         self._follows_expert &= action == self._expert_advice
         with self._users_time(action):
-            result = await self.call_env("step", partial(_step, action))
+            result = await self.call_env("step", partial(env_calls.step, action))
         if isinstance(result, Failure):
             self._fail(result)
             return 0.0, True, False
@@ -180,25 +172,25 @@ class Session:
 
     async def expert_action(self) -> str:
         """The next action of the environment's scripted solution."""
-        ask = partial(_ask_expert, self.task.env)
+        ask = partial(env_calls.ask_expert, self.task.env)
         self._expert_advice = await self.call_env("expert_action", ask)
         return self._expert_advice
 
     async def expert_is_stuck(self) -> bool:
         """Whether the expert's action is only a filler, as in a game that can't be won any more."""
-        return await self.call_env("expert_is_stuck", _is_stuck)
+        return await self.call_env("expert_is_stuck", env_calls.expert_is_stuck)
 
     async def note_calls(self, calls: Sequence[FinishedCall]) -> None:
         """Show a task's reward function the calls of tools that the agent brought along."""
-        await self.call_env("note_calls", partial(_note_calls, calls))
+        await self.call_env("note_calls", partial(env_calls.note_calls, calls))
 
     async def end(self) -> None:
         """Tear the episode's state down, in an environment that `has_fixture`."""
-        self._shared.faulted |= await self.call_env("teardown", _end_episode)
+        self._shared.faulted |= await self.call_env("teardown", env_calls.end_episode)
 
     async def current_image(self) -> Image | None:
         """The screenshot, or else what the environment draws with `render_mode="rgb_array"`."""
-        return self.image or await self.call_env("render", _draw)
+        return self.image or await self.call_env("render", env_calls.draw)
 
     async def fork(self) -> Self:
         """A copy that goes on independently, and can be used as long as the original can."""
@@ -210,13 +202,13 @@ class Session:
         fork = copy.copy(self)
         fork._fork = next(self._shared.numbers)
         fork.notes = dict(self.notes)
-        await self._shared.host.call("copy", partial(_copy, self._fork, fork._fork))
+        await self._shared.host.call("copy", partial(env_calls.fork, self._fork, fork._fork))
         return fork
 
     async def call_env(self, name: str, function: Callable[[Env], _T]) -> _T:
         """The result of `function(env)`, run where the environment is. An error is a fault."""
         if self._fork is not None:
-            function = partial(_on_fork, self._fork, function)
+            function = partial(env_calls.on_fork, self._fork, function)
         try:
             return await self._shared.host.call(name, function)
         except BaseException:
@@ -234,8 +226,8 @@ class Session:
         self.failure = failure
 
     def _see(self, observation: object, info: Mapping[str, Any], terminated: bool) -> None:
-        observation = _portable(observation)
-        if isinstance(observation, _Screenshot):
+        observation = env_calls.portable(observation)
+        if isinstance(observation, env_calls.Screenshot):
             observation, self.image = observation
         if not isinstance(observation, str):
             raise ConfigError(
@@ -262,64 +254,3 @@ class Session:
             success=bool(info.get("success", info.get("is_success", terminated and score >= 1))),
             anchor=str(info.get("anchor", observation)),
         )
-
-
-# These run where the environment is. Its other info stays there, and need not be picklable.
-
-
-def _reset(seed: int, options: dict[str, Any] | None, env: Env) -> tuple[Any, dict[str, Any]]:
-    if _forks and env.__hash__ is not None:
-        _forks.pop(env, None)
-    observation, info = env.reset(seed=seed, options=options)
-    return _portable(observation), {key: info[key] for key in INFO_KEYS if key in info}
-
-
-def _step(action: str, env: Env) -> tuple[Any, ...] | Failure:
-    try:
-        observation, *outcome, info = env.step(action)
-    except Failure as failure:  # returned, since the instance is sound and can be used again
-        failure_type = Unreadable if isinstance(failure, Unreadable) else Failure
-        return failure_type(str(failure), failure.traceback)
-    return _portable(observation), *outcome, {key: info[key] for key in INFO_KEYS if key in info}
-
-
-def _portable(observation: Any) -> Any:
-    """The observation with any screenshot as an `Image`, which is far smaller than its array."""
-    if isinstance(observation, Mapping) and observation.keys() == {"text", "image"}:
-        return _Screenshot(observation["text"], Image.of(observation["image"]))
-    return observation
-
-
-def _copy(source: int | None, target: int, env: Env) -> None:
-    forks = _forks.setdefault(env, {})
-    forks[target] = copy.deepcopy(env if source is None else forks[source])
-
-
-def _on_fork(number: int, function: Callable[[Env], _T], env: Env) -> _T:
-    return function(_forks[env][number])
-
-
-def _note_calls(calls: Sequence[FinishedCall], env: Env) -> None:
-    if note := getattr(env.unwrapped, "note_calls", None):
-        note(calls)
-
-
-def _end_episode(env: Any) -> bool:
-    """End the episode, and return whether a tool is left running."""
-    env.unwrapped.end_episode()
-    return bool(env.unwrapped.fixture.is_stuck)
-
-
-def _draw(env: Env) -> Image | None:
-    return Image.of(env.render()) if env.render_mode == "rgb_array" else None
-
-
-def _ask_expert(env_id: str, env: Env) -> str:
-    if not env.has_wrapper_attr("expert_action"):
-        raise ConfigError(f"{env_id} has no expert")
-    return str(env.get_wrapper_attr("expert_action")())
-
-
-def _is_stuck(env: Env) -> bool:
-    name = "expert_is_stuck"
-    return env.has_wrapper_attr(name) and bool(env.get_wrapper_attr(name)())
