@@ -81,8 +81,7 @@ class Conversation:
 
     def remember(self, call: ModelCall) -> None:
         """Record a reply, so that it is recognized when a later request passes it back."""
-        assert call.reply.parts is not None
-        for key in _keys(call.reply.parts, reduce(_place_after, call.messages, "")):
+        for key in _keys(call.parts, reduce(_place_after, call.messages, "")):
             self._replies.pop(key, None)
             self._replies[key] = _SampledReply(call.reply, call.tokens)
         _trim(self._replies)
@@ -97,9 +96,10 @@ class Conversation:
 
         async with aclosing(streamed(sample)) as items:
             async for item in items:
-                call = self._finish_call(request, item, sent) if isinstance(item, Reply) else None
-                if call:
-                    known = call.reply.parts or Parts()
+                call = None
+                if isinstance(item, Reply):
+                    call = self._finish_call(request, item, sent)
+                    known = call.parts
                 else:
                     known = streamable_parts(_before_stop(item, request.stop))
                 if (piece := _unsent(sent, known)) != Parts():

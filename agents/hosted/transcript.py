@@ -9,7 +9,7 @@ from envhub.agents.hosted.continuation import continued
 from envhub.agents.hosted.conversation import ModelCall
 from envhub.agents.prompting.formats import joined
 from envhub.agents.records.episodes import Episode, Task, Termination, Trajectory, Turn
-from envhub.agents.records.messages import Message, Parts, ToolCall, digest
+from envhub.agents.records.messages import Message, ToolCall, digest
 from envhub.agents.records.model_calls import ChatRecord
 from envhub.agents.sampling.tool_calls import as_call
 from envhub.errors import ConfigError
@@ -42,7 +42,7 @@ class Transcript:
     def add(self, agent: str, model_call: ModelCall, aside: bool = False) -> None:
         """Record a model call as the next turn of `agent`."""
         messages = model_call.messages
-        parts = model_call.reply.parts or Parts(model_call.reply.content)
+        parts = model_call.parts
         latest = itertools.takewhile(lambda m: m.role in ("user", "tool"), reversed(messages))
         inputs = list(latest)[::-1]
         actions = [str(as_call(call)) for call in parts.calls] or [parts.text]
@@ -91,10 +91,12 @@ class Transcript:
 
     def take_own_calls(self) -> list[FinishedCall]:
         """Each new call that has its result, and was not a step of an environment."""
+        new = [key for key in [*self._results] if key not in self._taken and key not in self._steps]
+        if not new:  # as in every step of an agent that has only the environment's tools
+            return []
+        self._taken.update(new)
         turns = itertools.chain.from_iterable(self._turns.values())
         calls = {(id(turn.chat), call.id): call for turn in turns for call in _calls(turn)}
-        new = [key for key in [*self._results] if key not in self._taken and key not in self._steps]
-        self._taken.update(new)
         results = ((as_call(calls[key]), self._results[key]) for key in new)
         return [FinishedCall(call, result.content, result.failed) for call, result in results]
 

@@ -20,6 +20,7 @@ from envhub.agents.runtime.session import PromptContext, Session
 from envhub.agents.sampling.sampler import MAX_TOKENS, TEMPERATURE, Reply, Request, Sampler
 from envhub.errors import ConfigError
 from envhub.gui.menu import GuiTool
+from envhub.tools.calls import MAX_CALLS
 from envhub.validation import (
     NonNegativeFloat,
     NonNegativeInt,
@@ -30,7 +31,6 @@ from envhub.validation import (
 
 _MAX_CHOICES = 10_000
 _SCREENSHOTS = 3
-_CALLS_IN_CONVERSATION = 16
 _PROMPT_FIELDS = {
     "system_prompt": ("guide", "format", "instruction", "apps", "functions"),
     "turn_prompt": ("observation", "actions", "instruction", "step", "history"),
@@ -115,7 +115,7 @@ class Agent:
         """What a reply may contain, in an environment with these kinds of action."""
         is_free = Menu(tools).has_user and not self.constrain
         calls_natively = is_free and isinstance(self.format_for(tools), ToolCalls)
-        default = _CALLS_IN_CONVERSATION if calls_natively else 1
+        default = MAX_CALLS if calls_natively else 1
         return Menu(tools, self.max_actions or default, screen)
 
     @property

@@ -14,7 +14,7 @@ from envhub.agents.prompting.agent import Agent
 from envhub.agents.records.codec import Json
 from envhub.components import UNSAVED, changed_fields, part_config, to_config
 from envhub.errors import DataError, describe
-from envhub.io.files import reading
+from envhub.io.files import read_settings_file, reading
 from envhub.io.redaction import storable
 
 FILE_NAME = "envhub.json"
@@ -22,7 +22,6 @@ VERSION = 1
 OWN_TASKS = "Tasks-v0"
 """The id under which a config's `data.tasks` are registered."""
 
-_MAX_BYTES = 1 << 20
 _MAX_ARGUMENT_CHARS = 20_000
 _HASHES_PER_FILE = 12
 _NOT_CARRIED = ("split", "winnable_only")  # with the second, a benchmark's score would be too high
@@ -110,10 +109,8 @@ class PlaySettings:
         """The settings in a file, or None if there is no such file."""
         if not path.is_file():
             return None
-        with reading(path), path.open("rb") as file:
-            text = file.read(_MAX_BYTES + 1)
-        if len(text) > _MAX_BYTES:
-            raise DataError(f"{path} is over the limit of 1 MiB")
+        with reading(path):
+            text = read_settings_file(path, path, DataError)
         return cls.from_json(text, path)
 
     def to_json(self, indent: int | None = None) -> str:

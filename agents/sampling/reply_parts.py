@@ -40,7 +40,8 @@ def parse_parts(reply: str, ids: Iterator[str] | None, tools: Tools = ()) -> Par
 
 def json_parts(reply: str, tools: Tools) -> Parts | None:
     """The parts of a reply whose answer is JSON and no call. Marks in its strings are data."""
-    reasoning, text = "", reply
+    reasoning = ""
+    text = reply
     if load_json(text) is None:
         reasoning, _, text = reply.partition(THINK.close)
     parts = Parts(text.strip(), reasoning.strip().removeprefix(THINK.open).strip())

@@ -14,6 +14,8 @@ from envhub.validation import NonNegativeFloat, PositiveInt, validated
 
 TEMPERATURE = 1.0
 MAX_TOKENS = 256
+TEST_PROMPT = (Message("user", "Reply with the word OK."),)
+"""A prompt that any model answers, by which an endpoint is tried."""
 
 _Number = TypeVar("_Number", int, float)
 

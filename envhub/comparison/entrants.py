@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from envhub.agents import Agent, EnvPool, Message, ModelPlayer, PromptTooLong, RandomPlayer, Request
+from envhub.agents import Agent, EnvPool, ModelPlayer, PromptTooLong, RandomPlayer, Request
 from envhub.agents.hosted.workflow import HostingWorkflow
 from envhub.agents.sampling.event_loops import run_to_end
+from envhub.agents.sampling.sampler import TEST_PROMPT
 from envhub.comparison.checkpoints import Checkpoint, checkpoints_at, find_checkpoints
 from envhub.comparison.players import naming, settings_by_player
 from envhub.errors import ConfigError, Failure, Fault
@@ -20,8 +21,6 @@ from envhub.integrations.settings.checking import SettingError
 from envhub.integrations.settings.groups import PromptSettings
 from envhub.integrations.settings.player_setup import PlayerSetup
 from envhub.io.urls import parse_url, without_secrets
-
-_TEST_PROMPT = (Message("user", "Reply with the word OK."),)
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ class Entrant:
             return
         player = self.setup.make_player()
         assert isinstance(player, ModelPlayer)
-        request = Request(messages=_TEST_PROMPT, **player.agent.sampling)
+        request = Request(messages=TEST_PROMPT, **player.agent.sampling)
         with naming(self.player), suppress(Failure, Fault, PromptTooLong):
             run_to_end(player.sampler.sample(request))
 

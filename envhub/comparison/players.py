@@ -10,9 +10,9 @@ import yaml
 from envhub.errors import ConfigError, ModelError, describe
 from envhub.integrations.evaluation.settings import CompareSettings
 from envhub.integrations.settings.groups import PlayerChoice, PromptSettings, SamplingSettings
+from envhub.io.files import read_settings_file
 from envhub.io.yaml_text import load_sections
 
-_MAX_BYTES = 1 << 20
 _OF_A_MODEL = {
     *("model", "endpoint", "api_key_env"),
     *PromptSettings.model_fields,
@@ -57,11 +57,7 @@ def naming(player: str | None) -> Iterator[None]:
 
 def _read(path: str) -> Any:
     try:
-        with Path(path).expanduser().open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
-        if len(content) > _MAX_BYTES:
-            raise ConfigError(f"{path} is over the limit of 1 MiB")
-        return load_sections(content)
+        return load_sections(read_settings_file(Path(path).expanduser(), path))
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"can't read {path} as text: save it as UTF-8") from error
     except (OSError, yaml.YAMLError) as error:

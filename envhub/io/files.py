@@ -14,7 +14,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from envhub.errors import ConfigError, DataError
+from envhub.errors import ConfigError, DataError, EnvHubError
+
+_MAX_SETTINGS_BYTES = 1 << 20
 
 
 @contextmanager
@@ -102,6 +104,15 @@ def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
             is_cut = str(error).endswith(("unexpected end of data", "truncated data"))
             problem = "ends in half a character" if is_cut else "is not UTF-8: save it as UTF-8"
             raise DataError(f"{path} {problem}") from error
+
+
+def read_settings_file(path: Path, name: object, error: type[EnvHubError] = ConfigError) -> bytes:
+    """The bytes of a file of up to 1 MiB. A larger one raises `error`, which calls it `name`."""
+    with path.open("rb") as file:
+        content = file.read(_MAX_SETTINGS_BYTES + 1)
+    if len(content) > _MAX_SETTINGS_BYTES:
+        raise error(f"{name} is over the limit of 1 MiB")
+    return content
 
 
 def file_digest(path: Path) -> bytes:

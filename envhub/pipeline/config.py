@@ -15,6 +15,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from envhub.components import to_config
 from envhub.errors import ConfigError, describe
 from envhub.integrations.settings.checking import Settings
+from envhub.io.files import read_settings_file
 from envhub.io.redaction import note_variables
 from envhub.provenance import texts_in
 from envhub.validation import check
@@ -24,7 +25,6 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 _Kind = Literal["rollout", "dataset", "sft", "dpo", "rl", "eval"]
 _Name = Annotated[str, MinLen(1)]
 _Rounds = Annotated[int, Interval(ge=1, le=100)]
-_MAX_BYTES = 1 << 20
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError, RecursionError, yaml.YAMLError)
 
 
@@ -88,10 +88,7 @@ def section(name: str, value: object) -> dict[str, Any]:
 def _load(source: ConfigSource) -> Any:
     if isinstance(source, Mapping):
         return OmegaConf.create(to_config(source))
-    with Path(source).expanduser().open("rb") as file:
-        content = file.read(_MAX_BYTES + 1)
-    if len(content) > _MAX_BYTES:
-        raise ConfigError(f"{source} is over the limit of 1 MiB")
+    content = read_settings_file(Path(source).expanduser(), source)
     return OmegaConf.load(io.BytesIO(content))
 
 

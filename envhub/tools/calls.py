@@ -10,6 +10,8 @@ from envhub.errors import EnvHubError
 
 _BRACKETED = re.compile(r"([\w.-]+) ?\[(.*)\]", re.DOTALL)
 MAX_DEPTH = 50
+MAX_CALLS = 16
+_MAX_ACTION_CHARS = 100_000
 
 
 class BadCall(EnvHubError):
@@ -47,6 +49,20 @@ def read_calls(action: str) -> list[Call]:
     return [call for call in calls if call]
 
 
+def check_length(action: str) -> None:
+    """Raise `BadCall` if an action is longer than an environment of tools takes."""
+    if len(action) > _MAX_ACTION_CHARS:
+        raise BadCall(f"an action may have {_MAX_ACTION_CHARS:,} characters.")
+
+
+def read_step_calls(action: str) -> list[Call]:
+    """The calls in an action, of which one step may have `MAX_CALLS`."""
+    calls = read_calls(action)
+    if len(calls) > MAX_CALLS:
+        raise BadCall(f"an action may have {MAX_CALLS} calls.")
+    return calls
+
+
 def call_from_json(data: object) -> Call | None:
     """The call in a JSON object, or None. Takes Llama's `parameters` and OpenAI's string too."""
     if not isinstance(data, dict) or not isinstance(data.get("name"), str) or not data["name"]:
@@ -64,6 +80,11 @@ def load_json(text: str) -> Any:
         return json.loads(text, strict=False)
     except (ValueError, RecursionError):
         return None
+
+
+def as_json_value(value: Any) -> Any:
+    """What stands in JSON for an object that has no form there: an array's items, or its text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def is_shallow(data: dict[str, Any]) -> bool:

@@ -12,7 +12,7 @@ from envhub.contract import Split, TextEnv
 from envhub.errors import ConfigError, EnvHubError, Failure, RewardBug
 from envhub.io.tables import Row
 from envhub.tools.attempt import Attempt, FinishedCall, said
-from envhub.tools.calls import BadCall, read_calls
+from envhub.tools.calls import BadCall, check_length, read_step_calls
 from envhub.tools.functions import Tool, tool
 from envhub.tools.hooks import run_reward
 from envhub.tools.mcp import MCPConnection, MCPServer
@@ -27,8 +27,6 @@ Servers = Sequence[MCPServer | Mapping[str, Any]]
 RewardFunction = Callable[[Attempt], Any]
 
 GUIDE = "Use the tools as you need them. Then hand in your answer, which ends the task."
-_MAX_ACTION_CHARS = 100_000
-_MAX_CALLS = 16
 
 
 def _answer(text: str, attempt: Attempt) -> None:
@@ -116,8 +114,7 @@ class ToolEnv(TextEnv):
         if self._outcome is not None:
             return "The task is over.", 0.0, True, False, self._info(valid=False)
         try:
-            if len(action) > _MAX_ACTION_CHARS:
-                raise BadCall(f"an action may have {_MAX_ACTION_CHARS:,} characters.")
+            check_length(action)
             results = self._run(action)
         except BadCall as error:
             results = [ToolResult(f"Error: {error}", valid=False)]
@@ -188,9 +185,7 @@ class ToolEnv(TextEnv):
         return script
 
     def _run(self, action: str) -> list[ToolResult]:
-        calls = read_calls(action)
-        if len(calls) > _MAX_CALLS:
-            raise BadCall(f"an action may have {_MAX_CALLS} calls.")
+        calls = read_step_calls(action)
         run = partial(self._toolbox.call, attempt=self._attempt, caller=self.fixture.call)
         return [run(call) for call in calls if not self._is_handed_in]
 

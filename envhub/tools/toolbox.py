@@ -8,7 +8,7 @@ from annotated_types import Ge
 
 from envhub.errors import ConfigError, Fault, ModelError, OutOfTime, describe, suggestion
 from envhub.tools.attempt import Attempt, FinishedCall, said
-from envhub.tools.calls import BadCall, Call
+from envhub.tools.calls import BadCall, Call, as_json_value
 from envhub.tools.functions import Tool, tool
 from envhub.tools.schema import ToolSchema
 from envhub.tools.waiting import CallTimeout, call_within
@@ -113,8 +113,4 @@ def _as_text(result: object) -> str:
         return "Done."
     if isinstance(result, str):
         return result or "(empty)"
-    return pydantic_core.to_json(result, fallback=_plain, bytes_mode="base64").decode()
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    return pydantic_core.to_json(result, fallback=as_json_value, bytes_mode="base64").decode()

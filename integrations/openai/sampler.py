@@ -7,17 +7,16 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
-from envhub.agents import Message, PromptTooLong, Reply, Request
+from envhub.agents import PromptTooLong, Reply, Request
 from envhub.agents.sampling.markup import PLAIN, THINK
 from envhub.agents.sampling.reply_parts import parts_of
-from envhub.agents.sampling.sampler import Truncation
+from envhub.agents.sampling.sampler import TEST_PROMPT, Truncation
 from envhub.errors import ConfigError, EnvHubError, Failure, Fault, ModelError
 from envhub.integrations.chat_format import write_messages, write_tools
 from envhub.integrations.openai.answers import Problem, ProblemKind
 from envhub.integrations.openai.connection import EndpointClient
 from envhub.validation import NonNegativeInt, PositiveFloat, validated
 
-_TEST_PROMPT = (Message("user", "Reply with the word OK."),)
 _UNSUPPORTED = re.compile("unsupported|not support|unknown|unrecognized|not permitted|not allowed")
 # A sign in the refusal of each field that a request can do without.
 _SIGNS = {"max_tokens": "max_completion_tokens", "stop": r"\bstop\b", "seed": r"\bseed\b"}
@@ -81,9 +80,9 @@ class OpenAISampler:
             # A harmless prompt tells a wrong address, key or model from one refused request.
             test: Reply | Problem = outcome
             if outcome.kind is not ProblemKind.UNREACHABLE:
-                harmless = replace(request, messages=_TEST_PROMPT)
+                harmless = replace(request, messages=TEST_PROMPT)
                 if request.api_settings:  # which may be the cause, as may all that a client sent
-                    harmless = Request(messages=_TEST_PROMPT)
+                    harmless = Request(messages=TEST_PROMPT)
                 test = await self._ask(harmless, insist=True)
             if isinstance(test, Problem) and self._may_be_setup(test):
                 raise ModelError(self._describe(test))
@@ -125,7 +124,7 @@ class OpenAISampler:
 
     async def _test_opening(self, request: Request) -> bool:
         """Whether the reply to an easy prompt, which has room to end, closes an unopened tag."""
-        test = Request(messages=_TEST_PROMPT, chat_template_kwargs=request.chat_template_kwargs)
+        test = Request(messages=TEST_PROMPT, chat_template_kwargs=request.chat_template_kwargs)
         outcome = await self._ask(test)
         if isinstance(outcome, Problem):
             raise Fault(self._describe(outcome))

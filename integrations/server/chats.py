@@ -57,9 +57,8 @@ class Chat:
         latest = self._latest.get(agent)
         messages = self.conversation.restore(request).messages
         if is_retry and latest and digest(latest.messages) == digest(messages):
-            assert latest.reply.parts is not None
             await self.save()  # storing it may be what failed
-            yield replace(latest.reply.parts, calls=())
+            yield replace(latest.parts, calls=())
             yield latest
             return
         self.under_way += 1

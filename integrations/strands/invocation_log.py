@@ -95,11 +95,9 @@ class InvocationLog:
     def _find(
         self, index: HistoryIndex, invocation: Invocation, env: HostedEnv | None
     ) -> Link | None:
-        """Where the invocation goes on from. An environment's episode counts, not the history."""
-        if env:
-            return index.find([self._env_marks.setdefault(env, uuid.uuid4().hex)])
-        if (name := self.names.get(invocation.root)) is not None:
-            return index.find([self._named(f"named {name!a}")])
+        """Where the invocation goes on from."""
+        if mark := self._fixed_mark(invocation, env):
+            return index.find([mark])
         starts = (invocation.histories.get(agent, ()) for agent in speakers_of(invocation.root))
         links = (index.find(map(self._named, marks_within(start))) for start in starts)
         return max(filter(None, links), key=lambda link: (link.is_open, link.episode), default=None)
@@ -107,16 +105,21 @@ class InvocationLog:
     def _marks_after(
         self, invocation: Invocation, env: HostedEnv | None, is_answered: bool
     ) -> list[str]:
-        if env:
-            return [self._env_marks[env]]
-        if (name := self.names.get(invocation.root)) is not None:
-            return [self._named(f"named {name!a}")]
+        if mark := self._fixed_mark(invocation, env):
+            return [mark]
         return [
             self._named(mark)
             for agent in speakers_of(invocation.root)
             if agent in invocation.histories
             for mark in marks_of_end(invocation.histories[agent], agent.messages, is_answered)
         ]
+
+    def _fixed_mark(self, invocation: Invocation, env: HostedEnv | None) -> str | None:
+        """The mark of an environment's episode or a named conversation, in place of a history."""
+        if env:
+            return self._env_marks.setdefault(env, uuid.uuid4().hex)
+        name = self.names.get(invocation.root)
+        return None if name is None else self._named(f"named {name!a}")
 
     def _named(self, mark: str) -> str:
         """A mark that recorders with other names don't share."""

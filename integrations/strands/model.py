@@ -194,7 +194,7 @@ class _Events:
             yield {"contentBlockStop": {}}
 
     def _ending(self, model_call: ModelCall, seconds: float) -> Iterator[dict[str, Any]]:
-        calls = model_call.reply.parts.calls if model_call.reply.parts else ()
+        calls = model_call.parts.calls
         for call in calls:
             start = {"name": call.name, "toolUseId": call.id}
             yield from self._delta("toolUse", {"input": call.arguments}, toolUse=start)

@@ -89,7 +89,7 @@ class StrandsWorkflow(HostingWorkflow):
 
 
 async def _converse(agent: Any, prompt: str, env: HostedEnv, invocation: Invocation) -> None:
-    """Call the agent until the user has no more to say. A graph or swarm keeps no history."""
+    """Call the agent until the user has no more to say. A team gets the whole dialogue."""
     dialogue = f"User: {prompt}"
     while True:
         reply = _answer(await agent.invoke_async(prompt))

@@ -11,10 +11,10 @@ from jsonargparse import Namespace
 from envhub.components import UNSAVED
 from envhub.errors import ConfigError, describe, suggestion
 from envhub.integrations.transformers.hardware import best_device, fast_dtype
+from envhub.io.files import read_settings_file
 from envhub.io.yaml_text import load_yaml
 
 _PROMPTS = ("system_prompt", "turn_prompt", "history_prompt")
-_MAX_PROMPT_FILE_BYTES = 1 << 20
 _STRATEGIES = "auto, ddp, fsdp, deepspeed, or deepspeed_stage_1, _2 or _3 with or without _offload"
 
 
@@ -54,11 +54,7 @@ def choose_strategy(trainer: Namespace) -> Any:
 def read_prompts(name: str) -> dict[str, str]:
     """The agent's prompt templates in a YAML file."""
     try:
-        with Path(name).expanduser().open("rb") as file:
-            data = file.read(_MAX_PROMPT_FILE_BYTES + 1)
-        if len(data) > _MAX_PROMPT_FILE_BYTES:
-            raise ConfigError(f"prompt_file {name} is over the limit of 1 MiB")
-        prompts = load_yaml(data)
+        prompts = load_yaml(read_settings_file(Path(name).expanduser(), f"prompt_file {name}"))
     except (OSError, yaml.YAMLError) as error:
         raise ConfigError(f"can't read prompt_file {name}: {describe(error)}") from error
     if not isinstance(prompts, dict) or not prompts:

@@ -20,14 +20,11 @@ from envhub.envs.tau.scoring import agent_texts, is_upheld, unsaid
 from envhub.envs.tau.task import TaskSource
 from envhub.errors import ConfigError
 from envhub.tools.attempt import Attempt, TranscriptEntry, said
-from envhub.tools.calls import Call, read_calls
+from envhub.tools.calls import BadCall, Call, check_length, read_step_calls
 from envhub.tools.conversations.speech import SPEECH, read_speech
 from envhub.tools.conversations.users import STOP, Dialogue, HasModel, UserSetting, as_user
 from envhub.tools.hooks import find_reward
 from envhub.validation import PositiveInt, validated
-
-_MAX_ACTION_CHARS = 100_000
-_MAX_CALLS = 16
 
 
 class TauEnv(SimulatedEnv):
@@ -126,7 +123,11 @@ class TauEnv(SimulatedEnv):
         self._require_ready_for(action)
         if self._is_over:
             return "The conversation is over.", 0.0, True, False, self._info(valid=False)
-        observation, valid = self._act(action)
+        try:
+            observation, valid = self._act(action)
+        except BadCall as error:
+            observation = f"Error: {error}"
+            valid = False
         return observation, self._score, self._is_over, False, self._info(valid)
 
     def expert_action(self) -> str:
@@ -155,15 +156,11 @@ class TauEnv(SimulatedEnv):
 
     def _act(self, action: str) -> tuple[str, bool]:
         """The observation, and whether the action was valid."""
-        if len(action) > _MAX_ACTION_CHARS:
-            return f"Error: an action may have {_MAX_ACTION_CHARS:,} characters.", False
+        check_length(action)
         text = read_speech(action)
         if text is not None:
             return (self._say(text), True) if text.strip() else ("Error: the text is empty.", False)
-        calls = read_calls(action)
-        if len(calls) > _MAX_CALLS:
-            return f"Error: an action may have {_MAX_CALLS} calls.", False
-        outcomes = [self._call(call) for call in calls]
+        outcomes = [self._call(call) for call in read_step_calls(action)]
         self._is_over = self._errors >= self._max_errors
         observation = "\n\n".join(outcome.finished.result for outcome in outcomes)
         return observation, all(outcome.valid for outcome in outcomes)

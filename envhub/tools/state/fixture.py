@@ -75,13 +75,13 @@ class Fixture:
         due = self._due
         self._thread = None
         self._due = None
-        if thread and not due:
-            thread.close()
-        elif thread and due:
+        if thread and due:
             finished = due.start()
             finished.add_done_callback(lambda _: thread.close())
             if wait and not self.is_stuck:
                 self._wait_for("teardown", finished)
+        elif thread:
+            thread.close()
 
     def __del__(self) -> None:
         self.tear_down(wait=False)  # if its environment was never closed

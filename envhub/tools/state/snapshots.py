@@ -6,6 +6,8 @@ from typing import Any
 
 import pydantic_core
 
+from envhub.tools.calls import as_json_value
+
 
 def snapshot(state: Mapping[str, Any]) -> dict[str, Any]:
     """The state as JSON data. A SQLite connection becomes its tables, each a list of rows."""
@@ -21,7 +23,7 @@ def _plain(value: Any) -> Any:
 
 def _unknown(value: Any) -> Any:
     if not isinstance(value, sqlite3.Connection):
-        return value.tolist() if hasattr(value, "tolist") else str(value)
+        return as_json_value(value)
     listing = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
     names = [row["name"] for row in _rows(value, listing)]
     return {name: _rows(value, f"SELECT * FROM {_quoted(name)}") for name in names}

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from envhub.agents import Message, Parts, Usage
 from envhub.agents.hosted.conversation import ModelCall
+from envhub.agents.records.codec import Json
 from envhub.agents.records.messages import ToolCall
 from envhub.agents.sampling.reply_parts import message_from_parts
 from envhub.agents.sampling.tool_calls import as_call
@@ -19,7 +20,6 @@ from envhub.integrations.server.apis.protocol import (
     MAX_MESSAGES,
     ApiRequest,
     History,
-    Json,
     ReplyWriter,
     text_as_block,
     without_nulls,

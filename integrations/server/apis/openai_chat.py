@@ -10,12 +10,12 @@ from pydantic import BaseModel, Field
 
 from envhub.agents import Message, Parts, Usage
 from envhub.agents.hosted.conversation import ModelCall
+from envhub.agents.records.codec import Json
 from envhub.integrations.chat_format import read_message, write_parts
 from envhub.integrations.server.apis.protocol import (
     MAX_MESSAGES,
     ApiRequest,
     History,
-    Json,
     ReplyWriter,
 )
 from envhub.integrations.server.apis.settings import Settings

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from envhub.agents import Message, Parts
+from envhub.agents.records.codec import Json
 from envhub.agents.records.messages import ToolCall
 from envhub.agents.sampling.reply_parts import message_from_parts
 from envhub.images import Image
@@ -15,7 +16,6 @@ from envhub.integrations.server.apis.protocol import (
     MAX_MESSAGES,
     ApiRequest,
     History,
-    Json,
     ReplyWriter,
     text_as_block,
     without_nulls,

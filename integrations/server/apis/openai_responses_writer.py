@@ -7,8 +7,9 @@ from collections.abc import Callable, Generator, Iterator
 
 from envhub.agents import Message, Parts, Usage
 from envhub.agents.hosted.conversation import ModelCall
+from envhub.agents.records.codec import Json
 from envhub.agents.records.messages import ToolCall
-from envhub.integrations.server.apis.protocol import Json, ReplyWriter
+from envhub.integrations.server.apis.protocol import ReplyWriter
 from envhub.integrations.server.responses import RequestError
 
 _REASONING = "reasoning_text"

@@ -3,17 +3,16 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
 
 from pydantic import BeforeValidator
 
 from envhub.agents import Message, Parts
 from envhub.agents.hosted.conversation import ModelCall
+from envhub.agents.records.codec import Json
 from envhub.agents.records.model_calls import ChatRecord
 from envhub.integrations.server.apis.settings import Open, Settings
 from envhub.integrations.server.responses import RequestError
 
-Json = dict[str, Any]
 MAX_MESSAGES = 10_000
 
 

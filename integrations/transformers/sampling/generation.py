@@ -40,7 +40,7 @@ class Generation:
                 f"the prompt has {size:,} characters; the limit is {context_length} tokens"
             )
         renderer = policy.renderer
-        options = renderer.options(request)
+        options = self._options = renderer.options(request)
         self._prompt = renderer.render(request.messages, request.earlier, request.tools, options)
         self._template = renderer.template(options)
         self._opening = renderer.opening(self._prompt, options)
@@ -139,9 +139,7 @@ class Generation:
         )
         request = self._request
         read = self._policy.renderer.read
-        message = read(
-            self.ids, self._opening, request.tools, self._policy.renderer.options(request)
-        )
+        message = read(self.ids, self._opening, request.tools, self._options)
         parts = None if message.parts == Parts(message.content.strip()) else message.parts
         return Reply(message.content, "stop" if self._stopped else "length", tokens, parts=parts)
 

@@ -22,7 +22,7 @@ from envhub.envs.tau.domains.toolset import Refused, found, require
 NOW = "2024-05-15T15:00:00"
 BAG_FEE = 50
 INSURANCE_FEE = 30
-LEG_FIELDS = ("flight_number", "origin", "destination", "date", "price")
+_LEG_FIELDS = ("flight_number", "origin", "destination", "date", "price")
 
 _MAX_HISTORY = 1_000  # each cancellation doubles it, so a looping agent would fill the memory
 _NEW_RESERVATIONS = ("HATHAT", "HATHAU", "HATHAV")
@@ -209,6 +209,12 @@ TOOLS = (
 )
 
 
+def leg_of(flight: Record, date: str, cabin: str) -> Record:
+    """A flight on one day at a cabin's fare, as a reservation lists it."""
+    leg = flight | {"date": date, "price": flight["dates"][date]["prices"][cabin]}
+    return {field: leg[field] for field in _LEG_FIELDS}
+
+
 def _edit_reservation(db: Database, reservation_id: str) -> Record:
     get_reservation_details(db, reservation_id)
     return db.edit("reservations", reservation_id)
@@ -223,8 +229,7 @@ def _new_leg(db: Database, wanted: FlightInfo, cabin: str, party: int) -> Record
     day = departure(db, number, wanted.date)
     require(day["status"] == "available", f"Flight {number} not available on date {wanted.date}")
     require(day["available_seats"][cabin] >= party, f"Not enough seats on flight {number}")
-    leg = find_flight(db, number) | {"date": wanted.date, "price": day["prices"][cabin]}
-    return {field: leg[field] for field in LEG_FIELDS}
+    return leg_of(find_flight(db, number), wanted.date, cabin)
 
 
 def _check_payments(methods: Record, payments: Sequence[Payment], price: int) -> None:

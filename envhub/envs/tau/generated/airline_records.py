@@ -5,7 +5,7 @@ import string
 from functools import cache
 from random import Random
 
-from envhub.envs.tau.domains.airline import BAG_FEE, LEG_FIELDS
+from envhub.envs.tau.domains.airline import BAG_FEE, leg_of
 from envhub.envs.tau.domains.database import Record, Tables
 from envhub.envs.tau.generated.drafts import (
     by_id,
@@ -41,7 +41,7 @@ def draw_passenger(rng: Random) -> Record:
 def cheapest_leg(route: Record, date: str, cabin: str) -> Record | None:
     """The cheapest nonstop flight between the route's airports, or None if there is a tie."""
     on_route = (flight for flight in _schedule().values() if route.items() <= flight.items())
-    legs = [_leg(flight, date, cabin) for flight in on_route]
+    legs = [leg_of(flight, date, cabin) for flight in on_route]
     best, second, *_ = sorted(legs, key=lambda leg: leg["price"])
     return best if best["price"] < second["price"] else None
 
@@ -92,7 +92,7 @@ def _draw_trip(rng: Random, user: Record) -> Record:
     key = "".join(rng.choices(string.ascii_uppercase + string.digits, k=6))
     user["reservations"].append(key)
     cabin = rng.choice(list(_FARES))
-    leg = _leg(rng.choice(list(_schedule().values())), rng.choice(DATES), cabin)
+    leg = leg_of(rng.choice(list(_schedule().values())), rng.choice(DATES), cabin)
     companions = [draw_passenger(rng)] if rng.random() < 0.3 else []
     passengers = [user["name"] | {"dob": user["dob"]}, *companions]
     paid_bags = rng.randint(0, 1)
@@ -113,8 +113,3 @@ def _draw_trip(rng: Random, user: Record) -> Record:
         "insurance": "no",
         "status": None,
     }
-
-
-def _leg(flight: Record, date: str, cabin: str) -> Record:
-    leg = flight | {"date": date, "price": flight["dates"][date]["prices"][cabin]}
-    return {field: leg[field] for field in LEG_FIELDS}
