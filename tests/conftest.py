@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,12 @@ def roots(reference, tmp_path_factory):
     with tarfile.open(reference / "alfworld/games.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def page():
+    """A tab in a real Chromium, which all tests with the marker `browser` share."""
+    from tests.support.pages import Page
+
+    with closing(Page()) as opened:
+        yield opened

@@ -1,17 +1,22 @@
 """A real Chromium that reaches only 127.0.0.1, and a viewer to point it at."""
 
 import json
-import os
 import threading
-from contextlib import closing, contextmanager
+import time
+from contextlib import contextmanager
 
 import httpx
-import pytest
 
+from envhub.envs.devices.chromium import can_sandbox
 from envhub.integrations.viewer.server import Viewer
 from envhub.integrations.viewer.viewed_files import ViewedFiles
 
 MARKUP = '</pre></title><img src=x onerror="document.title=1"><script>document.title=1</script>'
+# The page looks for news every few seconds, which no test should have to wait for.
+_HURRY = """{
+  const wait = setTimeout;
+  setTimeout = (work, delay, ...rest) => wait(work, delay >= 1000 ? 100 : delay, ...rest);
+}"""
 
 
 @contextmanager
@@ -31,13 +36,9 @@ def fetch(url, route, headers=None, **query):
     return httpx.get(page.join(route), params=params, headers=headers, trust_env=False)
 
 
-@pytest.fixture(scope="module")
-def page():
-    with closing(Page()) as opened:
-        yield opened
-
-
 class Page:
+    """One tab. Tests get it as the fixture `page`, and carry the marker `browser`."""
+
     def __init__(self, width=1280, height=860):
         from selenium.webdriver import Chrome, ChromeOptions
 
@@ -45,12 +46,14 @@ class Page:
 
         programs, options = browser.find_programs(), ChromeOptions()
         options.binary_location, options._ignore_local_proxy = programs.chromium, True
-        for flag in (*browser._FLAGS, *["--no-sandbox"] * (os.geteuid() == 0)):
+        for flag in (*browser._FLAGS, *["--no-sandbox"] * (not can_sandbox())):
             options.add_argument(flag + ", EXCLUDE 127.0.0.1" * ("resolver-rules" in flag))
         options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
         self.driver = Chrome(options, browser._Service(programs.chromedriver))
         screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        self.driver.execute_cdp_cmd("Emulation.setFocusEmulationEnabled", {"enabled": True})
+        self.driver.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": _HURRY})
 
     def open(self, url):
         self.driver.get("about:blank")
@@ -63,16 +66,26 @@ class Page:
 
     def until(self, selector, fits=bool, expression="node.textContent"):
         """Wait until what `each` gives fits, and return it."""
-        from selenium.webdriver.support.wait import WebDriverWait
+        deadline = time.monotonic() + 30
+        while not fits(found := self.each(selector, expression)):
+            assert time.monotonic() < deadline, f"{selector} still gives {found}"
+            time.sleep(0.02)
+        return found
 
-        def check(_):
-            return [found] if fits(found := self.each(selector, expression)) else None
-
-        return WebDriverWait(self.driver, 60, 0.02).until(check, selector)[0]
+    def shows(self, selector, expected, expression="node.textContent"):
+        """Wait until `each` gives the expected list, or fail."""
+        self.until(selector, lambda found: found == expected, expression)
 
     def find(self, selector):
         self.until(selector)
         return self.driver.find_element("css selector", selector)
+
+    def press(self, *keys):
+        """Send keys to whatever has the focus. A key is text, or a name such as `ENTER`."""
+        from selenium.webdriver import ActionChains, Keys
+
+        named = (getattr(Keys, key) if key.isupper() else key for key in keys)
+        ActionChains(self.driver).send_keys(*named).perform()
 
     def requests(self):
         """The addresses asked for since the last call, also those that were blocked."""

@@ -19,7 +19,7 @@ from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, m
 from envhub.integrations.evaluation.reports.folder import ReportFolder
 from envhub.integrations.evaluation.reports.results import EvaluationPlan, Results
 from envhub.integrations.evaluation.reports.tables import as_markdown, as_text, tables_of
-from tests.support.pages import MARKUP, page  # noqa: F401
+from tests.support.pages import MARKUP
 from tests.support.toys import make_episode, make_turn
 
 SETUP = {"env": "toy", "split": "test", "tasks": 3, "group_size": 2, "seed": 0, "settings": {}}
@@ -182,7 +182,7 @@ def test_markup_stays_text_in_markdown_and_in_a_terminal(tmp_path):
 
 
 @pytest.mark.browser
-def test_the_html_report_shows_markup_as_text_and_asks_for_nothing(tmp_path, page):  # noqa: F811
+def test_the_html_report_shows_markup_as_text_and_asks_for_nothing(tmp_path, page):
     ReportFolder(tmp_path).write(hostile_report(tmp_path, MARKUP))
     page.open(url := (tmp_path / "report.html").as_uri())
     assert page.driver.title == page.each("h1")[0] == f"Evaluation on {MARKUP}"
@@ -194,7 +194,7 @@ def test_the_html_report_shows_markup_as_text_and_asks_for_nothing(tmp_path, pag
 
 
 @pytest.mark.browser
-def test_a_checkpoints_name_breaks_only_after_a_slash(tmp_path, page):  # noqa: F811
+def test_a_checkpoints_name_breaks_only_after_a_slash(tmp_path, page):
     parts = ["runs/", "webshop-grpo-with-a-long-name-and-seed-1/", "iteration-000090"]
     checkpoint = played(tmp_path / "1", "".join(parts), {"a": [1, 0]})
     ReportFolder(tmp_path).write(make_report(SETUP, [checkpoint], {}))

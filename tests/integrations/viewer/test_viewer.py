@@ -16,7 +16,7 @@ from envhub.cli import main
 from envhub.integrations.viewer.listing import MAX_GROUP, group_of
 from envhub.integrations.viewer.tree import tree_of
 from envhub.integrations.viewer.turns import episode_json
-from tests.support.pages import MARKUP, fetch, page, viewing  # noqa: F401
+from tests.support.pages import MARKUP, fetch, viewing
 from tests.support.toys import make_episode, make_turn
 
 SCREEN = Image.of(np.full((200, 100, 3), 200, np.uint8))
@@ -198,7 +198,7 @@ def test_viewing_and_reporting_import_neither_torch_nor_a_web_framework():
 
 
 @pytest.mark.browser
-def test_in_a_browser_markup_stays_text_and_no_request_leaves(run, page):  # noqa: F811
+def test_in_a_browser_markup_stays_text_and_no_request_leaves(run, page):
     with viewing(run) as url:
         page.open(url)
         assert page.until(".chart b") == ["score", MARKUP]
@@ -220,7 +220,7 @@ def test_in_a_browser_markup_stays_text_and_no_request_leaves(run, page):  # noq
 
 
 @pytest.mark.browser
-def test_in_a_browser_pages_the_tree_and_drawn_actions(run, page):  # noqa: F811
+def test_in_a_browser_pages_the_tree_and_drawn_actions(run, page):
     with viewing(run) as url:
         page.open(f"{url}#tab=episodes&page=2&episode=2")
         assert page.until(".branch > .badge") == ["1 of 3", "1 of 1", "0 of 2", "0 of 1"]
@@ -243,7 +243,7 @@ def test_in_a_browser_pages_the_tree_and_drawn_actions(run, page):  # noqa: F811
 
 
 @pytest.mark.browser
-def test_in_a_browser_a_run_fills_in_while_it_is_open(tmp_path, page):  # noqa: F811
+def test_in_a_browser_a_run_fills_in_while_it_is_open(tmp_path, page):
     (tmp_path / "config.yaml").touch()
     (tmp_path / "metrics.csv").write_text("step,train/loss\n1,3\n")
     with viewing(tmp_path) as url:
