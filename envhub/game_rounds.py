@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from pettingzoo import AECEnv, ParallelEnv
 
-from envhub.contract import INFO_KEYS
 from envhub.errors import ConfigError, Fault, require_finite
+from envhub.own_info import portable_info
 
 _FORWARDED = ("guide", "tools", "tasks", "split", "returns_results", "cooperative")
 
@@ -131,9 +131,7 @@ class RoundBasedGame(gym.Env[Any, Any]):
 
 
 def _view(observation: Any, info: Mapping[str, Any] | None) -> tuple[Any, dict[str, Any]]:
-    """An observation and the `INFO_KEYS` of its info. The rest need not be picklable."""
-    known = {key: info[key] for key in INFO_KEYS if info and key in info}
-    return "" if observation is None else observation, known
+    return "" if observation is None else observation, portable_info(info or {})
 
 
 def _rewards_by_role(rewards: Mapping[Any, Any]) -> dict[str, float]:

@@ -36,15 +36,15 @@ class Move:
     chat: ChatRecord | None = None
     expert_reply: str | None = None
 
-    def as_turn(self, observation: str, image: Image | None, info: Info, **outcome: Any) -> Turn:
+    def as_turn(self, observation: str, image: Image | None, state: Info, **outcome: Any) -> Turn:
         """The move as a `Turn` in the given state. `outcome` has fields such as `reward`."""
         outcome = {"action": self.action, "reward": 0.0, **outcome}
         reply = self.reply or Reply(outcome["action"])
         return Turn(
             observation=observation,
             image=image,
-            anchor=info["anchor"],
-            actions=info["actions"],
+            anchor=state["anchor"],
+            actions=state["actions"],
             reply=reply.text,
             finish_reason=reply.finish_reason,
             well_formed=self.well_formed,

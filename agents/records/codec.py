@@ -11,6 +11,7 @@ from envhub.agents.records.episodes import Episode, Task, Trajectory, Turn
 from envhub.agents.records.messages import Message, Parts, ToolCall
 from envhub.agents.records.model_calls import ChatRecord, Constraint, TokenRecord, Usage
 from envhub.images import Image
+from envhub.own_info import as_plain
 
 Json = dict[str, Any]
 
@@ -80,6 +81,7 @@ def _write_trajectory(trajectory: Trajectory, images: dict[Image, int]) -> Json:
     indices = dict[int, int]()
     for index, turn in enumerate(trajectory.turns):
         data = _fields(turn)
+        data["info"] = as_plain(turn.info)  # a workflow may have put any value there
         if turn.image:
             data["image"] = images.setdefault(turn.image, len(images))
         if tokens := turn.tokens:
@@ -146,6 +148,7 @@ def _write_parts(parts: Parts) -> Json:
 def _read_trajectory(data: Mapping[str, Any], images: list[Image]) -> Trajectory:
     turns: list[Turn] = []
     for turn in map(_with_tuples, data["turns"]):
+        turn["info"] = as_plain(turn.get("info") or {})
         if turn.get("image") is not None:
             turn["image"] = images[turn["image"]]
         if (tokens := turn["tokens"]) is not None:

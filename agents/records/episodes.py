@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from envhub.agents.records.model_calls import ChatRecord, TokenRecord
 from envhub.images import Image
@@ -74,6 +74,8 @@ class Turn:
         advantage: The mean advantage of its tokens, if RL trained on it.
         expert_reply: What the expert would have replied, if it was asked. SFT uses this as the
             target. It is empty if the expert was stuck.
+        info: The keys that the environment added to its `info` after this turn's action, as JSON
+            data. The first turn also has those of `reset`. No prompt shows them.
     """
 
     observation: str
@@ -94,6 +96,7 @@ class Turn:
     clock: int | None = None
     advantage: float | None = None
     expert_reply: str | None = None
+    info: dict[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def is_corrected(self) -> bool:

@@ -1,6 +1,6 @@
 """What a `Session` runs where its environment is, which may be another process.
 
-Only the keys of `info` that EnvHub reads come back, so the others need not be picklable.
+An environment's own keys of `info` come back as plain data, so they need not be picklable.
 """
 
 import copy
@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from envhub.agents.runtime.env_hosts import Env
-from envhub.contract import INFO_KEYS
 from envhub.errors import ConfigError, Failure, Unreadable
 from envhub.images import Image
+from envhub.own_info import portable_info
 from envhub.tools.attempt import FinishedCall
 
 _T = TypeVar("_T")
@@ -29,7 +29,7 @@ def reset(seed: int, options: dict[str, Any] | None, env: Env) -> tuple[Any, dic
     if _forks and env.__hash__ is not None:
         _forks.pop(env, None)
     observation, info = env.reset(seed=seed, options=options)
-    return portable(observation), {key: info[key] for key in INFO_KEYS if key in info}
+    return portable(observation), portable_info(info)
 
 
 def step(action: str, env: Env) -> tuple[Any, ...] | Failure:
@@ -38,7 +38,7 @@ def step(action: str, env: Env) -> tuple[Any, ...] | Failure:
     except Failure as failure:  # returned, since the instance is sound and can be used again
         failure_type = Unreadable if isinstance(failure, Unreadable) else Failure
         return failure_type(str(failure), failure.traceback)
-    return portable(observation), *outcome, {key: info[key] for key in INFO_KEYS if key in info}
+    return portable(observation), *outcome, portable_info(info)
 
 
 def portable(observation: Any) -> Any:

@@ -2,10 +2,11 @@
 
 import copy
 import itertools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 from envhub.actions import ActionSchema
@@ -18,11 +19,13 @@ from envhub.errors import ConfigError, Failure, Fault, RewardBug, Unreadable, re
 from envhub.game_rounds import RoundBasedGame
 from envhub.gui.env import GuiEnv
 from envhub.images import Image
+from envhub.own_info import MAX_INFO_CHARS, first_note, merged, own_keys
 from envhub.registry.lookup import is_simulated
 from envhub.tools.attempt import FinishedCall
 from envhub.tools.conversations.speech import SPEECH, read_speech
 
 _T = TypeVar("_T")
+_log = logging.getLogger(__name__)
 
 
 class EnvTraits(NamedTuple):
@@ -102,7 +105,7 @@ class Session:
         task: The task that is being played.
         observation: The text of the current observation.
         image: The current screenshot, in a GUI.
-        info: The current info, with every key of the environment contract.
+        info: The current info, with the keys of the environment contract and no others.
         guide: The text in which the environment explains how to act in it.
         tools: The environment's kinds of action.
         returns_results: Whether actions are tool calls, and observations their results.
@@ -139,6 +142,7 @@ class Session:
         self.notes = dict[object, Any]()
         self._shared = _ForkFamily(host)
         self._total_reward = 0.0
+        self._own_info = dict[str, Any]()
         self._fork: int | None = None
         self._expert_advice: str | None = None
         self._follows_expert = True
@@ -173,6 +177,12 @@ class Session:
         if (terminated or truncated) and isinstance(info.get("unreadable"), str):
             self._fail(Unreadable(info["unreadable"], str(info.get("traceback", ""))))
         return float(reward), bool(terminated), bool(truncated)
+
+    def take_info(self) -> dict[str, Any]:
+        """The environment's own `info` keys since the last call of this method, for a `Turn`."""
+        taken = self._own_info
+        self._own_info = {}
+        return taken
 
     async def expert_action(self) -> str:
         """The next action of the environment's scripted solution."""
@@ -249,6 +259,7 @@ class Session:
             if not 0 <= score <= 1:
                 raise ConfigError(f"{self.task.env} must give a score from 0 to 1, not {score}")
         self.observation = observation
+        self._keep(own_keys(info))
         self.task_type = str(info.get("task_type", self.task_type))
         self.info = Info(
             task=self.task.id or str(info.get("task", "")),
@@ -260,3 +271,17 @@ class Session:
             success=bool(info.get("success", info.get("is_success", terminated and score >= 1))),
             anchor=str(info.get("anchor", observation)),
         )
+
+    def _keep(self, own: dict[str, Any]) -> None:
+        self._own_info = merged(self._own_info, own)
+        for key, value in self._own_info.items():
+            if note := first_note(value):
+                _warn_of_left_out(self.task.env, key, note)
+
+
+@lru_cache(maxsize=1_024)
+def _warn_of_left_out(env: str, key: str, note: str) -> None:
+    _log.warning(
+        f"{env}: turns have {note} in info[{key!r:.100}]. A turn keeps {MAX_INFO_CHARS:,} "
+        "characters of JSON data. Start a key with _ if it is not to be kept."
+    )

@@ -26,6 +26,7 @@ from envhub.agents.scoring.judges import Case, Judge
 from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.agents.workflows.rollout_state import RolloutState
 from envhub.errors import ConfigError, EnvHubError, Failure, Fault, blame, require_finite
+from envhub.own_info import merged
 from envhub.validation import check_template, validated
 
 
@@ -128,7 +129,8 @@ class Run:
             raise ConfigError("the workflow acts after the episode's end: check run.ended")
         reward = await self._state.step(action)
         turn = replace(self._turn_to_credit(name), action=action, valid=self.session.info["valid"])
-        self._turns[name][-1] = replace(turn, reward=turn.reward + reward)
+        info = merged(turn.info, self.session.take_info())
+        self._turns[name][-1] = replace(turn, reward=turn.reward + reward, info=info)
         return self.session.observation
 
     def reward(self, name: str, value: float) -> None:

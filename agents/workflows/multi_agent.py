@@ -19,6 +19,7 @@ from envhub.agents.sampling.sampler import PromptTooLong
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.agents.workflows.env_workflows import EnvWorkflow, MultiTurn
 from envhub.errors import ConfigError, EnvHubError, Failure, Fault, describe
+from envhub.own_info import merged
 from envhub.validation import check, validated
 
 Sharing = Literal["individual", "team"]
@@ -112,7 +113,7 @@ def default_workflow(envs: EnvPool, player: Player) -> EnvWorkflow:
 
 
 class _GameRollout:
-    """A running game. A reward goes to its agent's latest turn, or else to its first."""
+    """A running game. A reward or an info goes to its agent's latest turn, or else to its first."""
 
     def __init__(self, match: Match, seated: Mapping[str, SeatedPlayer], as_team: bool) -> None:
         self._match = match
@@ -191,7 +192,8 @@ class _GameRollout:
             self._pending_rewards[role] += reward
             if turns:
                 total = turns[-1].reward + self._pending_rewards[role]
-                turns[-1] = replace(turns[-1], reward=total)
+                info = merged(turns[-1].info, self._match.seats[role].take_info())
+                turns[-1] = replace(turns[-1], reward=total, info=info)
                 self._pending_rewards[role] = 0.0
             if role in self._awaiting_validity and role in game_round.views:
                 self._awaiting_validity.remove(role)

@@ -125,5 +125,10 @@ class RolloutState:
         else:
             results.clear()
         return move.as_turn(
-            *before, action=joined(taken), reward=total, valid=valid, results=tuple(results)
+            *before,
+            action=joined(taken),
+            reward=total,
+            valid=valid,
+            results=tuple(results),
+            info=session.take_info(),
         )

@@ -10,6 +10,7 @@ from envhub.errors import DataError, describe
 from envhub.extras import require_extra
 from envhub.integrations.exports.lines import without_surrogates
 
+_JSON_TEXT = ("tools", "info")
 _ROWS_PER_GROUP = 64
 _BYTES_PER_GROUP = 1 << 24  # a row group is in memory whole, so large episodes make short groups
 
@@ -38,10 +39,10 @@ def write_parquet(rows: Iterable[Json], path: Path) -> None:
 
 
 def _storable(value: Any) -> Any:
-    """A value that Parquet can hold: tools become JSON text, and lone surrogates are replaced."""
+    """A value that Parquet can hold, with no lone surrogates, and `_JSON_TEXT` as JSON text."""
     if isinstance(value, dict):
         return {
-            key: json.dumps(item) if key == "tools" and item is not None else _storable(item)
+            key: json.dumps(item) if key in _JSON_TEXT and item is not None else _storable(item)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
@@ -72,6 +73,7 @@ def _schema(pa: Any) -> Any:
     )
     turn = record(
         **each(text, "observation anchor reply action finish_reason tools adapter expert_reply"),
+        info=text,
         **each([text], "actions results"),
         **each(flag, "well_formed valid aside"),
         **each([pa.int32()], "prompt_ids response_ids"),
