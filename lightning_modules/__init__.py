@@ -27,6 +27,7 @@ from envhub.lightning_modules.algorithms.losses import (
     LossInputs,
     TokenLosses,
 )
+from envhub.lightning_modules.algorithms.teacher import Teacher
 from envhub.lightning_modules.data.curriculum import Curriculum
 from envhub.lightning_modules.data.env_shares import EnvShare
 from envhub.lightning_modules.data.samples import PairDataModule, SampleDataModule
@@ -91,6 +92,7 @@ __all__ = [
     "Snapshots",
     "Stepwise",
     "TaskDataModule",
+    "Teacher",
     "TokenLosses",
     "VarianceFilter",
     "check_config",

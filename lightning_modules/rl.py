@@ -2,7 +2,6 @@
 
 import logging
 import math
-import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -25,11 +24,11 @@ from envhub.integrations.transformers.sampling.policy_sampler import PolicySampl
 from envhub.lightning_modules.algorithms.advantages import GRPO, Estimator
 from envhub.lightning_modules.algorithms.aggregation import Aggregation
 from envhub.lightning_modules.algorithms.allocation import Allocation
-from envhub.lightning_modules.algorithms.estimation import has_signal, trainable
 from envhub.lightning_modules.algorithms.gae import CriticEstimator
 from envhub.lightning_modules.algorithms.importance import ImportanceWeights
 from envhub.lightning_modules.algorithms.kl import KL
 from envhub.lightning_modules.algorithms.losses import ClippedLoss, Loss
+from envhub.lightning_modules.algorithms.teacher import Teacher
 from envhub.lightning_modules.data.task_order import TaskFeed
 from envhub.lightning_modules.data.tasks import TaskBatch, TaskDataModule
 from envhub.lightning_modules.models.inherited import DEFAULT_AGENT, inherited_agent, inherited_from
@@ -45,19 +44,12 @@ from envhub.lightning_modules.rollouts.replay import Replay, ReplayBuffer
 from envhub.lightning_modules.rollouts.runner import RolloutRunner
 from envhub.lightning_modules.rollouts.setup import MakeWorkflow, RolloutSetup
 from envhub.lightning_modules.update import diagnostics
-from envhub.lightning_modules.update.gradient import accumulate_gradient
+from envhub.lightning_modules.update.algorithm import Algorithm, Optimization
 from envhub.lightning_modules.update.objective import Objective
 from envhub.lightning_modules.update.optimizer_room import room_for_optimizer_state
 from envhub.lightning_modules.update.optimizers import MakeOptimizer
 from envhub.lightning_modules.update.schedule import Schedule
-from envhub.lightning_modules.update.targets import (
-    OldScores,
-    Targets,
-    compute_targets,
-    score_before_update,
-    token_rewards,
-    with_advantages,
-)
+from envhub.lightning_modules.update.targets import with_advantages
 from envhub.validation import (
     NonNegativeFloat,
     NonNegativeInt,
@@ -87,6 +79,7 @@ class RLModule(PolicyModule):
         loss: Turns advantages into each token's loss.
         aggregation: How the tokens' losses combine into a step's.
         kl: A penalty for straying from a reference model.
+        teacher: A model to distill, which gives each token an advantage: its name, or settings.
         importance: Weights that correct for a sampler that differs from the trainer.
         epochs: Passes over each iteration's episodes.
         mini_batch_size: About how many turns an optimizer step takes. By default, all.
@@ -132,6 +125,7 @@ class RLModule(PolicyModule):
         loss: Loss | None = ClippedLoss(),
         aggregation: Aggregation = Aggregation(),
         kl: KL | None = None,
+        teacher: Teacher | str | None = None,
         importance: ImportanceWeights | None = None,
         epochs: PositiveInt = 1,
         mini_batch_size: PositiveInt | None = None,
@@ -154,10 +148,12 @@ class RLModule(PolicyModule):
     ) -> None:
         estimator = estimator or GRPO()
         critic = estimator.critic if isinstance(estimator, CriticEstimator) else None
+        teacher = Teacher(teacher) if isinstance(teacher, str) else teacher
         spec = ModelSpec(
             policy=policy,
             critic=critic,
             kl=kl,
+            teacher=teacher,
             lora=lora,
             freeze_embeddings=freeze_embeddings,
             freeze_layers=freeze_layers,
@@ -191,15 +187,12 @@ class RLModule(PolicyModule):
         buffer = ReplayBuffer(replay) if replay else None
         self._collector = GroupCollector(rewards, filters or (), resample_rounds, buffer, estimator)
 
-        self._allocation = allocation
-        self._estimator = estimator
         self.loss = loss or ClippedLoss()
-        self._objective = Objective(self.loss, aggregation, kl, importance, critic)
-        self._epochs = epochs
-        self._mini_batch_size = mini_batch_size
-        self._monitor = diagnostics.RunMonitor(partial(has_signal, estimator, allocation))
+        objective = Objective(self.loss, aggregation, kl, importance, critic, teacher)
+        self._algorithm = Algorithm(estimator, allocation, objective, epochs, mini_batch_size)
+        self._monitor = diagnostics.RunMonitor(self._algorithm.has_signal)
         compares_episodes = {
-            "estimator": not critic,
+            "estimator": self._algorithm.compares_episodes,
             "replay": replay,
             "resample_rounds": resample_rounds,
             "filters": any(isinstance(f, VarianceFilter) for f in filters or ()),
@@ -221,7 +214,7 @@ class RLModule(PolicyModule):
 
         self.rollouts.sampler.sleep()
         episodes = collected.episodes
-        groups = trainable(self._estimator, collected.kept)
+        groups = self._algorithm.trainable(collected.kept)
         metrics["groups/trained"] = self.ranks.first(lambda: len(groups))
         if metrics["groups/trained"]:
             update_metrics, advantages = self._update(groups, seed, exchange)
@@ -254,15 +247,12 @@ class RLModule(PolicyModule):
         self, groups: Sequence[Group], seed: int, exchange: Exchange
     ) -> tuple[dict[str, float], list[float]]:
         """Groups -> advantages -> packed batch -> steps. Returns metrics and turns' advantages."""
-        kl = self._objective.kl
         probed_gap = self._probe_sampler(seed) if self._overlap else None
         batch = Batch(self.models.packer, [g.trajectories for g in groups], self.device, exchange)
 
-        old = score_before_update(self.models, batch, kl)
-        rewards = token_rewards(self._allocation, kl, batch, old)
-        targets = compute_targets(self._estimator, groups, rewards, batch, old)
-        batch = batch.only(self._objective.turns_to_train(batch.split(targets.advantages)))
-        metrics, old = self._optimize(batch, targets, old, seed)
+        optimization = Optimization(self.learner.accumulate, self._step, self._shared_cache)
+        update = self._algorithm.update(self.models, groups, batch, optimization, seed)
+        batch, targets, old, metrics = update
 
         assert old.logprobs is not None
         gap = probed_gap or LogProbGap.between(
@@ -272,30 +262,6 @@ class RLModule(PolicyModule):
         metrics |= self.ranks.first(lambda: diagnostics.batch_metrics(batch, targets, old))
         metrics["train/sampler_gap"] = gap.mean
         return metrics, batch.per_turn(targets.advantages)
-
-    def _optimize(
-        self, batch: Batch, targets: Targets, old: OldScores, seed: int
-    ) -> tuple[dict[str, float], OldScores]:
-        """Take a step on each mini-batch of each epoch. Returns metrics, and `old` completed."""
-        # A first step on the whole batch finds the old log-probs itself, which saves this pass.
-        needs_old = self._objective.weighs_sequences or batch.is_split_by(self._mini_batch_size)
-        if needs_old and old.logprobs is None:
-            old = old._replace(logprobs=batch.gather(self.models.logprobs))
-
-        gradient = partial(
-            accumulate_gradient, self._objective, self.models, accumulate=self.learner.accumulate
-        )
-        rng = random.Random(seed)
-        cache = self._shared_cache
-        steps = []
-        tokens = 0
-        for _ in range(self._epochs):
-            for turns in batch.mini_batches(self._mini_batch_size, rng):
-                metrics, tokens_computed, old = gradient(batch, turns, targets, old, cache=cache)
-                steps.append(metrics | self._step(metrics["loss"]))
-                tokens += tokens_computed
-                cache = None  # the weights have changed
-        return diagnostics.step_metrics(steps) | {"tokens/computed": tokens / self._epochs}, old
 
     def _probe_sampler(self, seed: int) -> LogProbGap:
         """The sampler's gap on fresh replies, since older weights played the episodes ahead."""
@@ -338,7 +304,10 @@ class RLModule(PolicyModule):
             )
         if self._needing_groups and self._data.group_size < 2:
             key = self._needing_groups[0]
-            raise ConfigError(f"model.{key} compares episodes: data.group_size must be at least 2")
+            problem = f"model.{key} compares episodes: data.group_size must be at least 2"
+            if key == "estimator" and self._spec.teacher:
+                problem += ". To learn from the teacher alone, set model.teacher.reward_weight to 0"
+            raise ConfigError(problem)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

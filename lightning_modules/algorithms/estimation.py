@@ -13,7 +13,12 @@ from envhub.lightning_modules.algorithms.gae import CriticEstimator
 def trainable(estimator: Estimator | CriticEstimator, groups: Sequence[Group]) -> list[Group]:
     """The groups without their empty episodes. Without a critic, a baseline needs two episodes."""
     needed = 1 if isinstance(estimator, CriticEstimator) else 2
-    return [group for group in map(_with_turns, groups) if len(group.episodes) >= needed]
+    return [group for group in with_turns(groups) if len(group.episodes) >= needed]
+
+
+def with_turns(groups: Sequence[Group]) -> list[Group]:
+    """The groups without their empty episodes, and without the groups that this leaves empty."""
+    return [group for group in map(_with_turns, groups) if group.episodes]
 
 
 def estimate(estimator: Estimator, group: Group) -> list[float]:

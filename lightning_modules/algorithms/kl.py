@@ -34,6 +34,11 @@ class KL:
         if self.term == "loss" and self.estimator == "k1":
             raise ConfigError("kl.estimator k1 has no expected gradient as a loss: use k2 or k3")
 
+    @property
+    def has_other_reference(self) -> bool:
+        """Whether the penalty pulls towards a named model, and not just back to the start."""
+        return self.reference not in (None, "policy")
+
     def __call__(self, logprobs: Tensor, reference: Tensor) -> Tensor:
         """Each token's KL estimate, not multiplied by `weight`."""
         default: KLEstimator = "k3" if self.term == "loss" else "k1"

@@ -25,6 +25,8 @@ class LossInputs(NamedTuple):
         sequence_log_ratios: For a loss that `uses_sequences`, the mean of `logprobs` minus
             `old_logprobs` over the token's sequence, without a gradient.
         uniform_kls: KL(uniform, policy) over the tokens that a constraint lists; 0 in free text.
+        reference_logprobs: The reference model's log-probs, if the run has a `kl`.
+        teacher_logprobs: The teacher's log-probs, if the run has a `teacher`.
     """
 
     logprobs: Tensor
@@ -33,6 +35,8 @@ class LossInputs(NamedTuple):
     entropies: Tensor
     sequence_log_ratios: Tensor | None = None
     uniform_kls: Tensor | float = 0.0
+    reference_logprobs: Tensor | None = None
+    teacher_logprobs: Tensor | None = None
 
 
 class TokenLosses(NamedTuple):

@@ -14,6 +14,7 @@ import yaml
 from jsonargparse import ArgumentParser, Namespace, _common, _core, _typehints, set_parsing_settings
 
 from envhub.agents import Reward
+from envhub.lightning_modules.algorithms.teacher import Teacher
 
 _DEFAULT_REWARDS = [{"class_path": "envhub.agents.EnvReward"}]
 _NULL_IS_NO_LIST = {
@@ -29,6 +30,7 @@ def corrected_overrides() -> Iterator[None]:
         (_typehints, "discard_prior_init_args", _discard_settings_on_class_change),
         (_typehints, "adapt_class_type", _keep_nested_nulls),
         (_typehints.ActionTypeHint, "_check_type", _append_to_defaults),
+        (_typehints.ActionTypeHint, "_check_type", _name_the_teacher),
         (ArgumentParser, "_apply_actions", _append_within_a_file),
     ]
     with ExitStack() as stack:
@@ -117,6 +119,15 @@ def _append_to_defaults(
         cfg = cfg.clone() if cfg else Namespace()
         cfg[action.dest] = stock(action, deepcopy(start), **kwargs) if start else start
     return stock(action, value, append=append, cfg=cfg, **kwargs)
+
+
+def _name_the_teacher(stock: Any, action: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+    """Read `teacher: NAME` as `teacher.model: NAME`, or the name and the settings would each
+    discard the other."""
+    if action._typehint == Teacher | str | None and isinstance(value, str):
+        is_name = value not in ("null", "???") and not value.startswith("{")
+        value = {"model": value} if is_name else value
+    return stock(action, value, *args, **kwargs)
 
 
 def _meaning_of_null(action: Any) -> list[Any] | None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import get_args
 
 from envhub.errors import ConfigError
 from envhub.integrations.transformers.forward.flex import padded_length
@@ -20,7 +21,7 @@ Parts = dict[str, int]
 RESERVE = "reserve"
 _CONTEXT = 2 * GIB  # an allowance for CUDA's context, its libraries' workspace and NCCL's buffers
 _FRAGMENTATION = 0.1  # an allowance, as a share of the tensors that come and go in a phase
-_ROWS: dict[Role, str] = {"policy": "weights", "reference": "reference", "critic": "critic"}
+_ROWS: dict[Role, str] = {role: role for role in get_args(Role)} | {"policy": "weights"}
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from envhub.lightning_modules.memory.estimate import MemoryEstimate
 from envhub.lightning_modules.memory.plan import GIB
 
 _PARTS = (
-    *("weights", "gradients", "optimizer", "reference", "critic", "snapshots", "sampler"),
-    *("activations", "pictures", "logits", "buffers", "reserve"),
+    *("weights", "gradients", "optimizer", "reference", "teacher", "critic", "snapshots"),
+    *("sampler", "activations", "pictures", "logits", "buffers", "reserve"),
 )
 _WIDTH = 100
 

@@ -20,7 +20,8 @@ from envhub.integrations.transformers.model import roles
 from envhub.lightning_modules.models.layers import freeze, freeze_vision
 from envhub.lightning_modules.models.spec import ModelSpec
 
-Role = Literal["policy", "critic", "reference"]
+Role = Literal["policy", "critic", "reference", "teacher"]
+FROZEN: frozenset[Role] = frozenset({"reference", "teacher"})
 
 
 class Weight(NamedTuple):
@@ -45,7 +46,7 @@ class Weight(NamedTuple):
 
 @dataclass(frozen=True)
 class WeightlessModels:
-    """The policy, and any critic or reference that has a body of its own."""
+    """The policy, and any critic, reference or teacher that has a body of its own."""
 
     models: dict[Role, PreTrainedModel]
     weights: list[Weight]
@@ -74,6 +75,8 @@ def build_models(spec: ModelSpec, dtype: torch.dtype) -> WeightlessModels:
             critic.get_output_embeddings().requires_grad_(False)
     if spec.kl and (spec.kl.reference or not spec.lora or _has_adapters(spec.policy)):
         models["reference"] = other("kl.reference").requires_grad_(False)
+    if spec.teacher:
+        models["teacher"] = other("teacher").requires_grad_(False)
     weights = [weight for role, model in models.items() for weight in _weights_of(role, model)]
     return WeightlessModels(models, weights)
 

@@ -1,8 +1,8 @@
-"""A run's policy, critic and reference model, and their forward passes over a pack."""
+"""A run's policy, critic, reference and teacher, and their forward passes over a pack."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from envhub.errors import ConfigError
 from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.forward.in_place import gradients_in_place
 from envhub.integrations.transformers.forward.recurrence import is_recurrent
 from envhub.integrations.transformers.sampling.decoders import TreeDecoder
 from envhub.lightning_modules.algorithms.critic import Critic
 from envhub.lightning_modules.algorithms.kl import KL
+from envhub.lightning_modules.algorithms.teacher import Teacher
+from envhub.lightning_modules.models.companions import load_companion, load_frozen
 from envhub.lightning_modules.packing.batch import BatchSlice
 from envhub.lightning_modules.packing.packer import Pack, Packer
 from envhub.lightning_modules.packing.segments import cut
@@ -60,7 +61,7 @@ class _Float32Linear(nn.Linear):
 
 
 class ModelSet:
-    """The policy, with a critic and a reference where the run has them. All run on the same packs.
+    """The policy, with any critic, reference and teacher. All run on the same packs.
 
     It copies the policy, so make it before the policy is trained, frozen or loaded from a
     checkpoint.
@@ -79,6 +80,7 @@ class ModelSet:
         critic: Critic | None = None,
         kl: KL | None = None,
         starts_as_base: bool = False,
+        teacher: Teacher | None = None,
     ) -> None:
         self.policy = policy
         self._pack_tokens = pack_tokens
@@ -88,18 +90,24 @@ class ModelSet:
         self.reference = None
         if critic:
             if critic.model:
-                self._critic_body = _load_other(policy, critic.model, "critic.model")
+                self._critic_body = load_companion(policy, critic.model, "critic.model")
                 _freeze_unused_head(self._critic_body.model)
             body = (self._critic_body or policy).model
             width = body.get_output_embeddings().weight.shape[1]
             self.critic = ValueModel(width, body if self._critic_body else None)
         if kl and (kl.reference or not starts_as_base):
-            self.reference = _load_other(policy, kl.reference or "policy", "kl.reference")
-            self.reference.model.requires_grad_(False)
+            self.reference = load_frozen(policy, kl.reference or "policy", "kl.reference")
+        self.teacher = load_frozen(policy, teacher.model, "teacher") if teacher else None
+        self._teacher_temperature = teacher.temperature if teacher else None
+
+    @property
+    def frozen(self) -> list[Policy]:
+        """The reference and the teacher, as far as they have weights of their own here."""
+        return [other for other in (self.reference, self.teacher) if other]
 
     def modules(self) -> list[nn.Module]:
-        reference = self.reference.model if self.reference else None
-        return [model for model in (self.policy.model, self.critic, reference) if model is not None]
+        critic = [self.critic] if self.critic else []
+        return [self.policy.model, *critic, *(other.model for other in self.frozen)]
 
     def trained_weights(self) -> tuple[list[Tensor], list[Tensor]]:
         """The policy's trained weights, and the critic's."""
@@ -110,7 +118,7 @@ class ModelSet:
     @cached_property
     def packer(self) -> Packer:
         """The packer for these models. It is made on first use, with the policy on its device."""
-        others = [other for other in (self._critic_body, self.reference) if other]
+        others = [other for other in (self._critic_body, *self.frozen) if other]
         device = self.policy.model.device
         for other in others:
             if other.model.device != device:
@@ -173,6 +181,17 @@ class ModelSet:
             logprobs: Tensor = self.run_pass(lambda: self.packer.score(pack, model)[0])
         return logprobs
 
+    @torch.no_grad()
+    def teacher_logprobs(self, pack: Pack) -> Tensor:
+        """The teacher's log-probs, normalized over the tokens that the policy could choose from."""
+        assert self.teacher is not None
+        model = self.teacher.model
+        if temperature := self._teacher_temperature:
+            decisions = [each._replace(temperature=temperature) for each in pack.decisions]
+            pack = replace(pack, decisions=decisions)
+        logprobs: Tensor = self.run_pass(lambda: self.packer.score(pack, model)[0])
+        return logprobs
+
     def _score(self, pack: Pack) -> TokenScores:
         if self.critic is None:
             logprobs, entropies, uniform_kls = self.packer.score(pack)
@@ -196,20 +215,6 @@ def _freeze_unused_head(model: PreTrainedModel) -> None:
     head = model.get_output_embeddings()
     if head.weight is not model.get_input_embeddings().weight:
         head.requires_grad_(False)
-
-
-def _load_other(policy: Policy, name: str, key: str) -> Policy:
-    """A copy of the policy, or another model that takes the same inputs. `key` is for errors."""
-    if name == "policy":
-        return Policy(copy.deepcopy(policy.model), policy.tokenizer, policy.vision)
-    other = Policy.load(name, policy.model.dtype, weights=policy.model.device.type != "meta")
-    if other.tokenizer.get_vocab() != policy.tokenizer.get_vocab():
-        raise ConfigError(
-            f"{key} {name} has another tokenizer than the policy: they must share one"
-        )
-    if policy.vision and type(other.model) is not type(policy.model):
-        raise ConfigError(f"{key} {name} must have the policy's architecture, to read its images")
-    return other
 
 
 @contextmanager

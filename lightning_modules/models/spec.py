@@ -12,6 +12,7 @@ from envhub.integrations.ranks import Ranks
 from envhub.integrations.transformers import LoRA, Policy, RandomModel
 from envhub.lightning_modules.algorithms.critic import Critic
 from envhub.lightning_modules.algorithms.kl import KL
+from envhub.lightning_modules.algorithms.teacher import Teacher
 from envhub.lightning_modules.models.layers import checkpoint_layers, freeze, freeze_vision
 from envhub.lightning_modules.models.model_set import ModelSet
 from envhub.validation import PositiveInt, check
@@ -31,6 +32,7 @@ class ModelSpec:
     images: dict[str, Any] | None
     gradient_checkpointing: bool
     pack_tokens: int
+    teacher: Teacher | None = None
 
     def __post_init__(self) -> None:
         check("pack_tokens", self.pack_tokens, PositiveInt)
@@ -47,6 +49,7 @@ class ModelSpec:
         others = {
             "estimator.critic.model": self.critic and self.critic.model,
             "kl.reference": self.kl and self.kl.reference,
+            "teacher": self.teacher and self.teacher.model,
         }
         names = {"policy": self.policy} | {k: v for k, v in others.items() if v != "policy"}
         return {key: name for key, name in names.items() if isinstance(name, str)}
@@ -74,11 +77,15 @@ class ModelSpec:
             roles = list(policy.roles)
             raise ConfigError(f"{self.policy} has adapters: set model.lora.roles to {roles}")
         starts_as_base = self.lora is not None and not policy.roles
-        models = ModelSet(policy, self.pack_tokens, self.critic, self.kl, starts_as_base)
+        models = ModelSet(
+            policy, self.pack_tokens, self.critic, self.kl, starts_as_base, self.teacher
+        )
         structure = self._structure(models, seed)  # before adapters add weights
         if self.lora:
             torch.manual_seed(seed)
             policy.add_adapters(self.lora)
+        if models.teacher and (roles := [*models.teacher.roles]) and {*roles} != {*policy.roles}:
+            raise ConfigError(f"the teacher has adapters: set model.lora.roles to {roles}")
         self._prepare(policy.model, has_vision=bool(policy.vision))
         if models.critic and models.critic.body is not None:
             self._prepare(models.critic.body, has_vision=bool(policy.vision))
@@ -103,10 +110,9 @@ class ModelSpec:
         if models.critic and models.critic.body is not None and critic != "policy":
             critic = identity(models.critic.body)
         structure["model.estimator.critic.model"] = critic
-        reference = self.inputs.get("kl.reference")
-        if reference and models.reference:
-            key = f"the content of model.kl.reference {reference}"
-            structure[key] = identity(models.reference.model)
+        for key, frozen in (("kl.reference", models.reference), ("teacher", models.teacher)):
+            if frozen and (name := self.inputs.get(key)):
+                structure[f"the content of model.{key} {name}"] = identity(frozen.model)
         return structure | {"model.lora": asdict(self.lora) if self.lora else None}
 
     def _prepare(self, model: PreTrainedModel, has_vision: bool) -> None:

@@ -59,14 +59,14 @@ def export_model(run: str | Path, output: str | Path, checkpoint: str | Path | N
 
 
 def _config_for_weights(path: Path) -> Any:
-    """A run's config without its sampler, and without the parts that this process can't build."""
+    """A run's config without its sampler, its teacher, and what this process can't build."""
     try:
         config = load_yaml(path.read_bytes())
         for section in ("model", "data"):
             config[section]["init_args"] = {
                 key: value
                 for key, value in config[section].get("init_args", {}).items()
-                if key not in ("sampler", "overlap") and not is_unsaved(value)
+                if key not in ("sampler", "overlap", "teacher") and not is_unsaved(value)
             }
     except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
         raise ConfigError(f"{path} is not a run's config ({describe(error)})") from error

@@ -12,7 +12,8 @@ from envhub.lightning_modules.algorithms.aggregation import Aggregation, sequenc
 from envhub.lightning_modules.algorithms.critic import Critic
 from envhub.lightning_modules.algorithms.importance import ImportanceWeights
 from envhub.lightning_modules.algorithms.kl import KL, estimate_kl
-from envhub.lightning_modules.algorithms.losses import Loss, LossInputs
+from envhub.lightning_modules.algorithms.losses import ClippedLoss, Loss, LossInputs
+from envhub.lightning_modules.algorithms.teacher import Teacher
 from envhub.lightning_modules.models.model_set import TokenScores
 from envhub.lightning_modules.update.targets import OldScores, Targets
 
@@ -49,6 +50,14 @@ class Objective:
     kl: KL | None = None
     importance: ImportanceWeights | None = None
     critic: Critic | None = None
+    teacher: Teacher | None = None
+
+    @property
+    def imitates(self) -> bool:
+        """Whether it draws the policy towards another model, and so needs no reward to learn."""
+        kl = self.kl if self.kl and self.kl.has_other_reference else None
+        may_read_them = type(self.loss).__call__ is not ClippedLoss.__call__
+        return any(part.weight or may_read_them for part in (self.teacher, kl) if part)
 
     @property
     def weighs_sequences(self) -> bool:
@@ -57,7 +66,8 @@ class Objective:
 
     def turns_to_train(self, advantages: Sequence[TokenValues]) -> list[bool]:
         """For each turn, whether the gradient depends on it."""
-        if self.critic or (self.kl and self.kl.term == "loss") or not self.loss.needs_advantage:
+        has_other_terms = self.critic or self.teacher or (self.kl and self.kl.term == "loss")
+        if has_other_terms or not self.loss.needs_advantage:
             return [True for turns in advantages for _ in turns]
         episodes = [[bool(turn.any()) for turn in turns] for turns in advantages]
         by_sequence = self.loss.uses_sequences or self.weighs_sequences
@@ -71,6 +81,16 @@ class Objective:
         in_step = replace(self.aggregation, mode=mode).weights(sequences[places])
         return torch.zeros(len(sequences), device=sequences.device).index_copy(0, places, in_step)
 
+    def advantages(self, targets: Targets, old: OldScores, old_logprobs: Tensor) -> Tensor:
+        """Each token's advantage: the estimator's, with any teacher's mixed in.
+
+        It is mixed as late as this because the first step's own pass may supply `old_logprobs`.
+        """
+        if not self.teacher:
+            return targets.advantages
+        assert old.teacher_logprobs is not None
+        return self.teacher.advantages(targets.advantages, old.teacher_logprobs, old_logprobs)
+
     def terms(self, scores: TokenScores, places: Tensor, step: StepInputs) -> LossTerms:
         """The losses of one pack, whose tokens have `scores` and lie at `places` in the batch."""
         inputs = self._loss_inputs(scores, places, step)
@@ -82,6 +102,8 @@ class Objective:
             metrics["kl"] = self.kl(scores.logprobs, old.reference_logprobs[places])
             if self.kl.term == "loss":
                 losses = losses + self.kl.weight * metrics["kl"]
+        if inputs.teacher_logprobs is not None:
+            metrics["teacher_kl"] = inputs.old_logprobs - inputs.teacher_logprobs
         value_losses = None
         if self.critic and old.values is not None and step.targets.returns is not None:
             returns = step.targets.returns[places]
@@ -92,7 +114,7 @@ class Objective:
     def _loss_inputs(self, scores: TokenScores, places: Tensor, step: StepInputs) -> LossInputs:
         # Without old log-probs, this is the first step, and the policy is still the old one.
         old = step.logprobs if step.old.logprobs is None else step.old.logprobs
-        advantages = step.targets.advantages[places]
+        advantages = self.advantages(step.targets, step.old, old)[places]
         if self.importance:  # the losses are linear in a positive factor on the advantage
             factors = self.importance(old - step.sampler_logprobs, step.sequences)
             advantages = factors[places] * advantages
@@ -107,4 +129,10 @@ class Objective:
             scores.entropies,
             log_ratios,
             scores.uniform_kls,
+            reference_logprobs=_at(places, step.old.reference_logprobs),
+            teacher_logprobs=_at(places, step.old.teacher_logprobs),
         )
+
+
+def _at(places: Tensor, row: Tensor | None) -> Tensor | None:
+    return None if row is None else row[places]

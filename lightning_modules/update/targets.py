@@ -28,6 +28,7 @@ class OldScores(NamedTuple):
     logprobs: Tensor | None = None
     values: Tensor | None = None
     reference_logprobs: Tensor | None = None
+    teacher_logprobs: Tensor | None = None
 
 
 class Targets(NamedTuple):
@@ -39,12 +40,15 @@ class Targets(NamedTuple):
 
 @torch.no_grad()
 def score_before_update(models: ModelSet, batch: Batch, kl: KL | None) -> OldScores:
-    """The forward passes that the KL penalty and the critic need. Without those, there are none."""
-    reference_logprobs = batch.gather(models.reference_logprobs) if kl else None
+    """The forward passes that a KL penalty, a teacher and a critic need, if there are any."""
+    old = OldScores(
+        reference_logprobs=batch.gather(models.reference_logprobs) if kl else None,
+        teacher_logprobs=batch.gather(models.teacher_logprobs) if models.teacher else None,
+    )
     if not (models.critic or (kl and kl.term == "reward")):
-        return OldScores(reference_logprobs=reference_logprobs)
+        return old
     logprobs, *_, values = batch.gather(lambda pack: torch.stack(models.score(pack)))
-    return OldScores(logprobs, values, reference_logprobs)
+    return old._replace(logprobs=logprobs, values=values)
 
 
 def token_rewards(

@@ -97,6 +97,15 @@ class Policy:
         except Exception as error:
             raise ModelError(f"can't load the model {source}: {describe(error)}") from error
 
+    @staticmethod
+    def load_tokenizer(name: str | os.PathLike[str]) -> PreTrainedTokenizerBase:
+        """The tokenizer of the model that `load` would load."""
+        source = _source(name)
+        try:
+            return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)  # type: ignore[no-any-return]
+        except Exception as error:
+            raise ModelError(f"can't load the model {source}: {describe(error)}") from error
+
     @classmethod
     def load(
         cls,
@@ -118,8 +127,8 @@ class Policy:
             raise ModelError(problem)
         folder = Path(name).expanduser()
         source = _source(name)
+        tokenizer = cls.load_tokenizer(name)
         try:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
             vision = None
             auto: Any = transformers.AutoModelForCausalLM

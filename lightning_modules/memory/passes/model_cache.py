@@ -3,6 +3,7 @@
 from envhub.lightning_modules.memory.passes.layer_trace import LayerMemory, trace_layers
 from envhub.lightning_modules.memory.plan import Plan
 from envhub.lightning_modules.memory.weightless import (
+    FROZEN,
     Role,
     WeightlessModels,
     build_models,
@@ -30,5 +31,5 @@ class ModelCache:
         if key not in self._layers:
             own = narrowed(model, plan.spec, role, parts) if parts > 1 else model
             dtype = plan.sharding.dtype
-            self._layers[key] = trace_layers(own, tokens, longest, dtype, role != "reference")
+            self._layers[key] = trace_layers(own, tokens, longest, dtype, role not in FROZEN)
         return self._layers[key]

@@ -6,7 +6,7 @@ from envhub.lightning_modules.memory.passes.activations import PassMemory, head_
 from envhub.lightning_modules.memory.passes.model_cache import ModelCache
 from envhub.lightning_modules.memory.plan import Plan
 from envhub.lightning_modules.memory.strategies.sharding import Buffers
-from envhub.lightning_modules.memory.weightless import Role, has_tied_head
+from envhub.lightning_modules.memory.weightless import FROZEN, Role, has_tied_head
 
 Moment = dict[str, float]
 
@@ -20,7 +20,7 @@ def update_moments(
     models = cache.models(plan).models
     division = plan.sharding.division
     passes = {role: _pass(plan, cache, role, tokens, longest) for role in _with_passes(plan, cache)}
-    trained = [memory for role, memory in passes.items() if role != "reference"]
+    trained = [memory for role, memory in passes.items() if role not in FROZEN]
     one_pack = sum(memory.kept for memory in trained)
     kept = one_pack * (division.stages - division.stage)
     peak = kept + max(memory.peak - memory.kept for memory in trained)

@@ -16,6 +16,7 @@ from envhub.lightning_modules.memory.strategies.sharding import (
     State,
 )
 from envhub.lightning_modules.memory.weightless import (
+    FROZEN,
     Weight,
     largest_size,
     only_trained,
@@ -56,7 +57,7 @@ class FullySharded(Sharding):
 
     def held(self, weights: Iterable[Weight]) -> float:
         half = self.dtype.itemsize
-        sizes = (w.size * (half if w.role == "reference" else FLOAT32) for w in self._own(weights))
+        sizes = (w.size * (half if w.role in FROZEN else FLOAT32) for w in self._own(weights))
         return sum(sizes) / self._shards
 
     def loaded(self, weights: Sequence[Weight]) -> float:
@@ -74,7 +75,7 @@ class FullySharded(Sharding):
         size = self.dtype.itemsize
         root, layer = self._units(weights)
         trained_root, trained_layer = self._units(trained)
-        bodies = len({weight.role for weight in weights} - {"reference"})
+        bodies = len({weight.role for weight in weights} - FROZEN)
         # Each trained model has buffers of its own.
         # They hold the layer at work, and the next one as it arrives and as it is unpacked.
         passes = bodies * size * (root + 3 * layer)

@@ -48,8 +48,8 @@ class ShardedModels:
             if models.critic.body is not None:
                 self._shard_model(models.critic.body, is_trained=True)
             self._shard_value_head(models.critic.head)
-        if models.reference:
-            self._shard_model(models.reference.model, is_trained=False)
+        for frozen in models.frozen:
+            self._shard_model(frozen.model, is_trained=False)
 
     def _shard_model(self, model: PreTrainedModel, is_trained: bool) -> None:
         mesh = self._mesh
