@@ -95,6 +95,7 @@ def compare(env: str | CompareSettings | None = None, **settings: Any) -> Compar
         for evaluation in evaluations:
             if not evaluation.results.is_complete():
                 evaluation.entrant.try_endpoint()
+        folder.set_report_aside()
         folder.write_index(digests, finished)
         _play_all(chosen, evaluations)
         if chosen.predictions:

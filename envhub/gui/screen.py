@@ -1,5 +1,6 @@
 """A screen as a tree of nodes, and as the numbered list that a text view shows."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -11,6 +12,7 @@ Bounds = tuple[int, int, int, int]
 
 _MAX_LABEL_CHARS = 500
 _FIELDS = ("EditText", "AutoCompleteTextView")
+_ELEMENT_LINE = re.compile(r"\[(\d+)\] (.*?)(?: at (-?\d{1,9}),(-?\d{1,9}))?")
 
 
 class ViewNode(NamedTuple):
@@ -80,6 +82,24 @@ class Screen:
             points = (node.centre for node in self.elements)
             lines = [f"{line} at {x},{y}" for line, (x, y) in zip(lines, points, strict=True)]
         return "\n".join([f"Screen: {' '.join(self.app.split())}", *lines])
+
+
+class ListedElement(NamedTuple):
+    """An element's line in `Screen.describe`, with the description and the centre that it gives."""
+
+    line: str
+    description: str
+    centre: tuple[int, int] | None
+
+
+def find_element(observation: str, index: int) -> ListedElement | None:
+    """The element with this index on the last screen that an observation describes, if any."""
+    _, start, rest = observation.rpartition("\n[0] ")
+    lines = (start + rest).split("\n")[1:] if start else []
+    found = _ELEMENT_LINE.fullmatch(lines[index]) if 0 <= index < len(lines) else None
+    if not found or found[1] != str(index):
+        return None
+    return ListedElement(found[0], found[2], (int(found[3]), int(found[4])) if found[3] else None)
 
 
 def _elements(node: ViewNode, labels: list[str] | None) -> Iterator[ViewNode]:

@@ -11,6 +11,7 @@ from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.evaluation.reports.charts import TEMPLATES, training_charts
 from envhub.integrations.evaluation.reports.curves import read_curves
 from envhub.integrations.viewer.listing import EpisodeQuery, SqlInt, group_of, page_of, phases_of
+from envhub.integrations.viewer.replays import replays_in
 from envhub.integrations.viewer.tree import tree_of
 from envhub.integrations.viewer.turns import episode_json, in_order, prompt_json
 from envhub.integrations.viewer.viewed_files import ViewedFiles
@@ -82,6 +83,7 @@ def _overview(files: ViewedFiles) -> dict[str, object]:
         "stores": [*stores],
         "has_curves": bool(metrics),
         "has_report": bool(files.report),
+        "lacks_report": files.lacks_report,
         "changes": str([(status.st_mtime_ns, status.st_size) for status in statuses]),
     }
 
@@ -105,8 +107,10 @@ def _prompt(store: EpisodeStore, query: Query) -> Answer:
 
 def _group(store: EpisodeStore, query: Query) -> Answer:
     number = _number(query, "episode")
-    ids, size = group_of(store, number)
-    return as_json({"size": size, "tree": tree_of([_entry(store, n) for n in ids or [number]])})
+    replays = replays_in(store)
+    ids, size = group_of(store, number, without=replays)
+    tree = tree_of([_entry(store, member) for member in ids or [number]])
+    return as_json({"size": size, "tree": tree, "replaced_by": replays.get(number)})
 
 
 def _image(store: EpisodeStore, query: Query) -> Answer:

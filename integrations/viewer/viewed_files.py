@@ -50,7 +50,12 @@ class ViewedFiles:
 
     @property
     def report(self) -> Path | None:
-        return self._file("report.html") if ReportFolder(self.path).exists else None
+        return self._file("report.html") if ReportFolder(self.path).has_report else None
+
+    @property
+    def lacks_report(self) -> bool:
+        """Whether it is the folder of an evaluation that is under way, or failed."""
+        return ReportFolder(self.path).exists and not self.report
 
     def _file(self, name: str) -> Path | None:
         path = self.path / name

@@ -20,8 +20,8 @@ _HURRY = """{
 
 
 @contextmanager
-def viewing(path):
-    with Viewer(ViewedFiles(path)) as viewer:
+def viewing(path, port=0):
+    with Viewer(ViewedFiles(path), port) as viewer:
         threading.Thread(target=viewer.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield viewer.url

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from envhub.agents.records.codec import Json
@@ -31,6 +32,18 @@ class ReportFolder:
     @property
     def exists(self) -> bool:
         return (self.path / _INDEX).is_file()
+
+    @property
+    def has_report(self) -> bool:
+        """Whether there is a report, and nothing shows that it is of other results than `index`."""
+        if not (self.exists and (self.path / "report.html").is_file()):
+            return False
+        stores = {name: r.store.relative_to(self.path) for name, r in self.index().items()}
+        path = self.path / "report.json"
+        try:
+            return _stores_in(path, path.stat().st_mtime_ns) == stores
+        except (OSError, ValueError, LookupError, TypeError):
+            return True
 
     def results(self, digest: str) -> Results:
         return Results(self.path / "results" / digest)
@@ -61,6 +74,15 @@ class ReportFolder:
             index = json.loads((self.path / _INDEX).read_bytes()) if self.exists else {}
             yield int(index.get("finished", 0))
 
+    def set_report_aside(self) -> None:
+        """Rename the last evaluation's report, so that it is not taken for that of a new one.
+
+        It is kept until a new report is written, since an endpoint may never give it again.
+        """
+        for name in _REPORTS:
+            with suppress(FileNotFoundError):
+                (self.path / name).replace(self._outdated(name))
+
     def write_index(self, digests: Mapping[str, str], finished: int) -> None:
         """Record the latest evaluation's results: a digest for each checkpoint's name."""
         index = {"version": FORMAT_VERSION, "results": digests, "finished": finished}
@@ -71,3 +93,13 @@ class ReportFolder:
         texts = as_markdown(report), as_html(report), json.dumps(report, indent=2) + "\n"
         for name, text in zip(_REPORTS, texts, strict=True):
             write_text(self.path / name, text)
+        for name in _REPORTS:
+            self._outdated(name).unlink(missing_ok=True)
+
+    def _outdated(self, name: str) -> Path:
+        return self.path / name.replace(".", ".outdated.")
+
+
+@lru_cache(1)  # the viewer asks every few seconds, and a report may hold long curves
+def _stores_in(report: Path, modified: int) -> dict[str, Path]:
+    return {e["name"]: Path(e["store"]) for e in json.loads(report.read_bytes())["checkpoints"]}

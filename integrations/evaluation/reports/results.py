@@ -16,6 +16,7 @@ from envhub.agents.sampling.event_loops import run_to_end
 from envhub.errors import DataError, describe
 from envhub.io.files import write_text
 
+_PROGRESS = "progress.json"
 _SECONDS_PER_WRITE = 1.0  # between writes of the progress, each of which waits for the disk
 
 # The player's replies, and those of them that were cut off. No column has these counts.
@@ -90,13 +91,19 @@ class Results:
 
     folder: Path
 
+    @staticmethod
+    def holds(store: Path) -> bool:
+        """Whether this episode store is that of some results."""
+        results = Results(store.parent)
+        return store == results.store and (results.folder / _PROGRESS).is_file()
+
     @property
     def store(self) -> Path:
         return self.folder / "episodes.sqlite"
 
     @property
     def progress(self) -> EvaluationProgress:
-        path = self.folder / "progress.json"
+        path = self.folder / _PROGRESS
         try:
             return EvaluationProgress(**json.loads(path.read_bytes()))
         except FileNotFoundError:
@@ -163,7 +170,7 @@ class Results:
             nonlocal last_write
             last_write = time.monotonic()
             progress = EvaluationProgress(last_write - started, ended)
-            write_text(self.folder / "progress.json", json.dumps(progress._asdict()))
+            write_text(self.folder / _PROGRESS, json.dumps(progress._asdict()))
 
         with ExitStack() as stack:
             paths = [self.store, Path(copy)] if copy else [self.store]

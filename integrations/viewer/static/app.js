@@ -1,8 +1,7 @@
 // Keeps the page in step with its address, and with the files of a run that is under way.
 
-import { byId, element, fill } from "./dom.js";
-import { episodeView } from "./episode.js";
-import { showList, watchFilters } from "./list.js";
+import { byId, fill } from "./dom.js";
+import { showEpisodes } from "./list.js";
 import { get, link, state, withToken } from "./state.js";
 
 const POLL_MILLISECONDS = 2000;
@@ -18,7 +17,7 @@ async function whenChanged(part, inputs, draw) {
 
 async function update() {
   const overview = await get("overview");
-  const { tab, episode, ...filters } = state();
+  const { tab } = state();
   const has = { curves: overview.has_curves, episodes: overview.stores.length > 0 };
   const shown = has[tab] ? tab : Object.keys(has).find((name) => has[name]);
   document.title = `${overview.name} · EnvHub`;
@@ -31,11 +30,7 @@ async function update() {
   Object.assign(byId("to-report"), { hidden: !overview.has_report, href: withToken("report.html") });
   byId("waiting").hidden = Boolean(shown);
   if (shown === "curves") await whenChanged("curves", overview.changes, showCurves);
-  if (shown === "episodes") {
-    const draw = () => showList(overview.stores, filters, episode);
-    await whenChanged("list", [overview.changes, filters, episode], draw);
-    await whenChanged("episode", [filters.store, episode], () => showEpisode(filters.store, episode));
-  }
+  if (shown === "episodes") await showEpisodes(overview);
 }
 
 async function showCurves() {
@@ -54,22 +49,19 @@ function findMetric() {
   for (const chart of byId("charts").children) chart.hidden = !chart.dataset.title.includes(wanted);
 }
 
-async function showEpisode(store, episode) {
-  const query = { store, episode };
-  const view = episode
-    ? episodeView(...(await Promise.all([get("episode", query), get("group", query)])), store)
-    : element("p", { class: "empty" }, "Choose an episode.");
-  fill(byId("episode"), view);
-  byId("episode").scrollTop = 0;
-}
-
 // One at a time, so that a slow answer never overwrites a later one.
 function refresh() {
   queue = queue.then(update).then(
-    () => fill(byId("problem")),
-    (error) => fill(byId("problem"), error.message),
+    () => showProblem(),
+    (error) => showProblem(error),
   );
   return queue;
+}
+
+function showProblem(error) {
+  fill(byId("problem"), error?.message);
+  // Another viewer has this port now, and the page must not pass for its run.
+  if (!error || error.status) document.body.classList.toggle("refused", error?.status === 403);
 }
 
 async function poll() {
@@ -79,5 +71,4 @@ async function poll() {
 
 addEventListener("hashchange", refresh);
 byId("metric").addEventListener("input", findMetric);
-watchFilters();
 poll();

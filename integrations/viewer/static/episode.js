@@ -1,109 +1,80 @@
-// One episode: its facts, its group's tree, and each turn.
+// The open episode: its facts, its group's tree, and each turn.
 
-import { badge, element, figure, fill, outcomeOf, shape, signOf } from "./dom.js";
-import { address, get } from "./state.js";
+import { badge, byId, element, figure, refiller } from "./dom.js";
+import { closeEnlarged } from "./screens.js";
+import { asAnswer, get, link, state } from "./state.js";
+import { text, wholeTextsSwitch } from "./texts.js";
 import { treeView } from "./tree.js";
+import { turnView } from "./turn.js";
 
-export function episodeView(episode, group, store) {
-  const { word, kind } = outcomeOf(episode);
-  const place = `#${episode.id} · ${episode.phase}, iteration ${episode.iteration} · ${episode.env}`;
+const pane = byId("episode");
+const refill = refiller(pane);
+let loaded = {}; // the latest answers, with the episode and the state of the files that they are for
+
+export async function showEpisode(changes) {
+  const { store, episode: id } = state();
+  const isOther = store !== loaded.store || id !== loaded.id;
+  if (isOther || changes !== loaded.changes || loaded.episode?.mayPass || loaded.group?.mayPass) {
+    const ask = (route) => get(route, { store, episode: id }).catch(asAnswer);
+    const [episode, group] = id ? await Promise.all([ask("episode"), ask("group")]) : [];
+    loaded = { store, id, changes, episode, group };
+  } else if (loaded.address === location.hash) return;
+  loaded.address = location.hash;
+  const { episode, group } = loaded;
+  const message = episode ? episode.problem : "Choose an episode.";
+  refill(message ? [[message, () => element("p", { class: "empty" }, message)]] : parts(episode, group, store));
+  if (isOther) pane.scrollTop = 0;
+  if (isOther || message) closeEnlarged();
+}
+
+// Each part is drawn again only if its inputs change, so what the reader has opened stays open.
+function parts({ turns, ...episode }, group, store) {
+  const { id, phase, iteration, task, seed, traceback, submission, last_observation } = episode;
+  const identity = [store, id, phase, iteration, task, seed];
+  const card = (title, content) =>
+    content && [[identity, title, content], () => element("section", { class: "card" }, text(title, content))];
+  const { replaced_by: successor, problem } = group;
   return [
-    element(
-      "div",
-      { class: "heading" },
-      element("h2", {}, episode.task || "Episode"),
-      badge(word, kind),
-      badge(`score ${figure(episode.score)}`),
-      badge(episode.termination.replace("_", " ")),
-      episode.task_type && badge(episode.task_type),
-      episode.look_ahead && badge(`look-ahead by ${episode.look_ahead}`, "mixed"),
-      element("small", {}, place),
-    ),
-    episode.instruction && element("p", { class: "instruction" }, episode.instruction),
-    episode.error && element("p", { class: "instruction bad" }, episode.error),
-    group.size > 1 && treeView(group, episode.id),
-    episode.turns.map((turn, index) => turnView(turn, { store, episode: episode.id, turn: index + 1 })),
-    episode.last_observation &&
-      element("section", { class: "card" }, text("Last observation", episode.last_observation)),
+    [[identity, episode], () => summary(episode)],
+    successor && [[successor, location.hash], () => replacedNotice(successor)],
+    problem && [problem, () => element("p", { class: "notice" }, `Its group can't be shown. ${problem}`)],
+    group.size > 1 && [[group, location.hash], () => treeView(group, id)],
+    card("Traceback", traceback),
+    ...turns.map((turn, index) => {
+      const query = { store, episode: id, turn: index + 1 };
+      return [[identity, index, turn], () => turnView(turn, query)];
+    }),
+    card("Last observation", last_observation),
+    card("Submission", submission),
   ];
 }
 
-function turnView(turn, query) {
-  const trained = turn.advantage !== null;
+function summary(episode) {
+  const { word, kind, seats } = episode.result;
+  const scores = seats.length ? seats : [["score", episode.score]];
+  const place = `#${episode.id} · ${episode.phase}, iteration ${episode.iteration} · ${episode.env}`;
   const heading = element(
     "div",
     { class: "heading" },
-    element("h3", {}, `Turn ${query.turn}`),
-    turn.speaker && badge(turn.speaker),
-    element("code", { title: turn.action }, turn.aside ? "a note to itself" : turn.label),
-    !turn.valid && badge("invalid", "bad"),
-    !turn.well_formed && badge("malformed", "mixed"),
-    turn.finish_reason === "length" && badge("cut off", "mixed"),
-    badge(`reward ${figure(turn.reward, true)}`, signOf(turn.reward)),
-    trained && badge(`advantage ${figure(turn.advantage, true)}`, signOf(turn.advantage)),
+    element("h2", {}, episode.task || "Episode"),
+    badge(word, kind),
+    scores.map(([name, score]) => badge(`${name}${seats.length ? ":" : ""} ${figure(score)}`)),
+    episode.termination !== word && badge(episode.termination.replace("_", " ")),
+    episode.task_type && badge(episode.task_type),
+    episode.look_ahead && badge(`look-ahead by ${episode.look_ahead}`, "mixed"),
+    element("small", {}, place),
+    wholeTextsSwitch(pane),
   );
-  const texts = element(
+  return element(
     "div",
-    { class: "texts" },
-    text("Observation", turn.observation),
-    text("Reply", turn.reply, "reply"),
-    turn.expert_reply !== null && text("The expert's reply", turn.expert_reply, "reply"),
-    turn.has_prompt && promptView(query),
+    {},
+    heading,
+    episode.instruction && text("", episode.instruction, { kind: "instruction" }),
+    episode.error && text("", episode.error, { kind: "instruction bad" }),
   );
-  const shot = turn.screenshot && screenshot(turn.screenshot, turn.label, query.store);
-  return element("section", { class: "card turn" }, heading, element("div", { class: "body" }, shot, texts));
 }
 
-function text(title, content, kind = "") {
-  return [element("h4", {}, title), element("pre", { class: kind }, content)];
-}
-
-function promptView(query) {
-  const details = element("details", {}, element("summary", {}, "Prompt"));
-  const content = details.appendChild(element("div", { class: "prompt" }));
-  details.addEventListener("toggle", async () => {
-    if (!details.open) return;
-    try {
-      const { messages, tools } = await get("prompt", query);
-      fill(
-        content,
-        tools.length > 0 && text("tools", JSON.stringify(tools, null, 2)),
-        messages.map(({ role, content, images }) => [
-          text(role, content),
-          images.map((digest) => image(digest, query.store, "An image in the prompt")),
-        ]),
-      );
-    } catch (error) {
-      fill(content, element("p", { class: "bad" }, error.message));
-    }
-  });
-  return details;
-}
-
-function image(digest, store, alt, size = {}) {
-  return element("img", { loading: "lazy", src: address("image", { store, digest }), alt, ...size });
-}
-
-function screenshot({ digest, size: [width, height], mark }, label, store) {
-  const shot = image(digest, store, `The screen before: ${label}`, { width, height });
-  const radius = Math.max(width, height) / 28;
-  const overlay = mark && shape("svg", { viewBox: `0 0 ${width} ${height}` }, marked(mark, radius));
-  const frame = element("div", {}, shot, overlay);
-  const kind = width > height ? "screen wide" : "screen";
-  return element("figure", { class: kind }, frame, element("figcaption", {}, label));
-}
-
-// A ring where the finger touches, and an arrow where it moves. A white edge keeps both visible.
-function marked([x, y, endX, endY], radius) {
-  const parts = () => [
-    shape("circle", { cx: x, cy: y, r: radius }),
-    endX !== undefined && shape("path", { d: arrow(x, y, endX, endY, radius) }),
-  ];
-  return [shape("g", { class: "edge" }, parts()), shape("g", { class: "mark" }, parts())];
-}
-
-function arrow(x, y, endX, endY, size) {
-  const back = Math.atan2(y - endY, x - endX);
-  const barb = (turn) => `${endX + size * Math.cos(back + turn)} ${endY + size * Math.sin(back + turn)}`;
-  return `M${x} ${y}L${endX} ${endY}M${barb(0.5)}L${endX} ${endY}L${barb(-0.5)}`;
+function replacedNotice(id) {
+  const anchor = element("a", { href: link({ episode: id }), "data-key": "successor" }, `#${id}`);
+  return element("p", { class: "notice" }, "After a fault, this was played again as ", anchor, ", which counts instead.");
 }

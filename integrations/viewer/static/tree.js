@@ -1,40 +1,53 @@
-// A group's episodes as a tree, each branch in the colour of how its episodes ended.
+// A group's episodes as a tree, each branch in the color of how its episodes ended.
 
-import { badge, element, figure, outcomeOf } from "./dom.js";
+import { badge, counted, element, figure } from "./dom.js";
 import { link } from "./state.js";
 
 const FIRST_STEPS = 3;
+let isOpen = true;
 
 export function treeView({ size, tree }, chosen) {
   const shown = tree.episodes.length;
   const count = shown < size ? `${shown} of its group's ${size}` : `Its group's ${size}`;
-  return element(
+  const details = element(
     "details",
-    { class: "card tree", open: "" },
-    element("summary", {}, `${count} episodes, from the same start`),
+    { class: "card tree", ...(isOpen && { open: "" }) },
+    element("summary", { "data-key": "tree" }, `${count} episodes, from the same start`),
     element("ul", {}, branchView(tree, chosen)),
   );
+  details.addEventListener("toggle", () => (isOpen = details.open));
+  return details;
 }
 
 function branchView(branch, chosen) {
-  const { episodes, successes, steps, branches, end } = branch;
-  const scored = branch.score !== null;
-  const kind = !scored ? "" : successes === episodes.length ? "good" : successes ? "mixed" : "bad";
+  const { episodes, faults, tally, steps, branches, end } = branch;
   const more = steps.slice(FIRST_STEPS, -1);
   const others = { title: more.map((step) => step.label).join("\n") };
   const line = element(
     "div",
     { class: `branch ${episodes.includes(chosen) ? "current" : ""}` },
-    badge(`${successes} of ${episodes.length}`, kind),
+    tally.length ? tally.map(({ word, kind, count }) => badge(`${word} ${count}`, kind)) : successesView(branch),
+    !tally.length && faults > 0 && element("small", {}, counted(faults, "fault")),
     steps.length ? steps.slice(0, FIRST_STEPS).map(stepView) : element("small", {}, "the start"),
     more.length > 0 && element("small", others, `${more.length} more`),
     steps.length > FIRST_STEPS && stepView(steps.at(-1)),
     branch.decisive && element("em", {}, "the branches below differ in outcome"),
     element("span", { class: "ends" }, end.map(endView)),
   );
-  line.firstChild.title = `${successes} of ${episodes.length} succeeded, mean score ${figure(branch.score)}`;
   const children = branches.map((child) => branchView(child, chosen));
-  return element("li", { class: kind }, line, children.length > 0 && element("ul", {}, children));
+  return element("li", { class: kindOf(branch) }, line, children.length > 0 && element("ul", {}, children));
+}
+
+// A fault says nothing about a choice, and so does not change the color.
+function kindOf({ episodes, successes, faults, tally, score }) {
+  if (tally.length) return "game";
+  if (score === null) return "";
+  return successes === episodes.length - faults ? "good" : successes ? "mixed" : "bad";
+}
+
+function successesView(branch) {
+  const share = `${branch.successes} of ${branch.episodes.length}`;
+  return Object.assign(badge(share, kindOf(branch)), { title: `${share} succeeded, mean score ${figure(branch.score)}` });
 }
 
 function stepView({ number, speaker, label, valid, advantage }) {
@@ -43,11 +56,7 @@ function stepView({ number, speaker, label, valid, advantage }) {
   return element("code", { title, class: valid ? "" : "invalid" }, element("i", {}, number), text);
 }
 
-function endView(episode) {
-  const { word, kind } = outcomeOf(episode);
-  const attributes = { class: `badge ${kind}`, href: link({ episode: episode.id }), title: word };
-  const anchor = element("a", attributes, `#${episode.id} · ${kind ? figure(episode.score) : word}`);
-  // The filters may have changed since the tree was drawn.
-  anchor.addEventListener("click", () => (anchor.href = link({ episode: episode.id })));
-  return anchor;
+function endView({ id, word, kind, score }) {
+  const attributes = { class: `badge ${kind}`, href: link({ episode: id }), title: word, "data-key": `end ${id}` };
+  return element("a", attributes, `#${id} · ${["success", "failure"].includes(word) ? figure(score) : word}`);
 }

@@ -1,4 +1,3 @@
-import json
 import math
 import sqlite3
 import subprocess
@@ -6,7 +5,6 @@ import sys
 from dataclasses import replace
 
 import httpx
-import numpy as np
 import pytest
 
 from envhub import DataError
@@ -18,17 +16,7 @@ from envhub.integrations.viewer.tree import tree_of
 from envhub.integrations.viewer.turns import episode_json
 from tests.support.pages import MARKUP, fetch, viewing
 from tests.support.toys import make_episode, make_turn
-
-SCREEN = Image.of(np.full((200, 100, 3), 200, np.uint8))
-
-
-def acted(actions, won, task="fork", **fields):
-    turns = [make_turn(actions[:n], action=action) for n, action in enumerate(actions)]
-    return make_episode(*turns, task=Task("toy", task), success=won, score=float(won), **fields)
-
-
-def on_screen(**action):
-    return make_turn(image=SCREEN, action=json.dumps(action))
+from tests.support.viewed import SCREEN, acted, on_screen
 
 
 @pytest.fixture
