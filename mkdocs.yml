@@ -62,6 +62,7 @@ nav:
       - chat-files.md
       - finetuning.md
       - pipeline.md
+      - sweeps.md
       - recipes.md
       - scaling.md
       - vllm.md

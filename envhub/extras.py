@@ -23,6 +23,7 @@ _EXTRAS = {
     "reasoning-gym": ("reasoning_gym",),
     "desktop": ("docx", "openpyxl", "pandas"),
     "documents": ("docx", "openpyxl", "pptx", "pypdf"),
+    "figures": ("matplotlib",),
     "games": ("pygame",),
     "math": ("math_verify",),
     "mcp": ("mcp",),

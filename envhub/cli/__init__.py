@@ -27,6 +27,7 @@ _COMMANDS = {
     "view": "browse a run's curves and episodes",
     "dataset": "build or validate a dataset for SFT and DPO",
     "pipeline": "run collection, SFT, RL and evaluation from one file",
+    "sweep": "train several settings over several seeds, and compare them",
     "export": "write stored episodes as JSONL, chats, Parquet or a verl batch",
     "serve": "serve environments, a recording chat endpoint and rollouts",
     "export-model": "write a checkpoint as a Hugging Face folder",
@@ -67,7 +68,11 @@ def _dispatch(args: Sequence[str]) -> None:
             command.description = module.__doc__
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    options = parser.parse_args(args or ["--help"])
+    options, others = parser.parse_known_args(args or ["--help"])
+    if hasattr(options, "overrides"):  # the command passes them on to `fit`
+        options.overrides = others
+    elif others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     options.run(options)
 
 

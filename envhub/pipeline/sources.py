@@ -16,11 +16,11 @@ from envhub.provenance import texts_in, user_files
 _MODEL_KEYS = ("policy", "model", "checkpoints", "reference")
 
 
-def code_and_data(stage: Stage) -> list[Path]:
+def code_and_data(settings: dict[str, Any]) -> list[Path]:
     """The user's modules with all that they import and read, and the tasks that they register."""
-    envs = _values_of(stage.settings, ("env",))
+    envs = _values_of(settings, ("env",))
     registered = (path for env in envs if ":" in env for path in _registered_files(env))
-    return sorted({*user_files(list(texts_in(stage.settings))), *registered})
+    return sorted({*user_files(list(texts_in(settings))), *registered})
 
 
 def hub_revisions(stage: Stage) -> dict[str, str]:

@@ -2,11 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple, get_args
 
-from envhub.agents.records.episodes import Episode, Group, Termination, moves_among
+from envhub.agents.records.episodes import Episode, Group, Termination, Turn, moves_among
 from envhub.agents.scoring.summaries import by_role, summarise
 from envhub.errors import ModelError
 from envhub.integrations.ranks import Ranks
@@ -94,13 +94,10 @@ def step_metrics(steps: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 def batch_metrics(batch: Batch, targets: Targets, old: OldScores) -> dict[str, float]:
     """On the first rank, the token counts, and how well any critic predicted its returns."""
-    turns = [turn for trajectory in batch.trajectories for turn in trajectory.turns]
-    # Branches share turns, which were sampled only once.
-    distinct = {n if t.node is None else f"node {t.node}": t.tokens for n, t in enumerate(turns)}
-    sampled = sum(len(record.response_ids) for record in distinct.values() if record)
+    turns = (turn for trajectory in batch.trajectories for turn in trajectory.turns)
     metrics: dict[str, float] = {
         "tokens/in_turns": batch.tokens_in_turns,
-        "tokens/sampled": sampled,
+        "tokens/sampled": _sampled_tokens(turns),
     }
     if targets.returns is not None and old.values is not None and len(batch) > 1:
         unexplained = (targets.returns - old.values).var() / (targets.returns.var() + 1e-8)
@@ -121,8 +118,9 @@ class RunMonitor:
         episodes = collected.episodes
         self._lost = self._lost + 1 if all(episode.faulted for episode in episodes) else 0
         if 0 < self._lost < _MAX_LOST_ITERATIONS:
-            return {"train/faults": len(episodes)}
+            return {"train/faults": len(episodes)} | _cost(collected.played)
         metrics = episode_metrics("train", episodes)  # with only faults, this stops the run
+        metrics |= _cost(collected.played)
         no_signal = [not self._has_signal(group) for group in collected.usable]
         learns = any(map(self._has_signal, collected.kept))
         self._without_signal = 0 if learns else self._without_signal + 1
@@ -160,6 +158,21 @@ class SkippedSteps:
             )
         if not finite:
             _log.warning("Iteration %d: a step that is not finite was skipped.", iteration)
+
+
+def _cost(played: Sequence[Group]) -> dict[str, float]:
+    """The episodes and tokens of all groups, whether or not they are trained on."""
+    turns = ([turn for e in group.episodes for turn in e.own_turns] for group in played)
+    return {
+        "episodes/played": sum(len(group.episodes) for group in played),
+        "tokens/played": sum(map(_sampled_tokens, turns)),
+    }
+
+
+def _sampled_tokens(turns: Iterable[Turn]) -> int:
+    """The tokens in the turns' replies. A turn that branches share was sampled only once."""
+    distinct = {n if t.node is None else f"node {t.node}": t.tokens for n, t in enumerate(turns)}
+    return sum(len(record.response_ids) for record in distinct.values() if record)
 
 
 def _anchor_repeats(groups: Sequence[Group]) -> float:

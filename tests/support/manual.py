@@ -53,6 +53,7 @@ SHORTER = {
     r"(--config mobile\.yaml.*)": r"\1 --model.policy {vision}",
     r"(pipeline --config \S+)": r"\1 --set model={text} --set stages.rl.trainer.max_steps=2 "
     "--set stages.rl.data.val_tasks=2 --set stages.report.tasks=2 --set stages.collect.tasks=8",
+    r"(envhub sweep --config .*)--seeds 3": r"\1--seeds 1 --trainer.max_steps 1 --data.val_tasks 2",
     r"max_steps=80": "max_steps=3",
     r"--save_every 20": "--save_every 1",
     r"--iteration 90": "--iteration 1",

@@ -20,6 +20,7 @@ PACKAGES = [
     "envhub.comparison",
     "envhub.integrations.evaluation",
     "envhub.pipeline",
+    "envhub.sweep",
 ]
 # Users never construct these.
 HANDED_OUT = {"Comparison", "Demonstration", "Moment", "RolloutResult", "Run", "Session", "Tool"}

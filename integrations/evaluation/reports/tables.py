@@ -65,12 +65,16 @@ def as_text(table: ReportTable) -> str:
 
 
 def as_markdown(report: Json) -> str:
-    blocks = [f"# {_escaped(title_of(report))}", *map(_escaped, remarks_on(report))]
-    for table in tables_of(report):
+    return markdown_of(title_of(report), remarks_on(report), tables_of(report))
+
+
+def markdown_of(title: str, remarks: Sequence[str], tables: Sequence[ReportTable]) -> str:
+    blocks = [f"# {_escaped(title)}", *map(_escaped, remarks)]
+    for table in tables:
         rule = ["---" if n < table.labels else "---:" for n in range(len(table.header))]
         header, *rows = ([_escaped(cell) for cell in row] for row in (table.header, *table.rows))
         lines = (f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-        blocks += [f"## {table.title}", table.note, "\n".join(lines)]
+        blocks += [f"## {_escaped(table.title)}", _escaped(table.note), "\n".join(lines)]
     return "\n\n".join(blocks) + "\n"
 
 

@@ -1,0 +1,77 @@
+"""What one run of a sweep has measured so far, from its metrics and its summary alone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from envhub.integrations.evaluation.reports.curves import read_curves
+from envhub.integrations.sweeps.folder import RunState, RunStatus, SweepRun
+
+FIGURES = ("success", "score", "loss", "accuracy", "margin")
+"""The held-out figures that a report compares. The first that a sweep has is its main figure."""
+
+COSTS = {"episodes": "episodes/played", "sampled tokens": "tokens/played"}
+"""What training uses up besides iterations, and the metric that counts each."""
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """A run's results.
+
+    Attributes:
+        curves: For each metric, its value by iteration.
+    """
+
+    run: SweepRun
+    state: RunState
+    status: RunStatus
+    summary: dict[str, Any]
+    curves: dict[str, dict[int, float]]
+
+    @classmethod
+    def read(cls, run: SweepRun) -> Self:
+        path = run.folder / "metrics.csv"
+        points = read_curves(path) if path.exists() else {}
+        curves = {name: {int(x): y for x, y in curve} for name, curve in points.items()}
+        return cls(run, run.state(), run.status(), run.summary(), curves)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state == "finished"
+
+    @property
+    def iterations(self) -> int:
+        logged = max((max(curve) for curve in self.curves.values()), default=0)
+        return int(self.summary["iterations"]) if self.is_finished else logged
+
+    @property
+    def final(self) -> dict[str, Any]:
+        """The held-out result after training. It is empty unless the run is finished."""
+        return self.summary.get("val_after", {}) if self.is_finished else {}
+
+    def latest(self) -> dict[str, float]:
+        """The figures of the latest validation."""
+        curves = {name: self.curves.get(f"val/{name}") for name in FIGURES}
+        return {name: curve[max(curve)] for name, curve in curves.items() if curve}
+
+    def cost_of(self, iteration: int) -> dict[str, float]:
+        """What training had used up by the end of an iteration, as far as it was all counted."""
+        known = {name: own[iteration] for name, own in self._sums.items() if iteration < len(own)}
+        return {"iteration": iteration} | known
+
+    def first_reaching(self, target: float) -> int | None:
+        """The first iteration whose held-out success is at least `target`."""
+        rounded = float(f"{target:.6g}")  # as metrics.csv is
+        successes = self.curves.get("val/success", {}).items()
+        return min((at for at, success in successes if success >= rounded), default=None)
+
+    @cached_property
+    def _sums(self) -> dict[str, list[int]]:
+        """The running totals. They end at the first iteration that was not logged."""
+        sums = {}
+        for name, metric in COSTS.items():
+            counts = self.curves.get(metric, {})
+            totals = sums[name] = [0]
+            while len(totals) in counts:
+                totals.append(totals[-1] + round(counts[len(totals)]))
+        return sums
