@@ -24,10 +24,18 @@ class Seat(NamedTuple):
 
 
 class Result(NamedTuple):
-    """`kind` is the word's color. It is `game` if the policy played on both sides."""
+    """A result with its color, `kind`.
+
+    Nothing is good or bad if the policy played on both sides. The color then says whether the
+    `first` seat won, an `other` seat did, or it was a `draw`.
+    """
 
     word: str
-    kind: Literal["", "good", "bad", "mixed", "game"]
+    kind: Literal["", "good", "bad", "mixed", "first", "other", "draw"]
+
+    @property
+    def is_self_play(self) -> bool:
+        return self.kind in ("first", "other", "draw")
 
 
 def seats_of(episode: Episode) -> list[Seat]:
@@ -68,9 +76,11 @@ def _game_result(seats: Sequence[Seat]) -> Result | None:
     winners = [seat for seat in seats if seat.success]
     own = [seat for seat in seats if not seat.player]
     if not winners and all(seat.score == _DRAW for seat in seats):
-        return Result("draw", "game" if len(own) > 1 else "mixed")
+        return Result("draw", "draw" if len(own) > 1 else "mixed")
     if len(winners) in (0, len(seats)):
         return None
     word = f"{', '.join(seat.name for seat in winners)} won"
-    own_wins = {seat in winners for seat in own}
-    return Result(word, "game" if len(own_wins) > 1 else "good" if True in own_wins else "bad")
+    own_wins = [seat in winners for seat in own]
+    if any(own_wins) and not all(own_wins):
+        return Result(word, "first" if own_wins[0] else "other")
+    return Result(word, "good" if any(own_wins) else "bad")

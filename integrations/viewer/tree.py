@@ -89,7 +89,7 @@ def _means(paths: Sequence[_Path], mover: str | None = None) -> tuple[float, flo
 def _tally(paths: Sequence[_Path]) -> list[Json]:
     """How often each result came about, if the policy played against itself."""
     counts = Counter(result_of(path.episode) for path in paths)
-    if not any(result.kind == "game" for result in counts):
+    if not any(result.is_self_play for result in counts):
         return []
     return [result._asdict() | {"count": count} for result, count in counts.most_common()]
 

@@ -1,7 +1,7 @@
 // The open episode: its facts, its group's tree, and each turn.
 
 import { badge, byId, element, figure, refiller } from "./dom.js";
-import { closeEnlarged } from "./screens.js";
+import { closeIfGone } from "./screens.js";
 import { asAnswer, get, link, state } from "./state.js";
 import { text, wholeTextsSwitch } from "./texts.js";
 import { treeView } from "./tree.js";
@@ -24,7 +24,7 @@ export async function showEpisode(changes) {
   const message = episode ? episode.problem : "Choose an episode.";
   refill(message ? [[message, () => element("p", { class: "empty" }, message)]] : parts(episode, group, store));
   if (isOther) pane.scrollTop = 0;
-  if (isOther || message) closeEnlarged();
+  closeIfGone();
 }
 
 // Each part is drawn again only if its inputs change, so what the reader has opened stays open.
@@ -62,13 +62,12 @@ function summary(episode) {
     episode.termination !== word && badge(episode.termination.replace("_", " ")),
     episode.task_type && badge(episode.task_type),
     episode.look_ahead && badge(`look-ahead by ${episode.look_ahead}`, "mixed"),
-    element("small", {}, place),
-    wholeTextsSwitch(pane),
   );
   return element(
     "div",
     {},
     heading,
+    element("div", { class: "place" }, element("small", {}, place), wholeTextsSwitch(pane)),
     episode.instruction && text("", episode.instruction, { kind: "instruction" }),
     episode.error && text("", episode.error, { kind: "instruction bad" }),
   );

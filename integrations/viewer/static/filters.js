@@ -38,13 +38,17 @@ function offer(select, values) {
 }
 
 // Each choice is a step for Back, and so is all that is typed in one go.
-byId("filters").addEventListener("input", ({ target: { name, value, tagName } }) => {
-  const isTyped = tagName === "INPUT";
+function choose({ name, value }, isTyped) {
   const otherStore = name === "store" && { episode: "" };
   const replace = isTyped && typedInto === location.hash;
   go({ tab: "episodes", [name]: value, page: "", ...otherStore }, { replace });
   typedInto = isTyped ? location.hash : null;
-});
+}
+
+for (const field of fields) {
+  const isTyped = field.tagName === "INPUT";
+  field.addEventListener(isTyped ? "input" : "change", () => choose(field, isTyped));
+}
 
 byId("filters").addEventListener("focusout", ({ target }) => {
   typedInto = null;

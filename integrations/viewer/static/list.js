@@ -36,10 +36,13 @@ async function showList(overview) {
   if (inputs === drawn) return;
   drawn = inputs;
   showFilters(overview, listed.phases);
+  const wasCurrent = rows.querySelector(".current")?.dataset.key;
   showRows(listed);
   showPages(listed);
   if (!isSameView) rows.scrollTop = 0;
-  if (held && !held.isConnected) document.activeElement.scrollIntoView({ block: "nearest" });
+  const current = rows.querySelector(".current");
+  if (current?.dataset.key !== wasCurrent) current?.scrollIntoView({ block: "nearest" });
+  if (held) rows.querySelector(".row:focus")?.scrollIntoView({ block: "nearest" });
 }
 
 function showRows({ episodes = [], problem, query }) {

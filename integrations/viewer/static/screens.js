@@ -26,7 +26,11 @@ export function screenshot({ digest, size: [width, height], ring, arrow }, turn,
 export const promptImage = (digest, turn, store) =>
   enlargeable(`${turn}: an image in the prompt`, image(digest, store, "An image in the prompt"));
 
-export function closeEnlarged() {
+export function closeIfGone() {
+  if (!current?.isConnected) closeEnlarged();
+}
+
+function closeEnlarged() {
   dialog.close();
 }
 

@@ -40,7 +40,7 @@ function branchView(branch, chosen) {
 
 // A fault says nothing about a choice, and so does not change the color.
 function kindOf({ episodes, successes, faults, tally, score }) {
-  if (tally.length) return "game";
+  if (tally.length) return tally.length > 1 ? "mixed" : tally[0].kind;
   if (score === null) return "";
   return successes === episodes.length - faults ? "good" : successes ? "mixed" : "bad";
 }

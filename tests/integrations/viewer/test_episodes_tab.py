@@ -9,12 +9,12 @@ from envhub import Fault, TextEnv
 from envhub.agents import (
     ChatRecord,
     EnvPool,
-    EpisodeStore,
     ExpertPlayer,
     Message,
     MultiAgent,
     RandomPlayer,
     RolloutEngine,
+    Task,
 )
 from envhub.cli import main
 from envhub.gui.actions import Action
@@ -88,6 +88,7 @@ def test_back_and_forward_restore_each_view_with_its_boxes(tmp_path, page):
         assert page.each(BOXES, "node.value") == ["lak", "failure", "", ""]
 
 
+@pytest.mark.heavy
 def test_the_boxes_show_filters_that_fit_nothing_or_are_wrong(tmp_path, page):
     with viewing(stored(tmp_path, acted("a", True))) as url:
         page.open(f"{url}#tab=episodes&phase=val&iteration=0")
@@ -100,7 +101,7 @@ def test_the_boxes_show_filters_that_fit_nothing_or_are_wrong(tmp_path, page):
         assert page.each(".row") == []
 
 
-@pytest.mark.parametrize("command", ["eval", "rollout"])
+@pytest.mark.parametrize("command", ["eval", pytest.param("rollout", marks=pytest.mark.heavy)])
 def test_faults_that_were_played_again_are_not_counted(tmp_path, page, command):
     path = tmp_path / "out"
     flags = ["--report", path] if command == "eval" else ["--output", path, "--resume"]
@@ -139,6 +140,7 @@ def test_the_pane_follows_its_group_a_new_run_and_an_unknown_episode(tmp_path, p
         assert page.each("[name=store]", "node.checkVisibility() && node.value") == ["gone"]
 
 
+@pytest.mark.heavy
 def test_a_page_hides_its_run_once_another_viewer_has_its_port(tmp_path, page):
     with viewing(stored(tmp_path, acted("a", True))) as url:
         page.open(f"{url}#tab=episodes&episode=1")
@@ -168,6 +170,7 @@ def test_a_failed_evaluation_leaves_no_report_beside_its_episodes(tmp_path, page
         assert {*tmp_path.glob("report.*")} == {*old}
 
 
+@pytest.mark.heavy
 def test_a_tap_by_index_has_a_ring_on_its_element(tmp_path, page):
     with make("envhub/Mobile-v0") as env:
         observation, _ = env.reset(seed=0)
@@ -184,6 +187,7 @@ def test_a_tap_by_index_has_a_ring_on_its_element(tmp_path, page):
         assert page.each(".turn mark") == [observation["text"].split("\n")[4]]
 
 
+@pytest.mark.heavy
 def test_a_game_says_who_won(tmp_path, page):
     with EnvPool("envhub/TicTacToe-v0") as envs:
         tasks = envs.sample_tasks(1)
@@ -208,11 +212,10 @@ def test_a_game_says_who_won(tmp_path, page):
         assert page.each(".branch em")
 
 
+@pytest.mark.heavy
 def test_a_live_update_keeps_the_focus_and_what_was_opened(tmp_path, page):
     chat = ChatRecord(suffix=(Message("user", "Go."),), reply=Message("assistant", "x"))
-    stored(tmp_path, acted("a", True), replace(acted("", False), trajectories=()))
-    with EpisodeStore(tmp_path / "episodes.sqlite") as store:
-        store.replace(2, make_episode(make_turn(chat=chat), task=store.get(1).episode.task))
+    stored(tmp_path, acted("a", True), make_episode(make_turn(chat=chat), task=Task("toy", "fork")))
     with viewing(tmp_path) as url:
         page.open(f"{url}#tab=episodes&episode=2")
         page.find(".turn summary").click()
@@ -228,7 +231,7 @@ def test_a_live_update_keeps_the_focus_and_what_was_opened(tmp_path, page):
 
         page.find(".row.current").send_keys("")
         page.press("DOWN", "ENTER")
-        page.until("#episode .heading small", lambda place: place[0].startswith("#1 "))
+        page.until(".place small", lambda place: place[0].startswith("#1 "))
         stored(tmp_path, *[acted("a", True, "newer")] * 120)  # these push it off the page
         page.shows("#pages span", ["125 episodes · page 3 of 3"])
         assert page.each(":focus", "node.matches('.row.current')") == [True]
@@ -239,6 +242,7 @@ def test_a_live_update_keeps_the_focus_and_what_was_opened(tmp_path, page):
         assert page.each(":focus") == ["‹ Newer"]  # noqa: RUF001
 
 
+@pytest.mark.heavy
 def test_the_keyboard_enlarges_screenshots_and_steps_through_them(tmp_path, page):
     shown = Message("user", "Look.", (SCREEN,))
     chat = ChatRecord(suffix=(shown,), reply=Message("assistant", "x"))
@@ -265,6 +269,18 @@ def test_the_keyboard_enlarges_screenshots_and_steps_through_them(tmp_path, page
         page.shows("dialog[open]", [])
 
 
+def test_a_turns_own_info_is_shown_as_text(tmp_path, page):
+    info = {MARKUP: MARKUP, "cart": {"id": 2**70, "items": ["é", None]}, "note": ""}
+    stored(tmp_path, make_episode(make_turn(info=info), make_turn(), submission=MARKUP))
+    with viewing(tmp_path) as url:
+        page.open(f"{url}#episode=1")
+        page.shows(".info dt", [MARKUP, "cart.id", "cart.items", "note"])
+        assert page.each(".info dd") == [MARKUP, str(2**70), '["é", null]', '""']
+        assert page.each("#episode pre")[-1] == MARKUP
+        assert (len(page.each(".info")), page.each("#episode :is(img, script)")) == (1, [])
+
+
+@pytest.mark.heavy
 def test_a_long_observation_can_be_read_whole(tmp_path, page):
     lines = "\n".join(f"line {n}" for n in range(200))
     turns = make_turn(observation=lines), make_turn(observation="word " * 5000)
@@ -279,5 +295,5 @@ def test_a_long_observation_can_be_read_whole(tmp_path, page):
         page.shows(".turn pre:not(.reply)", [False, True, False], is_cut)
         page.find("#whole").click()
         page.find(".row").click()
-        page.until("#episode .heading small", lambda place: place[0].startswith("#2 "))
+        page.until(".place small", lambda place: place[0].startswith("#2 "))
         assert not any(page.each("#episode pre", is_cut))
