@@ -23,7 +23,7 @@ from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, m
 from envhub.integrations.evaluation.reports.folder import ReportFolder
 from envhub.integrations.evaluation.reports.results import Results
 from envhub.integrations.viewer.server import Viewer
-from envhub.integrations.viewer.viewed_files import ViewedFiles
+from envhub.integrations.viewer.viewed_runs import ViewedRuns
 
 ENV = "envhub/WebShop-v0"
 GROUPS = 16
@@ -77,7 +77,7 @@ def measure_viewer(folder: Path, count: int, iterations: int) -> dict[str, float
         "episode": f"episode?episode={middle}",
         "tree": f"group?episode={middle}",
     }
-    with Viewer(ViewedFiles(folder)) as viewer, httpx.Client(trust_env=False) as client:
+    with Viewer(ViewedRuns([folder])) as viewer, httpx.Client(trust_env=False) as client:
 
         def get(route: str) -> None:
             url = httpx.URL(viewer.url).join(f"api/{route}")
@@ -94,7 +94,8 @@ def write_report(folder: Path, iterations: int) -> None:
     setup = {"env": ENV, "split": "train", "tasks": GROUPS * iterations, "group_size": 8}
     played = CheckpointOutcomes("mixed", Results(folder).outcomes(), 0.0, {})
     training = {"run": read_curves(folder / "metrics.csv")}
-    ReportFolder(folder).write(make_report(setup | {"seed": 0, "settings": {}}, [played], training))
+    content = make_report(setup | {"seed": 0, "settings": {}}, [played], training)
+    ReportFolder(folder).write(content, training)
 
 
 def main() -> None:

@@ -114,7 +114,7 @@ def compare(env: str | CompareSettings | None = None, **settings: Any) -> Compar
         outcomes = [evaluation.outcomes(folder.path, shared) for evaluation in evaluations]
         curves = _training_curves([entrant.checkpoint for entrant in entrants])
         report = make_report(description, outcomes, curves)
-        folder.write(report)
+        folder.write(report, curves)
         comparison = Comparison(report, folder.path)
         folder.write_index(digests, finished if comparison.faults else finished + 1)
     return comparison

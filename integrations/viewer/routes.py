@@ -1,5 +1,6 @@
 """What the viewer answers at each address."""
 
+import hashlib
 import json
 from collections.abc import Callable, Mapping
 from importlib import resources
@@ -8,13 +9,14 @@ from typing import NamedTuple
 from envhub.agents import EpisodeStore
 from envhub.agents.storage.store import StoreEntry
 from envhub.errors import ConfigError, EnvHubError
-from envhub.integrations.evaluation.reports.charts import TEMPLATES, training_charts
-from envhub.integrations.evaluation.reports.curves import read_curves
+from envhub.integrations.charts import pages
+from envhub.integrations.viewer.curves.overlay import Overlay
 from envhub.integrations.viewer.listing import EpisodeQuery, SqlInt, group_of, page_of, phases_of
 from envhub.integrations.viewer.replays import replays_in
 from envhub.integrations.viewer.tree import tree_of
 from envhub.integrations.viewer.turns import episode_json, in_order, prompt_json
-from envhub.integrations.viewer.viewed_files import ViewedFiles
+from envhub.integrations.viewer.viewed_runs import ViewedRuns, stores_of
+from envhub.io.terminal import printable
 from envhub.validation import parse
 
 Query = Mapping[str, str]
@@ -22,7 +24,7 @@ Query = Mapping[str, str]
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 _OWN_FILES = "script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'"
-_NO_SCRIPT = "style-src 'unsafe-inline'; img-src data:"
+_CHART_FILES = {"charts.js": pages.script, "look.css": pages.styles}
 
 
 class NotFound(EnvHubError):
@@ -42,27 +44,27 @@ def is_public(path: str) -> bool:
     return path.endswith((".js", ".css", ".svg"))
 
 
-def answer(files: ViewedFiles, path: str, query: Query) -> Answer:
+def answer(viewed: ViewedRuns, overlay: Overlay, path: str, query: Query) -> Answer:
     """The response to a GET request."""
     name = path.removeprefix("/") or "index.html"
     static = {file.name: file for file in (resources.files(__package__) / "static").iterdir()}
     if name in static:
         return Answer(static[name].read_bytes(), _TYPES[name.rpartition(".")[2]])
-    if name == "look.css":
-        return Answer(TEMPLATES.get_template(name).render().encode(), _TYPES["css"])
-    if name == "report.html" and (report := files.report):
-        return Answer(report.read_bytes(), _TYPES["html"], _NO_SCRIPT)
+    if name in _CHART_FILES:
+        return Answer(_CHART_FILES[name]().encode(), _TYPES[name.rpartition(".")[2]])
+    if name == "report.html" and (report := viewed.report):
+        # A report may come from anyone, and only our own script may run beside the token.
+        return Answer(report.read_bytes(), _TYPES["html"], pages.page_policy())
     if name == "api/overview":
-        return as_json(_overview(files))
+        return as_json(_overview(viewed))
     if name == "api/curves":
-        metrics = files.metrics
-        return as_json(training_charts(read_curves(metrics)) if metrics else {})
+        return Answer(json.dumps(overlay.content(viewed.runs())).encode(), "application/json")
     if name not in _STORE_ROUTES:
         raise NotFound(f"there is nothing at {path}")
-    stores = files.stores
+    stores = stores_of(viewed.runs())
     chosen = stores.get(query.get("store") or next(iter(stores), ""))
     if not chosen:
-        raise NotFound(f"{files.name} has no such episodes")
+        raise NotFound(f"{viewed.name} has no such episodes")
     with EpisodeStore(chosen, read_only=True) as store:
         return _STORE_ROUTES[name](store, query)
 
@@ -73,18 +75,20 @@ def as_json(data: object) -> Answer:
     return Answer(json.dumps(plain).encode(), "application/json")
 
 
-def _overview(files: ViewedFiles) -> dict[str, object]:
+def _overview(viewed: ViewedRuns) -> dict[str, object]:
     """What there is to view. The page reloads its data only when `changes` differs."""
-    stores = files.stores
-    metrics = files.metrics
-    statuses = [path.stat() for path in (*stores.values(), metrics) if path]
+    runs = viewed.runs()
+    stamps = [(run.name, run.files.stamp()) for run in runs]
     return {
-        "name": files.name,
-        "stores": [*stores],
-        "has_curves": bool(metrics),
-        "has_report": bool(files.report),
-        "lacks_report": files.lacks_report,
-        "changes": str([(status.st_mtime_ns, status.st_size) for status in statuses]),
+        "name": viewed.name,
+        "runs": [run.name for run in runs],
+        "stores": [*stores_of(runs)],
+        "store_noun": "Run" if len(runs) > 1 else "Checkpoint",
+        "awaited": [printable(str(path)) for path in viewed.awaited],
+        "has_curves": any(run.files.metrics for run in runs),
+        "has_report": bool(viewed.report),
+        "lacks_report": len(runs) == 1 and runs[0].files.lacks_report,
+        "changes": hashlib.sha256(ascii(stamps).encode()).hexdigest(),
     }
 
 

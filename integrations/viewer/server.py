@@ -9,8 +9,9 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from envhub.errors import ConfigError, EnvHubError, describe
+from envhub.integrations.viewer.curves.overlay import Overlay
 from envhub.integrations.viewer.routes import Answer, NotFound, answer, as_json, is_public
-from envhub.integrations.viewer.viewed_files import ViewedFiles
+from envhub.integrations.viewer.viewed_runs import ViewedRuns
 
 # Any port, since a tunnel may change it. A site that points its own name here is kept out.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -35,8 +36,9 @@ class Viewer(ThreadingTCPServer):
     request_queue_size = 64
     allow_reuse_address = sys.platform != "win32"  # there it would let two servers share a port
 
-    def __init__(self, files: ViewedFiles, port: int = 0) -> None:
-        self.files = files
+    def __init__(self, viewed: ViewedRuns, port: int = 0) -> None:
+        self.viewed = viewed
+        self.overlay = Overlay()
         self.token = secrets.token_hex(24)
         try:
             super().__init__(("127.0.0.1", port), _Handler)
@@ -85,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not (secrets.compare_digest(token, self.server.token.encode()) or is_public(path)):
             return 403, as_json({"error": _NO_TOKEN})
         try:
-            return 200, answer(self.server.files, path, query)
+            return 200, answer(self.server.viewed, self.server.overlay, path, query)
         except (EnvHubError, OSError) as error:
             status = {NotFound: 404, ConfigError: 400}.get(type(error), 500)  # type: ignore[arg-type]
             return status, as_json({"error": describe(error)})

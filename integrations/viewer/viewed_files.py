@@ -1,52 +1,50 @@
-"""What is being viewed: a run's folder, a report's folder or a lone store."""
+"""The files of one thing that is viewed: a run's folder, a report's folder or a lone store."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from envhub.agents import EpisodeStore
-from envhub.errors import DataError
 from envhub.integrations.evaluation.reports.folder import ReportFolder
 
-_STORE = "episodes.sqlite"
+STORE = "episodes.sqlite"
 _METRICS = "metrics.csv"
+_CONFIG = "config.yaml"
 
 
 @dataclass(frozen=True)
 class ViewedFiles:
-    """The files under a viewed path. They are looked up each time, since a run adds to them."""
+    """The files under a path that may not exist yet. They are looked up anew each time."""
 
     path: Path
 
-    def __post_init__(self) -> None:
-        if not os.path.exists(self.path):  # noqa: PTH110 (unlike Path's, it never raises)
-            raise DataError(f"there is no run, report or episode store at {self.path}")
-        if self.path.is_dir() and not _can_be_viewed(self.path):
-            inside = sorted(path for path in self.path.glob("*/") if _can_be_viewed(path))
-            advice = f": try {', '.join(map(str, inside[:5]))}" if inside else ""
-            raise DataError(f"{self.path} is not the folder of a run or of a report{advice}")
-        for path in self.stores.values():
-            if path.stat().st_size or path == self.path:  # a run may be about to fill it
-                EpisodeStore(path, read_only=True).close()
-
     @property
-    def name(self) -> str:
-        return self.path.resolve().name
+    def can_be_viewed(self) -> bool:
+        files = (self.path, *(self.path / name for name in (STORE, _METRICS, _CONFIG)))
+        # Unlike Path's, this function never raises, even in a folder that is closed to us.
+        return any(os.path.isfile(file) for file in (*files, self.path / "evaluation.json"))  # noqa: PTH113
 
     @property
     def stores(self) -> dict[str, Path]:
         """The episode stores by name. A report has one for each checkpoint."""
-        if not self.path.is_dir():
+        if self.path.is_file():
             return {self.path.name: self.path}
-        stores = {_STORE: self.path / _STORE}
+        stores = {STORE: self.path / STORE}
         report = ReportFolder(self.path)
         if report.exists:
             stores = {name: results.store for name, results in report.index().items()} | stores
-        return {name: path for name, path in stores.items() if path.is_file()}
+        # A run is about to fill an empty file.
+        return {
+            name: path for name, path in stores.items() if path.is_file() and path.stat().st_size
+        }
 
     @property
     def metrics(self) -> Path | None:
         return self._file(_METRICS)
+
+    @property
+    def config(self) -> Path | None:
+        return self._file(_CONFIG)
 
     @property
     def report(self) -> Path | None:
@@ -57,11 +55,17 @@ class ViewedFiles:
         """Whether it is the folder of an evaluation that is under way, or failed."""
         return ReportFolder(self.path).exists and not self.report
 
+    def stamp(self) -> list[tuple[int, int]]:
+        """The times and sizes of the files. New episodes may be only in a store's log."""
+        stores = self.stores.values()
+        logs = [Path(f"{store.resolve()}-wal") for store in stores]
+        facts = []
+        for path in (*stores, *logs, self.path / _METRICS, self.path / _CONFIG):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                status = path.stat()
+                facts.append((status.st_mtime_ns, status.st_size))
+        return [(time, size) for time, size in facts if size]  # a reader makes an empty log
+
     def _file(self, name: str) -> Path | None:
         path = self.path / name
         return path if path.is_file() else None
-
-
-def _can_be_viewed(folder: Path) -> bool:
-    is_run = any(os.path.isfile(folder / name) for name in (_STORE, _METRICS, "config.yaml"))  # noqa: PTH113
-    return is_run or ReportFolder(folder).exists

@@ -9,7 +9,7 @@ import httpx
 
 from envhub.envs.devices.chromium import can_sandbox
 from envhub.integrations.viewer.server import Viewer
-from envhub.integrations.viewer.viewed_files import ViewedFiles
+from envhub.integrations.viewer.viewed_runs import ViewedRuns
 
 MARKUP = '</pre></title><img src=x onerror="document.title=1"><script>document.title=1</script>'
 # The page looks for news every few seconds, which no test should have to wait for.
@@ -21,7 +21,8 @@ _HURRY = """{
 
 @contextmanager
 def viewing(path, port=0):
-    with Viewer(ViewedFiles(path), port) as viewer:
+    """Serve a path, or a list of paths, and yield the viewer's address."""
+    with Viewer(ViewedRuns(path if isinstance(path, list) else [path]), port) as viewer:
         threading.Thread(target=viewer.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield viewer.url

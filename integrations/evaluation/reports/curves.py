@@ -4,18 +4,18 @@ import csv
 import io
 import math
 import re
-from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
-from statistics import fmean
 
 from envhub.errors import DataError, describe
+from envhub.integrations.charts.thinning import kept_points
 
 Point = tuple[float, float]
 Curves = dict[str, list[Point]]
 """For each metric, its steps and values."""
 
-MAX_POINTS = 400
-_LARGEST = 1e300  # so that sums and spans of values are finite too
+MAX_STORED_POINTS = 400
+_LARGEST_STEP = 1e15  # a browser counts exactly up to here
 
 
 def read_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
@@ -37,10 +37,7 @@ def read_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
 
 
 def read_curves(path: Path) -> Curves:
-    """The curves in a `metrics.csv`, without the values that are not finite.
-
-    A long curve is reduced to `MAX_POINTS` means.
-    """
+    """Every point of every curve in a `metrics.csv`, including values that are not finite."""
     names, rows = read_table(path)
     curves: Curves = {name: [] for name in names if name not in ("step", "")}
     for line, row in rows:
@@ -48,14 +45,17 @@ def read_curves(path: Path) -> Curves:
             cells = {n: float(cell) for n, cell in zip(names, row, strict=False) if cell.strip()}
         except ValueError as error:
             raise DataError(f"{path}, line {line}: {error}") from error
-        finite = {name: value for name, value in cells.items() if abs(value) < _LARGEST}
-        if "step" in finite:
-            for name in finite.keys() & curves.keys():
-                curves[name].append((finite["step"], finite[name]))
-    return {name: _thinned(sorted(points)) for name, points in curves.items() if points}
+        step = cells.get("step", math.nan)
+        if abs(step) < _LARGEST_STEP:
+            for name in cells.keys() & curves.keys():
+                curves[name].append((step, cells[name]))
+    return {name: sorted(points, key=itemgetter(0)) for name, points in curves.items() if points}
 
 
-def _thinned(points: Sequence[Point]) -> list[Point]:
-    size = math.ceil(len(points) / MAX_POINTS)
-    parts = (points[start : start + size] for start in range(0, len(points), size))
-    return [(part[-1][0], fmean([value for _, value in part])) for part in parts]
+def curves_json(curves: Curves) -> dict[str, list[tuple[float, float | None]]]:
+    """The curves for `report.json`: long ones thinned, and None for a value that is not finite."""
+    stored = {}
+    for name, points in curves.items():
+        kept = (points[n] for n in kept_points([value for _, value in points], MAX_STORED_POINTS))
+        stored[name] = [(step, value if math.isfinite(value) else None) for step, value in kept]
+    return stored

@@ -8,7 +8,7 @@ from typing import Any
 
 from envhub.agents.records.codec import Json
 from envhub.agents.scoring.summaries import NO_TYPE
-from envhub.integrations.evaluation.reports.curves import Curves
+from envhub.integrations.evaluation.reports.curves import Curves, curves_json
 from envhub.integrations.evaluation.reports.results import EpisodeOutcome
 from envhub.integrations.evaluation.reports.statistics import (
     CONFIDENCE,
@@ -59,7 +59,7 @@ def make_report(
         "confidence": CONFIDENCE,
         "checkpoints": [_entry(played) for played in checkpoints],
         "differences": differences,
-        "training": dict(training),
+        "training": {run: curves_json(curves) for run, curves in training.items()},
     }
 
 

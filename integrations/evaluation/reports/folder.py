@@ -10,6 +10,7 @@ from pathlib import Path
 
 from envhub.agents.records.codec import Json
 from envhub.errors import ConfigError, DataError, describe
+from envhub.integrations.evaluation.reports.curves import Curves
 from envhub.integrations.evaluation.reports.figures import FORMAT_VERSION
 from envhub.integrations.evaluation.reports.page import as_html
 from envhub.integrations.evaluation.reports.results import Results
@@ -88,9 +89,9 @@ class ReportFolder:
         index = {"version": FORMAT_VERSION, "results": digests, "finished": finished}
         write_text(self.path / _INDEX, json.dumps(index, indent=2) + "\n")
 
-    def write(self, report: Json) -> None:
-        """Write the report as Markdown, HTML and JSON."""
-        texts = as_markdown(report), as_html(report), json.dumps(report, indent=2) + "\n"
+    def write(self, report: Json, training: Mapping[str, Curves]) -> None:
+        """Write the report as Markdown, HTML and JSON. The HTML draws the curves in `training`."""
+        texts = as_markdown(report), as_html(report, training), json.dumps(report, indent=2) + "\n"
         for name, text in zip(_REPORTS, texts, strict=True):
             write_text(self.path / name, text)
         for name in _REPORTS:

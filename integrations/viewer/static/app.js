@@ -1,5 +1,6 @@
 // Keeps the page in step with its address, and with the files of a run that is under way.
 
+import { showCurves } from "./curves.js";
 import { byId, fill } from "./dom.js";
 import { showEpisodes } from "./list.js";
 import { get, link, state, withToken } from "./state.js";
@@ -29,24 +30,11 @@ async function update() {
   }
   Object.assign(byId("to-report"), { hidden: !overview.has_report, href: withToken("report.html") });
   byId("waiting").hidden = Boolean(shown);
-  if (shown === "curves") await whenChanged("curves", overview.changes, showCurves);
+  const awaited = overview.awaited.join(", ");
+  const waiting = awaited && `Waiting for ${awaited}, where there is no run yet.`;
+  await whenChanged("awaited", waiting, () => fill(byId("awaited"), waiting));
+  if (shown === "curves") await showCurves(overview);
   if (shown === "episodes") await showEpisodes(overview);
-}
-
-async function showCurves() {
-  const charts = Object.entries(await get("curves")).map(([title, markup]) => {
-    // The server draws charts, as it does for reports, and escapes their names.
-    const chart = new DOMParser().parseFromString(markup, "text/html").body.firstChild;
-    chart.dataset.title = title.toLowerCase();
-    return chart;
-  });
-  fill(byId("charts"), charts);
-  findMetric();
-}
-
-function findMetric() {
-  const wanted = byId("metric").value.trim().toLowerCase();
-  for (const chart of byId("charts").children) chart.hidden = !chart.dataset.title.includes(wanted);
 }
 
 // One at a time, so that a slow answer never overwrites a later one.
@@ -70,5 +58,8 @@ async function poll() {
 }
 
 addEventListener("hashchange", refresh);
-byId("metric").addEventListener("input", findMetric);
+for (const tab of ["curves", "episodes"]) {
+  // The curves change the address without an event.
+  byId(`to-${tab}`).addEventListener("click", ({ target }) => (target.href = link({ tab })));
+}
 poll();

@@ -2,23 +2,21 @@ import asyncio
 import gzip
 import itertools
 import json
-import re
+import math
 from dataclasses import replace
 from statistics import fmean
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from envhub import DataError, Fault
 from envhub.agents import ChatRecord, EpisodeStore, Message, RolloutEngine, Task, Usage
 from envhub.agents.scoring.summaries import EpisodeCounts
-from envhub.integrations.evaluation.reports.charts import line_chart
-from envhub.integrations.evaluation.reports.curves import MAX_POINTS, read_curves
+from envhub.integrations.evaluation.reports.curves import MAX_STORED_POINTS, read_curves
 from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, make_report
 from envhub.integrations.evaluation.reports.folder import ReportFolder
 from envhub.integrations.evaluation.reports.results import EvaluationPlan, Results
 from envhub.integrations.evaluation.reports.tables import as_markdown, as_text, tables_of
+from tests.support.charts import read_point
 from tests.support.pages import MARKUP
 from tests.support.toys import make_episode, make_turn
 
@@ -147,33 +145,36 @@ def test_an_interruption_keeps_what_ended_and_only_the_rest_and_faults_are_playe
 def test_curves_are_read_as_saved_or_the_cause_is_named(tmp_path):
     path = tmp_path / "metrics.csv"
     path.write_bytes(b"\xef\xbb\xbfloss,step,val/score\r\n\r\n2,1,\r\nnan,2,0.5\r\n1,0,inf\r\n7,3")
-    assert read_curves(path) == {"loss": [(0, 1), (1, 2)], "val/score": [(2, 0.5)]}
-    path.write_text("step,loss\n" + "".join(f"{n},{n % 2}\n" for n in range(4 * MAX_POINTS)))
-    assert read_curves(path)["loss"] == [(4 * n + 3, 0.5) for n in range(MAX_POINTS)]
+    loss = [(0, 1), (1, 2), (2, pytest.approx(math.nan, nan_ok=True))]
+    assert read_curves(path) == {"loss": loss, "val/score": [(0, math.inf), (2, 0.5)]}
+    path.write_text("step,loss\n" + "".join(f"{n},{n % 2}\n" for n in range(1001)))
+    assert read_curves(path)["loss"] == [(n, n % 2) for n in range(1001)]
     for data, cause in [(b"step;a\n1;2", "commas"), (b"step,a\n1,x", "line 2"), (b"\xff", "UTF-8")]:
         path.write_bytes(data)
         with pytest.raises(DataError, match=cause):
             read_curves(path)
 
 
-@given(st.lists(st.floats(-1e299, 1e299), min_size=1, max_size=5))
-def test_any_finite_curve_is_drawn_inside_its_chart(values):
-    [points] = re.findall(r'points="(.*?)"', line_chart("x", {"": [*enumerate(values)]}))
-    places = [tuple(map(float, point.split(","))) for point in points.split()]
-    assert len(places) == len(values)
-    assert all(0 <= x <= 360 and 0 <= y <= 190 for x, y in places)
+def test_a_reports_curves_hold_only_logged_values_and_null_for_a_divergence(tmp_path):
+    loss = [(step, step % 7 / 7) for step in range(1000)] + [(1000, 0.0), (1001, math.inf)]
+    report = make_report(SETUP, [played(tmp_path, "a", {"a": [1]})], {"run": {"loss": loss}})
+    *finite, last = json.loads(json.dumps(report, allow_nan=False))["training"]["run"]["loss"]
+    assert last == [1001, None]
+    assert 100 < len(finite) < MAX_STORED_POINTS
+    assert {*map(tuple, finite)} < {*loss}
 
 
 def hostile_report(tmp_path, text):
     checkpoints = [played(tmp_path / n, text + n, {"a": [1, 0]}, kind=text) for n in "12"]
     setup = SETUP | {"env": text, "settings": {"--set": [text]}}
-    return make_report(setup, checkpoints, {text: {f"train/{text}": [(0, 1), (1, 2)]}})
+    training = {text: {f"train/{text}": [(0, 1), (1, 2)]}}
+    return make_report(setup, checkpoints, training), training
 
 
 def test_markup_stays_text_in_markdown_and_in_a_terminal(tmp_path):
     parser = pytest.importorskip("markdown_it").MarkdownIt("js-default", {"html": True})
     text = MARKUP + " a|b \\| [x](y) ![x](y) **b** `c` ~~d~~ &amp; <http://x.invalid>"
-    report = hostile_report(tmp_path, text + "\n# \x1b[2J")
+    report, _ = hostile_report(tmp_path, text + "\n# \x1b[2J")
     inlines = [token.children for token in parser.parse(as_markdown(report)) if token.children]
     assert {child.type for children in inlines for child in children} == {"text"}
     assert rf"{text} # \x1b[2J1" in [children[0].content for children in inlines]
@@ -183,13 +184,15 @@ def test_markup_stays_text_in_markdown_and_in_a_terminal(tmp_path):
 
 @pytest.mark.browser
 def test_the_html_report_shows_markup_as_text_and_asks_for_nothing(tmp_path, page):
-    ReportFolder(tmp_path).write(hostile_report(tmp_path, MARKUP))
+    ReportFolder(tmp_path).write(*hostile_report(tmp_path, MARKUP))
     page.open(url := (tmp_path / "report.html").as_uri())
     assert page.driver.title == page.each("h1")[0] == f"Evaluation on {MARKUP}"
     assert page.each("td")[:3] == [MARKUP + "1", "0.500 (0.103 to 0.897)", "0.750"]
-    assert page.each(".chart b") == ["success", "score", "share of steps", MARKUP]
-    assert min(page.each(".interval", "node.getBBox().height")) > 50
-    assert page.each("img, script") == page.complaints() == []
+    page.shows("figcaption b", ["success", "score", "share of steps", MARKUP])
+    page.until("canvas")
+    assert read_point(page, "success") == [MARKUP + "2", "0.5", "0.103 to 0.897"]
+    assert page.each("img") == page.complaints() == []
+    assert len(page.each("script")) == 1
     assert page.requests() <= {url, "data:,"}
 
 
@@ -197,7 +200,7 @@ def test_the_html_report_shows_markup_as_text_and_asks_for_nothing(tmp_path, pag
 def test_a_checkpoints_name_breaks_only_after_a_slash(tmp_path, page):
     parts = ["runs/", "webshop-grpo-with-a-long-name-and-seed-1/", "iteration-000090"]
     checkpoint = played(tmp_path / "1", "".join(parts), {"a": [1, 0]})
-    ReportFolder(tmp_path).write(make_report(SETUP, [checkpoint], {}))
+    ReportFolder(tmp_path).write(make_report(SETUP, [checkpoint], {}), {})
     page.open((tmp_path / "report.html").as_uri())
     assert page.each("td.name span")[:3] == parts
     assert set(page.each("td.name span", "node.getClientRects().length")) == {1}

@@ -3,6 +3,7 @@ import sqlite3
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import httpx
 import pytest
@@ -135,8 +136,8 @@ def test_what_can_not_be_viewed_is_named(run, capsys):
     sqlite3.connect(run / "empty.sqlite").close()
     with viewing(run) as url:
         for args, cause in [
-            ([run / "absent"], "there is no run"),
-            ([run.parent], f"try {run}"),
+            ([run / "metrics.csv" / "below"], "Not a directory"),
+            ([run, Path(__file__).parent], "is not the folder of a run"),
             ([run / "metrics.csv"], "not a database"),
             ([run / "empty.sqlite"], "not an episode store"),
             ([run, "--port", httpx.URL(url).port], "another --port"),
@@ -189,7 +190,7 @@ def test_viewing_and_reporting_import_neither_torch_nor_a_web_framework():
 def test_in_a_browser_markup_stays_text_and_no_request_leaves(run, page):
     with viewing(run) as url:
         page.open(url)
-        assert page.until(".chart b") == ["score", MARKUP]
+        assert page.until("figcaption b") == ["score", MARKUP]
         page.find("#to-episodes").click()
         page.until(".row")
         page.find("[name=task]").send_keys("<scr")
@@ -236,10 +237,10 @@ def test_in_a_browser_a_run_fills_in_while_it_is_open(tmp_path, page):
     (tmp_path / "metrics.csv").write_text("step,train/loss\n1,3\n")
     with viewing(tmp_path) as url:
         page.open(url)
-        assert page.until(".chart span") == ["train 3"]
+        assert page.until(".legend span") == ["train 3"]
         assert page.each("nav a:not([hidden])") == ["Curves"]
         with EpisodeStore(tmp_path / "episodes.sqlite", create=True) as store:
             store.add([acted("a", True)])
         (tmp_path / "metrics.csv").write_text("step,train/loss\n1,3\n2,2\n")
-        page.until(".chart span", lambda legend: legend == ["train 2"])
+        page.until(".legend span", lambda legend: legend == ["train 2"])
         assert page.each("nav a:not([hidden])") == ["Curves", "Episodes"]

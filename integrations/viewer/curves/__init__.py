@@ -1,0 +1,1 @@
+"""The viewer's curves, and why a run has stalled."""
