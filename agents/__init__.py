@@ -34,11 +34,13 @@ from envhub.agents.runtime.engine import RolloutEngine, Workflow
 from envhub.agents.runtime.pool import EnvPool
 from envhub.agents.runtime.session import Session
 from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request, Sampler
+from envhub.agents.scoring.info_means import InfoSummary
 from envhub.agents.scoring.judges import Case, Judge, ModelJudge, RuleJudge
 from envhub.agents.scoring.penalties import InvalidActionPenalty, LengthPenalty, RepetitionPenalty
 from envhub.agents.scoring.rewards import (
     EnvReward,
     FormatReward,
+    InfoReward,
     OutcomeReward,
     Reward,
     StepReward,
@@ -88,6 +90,8 @@ __all__ = [
     "Grounder",
     "Group",
     "Image",
+    "InfoReward",
+    "InfoSummary",
     "InvalidActionPenalty",
     "Judge",
     "LengthPenalty",

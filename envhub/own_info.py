@@ -19,6 +19,9 @@ MAX_INFO_CHARS = 8_192
 LEFT_OUT = "<left out: "
 """The start of the text that stands in for a value which can't be kept."""
 
+NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+"""The texts that stand in for the numbers that JSON lacks. `float` reads them."""
+
 _TOO_LARGE = f"{LEFT_OUT}too large>"
 _MORE_KEYS = "..."
 _MAX_DEPTH = 16

@@ -38,6 +38,7 @@ from envhub.lightning_modules.rollouts.setup import RolloutSetup
 from envhub.lightning_modules.update.diagnostics import ValidationResult
 from envhub.lightning_modules.update.learner import Pass
 from envhub.lightning_modules.update.optimizers import MakeOptimizer
+from envhub.lightning_modules.update.resources import resource_metrics
 from envhub.lightning_modules.update.schedule import Schedule
 from envhub.validation import validated
 
@@ -147,6 +148,7 @@ class OfflineModule(PolicyModule):
             metrics["tokens/computed"] = batch.tokens_computed(batch.parts)
         measured["lr"] = self._end_iteration()
         metrics["time/update"] = time.perf_counter() - started
+        metrics |= resource_metrics(metrics, self.ranks, self.device)
         self._record(metrics | {f"train/{name}": value for name, value in measured.items()})
         return {}
 

@@ -48,6 +48,7 @@ from envhub.lightning_modules.update.algorithm import Algorithm, Optimization
 from envhub.lightning_modules.update.objective import Objective
 from envhub.lightning_modules.update.optimizer_room import room_for_optimizer_state
 from envhub.lightning_modules.update.optimizers import MakeOptimizer
+from envhub.lightning_modules.update.resources import resource_metrics
 from envhub.lightning_modules.update.schedule import Schedule
 from envhub.lightning_modules.update.targets import with_advantages
 from envhub.validation import (
@@ -227,6 +228,7 @@ class RLModule(PolicyModule):
         exchange.fetch_for_first()  # for the episode store and the replay buffer
 
         metrics["time/update"] = time.perf_counter() - started - metrics["time/rollout"]
+        metrics |= resource_metrics(metrics, self.ranks, self.device, self._algorithm.epochs)
         self._record(metrics)
         return {"episodes": episodes}
 

@@ -4,6 +4,8 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
 
 from envhub.agents.hosted.continuation import continued
 from envhub.agents.hosted.conversation import ModelCall
@@ -13,11 +15,21 @@ from envhub.agents.records.messages import Message, ToolCall, digest
 from envhub.agents.records.model_calls import ChatRecord
 from envhub.agents.sampling.tool_calls import as_call
 from envhub.errors import ConfigError
+from envhub.own_info import merged
 from envhub.tools.attempt import FinishedCall
 from envhub.validation import FiniteFloat, check
 
 Anchor = Callable[[Sequence[Message]], str]
 """From the messages that a model is shown to their state. GiGPO compares turns of equal state."""
+
+
+class EnvStep(NamedTuple):
+    """What a hosted agent's action did. `info` has the environment's own keys."""
+
+    observation: str
+    reward: float
+    valid: bool
+    info: dict[str, Any]
 
 
 class Transcript:
@@ -29,7 +41,8 @@ class Transcript:
         self._turns: dict[str, list[Turn]] = {}
         # By the id of the reply's record, and the call's: providers reuse ids such as `call_0`.
         self._results: dict[tuple[int, str], Message] = {}
-        self._steps: dict[tuple[int, str], tuple[float, bool]] = {}
+        self._steps: dict[tuple[int, str], EnvStep] = {}
+        self._last_mover: str | None = None
         self._callers: dict[tuple[str, str], int] = {}
         self._taken: set[tuple[int, str]] = set()
         self._earlier: tuple[Trajectory, ...] = ()
@@ -73,6 +86,8 @@ class Transcript:
                 aside=aside,
             )
             turns.append(turn)
+            if not aside:
+                self._last_mover = agent
 
     def continue_from(self, episode: Episode) -> None:
         """Put an episode's turns before those that are added here, and keep its instruction."""
@@ -84,10 +99,20 @@ class Transcript:
         if caller := self._callers.get((agent, result.call_id)):
             self._results.setdefault((caller, result.call_id), result)
 
-    def note_step(self, agent: str, call_id: str, reward: float, valid: bool) -> None:
-        """Record the reward and the validity of a call that was a step of the environment."""
+    def note_step(self, agent: str, call_id: str, step: EnvStep) -> None:
+        """Record what a call did that was a step of the environment."""
         if caller := self._callers.get((agent, call_id)):
-            self._steps[caller, call_id] = reward, valid
+            self._steps[caller, call_id] = step
+
+    def note_info(self, info: dict[str, Any]) -> bool:
+        """Give the latest move, if there is one, the info of a step that was no call."""
+        with self._lock:
+            if self._last_mover is None:
+                return False
+            turns = self._turns[self._last_mover]
+            last = max(index for index, turn in enumerate(turns) if not turn.aside)
+            turns[last] = replace(turns[last], info=merged(turns[last].info, info))
+            return True
 
     def take_own_calls(self) -> list[FinishedCall]:
         """Each new call that has its result, and was not a step of an environment."""
@@ -131,9 +156,10 @@ class Transcript:
         steps = [self._steps[key] for key in keys if key in self._steps]
         return replace(
             turn,
-            reward=sum((reward for reward, _ in steps), 0.0),
-            valid=all(valid for _, valid in steps) and not any(r.failed for r in results),
+            reward=sum((step.reward for step in steps), 0.0),
+            valid=all(step.valid for step in steps) and not any(r.failed for r in results),
             results=tuple(result.content for result in results),
+            info=reduce(merged, [*(step.info for step in steps), turn.info]),
         )
 
 

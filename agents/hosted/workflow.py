@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from envhub.agents.hosted.conversation import Conversation
-from envhub.agents.hosted.transcript import Anchor, Transcript, with_total
+from envhub.agents.hosted.transcript import Anchor, EnvStep, Transcript, with_total
 from envhub.agents.players.player import ModelPlayer
 from envhub.agents.prompting.formats import Menu
 from envhub.agents.records.episodes import Episode, Task, Termination
@@ -23,6 +23,7 @@ from envhub.agents.sampling.sampler import PromptTooLong, Reply, Request, takes_
 from envhub.agents.workflows.env_workflows import EnvWorkflow
 from envhub.agents.workflows.rollout_state import RolloutState
 from envhub.errors import ConfigError, Failure
+from envhub.own_info import merged
 from envhub.tools.attempt import Attempt
 from envhub.tools.calls import Call
 from envhub.tools.state.episode_thread import EpisodeThread
@@ -52,6 +53,7 @@ class HostedEnv:
         self._step_lock = asyncio.Lock()
         self._total = 0.0
         self._relayed = set[str]()
+        self._unplaced_info = dict[str, Any]()
         self.transcript: Transcript | None = None
         self.failure: Exception | None = None
         self.after_reply: dict[object, Callable[[], None]] = {}
@@ -73,15 +75,14 @@ class HostedEnv:
         else:
             self._state.stop(ending)
 
-    async def step(self, action: str) -> tuple[str, float, bool]:
-        """Act, and return the observation, the reward, and whether the action was admissible."""
+    async def step(self, action: str) -> EnvStep:
+        """Act. The caller is to put the step into the transcript."""
         return await self.in_home_loop(self._step(action))
 
     async def relay(self, call: Call) -> str:
         """The result of a call that one of the agent's own tools passes on to the environment."""
         self._relayed.add(call.name)
-        observation, _, _ = await self.step(self.menu.action(call))
-        return observation
+        return await self._step_for_latest_move(self.menu.action(call))
 
     async def say(self, text: str | None) -> str | None:
         """Give the environment the agent's reply, as its answer or as a message to the user.
@@ -91,7 +92,7 @@ class HostedEnv:
         if text is None or self.is_over or not (self.menu.final or self.menu.has_user):
             return None
         try:
-            observation, _, _ = await self.step(self.menu.answer(text.strip()))
+            observation = await self._step_for_latest_move(self.menu.answer(text.strip()))
         finally:
             for listener in [*self.after_reply.values()]:
                 listener()
@@ -113,12 +114,24 @@ class HostedEnv:
 
     def episode(self, transcript: Transcript, seed: int = 0) -> Episode:
         """The record of the episode so far, with the transcript's turns."""
+        self._place_info(transcript)
         state = self._state
         if isinstance(self.failure, Failure):
             state = replace(state, cause=self.failure)
         return state.episode(seed, trajectories=with_total(transcript.trajectories(), self._total))
 
-    async def _step(self, action: str) -> tuple[str, float, bool]:
+    async def _step_for_latest_move(self, action: str) -> str:
+        step = await self.step(action)
+        self._unplaced_info = merged(self._unplaced_info, step.info)
+        if self.transcript is not None:
+            self._place_info(self.transcript)
+        return step.observation
+
+    def _place_info(self, transcript: Transcript) -> None:
+        if self._unplaced_info and transcript.note_info(self._unplaced_info):
+            self._unplaced_info = {}
+
+    async def _step(self, action: str) -> EnvStep:
         async with self._step_lock:
             if self.is_over:
                 raise EpisodeEnded("The task is over.")
@@ -127,7 +140,8 @@ class HostedEnv:
                 await self.session.note_calls(calls)
             reward = await self._state.step(action)
             self._total += reward
-            return self.session.observation, reward, self.session.info["valid"]
+            session = self.session
+            return EnvStep(session.observation, reward, session.info["valid"], session.take_info())
 
 
 class HostedEpisode:

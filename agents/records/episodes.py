@@ -115,6 +115,7 @@ class Trajectory:
         player: Names an opponent or a second model. It is empty for the policy.
         score: In a game, this agent's own score.
         success: In a game, whether this agent succeeded.
+        reward_terms: In a training run, the total of each of the config's `rewards`, by name.
     """
 
     turns: tuple[Turn, ...]
@@ -123,6 +124,7 @@ class Trajectory:
     player: str = ""
     score: float | None = None
     success: bool | None = None
+    reward_terms: dict[str, float] = field(default_factory=dict, hash=False)
 
     @property
     def reward(self) -> float:

@@ -1,14 +1,22 @@
 """The reward that training maximizes: the sum of a list of small terms."""
 
+import logging
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from envhub.agents.records.episodes import Episode, Trajectory, moves_among
 from envhub.agents.runtime.failures import ended_by
 from envhub.errors import Failure, Fault, Unreadable, blame
+from envhub.own_info import leaves
 from envhub.validation import FiniteFloat, validated
+
+_log = logging.getLogger(__name__)
+
+_EPISODES_WITHOUT_KEY = 100
+_Terms = dict[str, list[float]]  # by a term's name, its reward for each turn
 
 
 class Reward(ABC):
@@ -80,6 +88,41 @@ class StepReward(Reward):
         return [0.0 if turn.aside else self.value for turn in trajectory.turns]
 
 
+@dataclass(frozen=True)
+@validated
+class InfoReward(Reward):
+    """A number in each turn's `info`, times `scale`. A turn that lacks the number earns 0.
+
+    Attributes:
+        key: The number's key. Dots lead into a nested dict, as in `purchase.price`.
+    """
+
+    key: str
+    scale: FiniteFloat = 1.0
+    _seen: Counter[bool] = field(default_factory=Counter, init=False, repr=False, compare=False)
+
+    def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
+        values = [dict(leaves(turn.info)).get(self.key) for turn in trajectory.turns]
+        self._seen[any(value is not None for value in values)] += 1
+        if self._seen == {False: _EPISODES_WITHOUT_KEY}:
+            _log.warning(f"InfoReward: no turn has had info[{self.key!r}] yet. Is the key right?")
+        for value in values:
+            if not isinstance(value, int | float | None):
+                raise ValueError(f"info[{self.key!r}] must be a finite number, not {value!r:.100}")
+        return [self.scale * (value or 0.0) for value in values]
+
+
+def term_names(rewards: Sequence[Reward]) -> list[str]:
+    """A different name for each term: its class's, with any `key` of `info`, and then a number."""
+    names = []
+    uses = Counter[str]()
+    for reward in rewards:
+        name = type(reward).__name__ + (f".{reward.key}" if isinstance(reward, InfoReward) else "")
+        uses[name] += 1
+        names.append(name if uses[name] == 1 else f"{name}-{uses[name]}")
+    return names
+
+
 def apply_rewards(episode: Episode, rewards: Sequence[Reward]) -> Episode:
     """The episode with the terms' sum as its turns' rewards.
 
@@ -97,17 +140,20 @@ def apply_rewards(episode: Episode, rewards: Sequence[Reward]) -> Episode:
     limit = 0.0 if episode.failed else math.inf
     pairs = zip(episode.trajectories, terms, strict=True)
     rewarded = [_with_rewards(trajectory, each, limit) for trajectory, each in pairs]
-    if not math.isfinite(sum(abs(turn.reward) for t in rewarded for turn in t.turns)):
+    totals = (total for t in rewarded for total in t.reward_terms.values())
+    if not math.isfinite(sum(map(abs, (*totals, *(u.reward for t in rewarded for u in t.turns))))):
         return ended_by(Fault("the rewards overflow"), episode)
     return replace(episode, trajectories=tuple(rewarded))
 
 
 def _terms(
     episode: Episode, trajectory: Trajectory, rewards: Sequence[Reward], errors: list[Failure]
-) -> list[list[float]]:
+) -> _Terms:
     """Each term's rewards. The error of a term that can't read the episode goes to `errors`."""
-    terms = []
-    for reward in rewards if trajectory.turns and not trajectory.player else ():
+    terms = _Terms()
+    if trajectory.player or not trajectory.turns:
+        return terms
+    for name, reward in zip(term_names(rewards), rewards, strict=True):
         who = f"the reward {type(reward).__name__}"
         try:
             term = [float(value) for value in reward(episode, trajectory)]
@@ -119,15 +165,17 @@ def _terms(
                 raise cause from error
             errors.append(cause)
         else:
-            terms.append(term)
+            terms[name] = term
     return terms
 
 
-def _with_rewards(trajectory: Trajectory, terms: list[list[float]], limit: float) -> Trajectory:
+def _with_rewards(trajectory: Trajectory, terms: _Terms, limit: float) -> Trajectory:
     if trajectory.player:
         return trajectory
+    paid = {name: [min(value, limit) for value in term] for name, term in terms.items()}
     turns = (
-        replace(turn, reward=sum((min(term[place], limit) for term in terms), 0.0))
+        replace(turn, reward=sum((term[place] for term in paid.values()), 0.0))
         for place, turn in enumerate(trajectory.turns)
     )
-    return replace(trajectory, turns=tuple(turns))
+    totals = {name: sum(term, 0.0) for name, term in paid.items()}
+    return replace(trajectory, turns=tuple(turns), reward_terms=totals)

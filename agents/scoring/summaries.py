@@ -3,12 +3,13 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple, Self
 
 from envhub.agents.records.episodes import Episode, Outcome, Trajectory, moves_among, outcome_of
 from envhub.agents.runtime.failures import BugDetector, error_of
+from envhub.agents.scoring.info_means import InfoSummary, InfoTally
 from envhub.agents.scoring.penalties import RepetitionPenalty
 from envhub.errors import ConfigError, Fault
 
@@ -78,6 +79,7 @@ class Summary:
         source: Which data the tasks came from.
         task_types: The results for each type of task, if the environment has several.
         roles: In a game, the policy's results in each role.
+        info: The figures of each number that the environment adds to `info`, without faults.
     """
 
     score: float
@@ -94,6 +96,7 @@ class Summary:
     source: str
     task_types: dict[str, TypeSummary]
     roles: dict[str, TypeSummary]
+    info: dict[str, InfoSummary] = field(default_factory=dict)
 
 
 class SummaryBuilder:
@@ -108,6 +111,7 @@ class SummaryBuilder:
         self._types: defaultdict[str, _ScoreTally] = defaultdict(_ScoreTally)
         self._roles: defaultdict[str, _ScoreTally] = defaultdict(_ScoreTally)
         self._all = _ScoreTally()
+        self._info = InfoTally()
         self._counts = Counter[str]()
         self._endings = Counter[str]()
         self._sources = set[str]()
@@ -163,6 +167,7 @@ class SummaryBuilder:
             source="; ".join(sorted(self._sources - {""})),
             task_types={name or NO_TYPE: types[name].summary() for name in sorted(types)},
             roles={role: self._roles[role].summary() for role in sorted(self._roles)},
+            info=self._info.summary(),
         )
 
     def _add_effort(self, episode: Episode) -> None:
@@ -174,6 +179,8 @@ class SummaryBuilder:
         counts["replies"] += len(turns)
         counts["cut off"] += sum(turn.finish_reason == "length" for turn in turns)
         counts["calls"] += len(turns) if episode.model_calls is None else episode.model_calls
+        for trajectory in episode.own:
+            self._info.add(turn.info for turn in trajectory.turns)
         self._sources.add(episode.source)
         self._searches.add(episode.look_ahead)
         if episode.termination == "prompt_limit":

@@ -17,7 +17,9 @@ from envhub.errors import DataError, describe
 from envhub.images import Image
 from envhub.io.sqlite import DatabaseFormat, prepare_to_write, when_free
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 has the same tables as 1. Its episodes have fields that a reader of 1 would refuse."""
+
 _ROWS_PER_READ = 256
 _CHARS_PER_READ = 1 << 18
 _T = TypeVar("_T")
@@ -214,6 +216,8 @@ class EpisodeStore:
         image_rows = [(digest, _utf8(i.media_type), i.data) for digest, i in images.items()]
 
         def write() -> list[int]:
+            if self._db.execute("PRAGMA user_version").fetchone()[0] < FORMAT_VERSION:
+                self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             self._db.executemany("INSERT OR IGNORE INTO images VALUES (?,?,?)", image_rows)
             return [self._db.execute(sql, row).lastrowid or 0 for row in rows]
 

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -169,6 +169,7 @@ class _Evaluation:
         }
         if entrant.player is not None:
             facts["settings"] = entrant.own_flags(shared)
+        facts["info"] = {name: asdict(figures) for name, figures in results.info().items()}
         name = entrant.checkpoint.name
         seconds = results.progress.seconds
         return CheckpointOutcomes(name, results.outcomes(), seconds, facts, results.replies())

@@ -40,6 +40,7 @@ class Attempt:
         state: Whatever the set-up and the tools keep for this episode.
         transcript: All that has happened, in order: what the `user` and the `assistant` said, and
             each `tool` call with its result, also if it failed.
+        info: Keys that the set-up, the tools and the reward add to the environment's `info`.
     """
 
     task: Mapping[str, Any]
@@ -48,3 +49,4 @@ class Attempt:
     calls: list[tuple[Call, str]] = field(default_factory=list)
     state: dict[str, Any] = field(default_factory=dict)
     transcript: list[TranscriptEntry] = field(default_factory=list)
+    info: dict[str, Any] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 from envhub.contract import Split, TextEnv
 from envhub.errors import ConfigError, EnvHubError, Failure, RewardBug
 from envhub.io.tables import Row
+from envhub.own_info import own_keys
 from envhub.tools.attempt import Attempt, FinishedCall, said
 from envhub.tools.calls import BadCall, check_length, read_step_calls
 from envhub.tools.functions import Tool, tool
@@ -218,7 +219,7 @@ class ToolEnv(TextEnv):
             raise RewardBug(f"{failure}, on the task's own answer\n{failure.traceback}")
         if not self._reward_works:
             with suppress(EnvHubError):
-                self._judge(replace(attempt, answer=str(expected)))
+                self._judge(replace(attempt, answer=str(expected), info={**attempt.info}))
         return self._reward_works
 
     def _history(self) -> list[Any]:
@@ -241,6 +242,7 @@ class ToolEnv(TextEnv):
             "anchor": hashlib.blake2b(history.encode(), digest_size=8).hexdigest(),
             **({"task_type": str(task_type)} if task_type else {}),
             **self._failure,
+            **own_keys(attempt.info),
         }
 
 

@@ -64,7 +64,7 @@ class RolloutResult(Summary):
 
     def __str__(self) -> str:
         figures = self.as_dict()
-        del figures["task_types"], figures["roles"], figures["look_ahead"]
+        del figures["task_types"], figures["roles"], figures["look_ahead"], figures["info"]
         if self.look_ahead:
             caveat = "it saw the scores of futures that it did not play"
             figures["look_ahead"] = f"{self.look_ahead}: {caveat}"
@@ -77,6 +77,10 @@ class RolloutResult(Summary):
             for name, part in parts.items():
                 width = max(map(len, parts))
                 lines.append(f"  {name:<{width}}  {part.success:.3f} of {part.episodes}")
+        width = max(map(len, self.info), default=0)
+        lines += ["info"] if self.info else []
+        for name, number in self.info.items():
+            lines.append(f"  {name:<{width}}  last {number.last:.4g}  mean {number.mean:.4g}")
         return printable("\n".join(lines))
 
 

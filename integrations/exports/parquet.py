@@ -10,7 +10,7 @@ from envhub.errors import DataError, describe
 from envhub.extras import require_extra
 from envhub.integrations.exports.lines import without_surrogates
 
-_JSON_TEXT = ("tools", "info")
+_JSON_TEXT = ("tools", "info", "reward_terms")
 _ROWS_PER_GROUP = 64
 _BYTES_PER_GROUP = 1 << 24  # a row group is in memory whole, so large episodes make short groups
 
@@ -99,7 +99,10 @@ def _schema(pa: Any) -> Any:
         submission=text,
         trajectories=[
             record(
-                agent=text, last_anchor=text, player=text, score=real, success=flag, turns=[turn]
+                **each(text, "agent last_anchor player reward_terms"),
+                score=real,
+                success=flag,
+                turns=[turn],
             )
         ],
         images=[record(media_type=text, data=text)],

@@ -52,6 +52,7 @@ class Observation(BaseModel):
     truncated: bool
     error: str | None = Field(None, description="Why the agent's own doing ended the episode.")
     unreadable: str | None = Field(None, description="The same, if it was an unreadable answer.")
+    metadata: dict[str, Any] = Field({}, description="With ?info=true, the info's own keys.")
 
 
 class StateMessage(BaseModel):
@@ -69,9 +70,14 @@ class _ProtocolError(Exception):
 
 
 class _EnvSocket:
-    """One client's environment, which answers its messages."""
+    """One client's environment, which answers its messages.
 
-    def __init__(self, envs: ServedEnvs, name: str) -> None:
+    The environment's own keys of `info` are sent only on request: they may give an answer away,
+    and some clients show a model the whole observation.
+    """
+
+    def __init__(self, envs: ServedEnvs, name: str, sends_info: bool) -> None:
+        self._sends_info = sends_info
         self._envs = envs
         self._name = name
         self._state = StateMessage()
@@ -128,12 +134,13 @@ class _EnvSocket:
             await self.release()
         return reply
 
-    @staticmethod
     def _observation(
-        session: Session, reward: float | None, terminated: bool, truncated: bool
+        self, session: Session, reward: float | None, terminated: bool, truncated: bool
     ) -> dict[str, Any]:
         fields = {"task_type": session.task_type, "terminated": terminated, "truncated": truncated}
         observation = {"text": session.observation, **session.info, **fields}
+        if self._sends_info:
+            observation["metadata"] = session.take_info()
         if session.image:
             observation["image"] = session.image.data_url
         if failure := session.failure:  # its traceback shows the server's code, and stays here
@@ -150,7 +157,7 @@ def env_routes(envs: ServedEnvs, limits: Limits) -> APIRouter:
     sockets = set[WebSocket]()
 
     @router.websocket("/ws")
-    async def play(socket: WebSocket, env: str | None = None) -> None:
+    async def play(socket: WebSocket, env: str | None = None, info: bool = False) -> None:
         await socket.accept()
         sockets.add(socket)
         with suppress(WebSocketDisconnect):
@@ -158,7 +165,8 @@ def env_routes(envs: ServedEnvs, limits: Limits) -> APIRouter:
                 if len(sockets) > limits.max_sessions:
                     full = f"{limits.max_sessions} sessions are open"
                     raise _ProtocolError("CAPACITY_REACHED", full)
-                await _converse(socket, _EnvSocket(envs, envs.name(env)), limits.idle_seconds)
+                connection = _EnvSocket(envs, envs.name(env), info)
+                await _converse(socket, connection, limits.idle_seconds)
             except RequestError as error:
                 reply = _ProtocolError("FACTORY_ERROR", str(error)).reply
                 await socket.send_text(json.dumps(reply))

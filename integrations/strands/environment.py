@@ -10,6 +10,7 @@ from strands.types.tools import AgentTool
 
 from envhub.actions import ActionSchema
 from envhub.agents import Menu, Task
+from envhub.agents.hosted.transcript import EnvStep
 from envhub.agents.hosted.workflow import EpisodeEnded, HostedEnv
 from envhub.agents.runtime.env_hosts import Env, InlineHost
 from envhub.agents.runtime.session import EnvTraits, Session
@@ -117,13 +118,13 @@ class EnvTools:
 
 
 class EnvTool(AgentTool):
-    """One kind of action. `steps` has each call's reward and validity, by the call's id."""
+    """One kind of action. `steps` has what each call did, by the call's id."""
 
     def __init__(self, owner: EnvTools, schema: ActionSchema) -> None:
         super().__init__()
         self.owner = owner
         self._schema = schema
-        self.steps: dict[str, tuple[float, bool]] = {}
+        self.steps: dict[str, EnvStep] = {}
 
     @property
     def hosted_env(self) -> HostedEnv | None:
@@ -154,18 +155,17 @@ class EnvTool(AgentTool):
         hosted_env = self.owner.hosted_env
         call = Call(self.tool_name, arguments if isinstance(arguments, dict) else str(arguments))
         try:
-            observation, reward, valid = await hosted_env.step(Menu([self._schema]).action(call))
+            step = await hosted_env.step(Menu([self._schema]).action(call))
         except Exception as error:
             text = str(error)
-            reward = 0.0
-            valid = isinstance(error, EpisodeEnded)
+            step = EnvStep(text, 0.0, isinstance(error, EpisodeEnded), {})
         else:
-            text = self.owner._shown(observation)
-        self.steps[call_id] = reward, valid
+            text = self.owner._shown(step.observation)
+        self.steps[call_id] = step
         if hosted_env.is_over:
             context = kwargs.get("_tool_context")
             self.owner._stop(context.agent if context else invocation_state["agent"])
-        status = "success" if valid else "error"
+        status = "success" if step.valid else "error"
         content: list[Any] = [{"text": text}]
         if image := hosted_env.session.image:
             content.append({"image": {"format": "png", "source": {"bytes": image.data}}})

@@ -16,7 +16,7 @@ from strands.multiagent.graph import Graph
 from strands.multiagent.swarm import Swarm
 from strands.types.exceptions import ContextWindowOverflowException
 
-from envhub.agents.hosted.transcript import Transcript
+from envhub.agents.hosted.transcript import EnvStep, Transcript
 from envhub.agents.hosted.workflow import HostedEnv
 from envhub.agents.records.episodes import Termination
 from envhub.errors import ConfigError, Failure, Fault, OutOfTime, describe
@@ -216,8 +216,8 @@ class InvocationTracker:
         if isinstance(event.selected_tool, EnvTool):
             invocation.hosted_env = event.selected_tool.owner.hosted_env
             call_id = event.tool_use["toolUseId"]
-            step = event.selected_tool.steps.get(call_id, (0.0, True))
-            invocation.transcript.note_step(invocation.name_of(event.agent), call_id, *step)
+            step = event.selected_tool.steps.get(call_id, EnvStep("", 0.0, True, {}))
+            invocation.transcript.note_step(invocation.name_of(event.agent), call_id, step)
 
     def _after_tools(self, event: Any) -> None:
         if invocation := self._running.get(event.agent):

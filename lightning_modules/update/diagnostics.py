@@ -7,7 +7,8 @@ from statistics import fmean
 from typing import NamedTuple, get_args
 
 from envhub.agents.records.episodes import Episode, Group, Termination, Turn, moves_among
-from envhub.agents.scoring.summaries import by_role, summarise
+from envhub.agents.scoring.info_means import MAX_INFO_NAMES, warn_of_too_many_names
+from envhub.agents.scoring.summaries import EpisodeCounts, by_role, summarise
 from envhub.errors import ModelError
 from envhub.integrations.ranks import Ranks
 from envhub.lightning_modules.packing.batch import Batch
@@ -57,16 +58,23 @@ def by_environment(episodes: Sequence[Episode]) -> dict[str, list[Episode]]:
 def _episode_metrics(prefix: str, episodes: Sequence[Episode]) -> dict[str, float]:
     summary = summarise(episodes)
     finished = [e for e in episodes if not e.faulted]
+    own = [trajectory for episode in finished for trajectory in episode.own]
+    counts = [EpisodeCounts.of(episode) for episode in finished]
     metrics = {
         "score": summary.score,
         "success": summary.success,
-        "reward": fmean([t.reward for episode in finished for t in episode.own] or [0]),
+        "reward": fmean([t.reward for t in own] or [0]),
         "turns": summary.turns,
         "invalid": summary.invalid,
+        "repetition": sum(c.repeated for c in counts) / max(sum(c.steps for c in counts), 1),
         "cut_replies": summary.cut_off,
         "failures": summary.failures,
         "faults": summary.faults,
     }
+    for name in dict.fromkeys(name for t in own for name in t.reward_terms):
+        metrics[f"reward/{name}"] = fmean(t.reward_terms.get(name, 0.0) for t in own)
+    for name, figures in summary.info.items():
+        metrics |= {f"info/{name}/last": figures.last, f"info/{name}/mean": figures.mean}
     if summary.look_ahead:
         metrics["look_ahead_calls"] = summary.model_calls
     for reason in get_args(Termination):
@@ -93,12 +101,15 @@ def step_metrics(steps: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 
 def batch_metrics(batch: Batch, targets: Targets, old: OldScores) -> dict[str, float]:
-    """On the first rank, the token counts, and how well any critic predicted its returns."""
+    """On the first rank, the token counts, the advantages, and how well any critic predicted."""
     turns = (turn for trajectory in batch.trajectories for turn in trajectory.turns)
     metrics: dict[str, float] = {
         "tokens/in_turns": batch.tokens_in_turns,
         "tokens/sampled": _sampled_tokens(turns),
     }
+    if len(batch):
+        metrics["train/advantage_mean"] = float(targets.advantages.mean())
+        metrics["train/advantage_std"] = float(targets.advantages.std(correction=0))
     if targets.returns is not None and old.values is not None and len(batch) > 1:
         unexplained = (targets.returns - old.values).var() / (targets.returns.var() + 1e-8)
         metrics["train/explained_variance"] = 1 - float(unexplained)
@@ -112,6 +123,7 @@ class RunMonitor:
         self._has_signal = has_signal
         self._lost = 0  # iterations in a row in which every episode faulted
         self._without_signal = 0  # iterations in a row with nothing to learn from
+        self._info_curves = set[str]()
 
     def observe(self, collected: CollectedGroups, version: int) -> dict[str, float]:
         """The metrics of an iteration's rollouts. `version` is the policy's."""
@@ -135,13 +147,22 @@ class RunMonitor:
             pairs = zip(no_signal, collected.usable, strict=True)
             metrics[f"train/{name}/no_signal"] = fmean(s for s, g in pairs if g.task.env == name)
         versions = (t.tokens.policy_version for e in episodes for t in e.turns if t.tokens)
-        return metrics | {
+        return self._without_endless_curves(metrics, 1 + len(by_environment(episodes))) | {
             "train/no_signal": fmean(no_signal),
             "train/anchor_repeats": _anchor_repeats(collected.usable),
             "train/policy_lag": max((version - v for v in versions), default=0),
             "groups/played": len(collected.played),
             "groups/replayed": collected.replayed,
         }
+
+    def _without_endless_curves(self, metrics: dict[str, float], prefixes: int) -> dict[str, float]:
+        """The metrics without new `info` curves, once the run has as many as a summary may have."""
+        new = [name for name in metrics if "/info/" in name and name not in self._info_curves]
+        room = max(2 * prefixes * MAX_INFO_NAMES - len(self._info_curves), 0)
+        self._info_curves.update(new[:room])
+        if left_out := set(new[room:]):
+            warn_of_too_many_names()
+        return {name: value for name, value in metrics.items() if name not in left_out}
 
 
 class SkippedSteps:

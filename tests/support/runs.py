@@ -25,6 +25,12 @@ def metrics(folder):
         return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
 
 
+def repeatable(rows):
+    """The rows of metrics without those that depend on the machine."""
+    measured = ("time/", "throughput/", "memory/")
+    return [{k: v for k, v in row.items() if not k.startswith(measured)} for row in rows]
+
+
 def weights(folder):
     return torch.cat(
         [w.flatten() for _, w in sorted(load_file(folder / "model.safetensors").items())]

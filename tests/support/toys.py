@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import gymnasium as gym
+import numpy as np
 
 from envhub import DataError, TextEnv, TextSpace
 from envhub.agents import Episode, Group, Task, TokenRecord, Trajectory, Turn
@@ -42,6 +43,39 @@ class Plain(gym.Env):
     def step(self, action):
         self.said += action == "yes"
         return f"said {self.said}", float(self.said == 2), self.said == 2, False, {"score": 35}
+
+
+class Chatty(Plain):
+    """Adds keys of all kinds to its info."""
+
+    forkable = True
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=seed)[0], {"answer": "hidden-42", "actions": ("yes", "no")}
+
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        self.steps += 1
+        return *outcome, {
+            "actions": ("yes", "no"),
+            "steps": np.int64(self.steps),
+            "said": {"yes": np.bool_(action == "yes")},
+            "ratio": np.float32("nan"),
+            "lock": threading.Lock(),
+            "log": "x" * 10**6,
+            "_private": "kept back",
+        }
+
+    @staticmethod
+    def info_after(*actions):
+        """What the turns keep, if each takes one of the actions."""
+        odd = {"lock": "<left out: lock is not JSON>", "log": "<left out: too large>"}
+        infos = [
+            {"steps": step, "said": {"yes": action == "yes"}, "ratio": "NaN"} | odd
+            for step, action in enumerate(actions, 1)
+        ]
+        return [{"answer": "hidden-42"} | infos[0], *infos[1:]]
 
 
 class Flaky(TextEnv):
@@ -144,6 +178,7 @@ class Unsplit(Plain):
 
 
 gym.register("Plain-v0", Plain, max_episode_steps=4)
+gym.register("Chatty-v0", Chatty, max_episode_steps=4, disable_env_checker=True)
 gym.register("Unsplit-v0", Unsplit, max_episode_steps=1)
 gym.register("Needy-v0", lambda level: Plain())
 gym.register("Fragile-v0", Fragile, disable_env_checker=True)

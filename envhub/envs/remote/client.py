@@ -60,7 +60,7 @@ class EnvServerClient:
         from websockets.sync.client import connect
 
         return connect(
-            f"ws{self._url[4:]}/ws",
+            f"ws{self._url[4:]}/ws?info=true",
             additional_headers=self._headers,
             proxy=None if self._is_local else True,
             open_timeout=self.timeout,

@@ -13,6 +13,7 @@ from envhub.contract import INFO_KEYS, Split
 from envhub.envs.remote.client import EnvServerClient, RemoteTasks
 from envhub.errors import ConfigError, EnvTimeout, Failure, Fault, describe
 from envhub.extras import require_extra
+from envhub.own_info import own_keys
 from envhub.spaces import TextSpace
 from envhub.tools.calls import BadCall, load_json, read_calls
 from envhub.tools.conversations.speech import SPEECH
@@ -145,20 +146,21 @@ class RemoteEnv(gym.Env[str, str]):
 
     def _read(self, reply: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         fields = dict(reply["observation"])
+        metadata = fields.pop("metadata", None) or reply.get("metadata")
+        own = own_keys(metadata) if isinstance(metadata, dict) else {}
         if not self._foreign_action:
             self._info = {key: fields[key] for key in INFO_KEYS if key in fields}
             self._info["actions"] = tuple(fields["actions"])
             if not self._info["task_type"]:
                 del self._info["task_type"]
-            return fields["text"], dict(self._info)
-        fields.pop("metadata", None)
+            return fields["text"], self._info | own
         self._info = {"source": self._server.name, "valid": True}
         if self._field and self._field not in fields:
             raise ConfigError(f"the observation has no field {self._field!r}, only {[*fields]}")
         field = self._field or (next(iter(fields)) if len(fields) == 1 else None)
         shown = fields if field is None else fields[field]
         text = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
-        return text, dict(self._info)
+        return text, self._info | own
 
     def _ask(self, kind: str, data: Mapping[str, Any]) -> dict[str, Any]:
         """Send a message, and return the reply's data. A failure drops the connection."""

@@ -13,6 +13,7 @@ from envhub.agents import Episode, EpisodeStore, RolloutEngine, Task, Workflow
 from envhub.agents.records import episodes as records
 from envhub.agents.runtime.failures import BugDetector, error_of
 from envhub.agents.sampling.event_loops import run_to_end
+from envhub.agents.scoring.info_means import InfoSummary, InfoTally
 from envhub.errors import DataError, describe
 from envhub.io.files import write_text
 
@@ -25,6 +26,8 @@ SELECT episodes.id, count(*), sum(json_extract(turn.value, '$.finish_reason') = 
 FROM episodes, json_each(episode, '$.trajectories') AS own, json_each(own.value, '$.turns') AS turn
 WHERE json_extract(own.value, '$.player') = '' GROUP BY episodes.id
 """
+
+_WITH_INFO = """SELECT id FROM episodes WHERE instr(episode, '"info":{"')"""
 
 
 class EpisodeOutcome(NamedTuple):
@@ -122,6 +125,17 @@ class Results:
         """By an outcome's id, how many replies the player gave, and how many were cut off."""
         with EpisodeStore(self.store) as store:
             return {number: (count, cut) for number, count, cut in store.query(_REPLIES)}
+
+    def info(self) -> dict[str, InfoSummary]:
+        """The figures of the numbers in the turns' `info`, over the outcomes that are no faults."""
+        counted = {outcome.id for outcome in self.outcomes() if not outcome.faulted}
+        tally = InfoTally()
+        with EpisodeStore(self.store) as store:
+            for (number,) in store.query(_WITH_INFO):
+                entry = store.get(number) if number in counted else None
+                for trajectory in entry.episode.own if entry else ():
+                    tally.add(turn.info for turn in trajectory.turns)
+        return tally.summary()
 
     def first_errors(self) -> dict[records.Outcome, str]:
         """The error of the first episode that failed, and of the first that is still a fault."""

@@ -51,7 +51,7 @@ def remarks_on(report: Json) -> list[str]:
 def tables_of(report: Json) -> list[ReportTable]:
     """A report's tables that are not empty, with the main table first."""
     tables = [_main(report), _differences(report), _attempts(report), _types(report)]
-    return [table for table in (*tables, _settings(report)) if table.rows]
+    return [table for table in (*tables, _info(report), _settings(report)) if table.rows]
 
 
 def as_text(table: ReportTable) -> str:
@@ -154,6 +154,20 @@ def _types(report: Json) -> ReportTable:
     ]
     header = ["type", _noun(report), *_header(largest)]
     return ReportTable("By task type", "The same figures for each type.", header, rows, labels=2)
+
+
+def _info(report: Json) -> ReportTable:
+    rows = [
+        [key, entry["name"], f"{info['last']:.4g}", f"{info['mean']:.4g}", f"{info['turns']:,}"]
+        for entry in report["checkpoints"]
+        for key, info in entry.get("info", {}).items()
+    ]
+    note = (
+        "The numbers that the environment adds to its info. Last is the mean of each episode's "
+        "last value, and mean is over the turns that have the number."
+    )
+    header = ["key", _noun(report), "last", "mean", "turns"]
+    return ReportTable("Info", note, header, sorted(rows, key=lambda row: row[0]), labels=2)
 
 
 def _settings(report: Json) -> ReportTable:

@@ -11,7 +11,7 @@ import torch
 
 from envhub.agents import EpisodeStore, Reward
 from envhub.cli import lightning
-from tests.support.runs import ROOT, in_fresh_process, metrics, summary, weights
+from tests.support.runs import ROOT, in_fresh_process, metrics, repeatable, summary, weights
 from tests.support.tiny import tiny_policy
 from tests.support.toys import wait_until
 
@@ -53,8 +53,7 @@ def last_step(folder):
 
 
 def timeless(folder):
-    rows = metrics(folder)
-    return [{k: v for k, v in row.items() if not k.startswith("time/")} for row in rows]
+    return repeatable(metrics(folder))
 
 
 @pytest.mark.learning

@@ -37,7 +37,7 @@ from envhub.lightning_modules import (
 )
 from envhub.processes.signals import STOP_SIGNALS
 from tests.integrations.datasets.inputs import chat, write_rows
-from tests.support.runs import ROOT, TINY, metrics, summary, weights
+from tests.support.runs import ROOT, TINY, metrics, repeatable, summary, weights
 
 SMALL = {"groups": 2, "group_size": 4, "val_tasks": 2, "test_tasks": 3}
 SMALL_DATA = {f"data.{key}": value for key, value in SMALL.items()}
@@ -77,7 +77,7 @@ def outcome(run):
         episodes = [*store.entries()]
     return {
         "files": sorted(path.relative_to(run) for path in run.rglob("*")),
-        "metrics": [{k: v for k, v in row.items() if "time/" not in k} for row in metrics(run)],
+        "metrics": repeatable(metrics(run)),
         "summary": summary(run),
         "episodes": episodes,
         "settings": (run / "envhub.json").read_text(),
