@@ -126,6 +126,7 @@ def run_sweep(
     with claimed(folder.path / ".sweep.lock", "sweep", _ADVICE), stopping_like_ctrl_c():
         _announce(folder, index)
         folder.write_index(index)
+        write_report(folder, sweep_report(folder, index, target))  # the last may be of other runs
         try:
             _train_all(folder.runs(index), checked, fingerprints, jobs)
         except KeyboardInterrupt:
@@ -175,13 +176,16 @@ def _train_all(
     jobs: int | None,
 ) -> None:
     """Train seed by seed, so that the settings can be compared before the sweep ends."""
-    from envhub.sweep.training import train
+    from envhub.sweep.training import train_with_log
 
     waiting = sorted((run for run in runs if run.state() != "finished"), key=lambda run: run.seed)
     if not waiting:
         return
     settings = {setting.name: setting for setting in checked}
-    work = {run.name: partial(train, settings[run.setting], run, fingerprints) for run in waiting}
+    work = {
+        run.name: partial(train_with_log, settings[run.setting], run, fingerprints)
+        for run in waiting
+    }
     gpus = visible_gpus() if any(setting.uses_gpus for setting in checked) else []
     devices = shared_devices(gpus, max(setting.ranks for setting in checked), jobs, len(work))
     progress = Progress(waiting)

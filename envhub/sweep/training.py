@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from envhub.errors import ConfigError, EnvHubError
@@ -22,12 +23,14 @@ from envhub.sweep.grid import Setting
 
 with lasting_imports():
     from envhub.integrations.transformers.hardware import prepare_process
-    from envhub.lightning_modules import TaskDataModule, fit
+    from envhub.lightning_modules import fit
+    from envhub.lightning_modules.callbacks.memories import memories_in
     from envhub.lightning_modules.config.sources import Sources
     from envhub.lightning_modules.training.process import run_context
     from envhub.lightning_modules.training.run import TrainingRun
     from envhub.lightning_modules.training.training_cli import TrainingCLI
 
+_ANY_FOLDER = "<run>"  # so that a setting which refers to its run's folder has one digest
 _PER_RUN = ("seed_everything", "trainer.default_root_dir")
 _HARMLESS = ("checkpoint_every", "trainer.enable_progress_bar")
 
@@ -60,13 +63,12 @@ def check_settings(grid: Sequence[Setting], fingerprints: Fingerprints) -> list[
         with _naming(setting.name), run_context():
             files = [flag for file in setting.configs for flag in Sources.of(file, (), {}).flags]
             flags = [*files, *setting.flags]
-            run = TrainingCLI(Sources(flags)).run
-            _check_trainer(run)
-            data = short_hash([run.config["data"], bool(run.trainer.limit_val_batches)])
-            if data not in opened:
-                _open_environments(run)
-                opened.add(data)
+            run = _built(flags)
+            _check_for_a_sweep(run)
             digest = _digest(run, fingerprints)
+            data = short_hash([run.config["data"], bool(run.trainer.limit_val_batches)])
+            _set_up(run, with_data=data not in opened)
+            opened.add(data)
         if digest in checked:
             raise ConfigError(f"{checked[digest].name} and {setting.name} are the same setting")
         values = _without(_PER_RUN, dict(_flattened(storable(run.stored_config))))
@@ -76,26 +78,43 @@ def check_settings(grid: Sequence[Setting], fingerprints: Fingerprints) -> list[
     return list(checked.values())
 
 
-def train(setting: CheckedSetting, run: SweepRun, fingerprints: Fingerprints, device: int) -> None:
-    """Start or resume a run, and print to its log. This needs a process of its own."""
+def train(setting: CheckedSetting, seed: int, folder: Path, fingerprints: Fingerprints) -> None:
+    """Start or resume a run, unless its setting is no longer the one that was checked."""
+    with run_context():
+        digest = _digest(_built(setting.flags), fingerprints)
+    if digest != setting.digest:
+        raise ConfigError("its config, or a file that it names, changed after the sweep began")
+    trainer = {"default_root_dir": folder}
+    fit(None, setting.flags, seed_everything=seed, trainer=trainer, ckpt_path="last")
+
+
+def train_with_log(
+    setting: CheckedSetting, run: SweepRun, fingerprints: Fingerprints, device: int
+) -> None:
+    """Train, and print to the run's log. This needs a process of its own."""
     with run.log.open("ab") as log:
         os.dup2(log.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
     escape_unencodable_output()
     prepare_process()
     try:
-        with run_context():
-            digest = _digest(TrainingCLI(Sources(setting.flags)).run, fingerprints)
-        if digest != setting.digest:
-            raise ConfigError("its config, or a file that it names, changed after the sweep began")
-        own = dict(zip(_PER_RUN, (run.seed, run.folder), strict=True))
-        fit(None, setting.flags, ckpt_path="last", **own)
+        train(setting, run.seed, run.folder, fingerprints)
     except EnvHubError as error:
         print(f"error: {printable(unresolved(str(error)))}", file=sys.stderr)
         raise
 
 
-def _check_trainer(run: TrainingRun) -> None:
+def _built(flags: Sequence[str]) -> TrainingRun:
+    return TrainingCLI(Sources([*flags, f"--trainer.default_root_dir={_ANY_FOLDER}"])).run
+
+
+def _check_for_a_sweep(run: TrainingRun) -> None:
+    for path in memories_in(run.config["model"]):
+        if not path.startswith(_ANY_FOLDER):
+            raise ConfigError(
+                f"all runs would share the memory {path}: for one each, make its path "
+                "${trainer.default_root_dir}/memory.sqlite"
+            )
     trainer = run.config["trainer"]
     if all(trainer[key] in (None, -1) for key in ("max_steps", "max_epochs", "max_time")):
         raise ConfigError("it would never end: set trainer.max_steps or trainer.max_epochs")
@@ -110,14 +129,17 @@ def _check_trainer(run: TrainingRun) -> None:
         )
 
 
-def _open_environments(run: TrainingRun) -> None:
-    if isinstance(run.data, TaskDataModule):
-        try:
-            run.data.train_dataloader()
-            if run.trainer.limit_val_batches:
-                run.data.check_held_out("val")
-        finally:
-            run.data.teardown("fit")
+def _set_up(run: TrainingRun, with_data: bool) -> None:
+    """Call the hooks with which a run starts. They check what can't work together."""
+    trainer: Any = run.trainer
+    trainer.datamodule = run.data
+    run.data.trainer = run.module.trainer = trainer
+    try:
+        if with_data:
+            run.data.setup("fit")
+        run.module.setup("fit")
+    finally:
+        run.data.teardown("fit")
 
 
 def _digest(run: TrainingRun, fingerprints: Fingerprints) -> str:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
+from annotated_types import MinLen
 from pydantic import StringConstraints
 
 from envhub.errors import DataError, describe
@@ -41,7 +42,7 @@ class SweepIndex:
         digests: The digests of the files that the settings name, so that each is read only once.
     """
 
-    settings: list[SettingEntry]
+    settings: Annotated[list[SettingEntry], MinLen(1)]
     seeds: list[int]
     target: float | None = None
     digests: dict[str, list[str]] = field(default_factory=dict)

@@ -1,11 +1,18 @@
 """Writing a sweep's report in every format."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
 
 from envhub.agents.records.codec import Json
+from envhub.errors import DataError, MissingExtraError
+from envhub.extras import require_extra
+from envhub.integrations.charts import Chart, render_page
 from envhub.integrations.evaluation.reports.tables import as_text, markdown_of, one_line
-from envhub.integrations.sweeps.folder import SweepFolder
+from envhub.integrations.sweeps.folder import SweepFolder, file_name
 from envhub.integrations.sweeps.latex import as_latex
+from envhub.integrations.sweeps.lines import charts_of
+from envhub.integrations.sweeps.records import COSTS
 from envhub.integrations.sweeps.tables import detail_tables, remarks_on, result_tables, title_of
 from envhub.io.files import write_text
 
@@ -14,13 +21,19 @@ def write_report(folder: SweepFolder, report: Json) -> None:
     """Write the report as HTML, Markdown, LaTeX and JSON, and its figures as SVG."""
     remarks = remarks_on(report)
     results = result_tables(report)
+    details = detail_tables(report)
+    charts = charts_of(report)
+    title = title_of(report)
+    content = {"remarks": remarks, "results": results, "details": details, "charts": charts}
     texts = {
-        "report.md": markdown_of(title_of(report), remarks, [*results, *detail_tables(report)]),
+        "report.html": render_page(__package__, "report.html", title=title, **content),
+        "report.md": markdown_of(title, remarks, [*results, *details]),
         "report.tex": as_latex(remarks, results),
         "report.json": json.dumps(report, indent=2) + "\n",
     }
     for name, text in texts.items():
         write_text(folder.path / name, text)
+    _write_figures(folder.path / "figures", charts)
 
 
 def show_report(report: Json) -> None:
@@ -29,3 +42,25 @@ def show_report(report: Json) -> None:
     for table in result_tables(report):
         print("", one_line(table.title), as_text(table), sep="\n")
     print(flush=True)
+
+
+def _write_figures(folder: Path, charts: Sequence[Chart]) -> None:
+    """Draw the first chart over each x axis. No figure of an earlier report is left."""
+    paths = {axis: folder / f"{file_name(axis)}.svg" for axis in ("iteration", *COSTS)}
+    try:
+        for path in paths.values():
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise DataError(f"can't replace {error.filename}: {error.strerror}") from error
+    if not charts:
+        return
+    try:
+        require_extra("figures", "Drawing the SVG figures")
+    except MissingExtraError as error:
+        print(error)
+        return
+    from envhub.integrations.sweeps.svg import as_svg
+
+    for axis, path in paths.items():
+        if all(axis in series.x for series in charts[0].series):
+            write_text(path, as_svg(charts[0], axis))

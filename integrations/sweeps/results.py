@@ -62,6 +62,7 @@ def _setting(
         "values": entry.values,
         "seeds": list(finished),
         "final": {name: over_seeds(_finals(records, name)) for name in figures},
+        "cost": _mean_costs({seed: r.cost_of(r.iterations) for seed, r in finished.items()}),
         **{key: _breakdown(finished, key) for key in BREAKDOWNS},
     }
     if figures:
@@ -119,6 +120,7 @@ def _run(
         "error": record.status.error,
         "seconds": record.status.seconds,
         "cost": record.cost_of(record.iterations),
+        "before": record.curves.get(f"val/{figures[0]}", {}).get(0) if figures else None,
         "latest": record.latest() | {name: final[name] for name in figures if name in final},
         "held_out": {key: final.get(key) for key in ("episodes", "faults", "source", "look_ahead")},
         "to_target": None if target is None else _reached(record, target),

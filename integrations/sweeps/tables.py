@@ -87,13 +87,15 @@ def _main(report: Json) -> ReportTable:
             *(_spread(setting["final"][main], setting), _range(setting["final"][main])),
             *(_spread(setting["final"][name], setting) for name in others),
             *(_spread(setting[key], setting) for key in ("before", "over_the_run")),
+            _spread(setting["cost"].get("episodes"), spec=",.0f"),
         ]
         for setting in report["settings"]
     ]
     header = ["setting", "seeds", main, "lowest to highest", *others, "before", "over the run"]
+    header.append("episodes")
     note = (
         f"{_SPREAD} Before is the held-out {main} before training, and over the run is its mean "
-        "over all validations."
+        "over all validations. Episodes are those played in training."
     )
     return ReportTable("Final held-out results", note, header, rows)
 
@@ -164,14 +166,15 @@ def _runs(report: Json) -> ReportTable:
     rows = [
         [
             *(run["setting"], run["state"], str(run["seed"])),
+            _number(run["before"], ".3f"),
             *(_number(run["latest"].get(name), ".3f") for name in figures),
             *(_number(run["cost"].get(name), ",") for name in ("iteration", *COSTS)),
             _number(run["seconds"], ",.0f"),
         ]
         for run in report["runs"]
     ]
-    header = ["setting", "state", "seed", *figures, "iterations", *COSTS, "seconds"]
-    note = "Each run's latest validation, and all that its training has played so far."
+    header = ["setting", "state", "seed", "before", *figures, "iterations", *COSTS, "seconds"]
+    note = "Each run's first and latest validation, and all that its training has played so far."
     return ReportTable("Runs", note, header, rows, labels=2)
 
 
