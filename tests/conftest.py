@@ -14,6 +14,9 @@ from envhub.tools import Sandbox
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# W&B reads these when it is imported, which other libraries may do. With them it sends nothing.
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -94,30 +94,30 @@ class InfoReward(Reward):
     """A number in each turn's `info`, times `scale`. A turn that lacks the number earns 0.
 
     Attributes:
-        key: The number's key. Dots lead into a nested dict, as in `purchase.price`.
+        name: The number's key. Dots lead into a nested dict, as in `purchase.price`.
     """
 
-    key: str
+    name: str
     scale: FiniteFloat = 1.0
     _seen: Counter[bool] = field(default_factory=Counter, init=False, repr=False, compare=False)
 
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
-        values = [dict(leaves(turn.info)).get(self.key) for turn in trajectory.turns]
+        values = [dict(leaves(turn.info)).get(self.name) for turn in trajectory.turns]
         self._seen[any(value is not None for value in values)] += 1
         if self._seen == {False: _EPISODES_WITHOUT_KEY}:
-            _log.warning(f"InfoReward: no turn has had info[{self.key!r}] yet. Is the key right?")
+            _log.warning(f"InfoReward: no turn has had info[{self.name!r}] yet. Is the name right?")
         for value in values:
             if not isinstance(value, int | float | None):
-                raise ValueError(f"info[{self.key!r}] must be a finite number, not {value!r:.100}")
+                raise ValueError(f"info[{self.name!r}] must be a finite number, not {value!r:.100}")
         return [self.scale * (value or 0.0) for value in values]
 
 
 def term_names(rewards: Sequence[Reward]) -> list[str]:
-    """A different name for each term: its class's, with any `key` of `info`, and then a number."""
+    """A different name for each term: its class's, with any key of `info`, and then a number."""
     names = []
     uses = Counter[str]()
     for reward in rewards:
-        name = type(reward).__name__ + (f".{reward.key}" if isinstance(reward, InfoReward) else "")
+        name = type(reward).__name__ + (f".{reward.name}" if isinstance(reward, InfoReward) else "")
         uses[name] += 1
         names.append(name if uses[name] == 1 else f"{name}-{uses[name]}")
     return names

@@ -12,6 +12,11 @@ _LISTING = "ENVHUB_CONFIG_VARIABLES"  # in the environment, so that a pipeline's
 _REFERENCE = re.compile(r"\$\{\s*oc\.env:\s*['\"]?(\w+)['\"]?\s*(?:,\s*([^{}]*?)\s*)?\}")
 _SECRET_NAME = re.compile(r"(key|token|secret|password|authorization)$", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_CREDENTIAL = re.compile(r"key|token(?!s|iz)|secret|passw|auth|credential|cookie", re.IGNORECASE)
+_OPAQUE = re.compile(r"(headers|^env|^environment|^variables|^args|^command)$", re.IGNORECASE)
+_URL_QUERY = re.compile(r"(://[^\s?#]*)[?#]\S*")
+_DEFAULT = re.compile(r"(\$\{\s*oc\.env:\s*['\"]?\w+['\"]?)\s*,[^{}]*\}")
+_HIDDEN = "<hidden>"
 _SHORTEST = 4  # hiding each `1` in a message would garble it
 _SHORTEST_WITHIN_A_WORD = 8
 
@@ -69,6 +74,29 @@ def storable(settings: Any) -> Any:
         return _LOGIN.sub("", value) if isinstance(value, str) else value
 
     return cleaned(unresolved(settings))
+
+
+def shareable(settings: Any, is_secret: bool = False) -> Any:
+    """Settings fit to send to a service. It hides more than `storable`, as nothing runs from them.
+
+    Hidden are values under a name that suggests a credential, what a program or a server is handed,
+    a URL's login and query, and a variable's value and default.
+    """
+    if isinstance(settings, dict):
+        return {k: shareable(v, is_secret or _may_be_secret(k, v)) for k, v in settings.items()}
+    if isinstance(settings, list):
+        return [shareable(item, is_secret) for item in settings]
+    if isinstance(settings, str):
+        settings = _DEFAULT.sub(r"\1}", unresolved(settings))
+        if _REFERENCE.fullmatch(settings):
+            return settings
+        settings = _URL_QUERY.sub(r"\1", _LOGIN.sub("", settings))
+    return _HIDDEN if is_secret and not isinstance(settings, bool | None) else settings
+
+
+def _may_be_secret(name: object, value: object) -> bool:
+    is_handed_over = isinstance(value, dict | list) and _OPAQUE.search(str(name))
+    return bool(is_handed_over or _CREDENTIAL.search(str(name)))
 
 
 def _forms_of(value: str) -> set[str]:

@@ -1,5 +1,6 @@
 """The callbacks that fill a run's folder, and validate before and after training."""
 
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -8,9 +9,10 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from envhub.agents import Episode, as_text, summarise
+from envhub.agents import Episode, summarise
 from envhub.io.terminal import printable
 from envhub.lightning_modules.callbacks.held_out import files_digest, settings_digest
+from envhub.lightning_modules.checkpointing.layout import STORE
 from envhub.lightning_modules.checkpointing.run_folder import RunFolder
 from envhub.lightning_modules.data.tasks import TaskBatch
 from envhub.lightning_modules.strategies.ddp import ranks_of
@@ -36,7 +38,6 @@ class RunRecorder(Callback, ABC):
         self._config = config
         self._save_every = save_every
         self._digests = {"setup": settings_digest(config), "content": ""}
-        self._held_out: Sequence[Episode] = ()
         self._result: dict[str, Any] = {}
 
     @abstractmethod
@@ -121,7 +122,9 @@ class RunRecorder(Callback, ABC):
             lines.append(f"Model saved in {self._folder.model}")
         elif trained.is_dir() and not _is_inside(summary["weights"], trained.parent):
             lines.append(f"That is not this run's model. For it, add --model.policy {trained}")
-        return "\n".join([*lines, f"The run is in {self._folder.path}, for `envhub view`"])
+        shown = "curves and episodes" if (self._folder.path / STORE).exists() else "curves"
+        folder = shlex.quote(str(self._folder.path))
+        return "\n".join([*lines, f"To see the {shown}: envhub view {folder}"])
 
     def _results(self) -> Iterator[tuple[str, dict[str, Any], str]]:
         """Each held-out result in the summary, with its label and the weights that gave it."""
@@ -129,6 +132,22 @@ class RunRecorder(Callback, ABC):
         for key, label in _LABELS.items():
             if result := summary.get(key):
                 yield label, result, summary.get("weights", f"iteration {result['iteration']}")
+
+    def _breakdown(self, *kinds: str) -> Iterator[str]:
+        """A table of the success rate in each part of the results, such as a type of task."""
+        columns = {
+            label: {name: part for kind in kinds for name, part in result.get(kind, {}).items()}
+            for label, result, _ in self._results()
+        }
+        sizes = {name: p["episodes"] for parts in columns.values() for name, p in parts.items()}
+        if not sizes:
+            return
+        yield "Success in each part of what was held out:"
+        yield "".join(f"{label:>8}" for label in columns) + "  episodes"
+        for name, size in sizes.items():
+            rates = (f"{c[name]['success']:.2f}" if name in c else "-" for c in columns.values())
+            yield "".join(f"{rate:>8}" for rate in rates) + f"{size:>10}  {printable(name)}"
+        yield ""
 
     def _digest_files(self, held_out: Any) -> str:
         if isinstance(held_out, TaskBatch):
@@ -154,7 +173,6 @@ class RunRecorder(Callback, ABC):
             self._folder.store(episodes, _phase(trainer), trainer.global_step)
             figures |= ranks.first(lambda: _figures(episodes))
         self._result = figures | {"iteration": trainer.global_step} | self._digests
-        self._held_out = episodes
 
 
 class EpisodeRecorder(RunRecorder):
@@ -173,27 +191,25 @@ class EpisodeRecorder(RunRecorder):
         super().on_train_batch_end(trainer, pl_module, outputs)
 
     def _describe(self) -> Iterator[str]:
-        if finished := [episode for episode in self._held_out if not episode.faulted]:
-            yield from ("A held-out episode:", printable(as_text(finished[0])), "")
-            source = printable(summarise(self._held_out).source)
-            yield f"On {len(self._held_out)} held-out tasks, from {source}:"
+        yield from self._breakdown("envs", "task_types", "roles")
+        if latest := self._result:
+            yield f"On {latest['episodes']} held-out tasks, from {printable(latest['source'])}:"
         for label, result, weights in self._results():
             figures = f"score {result['score']:.2f}  success {result['success']:.2f}"
             yield f"  {label:<6}  {figures}  ({weights}{caveats_of(result)})"
-            yield from _breakdown(result["envs"] | result["task_types"] | result["roles"])
 
 
 class LossRecorder(RunRecorder):
     """The recorder for SFT and DPO."""
 
     def _describe(self) -> Iterator[str]:
+        yield from self._breakdown("envs")
         results = [*self._results()]
         yield "On what was held out:" if results else "Nothing was held out."
         for label, result, weights in results:
             shown = (name for name in result if name not in _NOT_SHOWN)
             figures = (f"{k} {result[k]:.3f}" for k in shown if isinstance(result[k], float))
             yield f"  {label:<6}  {'  '.join(figures)}  ({weights}{caveats_of(result)})"
-            yield from _breakdown(result.get("envs", {}))
 
 
 def _figures(episodes: Sequence[Episode]) -> dict[str, Any]:
@@ -211,11 +227,6 @@ def caveats_of(result: dict[str, Any]) -> str:
     if result.get("look_ahead"):
         text += f"; with look-ahead by {result['look_ahead']}"
     return text
-
-
-def _breakdown(parts: dict[str, Any]) -> Iterator[str]:
-    for name, part in parts.items():
-        yield f"    {part['success']:.2f} of {part['episodes']:<4} {printable(name)}"
 
 
 def _phase(trainer: Trainer) -> str:

@@ -1,7 +1,7 @@
 """One run: a Trainer with the callbacks that fill the run's folder."""
 
 import signal
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from lightning.pytorch.plugins import MixedPrecision
 from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.saved_settings import listed
 from envhub.lightning_modules.callbacks.checkpoints import LastCheckpoint, StopCleanly
+from envhub.lightning_modules.callbacks.loggers import LogSettings, finishing_wandb_run
 from envhub.lightning_modules.callbacks.memories import MemoryKeeper, memories_in
 from envhub.lightning_modules.callbacks.progress import ScoreBar
 from envhub.lightning_modules.callbacks.protocols import ProtocolRecorder
@@ -139,7 +140,9 @@ class TrainingRun:
         if self.restarts and self.trainer.is_global_zero:
             print("There is no checkpoint yet, so the run starts afresh.")
         self.module.interrupts = Interrupts()  # an earlier run of the module may have been stopped
-        with hidden_in_messages(), closing(self.folder):
+        is_configured = self.config["trainer"]["logger"]  # a logger object is its owner's to finish
+        finishing = finishing_wandb_run() if is_configured else nullcontext()
+        with hidden_in_messages(), finishing, closing(self.folder):
             try:
                 self._call_trainer()
             finally:
@@ -155,7 +158,8 @@ class TrainingRun:
 
     def _callbacks(self, arguments: dict[str, Any]) -> list[Callback]:
         hide = HideHyperparameters(self.config, self.stored_config)
-        callbacks = [hide, self.recorder, *_as_list(arguments["callbacks"])]
+        settings = LogSettings(self.stored_config)
+        callbacks = [hide, settings, self.recorder, *_as_list(arguments["callbacks"])]
         if memories := [*memories_in(self.config["model"])]:
             callbacks.insert(0, MemoryKeeper(self.folder, memories, self.restarts))
         every = self.config["checkpoint_every"]

@@ -51,9 +51,10 @@ def test_a_run_fills_its_folder(command, tmp_path, capsys, model):
     trained, untrained = (load_file(f / "model.safetensors") for f in (run / "model", model))
     changed = {name for name in trained if not trained[name].equal(untrained[name])}
     assert changed == {name for name in trained if not re.search(r"embed|head|layers\.0", name)}
-    assert all(
-        words in printed.out for words in ("before", "after", "> search[", str(run / "model"))
-    )
+    starts = ["On 4 held-out", "  before  score", "  after   score", f"Model saved in {run}/model"]
+    *result, advice = printed.out.splitlines()
+    assert [line[: len(start)] for line, start in zip(result, starts, strict=True)] == starts
+    assert advice == f"To see the curves and episodes: envhub view {run}"
     assert all(words in printed.err for words in ("score=", "success=", "3/3"))
 
     saved = ["--config", str(run / "config.yaml")]
@@ -194,7 +195,9 @@ def test_the_alfworld_config_trains_and_reports_each_type(command, tmp_path, cap
     result = summary(tmp_path / "run")["val_after"]
     assert sum(result["task_types"][name]["episodes"] for name in types) == 8
     assert metrics(tmp_path / "run")[-1].keys() >= {f"val/success/{name}" for name in types}
-    assert types[0] in capsys.readouterr().out
+    part = result["task_types"][types[0]]
+    table, _ = capsys.readouterr().out.split("On 8 held-out tasks")
+    assert f"{part['success']:.2f}{part['episodes']:>10}  {types[0]}" in table
 
 
 def test_several_constrained_actions_a_turn_train(command, tmp_path):

@@ -19,7 +19,7 @@ from tests.support.toys import Chatty, make_group, make_turn
 
 REWARDS = [
     {"class_path": "EnvReward"},
-    {"class_path": "InfoReward", "init_args": {"key": "said.yes", "scale": 0.5}},
+    {"class_path": "InfoReward", "init_args": {"name": "said.yes", "scale": 0.5}},
     {"class_path": "StepReward"},
 ]
 
