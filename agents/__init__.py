@@ -19,13 +19,13 @@ from envhub.agents.prompting.memory import (
     FullHistory,
     Memory,
     Moment,
-    RunningSummary,
     TokenBudget,
     Window,
 )
 from envhub.agents.prompting.mobile_use import MobileUse
 from envhub.agents.prompting.protocols import EvalProtocol
 from envhub.agents.prompting.recall import Recall
+from envhub.agents.prompting.written_memories import RewrittenMemory, RunningSummary, TokenSummary
 from envhub.agents.records.episodes import Episode, Group, Task, Trajectory, Turn
 from envhub.agents.records.messages import Message, Parts, ToolCall
 from envhub.agents.records.model_calls import ChatRecord, Constraint, TokenRecord, Usage
@@ -120,6 +120,7 @@ __all__ = [
     "ReplyFormat",
     "Request",
     "Reward",
+    "RewrittenMemory",
     "RolloutEngine",
     "RolloutValue",
     "RuleJudge",
@@ -137,6 +138,7 @@ __all__ = [
     "Task",
     "TokenBudget",
     "TokenRecord",
+    "TokenSummary",
     "ToolCall",
     "ToolCalls",
     "Trajectory",

@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from envhub.agents.prompting.history import reply_of
 from envhub.agents.prompting.recall import Recall, Trimmer
 from envhub.agents.records.episodes import Episode, Turn, moves_among
 from envhub.agents.records.messages import Message
 from envhub.agents.runtime.episode_context import current_episode
 from envhub.agents.runtime.session import Session
-from envhub.agents.sampling.reply_parts import parts_of
 from envhub.agents.sampling.sampler import (
     PromptTooLong,
     Request,
@@ -21,7 +19,7 @@ from envhub.agents.sampling.sampler import (
     or_default,
 )
 from envhub.agents.sampling.seeds import derive_seed
-from envhub.validation import NonNegativeInt, PositiveInt, check_template, validated
+from envhub.validation import NonNegativeInt, PositiveInt, validated
 
 _BYTES_PER_TOKEN = 3
 _TOKENS_PER_MESSAGE = 8
@@ -144,46 +142,3 @@ class TokenBudget(Memory):
         if first > len(moves):
             raise PromptTooLong(f"with no earlier turn, the prompt is over {self.tokens} tokens")
         return Recall(moves[first:])
-
-
-@dataclass(frozen=True, kw_only=True)
-@validated
-class RunningSummary(Memory):
-    """The memory that shows a summary written by the model, and the turns since then.
-
-    Each summary is recorded as a turn, and is trained on. A summary that ends inside its reasoning
-    replaces nothing.
-
-    Attributes:
-        every: After this many turns, a new summary replaces them and the previous summary.
-        max_tokens: The limit on a summary. By default 128 for a local model, and an endpoint's own.
-        prompt: The text that asks for a summary.
-        note: The template that shows it, with `{summary}`.
-    """
-
-    every: PositiveInt = 8
-    max_tokens: PositiveInt | None = None
-    prompt: str = "Do not act now. Sum up what you have done and found, for your own later use."
-    note: str = "Your summary of what came before: {summary}"
-
-    def __post_init__(self) -> None:
-        check_template("note", self.note, ("summary",))
-
-    async def recall(self, moment: Moment) -> Recall:
-        turns = moment.turns
-        asides = [n for n, turn in enumerate(turns) if turn.aside]
-        start = max((n + 1 for n in asides if not _is_cut_off(turns[n])), default=0)
-        recall = Recall(moves_among(turns[start:]), self._show(turns[start - 1]) if start else "")
-        if len(turns) - 1 - max(asides, default=-1) < self.every:
-            return recall
-        summary = await moment.ask(recall, self.prompt, self.max_tokens)
-        if _is_cut_off(summary):
-            return recall._replace(asides=(summary,))
-        return Recall([], self._show(summary), (summary,))
-
-    def _show(self, summary: Turn) -> str:
-        return self.note.format(summary=parts_of(reply_of(summary)).text)
-
-
-def _is_cut_off(turn: Turn) -> bool:
-    return parts_of(reply_of(turn)).cut_off

@@ -49,6 +49,8 @@ SHORT_NAMES = {
         "window": "envhub.agents.Window",
         "budget": "envhub.agents.TokenBudget",
         "summary": "envhub.agents.RunningSummary",
+        "token-summary": "envhub.agents.TokenSummary",
+        "rewrite": "envhub.agents.RewrittenMemory",
         "file": "envhub.agents.FileMemory",
     },
 }

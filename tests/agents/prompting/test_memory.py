@@ -8,16 +8,25 @@ from envhub.agents import (
     Agent,
     EpisodeStore,
     FileMemory,
+    RewrittenMemory,
     RunningSummary,
     StepReward,
     TokenBudget,
+    TokenSummary,
+    ToolCalls,
     Window,
     as_messages,
     as_tokens,
     summarise,
 )
+from envhub.cli import main
+from envhub.integrations.exports import read_episodes
 from envhub.integrations.transformers import TransformersSampler
+from envhub.lightning_modules import fit
+from tests.support import toys  # noqa: F401
+from tests.support.runs import TINY, metrics
 from tests.support.scripts import Script, play
+from tests.support.strands_parts import call
 from tests.support.sums import ROWS, SUMS
 from tests.support.tiny import tiny_policy
 
@@ -59,7 +68,11 @@ def test_a_summary_is_a_turn_that_takes_the_place_of_those_before(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("memory", "count"), [(None, 1), (Window(0), 6), (RunningSummary(every=3, max_tokens=4), 2)]
+    ("memory", "count"),
+    [
+        *((None, 1), (Window(0), 6), (RunningSummary(every=3, max_tokens=4), 2)),
+        (RewrittenMemory(max_tokens=4), 12),
+    ],
 )
 def test_rows_of_tokens_hold_each_sampled_token_once_after_its_own_prompt(memory, count):
     episode = sokoban(TransformersSampler(tiny_policy()), Agent(memory=memory, **SHORT))
@@ -117,3 +130,94 @@ def test_a_summary_that_is_cut_off_in_its_reasoning_replaces_no_turn():
     ]
     assert said == ["", "a", "ab", "ab", "abc", "abcd", "", "e"]
     assert "SUMMARY" in script.requests[-1].messages[1].content
+
+
+def shown(request):
+    return " | ".join(message.content for message in request.messages)
+
+
+def counting(script, memory):
+    return play("Plain-v0", script, Agent(memory=memory, turn_prompt="{observation}"))
+
+
+def test_a_rewritten_memory_is_all_that_is_left_of_the_past():
+    script = Script("ONE", "yes", "TWO", "no", "<think>Hm", "maybe", "FOUR", "yes")
+    episode = counting(script, RewrittenMemory(prompt="Write."))
+    task = episode.instruction
+    assert (episode.success, [t.aside for t in episode.turns]) == (True, [True, False] * 4)
+    assert all(task in shown(request) for request in script.requests)
+    stale = "Your memory: TWO\nYour last action: no\n\nsaid 1"
+    assert [shown(request).split(" | ", 1)[1] for request in script.requests] == [
+        f"{task}\n\nWrite.",
+        f"Your memory: ONE\n\n{task}",
+        "Your memory: ONE\nYour last action: yes\n\nsaid 1\n\nWrite.",
+        "Your memory: TWO\n\nsaid 1",
+        f"{stale}\n\nWrite.",
+        stale,  # the rewriting was cut off, so nothing is forgotten until the next
+        f"{stale} | maybe | said 1\n\nWrite.",
+        "Your memory: FOUR\n\nsaid 1",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reply_format", "actions"),
+    [
+        (None, ["spell[2]", "answer[two]"]),
+        (ToolCalls(), [call("spell", digit=2), call("answer", text="two")]),
+    ],
+)
+def test_a_rewritten_memory_keeps_the_task_and_the_latest_result_of_a_tool(reply_format, actions):
+    script = Script("ONE", actions[0], "TWO", actions[1])
+    episode = play(SUMS, script, Agent(memory=RewrittenMemory(), reply_format=reply_format))
+    assert all(episode.instruction in shown(request) for request in script.requests)
+    assert [request.messages[-1].role for request in script.requests] == ["user"] * 4
+    assert all("\n\ntwo" in request.messages[-1].content for request in script.requests[2:])
+
+
+def test_a_summary_by_tokens_is_written_just_when_the_prompt_would_be_too_long():
+    sampler = TransformersSampler(tiny_policy())
+
+    def played(memory):
+        turns = sokoban(sampler, Agent(memory=memory, **SHORT)).turns
+        return [(turn.aside, len(turn.tokens.prompt_ids)) for turn in turns]
+
+    whole = played(None)
+    for limit, first in ((whole[3][1], 4), (whole[3][1] - 1, 3)):
+        turns = played(TokenSummary(tokens=limit, max_tokens=4))
+        assert turns[:first] == whole[:first]
+        assert turns[first][0]
+        assert all((length > limit) == aside for aside, length in turns)
+    assert [aside for aside, _ in played(TokenSummary(tokens=1, max_tokens=4))][:4] == [0, 1, 0, 1]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("name", "flag", "settings"),
+    [("RewrittenMemory", "rewrite", {}), ("TokenSummary", "token-summary", {"tokens": 30})],
+)
+def test_fit_trains_on_what_the_model_writes_and_eval_plays_it(name, flag, settings, tmp_path):
+    settings = settings | {"max_tokens": 3}
+    overrides = {
+        "model.agent.memory": {"class_path": name, "init_args": settings},
+        "model.agent.history": None,
+        "data.env": "tests.support.toys:Chatty-v0",
+        "data.env_kwargs": None,
+        "data.isolation": "inline",
+        "data.groups": 1,
+    }
+    trainer = {"default_root_dir": str(tmp_path), "max_steps": 1, "limit_val_batches": 0}
+    model = fit(TINY, overrides, trainer=trainer | {"accelerator": "cpu"}).model
+    episodes = [*read_episodes(tmp_path)]
+    for episode in episodes:
+        written = [turn for turn in episode.turns if turn.aside]
+        assert {turn.advantage for turn in written} == {episode.turns[-1].advantage} != {0}
+    sampled = sum(len(turn.tokens.response_ids) for e in episodes for turn in e.turns)
+    assert metrics(tmp_path)[0]["tokens/sampled"] == sampled
+
+    named = ["--memory", flag, *(f"{key}={value}" for key, value in settings.items())]
+    for number, flags in enumerate(([], named)):  # the model brings its memory along
+        flags += ["--tasks=2", "--isolation=inline", f"--output={tmp_path}/{number}"]
+        assert main(["eval", f"--model={model}", *flags]) == 0
+    saved, given = ([e.turns for e in read_episodes(tmp_path / n)] for n in "01")
+    assert any(turn.aside for turn in saved[0])
+    assert set(saved) == set(given)
