@@ -42,7 +42,7 @@ async function showList(overview) {
   if (!isSameView) rows.scrollTop = 0;
   const current = rows.querySelector(".current");
   if (current?.dataset.key !== wasCurrent) current?.scrollIntoView({ block: "nearest" });
-  if (held) rows.querySelector(".row:focus")?.scrollIntoView({ block: "nearest" });
+  if (held && !held.isConnected) rows.querySelector(".row:focus")?.scrollIntoView({ block: "nearest" });
 }
 
 function showRows({ episodes = [], problem, query }) {

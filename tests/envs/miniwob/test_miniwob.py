@@ -140,7 +140,10 @@ def test_a_crash_is_a_fault_and_the_next_reset_has_a_new_browser(env):
 def test_it_keeps_the_contract_and_leaves_no_process():
     before = set(psutil.Process().children(recursive=True))
     envhub.check_env(ID, episodes=1, task_types=["click-tab", "click-dialog"])
-    assert set(psutil.Process().children(recursive=True)) <= before
+    after = set(psutil.Process().children(recursive=True))
+    for driver in (p for p in before & after if p.name() == "chromedriver"):
+        before |= set(driver.children(recursive=True))  # the fixture `page` starts some at any time
+    assert after <= before
 
 
 @pytest.mark.parametrize(

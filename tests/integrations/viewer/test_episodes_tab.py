@@ -9,6 +9,7 @@ from envhub import Fault, TextEnv
 from envhub.agents import (
     ChatRecord,
     EnvPool,
+    EpisodeStore,
     ExpertPlayer,
     Message,
     MultiAgent,
@@ -126,8 +127,10 @@ def test_the_pane_follows_its_group_a_new_run_and_an_unknown_episode(tmp_path, p
     with viewing(stored(tmp_path, acted("a", True), acted("b", False))) as url:
         page.open(f"{url}#tab=episodes&episode=1")
         page.shows(".tree > ul > li > .branch > .badge", ["1 of 2"])
-        stored(tmp_path, acted("a", True))
-        page.shows(".tree > ul > li > .branch > .badge", ["2 of 3"])
+        with EpisodeStore(tmp_path / "episodes.sqlite") as store:  # it stays open, as in a run
+            for total in (3, 4):
+                store.add([acted("a", True)], phase="train", iteration=1)
+                page.shows(".tree > ul > li > .branch > .badge", [f"{total - 1} of {total}"])
         other = stored(tmp_path / "other", acted("z", False, "another task"))
         (other / "episodes.sqlite").replace(tmp_path / "episodes.sqlite")
         page.shows("#episode h2", ["another task"])
