@@ -58,6 +58,7 @@ nav:
   - Training:
       - training.md
       - algorithms.md
+      - distillation.md
       - data.md
       - chat-files.md
       - finetuning.md

@@ -15,6 +15,7 @@ from envhub.errors import (
     Fault,
     MissingExtraError,
     ModelError,
+    PartBug,
     RewardBug,
 )
 from envhub.registry import endpoints as _endpoints
@@ -35,6 +36,7 @@ __all__ = [
     "Info",
     "MissingExtraError",
     "ModelError",
+    "PartBug",
     "RewardBug",
     "Split",
     "TextEnv",

@@ -76,6 +76,10 @@ class RewardBug(EnvHubError):
     """A reward function raises on every answer, or on the expert's. Its traceback follows."""
 
 
+class PartBug(EnvHubError):
+    """A user's estimator, loss or filter raised. Its traceback follows."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to end an error with, when `word` looks like a typo for a known one."""
     close = difflib.get_close_matches(word, list(known), n=1)
@@ -106,10 +110,23 @@ def blame(who: str, error: BaseException, failure: type[Failure] = Failure) -> E
     """
     if isinstance(error, Fault | Failure | ModelError | RewardBug):
         return error
-    message = f"{who} raised {describe(error)}"
+    message = _raised(who, error)
     if any(map(_is_outage, _causes(error))):
         return Fault(message)
     return failure(message, "".join(traceback.format_exception(error)))
+
+
+@contextlib.contextmanager
+def naming(kind: str, part: object) -> Iterator[None]:
+    """A context around a call of `part`, in which an error from a user's class is a `PartBug`."""
+    try:
+        yield
+    except Exception as error:
+        if _is_ours(type(part)) and not _users_class(error):
+            raise
+        who = f"the {kind} {type(part).__name__}"
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        raise PartBug(f"{_raised(who, error)}\n{trace}") from error
 
 
 def checked_reward(who: str, value: object) -> float:
@@ -118,6 +135,25 @@ def checked_reward(who: str, value: object) -> float:
         return require_finite("reward", value, who)
     except Fault as error:
         raise Unreadable(str(error), traceback=str(error)) from None
+
+
+def _raised(who: str, error: BaseException) -> str:
+    """What `who` raised, and in which of the user's classes, if `who` does not say."""
+    name = _users_class(error)
+    where = f" (in {name})" if name and name not in who.split() else ""
+    return f"{who} raised {describe(error)}{where}"
+
+
+def _users_class(error: BaseException) -> str | None:
+    """The last class in the traceback that extends one of EnvHub's, such as a user's `Memory`."""
+    frames = traceback.walk_tb(error.__traceback__)
+    classes = [type(frame.f_locals.get("self")) for frame, _ in frames]
+    own = [cls for cls in classes if not _is_ours(cls) and any(map(_is_ours, cls.__mro__))]
+    return own[-1].__name__ if own else None
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == "envhub"
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

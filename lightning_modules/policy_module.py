@@ -101,6 +101,8 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
                 "only some ranks see the last checkpoint: copy it to every machine, or put "
                 "trainer.default_root_dir on a file system that they share"
             )
+        if served := self.models.served_teacher:
+            self.ranks.first(lambda: served.connect(self.policy))
         settings = self._play_settings()
         start = inherited_from(self._spec.policy)
         trained_on = {*settings.trained_on, *(start.settings.trained_on if start else ())}

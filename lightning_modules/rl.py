@@ -149,7 +149,7 @@ class RLModule(PolicyModule):
     ) -> None:
         estimator = estimator or GRPO()
         critic = estimator.critic if isinstance(estimator, CriticEstimator) else None
-        teacher = Teacher(teacher) if isinstance(teacher, str) else teacher
+        teacher = Teacher(**Teacher.settings_for(teacher)) if isinstance(teacher, str) else teacher
         spec = ModelSpec(
             policy=policy,
             critic=critic,
@@ -174,6 +174,8 @@ class RLModule(PolicyModule):
             raise ConfigError("lora.roles needs the default sampler: vLLM is sent merged weights")
         if isinstance(loss, ClippedLoss) and loss.barrier and not agent.constrain:
             raise ConfigError("loss.barrier needs agent.constrain: in free text, use entropy_bonus")
+        if teacher and not agent.constrain:
+            teacher.check_free_replies(agent.local_temperature)
         if overlap and not importance:
             importance = ImportanceWeights()
 
@@ -189,9 +191,13 @@ class RLModule(PolicyModule):
         self._collector = GroupCollector(rewards, filters or (), resample_rounds, buffer, estimator)
 
         self.loss = loss or ClippedLoss()
+        if kl and kl.reference == policy:  # which is the default reference, by its name
+            kl = replace(kl, reference=None)
         objective = Objective(self.loss, aggregation, kl, importance, critic, teacher)
         self._algorithm = Algorithm(estimator, allocation, objective, epochs, mini_batch_size)
-        self._monitor = diagnostics.RunMonitor(self._algorithm.has_signal)
+        self._monitor = diagnostics.RunMonitor(
+            self._algorithm.has_signal, self._algorithm.without_signal
+        )
         compares_episodes = {
             "estimator": self._algorithm.compares_episodes,
             "replay": replay,

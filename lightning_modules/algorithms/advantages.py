@@ -19,14 +19,18 @@ Floats = NDArray[np.float64]
 TokenValues = Sequence[Floats]
 """A trajectory's rewards, values or advantages: for each turn, one per sampled token."""
 
+TurnAdvantage = float | Sequence[float] | Floats
+"""One advantage for all of a turn's sampled tokens, or one for each."""
+
 
 class Estimator(ABC):
     """Turns a group's rewards into advantages. Name a subclass as a config's `estimator`."""
 
     @abstractmethod
-    def __call__(self, group: Group) -> Sequence[Sequence[float]]:
+    def __call__(self, group: Group) -> Sequence[Sequence[TurnAdvantage]]:
         """For each of `group.trajectories`, an advantage per turn.
 
+        In place of a turn's number, there may be a list with one for each of its sampled tokens.
         In training, the group has no faults. It has two or more trajectories, each with turns.
         """
 

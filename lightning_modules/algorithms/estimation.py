@@ -1,11 +1,14 @@
 """Applying an estimator to groups: which can be trained on, and what advantages they get."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
-from envhub.agents import Episode, Group, Trajectory
-from envhub.errors import ConfigError, describe
-from envhub.lightning_modules.algorithms.advantages import Estimator, TokenValues, are_equal
+import numpy as np
+
+from envhub.agents import Episode, Group, Trajectory, Turn
+from envhub.errors import ConfigError, describe, naming
+from envhub.lightning_modules.algorithms.advantages import Estimator, Floats, TokenValues, are_equal
 from envhub.lightning_modules.algorithms.allocation import Allocation
 from envhub.lightning_modules.algorithms.gae import CriticEstimator
 
@@ -21,10 +24,11 @@ def with_turns(groups: Sequence[Group]) -> list[Group]:
     return [group for group in map(_with_turns, groups) if group.episodes]
 
 
-def estimate(estimator: Estimator, group: Group) -> list[float]:
-    """Each turn's advantage. A named agent is compared only with trajectories of the same name.
+def estimate(estimator: Estimator, group: Group) -> list[float | Floats]:
+    """Each turn's advantage, or those of its tokens.
 
-    A trajectory with nothing to be compared with gets 0, whatever the estimator would give it.
+    A named agent is compared only with trajectories of the same name. A trajectory with nothing to
+    be compared with gets 0, whatever the estimator would give it.
     """
     group = _with_turns(group)
     rows = {agent: iter(_checked(estimator, part)) for agent, part in group.by_agent().items()}
@@ -64,26 +68,42 @@ def has_signal(
     if len(group.episodes) < 2:
         return False
     # Equal totals may still give advantages, as when GiGPO prefers the faster way.
-    return not is_flat(group) or any(estimate(estimator, group))
+    return not is_flat(group) or any(map(np.any, estimate(estimator, group)))
 
 
-def _checked(estimator: Estimator, group: Group) -> list[list[float]]:
+def _checked(estimator: Estimator, group: Group) -> list[list[float | Floats]]:
     """The advantages of one agent's trajectories, with the shape of a user's result checked."""
     lengths = [len(trajectory.turns) for trajectory in group.trajectories]
     if len(lengths) == 1:
         return [[0.0] * lengths[0]]
-    name = type(estimator).__name__
-    rows = estimator(group)
+    who = f"the estimator {type(estimator).__name__}"
+    with naming("estimator", estimator):
+        rows = estimator(group)
+        rows = [*rows] if isinstance(rows, Iterator) else rows
     try:
-        advantages = [[float(value) for value in row] for row in rows]
+        advantages = [[_as_numbers(value) for value in row] for row in rows]
     except (TypeError, ValueError) as error:
-        raise ConfigError(
-            f"the estimator {name} must give lists of numbers: {describe(error)}"
-        ) from error
+        raise ConfigError(f"{who} must give lists of numbers: {describe(error)}") from error
     counts = [len(row) for row in advantages]
     if counts != lengths:
-        raise ConfigError(f"the estimator {name} gave {counts} advantages for {lengths} turns")
+        raise ConfigError(f"{who} gave {counts} advantages for {lengths} turns")
+    for trajectory, row in zip(group.trajectories, advantages, strict=True):
+        for turn, advantage in zip(trajectory.turns, row, strict=True):
+            _check_tokens(who, turn, advantage)
     return advantages
+
+
+def _as_numbers(value: Any) -> float | Floats:
+    return np.array([float(each) for each in value]) if np.ndim(value) else float(value)
+
+
+def _check_tokens(who: str, turn: Turn, advantage: float | Floats) -> None:
+    sampled = len(turn.tokens.response_ids) if turn.tokens else 0
+    if isinstance(advantage, np.ndarray) and len(advantage) != sampled:
+        raise ConfigError(
+            f"{who} gave {len(advantage)} advantages for a turn of {sampled} tokens: give one "
+            "number, or one for each of turn.tokens.response_ids"
+        )
 
 
 def _with_turns(group: Group) -> Group:

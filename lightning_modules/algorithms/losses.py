@@ -1,13 +1,15 @@
 """Policy losses, per sampled token."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import torch
 from annotated_types import Gt
 from torch import Tensor
 
+from envhub.errors import ConfigError, describe, naming
 from envhub.lightning_modules.algorithms.aggregation import Mode
 from envhub.validation import NonNegativeFloat, UnitFloat, validated
 
@@ -27,6 +29,8 @@ class LossInputs(NamedTuple):
         uniform_kls: KL(uniform, policy) over the tokens that a constraint lists; 0 in free text.
         reference_logprobs: The reference model's log-probs, if the run has a `kl`.
         teacher_logprobs: The teacher's log-probs, if the run has a `teacher`.
+        turns: The index of the token's turn within its episode, from 0.
+        episodes: The number of the token's episode within the iteration.
     """
 
     logprobs: Tensor
@@ -37,13 +41,36 @@ class LossInputs(NamedTuple):
     uniform_kls: Tensor | float = 0.0
     reference_logprobs: Tensor | None = None
     teacher_logprobs: Tensor | None = None
+    turns: Tensor | None = None
+    episodes: Tensor | None = None
 
 
-class TokenLosses(NamedTuple):
-    """What a loss returns: each token's loss, and whether clipping removed its gradient."""
-
+class _LossPair(NamedTuple):
     losses: Tensor
     clipped: Tensor
+
+
+class TokenLosses(_LossPair):
+    """What a loss returns. It unpacks as `losses, clipped`.
+
+    Attributes:
+        losses: Each token's loss.
+        clipped: Whether clipping removed the token's gradient.
+        metrics: By name, a value for each token, or one for all. Its mean over the tokens that
+            were not forced is logged as `train/loss/NAME`.
+    """
+
+    metrics: Mapping[str, Tensor | float]
+
+    def __new__(
+        cls, losses: Tensor, clipped: Tensor, metrics: Mapping[str, Tensor | float] | None = None
+    ) -> Self:
+        self = super().__new__(cls, losses, clipped)
+        self.metrics = metrics or {}
+        return self
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | {"metrics": self.metrics} | changes)
 
 
 class Loss(ABC):
@@ -65,6 +92,34 @@ class Loss(ABC):
     @abstractmethod
     def __call__(self, tokens: LossInputs) -> TokenLosses:
         """Each token's loss. The trainer aggregates them over an optimizer step."""
+
+
+def apply_loss(loss: Loss, tokens: LossInputs) -> tuple[Tensor, dict[str, Tensor]]:
+    """Each token's loss and metrics, with the shapes of a user's results checked."""
+    logprobs = tokens.logprobs
+    if not len(logprobs):  # a filler, or a prompt. Its backward pass must still take place
+        return logprobs, {}
+    who = f"the loss {type(loss).__name__}"
+    with naming("loss", loss):
+        result = loss(tokens)
+    if not (isinstance(result, tuple | list) and len(result) == len(TokenLosses._fields)):
+        raise ConfigError(f"{who} must return TokenLosses, not a {type(result).__name__}")
+    losses, clipped = result
+    if not isinstance(losses, Tensor) or losses.shape != logprobs.shape:
+        found = f"the shape {[*losses.shape]}" if isinstance(losses, Tensor) else f"{losses!r:.50}"
+        raise ConfigError(f"{who} must give a loss for each of {len(logprobs)} tokens, not {found}")
+
+    def for_each_token(name: str, value: Tensor | float) -> Tensor:
+        try:
+            return torch.as_tensor(value).detach().to(logprobs).expand_as(logprobs)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ConfigError(
+                f"{who} must give {name} as one number, or one for each token: {describe(error)}"
+            ) from error
+
+    own = getattr(result, "metrics", {})
+    metrics = {f"loss/{name}": for_each_token(name, value) for name, value in own.items()}
+    return losses, {"clip_fraction": for_each_token("clipped", clipped)} | metrics
 
 
 @dataclass(frozen=True, kw_only=True)

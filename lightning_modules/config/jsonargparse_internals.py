@@ -122,11 +122,10 @@ def _append_to_defaults(
 
 
 def _name_the_teacher(stock: Any, action: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
-    """Read `teacher: NAME` as `teacher.model: NAME`, or the name and the settings would each
-    discard the other."""
+    """Spell out `teacher: NAME`, or the name and the other settings would replace each other."""
     if action._typehint == Teacher | str | None and isinstance(value, str):
         is_name = value not in ("null", "???") and not value.startswith("{")
-        value = {"model": value} if is_name else value
+        value = Teacher.settings_for(value) if is_name else value
     return stock(action, value, *args, **kwargs)
 
 

@@ -75,7 +75,7 @@ def build_models(spec: ModelSpec, dtype: torch.dtype) -> WeightlessModels:
             critic.get_output_embeddings().requires_grad_(False)
     if spec.kl and (spec.kl.reference or not spec.lora or _has_adapters(spec.policy)):
         models["reference"] = other("kl.reference").requires_grad_(False)
-    if spec.teacher:
+    if spec.teacher and spec.teacher.local_model:
         models["teacher"] = other("teacher").requires_grad_(False)
     weights = [weight for role, model in models.items() for weight in _weights_of(role, model)]
     return WeightlessModels(models, weights)

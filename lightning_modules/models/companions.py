@@ -9,6 +9,11 @@ from transformers import PreTrainedModel
 from envhub.errors import ConfigError
 from envhub.integrations.transformers import Policy
 
+_IMAGE_LAYOUT = (
+    *("patch_size", "temporal_patch_size", "spatial_merge_size", "image_size", "scale_factor"),
+    "image_token_id",
+)
+
 
 def load_companion(policy: Policy, name: str, key: str) -> Policy:
     """A copy of the policy, or another model that takes the same inputs. `key` is for errors."""
@@ -18,6 +23,11 @@ def load_companion(policy: Policy, name: str, key: str) -> Policy:
     other = Policy.load(name, policy.model.dtype, weights=policy.model.device.type != "meta")
     if policy.vision and type(other.model) is not type(policy.model):
         raise ConfigError(f"{key} {name} must have the policy's architecture, to read its images")
+    if policy.vision and _image_layout(other) != _image_layout(policy):
+        raise ConfigError(
+            f"{key} {name} cuts images into other tokens than the policy: it has "
+            f"{_image_layout(other)}, and the policy has {_image_layout(policy)}"
+        )
     return other
 
 
@@ -54,6 +64,13 @@ def vocabulary_difference(ours: Mapping[str, int], theirs: Mapping[str, int]) ->
         f"{len(ids):,} of the ids. Id {first} is {token_in(theirs)} for it and {token_in(ours)} "
         "for the policy"
     )
+
+
+def _image_layout(policy: Policy) -> dict[str, int]:
+    """The settings that must fit the pixels and ids from the policy's image processor."""
+    config = policy.model.config
+    settings = config.to_dict() | config.vision_config.to_dict()
+    return {name: settings[name] for name in _IMAGE_LAYOUT if name in settings}
 
 
 @torch.no_grad()

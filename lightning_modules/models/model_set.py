@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from envhub.errors import ConfigError
 from envhub.integrations.transformers import Policy
 from envhub.integrations.transformers.forward.in_place import gradients_in_place
 from envhub.integrations.transformers.forward.recurrence import is_recurrent
@@ -18,7 +19,8 @@ from envhub.lightning_modules.algorithms.critic import Critic
 from envhub.lightning_modules.algorithms.kl import KL
 from envhub.lightning_modules.algorithms.teacher import Teacher
 from envhub.lightning_modules.models.companions import load_companion, load_frozen
-from envhub.lightning_modules.packing.batch import BatchSlice
+from envhub.lightning_modules.models.served_teacher import ServedTeacher
+from envhub.lightning_modules.packing.batch import Batch, BatchSlice
 from envhub.lightning_modules.packing.packer import Pack, Packer
 from envhub.lightning_modules.packing.segments import cut
 from envhub.lightning_modules.packing.tree import CPU_BLOCK
@@ -70,6 +72,7 @@ class ModelSet:
         starts_as_base: Whether the policy without its adapters can serve as the reference.
 
     Attributes:
+        served_teacher: The teacher, if it is on a server. The first rank asks it.
         run_pass: Calls the function that makes one pack's forward pass. DeepSpeed steps in here.
     """
 
@@ -97,7 +100,10 @@ class ModelSet:
             self.critic = ValueModel(width, body if self._critic_body else None)
         if kl and (kl.reference or not starts_as_base):
             self.reference = load_frozen(policy, kl.reference or "policy", "kl.reference")
-        self.teacher = load_frozen(policy, teacher.model, "teacher") if teacher else None
+        self.teacher = None
+        if teacher and teacher.local_model:
+            self.teacher = load_frozen(policy, teacher.local_model, "teacher")
+        self.served_teacher = ServedTeacher(teacher) if teacher and teacher.url else None
         self._teacher_temperature = teacher.temperature if teacher else None
 
     @property
@@ -181,11 +187,23 @@ class ModelSet:
             logprobs: Tensor = self.run_pass(lambda: self.packer.score(pack, model)[0])
         return logprobs
 
+    def teacher_logprobs(self, batch: Batch) -> Tensor | None:
+        """Any teacher's log-probs, normalized over the tokens that the policy could choose from."""
+        if served := self.served_teacher:
+            logprobs = batch.ranks.on_first(lambda: served.logprobs(batch.records))
+            return batch.from_first(logprobs or [])
+        if not self.teacher:
+            return None
+        longest = batch.ranks.first(lambda: max(len(record.ids) for record in batch.records))
+        if longest > self.teacher.context_length:
+            raise ConfigError(
+                f"a turn has {longest:,} tokens, and the teacher reads at most "
+                f"{self.teacher.context_length:,}: lower model.agent.max_prompt_tokens"
+            )
+        return batch.gather(partial(self._score_as_teacher, self.teacher.model))
+
     @torch.no_grad()
-    def teacher_logprobs(self, pack: Pack) -> Tensor:
-        """The teacher's log-probs, normalized over the tokens that the policy could choose from."""
-        assert self.teacher is not None
-        model = self.teacher.model
+    def _score_as_teacher(self, model: PreTrainedModel, pack: Pack) -> Tensor:
         if temperature := self._teacher_temperature:
             decisions = [each._replace(temperature=temperature) for each in pack.decisions]
             pack = replace(pack, decisions=decisions)

@@ -49,7 +49,7 @@ class ModelSpec:
         others = {
             "estimator.critic.model": self.critic and self.critic.model,
             "kl.reference": self.kl and self.kl.reference,
-            "teacher": self.teacher and self.teacher.model,
+            "teacher": self.teacher and self.teacher.local_model,
         }
         names = {"policy": self.policy} | {k: v for k, v in others.items() if v != "policy"}
         return {key: name for key, name in names.items() if isinstance(name, str)}

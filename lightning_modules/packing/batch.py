@@ -193,6 +193,10 @@ class Batch:
         """Each turn's value, repeated on its tokens."""
         return self.tensor(np.repeat(per_turn, [len(turn) for turn in self._turns]))
 
+    def turn_indices(self) -> Tensor:
+        """The index of each token's turn within its trajectory."""
+        return self.per_token([n for turns in self.episodes for n in range(len(turns))]).long()
+
     def per_turn(self, row: Tensor) -> list[float]:
         """The mean over each turn's tokens."""
         return [float(values.mean()) for episode in self.split(row) for values in episode]

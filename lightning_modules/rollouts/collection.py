@@ -19,7 +19,7 @@ from envhub.agents import (
 from envhub.agents.records.views import NO_TOKENS
 from envhub.agents.sampling.seeds import derive_seed
 from envhub.agents.scoring.rewards import EnvReward, FormatReward, Reward, StepReward, apply_rewards
-from envhub.errors import ConfigError, RewardBug
+from envhub.errors import ConfigError, RewardBug, naming
 from envhub.integrations.ranks import Ranks
 from envhub.lightning_modules.algorithms.estimation import is_flat
 from envhub.lightning_modules.data.task_order import TaskFeed
@@ -188,7 +188,8 @@ class GroupCollector:
         for name in feed.streams:
             remaining = [group for group in groups if group.task.env == name and group.episodes]
             for keep in self._filters:
-                remaining = [group for group in keep(remaining) if group.episodes]
+                with naming("filter", keep):
+                    remaining = [group for group in keep(remaining) if group.episodes]
             kept += remaining
         return kept
 

@@ -92,10 +92,18 @@ class Algorithm:
         return estimation.trainable(self.estimator, groups)
 
     def has_signal(self, group: Group) -> bool:
-        """Whether there is anything to learn from the group."""
-        if self.objective.imitates:
+        """Whether the group's rewards, or a teacher, favor some of its tokens over others."""
+        if self.objective.learns_from(self.objective.teacher):
             return bool(self.trainable([group]))
         return estimation.has_signal(self.estimator, self.allocation, group)
+
+    @property
+    def without_signal(self) -> str | None:
+        """What to warn of if no group has a signal. Moving towards another model needs none."""
+        kl = self.objective.kl
+        if not (kl and self.objective.learns_from(kl)):
+            return "there is nothing to learn from"
+        return None if kl.has_other_reference else "the KL penalty only holds the policy in place"
 
     def update(
         self,

@@ -117,10 +117,15 @@ def batch_metrics(batch: Batch, targets: Targets, old: OldScores) -> dict[str, f
 
 
 class RunMonitor:
-    """Measures each iteration's rollouts, and reports trouble that lasts several iterations."""
+    """Measures each iteration's rollouts, and reports trouble that lasts several iterations.
 
-    def __init__(self, has_signal: Callable[[Group], bool]) -> None:
+    Args:
+        outcome: What follows if no group has a signal, for the warning. None gives no warning.
+    """
+
+    def __init__(self, has_signal: Callable[[Group], bool], outcome: str | None) -> None:
         self._has_signal = has_signal
+        self._outcome = outcome
         self._lost = 0  # iterations in a row in which every episode faulted
         self._without_signal = 0  # iterations in a row with nothing to learn from
         self._info_curves = set[str]()
@@ -134,13 +139,14 @@ class RunMonitor:
         metrics = episode_metrics("train", episodes)  # with only faults, this stops the run
         metrics |= _cost(collected.played)
         no_signal = [not self._has_signal(group) for group in collected.usable]
-        learns = any(map(self._has_signal, collected.kept))
+        learns = not self._outcome or any(map(self._has_signal, collected.kept))
         self._without_signal = 0 if learns else self._without_signal + 1
         if self._without_signal % (10 * _ITERATIONS_WITHOUT_SIGNAL) == _ITERATIONS_WITHOUT_SIGNAL:
             _log.warning(
-                "For %d iterations, the episodes of every group have had the same reward, so there "
-                "is nothing to learn from. %s",
+                "For %d iterations, the episodes of every group have had the same reward, "
+                "so %s. %s",
                 self._without_signal,
+                self._outcome,
                 _advice(metrics["train/success"], filtered=not all(no_signal)),
             )
         for name in by_environment(episodes):

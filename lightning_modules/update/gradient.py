@@ -1,7 +1,7 @@
 """The gradient of one optimizer step: a forward and a backward pass over each of its packs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -55,17 +55,18 @@ def accumulate_gradient(
         logprobs = batch.gather(models.logprobs, parts)
     else:
         logprobs = old.logprobs.clone()
+    positions = batch.turn_indices(), batch.sequences("episode")
     # Each pass writes its tokens into `logprobs`, which is this step's own tensor.
-    step = StepInputs(logprobs, batch.sampler_logprobs, old, targets, sequences)
+    step = StepInputs(logprobs, batch.sampler_logprobs, old, targets, sequences, *positions)
 
-    totals = Counter[str]()
+    totals = _Totals()
 
     def loss_of(pack: Pack, places: Tensor) -> Tensor:
         scores = models.score(pack)
         logprobs[places] = scores.logprobs.detach()
         terms = objective.terms(scores, places, step)
         loss = (weights[places] * terms.losses).sum()
-        totals.update(_pack_totals(pack, weights[places], terms, loss))
+        totals.add(pack, weights[places], terms, loss)
         return loss
 
     def passes() -> Iterator[Pass]:
@@ -76,7 +77,7 @@ def accumulate_gradient(
     accumulate(passes)
     if old.logprobs is None:
         old = old._replace(logprobs=batch.ranks.sum_shares(logprobs))
-    return StepResult(_step_metrics(totals, batch.ranks), batch.tokens_computed(parts), old)
+    return StepResult(totals.metrics(batch.ranks), batch.tokens_computed(parts), old)
 
 
 def _splits_a_sequence(
@@ -90,22 +91,37 @@ def _splits_a_sequence(
     return len(set(by_part)) < len(by_part)
 
 
-def _pack_totals(pack: Pack, weights: Tensor, terms: LossTerms, loss: Tensor) -> dict[str, float]:
-    """A pack's part of the losses, and its metrics summed over the tokens that were not forced."""
-    drawn = torch.tensor(pack.drawn_from, dtype=torch.long, device=weights.device) >= 0
-    totals = {}
-    if terms.value_losses is not None:
-        totals["value_loss"] = (weights * terms.value_losses).sum().item()
-    totals |= {"loss": loss.item(), "drawn": int(drawn.sum())}
-    return totals | {name: values[drawn].sum().item() for name, values in terms.metrics.items()}
+class _Totals:
+    """A step's losses and metrics, summed over this rank's passes.
 
+    A user's loss may give a metric in only some passes, so each has a count of its own.
+    """
 
-def _step_metrics(totals: Mapping[str, float], ranks: Ranks) -> dict[str, float]:
-    """The losses summed over all ranks, and the other metrics as means over the drawn tokens."""
-    by_rank = ranks.each(lambda: totals if ranks.leads_share else dict.fromkeys(totals, 0))
-    sums = {name: sum(rank[name] for rank in by_rank) for name in totals}
-    drawn = sums.pop("drawn")
-    losses = {name: total for name, total in sums.items() if name.endswith("loss")}
-    if not drawn:
-        return losses
-    return losses | {name: total / drawn for name, total in sums.items() if name not in losses}
+    def __init__(self) -> None:
+        self._sums = Counter[str]()
+        self._counts = Counter[str]()
+
+    def clear(self) -> None:
+        self._sums.clear()
+        self._counts.clear()
+
+    def add(self, pack: Pack, weights: Tensor, terms: LossTerms, loss: Tensor) -> None:
+        """Add a pack's part of the losses, and its metrics on the tokens that were not forced."""
+        sums = {}
+        if terms.value_losses is not None:
+            sums["value_loss"] = (weights * terms.value_losses).sum().item()
+        sums["loss"] = loss.item()
+        drawn = torch.tensor(pack.drawn_from, dtype=torch.long, device=weights.device) >= 0
+        sums |= {name: values[drawn].sum().item() for name, values in terms.metrics.items()}
+        self._sums.update(sums)
+        self._counts.update(dict.fromkeys(terms.metrics, int(drawn.sum())))
+
+    def metrics(self, ranks: Ranks) -> dict[str, float]:
+        """The losses summed over all shares, and the other metrics as means over their tokens."""
+        sums = Counter[str]()
+        counts = Counter[str]()
+        for share_sums, share_counts in ranks.each_share(lambda: (self._sums, self._counts)):
+            sums.update(share_sums)
+            counts.update(share_counts)
+        losses = {name: float(total) for name, total in sums.items() if name not in counts}
+        return losses | {name: sums[name] / count for name, count in counts.items() if count}

@@ -12,7 +12,7 @@ from envhub.lightning_modules.algorithms.aggregation import Aggregation, sequenc
 from envhub.lightning_modules.algorithms.critic import Critic
 from envhub.lightning_modules.algorithms.importance import ImportanceWeights
 from envhub.lightning_modules.algorithms.kl import KL, estimate_kl
-from envhub.lightning_modules.algorithms.losses import ClippedLoss, Loss, LossInputs
+from envhub.lightning_modules.algorithms.losses import ClippedLoss, Loss, LossInputs, apply_loss
 from envhub.lightning_modules.algorithms.teacher import Teacher
 from envhub.lightning_modules.models.model_set import TokenScores
 from envhub.lightning_modules.update.targets import OldScores, Targets
@@ -24,6 +24,8 @@ class StepInputs(NamedTuple):
     Attributes:
         logprobs: The current policy's log-probs, without a gradient, as far as they are known.
         sequences: The number of each token's sequence.
+        turns: The index of each token's turn within its episode.
+        episodes: The number of each token's episode.
     """
 
     logprobs: Tensor
@@ -31,6 +33,8 @@ class StepInputs(NamedTuple):
     old: OldScores
     targets: Targets
     sequences: Tensor
+    turns: Tensor
+    episodes: Tensor
 
 
 class LossTerms(NamedTuple):
@@ -52,12 +56,10 @@ class Objective:
     critic: Critic | None = None
     teacher: Teacher | None = None
 
-    @property
-    def imitates(self) -> bool:
-        """Whether it draws the policy towards another model, and so needs no reward to learn."""
-        kl = self.kl if self.kl and self.kl.has_other_reference else None
-        may_read_them = type(self.loss).__call__ is not ClippedLoss.__call__
-        return any(part.weight or may_read_them for part in (self.teacher, kl) if part)
+    def learns_from(self, part: Teacher | KL | None) -> bool:
+        """Whether the gradient depends on that model's log-probs, as a user's loss's may."""
+        is_users = type(self.loss).__call__ is not ClippedLoss.__call__
+        return part is not None and (part.weight > 0 or is_users)
 
     @property
     def weighs_sequences(self) -> bool:
@@ -94,9 +96,9 @@ class Objective:
     def terms(self, scores: TokenScores, places: Tensor, step: StepInputs) -> LossTerms:
         """The losses of one pack, whose tokens have `scores` and lie at `places` in the batch."""
         inputs = self._loss_inputs(scores, places, step)
-        losses, clipped = self.loss(inputs)
+        losses, of_loss = apply_loss(self.loss, inputs)
         update_kl = estimate_kl(inputs.old_logprobs - step.logprobs[places])
-        metrics = {"entropy": scores.entropies, "clip_fraction": clipped, "update_kl": update_kl}
+        metrics = {"entropy": scores.entropies, **of_loss, "update_kl": update_kl}
         old = step.old
         if self.kl and old.reference_logprobs is not None:
             metrics["kl"] = self.kl(scores.logprobs, old.reference_logprobs[places])
@@ -131,6 +133,8 @@ class Objective:
             scores.uniform_kls,
             reference_logprobs=_at(places, step.old.reference_logprobs),
             teacher_logprobs=_at(places, step.old.teacher_logprobs),
+            turns=step.turns[places],
+            episodes=step.episodes[places],
         )
 
 

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from envhub.agents import Episode, Group
-from envhub.lightning_modules.algorithms.advantages import Estimator, TokenValues
+from envhub.errors import ConfigError, naming
+from envhub.lightning_modules.algorithms.advantages import Estimator, Floats, TokenValues
 from envhub.lightning_modules.algorithms.allocation import Allocation
 from envhub.lightning_modules.algorithms.estimation import estimate, with_rewards
 from envhub.lightning_modules.algorithms.gae import CriticEstimator
@@ -43,7 +45,7 @@ def score_before_update(models: ModelSet, batch: Batch, kl: KL | None) -> OldSco
     """The forward passes that a KL penalty, a teacher and a critic need, if there are any."""
     old = OldScores(
         reference_logprobs=batch.gather(models.reference_logprobs) if kl else None,
-        teacher_logprobs=batch.gather(models.teacher_logprobs) if models.teacher else None,
+        teacher_logprobs=models.teacher_logprobs(batch),
     )
     if not (models.critic or (kl and kl.term == "reward")):
         return old
@@ -79,13 +81,33 @@ def compute_targets(
     if isinstance(estimator, CriticEstimator):
         assert old.values is not None
         values = old.values
-        rows = batch.ranks.on_first(lambda: estimator(rewards, batch.split(values)))
+        rows = batch.ranks.on_first(lambda: _with_critic(estimator, rewards, batch, values))
         advantages, returns = rows or ([], [])
         return Targets(batch.from_first(advantages), batch.from_first(returns))
-    per_turn = batch.ranks.first(
-        lambda: [a for group in with_rewards(groups, rewards) for a in estimate(estimator, group)]
-    )
-    return Targets(batch.per_token(per_turn))
+    row = batch.ranks.on_first(lambda: _without_critic(estimator, groups, rewards, batch))
+    return Targets(batch.from_first(row or []))
+
+
+def _with_critic(
+    estimator: CriticEstimator, rewards: Sequence[TokenValues], batch: Batch, values: Tensor
+) -> tuple[Floats, Floats]:
+    with naming("estimator", estimator):
+        advantages, returns = estimator(rewards, batch.split(values))
+        shapes = [np.shape(advantages), np.shape(returns)]
+    if shapes != [(len(batch),)] * 2:
+        raise ConfigError(
+            f"the estimator {type(estimator).__name__} must give an advantage and a value target "
+            f"for each of {len(batch)} tokens, not arrays of the shapes {shapes}"
+        )
+    return advantages, returns
+
+
+def _without_critic(
+    estimator: Estimator, groups: Sequence[Group], rewards: Sequence[TokenValues], batch: Batch
+) -> list[float]:
+    by_turn = (a for group in with_rewards(groups, rewards) for a in estimate(estimator, group))
+    pairs = zip(by_turn, batch.records, strict=True)
+    return [a for turn, record in pairs for a in np.broadcast_to(turn, len(record.response_ids))]
 
 
 def with_advantages(

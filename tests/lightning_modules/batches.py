@@ -9,11 +9,11 @@ from tests.support.tiny import plain_scores
 from tests.support.toys import SHOP, SMALL_SHOP
 
 
-def roll_out(policy):
+def roll_out(policy, suggest_query=True):
     agent = Agent(
         system_prompt="", turn_prompt="{observation}", history=1, constrain=True, temperature=3.0
     )
-    envs = EnvPool(SHOP, SMALL_SHOP | {"suggest_query": True, "max_episode_steps": 4})
+    envs = EnvPool(SHOP, SMALL_SHOP | {"suggest_query": suggest_query, "max_episode_steps": 4})
     workflow = MultiTurn(envs, ModelPlayer(TransformersSampler(policy), agent))
     return RolloutEngine().run(workflow, envs.sample_tasks(2), group_size=3)
 

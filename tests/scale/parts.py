@@ -46,6 +46,13 @@ class NaNOnOneRank(ClippedLoss):
         return losses._replace(losses=losses.losses + (math.nan if distributed.get_rank() else 0))
 
 
+class Measuring(ClippedLoss):
+    """Has a metric, which a rank without tokens never gives."""
+
+    def __call__(self, tokens):
+        return super().__call__(tokens)._replace(metrics={"turn": tokens.turns})
+
+
 class HeldWeights(Callback):
     """Writes down how many weights this rank had before sharding, and how many it holds after."""
 

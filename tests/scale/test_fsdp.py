@@ -43,6 +43,7 @@ RUNS = {  # each has a model, a config and settings
         [*LORA, *REFERENCE, "--model.estimator=GAE", "--model.estimator.critic.model=policy"],
     ),
     "qwen3": ("qwen3", MIXED, [*REFERENCE, *RECOMPUTED, "--model.mini_batch_size=20"]),
+    "distilled": ("tied", MIXED, [*REFERENCE, "--model.loss=tests.scale.parts.Measuring"]),
     "qwen3_lora": ("qwen3", MIXED, [*LORA, *RECOMPUTED, "--model.estimator=GAE"]),
     "frozen": ("llama", MIXED, ["--model.freeze_layers=0.7", "--model.freeze_embeddings=true"]),
     "mistral": ("mistral", MIXED, ["--model.loss=GSPO", "--model.epochs=2"]),
@@ -67,7 +68,7 @@ DEGREES = {
 # A letter doubles its degree. FSDP shards over the ranks that are left, and over context ranks.
 LAYOUTS = ["", "r", "c", "t", "p", "rc", "rt", "rp", "ct", "cp", "tp", "cc"]
 BRIEF = ["critic-", "critic-rp", "critic-t", "lora-tp", "lora-rc", "qwen3-ct", "qwen3-cp"]
-BRIEF += ["qwen3_lora-t"]
+BRIEF += ["qwen3_lora-t", "distilled-tp"]
 CASES = [
     pytest.param(run, layout, marks=() if f"{run}-{layout}" in BRIEF else pytest.mark.thorough)
     for run, layouts in {
@@ -75,6 +76,7 @@ CASES = [
         **dict.fromkeys(["frozen", "mistral", "sft", "dpo"], ("p", "ct")),
         "hybrid": ["", "r"],
         "experts": [""],
+        "distilled": ["", "tp", "rc"],
         "roles": ["ct"],
         "lamps": ["", "t"],
     }.items()
@@ -120,6 +122,7 @@ def command(root):
             *(verb, f"--config={config}", f"--model.policy={root / 'models' / model}"),
             *(f"--trainer.default_root_dir={root / folder}", "--trainer.max_steps=2"),
             *[f"--data.path={data}"] * (config in (SFT, DPO)),
+            *[f"--model.teacher={root / 'models/untied'}"] * (run == "distilled"),
             *(*settings, *overrides),
         ]
 

@@ -8,7 +8,7 @@ import torch
 from envhub.agents import EpisodeStore
 from envhub.cli import main
 from envhub.lightning_modules.checkpointing.checkpoint_io import SafeCheckpointIO
-from tests.scale.launch import Process, free_port, torchrun
+from tests.scale.launch import Process, free_port, small_policy, torchrun
 from tests.support.runs import MIXED, metrics, weights
 from tests.support.samples import DPO, SFT, build, collect
 
@@ -47,6 +47,10 @@ ALGORITHMS = {
             *("--model.estimator=GiGPO", *LORA, "--model.mini_batch_size=10"),
             *("--model.resample_rounds=1", "--model.replay.capacity=4", "--model.agent.history=1"),
         ],
+        ["ddp", *ZERO],
+    ),
+    "distilled": (
+        [*LORA, "--model.loss=tests.scale.parts.Measuring", SCARCE],
         ["ddp", *ZERO],
     ),
     "selfplay": (["--model.estimator=GiGPO"], ["ddp", ZERO[2]]),
@@ -90,7 +94,7 @@ CASES = cases(
     [
         *("ppo-ddp", f"ppo-{ZERO[2]}", f"ppo_with_own_critic-{ZERO[0]}", f"grpo-{ZERO[1]}"),
         *(f"gigpo-{ZERO[2]}", "selfplay-ddp", f"lamps-{ZERO[2]}", f"sft-{ZERO[2]}"),
-        *(f"dpo-{ZERO[1]}", f"adam-{OFFLOAD[2]}", "lamps_filtered-ddp"),
+        *(f"dpo-{ZERO[1]}", f"adam-{OFFLOAD[2]}", "lamps_filtered-ddp", f"distilled-{ZERO[2]}"),
     ],
 )
 RESUMED = cases([[strategy] for strategy in ALGORITHMS["adam"][1]], OFFLOAD[2:])
@@ -109,6 +113,7 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def command(model, seeing, root):
     data = build(collect(root))
+    small_policy("qwen3", seed=1, num_hidden_layers=3).save(root / "teacher")
 
     def command(folder, algorithm, *overrides, strategy=None):
         ranks = [f"--trainer.strategy={strategy}", "--trainer.devices=2"] if strategy else []
@@ -118,6 +123,7 @@ def command(model, seeing, root):
         return [
             *("fit", f"--config={offline or config}", f"--model.policy={policy}"),
             *[f"--data.path={data}"] * bool(offline),
+            *[f"--model.teacher={root / 'teacher'}"] * (algorithm == "distilled"),
             *(f"--trainer.default_root_dir={root / folder}", *ALGORITHMS[algorithm][0]),
             *(*ranks, *overrides),
         ]

@@ -69,13 +69,16 @@ class VLLMClient:
 
     async def _send(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
         connecting = httpx.Timeout(None, connect=_CONNECT_SECONDS)
-        headers = {TOKEN_HEADER: self._token.secret} if self._token else {}
+        headers = self._headers()
         # A proxy from the environment is for the internet, and not for a cluster's own machines.
         client = httpx.AsyncClient(
             base_url=self._base, headers=headers, verify=tls(), timeout=connecting, trust_env=False
         )
         async with client, asyncio.timeout(self.timeout):
             return await client.request(method, path, **options)
+
+    def _headers(self) -> dict[str, str]:
+        return {TOKEN_HEADER: self._token.secret} if self._token else {}
 
     def _explain(self, response: httpx.Response) -> str:
         try:
