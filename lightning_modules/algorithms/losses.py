@@ -70,7 +70,8 @@ class TokenLosses(_LossPair):
         return self
 
     def _replace(self, **changes: Any) -> Self:
-        return type(self)(**self._asdict() | {"metrics": self.metrics} | changes)
+        fields: dict[str, Any] = {**self._asdict(), "metrics": self.metrics, **changes}
+        return type(self)(**fields)
 
 
 class Loss(ABC):

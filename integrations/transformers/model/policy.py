@@ -102,7 +102,7 @@ class Policy:
         """The tokenizer of the model that `load` would load."""
         source = _source(name)
         try:
-            return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)  # type: ignore[no-any-return]
+            return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         except Exception as error:
             raise ModelError(f"can't load the model {source}: {describe(error)}") from error
 
