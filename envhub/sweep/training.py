@@ -65,10 +65,10 @@ def check_settings(grid: Sequence[Setting], fingerprints: Fingerprints) -> list[
             flags = [*files, *setting.flags]
             run = _built(flags)
             _check_for_a_sweep(run)
-            digest = _digest(run, fingerprints)
             data = short_hash([run.config["data"], bool(run.trainer.limit_val_batches)])
             _set_up(run, with_data=data not in opened)
             opened.add(data)
+            digest = _digest(run, fingerprints)  # only now, since opening data may unpack it
         if digest in checked:
             raise ConfigError(f"{checked[digest].name} and {setting.name} are the same setting")
         values = _without(_PER_RUN, dict(_flattened(storable(run.stored_config))))

@@ -1,4 +1,4 @@
-"""Tables as LaTeX, for a document that loads the package booktabs."""
+"""Tables as LaTeX, for a document that loads the packages booktabs and adjustbox."""
 
 from collections.abc import Sequence
 
@@ -21,16 +21,17 @@ _ESCAPES = str.maketrans(
 
 def as_latex(remarks: Sequence[str], tables: Sequence[ReportTable]) -> str:
     """A `table` environment for each table. The first has the remarks in its caption."""
-    blocks = ["% These tables need \\usepackage{booktabs}."]
+    blocks = ["% These tables need \\usepackage{booktabs,adjustbox}."]
     for number, table in enumerate(tables):
         caption = " ".join([f"{table.title}.", table.note, *([] if number else remarks)])
         columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
         header, *rows = (" & ".join(map(_escaped, row)) for row in (table.header, *table.rows))
         lines = [
             *(r"\begin{table}", r"\centering", rf"\caption{{{_escaped(caption)}}}"),
+            r"\begin{adjustbox}{max width=\linewidth}",
             *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", rf"{header} \\", r"\midrule"),
             *(rf"{row} \\" for row in rows),
-            *(r"\bottomrule", r"\end{tabular}", r"\end{table}"),
+            *(r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table}"),
         ]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks) + "\n"

@@ -90,12 +90,14 @@ def _finals(records: Sequence[RunRecord], figure: str) -> dict[int, float]:
 
 
 def _breakdown(finished: Mapping[int, RunRecord], key: str) -> Json:
-    """The final success in each part of the held-out tasks."""
+    """The final success in each part of the held-out tasks, and the number of its tasks."""
     parts = {seed: record.final.get(key, {}) for seed, record in finished.items()}
-    return {
-        name: over_seeds({seed: own[name]["success"] for seed, own in parts.items() if name in own})
-        for name in sorted({name for own in parts.values() for name in own})
-    }
+    results = {}
+    for name in sorted({name for own in parts.values() for name in own}):
+        found = {seed: own[name] for seed, own in parts.items() if name in own}
+        success = over_seeds({seed: part["success"] for seed, part in found.items()}) or {}
+        results[name] = success | {"tasks": min(part["episodes"] for part in found.values())}
+    return results
 
 
 def _reached(record: RunRecord, target: float) -> dict[str, float] | None:

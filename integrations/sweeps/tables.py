@@ -111,8 +111,12 @@ def _breakdown(report: Json, key: str, noun: str) -> ReportTable:
         ]
         for setting in (settings if names else ())
     ]
-    header = ["setting", "seeds", *names, "all"]
-    return ReportTable(f"Final success by {noun}", _SPREAD, header, rows)
+    header = ["setting", "seeds"]
+    for name in names:
+        counts = sorted({s[key][name]["tasks"] for s in settings if name in s[key]})
+        header.append(f"{name} ({' or '.join(map(str, counts))})")
+    note = f"{_SPREAD} In parentheses is the number of held-out tasks."
+    return ReportTable(f"Final success by {noun}", note, [*header, "all"], rows)
 
 
 def _differences(report: Json) -> ReportTable:

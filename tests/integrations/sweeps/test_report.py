@@ -35,7 +35,8 @@ def write_sweep(path, curves, seeds=(0, 1), target=None):
             with (run.folder / "metrics.csv").open("w", newline="") as file:
                 header = ["step", "val/success", "episodes/played", "tokens/played"]
                 csv.writer(file).writerows([header, [*rows[0], "", ""], *rows[1:]])
-            types = {"heat": {"success": successes[-1] / 2}, "cool": {"success": 1.0}}
+            types = {"heat": {"success": successes[-1] / 2, "episodes": 6}}
+            types["cool"] = {"success": 1.0, "episodes": 2}
             after = {"success": successes[-1], "episodes": 8, "task_types": types}
             ended = {"iterations": 2, "val_after": after} if len(successes) == 3 else {}
             (run.folder / "summary.json").write_text(json.dumps({"version": 1, **ended}))
@@ -67,6 +68,7 @@ def test_the_tables_give_the_mean_and_the_deviation_over_seeds(whole):
     assert rows["Final success by task type"][0][2:] == [
         *("1.000 ± 0.000", "0.150 ± 0.071", "0.300 ± 0.141")
     ]
+    assert result_tables(report)[1].header[2:] == ["cool (2)", "heat (6)", "all"]
     assert rows["Differences from A"] == [["B", "2", "+0.400 ± 0.141", "2", "0"]]
     assert rows["To a held-out success of 0.5"] == [
         ["A", "1 of 2", "-", "-", "never; 20"],
