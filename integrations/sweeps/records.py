@@ -57,7 +57,7 @@ class RunRecord:
     def cost_of(self, iteration: int) -> dict[str, float]:
         """What training had used up by the end of an iteration, as far as it was all counted."""
         known = {name: own[iteration] for name, own in self._sums.items() if iteration < len(own)}
-        return {"iteration": iteration} | known
+        return {"iteration": iteration, **known}
 
     def first_reaching(self, target: float) -> int | None:
         """The first iteration whose held-out success is at least `target`."""

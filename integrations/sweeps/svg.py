@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 from envhub.integrations.charts import Chart
 from envhub.integrations.evaluation.reports.tables import one_line
 
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # a $ in a setting's name is only that
     "text.usetex": False,
     "svg.fonttype": "none",  # text stays text, in any script that the reader has a font for
