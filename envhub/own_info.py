@@ -22,6 +22,7 @@ LEFT_OUT = "<left out: "
 NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 """The texts that stand in for the numbers that JSON lacks. `float` reads them."""
 
+_READ = frozenset(INFO_KEYS)
 _TOO_LARGE = f"{LEFT_OUT}too large>"
 _MORE_KEYS = "..."
 _MAX_DEPTH = 16
@@ -34,7 +35,7 @@ def portable_info(info: Mapping[Any, Any]) -> dict[str, Any]:
 
 def own_keys(info: Mapping[Any, Any]) -> dict[Any, Any]:
     """The keys that EnvHub does not read, without the private ones, which start with `_`."""
-    return {k: v for k, v in info.items() if k not in INFO_KEYS and not str(k).startswith("_")}
+    return {k: v for k, v in info.items() if k not in _READ and not str(k).startswith("_")}
 
 
 def as_plain(info: Mapping[Any, Any]) -> dict[str, Any]:

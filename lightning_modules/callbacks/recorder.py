@@ -140,7 +140,7 @@ class RunRecorder(Callback, ABC):
             for label, result, _ in self._results()
         }
         sizes = {name: p["episodes"] for parts in columns.values() for name, p in parts.items()}
-        if not sizes:
+        if len(sizes) < 2:
             return
         yield "Success in each part of what was held out:"
         yield "".join(f"{label:>8}" for label in columns) + "  episodes"

@@ -24,6 +24,7 @@ _PYDANTIC = re.compile(  # the parser gives a bounded type, such as `PositiveInt
     r"\d+ validation errors? for .*\s+\w+ should (.*) \[type=\w+, input_value=(.*), input_type=.*"
     r"\s+For further information.*"
 )
+_MISSING_PACKAGE = re.compile(r"Requirement '([\w.-]+)[^']*' not met")
 _UNKNOWN_CLASS = re.compile(r"Expected a dot import path string: (\w+)(?!\S)")
 _CALLABLE = re.compile(r"Type .* expects a function or a callable class: ")
 _NO_CLASS = re.compile(  # for an optimizer, the parser first tries the base class
@@ -53,6 +54,8 @@ def condense(message: str) -> str:
     """A parser's error message as one line, which starts with the key that is wrong."""
     if "not compatible with an interactive environment" in message:  # its advice is not for us
         return "a notebook can train on only one device: for several, run a script or the command"
+    if missing := _MISSING_PACKAGE.findall(message):  # as a logger's library
+        return f"the config needs a package that is not installed: run pip install {missing[-1]}"
     message = _PYDANTIC.sub(r"must \1, not \2", message)
     lines = (_KEY.sub("", line).strip().removeprefix("- ") for line in message.splitlines())
     causes = [line for line in dict.fromkeys(lines) if line.strip("- ") and not _NOISE.match(line)]

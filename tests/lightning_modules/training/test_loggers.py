@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 import yaml
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
+from lightning_utilities.core.imports import RequirementCache
 
 from envhub.agents import Agent, EnvReward, InfoReward
 from envhub.cli import lightning
@@ -122,6 +123,13 @@ def test_loggers_and_modules_as_objects(wandb, tmp_path):
     [file] = tmp_path.glob("wandb/offline-run-*/*.wandb")
     config = check_logs(result.folder, file, tmp_path / "lightning_logs/version_0")
     assert config["model"]["rewards"][1]["name"] == "cost"
+
+
+def test_a_missing_library_is_one_line_that_says_how_to_install_it(monkeypatch, capsys):
+    absent = RequirementCache("wandb>=999")
+    monkeypatch.setattr("lightning.pytorch.loggers.wandb._WANDB_AVAILABLE", absent)
+    assert lightning(["fit", f"--config={TINY}", "--trainer.logger=WandbLogger"]) == 2
+    assert capsys.readouterr().err.endswith("not installed: run pip install wandb\n")
 
 
 @pytest.mark.parametrize(
