@@ -96,10 +96,11 @@ class Loss(ABC):
 
 
 def apply_loss(loss: Loss, tokens: LossInputs) -> tuple[Tensor, dict[str, Tensor]]:
-    """Each token's loss and metrics, with the shapes of a user's results checked."""
+    """Each token's loss and metrics, with the shapes of a user's results checked.
+
+    It runs on a pack without tokens too: under ZeRO-3, all ranks' backward passes must be alike.
+    """
     logprobs = tokens.logprobs
-    if not len(logprobs):  # a filler, or a prompt. Its backward pass must still take place
-        return logprobs, {}
     who = f"the loss {type(loss).__name__}"
     with naming("loss", loss):
         result = loss(tokens)

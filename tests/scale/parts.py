@@ -47,10 +47,11 @@ class NaNOnOneRank(ClippedLoss):
 
 
 class Measuring(ClippedLoss):
-    """Has a metric, which a rank without tokens never gives."""
+    """Has a metric, which a rank without tokens does not give."""
 
     def __call__(self, tokens):
-        return super().__call__(tokens)._replace(metrics={"turn": tokens.turns})
+        metrics = {"turn": tokens.turns} if len(tokens.turns) else {}
+        return super().__call__(tokens)._replace(metrics=metrics)
 
 
 class HeldWeights(Callback):
