@@ -116,6 +116,7 @@ def test_a_folder_that_is_in_use_or_holds_other_files_is_refused(tmp_path, capsy
     assert "report.md is in the way" in capsys.readouterr().err
 
 
+@pytest.mark.heavy
 def test_a_settings_folder_follows_the_users_code(tmp_path):
     memory = MEMORY % '"${trainer.default_root_dir}/m"'
     own = {"trainer.callbacks": ["sweep_parts.Crash"], "model.agent": memory}
@@ -125,6 +126,7 @@ def test_a_settings_folder_follows_the_users_code(tmp_path):
     assert planned(own).runs != [first]
 
 
+@pytest.mark.heavy
 def test_a_variables_value_is_not_stored(monkeypatch):
     monkeypatch.setenv("SWEEP_PROMPT", "a private sentence")
     monkeypatch.setenv("ENVHUB_CONFIG_VARIABLES", "")
@@ -167,7 +169,7 @@ def test_a_failed_run_stops_no_other_and_only_what_is_new_runs_again(tmp_path, c
     assert f"runs stay in {finished.folder.parent.relative_to(tmp_path)}" in capfd.readouterr().out
 
 
-@pytest.mark.heavy
+@pytest.mark.learning
 def test_a_stopped_sweep_goes_on_to_the_weights_of_a_plain_run(tmp_path, capfd):
     flags = ["--trainer.callbacks=[sweep_parts.StopTheSweep]", "--first-seed=7"]
     command = [sys.executable, "-m", "envhub", "sweep", *FLAGS, *flags, "--output=out", "--seeds=2"]
