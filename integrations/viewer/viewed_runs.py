@@ -31,6 +31,7 @@ class ViewedRuns:
         for path in paths:
             _check(path)
         self._paths = _named([*dict.fromkeys(Path(os.path.realpath(path)) for path in paths)])
+        self.runs()  # so that a damaged sweep is refused at once
 
     @property
     def name(self) -> str:

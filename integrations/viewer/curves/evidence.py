@@ -12,7 +12,7 @@ _CUT_REPLIES = """(
     SELECT total(json_extract(turn.value, '$.finish_reason') = 'length')
     FROM json_each(episode, '$.trajectories') AS own, json_each(own.value, '$.turns') AS turn
 )"""
-_ALIKE = "count(*) > 1 AND min(score) = max(score)"
+_ALIKE = "count(score) > 1 AND min(score) = max(score)"
 # For each cause, how strongly an episode shows it, and which groups count.
 _MEASURES: Mapping[Cause, tuple[str, str]] = {
     "faults": (FAULTED, "1"),

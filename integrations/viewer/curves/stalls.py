@@ -25,7 +25,7 @@ Cause = Literal[
 ]
 
 _FEW = 5  # iterations, as many as the trainer waits before it warns
-_WINDOW = 10  # the fewest iterations whose mean says anything about progress
+_WINDOW = 20  # the fewest iterations whose mean says anything about progress
 _MOST = 0.5
 _NEARLY_ALL = 0.95
 _SOLVED = 0.9
@@ -44,7 +44,7 @@ _SHARES: dict[Cause, tuple[str, str, str]] = {
     ),
     "repetition": (
         "train/repetition",
-        "of the actions repeated an earlier one",
+        "of the actions continued a loop",
         "Show the model more history, or raise agent.temperature or loss.entropy_bonus.",
     ),
 }
@@ -71,11 +71,12 @@ def stalls_of(curves: Curves, imitates: bool = False) -> list[Stall]:
         return []
     stalls = [*_not_finite(run), *_faults(run)]
     if imitates:
-        if run.is_flat("train/teacher_kl", -1) or run.is_flat("train/kl", -1):
-            stalls += _bad_habits(run, _WINDOW) if run.has_plateaued() else []
+        is_closer = any(run.is_improving(name, -1) for name in ("train/teacher_kl", "train/kl"))
+        if run.has_plateaued() and not is_closer and run.mean("train/success", _FEW) < _SOLVED:
+            stalls += _bad_habits(run, _WINDOW)
         return stalls
-    if without_signal := [*_without_signal(run)]:
-        stalls += without_signal
+    without_signal = [*_without_signal(run)]
+    stalls += without_signal
     if (without_signal or run.has_plateaued()) and run.mean("train/success", _FEW) < _SOLVED:
         count = _FEW if without_signal else _WINDOW
         stalls += [*_bad_habits(run, count), *_collapsed_entropy(run, count)]
@@ -107,19 +108,23 @@ class _Iterations:
     def mean(self, name: str, count: int) -> float:
         return sum(self.last(name, count)) / count
 
-    def is_flat(self, name: str, sign: int = 1) -> bool:
-        """Whether a metric, times `sign`, has lately risen by no more than its noise."""
-        count = max(_WINDOW, len(self.steps) // 5)
+    def is_improving(self, name: str, sign: int = 1) -> bool:
+        """Whether a metric, times `sign`, has lately risen by more than its standard error.
+
+        The last quarter of the run is compared with the quarter before it.
+        """
+        count = max(_WINDOW, len(self.steps) // 4)
         values = [sign * value for value in self.last(name, 2 * count)]
-        before, after = _usable(values[:count]), _usable(values[count:])
-        if min(len(before), len(after)) < count - 2:
+        before = _usable(values[:count])
+        after = _usable(values[count:])
+        if min(len(before), len(after)) < 2:
             return False
-        noise = math.sqrt((variance(before) + variance(after)) / count)
-        return fmean(after) - fmean(before) <= noise
+        error = math.sqrt(variance(before) / len(before) + variance(after) / len(after))
+        return fmean(after) - fmean(before) > error
 
     def has_plateaued(self) -> bool:
-        logged = [name for name in _PROGRESS if name in self._values]
-        return bool(logged) and all(map(self.is_flat, logged))
+        is_long = len(self.steps) >= 2 * _WINDOW
+        return is_long and not any(map(self.is_improving, _PROGRESS))
 
 
 def _usable(values: Sequence[float]) -> list[float]:
@@ -159,8 +164,8 @@ def _share_of_faults(run: _Iterations) -> float:
 def _without_signal(run: _Iterations) -> Iterator[Stall]:
     if run.mean("train/no_signal", _FEW) == 1:
         yield from _equal_rewards(run, "every group", _FEW)
-    elif run.mean("train/no_signal", 2 * _WINDOW) >= _NEARLY_ALL and run.has_plateaued():
-        yield from _equal_rewards(run, "nearly every group", 2 * _WINDOW)
+    elif run.mean("train/no_signal", _WINDOW) >= _NEARLY_ALL and run.has_plateaued():
+        yield from _equal_rewards(run, "nearly every group", _WINDOW)
     elif run.mean("groups/trained", _FEW) == 0 and run.mean("train/no_signal", _FEW) < 1:
         finding = f"For {_FEW} iterations, no group has been left to train on."
         advice = "The filters drop the episodes that differ. Try fewer filters, or higher limits."
@@ -196,8 +201,8 @@ def _equal_rewards(run: _Iterations, which: str, count: int) -> Iterator[Stall]:
 
 def _bad_habits(run: _Iterations, count: int) -> Iterator[Stall]:
     for cause, (metric, what, advice) in _SHARES.items():
-        is_fading = len(run.steps) >= 2 * _WINDOW and not run.is_flat(metric, -1)
-        if (share := run.mean(metric, count)) >= _MOST and not is_fading:
+        share = run.mean(metric, count)
+        if share >= _MOST and not run.is_improving(metric, -1):
             finding = f"In the last {count} iterations, {share:.0%} {what}."
             yield Stall(cause, metric, run.latest, finding, advice)
 
