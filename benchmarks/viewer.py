@@ -80,6 +80,7 @@ def measure_viewer(folder: Path, count: int, iterations: int) -> dict[str, float
     with Viewer(ViewedRuns([folder])) as viewer, httpx.Client(trust_env=False) as client:
 
         def get(route: str) -> None:
+            (folder / "metrics.csv").touch()  # as in a live run, or the curves would be cached
             url = httpx.URL(viewer.url).join(f"api/{route}")
             client.get(url.copy_add_param("token", viewer.token)).raise_for_status()
 

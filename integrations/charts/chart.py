@@ -2,6 +2,7 @@
 
 import json
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,15 @@ class Series:
 
 
 @dataclass(frozen=True)
+class Zoom:
+    """The part of an x axis that a reader looks at."""
+
+    axis: str
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class Chart:
     """Lines under a title.
 
@@ -47,15 +57,23 @@ class Chart:
     series: Sequence[Series]
     labels: Sequence[str] = ()
 
-    def to_json(self, max_points: int = MAX_POINTS) -> dict[str, Any]:
-        """The chart for the page's script, with each line thinned to about `max_points`."""
-        lines = [_line(s, n, max_points) for n, s in enumerate(self.series) if s.y]
+    def to_json(self, max_points: int = MAX_POINTS, zoom: Zoom | None = None) -> dict[str, Any]:
+        """The chart for the page's script. Lines keep `max_points`, and as many more in `zoom`."""
+        lines = [_line(s, n, _kept(s, max_points, zoom)) for n, s in enumerate(self.series) if s.y]
         labels = [printable(label) for label in self.labels]
         return {"title": printable(self.title), "labels": labels, "series": lines}
 
 
-def _line(series: Series, position: int, max_points: int) -> dict[str, Any]:
+def _kept(series: Series, max_points: int, zoom: Zoom | None) -> Sequence[int]:
     kept = kept_points(series.y, max_points)
+    if not zoom or zoom.axis not in series.x:
+        return kept
+    start = bisect_left(series.x[zoom.axis], zoom.low)
+    end = bisect_right(series.x[zoom.axis], zoom.high)
+    return sorted({*kept, *(start + n for n in kept_points(series.y[start:end], max_points))})
+
+
+def _line(series: Series, position: int, kept: Sequence[int]) -> dict[str, Any]:
     is_thinned = len(kept) < len(series.y)
     return {
         "name": printable(series.name),

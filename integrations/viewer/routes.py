@@ -10,6 +10,7 @@ from envhub.agents import EpisodeStore
 from envhub.agents.storage.store import StoreEntry
 from envhub.errors import ConfigError, EnvHubError
 from envhub.integrations.charts import pages
+from envhub.integrations.charts.chart import Zoom
 from envhub.integrations.viewer.curves.overlay import Overlay
 from envhub.integrations.viewer.listing import EpisodeQuery, SqlInt, group_of, page_of, phases_of
 from envhub.integrations.viewer.replays import replays_in
@@ -58,7 +59,9 @@ def answer(viewed: ViewedRuns, overlay: Overlay, path: str, query: Query) -> Ans
     if name == "api/overview":
         return as_json(_overview(viewed))
     if name == "api/curves":
-        return Answer(json.dumps(overlay.content(viewed.runs())).encode(), "application/json")
+        zoom = parse(Zoom, query, "the query", error=ConfigError) if "axis" in query else None
+        content = json.dumps(overlay.content(viewed.runs(), zoom), separators=(",", ":"))
+        return Answer(content.encode(), "application/json")
     if name not in _STORE_ROUTES:
         raise NotFound(f"there is nothing at {path}")
     stores = stores_of(viewed.runs())

@@ -112,13 +112,19 @@ export class Card {
     arrange(this.#legend, [...groups.keys()].map((group) => this.#entries.get(group)));
   }
 
+  #isThinned({ x, stretches }) {
+    const [low, high] = this.#board.view.zoom ?? [-Infinity, Infinity];
+    const xs = x[this.#axis()];
+    return stretches?.some(([, count], index) => count > 1 && xs[index - 1] >= low && xs[index] <= high);
+  }
+
   #remarksOnLines() {
     const lines = this.#shown();
     const unplaced = this.chart.series.filter((line) => !line.x[this.#axis()]);
     const notes = [
       unplaced.length > 0 && `Lines with no count of ${this.#axis()} are left out.`,
       this.#is("log") && lines.some(({ y }) => y.some((value) => value <= 0)) && "Values of 0 or less are left out.",
-      lines.some((line) => line.stretches) && "This shows the lowest and highest point of each short stretch.",
+      lines.some((line) => this.#isThinned(line)) && "This shows the lowest and highest point of each short stretch.",
     ];
     return [
       ...lines.map(divergenceOf).filter(Boolean).map((text) => part("p", { className: "diverged" }, text)),

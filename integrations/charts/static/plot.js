@@ -20,6 +20,7 @@ export class Plot {
     const options = {
       width: host.clientWidth,
       height: host.clientHeight,
+      pxAlign: 0,
       padding: [4, 14, 0, 0],
       legend: { show: false },
       cursor: { x: false, y: false, points: { show: false }, drag: { x: Boolean(onZoom), dist: 6, setScale: false } },

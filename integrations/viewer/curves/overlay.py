@@ -11,6 +11,7 @@ from envhub.agents import EpisodeStore
 from envhub.agents.records.codec import Json
 from envhub.errors import EnvHubError, describe
 from envhub.integrations.charts import Series
+from envhub.integrations.charts.chart import Zoom
 from envhub.integrations.evaluation.reports.curves import read_curves
 from envhub.integrations.evaluation.reports.training_charts import (
     charts_of_run,
@@ -46,7 +47,7 @@ class Overlay:
         self._readings: dict[Path, tuple[object, _Reading]] = {}
         self._lock = threading.Lock()
 
-    def content(self, runs: Sequence[ViewedRun]) -> Json:
+    def content(self, runs: Sequence[ViewedRun], zoom: Zoom | None = None) -> Json:
         """The `charts`, and a notice for each run that has `stalls` or can't be read."""
         read = [(run, self._reading(run.files)) for run in runs]
         if len(read) == 1:
@@ -60,7 +61,7 @@ class Overlay:
         lines = sum(len(chart.series) for chart in charts)
         max_points = max(_POINTS_IN_ALL // max(lines, 1), _FEWEST_POINTS)
         return {
-            "charts": [chart.to_json(max_points) for chart in charts],
+            "charts": [chart.to_json(max_points, zoom) for chart in charts],
             "notices": [
                 {"run": run.name, "stalls": reading.stalls, "problem": reading.problem}
                 | {"has_episodes": "train" in reading.phases}

@@ -76,11 +76,10 @@ def stalls_of(curves: Curves, imitates: bool = False) -> list[Stall]:
             stalls += _bad_habits(run, _WINDOW)
         return stalls
     without_signal = [*_without_signal(run)]
-    stalls += without_signal
     if (without_signal or run.has_plateaued()) and run.mean("train/success", _FEW) < _SOLVED:
         count = _FEW if without_signal else _WINDOW
-        stalls += [*_bad_habits(run, count), *_collapsed_entropy(run, count)]
-    return stalls
+        stalls += [*_collapsed_entropy(run, count), *_bad_habits(run, count)]
+    return stalls + without_signal  # last, since the other causes lead to it
 
 
 class _Iterations:
@@ -180,7 +179,7 @@ def _equal_rewards(run: _Iterations, which: str, count: int) -> Iterator[Stall]:
     if success <= 1 - _NEARLY_ALL:
         cause = "all fail"
         advice = (
-            "The tasks are too hard. Try easier tasks, more turns, a larger data.group_size, a "
+            "If the tasks are too hard, try easier ones, more turns, a larger data.group_size, a "
             "reward for partial progress, or a stronger model."
         )
     elif success >= _NEARLY_ALL:
@@ -212,7 +211,7 @@ def _collapsed_entropy(run: _Iterations, count: int) -> Iterator[Stall]:
     highest = max(_usable(run.last("train/entropy", len(run.steps))), default=0)
     entropy = run.mean("train/entropy", count)
     if entropy < _COLLAPSED * highest and run.mean("train/no_signal", count) > _MOST:
-        finding = f"The entropy has fallen from {highest:.2g} to {entropy:.2g}."
+        finding = f"The entropy has fallen from {highest:.3f} to {entropy:.3f}."
         advice = (
             "The model hardly explores. Raise loss.entropy_bonus or agent.temperature, or lower "
             "the learning rate."

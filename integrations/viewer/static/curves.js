@@ -7,8 +7,8 @@ import { episodesLink, get, link, state } from "./state.js";
 const HEADINGS = {
   "not finite": "Divergence",
   faults: "Faults",
-  "all fail": "All fail",
-  "all succeed": "All succeed",
+  "all fail": "Too few successes",
+  "all succeed": "Too few failures",
   "equal rewards": "Equal rewards",
   filtered: "All filtered out",
   "cut off": "Replies cut off",
@@ -22,19 +22,24 @@ const board = new Board({ onChange: keep, onPick: openEpisodes });
 const refillNotices = refiller(byId("notices"));
 const opened = new Map(); // for each run, whether the reader left its notice open
 let content = { charts: [], notices: [] };
-let loaded; // the overview's `changes` when the content was fetched
+let loaded; // the state of the files, and the query, that the content is for
 let drawn; // that, and the address
 
 board.addTools(byId("curve-tools"));
 search.addEventListener("input", () => find(search.value));
 
 export async function showCurves({ changes, runs }) {
-  if (loaded !== changes) {
-    content = await get("curves");
-    loaded = changes;
+  // Of lines that were thinned, the server has more points for the part that is zoomed into.
+  const { zoom } = viewInAddress();
+  const isThinned = content.charts.some(({ series }) => series.some((line) => line.stretches));
+  const query = zoom && isThinned ? { axis: board.axis, low: zoom[0], high: zoom[1] } : {};
+  const wanted = JSON.stringify([changes, query]);
+  if (loaded !== wanted) {
+    content = await get("curves", query);
+    loaded = wanted;
   }
-  if (drawn === changes + location.hash) return;
-  drawn = changes + location.hash;
+  if (drawn === loaded + location.hash) return;
+  drawn = loaded + location.hash;
   board.show(byId("charts"), content.charts, viewInAddress());
   refillNotices(content.notices.map((notice) => [[notice, runs.length], () => noticeView(notice, runs.length > 1)]));
   search.value = state().metric ?? "";

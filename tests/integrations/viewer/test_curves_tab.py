@@ -8,6 +8,7 @@ from envhub.agents import EpisodeStore
 from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, make_report
 from envhub.integrations.evaluation.reports.folder import ReportFolder
 from envhub.integrations.sweeps.folder import SettingEntry, SweepFolder, SweepIndex
+from envhub.integrations.viewer.curves import overlay
 from envhub.integrations.viewer.viewed_runs import ViewedRuns, stores_of
 from tests.support.charts import chart, mouse_at, painted, read_point, tip, write_metrics
 from tests.support.pages import MARKUP, fetch, viewing
@@ -88,6 +89,19 @@ def test_every_value_of_a_long_curve_can_be_read_and_a_divergence_shows(tmp_path
 
 
 @pytest.mark.browser
+def test_zooming_into_a_thinned_curve_brings_back_every_point(tmp_path, page, monkeypatch):
+    monkeypatch.setattr(overlay, "_POINTS_IN_ALL", 1)
+    with viewing(write_metrics(tmp_path, {"train/loss": range(1, 5001)})) as url:
+        page.open(url)
+        assert read_point(page, "loss", "LEFT")[0] != "iteration 4,999"
+        assert "lowest and highest" in page.each(".remarks")[0]
+        page.driver.execute_script("location.hash = 'zoom=3000_3100'")
+        page.shows(".remarks", [""])
+        assert read_point(page, "loss", "LEFT") == ["iteration 3,099", "train/loss", "3,099"]
+        assert fetch(url, "api/curves", axis="iteration", low="x").status_code == 400
+
+
+@pytest.mark.browser
 def test_a_metric_is_found_by_its_full_name_and_the_view_survives_a_reload(tmp_path, page):
     names = ("train/success", "val/success", "train/loss", "time/update")
     with viewing(write_metrics(tmp_path, {name: [1, 2, 3] for name in names})) as url:
@@ -135,7 +149,7 @@ def test_a_stall_leads_to_a_group_that_shows_it(tmp_path, page):
     stored(write_metrics(tmp_path, STALLED), *[acted("ab", False, MARKUP)] * 2, iteration=6)
     with viewing(tmp_path) as url:
         page.open(f"{url}#outcome=success")
-        page.shows(".stalls summary", ["This run has stalled: all fail"])
+        page.shows(".stalls summary", ["This run has stalled: too few successes"])
         page.find(".evidence button").click()
         page.shows(SHOWN, ["no_signal"])
         page.find(".evidence a").click()

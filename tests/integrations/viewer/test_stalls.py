@@ -56,7 +56,7 @@ def notices_of(*folders):
         (HOPELESS | {"train/no_signal": [1] * 4}, []),
         (HOPELESS | {"train/no_signal": [1, 1, 1, 0.9] * 5}, ["all fail"]),
         (HOPELESS | {"groups/replayed": 2}, []),
-        (HOPELESS | {"train/cut_replies": 0.9}, ["all fail", "cut off"]),
+        (HOPELESS | {"train/cut_replies": 0.9}, ["cut off", "all fail"]),
         (
             {"train/success": 1, "train/no_signal": 1, "train/invalid": 0.6},
             ["all succeed"],
