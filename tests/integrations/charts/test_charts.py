@@ -73,6 +73,7 @@ def test_smoothing_is_the_mean_of_the_last_iterations_even_after_a_spike(page):
 
 
 @pytest.mark.browser
+@pytest.mark.heavy
 def test_any_finite_values_get_places_inside_the_chart_and_a_few_distinct_ticks(page):
     rng = random.Random(0)
     cases = [[0], [-3], [1, 1 + 1e-12], [-1.7e308, 1.7e308], [5e-324, 1e-323], [1.7e308], [0, 1e38]]
@@ -91,6 +92,7 @@ def test_any_finite_values_get_places_inside_the_chart_and_a_few_distinct_ticks(
 
 
 @pytest.mark.browser
+@pytest.mark.heavy
 def test_a_report_has_hover_zoom_smoothing_a_log_scale_and_a_choice_of_axis(page, show):
     steps = range(101)
     axes = {"iteration": steps, "episodes": [64 * step for step in steps]}
@@ -121,6 +123,7 @@ def test_a_report_has_hover_zoom_smoothing_a_log_scale_and_a_choice_of_axis(page
 
 
 @pytest.mark.browser
+@pytest.mark.heavy
 def test_smoothing_a_thinned_curve_gives_the_mean_of_all_its_values(page, show):
     show(Chart("success", [line([float(step % 10 == 3) for step in range(20_000)])]))
     page.find("[name=smooth]").send_keys("\ue010")  # End
@@ -131,6 +134,7 @@ def test_smoothing_a_thinned_curve_gives_the_mean_of_all_its_values(page, show):
 
 
 @pytest.mark.browser
+@pytest.mark.heavy
 def test_odd_curves_are_drawn_without_an_error(page, show):
     odd = [[1.0], [math.nan], [0, 0], [-1e308, 1e308, math.inf], [1e-320, -math.inf, 3e38]]
     show(*(Chart(str(values), [line(values)]) for values in odd), Chart("none", [line([])]))

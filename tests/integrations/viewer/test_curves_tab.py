@@ -41,6 +41,7 @@ def test_runs_get_names_that_tell_them_apart(tmp_path):
     assert [*stores_of(ViewedRuns(paths).runs())] == ["rl", "episodes.sqlite"]
 
 
+@pytest.mark.heavy
 def test_the_command_says_what_it_waits_for_and_creates_nothing(tmp_path):
     paths = [write_metrics(tmp_path / "a", {"loss": [1]}), tmp_path / "runs" / "b"]
     command = [sys.executable, "-m", "envhub", "view", *paths, "--port", "0"]
@@ -89,6 +90,7 @@ def test_every_value_of_a_long_curve_can_be_read_and_a_divergence_shows(tmp_path
 
 
 @pytest.mark.browser
+@pytest.mark.heavy
 def test_zooming_into_a_thinned_curve_brings_back_every_point(tmp_path, page, monkeypatch):
     monkeypatch.setattr(overlay, "_POINTS_IN_ALL", 1)
     with viewing(write_metrics(tmp_path, {"train/loss": range(1, 5001)})) as url:
@@ -118,6 +120,7 @@ def test_a_metric_is_found_by_its_full_name_and_the_view_survives_a_reload(tmp_p
 
 
 @pytest.mark.browser
+@pytest.mark.heavy
 def test_a_sweep_is_awaited_and_colored_by_setting_and_a_point_opens_its_episodes(tmp_path, page):
     with viewing(tmp_path / "grid") as url:
         page.open(url)
@@ -145,6 +148,7 @@ def test_a_sweep_is_awaited_and_colored_by_setting_and_a_point_opens_its_episode
 
 
 @pytest.mark.browser
+@pytest.mark.heavy
 def test_a_stall_leads_to_a_group_that_shows_it(tmp_path, page):
     stored(write_metrics(tmp_path, STALLED), *[acted("ab", False, MARKUP)] * 2, iteration=6)
     with viewing(tmp_path) as url:
@@ -184,6 +188,7 @@ def test_a_live_update_keeps_the_focus_the_chosen_point_and_a_drag(tmp_path, pag
 
 
 @pytest.mark.browser
+@pytest.mark.heavy
 def test_a_served_report_draws_its_charts_and_runs_no_other_script(tmp_path, page):
     setup = {"env": "toy", "split": "test", "tasks": 1, "group_size": 1, "seed": 0, "settings": {}}
     folder = ReportFolder(tmp_path)
