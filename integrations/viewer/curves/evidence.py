@@ -43,7 +43,7 @@ def groups_showing(store: EpisodeStore, stall: Stall) -> list[dict[str, object]]
         SELECT plainest, iteration, task FROM measured GROUP BY plainest
         HAVING total(amount) > 0 AND {condition} ORDER BY total(amount) DESC, plainest
     """
-    rows = []
+    rows: list[tuple[int, int, str]] = []
     for iteration in range(stall.iteration, stall.iteration - _ITERATIONS, -1):
         if len(rows) < _GROUPS:
             rows += store.query(query, [iteration])
