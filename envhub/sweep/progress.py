@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from envhub.errors import DataError, EnvHubError
 from envhub.integrations.evaluation.reports.tables import one_line
+from envhub.integrations.sweeps.cells import faults_text, noted
 from envhub.integrations.sweeps.folder import RunStatus, SweepRun
 from envhub.integrations.sweeps.records import RunRecord
 from envhub.io.redaction import unresolved
@@ -74,7 +75,9 @@ def _standing(run: SweepRun) -> str:
         return "running"
     latest = record.latest()
     figures = "".join(f", held-out {name} {latest[name]:.3f}" for name in list(latest)[:1])
-    return f"iteration {record.iterations}{figures}"
+    text = noted(f"iteration {record.iterations}{figures}", faults=record.latest_faults)
+    earlier = record.faults_until(None) - record.latest_faults
+    return f"{text}, after {faults_text(earlier)} in earlier validations" if earlier else text
 
 
 def _cause(run: SweepRun, error: EnvHubError) -> str:

@@ -1,5 +1,6 @@
 """What one run of a sweep has measured so far, from its metrics and its summary alone."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -30,10 +31,11 @@ class RunRecord:
 
     @classmethod
     def read(cls, run: SweepRun) -> Self:
+        state = run.state()  # first, so that a run that ends meanwhile has all its metrics
         path = run.folder / "metrics.csv"
         points = read_curves(path) if path.exists() else {}
         curves = {name: {int(x): y for x, y in curve} for name, curve in points.items()}
-        return cls(run, run.state(), run.status(), run.summary(), curves)
+        return cls(run, state, run.status(), run.summary(), curves)
 
     @property
     def is_finished(self) -> bool:
@@ -53,6 +55,28 @@ class RunRecord:
         """The figures of the latest validation."""
         curves = {name: self.curves.get(f"val/{name}") for name in FIGURES}
         return {name: curve[max(curve)] for name, curve in curves.items() if curve}
+
+    @cached_property
+    def validations(self) -> dict[int, int]:
+        """The number of episodes that faulted in each validation, by iteration."""
+        steps = {at for name in FIGURES for at in self.curves.get(f"val/{name}", ())}
+        faults = {at: self.faults_at("val", at) for at in sorted(steps)}
+        if "faults" in self.final:
+            faults[self.iterations] = self.final["faults"]
+        return faults
+
+    @property
+    def latest_faults(self) -> int:
+        """The number of episodes that faulted in the latest validation."""
+        return self.validations[max(self.validations)] if self.validations else 0
+
+    def faults_at(self, phase: str, iteration: int) -> int:
+        count = self.curves.get(f"{phase}/faults", {}).get(iteration, 0)
+        return round(count) if math.isfinite(count) else 0
+
+    def faults_until(self, iteration: int | None) -> int:
+        """The faults of the validations up to and including an iteration. None stands for all."""
+        return sum(n for at, n in self.validations.items() if iteration is None or at <= iteration)
 
     def cost_of(self, iteration: int) -> dict[str, float]:
         """What training had used up by the end of an iteration, as far as it was all counted."""

@@ -62,5 +62,5 @@ def _write_figures(folder: Path, charts: Sequence[Chart]) -> None:
     from envhub.integrations.sweeps.svg import as_svg
 
     for axis, path in paths.items():
-        if all(axis in series.x for series in charts[0].series):
+        if any(axis in series.x for series in charts[0].series):
             write_text(path, as_svg(charts[0], axis))

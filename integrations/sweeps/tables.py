@@ -5,16 +5,25 @@ from collections.abc import Iterator, Sequence
 
 from envhub.agents.records.codec import Json
 from envhub.integrations.evaluation.reports.tables import ReportTable
+from envhub.integrations.sweeps.cells import (
+    NONE,
+    cost_text,
+    mean_cost_text,
+    noted,
+    number_text,
+    range_text,
+    seeds_text,
+    spread_text,
+)
 from envhub.integrations.sweeps.records import COSTS
 from envhub.integrations.sweeps.results import BREAKDOWNS
 
-_NONE = "-"
 _SPREAD = "The mean over the finished seeds ± their sample standard deviation."
 _HELD_OUT_KEYS = (
     *("env", "env_kwargs", "envs", "tasks", "reward", "user", "setup"),
     *("val_split", "val_tasks", "path", "val_path", "val_size"),
 )
-_MOST_RUNS_NAMED = 10
+_MOST_LISTED = 10
 
 
 def title_of(report: Json) -> str:
@@ -37,20 +46,13 @@ def result_tables(report: Json) -> list[ReportTable]:
     if not report["figures"]:
         return []
     breakdowns = (_breakdown(report, key, noun) for key, noun in BREAKDOWNS.items())
-    tables = [_main(report), *breakdowns, _differences(report), _target(report)]
+    tables = [_main(report), *breakdowns, _differences(report), _target(report), _faults(report)]
     return [table for table in tables if table.rows]
 
 
 def detail_tables(report: Json) -> list[ReportTable]:
     """The tables of single runs, and of what sets the settings apart."""
     return [table for table in (_runs(report), _failures(report), _values(report)) if table.rows]
-
-
-def seeds_text(seeds: Sequence[int | str]) -> str:
-    numbers = [int(seed) for seed in seeds]
-    if len(numbers) > 2 and numbers == list(range(numbers[0], numbers[-1] + 1)):
-        return f"{numbers[0]} to {numbers[-1]}"
-    return ", ".join(map(str, numbers)) or "none"
 
 
 def _caveats(report: Json) -> Iterator[str]:
@@ -65,8 +67,18 @@ def _caveats(report: Json) -> Iterator[str]:
     keys = [key for key in _keys(report) if key.startswith("data.")]
     if held_out := [key for key in keys if key.split(".")[1] in _HELD_OUT_KEYS]:
         yield f"The settings differ in {', '.join(held_out)}, so their held-out tasks may differ."
-    if faulted := [run for run in runs if run["held_out"]["faults"]]:
-        yield f"Held-out episodes faulted, and count as unsolved, in: {_named(faulted)}."
+    if faulted := [run for run in runs if run["faults"]["all"]]:
+        counts = [noted(_named([run]), faults=run["faults"]["all"]) for run in faulted]
+        yield (
+            f"Held-out episodes faulted, and count as unsolved, in: {_listed(counts)}. So a change "
+            "may come from faults and not from learning. Beside each figure is the number of "
+            "faults in the validations that it rests on."
+        )
+    if uncounted := [run for run in runs if COSTS.keys() - run["cost"].keys()]:
+        yield (
+            "Episodes or sampled tokens were not counted, so the charts over them leave out: "
+            f"{_named(uncounted)}. Only RL runs with trainer.log_every_n_steps at 1 count them."
+        )
     if searching := [run for run in runs if run["held_out"]["look_ahead"]]:
         yield f"A search saw futures that it did not play in: {_named(searching)}."
     if report["target"] is not None and "success" not in report["figures"]:
@@ -74,9 +86,12 @@ def _caveats(report: Json) -> Iterator[str]:
 
 
 def _named(runs: Sequence[Json]) -> str:
-    names = [f"{run['setting']}, seed {run['seed']}" for run in runs[:_MOST_RUNS_NAMED]]
-    more = [f"and {len(runs) - len(names)} more"] if len(runs) > len(names) else []
-    return "; ".join([*names, *more])
+    return _listed([f"{run['setting']}, seed {run['seed']}" for run in runs])
+
+
+def _listed(texts: Sequence[str]) -> str:
+    more = [f"and {len(texts) - _MOST_LISTED} more"] if len(texts) > _MOST_LISTED else []
+    return "; ".join([*texts[:_MOST_LISTED], *more])
 
 
 def _main(report: Json) -> ReportTable:
@@ -84,10 +99,10 @@ def _main(report: Json) -> ReportTable:
     rows = [
         [
             *(setting["name"], str(len(setting["seeds"]))),
-            *(_spread(setting["final"][main], setting), _range(setting["final"][main])),
-            *(_spread(setting["final"][name], setting) for name in others),
-            *(_spread(setting[key], setting) for key in ("before", "over_the_run")),
-            _spread(setting["cost"].get("episodes"), spec=",.0f"),
+            *(spread_text(setting["final"][main], setting), range_text(setting["final"][main])),
+            *(spread_text(setting["final"][name], setting) for name in others),
+            *(spread_text(setting[key], setting) for key in ("before", "over_the_run")),
+            mean_cost_text(setting["cost"], "episodes"),
         ]
         for setting in report["settings"]
     ]
@@ -106,8 +121,8 @@ def _breakdown(report: Json, key: str, noun: str) -> ReportTable:
     rows = [
         [
             *(setting["name"], str(len(setting["seeds"]))),
-            *(_spread(setting[key].get(name), setting) for name in names),
-            _spread(setting["final"].get("success"), setting),
+            *(spread_text(setting[key].get(name), setting) for name in names),
+            spread_text(setting["final"].get("success"), setting),
         ]
         for setting in (settings if names else ())
     ]
@@ -126,9 +141,10 @@ def _differences(report: Json) -> ReportTable:
     for setting in others:
         if difference := setting["difference"]:
             values = [value or 0 for value in difference["by_seed"].values()]
-            counts = len(values), sum(v > 0 for v in values), sum(v < 0 for v in values)
-            seeds, higher, lower = map(str, counts)
-            rows.append([setting["name"], seeds, _spread(difference, spec="+.3f"), higher, lower])
+            counts = sum(v > 0 for v in values), sum(v < 0 for v in values)
+            higher, lower = (number_text(n, "d", difference["faults"]) for n in counts)
+            mean = spread_text(difference, spec="+.3f")
+            rows.append([setting["name"], str(len(values)), mean, higher, lower])
     note = (
         f"A run's final {main} minus that of {first['name']} with the same seed: the mean ± the "
         "sample standard deviation, over the seeds that both have finished. Higher and lower count "
@@ -144,25 +160,42 @@ def _target(report: Json) -> ReportTable:
     rows = []
     for setting in report["settings"]:
         runs = [run for run in report["runs"] if run["setting"] == setting["name"]]
+        faults = sum(run["faults"]["to_target"] for run in runs if run["state"] == "finished")
+        reached = noted(f"{len(setting['reached'])} of {len(setting['seeds'])}", faults=faults)
         rows.append(
             [
-                *(setting["name"], f"{len(setting['reached'])} of {len(setting['seeds'])}"),
-                *(_spread(setting["to_target"].get(cost), spec=",.0f") for cost in COSTS),
-                "; ".join(map(_episodes_needed, runs)),
+                *(setting["name"], reached if setting["seeds"] else "no finished run"),
+                *(mean_cost_text(setting["to_target"], cost) for cost in COSTS),
+                *map(_episodes_needed, runs),
             ]
         )
     note = (
         f"What training had played at the first validation that reached it. {_SPREAD} There is a "
-        "mean only if they all reached it."
+        "mean only if they all reached it. Under each seed are the episodes of that run."
     )
-    header = ["setting", "reached", *COSTS, f"episodes with seeds {seeds_text(report['seeds'])}"]
+    header = ["setting", "reached", *COSTS, *(f"seed {seed}" for seed in report["seeds"])]
     return ReportTable(f"To a held-out success of {report['target']:g}", note, header, rows)
 
 
 def _episodes_needed(run: Json) -> str:
-    if run["to_target"]:
-        return _number(run["to_target"].get("episodes"), ",")
-    return {"finished": "never", "failed": "failed"}.get(run["state"], "not yet")
+    faults = run["faults"]["to_target"]
+    if not run["to_target"]:
+        text = {"finished": "never", "failed": "failed"}.get(run["state"], "not yet")
+        return noted(text, faults=faults)
+    caveats = [] if run["state"] == "finished" else [run["state"]]
+    return noted(cost_text(run["to_target"], "episodes"), *caveats, faults=faults)
+
+
+def _faults(report: Json) -> ReportTable:
+    rows = []
+    for run in report["runs"]:
+        if faulted := [entry for entry in run["validations"] if entry["faults"]]:
+            counts = [f"{entry['faults']:,} at iteration {entry['iteration']}" for entry in faulted]
+            share = f"{len(faulted)} of {len(run['validations'])}"
+            rows.append([_named([run]), run["folder"], share, _listed(counts)])
+    note = "To train a run again, delete its folder and repeat the sweep's command."
+    header = ["run", "folder", "validations", "faulted episodes"]
+    return ReportTable("Validations with faults", note, header, rows, labels=len(header))
 
 
 def _runs(report: Json) -> ReportTable:
@@ -170,10 +203,13 @@ def _runs(report: Json) -> ReportTable:
     rows = [
         [
             *(run["setting"], run["state"], str(run["seed"])),
-            _number(run["before"], ".3f"),
-            *(_number(run["latest"].get(name), ".3f") for name in figures),
-            *(_number(run["cost"].get(name), ",") for name in ("iteration", *COSTS)),
-            _number(run["seconds"], ",.0f"),
+            number_text(run["before"], ".3f", run["faults"]["before"]),
+            *(
+                number_text(run["latest"].get(name), ".3f", run["faults"]["latest"])
+                for name in figures
+            ),
+            *(cost_text(run["cost"], name) for name in ("iteration", *COSTS)),
+            number_text(run["seconds"], ",.0f"),
         ]
         for run in report["runs"]
     ]
@@ -192,7 +228,7 @@ def _failures(report: Json) -> ReportTable:
 def _values(report: Json) -> ReportTable:
     settings = report["settings"]
     rows = [
-        [key, *(_as_typed(setting["values"].get(key, _NONE)) for setting in settings)]
+        [key, *(_as_typed(setting["values"].get(key, NONE)) for setting in settings)]
         for key in _keys(report)
     ]
     header = ["key", *(setting["name"] for setting in settings)]
@@ -206,26 +242,3 @@ def _keys(report: Json) -> list[str]:
 
 def _as_typed(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _spread(figure: Json | None, setting: Json | None = None, spec: str = ".3f") -> str:
-    """A mean and its spread. If it lacks some of the setting's seeds, it names those it has."""
-    if figure is None:
-        return _NONE
-    if figure["mean"] is None:
-        return "not finite"
-    text = format(figure["mean"], spec)
-    if figure["sd"] is not None:
-        text += f" ± {figure['sd']:{spec.lstrip('+')}}"
-    if setting and len(figure["by_seed"]) < len(setting["seeds"]):
-        text += f" (seeds: {seeds_text(list(figure['by_seed']))})"
-    return text
-
-
-def _range(figure: Json | None) -> str:
-    is_known = figure and figure["mean"] is not None
-    return f"{figure['low']:.3f} to {figure['high']:.3f}" if figure and is_known else _NONE
-
-
-def _number(value: float | None, spec: str) -> str:
-    return _NONE if value is None else format(value, spec)

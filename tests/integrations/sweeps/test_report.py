@@ -14,9 +14,12 @@ from markdown_it import MarkdownIt
 
 from envhub.errors import DataError
 from envhub.integrations.sweeps.folder import RunStatus, SettingEntry, SweepFolder, SweepIndex
+from envhub.integrations.sweeps.lines import charts_of
+from envhub.integrations.sweeps.report import write_report
 from envhub.integrations.sweeps.results import over_seeds, sweep_report
 from envhub.integrations.sweeps.tables import detail_tables, remarks_on, result_tables
 from envhub.sweep import run_sweep
+from envhub.sweep.progress import Progress
 from tests.support.pages import MARKUP
 
 
@@ -71,8 +74,8 @@ def test_the_tables_give_the_mean_and_the_deviation_over_seeds(whole):
     assert result_tables(report)[1].header[2:] == ["cool (2)", "heat (6)", "all"]
     assert rows["Differences from A"] == [["B", "2", "+0.400 ± 0.141", "2", "0"]]
     assert rows["To a held-out success of 0.5"] == [
-        ["A", "1 of 2", "-", "-", "never; 20"],
-        ["B", "2 of 2", "25 ± 21", "150 ± 71", "10; 40"],
+        ["A", "1 of 2", "-", "-", "never", "20"],
+        ["B", "2 of 2", "25 ± 21", "150 ± 71", "10", "40"],
     ]
     assert remarks_on(report) == ["Finished runs: 4 of 4. Seeds: 0, 1. Held-out tasks: 8."]
     line = report["curves"]["val/success"][0]
@@ -106,11 +109,65 @@ def test_runs_that_are_not_finished_are_named_and_join_no_mean(tmp_path):
         "0 of 1",
         "-",
         "-",
-        "not yet; never; 30",
+        *("not yet", "never", "30 (failed)"),
     ]
     assert rows["Failures"] == [["B, seed 2", "out of memory", "runs/s1/seed-2/fit.log"]]
-    lines = [(line["finished"], line["seeds"]) for line in report["curves"]["val/success"]]
-    assert lines == [(True, [0, 1]), (True, [1]), (False, [0, 2])]
+    assert [line.name for line in charts_of(report)[0].series] == [
+        *("A (seeds: 0, 1)", "B (seeds: 1)", "B (unfinished; seeds: 0)", "B (failed; seeds: 2)")
+    ]
+
+
+def test_a_setting_with_no_finished_run_says_so_in_the_targets_table(tmp_path):
+    folder = write_sweep(tmp_path, {"A": {0: [0.6, 0.1]}})
+    folder.runs()[0].write_status(RunStatus(1.0, "out of memory"))
+    table = result_tables(report_of(folder, target=0.5))[-1]
+    assert table.header[-2:] == ["seed 0", "seed 1"]
+    assert table.rows == [["A", "no finished run", "-", "-", "0 (failed)", "not yet"]]
+
+
+def add_faults(run, faults):
+    path = run.folder / "metrics.csv"
+    lines = zip(path.read_text().splitlines(), ["val/faults", *faults], strict=True)
+    path.write_text("".join(f"{line},{count}\n" for line, count in lines))
+
+
+def test_faults_before_the_last_validation_are_marked_in_every_format(tmp_path, capsys):
+    name = "an outage " * 9 + "ended"
+    [run] = write_sweep(tmp_path, {name: {0: [0.2, 0.2, 0.8]}}, seeds=[0]).runs()
+    add_faults(run, [5, 4, 0])
+    report = run_sweep(output=tmp_path, report_only=True, target=0.5).report
+    rows = rows_of(report)
+    assert rows["Final held-out results"][0][2:] == [
+        *("0.800", "0.800 to 0.800", "0.200 (5 faults)", "0.400 (9 faults)", "20")
+    ]
+    assert rows["To a held-out success of 0.5"][0][1:] == [
+        *("1 of 1 (9 faults)", "20 (9 faults)", "200 (9 faults)", "20 (9 faults)")
+    ]
+    assert rows["Runs"][0][3:5] == ["0.200 (5 faults)", "0.800"]
+    assert report["settings"][0]["before"]["faults"] == 5
+    assert report["curves"]["val/success"][0]["faults"] == [5, 4, 0]
+    pages = [(tmp_path / f"report.{kind}").read_text() for kind in ("html", "md", "tex")]
+    for text in (*pages, capsys.readouterr().out):
+        assert "0.200 (5 faults)" in text
+        assert "seed 0 (9 faults). So a change may come from faults" in text
+        assert "5 at iteration 0; 4 at iteration 1" in text
+    assert "ended (9 faults)" in (tmp_path / "figures/iteration.svg").read_text()
+    progress = Progress([run])
+    progress.start(run.name)
+    progress.end(run.name, None)
+    assert "0.800, after 9 faults in earlier validations" in capsys.readouterr().out
+
+
+def test_a_figure_counts_only_the_faults_that_it_rests_on(whole):
+    add_faults(whole.runs()[0], [0, 0, 2])
+    add_faults(whole.runs()[2], [0, 0, 1])
+    rows = rows_of(report_of(whole, target=0.5))
+    assert rows["Final held-out results"][1][2:5] == [
+        *("0.700 ± 0.000 (1 fault)", "0.700 to 0.700 (1 fault)", "0.000 ± 0.000")
+    ]
+    assert rows["Final success by task type"][0][2] == "1.000 ± 0.000 (2 faults)"
+    assert rows["Differences from A"][0][2] == "+0.400 ± 0.141 (3 faults)"
+    assert [row[4] for row in rows["To a held-out success of 0.5"]] == ["never (2 faults)", "10"]
 
 
 def test_a_count_with_a_gap_gives_no_total(whole):
@@ -118,7 +175,12 @@ def test_a_count_with_a_gap_gives_no_total(whole):
     path.write_text(path.read_text().replace("1,0.5,20,100", "1,0.5,,100"))
     report = report_of(whole, target=0.5)
     assert [*report["curves"]["val/success"][0]["x"]] == ["iteration", "sampled tokens"]
-    assert rows_of(report)["To a held-out success of 0.5"][0][-1] == "never; -"
+    assert rows_of(report)["To a held-out success of 0.5"][0][-1] == "not counted"
+    assert rows_of(report)["Final held-out results"][0][-1] == "not counted"
+    assert "leave out: A, seed 1. Only RL runs with trainer.log_every" in remarks_on(report)[-1]
+    write_report(whole, report)
+    texts = {*ElementTree.parse(whole.path / "figures/episodes.svg").getroot().itertext()}
+    assert {"A: episodes not counted", "B"} <= texts
 
 
 def test_a_seed_that_diverged_is_not_averaged_away(tmp_path):
@@ -166,7 +228,7 @@ def test_a_copy_of_the_folder_gives_the_report_without_torch_or_matplotlib(whole
     )
     flags = ["sweep", "--output", copy, "--report-only", "--target", "0.5"]
     printed = subprocess.check_output([sys.executable, "-c", f"{program}exit(c.main())", *flags])
-    assert b"never; 20" in printed
+    assert b"never      20" in printed
     assert b"needs the 'figures' extra" in printed
     written = json.loads((copy / "report.json").read_text())
     assert written == report_of(whole, target=0.5) | {"name": "copy"}
