@@ -1,12 +1,13 @@
 """Memories, which decide how much of the past a prompt contains."""
 
 import bisect
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from envhub.agents.prompting.recall import Recall, Trimmer
+from envhub.agents.prompting.recall import Recall, Trimmer, warn_of_trimming, with_room_for_reply
 from envhub.agents.records.episodes import Episode, Turn, moves_among
 from envhub.agents.records.messages import Message
 from envhub.agents.runtime.episode_context import current_episode
@@ -50,22 +51,45 @@ class Moment:
 
     def count_tokens(self, recall: Recall) -> int:
         """The prompt's length with this recall. For an endpoint it is a high estimate."""
-        request = self.write(self.seed, recall)
+        return self._length(self.write(self.seed, recall))
+
+    def spare_tokens(self, recall: Recall, question: str, max_tokens: int | None = None) -> float:
+        """How much the prompt can grow before it is trimmed, with or without this question."""
+
+        def spare(request: Request) -> float:
+            limit = with_room_for_reply(request, self.sampler).max_prompt_tokens
+            return limit - self._length(request) if limit else math.inf
+
+        asking = self._write_question(question, max_tokens, recall)
+        return min(spare(asking), spare(self.write(self.seed, recall)))
+
+    def _length(self, request: Request) -> int:
         if count := getattr(self.sampler, "count_tokens", None):
             return int(count(request))
         texts = [*(message.content for message in request.messages), *map(str, request.tools)]
         sizes = (len(text.encode(errors="replace")) for text in texts)
         return sum(size // _BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE for size in sizes)
 
-    async def ask(self, recall: Recall, question: str, max_tokens: int | None = None) -> Turn:
+    async def ask(
+        self,
+        recall: Recall,
+        question: str,
+        max_tokens: int | None = None,
+        *,
+        keep_note: bool = False,
+    ) -> Turn:
         """The model's answer to a question at the end of the prompt, as an aside.
 
-        By default a local model has 128 tokens for it, and an endpoint its own limit.
+        By default a local model has 128 tokens for it, and an endpoint its own limit. A prompt
+        that is too long loses its turns and then its note. With `keep_note`, it raises
+        `PromptTooLong` before it loses the note.
         """
         write = partial(self._write_question, question, max_tokens)
         if self.trim_history:
-            trimmer = Trimmer(recall, write, self.session.info["instruction"])
-            request, reply, _ = await trimmer.sample(self.sampler, len(recall.turns))
+            trimmer = Trimmer(recall, write, self.session.info["instruction"], keep_note)
+            request, reply, shown = await trimmer.sample(self.sampler, len(recall.turns))
+            if shown < len(recall.turns):
+                warn_of_trimming()
         else:
             request = write(recall)
             reply = await current_episode().sample(self.sampler, request)

@@ -41,11 +41,13 @@ class Trimmer(NamedTuple):
     Attributes:
         write: Builds the request for a `Recall`.
         instruction: The task. It is stated again if only a dropped turn showed it.
+        keeps_note: Raise `PromptTooLong` where the note would be dropped, after all the turns.
     """
 
     recall: Recall
     write: Callable[[Recall], Request]
     instruction: str
+    keeps_note: bool = False
 
     def request(self, shown: int) -> Request:
         """The request with only the last `shown` of the recalled turns."""
@@ -66,7 +68,7 @@ class Trimmer(NamedTuple):
         a time would give every prompt a new start, which no cache or prefix tree could share.
         """
         while shown:
-            request = _with_room_for_reply(self.request(shown), sampler)
+            request = with_room_for_reply(self.request(shown), sampler)
             try:
                 return FittedReply(request, await current_episode().sample(sampler, request), shown)
             except PromptTooLong:
@@ -75,9 +77,11 @@ class Trimmer(NamedTuple):
         try:
             reply = await current_episode().sample(sampler, request)
         except PromptTooLong:
-            if not self.recall.note:
+            if self.keeps_note or not self.recall.note:
                 raise
-            return await self._replace(recall=self.recall._replace(note="")).sample(sampler, 0)
+            fitted = await self._replace(recall=self.recall._replace(note="")).sample(sampler, 0)
+            warn_of_crowded_memory("the prompt was sent without the memory's text")
+            return fitted
         return FittedReply(request, reply, 0)
 
 
@@ -90,7 +94,17 @@ def warn_of_trimming() -> None:
     )
 
 
-def _with_room_for_reply(request: Request, sampler: Sampler) -> Request:
+@cache
+def warn_of_crowded_memory(consequence: str) -> None:
+    """Say, once in a process, what became of a memory that did not fit into a prompt."""
+    _log.warning(
+        "A prompt was too long even with no earlier turn, so %s. This is said only once. Raise "
+        "max_prompt_tokens, or make the memory shorter.",
+        consequence,
+    )
+
+
+def with_room_for_reply(request: Request, sampler: Sampler) -> Request:
     """The request with a limit that keeps up to half of a local model's context for the reply."""
     context = getattr(sampler, "context_length", None)
     if not context:

@@ -6,17 +6,21 @@ from dataclasses import dataclass
 
 from envhub.agents.prompting.history import reply_of
 from envhub.agents.prompting.memory import Memory, Moment
-from envhub.agents.prompting.recall import Recall
+from envhub.agents.prompting.recall import Recall, warn_of_crowded_memory
 from envhub.agents.records.episodes import Turn, moves_among
 from envhub.agents.sampling.reply_parts import parts_of
+from envhub.agents.sampling.sampler import PromptTooLong
 from envhub.validation import PositiveInt, check_template, validated
+
+_TURNS_OF_ROOM = 2  # the next turn may be longer than those so far
 
 
 @dataclass(frozen=True, kw_only=True)
 class WrittenMemory(Memory):
     """A memory in which a text that the model writes replaces all that came before it.
 
-    A text that ends inside its reasoning replaces nothing.
+    A text that ends inside its reasoning replaces nothing. If the prompt has no room for the
+    previous text, the model does not write, and that text stays.
     """
 
     max_tokens: PositiveInt | None = None
@@ -39,7 +43,13 @@ class WrittenMemory(Memory):
             recall = self._since(turns[latest], moves_among(turns[latest:]))
         if not self._is_due(moment, recall):
             return recall
-        written = await moment.ask(recall, self.prompt, self.max_tokens)
+        try:
+            written = await moment.ask(recall, self.prompt, self.max_tokens, keep_note=True)
+        except PromptTooLong:
+            if not moment.trim_history:
+                raise
+            warn_of_crowded_memory("the model could not write its memory, which stays as it was")
+            return recall
         if _is_usable_aside(written):
             recall = Recall([], self._show(written))
         return recall._replace(asides=(written,))
@@ -81,12 +91,19 @@ class TokenSummary(WrittenMemory):
 
     Attributes:
         tokens: If the next prompt would have more tokens, a summary first replaces its history.
+            It does so earlier if the prompt nears the limit at which it would be trimmed.
     """
 
     tokens: PositiveInt = 2048
 
     def _is_due(self, moment: Moment, recall: Recall) -> bool:
-        return bool(recall.turns) and moment.count_tokens(recall) > self.tokens
+        if not recall.turns:
+            return False
+        length = moment.count_tokens(recall)
+        if length > self.tokens:
+            return True
+        per_turn = (length - moment.count_tokens(recall._replace(turns=[]))) / len(recall.turns)
+        return moment.spare_tokens(recall, self.prompt, self.max_tokens) < _TURNS_OF_ROOM * per_turn
 
 
 @dataclass(frozen=True, kw_only=True)

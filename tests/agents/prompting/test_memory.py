@@ -19,13 +19,15 @@ from envhub.agents import (
     as_tokens,
     summarise,
 )
+from envhub.agents.prompting.recall import warn_of_crowded_memory, warn_of_trimming
+from envhub.agents.sampling.sampler import PromptTooLong
 from envhub.cli import main
 from envhub.integrations.exports import read_episodes
 from envhub.integrations.transformers import TransformersSampler
 from envhub.lightning_modules import fit
 from tests.support import toys  # noqa: F401
 from tests.support.runs import TINY, metrics
-from tests.support.scripts import Script, play
+from tests.support.scripts import Rule, Script, play
 from tests.support.strands_parts import call
 from tests.support.sums import ROWS, SUMS
 from tests.support.tiny import tiny_policy
@@ -188,6 +190,44 @@ def test_a_summary_by_tokens_is_written_just_when_the_prompt_would_be_too_long()
         assert turns[first][0]
         assert all((length > limit) == aside for aside, length in turns)
     assert [aside for aside, _ in played(TokenSummary(tokens=1, max_tokens=4))][:4] == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "memory",
+    [
+        RewrittenMemory(prompt="Write."),
+        RunningSummary(prompt="Write.", every=1),
+        TokenSummary(prompt="Write.", tokens=1),
+    ],
+)
+def test_a_memory_is_not_replaced_by_a_writing_that_has_no_room_for_it(memory, caplog):
+    texts = ["KEPT", "LOST"]
+
+    def reply(request):
+        if not shown(request).endswith("Write."):
+            return "up"
+        if "KEPT" in shown(request):
+            raise PromptTooLong
+        return texts.pop(0)
+
+    warn_of_crowded_memory.cache_clear()
+    sampler = Rule(reply)
+    episode = sokoban(sampler, Agent(memory=memory))
+    assert [turn.reply for turn in episode.turns if turn.aside] == ["KEPT"]
+    assert len(episode.turns) == 7
+    assert "KEPT" in shown(sampler.requests[-1])
+    assert caplog.text.count("could not write its memory") == 1
+
+
+def test_a_summary_by_tokens_is_written_before_a_lower_limit_trims_anything(caplog):
+    sampler = TransformersSampler(tiny_policy())
+    longer = partial(sokoban, sampler, env_kwargs={"max_episode_steps": 12})
+    limit = len(longer(Agent(**SHORT)).turns[6].tokens.prompt_ids)
+    warn_of_trimming.cache_clear()
+    memory = TokenSummary(tokens=100_000, max_tokens=4)
+    turns = longer(Agent(memory=memory, max_prompt_tokens=limit, **SHORT)).turns
+    assert 1 < sum(turn.aside for turn in turns) < 6
+    assert "too long" not in caplog.text
 
 
 @pytest.mark.heavy
