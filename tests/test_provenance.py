@@ -78,3 +78,21 @@ def test_values_from_variables_and_keys_stay_out_of_settings(monkeypatch):
         "servers": [{"url": "http://here/", "env": {}}],
         "max_tokens": 3,
     }
+
+
+@pytest.mark.parametrize(
+    ("settings", "stored"),
+    [
+        ({"headers": {"X": "S"}, "passwd": "S", "password": 1234, "api_tokens": ["S"]}, {}),
+        ({"access_tokens": {"bob": "S"}, "token": "${oc.env:NOPE,S}"}, {}),
+        ({"auth": {"me": "S"}}, {}),
+        ({"url": "http://h/v1?k=S"}, {"url": "http://h/v1"}),
+        (["redis://:S/a@h", "redis://me:S/a@h/0"], ["redis://h", "redis://h/0"]),
+        (["host=h password='S S' port=1", "db://h?api_key=S&a=1"], ["host=h port=1", "db://h?a=1"]),
+        ({"headers": ["name"], "stop_tokens": ["."], "secret": 7, "sort_key": ["a"]}, None),
+        ({"start": "http://h:80/@me?page=2", "prompt": "Log in with password=abc"}, None),
+        ({"headers": {"X": "${oc.env:KEY}"}, "ask_password": True}, None),
+    ],
+)
+def test_credentials_are_not_stored_and_what_a_replay_needs_is(settings, stored):
+    assert storable(settings) == (settings if stored is None else stored)

@@ -11,8 +11,23 @@ from envhub.errors import ConfigError
 _LISTING = "ENVHUB_CONFIG_VARIABLES"  # in the environment, so that a pipeline's stages know too
 _REFERENCE = re.compile(r"\$\{\s*oc\.env:\s*['\"]?(\w+)['\"]?\s*(?:,\s*([^{}]*?)\s*)?\}")
 _SECRET_NAME = re.compile(r"(key|token|secret|password|authorization)$", re.IGNORECASE)
-_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
-_CREDENTIAL = re.compile(r"key|token(?!s|iz)|secret|passw|auth|credential|cookie", re.IGNORECASE)
+_SURELY_SECRET_NAME = re.compile(
+    r"(passw(or)?d|passphrase|credential|(api|access|auth)[_-]?(key|token))s?$", re.IGNORECASE
+)
+_SECRET_MAPPING_NAME = re.compile(r"(headers|auth)$", re.IGNORECASE)
+_ADDRESS_NAMES = ("url", "base_url", "endpoint")  # saved settings never supply these
+_LOGIN = re.compile(r"(?<=://)(?:[^/\s]*|(?:[^/\s:\[]+:(?!\d+[/?#])|:)[^\s@]*)@")
+_UNCLEAR_LOGIN = re.compile(r"(?<=://)[^\s/?#]*[/?#][^\s@]*@\S*")  # in a path, or in a password?
+_CREDENTIAL_WORDS = "key|token(?!iz)|secret|passw|passphrase|pwd|auth|credential|cookie"
+_CREDENTIAL = re.compile(_CREDENTIAL_WORDS, re.IGNORECASE)
+_VALUE = r"""(?:'(?:\\.|[^'\\])*'|"[^"]*"|\{[^}]*\}|\S+)"""
+_ASSIGNED = re.compile(rf"((?:{_CREDENTIAL_WORDS})\w{{0,40}} *= *){_VALUE}", re.IGNORECASE)
+_CONNECTION = re.compile(r"\w+(=|://)[^\n]*")  # a whole setting, and not a prompt that quotes one
+_CONNECTION_SECRET = re.compile(
+    r"(?<![^ ;?&])(?:passw(?:or)?d|pwd|(?:api|access|auth|client)?[_-]?(?:key|token|secret))="
+    r"""(?!\$\{)(?:'(?:\\.|[^'\\])*'|"[^"]*"|\{[^}]*\}|[^\s;&]*)[ ;&]?""",
+    re.IGNORECASE,
+)
 _OPAQUE = re.compile(r"(headers|^env|^environment|^variables|^args|^command)$", re.IGNORECASE)
 _URL_QUERY = re.compile(r"(://[^\s?#]*)[?#]\S*")
 _DEFAULT = re.compile(r"(\$\{\s*oc\.env:\s*['\"]?\w+['\"]?)\s*,[^{}]*\}")
@@ -64,14 +79,22 @@ def resolved(settings: Any) -> Any:
 
 
 def storable(settings: Any) -> Any:
-    """Settings fit to store: `unresolved`, with no login in a URL and none named like a key."""
+    """Settings fit to store: `unresolved`, and without what is plainly a credential.
 
-    def cleaned(value: Any) -> Any:
+    A model is played from them, so a value that only may be a secret stays.
+    """
+
+    def cleaned(value: Any, name: object = None) -> Any:
         if isinstance(value, dict):
-            return {k: cleaned(v) for k, v in value.items() if not _is_secret(str(k), v)}
+            return {k: cleaned(v, k) for k, v in value.items() if not _is_secret(str(k), v)}
         if isinstance(value, list):
-            return [cleaned(item) for item in value]
-        return _LOGIN.sub("", value) if isinstance(value, str) else value
+            return [cleaned(item, name) for item in value]
+        if not isinstance(value, str):
+            return value
+        text = _LOGIN.sub("", value)
+        if name in _ADDRESS_NAMES:
+            text = _URL_QUERY.sub(r"\1", text)
+        return _CONNECTION_SECRET.sub("", text) if _CONNECTION.fullmatch(text) else text
 
     return cleaned(unresolved(settings))
 
@@ -80,7 +103,7 @@ def shareable(settings: Any, is_secret: bool = False) -> Any:
     """Settings fit to send to a service. It hides more than `storable`, as nothing runs from them.
 
     Hidden are values under a name that suggests a credential, what a program or a server is handed,
-    a URL's login and query, and a variable's value and default.
+    a URL's login and query, a text's `password=...`, and a variable's value and default.
     """
     if isinstance(settings, dict):
         return {k: shareable(v, is_secret or _may_be_secret(k, v)) for k, v in settings.items()}
@@ -90,11 +113,14 @@ def shareable(settings: Any, is_secret: bool = False) -> Any:
         settings = _DEFAULT.sub(r"\1}", unresolved(settings))
         if _REFERENCE.fullmatch(settings):
             return settings
-        settings = _URL_QUERY.sub(r"\1", _LOGIN.sub("", settings))
+        settings = _LOGIN.sub("", _UNCLEAR_LOGIN.sub(_HIDDEN, settings))
+        settings = _ASSIGNED.sub(rf"\1{_HIDDEN}", _URL_QUERY.sub(r"\1", settings))
     return _HIDDEN if is_secret and not isinstance(settings, bool | None) else settings
 
 
 def _may_be_secret(name: object, value: object) -> bool:
+    if isinstance(value, int | float):  # a count, such as max_tokens
+        name = str(name).lower().replace("tokens", "")
     is_handed_over = isinstance(value, dict | list) and _OPAQUE.search(str(name))
     return bool(is_handed_over or _CREDENTIAL.search(str(name)))
 
@@ -114,8 +140,21 @@ def _pattern_of(value: str) -> str:
 
 
 def _is_secret(name: str, value: object) -> bool:
-    is_text = isinstance(value, str) and not _REFERENCE.fullmatch(value)
-    return is_text and bool(_SECRET_NAME.search(name))
+    is_named_so = (
+        _SURELY_SECRET_NAME.search(name)
+        or (isinstance(value, str) and _SECRET_NAME.search(name))
+        or (isinstance(value, dict) and _SECRET_MAPPING_NAME.search(name))
+    )
+    return bool(is_named_so) and _spells_out(value)
+
+
+def _spells_out(value: object) -> bool:
+    """Whether a value holds more than flags and the names of variables."""
+    if isinstance(value, dict | list):
+        return any(map(_spells_out, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, str):
+        return not _REFERENCE.fullmatch(value) or bool(_DEFAULT.match(value))
+    return not isinstance(value, bool | None)
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
