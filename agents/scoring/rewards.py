@@ -7,15 +7,22 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from envhub.agents.records.episodes import Episode, Trajectory, moves_among
+from envhub.agents.records.episodes import Episode, Trajectory, Turn, moves_among
 from envhub.agents.runtime.failures import ended_by
-from envhub.errors import Failure, Fault, Unreadable, blame
+from envhub.contract import INFO_KEYS
+from envhub.errors import ConfigError, Failure, Fault, Unreadable, blame
 from envhub.own_info import leaves
 from envhub.validation import FiniteFloat, validated
 
 _log = logging.getLogger(__name__)
 
 _EPISODES_WITHOUT_KEY = 100
+_IN_PLACE_OF_KEY = {
+    "score": "use OutcomeReward",
+    "success": "use SuccessBonus",
+    "is_success": "use SuccessBonus",
+    "valid": "read turn.valid in a reward of your own",
+}
 _Terms = dict[str, list[float]]  # by a term's name, its reward for each turn
 
 
@@ -101,15 +108,35 @@ class InfoReward(Reward):
     scale: FiniteFloat = 1.0
     _seen: Counter[bool] = field(default_factory=Counter, init=False, repr=False, compare=False)
 
+    def __post_init__(self) -> None:
+        if self.name.startswith("_"):
+            raise ConfigError(
+                f"InfoReward can't read {self.name!r}: a key that starts with _ never leaves the "
+                "environment, so rename it"
+            )
+        if self.name in INFO_KEYS:
+            advice = _IN_PLACE_OF_KEY.get(self.name, "put the number under a key of your own")
+            raise ConfigError(
+                f"InfoReward can't read {self.name!r}, which is one of EnvHub's keys: {advice}"
+            )
+
     def __call__(self, episode: Episode, trajectory: Trajectory) -> Sequence[float]:
-        values = [dict(leaves(turn.info)).get(self.name) for turn in trajectory.turns]
+        values = [self._number_in(turn) for turn in trajectory.turns]
         self._seen[any(value is not None for value in values)] += 1
         if self._seen == {False: _EPISODES_WITHOUT_KEY}:
             _log.warning(f"InfoReward: no turn has had info[{self.name!r}] yet. Is the name right?")
-        for value in values:
-            if not isinstance(value, int | float | None):
-                raise ValueError(f"info[{self.name!r}] must be a finite number, not {value!r:.100}")
         return [self.scale * (value or 0.0) for value in values]
+
+    def _number_in(self, turn: Turn) -> float | None:
+        """The turn's number, or None if the turn lacks the key."""
+        values = dict(leaves(turn.info))
+        if self.name not in values:
+            if inner := next((key for key in values if key.startswith(f"{self.name}.")), None):
+                raise ValueError(f"info[{self.name!r}] is a dict: name a number, such as {inner}")
+            return None
+        if not isinstance(value := values[self.name], int | float):
+            raise ValueError(f"info[{self.name!r}] must be a finite number, not {value!r:.100}")
+        return value
 
 
 def term_names(rewards: Sequence[Reward]) -> list[str]:

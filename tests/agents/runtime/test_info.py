@@ -13,6 +13,7 @@ import pytest
 from strands import Agent as StrandsAgent
 from websockets.sync.client import connect
 
+from envhub import ConfigError
 from envhub.agents import (
     MCTS,
     Agent,
@@ -152,6 +153,26 @@ def test_rewards_read_them_and_each_terms_total_is_kept(episode, caplog):
     for _ in range(200):
         assert misspelled(episode, episode.trajectories[0]) == [0, 0, 0]
     assert caplog.text.count("no turn has had info['stpes']") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("score", "OutcomeReward"),
+        ("success", "SuccessBonus"),
+        ("valid", "turn.valid"),
+        ("_a", "rename"),
+    ],
+)
+def test_a_reward_for_a_key_that_no_turn_keeps_is_refused(name, advice):
+    with pytest.raises(ConfigError, match=advice):
+        InfoReward(name)
+
+
+@pytest.mark.parametrize(("value", "message"), [(None, "not None"), ({"a": 1}, "such as cost.a")])
+def test_a_value_that_is_no_number_fails_the_episode(value, message):
+    episode = make_episode(make_turn(info={"cost": value}))
+    assert message in apply_rewards(episode, [InfoReward("cost")]).error
 
 
 def test_a_summary_has_the_means_of_numbers_without_faults(episode):
