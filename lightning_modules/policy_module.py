@@ -81,9 +81,11 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
         self._seed_is_named = os.environ.get("PL_GLOBAL_SEED") == str(self._seed)
         self.policy_name = spec.inputs.get("policy", "a random model")
         self.inputs = spec.inputs
-        # `setup` sets these five. An export loads a checkpoint without it, and without a Trainer.
+        self._built: ModelSpec | None = None
+        # `setup` sets these six. An export loads a checkpoint without it, and without a Trainer.
         self.ranks = Ranks()
         self._is_fitting = False
+        self._needed = spec
         self._weights_dtype = torch.float32
         self._fsdp: FSDP | None = None
         self.loss_scale: LossScale | None = None
@@ -94,6 +96,10 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
         """Run with this seed, even on a resume from a checkpoint that has another."""
         self._seed = seed
         self._seed_is_named = True
+
+    def check_inputs(self) -> None:
+        """Refuse a model that training needs and can't find. An evaluation needs no teacher."""
+        self._spec.check_inputs()
 
     def on_fit_start(self) -> None:
         if len(set(self.ranks.each(lambda: bool(self.trainer.ckpt_path)))) > 1:
@@ -185,11 +191,13 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
         strategy = self.trainer.strategy
         self.ranks = ranks_of(self.trainer)
         self._is_fitting = stage == "fit"
+        self._needed = self._spec if self._is_fitting else replace(self._spec, teacher=None)
+        self._needed.check_inputs()
         if isinstance(strategy, DeepSpeed):
             self._weights_dtype = strategy.weights_dtype
         if isinstance(strategy, FSDP):
             self._fsdp = strategy
-            self.ranks.each(lambda: strategy.check_models(self._spec))
+            self.ranks.each(lambda: strategy.check_models(self._needed))
         self.loss_scale = LossScale() if self._compute_dtype == torch.float16 else None
         if isinstance(self.trainer.precision_plugin, MixedPrecision):
             self.trainer.precision_plugin.scaler = None  # the learner scales the loss
@@ -213,9 +221,22 @@ class PolicyModule(KeepsInitArgs, LightningModule, ABC):
             raise ConfigError("schedule.decay needs trainer.max_steps or schedule.iterations")
 
     def configure_model(self) -> None:
-        if hasattr(self, "model"):
-            return
-        self.models, self._structure = self._spec.build(
+        if not hasattr(self, "model"):
+            self._build_models()
+        elif self._built and self._needed.teacher and not self._built.teacher:
+            self._add_teacher()
+
+    def _add_teacher(self) -> None:
+        """Build the models again for a fit, after an evaluation that left the teacher out."""
+        if isinstance(self.trainer.strategy, ShardedStrategy):
+            raise ConfigError("this module was sharded without its teacher: fit a new module")
+        weights = self.state_dict()
+        self._build_models()
+        self.load_state_dict(weights)
+
+    def _build_models(self) -> None:
+        self._built = self._needed
+        self.models, self._structure = self._needed.build(
             self._seed,
             self.ranks,
             self._weights_dtype,

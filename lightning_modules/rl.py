@@ -31,7 +31,12 @@ from envhub.lightning_modules.algorithms.losses import ClippedLoss, Loss
 from envhub.lightning_modules.algorithms.teacher import Teacher
 from envhub.lightning_modules.data.task_order import TaskFeed
 from envhub.lightning_modules.data.tasks import TaskBatch, TaskDataModule
-from envhub.lightning_modules.models.inherited import DEFAULT_AGENT, inherited_agent, inherited_from
+from envhub.lightning_modules.models.inherited import (
+    DEFAULT_AGENT,
+    inherited_agent,
+    inherited_from,
+    prompt_differences,
+)
 from envhub.lightning_modules.models.snapshots import SnapshotPool, Snapshots
 from envhub.lightning_modules.models.spec import ModelSpec
 from envhub.lightning_modules.packing.batch import Batch
@@ -205,6 +210,17 @@ class RLModule(PolicyModule):
             "filters": any(isinstance(f, VarianceFilter) for f in filters or ()),
         }
         self._needing_groups = [key for key, is_used in compares_episodes.items() if is_used]
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        teacher = self.inputs.get("teacher")
+        if teacher and self.ranks.is_first and (keys := prompt_differences(self.agent, teacher)):
+            _log.warning(
+                "The teacher %s was trained with another agent.%s. It reads the student's prompts, "
+                "and may judge them poorly.",
+                teacher,
+                ", agent.".join(keys),
+            )
 
     def training_step(self, feed: TaskFeed, batch_idx: int) -> dict[str, Any]:
         """One iteration: collect groups of episodes, update the policy, and sync the sampler.

@@ -71,6 +71,19 @@ def has_signal(
     return not is_flat(group) or any(map(np.any, estimate(estimator, group)))
 
 
+def check_finite(estimator: object, inputs: Iterable[Any], results: Iterable[Any]) -> None:
+    """Refuse an estimator's NaN or infinity, unless it came in, as from a critic that overflows."""
+
+    def are_finite(arrays: Iterable[Any]) -> bool:
+        return all(np.isfinite(array).all() for array in arrays)
+
+    if not are_finite(results) and are_finite(inputs):
+        raise ConfigError(
+            f"the estimator {type(estimator).__name__} gave NaN or infinity for finite rewards. "
+            "Does it divide by 0 when they are all equal?"
+        )
+
+
 def _checked(estimator: Estimator, group: Group) -> list[list[float | Floats]]:
     """The advantages of one agent's trajectories, with the shape of a user's result checked."""
     lengths = [len(trajectory.turns) for trajectory in group.trajectories]
@@ -90,6 +103,8 @@ def _checked(estimator: Estimator, group: Group) -> list[list[float | Floats]]:
     for trajectory, row in zip(group.trajectories, advantages, strict=True):
         for turn, advantage in zip(trajectory.turns, row, strict=True):
             _check_tokens(who, turn, advantage)
+    rewards = (turn.reward for trajectory in group.trajectories for turn in trajectory.turns)
+    check_finite(estimator, rewards, (advantage for row in advantages for advantage in row))
     return advantages
 
 

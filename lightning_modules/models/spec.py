@@ -39,8 +39,12 @@ class ModelSpec:
         if not 0 <= self.freeze_layers < 1:
             share = f"{self.freeze_layers:g}"
             raise ConfigError(f"freeze_layers is a share, from 0 to below 1, not {share}")
+        self.check_inputs(without="teacher")  # which only training needs
+
+    def check_inputs(self, without: str | None = None) -> None:
+        """Refuse a name or a folder that can't be a model."""
         for key, name in self.inputs.items():
-            if problem := Policy.why_not_a_model(name):
+            if key != without and (problem := Policy.why_not_a_model(name)):
                 raise ConfigError(f"model.{key}: {problem}")
 
     @property

@@ -111,6 +111,8 @@ class TrainingRun:
                 'this module has already been trained. To resume its run, add ckpt_path="last". '
                 "For a new run, build a new module"
             )
+        if self.command == "fit":
+            self.module.check_inputs()
         arguments = dict(self.trainer_arguments)
         path = Path(arguments["default_root_dir"])
         if self.command != "fit":

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from envhub.agents import Group
+from envhub.errors import ConfigError
 from envhub.integrations.transformers.sampling.decoders import TreeDecoder
 from envhub.lightning_modules.algorithms import estimation
 from envhub.lightning_modules.algorithms.advantages import Estimator
@@ -69,6 +70,7 @@ class Algorithm:
     mini_batch_size: int | None = None
 
     def __post_init__(self) -> None:
+        self._check_weights()
         kl = self.objective.kl
         if kl and kl.term == "reward" and kl.has_other_reference and not self.objective.critic:
             _log.warning(
@@ -77,6 +79,21 @@ class Algorithm:
                 "model.teacher to it instead.",
                 type(self.estimator).__name__,
                 kl.reference,
+            )
+
+    def _check_weights(self) -> None:
+        """Refuse what a teacher's `reward_weight` of 0 leaves without effect."""
+        teacher, kl = self.objective.teacher, self.objective.kl
+        if not teacher or teacher.reward_weight:
+            return
+        if kl and kl.weight and kl.term == "reward":
+            raise ConfigError(
+                "kl.term: reward has no effect with teacher.reward_weight: 0. Set kl.term to loss"
+            )
+        if not (self.objective.learns_from(teacher) or self.objective.learns_from(kl)):
+            raise ConfigError(
+                "teacher.weight and teacher.reward_weight are both 0, so there is nothing to learn "
+                "from: raise one of them"
             )
 
     @property

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from envhub.errors import ConfigError
 from envhub.lightning_modules.algorithms.advantages import TokenValues
 from envhub.lightning_modules.algorithms.aggregation import Aggregation, sequence_sums
 from envhub.lightning_modules.algorithms.critic import Critic
@@ -97,6 +98,9 @@ class Objective:
         """The losses of one pack, whose tokens have `scores` and lie at `places` in the batch."""
         inputs = self._loss_inputs(scores, places, step)
         losses, of_loss = apply_loss(self.loss, inputs)
+        if scores.logprobs.requires_grad and not losses.requires_grad:
+            self._check_constant(losses)
+            losses = losses + 0 * scores.logprobs  # so that every pack has a backward pass
         update_kl = estimate_kl(inputs.old_logprobs - step.logprobs[places])
         metrics = {"entropy": scores.entropies, **of_loss, "update_kl": update_kl}
         old = step.old
@@ -112,6 +116,15 @@ class Objective:
             value_losses = self.critic.losses(scores.values, old.values[places], returns)
             losses = losses + self.critic.weight * value_losses
         return LossTerms(losses, value_losses, metrics)
+
+    def _check_constant(self, losses: Tensor) -> None:
+        """Refuse losses without a gradient, unless they are zeros beside another term."""
+        has_other_terms = self.critic or (self.kl and self.kl.term == "loss")
+        if losses.any() or (len(losses) and not has_other_terms):
+            raise ConfigError(
+                f"the loss {type(self.loss).__name__} gave losses without a gradient: compute them "
+                "from tokens.logprobs, and don't detach them"
+            )
 
     def _loss_inputs(self, scores: TokenScores, places: Tensor, step: StepInputs) -> LossInputs:
         # Without old log-probs, this is the first step, and the policy is still the old one.

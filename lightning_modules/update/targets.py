@@ -17,7 +17,7 @@ from envhub.agents import Episode, Group
 from envhub.errors import ConfigError, naming
 from envhub.lightning_modules.algorithms.advantages import Estimator, Floats, TokenValues
 from envhub.lightning_modules.algorithms.allocation import Allocation
-from envhub.lightning_modules.algorithms.estimation import estimate, with_rewards
+from envhub.lightning_modules.algorithms.estimation import check_finite, estimate, with_rewards
 from envhub.lightning_modules.algorithms.gae import CriticEstimator
 from envhub.lightning_modules.algorithms.kl import KL
 from envhub.lightning_modules.models.model_set import ModelSet
@@ -91,14 +91,17 @@ def compute_targets(
 def _with_critic(
     estimator: CriticEstimator, rewards: Sequence[TokenValues], batch: Batch, values: Tensor
 ) -> tuple[Floats, Floats]:
+    by_turn = batch.split(values)
     with naming("estimator", estimator):
-        advantages, returns = estimator(rewards, batch.split(values))
+        advantages, returns = estimator(rewards, by_turn)
         shapes = [np.shape(advantages), np.shape(returns)]
     if shapes != [(len(batch),)] * 2:
         raise ConfigError(
             f"the estimator {type(estimator).__name__} must give an advantage and a value target "
             f"for each of {len(batch)} tokens, not arrays of the shapes {shapes}"
         )
+    inputs = (turn for trajectory in (*rewards, *by_turn) for turn in trajectory)
+    check_finite(estimator, inputs, (advantages, returns))
     return advantages, returns
 
 

@@ -6,6 +6,9 @@ import socket
 import pytest
 import yaml
 
+from envhub import ConfigError
+from envhub.agents import Agent, Window
+from envhub.agents.prompting.play_settings import PlaySettings
 from envhub.cli import lightning
 from envhub.integrations.transformers import Policy, RandomModel
 from envhub.lightning_modules import (
@@ -16,8 +19,11 @@ from envhub.lightning_modules import (
     Teacher,
     estimate_memory,
     export_model,
+    fit,
+    validate,
 )
 from envhub.lightning_modules.config.sources import Sources
+from envhub.lightning_modules.models.inherited import prompt_differences
 from envhub.lightning_modules.training.training_cli import TrainingCLI
 from tests.support.runs import TINY, metrics, weights
 
@@ -54,6 +60,7 @@ def test_a_student_moves_towards_its_teacher_without_any_reward(lake, tmp_path, 
 @pytest.mark.heavy
 def test_a_kl_loss_trains_without_any_reward_and_without_a_warning(lake, tmp_path, teacher, caplog):
     flags = [f"--model.kl.reference={teacher}", "--model.kl.weight=1", "--model.kl.estimator=k2"]
+    flags += ["--model.rewards=[{class_path: EnvReward, init_args: {scale: 0}}]"]
     assert lightning(lake(*flags, *NO_REWARD, "--data.groups=8", "--trainer.max_steps=12")) == 0
     rows = [row for row in metrics(tmp_path / "run") if "train/loss" in row]
     assert {row["train/reward"] for row in rows} == {0}
@@ -96,6 +103,38 @@ def test_kl_in_the_reward_points_to_the_teacher(caplog):
 )
 def test_a_teachers_name_and_its_settings_combine(flags, expected):
     assert TrainingCLI(Sources([f"--config={TINY}", *flags])).model._spec.teacher == expected
+
+
+def test_weights_that_leave_a_part_without_effect_are_refused():
+    idle = Teacher("a/b", weight=0, reward_weight=0)
+    RLModule("my/policy", teacher=idle, kl=KL(reference="a/b"))
+    with pytest.raises(ConfigError, match="both 0"):
+        RLModule("my/policy", teacher=idle)
+    with pytest.raises(ConfigError, match="reward has no effect"):
+        RLModule("my/policy", teacher=Teacher("a/b", reward_weight=0), kl=KL(term="reward"))
+
+
+def test_only_settings_that_change_a_prompt_count_as_differences(tmp_path):
+    assert prompt_differences(Agent(history=1), str(tmp_path)) == []
+    saved = PlaySettings(agent={"history": 2, "temperature": 0.5, "system_prompt": "Go."})
+    (tmp_path / "envhub.json").write_text(saved.to_json())
+    assert prompt_differences(Agent(memory=Window(2), system_prompt="Go."), str(tmp_path)) == []
+    assert prompt_differences(Agent(), str(tmp_path)) == ["system_prompt", "memory"]
+
+
+@pytest.mark.heavy
+def test_a_module_loads_its_teacher_to_fit_and_warns_of_other_prompts(tmp_path, teacher, caplog):
+    own = shutil.copytree(teacher, tmp_path / "teacher")
+    (own / "envhub.json").write_text(PlaySettings(agent={"turn_prompt": "?"}).to_json())
+    agent = Agent(constrain=True)
+    module = RLModule(RandomModel(words=WORDS, layers=1, width=32), agent=agent, teacher=str(own))
+    small = {"data.groups": 1, "data.val_tasks": 1, "data.env_kwargs.max_episode_steps": 1}
+    trainer = {"default_root_dir": str(tmp_path / "run"), "max_steps": 1, "accelerator": "cpu"}
+    validate(TINY, small, model=module, trainer=trainer)
+    assert module.models.teacher is None
+    fit(TINY, small, model=module, trainer=trainer)
+    assert any(row.get("train/teacher_kl") for row in metrics(tmp_path / "run"))
+    assert caplog.text.count("was trained with another agent.turn_prompt. It") == 1
 
 
 def test_in_python_a_name_stands_for_a_teacher():
@@ -173,6 +212,8 @@ def test_a_run_resumes_exactly_and_is_exported_without_its_teacher(lake, tmp_pat
     assert "the content of model.teacher" in capsys.readouterr().err
     shutil.rmtree(own)
     assert export_model(tmp_path / "run", tmp_path / "exported") == 3
+    saved = [f"--config={tmp_path}/run/config.yaml", "--ckpt_path=last", "--data.test_tasks=2"]
+    assert lightning(["test", *saved]) == 0
 
 
 @pytest.mark.heavy

@@ -21,10 +21,11 @@ from envhub.lightning_modules import (
     Teacher,
     TokenLosses,
 )
-from envhub.lightning_modules.models.model_set import ModelSet
+from envhub.lightning_modules.models.model_set import ModelSet, TokenScores
 from envhub.lightning_modules.update.algorithm import Algorithm, Optimization
 from envhub.lightning_modules.update.learner import backpropagate
-from envhub.lightning_modules.update.objective import Objective
+from envhub.lightning_modules.update.objective import Objective, StepInputs
+from envhub.lightning_modules.update.targets import OldScores, Targets
 from tests.lightning_modules.batches import disturb, make_batch, plain, roll_out
 from tests.support.tiny import tiny_policy
 
@@ -117,6 +118,20 @@ class Short(GAE):
         return np.zeros(2), np.zeros(2)
 
 
+class Undefined(GAE):
+    def __call__(self, rewards, values):
+        advantages, returns = super().__call__(rewards, values)
+        return advantages, returns * np.nan
+
+
+def detached(tokens):
+    return TokenLosses(tokens.logprobs.detach(), tokens.logprobs > 0)
+
+
+def zeros(tokens):
+    return TokenLosses(torch.zeros_like(tokens.logprobs), tokens.logprobs > 0)
+
+
 class Missing(GAE):
     def __call__(self, rewards, values):
         return {}["key"]
@@ -130,6 +145,10 @@ class Missing(GAE):
         ({"estimator": Missing(), "critic": Critic()}, PartBug, "estimator Missing raised KeyErr"),
         ({"estimator": Short(), "critic": Critic()}, ConfigError, "estimator Short must give an"),
         ({"estimator": Giving(lambda *_: [0] * 99)}, ConfigError, "Giving gave 99 advantages for"),
+        ({"estimator": Giving(lambda *_: np.nan)}, ConfigError, "Giving gave NaN"),
+        ({"estimator": Undefined(), "critic": Critic()}, ConfigError, "Undefined gave NaN"),
+        ({"loss": Returning(detached)}, ConfigError, "Returning gave losses without a gradient"),
+        ({"loss": Returning(zeros)}, ConfigError, "Returning gave losses without a gradient"),
         ({"loss": Returning(lambda t: t.rewards)}, PartBug, "loss Returning raised AttributeError"),
         ({"loss": Returning(lambda t: t.logprobs)}, ConfigError, "Returning must return TokenLoss"),
         (
@@ -147,6 +166,19 @@ class Missing(GAE):
 def test_an_error_names_the_users_class(groups, parts, error, message):
     with pytest.raises(error, match=message):
         update(groups, **parts)
+
+
+def test_a_loss_of_zeros_may_leave_the_gradient_to_a_kl_term(groups):
+    models = ModelSet(tiny_policy(), 4096, kl=KL())
+    disturb(models.policy.model.parameters())
+    assert update(groups, loss=Returning(zeros), models=models, kl=KL()).metrics["train/loss"] > 0
+
+
+def test_a_constant_loss_on_a_pack_without_tokens_has_a_backward_pass():
+    none, places = torch.zeros(0), torch.zeros(0, dtype=torch.long)
+    scores = TokenScores(torch.zeros(0, requires_grad=True), none, none, none)
+    step = StepInputs(none, none, OldScores(), Targets(none), places, places, places)
+    assert Objective(Returning(zeros)).terms(scores, places, step).losses.requires_grad
 
 
 def test_an_episodes_error_names_the_users_class():
