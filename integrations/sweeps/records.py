@@ -6,13 +6,11 @@ from functools import cached_property
 from typing import Any, Self
 
 from envhub.integrations.evaluation.reports.curves import read_curves
+from envhub.integrations.evaluation.reports.totals import COSTS, running_totals
 from envhub.integrations.sweeps.folder import RunState, RunStatus, SweepRun
 
 FIGURES = ("success", "score", "loss", "accuracy", "margin")
 """The held-out figures that a report compares. The first that a sweep has is its main figure."""
-
-COSTS = {"episodes": "episodes/played", "sampled tokens": "tokens/played"}
-"""What training uses up besides iterations, and the metric that counts each."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +19,7 @@ class RunRecord:
 
     Attributes:
         curves: For each metric, its value by iteration.
+        totals: For each cost, its running total by iteration, as far as it was all counted.
     """
 
     run: SweepRun
@@ -28,6 +27,7 @@ class RunRecord:
     status: RunStatus
     summary: dict[str, Any]
     curves: dict[str, dict[int, float]]
+    totals: dict[str, dict[float, float]]
 
     @classmethod
     def read(cls, run: SweepRun) -> Self:
@@ -35,7 +35,8 @@ class RunRecord:
         path = run.folder / "metrics.csv"
         points = read_curves(path) if path.exists() else {}
         curves = {name: {int(x): y for x, y in curve} for name, curve in points.items()}
-        return cls(run, state, run.status(), run.summary(), curves)
+        totals = {name: running_totals(points, metrics) for name, metrics in COSTS.items()}
+        return cls(run, state, run.status(), run.summary(), curves, totals)
 
     @property
     def is_finished(self) -> bool:
@@ -80,7 +81,7 @@ class RunRecord:
 
     def cost_of(self, iteration: int) -> dict[str, float]:
         """What training had used up by the end of an iteration, as far as it was all counted."""
-        known = {name: own[iteration] for name, own in self._sums.items() if iteration < len(own)}
+        known = {n: round(own[iteration]) for n, own in self.totals.items() if iteration in own}
         return {"iteration": iteration, **known}
 
     def first_reaching(self, target: float) -> int | None:
@@ -88,14 +89,3 @@ class RunRecord:
         rounded = float(f"{target:.6g}")  # as metrics.csv is
         successes = self.curves.get("val/success", {}).items()
         return min((at for at, success in successes if success >= rounded), default=None)
-
-    @cached_property
-    def _sums(self) -> dict[str, list[int]]:
-        """The running totals. They end at the first iteration that was not logged."""
-        sums = {}
-        for name, metric in COSTS.items():
-            counts = self.curves.get(metric, {})
-            totals = sums[name] = [0]
-            while len(totals) in counts:
-                totals.append(totals[-1] + round(counts[len(totals)]))
-        return sums

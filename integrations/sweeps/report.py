@@ -9,10 +9,10 @@ from envhub.errors import DataError, MissingExtraError
 from envhub.extras import require_extra
 from envhub.integrations.charts import Chart, render_page
 from envhub.integrations.evaluation.reports.tables import as_text, markdown_of, one_line
+from envhub.integrations.evaluation.reports.totals import COSTS
 from envhub.integrations.sweeps.folder import SweepFolder, file_name
 from envhub.integrations.sweeps.latex import as_latex
 from envhub.integrations.sweeps.lines import charts_of
-from envhub.integrations.sweeps.records import COSTS
 from envhub.integrations.sweeps.tables import detail_tables, remarks_on, result_tables, title_of
 from envhub.io.files import write_text
 

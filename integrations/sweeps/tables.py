@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from envhub.agents.records.codec import Json
 from envhub.integrations.evaluation.reports.tables import ReportTable
+from envhub.integrations.evaluation.reports.totals import COSTS
 from envhub.integrations.sweeps.cells import (
     NONE,
     cost_text,
@@ -15,7 +16,6 @@ from envhub.integrations.sweeps.cells import (
     seeds_text,
     spread_text,
 )
-from envhub.integrations.sweeps.records import COSTS
 from envhub.integrations.sweeps.results import BREAKDOWNS
 
 _SPREAD = "The mean over the finished seeds ± their sample standard deviation."

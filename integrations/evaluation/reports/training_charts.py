@@ -1,34 +1,30 @@
 """The charts of training runs: which metrics share a chart, and in which order the charts come."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import accumulate
 
 from envhub.integrations.charts import Chart, Series
 from envhub.integrations.evaluation.reports.curves import Curves
+from envhub.integrations.evaluation.reports.totals import COSTS, SECONDS, running_totals
 
 PHASES = ("train", "val", "test")
 _MAIN_METRICS = ("success", "score", "reward", "loss", "margin", "accuracy")
 _NEXT_METRICS = ("teacher_kl", "entropy", "no_signal", "turns", "invalid", "kl", "grad_norm")
-_TOTALS = {  # further x axes, each a running total of some metrics
-    "episodes": ("episodes/played",),
-    "sampled tokens": ("tokens/played",),
-    "seconds": ("time/rollout", "time/update"),
-}
+_AXES = COSTS | {"seconds": SECONDS}
 
 
 def series_of(curves: Curves) -> dict[str, Series]:
-    """A line for each of a run's metrics, with all the x axes that the run has counts for."""
-    steps = sorted({step for points in curves.values() for step, _ in points})
-    totals = {
-        axis: _running_total(steps, [curves[name] for name in names])
-        for axis, names in _TOTALS.items()
-        if all(name in curves for name in names)
-    }
+    """A line for each of a run's metrics, with each x axis that has a total for all its points."""
+    totals = {axis: running_totals(curves, names) for axis, names in _AXES.items()}
+    counted = {axis: total for axis, total in totals.items() if len(total) > 1}
     lines = {}
     for name, points in curves.items():
         own = [step for step, _ in points]
-        others = {axis: [total[step] for step in own] for axis, total in totals.items()}
+        others = {
+            axis: [total[step] for step in own]
+            for axis, total in counted.items()
+            if all(step in total for step in own)
+        }
         lines[name] = Series(name, {"iteration": own} | others, [value for _, value in points])
     return lines
 
@@ -50,16 +46,6 @@ def charts_of_runs(runs: Iterable[Mapping[str, Series]]) -> list[Chart]:
         for name, line in lines.items():
             charts.setdefault(name, []).append(line)
     return _in_order(Chart(name, series) for name, series in charts.items())
-
-
-def _running_total(
-    steps: Sequence[float], parts: Iterable[Sequence[tuple[float, float]]]
-) -> dict[float, float]:
-    added = dict.fromkeys(steps, 0.0)
-    for points in parts:
-        for step, value in points:
-            added[step] += value if 0 < value < 1e30 else 0
-    return dict(zip(steps, (round(total, 3) for total in accumulate(added.values())), strict=True))
 
 
 def _phase_and_title(name: str) -> tuple[str, str]:

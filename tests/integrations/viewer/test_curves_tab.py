@@ -5,8 +5,10 @@ import sys
 import pytest
 
 from envhub.agents import EpisodeStore
+from envhub.integrations.evaluation.reports.curves import read_curves
 from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, make_report
 from envhub.integrations.evaluation.reports.folder import ReportFolder
+from envhub.integrations.evaluation.reports.training_charts import series_of
 from envhub.integrations.sweeps.folder import SettingEntry, SweepFolder, SweepIndex
 from envhub.integrations.viewer.curves import overlay
 from envhub.integrations.viewer.viewed_runs import ViewedRuns, stores_of
@@ -69,6 +71,14 @@ def test_runs_are_compared_by_episodes_and_seconds_too(tmp_path):
     with viewing(write_metrics(tmp_path, counts | {"val/score": [None, 0.5, 1]})) as url:
         [line] = fetch(url, "api/curves").json()["charts"][0]["series"]
     assert line["x"] == {"iteration": [2, 3], "episodes": [24, 32], "seconds": [4, 7.5]}
+
+
+@pytest.mark.parametrize("played", [[None, 8, None, 8], [8, None, 8, 8], [8, math.nan, 8, 8]])
+def test_counts_with_a_gap_give_no_axis(tmp_path, played):
+    columns = dict.fromkeys(("episodes/played", "time/rollout", "time/update"), played)
+    write_metrics(tmp_path, columns | {"tokens/played": [5] * 4, "val/score": [None, 0, None, 1]})
+    lines = series_of(read_curves(tmp_path / "metrics.csv"))
+    assert lines["val/score"].x == {"iteration": [2, 4], "sampled tokens": [10, 20]}
 
 
 @pytest.mark.browser
