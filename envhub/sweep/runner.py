@@ -1,7 +1,7 @@
 """Running a sweep: check its settings, train what is not finished, and write the report."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from annotated_types import Interval
 
-from envhub.errors import ConfigError, EnvHubError
+from envhub.errors import ConfigError, DataError, EnvHubError
 from envhub.integrations.sweeps.folder import (
     REPORTS,
     SettingEntry,
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from envhub.pipeline.fingerprints import Fingerprints
     from envhub.sweep.training import CheckedSetting
 
+_DEFAULT_SEEDS = 3
 _MAX_SEEDS = 1000
 _ADVICE = "choose another --output"
 
@@ -66,8 +67,8 @@ def run_sweep(
     output: str | os.PathLike[str],
     vary: Vary = (),
     settings: Mapping[str, Changes] | None = None,
-    seeds: Annotated[int, Interval(ge=1, le=_MAX_SEEDS)] = 3,
-    first_seed: Annotated[int, Interval(ge=0, le=2**32 - _MAX_SEEDS)] = 0,
+    seeds: Annotated[int, Interval(ge=1, le=_MAX_SEEDS)] | None = None,
+    first_seed: Annotated[int, Interval(ge=0, le=2**32 - _MAX_SEEDS)] | None = None,
     jobs: PositiveInt | None = None,
     target: Annotated[float, Interval(gt=0, le=1)] | None = None,
     dry_run: bool = False,
@@ -86,14 +87,14 @@ def run_sweep(
             of the texts that `--vary` takes. Several keys make a grid.
         settings: By name, changes that belong together: a dict of dotted keys, a YAML file, or a
             list of files and `KEY=VALUE` texts. Each is combined with all values of `vary`.
-        seeds: How many runs each setting has.
-        first_seed: The seeds count up from this one.
+        seeds: How many runs each setting has. By default, 3.
+        first_seed: The seeds count up from this one. By default, 0.
         jobs: How many runs share the devices at once. By default, as many as have GPUs, or four
             cores each, to themselves.
         target: Report how many episodes each run needed to reach this held-out success.
         dry_run: Only check the settings, and print what would run.
-        report_only: Only write the report of the sweep that is in `output`. Of the other
-            arguments, only `target` counts.
+        report_only: Only write the report of the sweep that is in `output`. It takes a `target`,
+            and refuses the arguments that say what to train.
 
     Raises:
         ConfigError: If any setting is wrong. No run has started then.
@@ -105,6 +106,14 @@ def run_sweep(
     if report_only:
         if not folder.exists:
             raise ConfigError(f"there is no sweep in {folder.path}")
+        unused = {"--config": config, "changes to the config": overrides, "--vary": vary}
+        numbers = {"--seeds": seeds, "--first-seed": first_seed, "--jobs": jobs}
+        given = [name for name, value in (unused | {"--setting": settings}).items() if value]
+        if given := given + [name for name, value in numbers.items() if value is not None]:
+            raise ConfigError(
+                "--report-only covers the settings and seeds of the sweep's latest command: "
+                f"leave out {', '.join(given)}"
+            )
         index = folder.index()
         return _reported(folder, index, target or index.target, writes=not dry_run)
     grid = grid_of(config, overrides, vary, settings or {})
@@ -116,7 +125,7 @@ def run_sweep(
 
     fingerprints = Fingerprints(folder.path, folder.index().digests if folder.exists else {})
     checked = check_settings(grid, fingerprints)
-    all_seeds = list(range(first_seed, first_seed + seeds))
+    all_seeds = [(first_seed or 0) + number for number in range(seeds or _DEFAULT_SEEDS)]
     index = SweepIndex(_entries(folder, checked), all_seeds, target, fingerprints.digests)
     if dry_run:
         _announce(folder, index)
@@ -128,7 +137,9 @@ def run_sweep(
         folder.write_index(index)
         write_report(folder, sweep_report(folder, index, target))  # the last may be of other runs
         try:
-            _train_all(folder.runs(index), checked, fingerprints, jobs)
+            _train_all(
+                folder.runs(index), checked, fingerprints, jobs, partial(_refresh, folder, index)
+            )
         except KeyboardInterrupt:
             write_report(folder, sweep_report(folder, index, target))
             say("Stopped. Run the same command to go on from here.")
@@ -174,6 +185,7 @@ def _train_all(
     checked: Sequence["CheckedSetting"],
     fingerprints: "Fingerprints",
     jobs: int | None,
+    after_each: Callable[[], None],
 ) -> None:
     """Train seed by seed, so that the settings can be compared before the sweep ends."""
     from envhub.sweep.training import train_with_log
@@ -192,6 +204,15 @@ def _train_all(
     with progress.watching(), closing(run_in_processes(work, devices, progress.start)) as endings:
         for name, error in endings:
             progress.end(name, error)
+            after_each()
+
+
+def _refresh(folder: SweepFolder, index: SweepIndex) -> None:
+    """Write the report while runs are under way. A file that can't be read must not stop them."""
+    try:
+        write_report(folder, sweep_report(folder, index, index.target))
+    except DataError as error:
+        say(f"The report was not updated: {error}")
 
 
 def _reported(
@@ -200,6 +221,7 @@ def _reported(
     report = sweep_report(folder, index, target)
     show_report(report)
     if writes:
-        write_report(folder, report)
+        if advice := write_report(folder, report):
+            say(advice)
         say(f"The report is {folder.path / 'report.html'}")
     return SweepResult(folder.path, folder.runs(index), report)

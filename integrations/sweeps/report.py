@@ -17,8 +17,12 @@ from envhub.integrations.sweeps.tables import detail_tables, remarks_on, result_
 from envhub.io.files import write_text
 
 
-def write_report(folder: SweepFolder, report: Json) -> None:
-    """Write the report as HTML, Markdown, LaTeX and JSON, and its figures as SVG."""
+def write_report(folder: SweepFolder, report: Json) -> str | None:
+    """Write the report as HTML, Markdown, LaTeX and JSON, and its figures as SVG.
+
+    Returns:
+        What to install, if the figures could not be drawn.
+    """
     remarks = remarks_on(report)
     results = result_tables(report)
     details = detail_tables(report)
@@ -33,7 +37,11 @@ def write_report(folder: SweepFolder, report: Json) -> None:
     }
     for name, text in texts.items():
         write_text(folder.path / name, text)
-    _write_figures(folder.path / "figures", charts)
+    try:
+        _write_figures(folder.path / "figures", charts)
+    except MissingExtraError as error:
+        return str(error)
+    return None
 
 
 def show_report(report: Json) -> None:
@@ -54,11 +62,7 @@ def _write_figures(folder: Path, charts: Sequence[Chart]) -> None:
         raise DataError(f"can't replace {error.filename}: {error.strerror}") from error
     if not charts:
         return
-    try:
-        require_extra("figures", "Drawing the SVG figures")
-    except MissingExtraError as error:
-        print(error)
-        return
+    require_extra("figures", "Drawing the SVG figures")
     from envhub.integrations.sweeps.svg import as_svg
 
     for axis, path in paths.items():

@@ -14,6 +14,7 @@ from envhub.io.files import claimed
 from envhub.lightning_modules import fit
 from envhub.sweep import run_sweep, training
 from envhub.sweep.grid import grid_of
+from envhub.sweep.progress import Progress
 from tests.support.runs import metrics, summary, weights
 
 SMALL = {
@@ -105,6 +106,25 @@ def test_a_mistake_is_named_before_anything_is_written(flags, message, tmp_path,
     assert sweep(*flags) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.heavy
+def test_the_report_is_written_again_before_the_next_run_starts(tmp_path, monkeypatch):
+    seen = []
+    start = Progress.start
+
+    def look_and_start(progress, name):
+        report = json.loads((tmp_path / "out/report.json").read_text())
+        seen.extend(run["state"] for run in report["runs"])
+        if len(seen) > 2:
+            raise KeyboardInterrupt
+        start(progress, name)
+
+    monkeypatch.setattr(Progress, "start", look_and_start)
+    crashing = SMALL | {"trainer.callbacks": ["sweep_parts.Crash"]}
+    with pytest.raises(KeyboardInterrupt):
+        run_sweep("tiny_gigpo", crashing, output="out", seeds=2, jobs=1)
+    assert seen == ["not started", "not started", "failed", "not started"]
 
 
 def test_a_folder_that_is_in_use_or_holds_other_files_is_refused(tmp_path, capsys):

@@ -35,12 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="A named setting: the config with these keys or YAML files. It may be repeated.",
     )
     parser.add_argument(
-        "--seeds", type=int, default=3, metavar="N", help="Runs of each setting. By default, 3."
+        "--seeds", type=int, metavar="N", help="Runs of each setting. By default, 3."
     )
     parser.add_argument(
         "--first-seed",
         type=int,
-        default=0,
         metavar="N",
         help="The seeds count up from this one. By default, 0.",
     )

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from envhub.cli import main
 from envhub.errors import DataError
 from envhub.integrations.sweeps.folder import RunStatus, SettingEntry, SweepFolder, SweepIndex
 from envhub.integrations.sweeps.lines import charts_of
@@ -232,6 +233,25 @@ def test_a_copy_of_the_folder_gives_the_report_without_torch_or_matplotlib(whole
     assert b"needs the 'figures' extra" in printed
     written = json.loads((copy / "report.json").read_text())
     assert written == report_of(whole, target=0.5) | {"name": "copy"}
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--seeds=3",
+        "--first-seed=0",
+        "--jobs=1",
+        "--config=a",
+        "--vary=a=1,2",
+        "--setting=a",
+        "--model.epochs=2",
+    ],
+)
+def test_writing_only_the_report_refuses_a_flag_that_it_would_ignore(whole, flag, capsys):
+    assert main(["sweep", "--output", str(whole.path), "--report-only", flag]) == 2
+    name = "changes to the config" if "." in flag else flag.partition("=")[0]
+    assert f"leave out {name}\n" in capsys.readouterr().err
+    assert not (whole.path / "report.html").exists()
 
 
 @pytest.mark.parametrize(
