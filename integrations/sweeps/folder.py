@@ -83,8 +83,7 @@ class SweepRun:
         return _read(path, dict[str, Any]) if path.exists() else {}
 
     def status(self) -> RunStatus:
-        path = self.folder / "status.json"
-        return _read(path, RunStatus) if path.exists() else RunStatus()
+        return status_in(self.folder)
 
     def write_status(self, status: RunStatus) -> None:
         _write(self.folder / "status.json", status)
@@ -130,6 +129,12 @@ class SweepFolder:
         """The name of a setting's folder. A setting that was only renamed keeps its runs."""
         known = sorted(self.path.glob(f"runs/*-{digest}"))
         return known[0].name if known else f"{file_name(name)}-{digest}"
+
+
+def status_in(folder: Path) -> RunStatus:
+    """The status of the run in a folder."""
+    path = folder / "status.json"
+    return _read(path, RunStatus) if path.exists() else RunStatus()
 
 
 def file_name(text: str) -> str:

@@ -81,16 +81,16 @@ def as_json(data: object) -> Answer:
 def _overview(viewed: ViewedRuns) -> dict[str, object]:
     """What there is to view. The page reloads its data only when `changes` differs."""
     runs = viewed.runs()
-    stamps = [(run.name, run.files.stamp()) for run in runs]
+    stamps = [(run.name, run.files.stamp(), run.files.failure) for run in runs]
     return {
         "name": viewed.name,
         "runs": [run.name for run in runs],
         "stores": [*stores_of(runs)],
         "store_noun": "Run" if len(runs) > 1 else "Checkpoint",
         "awaited": [printable(str(path)) for path in viewed.awaited],
-        "has_curves": any(run.files.metrics for run in runs),
+        "has_curves": any(run.files.metrics or run.files.failure for run in runs),
         "has_report": bool(viewed.report),
-        "lacks_report": len(runs) == 1 and runs[0].files.lacks_report,
+        "lacks_report": [run.name for run in runs if run.files.lacks_report],
         "changes": hashlib.sha256(ascii(stamps).encode()).hexdigest(),
     }
 

@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from envhub.errors import DataError
 from envhub.integrations.evaluation.reports.folder import ReportFolder
+from envhub.integrations.sweeps.folder import status_in
 
 STORE = "episodes.sqlite"
 _METRICS = "metrics.csv"
@@ -54,6 +56,14 @@ class ViewedFiles:
     def lacks_report(self) -> bool:
         """Whether it is the folder of an evaluation that is under way, or failed."""
         return ReportFolder(self.path).exists and not self.report
+
+    @property
+    def failure(self) -> str | None:
+        """Why the run failed, if it is a sweep's run and it did."""
+        try:
+            return status_in(self.path).error
+        except (DataError, OSError):
+            return None  # the curves need no status
 
     def stamp(self) -> list[tuple[int, int]]:
         """The times and sizes of the files. New episodes may be only in a store's log."""

@@ -24,6 +24,7 @@ from envhub.integrations.viewer.listing import phases_of
 from envhub.integrations.viewer.viewed_files import STORE, ViewedFiles
 from envhub.integrations.viewer.viewed_runs import ViewedRun
 from envhub.io.files import read_settings_file
+from envhub.io.terminal import printable
 from envhub.io.yaml_text import load_yaml
 
 _POINTS_IN_ALL = 300_000
@@ -48,7 +49,7 @@ class Overlay:
         self._lock = threading.Lock()
 
     def content(self, runs: Sequence[ViewedRun], zoom: Zoom | None = None) -> Json:
-        """The `charts`, and a notice for each run that has `stalls` or can't be read."""
+        """The `charts`, and a notice for each run that has `stalls`, failed or can't be read."""
         read = [(run, self._reading(run.files)) for run in runs]
         if len(read) == 1:
             charts = charts_of_run(_clickable(*read[0]))
@@ -64,9 +65,9 @@ class Overlay:
             "charts": [chart.to_json(max_points, zoom) for chart in charts],
             "notices": [
                 {"run": run.name, "stalls": reading.stalls, "problem": reading.problem}
-                | {"has_episodes": "train" in reading.phases}
+                | {"has_episodes": "train" in reading.phases, "failure": printable(failure)}
                 for run, reading in read
-                if reading.stalls or reading.problem
+                if (failure := run.files.failure or "") or reading.stalls or reading.problem
             ],
         }
 
@@ -121,7 +122,8 @@ def _clickable(run: ViewedRun, reading: _Reading) -> dict[str, Series]:
 
 
 def _as_run(run: ViewedRun, lines: Mapping[str, Series], color: int) -> dict[str, Series]:
+    mark = " (failed)" if run.files.failure else ""
     return {
-        metric: replace(line, name=run.name, group=run.setting, color=color)
+        metric: replace(line, name=run.name + mark, group=run.setting + mark, color=color)
         for metric, line in lines.items()
     }

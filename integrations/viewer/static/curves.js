@@ -92,9 +92,10 @@ function filterCharts() {
   fill(byId("no-metric"), !found.includes(true) && none);
 }
 
-function noticeView({ run, stalls, problem, has_episodes }, isOneOfMany) {
-  const isSolved = !problem && stalls.every(({ cause }) => cause === "all succeed");
-  const verdict = !stalls.length ? "can't be read" : isSolved ? "has little left to learn" : "has stalled";
+function noticeView({ run, stalls, problem, failure, has_episodes }, isOneOfMany) {
+  const isSolved = !problem && !failure && stalls.every(({ cause }) => cause === "all succeed");
+  const standing = !stalls.length ? "can't be read" : isSolved ? "has little left to learn" : "has stalled";
+  const verdict = failure ? "failed" : standing;
   const causes = stalls.map(({ cause }) => HEADINGS[cause].toLowerCase()).join(", ");
   const summary = element(
     "summary",
@@ -106,6 +107,7 @@ function noticeView({ run, stalls, problem, has_episodes }, isOneOfMany) {
     "details",
     { class: `card stalls ${isSolved ? "solved" : ""}` },
     summary,
+    failure && element("p", {}, failure),
     problem && element("p", {}, problem),
     stalls.map((stall) => stallView(stall, run, has_episodes)),
   );

@@ -11,7 +11,11 @@ let listed = {}; // the latest answer, with the query and the state of the files
 let drawn = null;
 
 export async function showEpisodes(overview) {
-  byId("no-report").hidden = !overview.lacks_report;
+  const { lacks_report, runs } = overview;
+  const subject = runs.length > 1 ? `The episodes of ${lacks_report.join(", ")}` : "These episodes";
+  const text = `${subject} have no report. Their evaluation is under way, or it failed.`;
+  if (byId("no-report").textContent !== text) byId("no-report").textContent = text;
+  byId("no-report").hidden = !lacks_report.length;
   await showList(overview);
   await showEpisode(overview.changes);
 }

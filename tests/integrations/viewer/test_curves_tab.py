@@ -9,7 +9,7 @@ from envhub.integrations.evaluation.reports.curves import read_curves
 from envhub.integrations.evaluation.reports.figures import CheckpointOutcomes, make_report
 from envhub.integrations.evaluation.reports.folder import ReportFolder
 from envhub.integrations.evaluation.reports.training_charts import series_of
-from envhub.integrations.sweeps.folder import SettingEntry, SweepFolder, SweepIndex
+from envhub.integrations.sweeps.folder import RunStatus, SettingEntry, SweepFolder, SweepIndex
 from envhub.integrations.viewer.curves import overlay
 from envhub.integrations.viewer.viewed_runs import ViewedRuns, stores_of
 from tests.support.charts import chart, mouse_at, painted, read_point, tip, write_metrics
@@ -169,6 +169,34 @@ def test_a_stall_leads_to_a_group_that_shows_it(tmp_path, page):
         page.find(".evidence a").click()
         page.shows(".branch > .badge", ["0 of 2"])
         assert page.each(".row b") == [MARKUP] * 2
+
+
+@pytest.mark.browser
+def test_a_failed_run_and_a_failed_evaluation_are_named_among_others(tmp_path, page):
+    runs = make_sweep(tmp_path / "grid", "GRPO").runs()
+    for run in runs:
+        write_metrics(run.folder, {"val/success": [0, 1]})
+    evaluation = ReportFolder(tmp_path / "second")
+    stored(evaluation.results("ab").folder, acted("a", True), phase="eval", iteration=0)
+    evaluation.write_index({"a": "ab"}, 0)
+    with viewing(tmp_path) as url:
+        page.open(url)
+        page.shows(".legend span", ["grid/GRPO"])
+        runs[1].write_status(RunStatus(1.0, MARKUP))
+        page.shows(".legend span", ["grid/GRPO", "grid/GRPO (failed)"])
+        assert page.each(".stalls > *") == ["grid/GRPO, seed 1 failed", MARKUP]
+        page.find("#to-episodes").click()
+        [notice] = page.until("#no-report:not([hidden])")
+        assert notice.startswith("The episodes of second have no report.")
+        assert page.complaints() == []
+
+
+def test_a_run_that_failed_before_its_first_metric_gets_a_notice(tmp_path):
+    make_sweep(tmp_path, "GRPO").runs()[0].write_status(RunStatus(1.0, "out of memory"))
+    with viewing(tmp_path) as url:
+        assert fetch(url, "api/overview").json()["has_curves"]
+        [notice] = fetch(url, "api/curves").json()["notices"]
+    assert (notice["run"], notice["failure"]) == ("GRPO, seed 0", "out of memory")
 
 
 @pytest.mark.browser
