@@ -108,25 +108,6 @@ def test_a_mistake_is_named_before_anything_is_written(flags, message, tmp_path,
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.heavy
-def test_the_report_is_written_again_before_the_next_run_starts(tmp_path, monkeypatch):
-    seen = []
-    start = Progress.start
-
-    def look_and_start(progress, name):
-        report = json.loads((tmp_path / "out/report.json").read_text())
-        seen.extend(run["state"] for run in report["runs"])
-        if len(seen) > 2:
-            raise KeyboardInterrupt
-        start(progress, name)
-
-    monkeypatch.setattr(Progress, "start", look_and_start)
-    crashing = SMALL | {"trainer.callbacks": ["sweep_parts.Crash"]}
-    with pytest.raises(KeyboardInterrupt):
-        run_sweep("tiny_gigpo", crashing, output="out", seeds=2, jobs=1)
-    assert seen == ["not started", "not started", "failed", "not started"]
-
-
 def test_a_folder_that_is_in_use_or_holds_other_files_is_refused(tmp_path, capsys):
     with claimed(tmp_path / "out/.sweep.lock", "sweep", ""):
         assert sweep() == 2
@@ -156,13 +137,23 @@ def test_a_variables_value_is_not_stored(monkeypatch):
 
 
 @pytest.mark.heavy
-def test_a_failed_run_stops_no_other_and_only_what_is_new_runs_again(tmp_path, capfd):
+def test_a_failed_run_stops_no_other_and_only_what_is_new_runs_again(tmp_path, capfd, monkeypatch):
+    reported = []  # the number of ended runs in the report, as each run ends
+    end = Progress.end
+
+    def look_and_end(*arguments):
+        runs = json.loads((tmp_path / "out/report.json").read_text())["runs"]
+        reported.append(sum(run["state"] in ("failed", "finished") for run in runs))
+        end(*arguments)
+
+    monkeypatch.setattr(Progress, "end", look_and_end)
     tree = ["model.workflow=envhub.agents.Branching", "model.workflow.at=[1, 2]"]
     tree += ["model.filters=[{class_path: VarianceFilter, init_args: {keep: 0.3}}]"]
     crash = ["--setting", "crash", "trainer.callbacks=[sweep_parts.Crash]"]
     assert sweep(*crash, "--setting", "a tree", *tree, "--first-seed=101", "--jobs=2") == 1
     printed = capfd.readouterr()
     assert "1 of 2 runs failed: crash, seed 101" in printed.err
+    assert reported[0] == 0 < reported[1]
     assert "Training" not in printed.out + printed.err
 
     crashed, finished = SweepFolder(tmp_path / "out").runs()

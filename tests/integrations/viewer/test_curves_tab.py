@@ -172,6 +172,7 @@ def test_a_stall_leads_to_a_group_that_shows_it(tmp_path, page):
 
 
 @pytest.mark.browser
+@pytest.mark.heavy
 def test_a_failed_run_and_a_failed_evaluation_are_named_among_others(tmp_path, page):
     runs = make_sweep(tmp_path / "grid", "GRPO").runs()
     for run in runs:
@@ -183,7 +184,7 @@ def test_a_failed_run_and_a_failed_evaluation_are_named_among_others(tmp_path, p
         page.open(url)
         page.shows(".legend span", ["grid/GRPO"])
         runs[1].write_status(RunStatus(1.0, MARKUP))
-        page.shows(".legend span", ["grid/GRPO", "grid/GRPO (failed)"])
+        page.shows(".legend span", ["grid/GRPO 1", "grid/GRPO (failed) 1"])
         assert page.each(".stalls > *") == ["grid/GRPO, seed 1 failed", MARKUP]
         page.find("#to-episodes").click()
         [notice] = page.until("#no-report:not([hidden])")
