@@ -210,6 +210,7 @@ def test_a_module_with_its_own_agent_inherits_nothing_from_a_trained_model(train
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     section = (ROOT / "docs/training.md").read_text().partition("## Training from Python")[2]
+    section = section.partition("\n## ")[0]
     names = {}
     for code in re.findall(r"```py\n(.*?)```", section, re.DOTALL):
         exec(code, names)

@@ -83,7 +83,7 @@ def test_the_peak_is_that_of_the_largest_rank():
 
 
 def test_keys_that_are_new_in_every_iteration_stop_getting_curves():
-    monitor = RunMonitor(lambda group: True)
+    monitor = RunMonitor(lambda group: True, outcome=None)
     names = set()
     for iteration in range(100):
         groups = [make_group([make_turn(info={"cost": 1, f"room {iteration}": 1})])]
