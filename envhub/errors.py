@@ -117,6 +117,15 @@ def blame(who: str, error: BaseException, failure: type[Failure] = Failure) -> E
 
 
 @contextlib.contextmanager
+def config_errors_of(part: str) -> Iterator[None]:
+    """A context in which a `ConfigError` says what it is about, such as `stage sft`."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{part}: {error}") from error
+
+
+@contextlib.contextmanager
 def naming(kind: str, part: object) -> Iterator[None]:
     """A context around a call of `part`, in which an error from a user's class is a `PartBug`."""
     try:

@@ -1,11 +1,9 @@
 """From a pipeline's config to its stages. Each stage takes what the stages before it made."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from envhub.errors import ConfigError
+from envhub.errors import ConfigError, config_errors_of
 from envhub.integrations.datasets.build_job import BuildJob
 from envhub.integrations.settings.groups import SamplingSettings
 from envhub.pipeline.config import PipelineConfig, StageConfig, section
@@ -36,7 +34,7 @@ class StagePlanner:
         """The next stage."""
         folder = self._root / entry.name
         plans = {"rollout": self._rollout, "dataset": self._dataset, "eval": self._eval}
-        with naming(entry.name):
+        with config_errors_of(f"stage {entry.name}"):
             settings = plans.get(entry.kind, self._training)(entry, folder)
         stage = Stage(entry.name, entry.kind, folder, settings, self._overrides(entry, settings))
         output = str(stage.output)
@@ -149,15 +147,6 @@ class StagePlanner:
         if not self._config.env:
             raise ConfigError("it needs an env: set the pipeline's, or its own")
         return self._config.env
-
-
-@contextmanager
-def naming(stage: str) -> Iterator[None]:
-    """Have an error about a setting name its stage."""
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"stage {stage}: {error}") from error
 
 
 def _subsection(settings: dict[str, Any], key: str) -> dict[str, Any]:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from envhub.components import to_config
-from envhub.errors import ConfigError, DataError, EnvHubError, suggestion
+from envhub.errors import ConfigError, DataError, EnvHubError, config_errors_of, suggestion
 from envhub.io.files import claimed, next_numbered_path
 from envhub.io.redaction import unresolved
 from envhub.io.terminal import printable
 from envhub.pipeline.config import ConfigSource, read_config
-from envhub.pipeline.planner import StagePlanner, naming
+from envhub.pipeline.planner import StagePlanner
 from envhub.pipeline.stages import Stage
 from envhub.pipeline.state import ENDPOINT_RUN, PipelineState
 from envhub.processes.jobs import ChildStopped, run_in_child
@@ -48,7 +48,7 @@ def run_pipeline(
     planned = [planner.stage(entry) for entry in pipeline.entries()]
     chosen = _choose(planned, stages)
     for stage in chosen:
-        with naming(stage.name):
+        with config_errors_of(f"stage {stage.name}"):
             stage.check([str(other.output) for other in planned])
     with nullcontext() if dry_run else claimed(root / ".lock", "pipeline", "choose another folder"):
         state = PipelineState(root)
@@ -137,7 +137,7 @@ def _attempt(stage: Stage, retries: int) -> None:
     for attempt in range(retries + 1):
         _say(f"{stage.name}: {'trying again' if attempt else 'running'}")
         try:
-            with naming(stage.name):
+            with config_errors_of(f"stage {stage.name}"):
                 run_in_child(stage.run)
             return
         except ChildStopped:

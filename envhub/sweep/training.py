@@ -8,12 +8,11 @@ require_extra("train", "A sweep")
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envhub.errors import ConfigError, EnvHubError
+from envhub.errors import ConfigError, EnvHubError, config_errors_of
 from envhub.integrations.sweeps.folder import SweepRun
 from envhub.io.redaction import storable, unresolved
 from envhub.io.terminal import printable
@@ -60,7 +59,7 @@ def check_settings(grid: Sequence[Setting], fingerprints: Fingerprints) -> list[
     checked = dict[str, CheckedSetting]()
     opened = set[str]()
     for setting in grid:
-        with _naming(setting.name), run_context():
+        with config_errors_of(f"setting {setting.name}"), run_context():
             files = [flag for file in setting.configs for flag in Sources.of(file, (), {}).flags]
             flags = [*files, *setting.flags]
             run = _built(flags)
@@ -163,11 +162,3 @@ def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 def _without(keys: Sequence[str], values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in keys}
-
-
-@contextmanager
-def _naming(setting: str) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"setting {setting}: {error}") from error
