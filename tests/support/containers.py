@@ -111,6 +111,8 @@ class Container:
                 raise Refusal(400, f"Invalid tmpfs option {unknown}")
         self.mounts = {}
         for source in self.host.get("VolumesFrom") or ():
+            if source not in others:
+                raise Refusal(404, f"No such container: {source}")
             self.mounts |= others[source].mounts
         for mount in self.host.get("Mounts") or ():
             if not Path(mount["Source"]).exists():
@@ -132,6 +134,8 @@ class Container:
     def start(self):
         command = [*_sandbox(self.layer.root), "--unshare-uts", "--hostname", "workspace"]
         if self.joined:
+            if not self.joined.is_running:  # its namespace may outlive it for a moment
+                raise Refusal(409, "cannot join network of a non running container")
             command[:0] = ["nsenter", "--target", str(self.joined.pid), "--net", *_JOIN_USERS]
         elif self.host["NetworkMode"] == "none":
             command.append("--unshare-net")

@@ -211,7 +211,9 @@ class _Handler(BaseHTTPRequestHandler):
         return self._events([*events, {"aux": {"ID": image.id}}])
 
     def commit(self):
-        image = self.server.container(self.query["container"]).layer.copy(self.server.new_folder())
+        with self.server.lock:  # or a container that has ended could be removed meanwhile
+            container = self.server.container(self.query["container"])
+            image = container.layer.copy(self.server.new_folder())
         image.apply(self.query["changes"], None)
         self.server.images[image.id] = image
         self._reply({"Id": image.id}, 201)
@@ -241,7 +243,8 @@ class _Handler(BaseHTTPRequestHandler):
         if "StorageOpt" in _only(_HOST_CONFIG, config["HostConfig"]) and not engine.quotas:
             raise Refusal(500, "--storage-opt is supported only for overlay over xfs with 'pquota'")
         image = engine.image(config["Image"])
-        container = Container(engine.new_folder(), image, config, engine.containers, engine.podman)
+        others = dict(engine.containers)
+        container = Container(engine.new_folder(), image, config, others, engine.podman)
         engine.containers[container.id] = container
         self._reply({"Id": container.id, "Warnings": []}, 201)
 
