@@ -58,7 +58,7 @@ test-scale: .venv-scale/.ready
 	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 .venv-scale/bin/pytest -m scale tests/scale $(ARGS)
 
 test-gpu: .venv-gpu/.ready
-	.venv-gpu/bin/pytest -m gpu tests/scale $(ARGS)
+	.venv-gpu/bin/pytest -m gpu tests/scale tests/integrations/transformers/sampling $(ARGS)
 
 .venv-oldest/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest

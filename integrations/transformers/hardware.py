@@ -26,7 +26,8 @@ def best_device() -> torch.device:
 
 
 def prepare_process() -> None:
-    """Set up progress bars and malloc for the whole process. Only a command should call this."""
+    """Set up progress bars, attention and malloc for the process. Only a command should call this."""
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a kernel for every new length
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     if platform.libc_ver()[0] == "glibc":

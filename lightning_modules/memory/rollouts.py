@@ -6,6 +6,7 @@ import torch
 from transformers import PreTrainedModel
 
 from envhub.integrations.transformers.forward.layers import decoder_layers
+from envhub.integrations.transformers.sampling.gpu_decoder import HEADROOM
 from envhub.lightning_modules.memory.plan import GIB, LocalSampling, Plan, VLLMSampling
 from envhub.lightning_modules.memory.strategies.sharding import FLOAT32
 from envhub.lightning_modules.memory.weightless import Weight
@@ -76,10 +77,11 @@ def _vllm(
 
 
 def _local_cache(plan: Plan, sampler: LocalSampling, model: PreTrainedModel, longest: int) -> float:
-    """The bytes of a cache that is full, or that holds a whole batch. It grows in eighths."""
-    tokens = max(sampler.cache_tokens, min(plan.episodes, sampler.max_batch) * longest)
+    """The bytes of a cache that is full, or that holds a whole batch, with its room to grow."""
+    batch = min(plan.episodes, sampler.max_batch) * longest
+    tokens = max(9 / 8 * sampler.cache_tokens, HEADROOM * batch)
     caches = len(plan.spec.lora.roles or "1") if plan.spec.lora else 1
-    return 9 / 8 * caches * tokens * _cached_numbers(model) * plan.sharding.dtype.itemsize
+    return caches * tokens * _cached_numbers(model) * plan.sharding.dtype.itemsize
 
 
 def _cached_numbers(model: PreTrainedModel) -> int:

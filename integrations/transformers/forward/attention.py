@@ -95,6 +95,14 @@ class TreeRow:
         self.dtype = attention_dtype(model)
         self.windows = windows_of(model)
 
+    def logits(self, model: PreTrainedModel, **inputs: Any) -> Tensor:
+        """The logits of the row, whose tokens and positions are among the model's `inputs`."""
+        no_mask = torch.zeros(1, 1, 1, 1, device=model.device)  # given a 4D mask, it builds none
+        # The model passes `tree_attention` on to each layer.
+        output = model(**inputs, attention_mask=no_mask, use_cache=False, tree_attention=self)
+        logits: Tensor = output.logits[0]
+        return logits
+
 
 def enable_tree_attention(model: PreTrainedModel) -> None:
     """Let `model` take prefix trees. It still takes ordinary input."""
@@ -190,17 +198,12 @@ def row_logits(
     is_replaced = _implementation_of(model) in (_IMPLEMENTATION, _EAGER_IMPLEMENTATION)
     if not is_replaced and recurrence is None:  # a recurrent model may have no attention at all
         raise NotImplementedError("its attention can't be replaced")
-    device = model.device
-    row = TreeRow(model, attend, positions)
-    logits: Tensor = model(
+    return TreeRow(model, attend, positions).logits(
+        model,
         **model_inputs(model, tokens, positions),
-        attention_mask=torch.zeros(1, 1, 1, 1, device=device),  # given a 4D mask, it builds none
-        logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=device),
-        use_cache=False,
-        tree_attention=row,  # the model passes it on to each layer
+        logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=model.device),
         **{} if recurrence is None else {cache_argument(model): recurrence},
-    ).logits[0]
-    return logits
+    )
 
 
 def attention_dtype(model: PreTrainedModel) -> torch.dtype:

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from envhub.integrations.transformers.sampling.spans import (
     TokenSpan,
     attention_blocks,
     forward_passes,
+    joined,
 )
 
 ROOT = -1
@@ -187,25 +189,26 @@ class TreeDecoder:
         self._children = {key: slot for key, slot in self._children.items() if slot in live}
 
     def _forward(self, spans: Sequence[TokenSpan], wanted: set[int]) -> dict[int, Tensor]:
-        tokens = [token for span in spans for token in span.tokens]
         slots = [slot for span in spans for slot in span.slots]
-        positions = [position for span in spans for position in span.positions]
         rows = [row for row, slot in enumerate(slots) if slot in wanted]
+        logits = self._logits(spans, rows)
+        self.tokens_computed += len(slots)
+        return {slots[row]: values for row, values in zip(rows, logits, strict=True)}
+
+    def _logits(self, spans: Sequence[TokenSpan], rows: Sequence[int]) -> Tensor:
+        """Cache the spans' tokens in one pass, and return the logits after those in `rows`."""
+        tokens, slots, positions = joined(spans)
         blocks = list(attention_blocks(spans))
         written = torch.tensor(slots, device=self._model.device)
-
-        def update_cache(layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-            all_keys = self._write(layer, _KEYS, written, keys)
-            all_values = self._write(layer, _VALUES, written, values)
-            return all_keys, all_values
-
+        update = partial(self._update_cache, written)
         recurrence = self._recurrence(spans)
         with self._keeping_outputs(written):
-            logits = tree_logits(
-                self._model, tokens, positions, blocks, rows, update_cache, recurrence
-            )
-        self.tokens_computed += len(tokens)
-        return {slots[row]: values for row, values in zip(rows, logits, strict=True)}
+            return tree_logits(self._model, tokens, positions, blocks, rows, update, recurrence)
+
+    def _update_cache(
+        self, slots: Tensor, layer: int, keys: Tensor, values: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return self._write(layer, _KEYS, slots, keys), self._write(layer, _VALUES, slots, values)
 
     def _recurrence(self, spans: Sequence[TokenSpan]) -> Recurrence | None:
         """What the model's recurrent layers need for a pass over `spans`, if it has any."""
@@ -225,10 +228,13 @@ class TreeDecoder:
         """Store `states` in one of a layer's tensors, which grows as needed, and return that."""
         tensor = self._tensors.get((layer, part), states[:0])
         if len(tensor) < self._size:
-            rows = self._size + self._size // 8
-            tensor = torch.cat([tensor, tensor.new_empty(rows - len(tensor), *tensor.shape[1:])])
+            added = self._grown_size() - len(tensor)
+            tensor = torch.cat([tensor, tensor.new_empty(added, *tensor.shape[1:])])
         self._tensors[layer, part] = tensor.index_copy_(0, slots, states)
         return tensor
+
+    def _grown_size(self) -> int:
+        return self._size + self._size // 8
 
     @property
     def _size(self) -> int:

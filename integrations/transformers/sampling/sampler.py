@@ -21,6 +21,7 @@ from envhub.integrations.transformers.model.policy import Policy
 from envhub.integrations.transformers.model.weights import with_weights
 from envhub.integrations.transformers.sampling.decoders import Cursor, TreeDecoder
 from envhub.integrations.transformers.sampling.generation import Generation
+from envhub.integrations.transformers.sampling.gpu_decoder import GPUDecoder
 from envhub.integrations.transformers.sampling.plain_decoder import PlainDecoder
 from envhub.integrations.transformers.sampling.policy_sampler import PolicySampler
 from envhub.integrations.transformers.sampling.recurrent_decoder import RecurrentDecoder
@@ -164,7 +165,9 @@ def load_sampler(model: str) -> TransformersSampler:
 
 
 def _decoder(model: PreTrainedModel, capacity: int) -> TreeDecoder:
-    return (RecurrentDecoder if is_recurrent(model) else TreeDecoder)(model, capacity)
+    if is_recurrent(model):
+        return RecurrentDecoder(model, capacity)
+    return (GPUDecoder if model.device.type == "cuda" else TreeDecoder)(model, capacity)
 
 
 def _lasting_length(generation: Generation, earlier: TokenRecord | None) -> int:

@@ -31,13 +31,22 @@ class TokenSpan(NamedTuple):
         """The slot before the first token; None at the start of a sequence."""
         return self.path[-len(self.tokens) - 1] if len(self.path) > len(self.tokens) else None
 
-    def pieces(self) -> Iterator["TokenSpan"]:
-        """The span in parts that are short enough for one attention block."""
+    def pieces(self, size: int = _TOKENS_PER_BLOCK) -> Iterator["TokenSpan"]:
+        """The span in parts of up to `size` tokens, by default enough for one attention block."""
         before = len(self.path) - len(self.tokens)
-        for start in range(0, len(self.tokens), _TOKENS_PER_BLOCK):
-            stop = start + _TOKENS_PER_BLOCK
+        for start in range(0, len(self.tokens), size):
+            stop = start + size
             path = self.path if stop >= len(self.tokens) else self.path[: before + stop]
             yield TokenSpan(self.tokens[start:stop], path, self.positions[start:stop])
+
+
+def joined(spans: Sequence[TokenSpan]) -> tuple[list[int], list[int], list[PositionId]]:
+    """The tokens of all spans in one row, their slots, and their positions."""
+    return (
+        [token for span in spans for token in span.tokens],
+        [slot for span in spans for slot in span.slots],
+        [position for span in spans for position in span.positions],
+    )
 
 
 def forward_passes(spans: Sequence[TokenSpan]) -> Iterator[list[TokenSpan]]:
