@@ -26,7 +26,7 @@ def best_device() -> torch.device:
 
 
 def prepare_process() -> None:
-    """Set up progress bars, attention and malloc for the process. Only a command should call this."""
+    """Set up the process's progress bars, attention and malloc. Only a command should do this."""
     torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a kernel for every new length
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
