@@ -35,7 +35,6 @@ def with_inherited(
     hooks = {name: data[name] for name in ("setup", "teardown", "user") if data.get(name)}
     given = (data.get("env_kwargs") or {}) | hooks
     kwargs = saved.env_kwargs(env, given, strict=False) if env else {}
-    # A mapping in a file would replace all of `env_kwargs`, so each argument gets a flag.
     last = data_args | {f"env_kwargs.{name}": value for name, value in kwargs.items()}
     flags = [*args, *(f"--data.init_args.{key}={_as_argument(v)}" for key, v in last.items())]
     if is_model_built:

@@ -7,11 +7,20 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from functools import wraps
+from functools import reduce, wraps
+from operator import getitem
 from typing import Any
 
 import yaml
-from jsonargparse import ArgumentParser, Namespace, _common, _core, _typehints, set_parsing_settings
+from jsonargparse import (
+    ArgumentParser,
+    Namespace,
+    _actions,
+    _common,
+    _core,
+    _typehints,
+    set_parsing_settings,
+)
 
 from envhub.agents import Reward
 from envhub.lightning_modules.algorithms.teacher import Teacher
@@ -32,6 +41,7 @@ def corrected_overrides() -> Iterator[None]:
         (_typehints.ActionTypeHint, "_check_type", _append_to_defaults),
         (_typehints.ActionTypeHint, "_check_type", _name_the_teacher),
         (ArgumentParser, "_apply_actions", _append_within_a_file),
+        (_actions, "merge_config", _merge_mappings_of_files),
     ]
     with ExitStack() as stack:
         for owner, name, correction in corrections:
@@ -165,3 +175,23 @@ def _join_lists(settings: Any, path: str) -> None:
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def _merge_mappings_of_files(stock: Any, parser: Any, later: Any, earlier: Any) -> Any:
+    """Let a file change some keys of a mapping such as `env_kwargs`. It would drop the others."""
+    merged = stock(parser, later, earlier)
+    combined = _combined(earlier.as_dict(), later.as_dict())
+    for key, value in later.items():
+        if isinstance(value, dict) and earlier.get(key):
+            merged[key] = reduce(getitem, key.split("."), combined)
+    return merged
+
+
+def _combined(earlier: Any, later: Any) -> Any:
+    """`later` with the other keys of `earlier`, unless the class or the environment changes."""
+    if not (isinstance(earlier, dict) and isinstance(later, dict) and later):
+        return later
+    owners = {"class_path", "env"} & later.keys()
+    if any(earlier.get(key) not in (None, later[key]) for key in owners):
+        return later
+    return earlier | {key: _combined(earlier.get(key), value) for key, value in later.items()}

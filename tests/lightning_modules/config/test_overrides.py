@@ -1,12 +1,16 @@
 """Our corrections to jsonargparse: adding to a list, changing a class, and nested nulls."""
 
+import json
+
 import pytest
 import yaml
 
 from envhub import ConfigError
+from envhub.agents import RewrittenMemory
 from envhub.lightning_modules import GSPO
 from envhub.lightning_modules.config.sources import Sources
 from envhub.lightning_modules.training.training_cli import TrainingCLI
+from tests.support.runs import MIXED
 
 STEP, FORMAT = {"class_path": "StepReward"}, {"class_path": "FormatReward"}
 
@@ -96,3 +100,55 @@ def test_a_new_class_keeps_none_of_the_old_ones_settings(parse):
 def test_a_null_inside_a_flags_value_stays_null(parse):
     config = parse("--model.kl={weight: 0.5, reference: null}")
     assert config.model.init_args.kl.reference is None
+
+
+LAKE = {"env": "envhub/FrozenLake-v0", "env_kwargs": {"size": 6, "judge": {"model": "a"}}}
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        ({"env_kwargs": {"slip": 0.1}}, {"size": 6, "judge": {"model": "a"}, "slip": 0.1}),
+        (LAKE | {"env_kwargs": {"judge": {"n": 2}}}, {"size": 6, "judge": {"model": "a", "n": 2}}),
+        ({"env_kwargs": {"size": 8, "judge": None}}, {"size": 8, "judge": None}),
+        ({"env_kwargs": {"judge": {}}}, {"size": 6, "judge": {}}),
+        ({"env_kwargs": {}}, {}),
+        ({"env": "envhub/Sokoban-v0", "env_kwargs": {"boxes": 2}}, {"boxes": 2}),
+    ],
+)
+def test_a_later_file_changes_only_its_own_keys_of_a_mapping(parse, later, expected):
+    config = parse({"data": {"init_args": LAKE}}, {"data": {"init_args": later}})
+    assert config.data.init_args.env_kwargs == expected
+
+
+def test_a_later_file_changes_one_of_several_environments():
+    change = {"data": {"init_args": {"envs": {"lake": {"env_kwargs": {"slip": 0.1}}}}}}
+    first = [f"--config={MIXED}", "--model.policy=unused"]
+    before, after = (
+        TrainingCLI(Sources(flags)).resolved_config()["data"]["init_args"]
+        for flags in (first, [*first, f"--config={json.dumps(change)}"])
+    )
+    before["envs"]["lake"]["env_kwargs"]["slip"] = 0.1
+    assert after == before
+
+
+class Notes(RewrittenMemory):
+    def __init__(self, settings: dict[str, int]):
+        super().__init__()
+
+
+class OtherNotes(Notes):
+    pass
+
+
+def test_a_mapping_is_replaced_by_a_flag_and_with_its_class(parse):
+    config = parse({"data": {"init_args": LAKE}}, "--data.env_kwargs={slip: 0.1}")
+    assert config.data.init_args.env_kwargs == {"slip": 0.1}
+
+    def agent(name, **settings):
+        memory = {"class_path": f"{__name__}.{name}", "init_args": {"settings": settings}}
+        return {"model": {"init_args": {"agent": {"memory": memory}}}}
+
+    for name, expected in ("Notes", {"a": 1, "b": 2}), ("OtherNotes", {"b": 2}):
+        config = parse(agent("Notes", a=1), agent(name, b=2))
+        assert config.model.init_args.agent.memory.init_args.settings == expected
