@@ -87,4 +87,4 @@ def _attend(
         for cache in (keys, values)
     )
     output = scaled_dot_product_attention(grouped, own_keys, own_values, visible, scale=scale)
-    return output.unflatten(2, (tokens, -1)).transpose(1, 2).flatten(2, 3)
+    return torch.unflatten(output, 2, (tokens, -1)).transpose(1, 2).flatten(2, 3)
